@@ -1,0 +1,138 @@
+"""Pinned programs from conda-forge: the native build if there is one, else linux-64 under emulation."""
+
+import asyncio
+import os
+import platform
+import re
+import shlex
+import shutil
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from pathlib import Path
+
+from sandbox import debian
+from sandbox.host import CACHE, SandboxError, cache_lock, say, write_script
+
+BIN = CACHE / "bin"
+
+_SERVER = "kubernetes-server ==1.34.3"
+_SYSROOT = "sysroot_linux-64 2.28.*"
+PINS = {
+    "kube-apiserver": _SERVER,
+    "kube-controller-manager": _SERVER,
+    "kube-scheduler": _SERVER,
+    "kube-proxy": _SERVER,
+    "kubelet": _SERVER,
+    "kubectl": "kubernetes-client ==1.34.3",
+    "helm": "kubernetes-helm ==4.2.0",
+    "coredns": "coredns ==1.8.4",
+    "mongod": "mongodb 8.0.*",
+    "etcd": "etcd >=3.4,<3.7",
+}
+
+
+@dataclass(frozen=True)
+class Package:
+    prefix: Path
+    emulated: bool
+
+
+def fetch(*names: str) -> Path:
+    """Make the named programs available and return the folder that holds them."""
+    for name in names:
+        write_script(BIN / name, f'exec {shlex.join(_command(name))} "$@"')
+    return BIN
+
+
+def path(name: str) -> Path:
+    """The path of one program, fetched if need be."""
+    return fetch(name) / name
+
+
+def package(name: str) -> Package:
+    """The conda environment that holds a program."""
+    if prefix := _environment(PINS[name], native=True):
+        return Package(prefix, emulated=False)
+    if sys.platform == "linux" and (prefix := _environment(PINS[name], native=False)):
+        return Package(prefix, emulated=True)
+    raise SandboxError(f"conda-forge has no {PINS[name]} for {sys.platform} on {platform.machine()}")
+
+
+def emulator() -> Path:
+    installed = shutil.which("qemu-x86_64-static")
+    return Path(installed) if installed else debian.program("qemu-user-static", "qemu-x86_64-static")
+
+
+def emulated_libraries() -> Path:
+    """The x86-64 C library and loader."""
+    prefix = _environment(_SYSROOT, native=False)
+    if prefix is None:
+        raise SandboxError(f"conda-forge has no {_SYSROOT}")
+    return prefix / "x86_64-conda-linux-gnu" / "sysroot" / "lib64"
+
+
+def _command(name: str) -> list[str]:
+    if name == "etcd" and not _environment(PINS[name], native=True):
+        # Debian's native build beats an emulated one. etcd 3.4 wants to be told that Arm is meant.
+        return ["env", "ETCD_UNSUPPORTED_ARCH=arm64", str(debian.program("etcd-server", "etcd"))]
+    found = package(name)
+    launcher = [str(emulator()), "-cpu", "max", "-L", str(_emulated_root())] if found.emulated else []
+    return [*launcher, str(found.prefix / "bin" / name)]
+
+
+def _emulated_root() -> Path:
+    """Files that emulated programs see in place of the machine's."""
+    root = CACHE / "emulated-root"
+    with cache_lock("emulated-root"):
+        if not (root / "lib64").exists():
+            (root / "proc").mkdir(parents=True, exist_ok=True)
+            # The x86 kubelet looks for a clock speed, which Arm's cpuinfo lacks.
+            cores = (
+                f"processor\t: {core}\nphysical id\t: 0\ncore id\t\t: {core}\ncpu MHz\t\t: 1000.0\n\n"
+                for core in range(os.cpu_count() or 1)
+            )
+            (root / "proc" / "cpuinfo").write_text("".join(cores))
+            (root / "lib64").unlink(missing_ok=True)
+            (root / "lib64").symlink_to(emulated_libraries())
+    return root
+
+
+def _environment(spec: str, *, native: bool) -> Path | None:
+    """Install one package with its dependencies, once. None means that there is no such build."""
+    prefix = CACHE / "conda" / ("native" if native else "linux-64") / re.sub(r"[^\w.]+", "-", spec).strip(".-")
+    done, absent = prefix / ".done", prefix / ".absent"
+    with cache_lock("conda"):
+        if not done.exists() and not absent.exists():
+            with ThreadPoolExecutor(1) as pool:  # The caller's thread may already run an event loop.
+                found = pool.submit(asyncio.run, _install(spec, prefix, native)).result()
+            prefix.mkdir(parents=True, exist_ok=True)
+            (done if found else absent).touch()
+    return prefix if done.exists() else None
+
+
+async def _install(spec: str, prefix: Path, native: bool) -> bool:
+    import rattler  # Slow to import, and not needed once the cache is full.
+    from rattler.exceptions import SolverError
+
+    subdir = rattler.Subdir.current() if native else rattler.Subdir("linux-64")
+    try:
+        records = await rattler.solve(
+            ["conda-forge"],
+            [spec],
+            gateway=rattler.Gateway(cache_dir=CACHE / "conda" / "index"),
+            platforms=[subdir, "noarch"],
+            virtual_packages=rattler.VirtualPackage.detect(),
+        )
+    except SolverError:
+        return False
+    say(f"fetching {spec} ({subdir}) from conda-forge")
+    await rattler.install(
+        records,
+        prefix,
+        cache_dir=CACHE / "conda" / "packages",
+        platform=subdir,
+        execute_link_scripts=False,
+        show_progress=False,
+    )
+    return True
