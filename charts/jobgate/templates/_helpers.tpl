@@ -1,0 +1,44 @@
+{{/* 44 characters leave room for "-mongodb" within a StatefulSet's limit of 52. */}}
+{{- define "jobgate.fullname" -}}
+{{- $name := ternary .Release.Name (printf "%s-jobgate" .Release.Name) (contains "jobgate" .Release.Name) -}}
+{{- .Values.fullnameOverride | default $name | trunc 44 | trimSuffix "-" -}}
+{{- end }}
+
+{{- define "jobgate.selector" -}}
+app.kubernetes.io/name: jobgate
+app.kubernetes.io/instance: {{ .Release.Name }}
+{{- end }}
+
+{{- define "jobgate.labels" -}}
+{{ include "jobgate.selector" . }}
+app.kubernetes.io/version: {{ .Chart.AppVersion | quote }}
+app.kubernetes.io/managed-by: {{ .Release.Service }}
+helm.sh/chart: {{ printf "%s-%s" .Chart.Name .Chart.Version | replace "+" "_" }}
+{{- end }}
+
+{{- define "jobgate.image" -}}
+image: {{ printf "%s:%s" .Values.image.repository (.Values.image.tag | default .Chart.AppVersion) | quote }}
+imagePullPolicy: {{ .Values.image.pullPolicy }}
+{{- end }}
+
+{{/* Takes the values that hold nodeSelector, tolerations and affinity. */}}
+{{- define "jobgate.placement" -}}
+{{- range $key, $value := pick . "nodeSelector" "tolerations" "affinity" }}
+{{- if $value }}
+{{ $key }}: {{ toJson $value }}
+{{- end }}
+{{- end }}
+{{- end }}
+
+{{- define "jobgate.namespacedKinds" -}}
+jobdefinitions, jobruns, jobconstraints, jobpolicies
+{{- end }}
+
+{{- define "jobgate.clusterKinds" -}}
+clusterjobconstraints, clusterjobpolicies
+{{- end }}
+
+{{/* Restarts the pods when mongodb.password changes. */}}
+{{- define "jobgate.passwordChecksum" -}}
+checksum/password: {{ print .Values.mongodb.rootPassword .Values.mongodb.password | sha256sum | trunc 8 | quote }}
+{{- end }}

@@ -1,0 +1,142 @@
+{{- if not .Values.mongodb.existingSecret }}
+{{- $name := printf "%s-mongodb" (include "jobgate.fullname" .) }}
+{{- $mongodb := .Values.mongodb }}
+{{- $saved := (lookup "v1" "Secret" .Release.Namespace $name).data | default dict }}
+{{- $password := $mongodb.password | default (get $saved "password" | b64dec) | default (randAlphaNum 32) }}
+{{- $root := $mongodb.rootPassword | default (get $saved "root-password" | b64dec) | default (randAlphaNum 32) }}
+apiVersion: v1
+kind: Secret
+metadata:
+  name: {{ $name }}
+  namespace: {{ .Release.Namespace }}
+  labels:
+    {{- include "jobgate.labels" . | nindent 4 }}
+    app.kubernetes.io/component: mongodb
+  annotations:
+    # The volume outlives the release, and is of no use without these.
+    helm.sh/resource-policy: keep
+data:
+  password: {{ b64enc $password | quote }}
+  root-password: {{ b64enc $root | quote }}
+  uri: {{ printf "mongodb://jobgate:%s@%s.%s.svc:27017/?authSource=admin" (urlquery $password | replace "+" "%20") $name .Release.Namespace | b64enc | quote }}
+---
+apiVersion: v1
+kind: Service
+metadata:
+  name: {{ $name }}
+  namespace: {{ .Release.Namespace }}
+  labels:
+    {{- include "jobgate.labels" . | nindent 4 }}
+    app.kubernetes.io/component: mongodb
+spec:
+  selector:
+    {{- include "jobgate.selector" . | nindent 4 }}
+    app.kubernetes.io/component: mongodb
+  ports:
+    - {name: mongodb, port: 27017, targetPort: mongodb}
+---
+apiVersion: apps/v1
+kind: StatefulSet
+metadata:
+  name: {{ $name }}
+  namespace: {{ .Release.Namespace }}
+  labels:
+    {{- include "jobgate.labels" . | nindent 4 }}
+    app.kubernetes.io/component: mongodb
+spec:
+  serviceName: {{ $name }}
+  replicas: 1
+  # The default policy would never replace a pod that is stuck on a wrong image name.
+  podManagementPolicy: Parallel
+  selector:
+    matchLabels:
+      {{- include "jobgate.selector" . | nindent 6 }}
+      app.kubernetes.io/component: mongodb
+  template:
+    metadata:
+      labels:
+        {{- include "jobgate.selector" . | nindent 8 }}
+        app.kubernetes.io/component: mongodb
+      annotations:
+        {{- include "jobgate.passwordChecksum" . | nindent 8 }}
+        kubectl.kubernetes.io/default-container: mongod
+    spec:
+      automountServiceAccountToken: false
+      enableServiceLinks: false
+      securityContext: {{ toJson $mongodb.podSecurityContext }}
+      {{- with .Values.imagePullSecrets }}
+      imagePullSecrets: {{ toJson . }}
+      {{- end }}
+      {{- with .Values.priorityClassName }}
+      priorityClassName: {{ . }}
+      {{- end }}
+      {{- include "jobgate.placement" $mongodb | nindent 6 }}
+      containers:
+        - name: mongod
+          image: {{ printf "%s:%s" $mongodb.image.repository $mongodb.image.tag | quote }}
+          imagePullPolicy: {{ $mongodb.image.pullPolicy }}
+          command: [mongod]
+          args:
+            - --auth
+            - --bind_ip_all
+            - --dbpath=/data/db
+            - --nounixsocket
+            - --quiet
+            # With a single server, clients have nowhere to move to during the usual 15 s.
+            - --setParameter=shutdownTimeoutMillisForSignaledShutdown=0
+            {{- range $mongodb.extraArgs }}
+            - {{ quote . }}
+            {{- end }}
+          ports:
+            - {name: mongodb, containerPort: 27017}
+          # No liveness probe: it could only interrupt the recovery after a crash.
+          readinessProbe:
+            tcpSocket: {port: mongodb}
+            periodSeconds: 3
+          resources: {{ toJson $mongodb.resources }}
+          securityContext: {{ toJson .Values.securityContext }}
+          volumeMounts:
+            - {name: data, mountPath: /data/db}
+            - {name: tmp, mountPath: /tmp}
+        - name: users
+          {{- include "jobgate.image" . | nindent 10 }}
+          command:
+            - python
+            - -c
+            - |
+              {{- .Files.Get "files/create_users.py" | trim | nindent 14 }}
+          env:
+            - name: DATABASE
+              value: {{ $mongodb.database | quote }}
+            - name: PASSWORD
+              valueFrom:
+                secretKeyRef: {name: {{ $name }}, key: password}
+            - name: ROOT_PASSWORD
+              valueFrom:
+                secretKeyRef: {name: {{ $name }}, key: root-password}
+          startupProbe:
+            exec:
+              command: [test, -e, /tmp/users-ready]
+            periodSeconds: 2
+            timeoutSeconds: 5
+            failureThreshold: 300
+          resources:
+            requests: {cpu: 10m, memory: 48Mi}
+            limits: {memory: 128Mi}
+          securityContext: {{ toJson .Values.securityContext }}
+          volumeMounts:
+            - {name: tmp, mountPath: /tmp}
+      volumes:
+        - {name: tmp, emptyDir: {}}
+  volumeClaimTemplates:
+    - metadata:
+        name: data
+      spec:
+        accessModes: [ReadWriteOnce]
+        {{- with $mongodb.persistence.storageClass }}
+        storageClassName: {{ quote . }}
+        {{- end }}
+        resources:
+          requests:
+            storage: {{ $mongodb.persistence.size }}
+{{- end }}

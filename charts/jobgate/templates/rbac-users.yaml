@@ -1,0 +1,42 @@
+{{- if .Values.rbac.aggregate }}
+{{- $name := include "jobgate.fullname" . }}
+# records, cursors and messages are not stored in Kubernetes. The HTTP API asks for rights on them.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: {{ $name }}-view
+  labels:
+    {{- include "jobgate.labels" . | nindent 4 }}
+    rbac.authorization.k8s.io/aggregate-to-view: "true"
+    rbac.authorization.k8s.io/aggregate-to-edit: "true"
+    rbac.authorization.k8s.io/aggregate-to-admin: "true"
+rules:
+  - apiGroups: [jobgate.io]
+    resources: [{{ include "jobgate.namespacedKinds" . }}]
+    verbs: [get, list, watch]
+  - apiGroups: [jobgate.io]
+    resources: [records]
+    verbs: [get, list]
+  - apiGroups: [jobgate.io]
+    resources: [cursors]
+    verbs: [get]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: {{ $name }}-edit
+  labels:
+    {{- include "jobgate.labels" . | nindent 4 }}
+    rbac.authorization.k8s.io/aggregate-to-edit: "true"
+    rbac.authorization.k8s.io/aggregate-to-admin: "true"
+rules:
+  - apiGroups: [jobgate.io]
+    resources: [{{ include "jobgate.namespacedKinds" . }}]
+    verbs: [create, update, patch, delete, deletecollection]
+  - apiGroups: [jobgate.io]
+    resources: [cursors]
+    verbs: [update]
+  - apiGroups: [jobgate.io]
+    resources: [messages]
+    verbs: [list, create]
+{{- end }}
