@@ -12,9 +12,8 @@ from typing import ClassVar, Self
 
 from sandbox import credentials, programs
 from sandbox.host import CACHE, Arg, SandboxError, free_ports, run
+from sandbox.network import API_ADDRESS, SERVICE_RANGE
 from sandbox.processes import Processes
-
-SERVICE_RANGE = "10.96.0.0/24"
 
 
 class Sandbox(ABC):
@@ -191,7 +190,7 @@ class Sandbox(ABC):
 
     def _start_or_clean_up(self) -> None:
         try:
-            credentials.create(self.folder, ["127.0.0.1", "10.96.0.1"])
+            credentials.create(self.folder, ["127.0.0.1", API_ADDRESS])
             credentials.write_kubeconfig(self.kubeconfig, self.server)
             self._start()
         except BaseException:

@@ -6,6 +6,8 @@ from pathlib import Path
 
 from sandbox.host import run
 
+CONTEXT = "jobgate-sandbox"
+
 
 def create(folder: Path, addresses: list[str]) -> None:
     """Write the API server's self-signed certificate, its token signing key and an admin token."""
@@ -23,7 +25,7 @@ def create(folder: Path, addresses: list[str]) -> None:
 
 
 def write_kubeconfig(path: Path, server: str) -> None:
-    name = "jobgate-sandbox"
+    name = CONTEXT
     cluster = {"server": server, "certificate-authority": str(path.with_name("api.crt"))}
     config = {
         "apiVersion": "v1",

@@ -1,0 +1,49 @@
+PYTHON ?= python3
+BIN := .venv/bin
+COMPILE := $(BIN)/uv pip compile --quiet --universal --python-version 3.11 --no-header --no-annotate pyproject.toml
+
+.PHONY: help venv demo test test-unit test-integration test-e2e lint generate lock
+# One cluster at a time, even under -j.
+.NOTPARALLEL:
+
+help: ## List the targets
+	@sed -n 's/^\([a-z0-9-]*\):.*## /\1|/p' Makefile | awk -F'|' '{printf "%-18s%s\n", $$1, $$2}'
+
+venv: .venv/.installed ## Create .venv from locks/dev.txt
+
+.venv/.installed: locks/dev.txt pyproject.toml
+	@$(PYTHON) -c 'import sys; sys.exit("jobgate needs Python 3.11 or later" if sys.version_info < (3, 11) else 0)'
+	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet --no-deps -r locks/dev.txt
+	$(BIN)/pip install --quiet --no-deps --editable .
+	touch $@
+
+demo: venv ## Install jobgate in a throwaway cluster and run the quickstart
+	@hack/sandbox.sh demo
+
+test: test-unit test-integration test-e2e ## Run the tests of every level
+
+test-unit: venv ## Test without any server
+	$(BIN)/pytest tests/unit
+
+test-integration: venv ## Test against a real API server and mongod
+	$(BIN)/pytest tests/integration
+
+test-e2e: venv ## Test the chart on real kubelets (Linux, root)
+	$(BIN)/pytest tests/e2e
+
+lint: venv ## Check style, types, import layers, the chart and generated files
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+	"$$(hack/sandbox.sh which helm)" lint --strict charts/jobgate
+	$(BIN)/python hack/generate.py --check
+
+generate: venv ## Rewrite the generated files
+	$(BIN)/python hack/generate.py
+
+lock: venv ## Bring locks/ in line with pyproject.toml
+	$(COMPILE) --output-file locks/runtime.txt
+	$(COMPILE) --group dev --constraint locks/runtime.txt --output-file locks/dev.txt
+	! grep -n '://' locks/*.txt

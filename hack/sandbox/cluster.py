@@ -1,0 +1,218 @@
+"""The full level: a cluster with two real kubelets, in a network namespace of its own."""
+
+import base64
+import json
+import os
+import shutil
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from pathlib import Path
+from typing import Any
+from urllib.parse import urlsplit
+
+from sandbox import credentials, debian, images, programs
+from sandbox.base import Sandbox
+from sandbox.host import CHECKOUT, Arg, SandboxError, run, say
+from sandbox.network import API_ADDRESS, GATEWAY, Network
+from sandbox.node import Node
+
+RELEASE = "jobgate"
+NAMESPACE = "jobgate-system"
+_VOLUMES = 8
+
+
+def obstacle() -> str | None:
+    """Why the full level cannot run here, if it cannot."""
+    if sys.platform != "linux":
+        return "it needs Linux"
+    if os.geteuid() != 0:
+        return "it needs root"
+    if not shutil.which("apt-get"):
+        return "it needs Debian or Ubuntu"
+    if run("unshare", "--net", "--mount", "--pid", "--fork", "true", check=False).returncode:
+        return "it needs the right to make network, mount and PID namespaces"
+    return None
+
+
+class Cluster(Sandbox):
+    level = "cluster"
+
+    @property
+    def network(self) -> Network:
+        return Network(self.processes)
+
+    @property
+    def nodes(self) -> dict[str, Node]:
+        return {node.name: node for node in (Node(1, self.processes), Node(2, self.processes))}
+
+    @property
+    def shared_dir(self) -> Path:
+        """A world-writable folder that pods on both nodes can mount by hostPath."""
+        return self.folder / "shared"
+
+    @property
+    def mongodb_uri(self) -> str:
+        """The chart's MongoDB as the operator's user, from the host. Read it again after a reinstall."""
+        secret = self._read(f"/api/v1/namespaces/{NAMESPACE}/secrets/{RELEASE}-mongodb")
+        uri = urlsplit(base64.b64decode(secret["data"]["uri"]).decode())
+        port = self.forward(NAMESPACE, f"{RELEASE}-mongodb", 27017)
+        return uri._replace(netloc=f"{uri.username}:{uri.password}@127.0.0.1:{port}").geturl()
+
+    @property
+    def operator_url(self) -> str:
+        """The operator's Service, from the host. Read it again after a reinstall."""
+        return f"http://127.0.0.1:{self.forward(NAMESPACE, RELEASE, 8080)}"
+
+    def forward(self, namespace: str, service: str, port: int) -> int:
+        """A loopback port of the host that leads to a Service."""
+        address = self._read(f"/api/v1/namespaces/{namespace}/services/{service}")["spec"]["clusterIP"]
+        return self.network.forward(address, port)
+
+    def freeze(self, node: str) -> None:
+        """Stop a node's kubelet in its tracks. Its containers run on."""
+        self.nodes[node].signal_kubelet("STOP")
+
+    def thaw(self, node: str) -> None:
+        self.nodes[node].signal_kubelet("CONT")
+
+    def stop_mongod(self) -> None:
+        """Scale the chart's MongoDB to nothing."""
+        self.kubectl("scale", "-n", NAMESPACE, f"statefulset/{RELEASE}-mongodb", "--replicas=0")
+        self.kubectl("wait", "-n", NAMESPACE, f"pod/{RELEASE}-mongodb-0", "--for=delete", "--timeout=2m")
+
+    def start_mongod(self) -> None:
+        self.kubectl("scale", "-n", NAMESPACE, f"statefulset/{RELEASE}-mongodb", "--replicas=1")
+        self.kubectl("rollout", "status", "-n", NAMESPACE, f"statefulset/{RELEASE}-mongodb", "--timeout=3m")
+
+    def load_image(self, *archives: Path) -> None:
+        """Put images, as `docker save` writes them, on both nodes."""
+        with ThreadPoolExecutor() as pool:
+            for archive in archives:
+                for loading in [pool.submit(node.load_image, archive) for node in self.nodes.values()]:
+                    loading.result()
+
+    def install(self, *helm_args: Arg) -> None:
+        """Install or upgrade the chart, with its defaults but for `helm_args`, and wait until it is ready."""
+        self.helm(
+            *("upgrade", "--install", RELEASE, CHECKOUT / "charts" / "jobgate", "-n", NAMESPACE, "--create-namespace"),
+            *("--reset-values", "--force-conflicts", "--set=image.tag=dev", "--wait", "--timeout=4m", *helm_args),
+        )
+
+    def deploy(self, *helm_args: Arg) -> None:
+        """Build the checkout and run it: image, chart and a fresh operator pod."""
+        archive = self.folder / "operator.tar"
+        images.operator(archive)
+        self.load_image(archive)
+        archive.unlink()
+        say("installing the chart")
+        # The tag never changes, so the old pod has to go.
+        self.kubectl("delete", "pods", "-n", NAMESPACE, "-l", "app.kubernetes.io/component=operator")
+        try:
+            self.install(*helm_args)
+        except SandboxError as error:
+            raise SandboxError(f"{error}\n{self.diagnosis()}") from None
+
+    def diagnosis(self) -> str:
+        """The state of the installation's pods, and the end of the operator's log."""
+        commands = [
+            ("get", "pods", "-o", "wide"),
+            ("events", "--types=Warning"),
+            ("logs", "-l", "app.kubernetes.io/component=operator", "--tail=200", "--prefix"),
+        ]
+        results = (self.kubectl("-n", NAMESPACE, *command, check=False) for command in commands)
+        return "\n".join(result.stdout + result.stderr for result in results)
+
+    def _start(self) -> None:
+        if reason := obstacle():
+            raise SandboxError(f"the full sandbox cannot run here: {reason}")
+        debian.install({"ip": "iproute2", "iptables": "iptables", "buildah": "buildah", "mmdebstrap": "mmdebstrap"})
+        programs.fetch(*programs.PINS)
+        archives = (images.pause(), images.busybox(), images.mongodb())
+
+        say("starting the cluster")
+        self.network.create()
+        self.network.forward(API_ADDRESS, 443, self.ports["api"])
+        self._start_etcd()
+        self._start_api_server()
+        kubeconfig = self.folder / "inner-kubeconfig"
+        credentials.write_kubeconfig(kubeconfig, f"https://{API_ADDRESS}")
+        self._start_components(kubeconfig)
+        for node in self.nodes.values():
+            node.start(kubeconfig)
+        self.load_image(*archives)
+        self._create_storage()
+        self._wait_until_usable()
+
+    def _api_server_flags(self) -> list[str]:
+        return [
+            f"--bind-address={API_ADDRESS}",
+            f"--advertise-address={API_ADDRESS}",
+            "--secure-port=443",
+            "--kubelet-preferred-address-types=InternalIP",  # Node names do not resolve.
+        ]
+
+    def _spawn(self, program: str, *args: Arg) -> None:
+        self.processes.start(program, self.network.inside(programs.path(program), *args))
+
+    def _start_components(self, kubeconfig: Path) -> None:
+        alone = (f"--kubeconfig={kubeconfig}", "--leader-elect=false", "--secure-port=0")
+        self._spawn("kube-scheduler", *alone)
+        self._spawn(
+            "kube-controller-manager",
+            *alone,
+            "--root-ca-file=api.crt",
+            "--service-account-private-key-file=signing.key",
+            "--pvclaimbinder-sync-period=2s",
+            f"--flex-volume-plugin-dir={self.folder}/volume-plugins",
+        )
+        self._spawn(
+            "kube-proxy",
+            f"--kubeconfig={kubeconfig}",
+            "--hostname-override=node-1",  # One serves both nodes, as they share a network.
+            "--masquerade-all",  # Replies must come back through the gateway, not across the bridge.
+            # Zero means: leave the host's setting as it is.
+            "--conntrack-max-per-core=0",
+            "--conntrack-tcp-timeout-close-wait=0",
+            "--conntrack-tcp-timeout-established=0",
+            "--oom-score-adj=0",
+        )
+        zone = f"kubernetes cluster.local {{\nkubeconfig {kubeconfig} {credentials.CONTEXT}\n}}"
+        (self.folder / "Corefile").write_text(f". {{\nbind {GATEWAY}\n{zone}\n}}\n")
+        self._spawn("coredns", "-conf=Corefile")
+
+    def _create_storage(self) -> None:
+        folders = [self.folder / f"volume-{number}" for number in range(_VOLUMES)]
+        for folder in [self.shared_dir, *folders]:
+            folder.mkdir()
+            folder.chmod(0o777)  # fsGroup does not apply to a hostPath.
+        spec = {"capacity": {"storage": "100Gi"}, "accessModes": ["ReadWriteOnce"]}
+        volumes = [
+            {
+                "apiVersion": "v1",
+                "kind": "PersistentVolume",
+                "metadata": {"name": folder.name},
+                "spec": {**spec, "hostPath": {"path": str(folder)}},
+            }
+            for folder in folders
+        ]
+        self.kubectl("create", "--validate=false", "-f", "-", stdin="\n".join(map(json.dumps, volumes)))
+
+    def _wait_until_usable(self) -> None:
+        def schedulable(name: str) -> bool:
+            node = self.get(f"/api/v1/nodes/{name}")
+            return node is not None and not json.loads(node)["spec"].get("taints")
+
+        account = "/api/v1/namespaces/default/serviceaccounts/default"
+        self.processes.wait_for("kube-controller-manager", lambda: self.get(account), interval=1)
+        for name in self.nodes:
+            self.processes.wait_for(name, partial(schedulable, name), interval=1)
+        rules = self.network.inside("iptables-save", "-t", "nat")
+        self.processes.wait_for("kube-proxy", lambda: API_ADDRESS in run(*rules).stdout, interval=1)
+        for name in ("kube-scheduler", "coredns"):
+            self.processes.wait_for(name, lambda: True)
+
+    def _read(self, path: str) -> Any:
+        if (body := self.get(path)) is None:
+            raise SandboxError(f"cannot read {path}; is the chart installed?")
+        return json.loads(body)
