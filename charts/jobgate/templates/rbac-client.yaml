@@ -21,7 +21,7 @@ rules:
     verbs: [get, list, watch]
   - apiGroups: [jobgate.io]
     resources: [records]
-    verbs: [get, list]
+    verbs: [get, list, update]
   - apiGroups: [jobgate.io]
     resources: [cursors]
     verbs: [get, update]

@@ -34,7 +34,7 @@ rules:
     resources: [{{ include "jobgate.namespacedKinds" . }}]
     verbs: [create, update, patch, delete, deletecollection]
   - apiGroups: [jobgate.io]
-    resources: [cursors]
+    resources: [records, cursors]
     verbs: [update]
   - apiGroups: [jobgate.io]
     resources: [messages]

@@ -1,0 +1,105 @@
+"""The objects of one kind, kept current by watch events, listings and the replies to our own writes."""
+
+import asyncio
+from collections.abc import Callable
+from typing import Generic, Protocol, TypeVar
+
+from jobgate.core.objects import Meta
+from jobgate.core.ports import Cluster
+from jobgate.core.records import key_of
+from jobgate.resources.base import Json
+from jobgate.resources.kinds import Kind
+
+
+class Object(Protocol):
+    @property
+    def meta(self) -> Meta: ...
+
+
+T = TypeVar("T", bound=Object)
+
+
+def _key(raw: Json) -> str:
+    return key_of(raw["metadata"].get("namespace", ""), raw["metadata"]["name"])
+
+
+class Cache(Generic[T]):
+    """The three sources arrive in any order, so each is ignored unless it is newer than what is known."""
+
+    def __init__(
+        self, cluster: Cluster, kind: Kind, read: Callable[[Json], T], group_of: Callable[[T], str] | None = None
+    ) -> None:
+        self.kind = kind
+        self.items: dict[str, T] = {}
+        self.listeners: list[Callable[[T | None, T | None], None]] = []
+        self._cluster, self._read, self._group_of = cluster, read, group_of
+        self._groups: dict[str, dict[str, T]] = {}
+        # Deleted objects stay here until a listing covers their deletion.
+        self._versions: dict[str, int] = {}
+        self._listed_version = 0
+        self._listing = asyncio.Lock()
+
+    def group(self, name: str) -> list[T]:
+        return list(self._groups.get(name, {}).values())
+
+    def observe(self, raw: Json | None, deleted: bool = False) -> None:
+        if raw is None:
+            return
+        key, version = _key(raw), int(raw["metadata"]["resourceVersion"])
+        known = self._versions.get(key, self._listed_version)
+        if version > known or (deleted and version == known):
+            self._versions[key] = version
+            self._put(key, None if deleted else self._read(raw))
+
+    async def fetch(self, key: str) -> T | None:
+        """Asks the API server, for when a stale answer would do harm."""
+        known = self._versions.get(key)
+        namespace, _, name = key.partition("/")
+        raw = await self._cluster.get(self.kind, namespace, name)
+        if raw is None:
+            if self._versions.get(key) == known:
+                self._put(key, None)
+            return self.items.get(key)
+        version = int(raw["metadata"]["resourceVersion"])
+        if version > self._versions.get(key, 0):
+            self._versions[key] = version
+            self._put(key, self._read(raw))
+        return self.items.get(key)
+
+    async def find(self, key: str, uid: str | None = None) -> T | None:
+        """From the cache if it is there. None only if the API server says that it is gone."""
+        found = self.items.get(key)
+        if found is None or (uid and found.meta.uid != uid):
+            found = await self.fetch(key)
+        return found if found and (not uid or found.meta.uid == uid) else None
+
+    async def relist(self) -> None:
+        async with self._listing:
+            listed, version = await self._cluster.list_all(self.kind)
+            # A listing older than the last one means that etcd was restored.
+            rewound = version < self._listed_version
+            newer = {} if rewound else {key: known for key, known in self._versions.items() if known > version}
+            current = {_key(raw): raw for raw in listed}
+            self._listed_version = version
+            self._versions = {key: int(raw["metadata"]["resourceVersion"]) for key, raw in current.items()} | newer
+            for key in [each for each in self.items if each not in current and each not in newer]:
+                self._put(key, None)
+            for key, raw in current.items():
+                known = self.items.get(key)
+                if key not in newer and (known is None or known.meta.version != self._versions[key]):
+                    self._put(key, self._read(raw))
+
+    def _put(self, key: str, new: T | None) -> None:
+        old = self.items.pop(key, None)
+        if old and self._group_of:
+            group = self._group_of(old)
+            del self._groups[group][key]
+            if not self._groups[group]:
+                del self._groups[group]
+        if new:
+            self.items[key] = new
+            if self._group_of:
+                self._groups.setdefault(self._group_of(new), {})[key] = new
+        if old or new:
+            for listener in self.listeners:
+                listener(old, new)

@@ -1,0 +1,68 @@
+"""Steps two and three of a launch: create the gated pod, confirm the hold, and bind the pod to the record."""
+
+from jobgate.controller.queue import Conflict
+from jobgate.controller.state import State
+from jobgate.core import advancing, lifecycle
+from jobgate.core.affinity import UnbuildablePod
+from jobgate.core.ledger import Holder
+from jobgate.core.pod_template import build_pod, pod_name, steps_of
+from jobgate.core.pods import Pod
+from jobgate.core.ports import Refused
+from jobgate.core.records import Attempt, Run, key_of
+from jobgate.resources import kinds
+from jobgate.resources.base import Json
+
+
+def pod_for(state: State, run: Run, token: int) -> Json:
+    now = state.now()
+    exclusions = state.world.rules.exclusions(run.job_key, now)
+    attempt = Attempt(
+        number=lifecycle.next_attempt_number(run),
+        launch=run.launch,
+        token=token,
+        bound_at=now,
+        pod=pod_name(run),
+        steps=steps_of(run.spec),
+        exclusions=exclusions.digest,
+    )
+    return build_pod(run, attempt, exclusions, state.options.api_url)
+
+
+async def launch(state: State, run: Run, holder: Holder) -> Run:
+    """The record to save. Until it is saved, the pod cannot run."""
+    # The grant may be old, if the operator was down since.
+    if pause := state.world.rules.pause(run.job_key, state.now()):
+        return lifecycle.put_back(run, pause.reason, pause.message, state.now())
+    try:
+        pod = await _create(state, run, holder)
+    except Refused as refusal:
+        return advancing.refused(run, refusal, state.now())
+    except UnbuildablePod as error:
+        return lifecycle.finish(run, lifecycle.failed("InvalidPod", str(error)), state.now())
+
+    built_for_this_hold = pod and pod.run_id == run.id and pod.attempt and pod.attempt.token == holder.token
+    if pod is None or pod.meta.deleting or not built_for_this_hold:
+        if pod and not pod.gated and pod.run_id == run.id:
+            state.want_recovery()
+            raise Conflict
+        return lifecycle.put_back(
+            run, "PodRemoved", "its pod was removed before it started; launching another", state.now()
+        )
+    # After the create: so either this sees that the ledger was wiped, or the recovery from that sees the pod.
+    if not await state.store.has_hold(holder):
+        state.want_recovery()
+        raise Conflict
+    return lifecycle.bind(run, pod.bound_attempt().but(bound_at=state.now()))
+
+
+async def _create(state: State, run: Run, holder: Holder) -> Pod | None:
+    try:
+        created = await state.cluster.create(kinds.POD, pod_for(state, run, holder.token))
+    except Refused as refusal:
+        # An earlier try may have landed. A quota then counts that very pod, and refuses before the name clashes.
+        existing = await state.world.pods.fetch(key_of(run.namespace, pod_name(run)))
+        if existing is None and refusal.status != 409:
+            raise
+        return existing
+    state.world.pods.observe(created)
+    return Pod.read(created)

@@ -1,0 +1,109 @@
+"""The unfinished records, in memory. Every write is conditional on the revision that was read."""
+
+import logging
+import secrets
+from collections import OrderedDict
+from collections.abc import Callable, Collection
+
+from jobgate.controller.queue import Conflict
+from jobgate.core.ports import Store
+from jobgate.core.records import Report, Run
+
+log = logging.getLogger(__name__)
+
+_RECENT = 1000
+
+
+def new_version() -> str:
+    return secrets.token_hex(8)
+
+
+class Records:
+    def __init__(self, store: Store) -> None:
+        self.active: dict[str, Run] = {}
+        self.listeners: list[Callable[[Run | None, Run], None]] = []
+        self._store = store
+        self._by_job: dict[str, dict[str, Run]] = {}
+        self._finished: OrderedDict[str, Run] = OrderedDict()
+
+    def of_job(self, job_key: str) -> Collection[Run]:
+        return self._by_job.get(job_key, {}).values()
+
+    def peek(self, run_id: str) -> Run | None:
+        return self.active.get(run_id) or self._finished.get(run_id)
+
+    async def get(self, run_id: str) -> Run | None:
+        return (await self.get_many([run_id])).get(run_id)
+
+    async def get_many(self, ids: Collection[str]) -> dict[str, Run]:
+        found = {run_id: run for run_id in ids if (run := self.peek(run_id))}
+        if missing := [run_id for run_id in ids if run_id not in found]:
+            found |= await self.reload(missing)
+        return found
+
+    async def save(self, run: Run) -> Run:
+        saved = run.but(revision=new_version())
+        if not await self._store.save_run(saved, run.revision):
+            await self.reload([run.id])
+            raise Conflict
+        known = self.peek(run.id)
+        if known is None or known.revision == run.revision:
+            self._remember(saved)
+        if known is None or known.phase != saved.phase:
+            log.info("%s/%s is %s: %s", run.namespace, run.name, run.phase, run.message, extra={"run_id": run.id})
+        return saved
+
+    def note_report(self, run_id: str, report: Report) -> None:
+        if run := self.peek(run_id):
+            self._remember(run.but(report=report))
+
+    async def reload(self, ids: Collection[str]) -> dict[str, Run]:
+        before = {run_id: self._revision(run_id) for run_id in ids}
+        stored = {run.id: run for run in await self._store.runs(ids)}
+        self._replace(before, stored)
+        return {run_id: self.peek(run_id) or run for run_id, run in stored.items()}
+
+    async def reload_all(self) -> None:
+        self._finished.clear()
+        before = {run_id: run.revision for run_id, run in self.active.items()}
+        stored = {run.id: run for run in await self._store.active_runs()}
+        self._replace({run_id: before.get(run_id) for run_id in stored}, stored)
+        if ended := [run_id for run_id in before if run_id not in stored]:
+            await self.reload(ended)
+
+    def _revision(self, run_id: str) -> str | None:
+        run = self.peek(run_id)
+        return run.revision if run else None
+
+    def _replace(self, before: dict[str, str | None], stored: dict[str, Run]) -> None:
+        for run_id, revision in before.items():
+            # If we saved it while the read was under way, ours is the newer.
+            if self._revision(run_id) != revision:
+                continue
+            if run_id not in stored:
+                self._forget(run_id)
+            elif stored[run_id] != self.peek(run_id):
+                self._remember(stored[run_id], keep_report=stored[run_id].revision == revision)
+
+    def _forget(self, run_id: str) -> None:
+        self._finished.pop(run_id, None)
+        if run := self.active.pop(run_id, None):
+            del self._by_job[run.job_key][run_id]
+            if not self._by_job[run.job_key]:
+                del self._by_job[run.job_key]
+
+    def _remember(self, run: Run, keep_report: bool = True) -> None:
+        old = self.peek(run.id)
+        # Reports are written apart from the rest, so one may have arrived during a save.
+        if keep_report and old and old.report.serial > run.report.serial:
+            run = run.but(report=old.report)
+        if run.phase.final:
+            self._forget(run.id)
+            self._finished[run.id] = run
+            if len(self._finished) > _RECENT:
+                self._finished.popitem(last=False)
+        else:
+            self._finished.pop(run.id, None)
+            self.active[run.id] = self._by_job.setdefault(run.job_key, {})[run.id] = run
+        for listener in self.listeners:
+            listener(old, run)

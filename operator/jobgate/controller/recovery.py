@@ -1,0 +1,101 @@
+"""Rebuilds what the operator knows from the store and the cluster, and adopts any work that has no hold."""
+
+import logging
+
+from jobgate.controller.queue import Conflict
+from jobgate.controller.records import new_version
+from jobgate.controller.state import State
+from jobgate.core import adoption, evidence, lifecycle
+from jobgate.core.ledger import Holder, Ledger
+from jobgate.core.pods import Pod
+from jobgate.core.ports import UnusableStore
+from jobgate.core.records import Run, key_of
+from jobgate.resources import kinds, names
+
+log = logging.getLogger(__name__)
+
+
+async def commit(state: State, ledger: Ledger) -> None:
+    """The only way the ledger is written."""
+    committed = ledger.but(version=new_version())
+    try:
+        if not await state.store.commit_ledger(committed, ledger.version):
+            raise Conflict
+    except BaseException:
+        state.ledger = None
+        raise
+    state.ledger = committed
+
+
+async def recover(state: State) -> None:
+    # In this order: each read then explains all that the one before it shows.
+    stored = await state.store.read_ledger()
+    ours = state.ledger is not None and stored.version == state.ledger.version
+    if not ours:
+        state.ledger = None
+        cluster = await state.cluster.identity()
+        if stored.cluster not in ("", cluster, state.options.take_over_from):
+            raise UnusableStore(
+                f"this database belongs to another cluster. If that one runs no jobs any more, "
+                f"set JOBGATE_TAKE_OVER_FROM (the chart's takeOverFrom) to {stored.cluster}"
+            )
+        stored = stored.but(cluster=cluster)
+        await state.store.prepare()
+    await state.world.relist()
+    await state.records.reload_all()
+
+    pods = [pod for pod in state.world.pods.items.values() if pod.attempt and (pod.finalized or not pod.terminal)]
+    runs = await state.records.get_many({pod.run_id for pod in pods})
+    holders = [holder for pod in pods if (holder := await _account_for(state, pod, runs.get(pod.run_id), stored))]
+    for run in list(state.records.active.values()):
+        holders += await _holds_on_record(state, run, stored)
+
+    ledger = stored.adopting(holders)
+    for key in ledger.holders.keys() - stored.holders.keys():
+        log.warning("adopted %s, which the ledger did not list", key, extra={"run_id": ledger.holders[key].run})
+    if not ours or ledger != stored:
+        await commit(state, ledger)
+
+
+async def _account_for(state: State, pod: Pod, run: Run | None, ledger: Ledger) -> Holder | None:
+    """Makes the record agree with the pod. Returns a hold if the pod may be running and the record still can't say."""
+    assert pod.attempt
+    run, now = state.records.peek(pod.run_id) or run, state.now()
+    if run is None and not pod.gated:
+        run = await _rebuild(state, pod)
+    if run is None or run.namespace != pod.meta.namespace:
+        return None
+    caught_up = adoption.catch_up(run, state.world.pods_of(run.namespace, run.id), now)
+    if caught_up.waiting and pod.gated and pod.attempt.launch == caught_up.launch and not ledger.holder(caught_up):
+        # Its hold was lost. Closing the launch stops an operator that confirmed that hold from binding the pod.
+        caught_up = lifecycle.put_back(
+            caught_up, "HoldLost", "its hold was lost from MongoDB; waiting for a new one", now
+        )
+    if caught_up != run or run.revision is None:
+        run = await state.records.save(caught_up)
+    if evidence.is_unaccounted(pod, run, state.world.node(pod.node), now):
+        return Holder.of(run.but(labels=pod.job_labels), pod.attempt.launch, pod.attempt.token, pod.attempt.bound_at)
+    return None
+
+
+async def _rebuild(state: State, pod: Pod) -> Run | None:
+    raw = await state.cluster.get(kinds.POD, pod.meta.namespace, pod.meta.name)
+    job = state.world.jobs.items.get(key_of(pod.meta.namespace, pod.meta.labels.get(names.JOB_LABEL, "")))
+    try:
+        return adoption.rebuild(raw, job) if raw else None
+    except (KeyError, TypeError, ValueError):
+        # Anyone can put our labels on a pod, and that must not stop the operator.
+        log.warning("pod %s has jobgate's labels, but jobgate did not build it", pod.meta.key)
+        return None
+
+
+async def _holds_on_record(state: State, run: Run, ledger: Ledger) -> list[Holder]:
+    if attempt := run.current:
+        return [Holder.of(run, attempt.launch, attempt.token, attempt.bound_at)]
+    held = [holder.launch for holder in ledger.holders.values() if holder.run == run.id] if ledger.holders else []
+    if held and max(held) > run.launch:
+        # The ledger is from a later time than the record. Skip ahead, or that hold could never be closed.
+        await state.records.save(run.but(launch=max(held)))
+    if run.keeps_hold and not held:
+        return [Holder.of(run, run.launch - 1, run.attempts[-1].token, run.attempts[-1].bound_at)]
+    return []

@@ -1,0 +1,150 @@
+"""The one writer of status. It runs off the critical path, and writes only on change."""
+
+import logging
+from typing import Any
+
+from jobgate.controller import launching
+from jobgate.controller.cache import Cache
+from jobgate.controller.queue import Conflict
+from jobgate.controller.state import State
+from jobgate.core import advancing, status
+from jobgate.core.affinity import UnbuildablePod
+from jobgate.core.judging import NO_EVIDENCE
+from jobgate.core.objects import Job, Meta, Policy, Request, admission_mark
+from jobgate.core.ports import Refused, Unavailable
+from jobgate.core.records import Run, RunQuery
+from jobgate.resources import kinds, names
+from jobgate.resources.base import Json, Model, format_time
+from jobgate.resources.run import FAILURES, RESULTS, JobRunStatus, Phase
+
+log = logging.getLogger(__name__)
+
+
+class Statuses:
+    def __init__(self, state: State) -> None:
+        self._state = state
+
+    async def _write(self, cache: Cache[Any], meta: Meta, old: Json, new: Model) -> bool:
+        if (body := new.to_json()) == old:
+            return False
+        written = await self._state.cluster.write_status(cache.kind, meta, body)
+        if written is None:
+            await cache.fetch(meta.key)
+            raise Conflict
+        cache.observe(written)
+        return True
+
+    async def reconcile_run(self, key: str) -> None:
+        state, requests = self._state, self._state.world.requests
+        request = requests.items.get(key)
+        if request is None or request.phase.final:
+            return
+        if state.ledger is None:
+            if state.problem and not request.status and request.may_be_admitted:
+                message = f"nothing starts until jobgate can use its store. {state.problem}"
+                waiting = JobRunStatus(
+                    phase=Phase.QUEUED, reason="StoreUnavailable", message=message, run_id=request.run_id
+                )
+                await self._write(requests, request.meta, request.status, waiting)
+            return
+
+        run = await state.records.get(request.run_id)
+        if run is None or (run.namespace, run.name) != (request.meta.namespace, request.meta.name):
+            await self._show_orphan(request)
+            return
+        if request.admitted_as is None:
+            marked = await state.cluster.annotate(kinds.JOB_RUN, request.meta, admission_mark(run))
+            if marked is None:
+                return
+            requests.observe(marked)
+            request = Request.read(marked)
+        view = status.run_status(state.records.peek(run.id) or run)
+        if not request.phase.final and await self._write(requests, request.meta, request.status, view):
+            await self._announce(request, view)
+
+    async def _show_orphan(self, request: Request) -> None:
+        state = self._state
+        if request.may_be_admitted:
+            return
+        # The record may have gone in a wipe that recovery has yet to notice, and to repair from the pod.
+        if state.ledger is None or await state.store.ledger_version() != state.ledger.version:
+            state.queues.gate.add()
+            raise Conflict
+        await self._write(
+            state.world.requests, request.meta, request.status, status.orphan_status(request, state.now())
+        )
+
+    async def _announce(self, before: Request, view: JobRunStatus) -> None:
+        """Events are for what someone may have to act on. A run that goes well has none."""
+        trouble = view.phase in (*FAILURES, Phase.REJECTED) or view.reason in (NO_EVIDENCE, "RetryDelay", "Released")
+        if not trouble or (before.phase, before.status.get("reason")) == (view.phase, view.reason):
+            return
+        meta, now = before.meta, format_time(self._state.now())
+        subject = {"apiVersion": names.API_VERSION, "kind": kinds.JOB_RUN.name, "namespace": meta.namespace}
+        event = {
+            "apiVersion": "v1",
+            "kind": "Event",
+            "metadata": {"namespace": meta.namespace, "generateName": f"{meta.name}-"},
+            "involvedObject": {**subject, "name": meta.name, "uid": meta.uid},
+            "type": "Warning",
+            "reason": view.reason,
+            "message": view.message[:1000],
+            "source": {"component": "jobgate"},
+            "firstTimestamp": now,
+            "lastTimestamp": now,
+            "count": 1,
+        }
+        try:
+            await self._state.cluster.create(kinds.EVENT, event)
+        except (Refused, Unavailable) as error:
+            log.info("no Event for %s: %s", meta.key, error)
+
+    async def reconcile_job(self, key: str) -> None:
+        state = self._state
+        job = state.world.jobs.items.get(key)
+        if job is None or state.ledger is None:
+            return
+        query = RunQuery(namespace=job.meta.namespace, job=job.meta.name)
+        problem = await self._template_problem(job)
+        active = list(state.records.of_job(key))
+        recent = await state.store.find_runs(query.but(phases=RESULTS, limit=10))
+        successes = [run for run in recent if run.phase == Phase.SUCCEEDED]
+        if not successes and len(recent) == 10:
+            successes = await state.store.find_runs(query.but(phases=(Phase.SUCCEEDED,), limit=1))
+        rules, now = state.world.rules, state.now()
+        view = status.job_status(job, problem, active, recent, next(iter(successes), None), rules, now)
+        await self._write(state.world.jobs, job.meta, job.status, view)
+
+    async def _template_problem(self, job: Job) -> str | None:
+        """Tries the pod without creating it, so that a mistake shows on apply and not at the first run."""
+        checked = job.status.get("observedGeneration") == job.meta.generation
+        if job.spec is None or (checked and status.ready_condition(job.status).get("status") == "True"):
+            return None
+        meta, state = job.meta, self._state
+        trial = Run(
+            id=meta.uid,
+            namespace=meta.namespace,
+            job=meta.name,
+            name=meta.name,
+            created_at=meta.created_at,
+            definition=job.spec,
+            parameters=job.spec.parameters,
+        )
+        try:
+            await state.cluster.create(kinds.POD, launching.pod_for(state, trial, token=0), dry_run=True)
+        except UnbuildablePod as error:
+            return str(error)
+        except Refused as refusal:
+            return refusal.message[:2000] if advancing.is_invalid_pod(refusal) else None
+        return None
+
+    async def reconcile_rule(self, key: str) -> None:
+        state = self._state
+        plural, _, object_key = key.partition(":")
+        cache = next(each for each in state.world.rule_caches if each.kind.plural == plural)
+        rule = cache.items.get(object_key)
+        if rule is None or state.ledger is None:
+            return
+        await self._write(cache, rule.meta, rule.status, status.rule_status(rule, state.world.rules, state.now()))
+        if isinstance(rule, Policy) and rule.in_force(state.now()):
+            state.wake_at(state.queues.rule_statuses, key, rule.spec.until)

@@ -1,0 +1,88 @@
+"""Saves a pod's log, lets go of pods whose launch is closed, and removes strays."""
+
+import asyncio
+
+from jobgate.controller.state import State
+from jobgate.core import evidence
+from jobgate.core.pods import Node, Pod
+from jobgate.core.ports import Refused, Unavailable
+from jobgate.core.records import Attempt, Run
+from jobgate.core.reports import log_tail
+from jobgate.resources import kinds
+
+_LOG_TRIES = 3
+
+
+class Sweeper:
+    def __init__(self, state: State) -> None:
+        self._state = state
+
+    async def reconcile(self, key: str) -> None:
+        state = self._state
+        pod = state.world.pods.items.get(key)
+        if pod is None or state.ledger is None or (not pod.finalized and (pod.terminal or pod.meta.deleting)):
+            return
+        run = await state.records.get(pod.run_id)
+        if run and run.namespace != pod.meta.namespace:
+            run = None
+        attempt = next((each for each in run.attempts if each.pod_uid == pod.meta.uid), None) if run else None
+
+        if run and attempt:
+            await self._sweep_bound(pod, run, attempt)
+        elif self._is_stray(pod, run):
+            await self._remove_stray(pod)
+
+    async def _sweep_bound(self, pod: Pod, run: Run, attempt: Attempt) -> None:
+        state = self._state
+        # A deleted pod's log goes with its containers, so it cannot wait for the end.
+        if attempt.outcome or pod.meta.deleting:
+            await self._save_log(pod, run, attempt)
+        if attempt.outcome is None:
+            return
+        if not pod.meta.deleting and not evidence.has_stopped(pod, state.world.node(pod.node), state.now()):
+            # Closed on someone's word. If the node comes back, its kubelet must not carry on with the pod.
+            await state.cluster.delete(kinds.POD, pod.meta)
+        await self._let_go(pod)
+
+    @staticmethod
+    def _is_stray(pod: Pod, run: Run | None) -> bool:
+        if pod.attempt is None:
+            return pod.meta.deleting
+        if run is None:
+            # With no record it can never be bound. One that is past its gate is for recovery to adopt.
+            return pod.gated
+        return run.is_closed(pod.attempt.launch) or (run.current is not None and run.launch == pod.attempt.launch)
+
+    async def _remove_stray(self, pod: Pod) -> None:
+        state = self._state
+        if not pod.meta.deleting:
+            await state.cluster.delete(kinds.POD, pod.meta)
+        elif pod.attempt is None or evidence.is_over(pod, await self._node_of(pod), state.now()):
+            await self._let_go(pod)
+
+    async def _node_of(self, pod: Pod) -> Node | None:
+        return await self._state.world.nodes.fetch(f"/{pod.node}") if pod.node else None
+
+    async def _let_go(self, pod: Pod) -> None:
+        if pod.finalized:
+            self._state.world.pods.observe(await self._state.cluster.drop_finalizer(pod.meta))
+
+    async def _save_log(self, pod: Pod, run: Run, attempt: Attempt) -> None:
+        work = [
+            each.name
+            for each in pod.containers.values()
+            if each.ran and (each.init or each.name in attempt.steps.values())
+        ]
+        for tries_left in reversed(range(_LOG_TRIES)):
+            try:
+                tails = {name: await self._state.cluster.log_tail(pod.meta, name) for name in work}
+                break
+            except (Refused, Unavailable):
+                # A log is not worth keeping a pod, and perhaps its namespace, from going away.
+                if not tries_left:
+                    return
+                await asyncio.sleep(0.2)
+        sections = [f"==> {name} <==\n{text}" if len(work) > 1 else text for name, text in tails.items() if text]
+        if sections:
+            text = "".join(each if each.endswith("\n") else f"{each}\n" for each in sections)
+            await self._state.store.save_log(run.id, attempt.launch, log_tail(text))

@@ -1,0 +1,63 @@
+"""All that the controller knows of the cluster."""
+
+from typing import Any
+
+from jobgate.controller.cache import Cache
+from jobgate.controller.queue import together
+from jobgate.core.objects import Constraint, Job, Policy, Request
+from jobgate.core.pods import Node, Pod
+from jobgate.core.ports import Cluster
+from jobgate.core.records import key_of
+from jobgate.core.rules import Rules
+from jobgate.resources import kinds
+from jobgate.resources.base import Json
+from jobgate.resources.kinds import Kind
+
+WATCHED = (*kinds.OWN_KINDS, kinds.POD, kinds.NODE)
+
+
+class World:
+    def __init__(self, cluster: Cluster) -> None:
+        self.jobs = Cache(cluster, kinds.JOB_DEFINITION, Job.read)
+        self.requests = Cache(cluster, kinds.JOB_RUN, Request.read, lambda request: request.job_key)
+        self.pods = Cache(cluster, kinds.POD, Pod.read, lambda pod: key_of(pod.meta.namespace, pod.run_id))
+        self.nodes = Cache(cluster, kinds.NODE, Node.read)
+        self.constraints = [
+            Cache(cluster, kind, Constraint.read) for kind in (kinds.CONSTRAINT, kinds.CLUSTER_CONSTRAINT)
+        ]
+        self.policies = [Cache(cluster, kind, Policy.read) for kind in (kinds.POLICY, kinds.CLUSTER_POLICY)]
+        self.rule_caches: list[Cache[Any]] = [*self.constraints, *self.policies]
+        caches: list[Cache[Any]] = [self.jobs, self.requests, self.pods, self.nodes, *self.rule_caches]
+        self.caches = {cache.kind: cache for cache in caches}
+        self._rules: Rules | None = None
+        for cache in self.rule_caches:
+            cache.listeners.append(self._forget_rules)
+
+    def _forget_rules(self, *_: object) -> None:
+        self._rules = None
+
+    @property
+    def rules(self) -> Rules:
+        if self._rules is None:
+            self._rules = Rules(
+                self.jobs.items,
+                [each for cache in self.constraints for each in cache.items.values()],
+                [each for cache in self.policies for each in cache.items.values()],
+            )
+        return self._rules
+
+    def observe(self, kind: Kind, raw: Json, deleted: bool) -> None:
+        self.caches[kind].observe(raw, deleted)
+
+    def pods_of(self, namespace: str, run_id: str) -> list[Pod]:
+        return self.pods.group(key_of(namespace, run_id))
+
+    def node(self, name: str | None) -> Node | None:
+        return self.nodes.items.get(key_of("", name or ""))
+
+    async def refresh_rules(self) -> None:
+        """Watches are unordered across kinds, so a constraint applied before a run may be seen after it."""
+        await together(*(cache.relist() for cache in self.rule_caches))
+
+    async def relist(self) -> None:
+        await together(*(cache.relist() for cache in self.caches.values()))

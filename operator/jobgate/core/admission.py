@@ -1,0 +1,112 @@
+"""The one door: every request, tick, slice and batch is admitted here or not at all."""
+
+import json
+from collections.abc import Callable, Collection
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+
+from jobgate.core import lifecycle
+from jobgate.core.records import Outcome, Run
+from jobgate.core.rules import Rules
+from jobgate.resources.base import format_duration
+from jobgate.resources.definition import JobSpec, WhenBusy
+from jobgate.resources.run import Phase
+
+DEFINITION_PATIENCE = timedelta(minutes=10)
+MAX_QUEUE = 10_000
+# Parameters travel in an annotation, and all of a pod's annotations share 256 KiB.
+MAX_PARAMETER_BYTES = 64 * 1024
+
+
+@dataclass(frozen=True)
+class Admission:
+    run: Run
+    displaced: tuple[Run, ...] = ()
+    """Runs that the new one supersedes or replaces, already changed. Save these first."""
+
+
+def reject(run: Run, reason: str, message: str, now: datetime, blocker: str | None = None) -> Run:
+    return lifecycle.finish(run, Outcome(phase=Phase.REJECTED, reason=reason, message=message), now).but(
+        blocker=blocker
+    )
+
+
+def admit(
+    draft: Run, siblings: Collection[Run], granted: Callable[[Run], bool], rules: Rules, now: datetime
+) -> Admission:
+    """`siblings` are the job's unfinished runs. `granted` says if a waiting one has, or will now get, a hold."""
+    job = rules.jobs.get(draft.job_key)
+    if job is None:
+        missing = f"there is no JobDefinition {draft.job} in namespace {draft.namespace}"
+        if now >= draft.created_at + DEFINITION_PATIENCE:
+            return Admission(reject(draft, "JobNotFound", missing, now))
+        return Admission(
+            draft.saying("JobNotFound", f"{missing}; waiting up to {format_duration(DEFINITION_PATIENCE)} for it")
+        )
+    if job.spec is None:
+        return Admission(
+            reject(draft, "InvalidDefinition", f"JobDefinition {draft.job} is invalid: {job.problem}", now)
+        )
+
+    parameters = job.spec.parameters | draft.parameters
+    if problem := _parameter_problem(parameters, job.spec):
+        return Admission(reject(draft, "InvalidParameters", problem, now))
+    run = draft.but(parameters=parameters)
+    if suspension := rules.suspension(draft.job_key, now):
+        return Admission(reject(run, suspension.reason, suspension.message, now))
+    if len(siblings) >= MAX_QUEUE:
+        return Admission(reject(run, "QueueFull", f"job {draft.job} already has {MAX_QUEUE} unfinished runs", now))
+
+    admitted = run.but(definition=job.spec, labels=dict(job.meta.labels), queued_at=now)
+    admitted = admitted.saying("Admitted", "waiting for its turn")
+    # A request that is already too late must not displace anything.
+    if job.spec.when_busy == WhenBusy.QUEUE or (run.start_by and now >= run.start_by):
+        return Admission(admitted)
+
+    running, queued = [], []
+    for other in sorted(
+        (each for each in siblings if each.definition), key=lambda each: (each.created_at, each.sequence)
+    ):
+        if other.current or other.keeps_hold or granted(other):
+            running.append(other)
+        elif not other.attempts:  # One that waits to retry takes no queue place.
+            queued.append(other)
+    if job.spec.when_busy == WhenBusy.REPLACE:
+        return _replace(admitted, running, queued, now)
+    return _unless_busy(run, admitted, running, queued, now)
+
+
+def _parameter_problem(parameters: dict[str, str], spec: JobSpec) -> str | None:
+    if unknown := sorted(parameters.keys() - spec.parameters.keys()):
+        return (
+            f"unknown parameter {', '.join(unknown)}; the job declares {', '.join(sorted(spec.parameters)) or 'none'}"
+        )
+    if len(json.dumps(parameters, ensure_ascii=False).encode()) > MAX_PARAMETER_BYTES:
+        return f"the parameters take more than {MAX_PARAMETER_BYTES} bytes together"
+    return None
+
+
+def _supersede(old: Run, new: Run, now: datetime) -> Run:
+    return lifecycle.stop(old, lifecycle.aborted("Superseded", f"superseded by {new.name}"), now)
+
+
+def _unless_busy(request: Run, admitted: Run, running: list[Run], queued: list[Run], now: datetime) -> Admission:
+    rivals = queued or (running if len(running) >= admitted.spec.max_concurrent else [])
+    if not rivals:
+        return Admission(admitted)
+    weakest = min(reversed(rivals), key=lambda each: each.priority.rank)
+    if weakest.priority.rank < request.priority.rank:
+        return Admission(admitted, (_supersede(weakest, request, now),) if queued else ())
+    phase = Phase.STARTING if weakest.waiting and not queued and not weakest.keeps_hold else weakest.phase
+    message = f"{weakest.name} is already {phase} at priority {weakest.priority} (whenBusy: Reject)"
+    return Admission(reject(request, "AlreadyQueued", message, now, blocker=weakest.id))
+
+
+def _replace(run: Run, running: list[Run], queued: list[Run], now: datetime) -> Admission:
+    displaced = [_supersede(each, run, now) for each in queued]
+    staying = [each for each in running if not (each.current and each.current.stop)]
+    if len(staying) >= run.spec.max_concurrent:
+        oldest = next((each for each in staying if each.spec.abortable or each.waiting), None)
+        if oldest:
+            displaced.append(lifecycle.stop(oldest, lifecycle.aborted("Replaced", f"replaced by {run.name}"), now))
+    return Admission(run, tuple(displaced))

@@ -1,0 +1,124 @@
+"""One run's next record, given all that can be seen of it, and what must then be done to its pod."""
+
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+from enum import Enum, auto
+
+from jobgate.core import adoption, judging, lifecycle
+from jobgate.core.deadlines import deadlines
+from jobgate.core.objects import Request
+from jobgate.core.pods import Node, Pod
+from jobgate.core.ports import Refused
+from jobgate.core.records import Run
+from jobgate.core.rules import Wait
+
+# A kubelet that is waiting for a volume or an image does not look at deadlines.
+_DEADLINE_PATIENCE = timedelta(seconds=10)
+
+
+@dataclass(frozen=True)
+class Sight:
+    """None means known to be gone, not merely missing from a cache."""
+
+    request: Request | None = None
+    pod: Pod | None = None
+    node: Node | None = None
+    job_exists: bool = True
+    wait: Wait | None = None
+    logs_readable: bool = True
+
+
+def advance(run: Run, sight: Sight, now: datetime) -> Run:
+    if (shown := adoption.shown_outcome(run, sight.request)) and not (run.current and sight.pod):
+        return lifecycle.finish(run, shown, now)
+    run = _take_orders(run, sight.request)
+    if run.current:
+        # First, so that work which has already ended keeps its own result.
+        run = judging.judge(run, sight.pod, sight.node, now)
+    elif sight.wait:
+        run = run.saying(sight.wait.reason, sight.wait.message, sight.wait.blocker)
+    if run.phase.final:
+        return run
+
+    interrupted = _interrupt(run, sight, now)
+    if interrupted.current and interrupted.current != run.current:
+        return judging.judge(interrupted, sight.pod, sight.node, now)
+    return interrupted
+
+
+def _take_orders(run: Run, request: Request | None) -> Run:
+    orders = run.orders
+    if request and request.spec:
+        if request.spec.abort:
+            orders = orders.but(abort=orders.abort or "aborted on request")
+        orders = orders.but(release=request.spec.release)
+    if orders.release is None or not run.current:
+        orders = orders.but(refused_release=orders.release)
+    return run.but(orders=orders)
+
+
+def _interrupt(run: Run, sight: Sight, now: datetime) -> Run:
+    if run.job_run_uid and (sight.request is None or sight.request.meta.deleting):
+        return lifecycle.stop(run, lifecycle.aborted("Deleted", "its JobRun was deleted"), now)
+    if run.orders.abort and (not run.current or run.spec.abortable):
+        return lifecycle.stop(run, lifecycle.aborted("AbortRequested", run.orders.abort), now)
+    if run.waiting and not sight.job_exists:
+        return lifecycle.stop(run, lifecycle.aborted("JobDeleted", f"JobDefinition {run.job} was deleted"), now)
+    for deadline in deadlines(run, _stalled_since(run, sight)):
+        if deadline.at <= now and (sight.logs_readable or deadline.outcome.reason != "IdleTimeout"):
+            return lifecycle.stop(run, deadline.outcome, now)
+    if run.orders.abort:
+        return run.saying(run.reason, f"{run.message} (abort is ignored, as the job has abortable: false)")
+    return run
+
+
+def _stalled_since(run: Run, sight: Sight) -> datetime | None:
+    return judging.stalled_since(run, sight.pod) if run.current else None
+
+
+def review_at(run: Run, sight: Sight, now: datetime) -> datetime | None:
+    """When the record may next change with time alone."""
+    times = [deadline.at for deadline in deadlines(run, _stalled_since(run, sight))]
+    if run.current:
+        times += judging.review_at(run, sight.pod, sight.node)
+        times += [run.current.stop_at + _DEADLINE_PATIENCE] if run.current.stop_at else []
+    if not sight.logs_readable:
+        times.append(now + timedelta(seconds=10))
+    return min((time for time in times if time > now), default=None)
+
+
+class PodAction(Enum):
+    OPEN = auto()
+    STOP = auto()
+    DELETE = auto()
+    REPLACE = auto()
+    """Delete it only if it is unchanged, since it is to be left alone once it has a node."""
+
+
+def pod_action(run: Run, pod: Pod, exclusions: str, now: datetime) -> PodAction | None:
+    """Follows from the saved record alone, so it is simply done again after a crash."""
+    attempt = run.attempts[-1]
+    if pod.meta.deleting or pod.terminal:
+        return None
+    if attempt.stop_at:
+        if pod.node is None or (not pod.ran and now >= attempt.stop_at + _DEADLINE_PATIENCE):
+            return PodAction.DELETE
+        return None if pod.deadline_seconds == 1 else PodAction.STOP
+    if pod.node is None and attempt.exclusions != exclusions:
+        return PodAction.REPLACE
+    return PodAction.OPEN if pod.gated else None
+
+
+def is_invalid_pod(refusal: Refused) -> bool:
+    """Whether the same pod would be refused again however long one waited."""
+    passing = ("exceeded quota", "status unknown for quota", "error looking up service account", "being terminated")
+    return refusal.status in (400, 403, 413, 422) and not any(text in refusal.message for text in passing)
+
+
+def refused(run: Run, refusal: Refused, now: datetime) -> Run:
+    if is_invalid_pod(refusal):
+        return lifecycle.finish(run, lifecycle.failed("InvalidPod", refusal.message), now)
+    # The pod's name changes with each try; without it the status does not.
+    cause = refusal.message.partition("is forbidden: ")[2] or refusal.message
+    reason = "QuotaExceeded" if "quota" in cause else "PodRefused"
+    return lifecycle.put_back(run, reason, f"the pod was refused, and will be tried again: {cause}", now)

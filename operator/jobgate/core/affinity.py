@@ -1,0 +1,69 @@
+"""Node exclusion as required node affinity."""
+
+import hashlib
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from itertools import product
+
+from jobgate.resources.base import Json
+from jobgate.resources.selector import Selector
+
+MAX_TERMS = 256
+_REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
+
+
+class UnbuildablePod(ValueError):
+    pass
+
+
+@dataclass(frozen=True)
+class Exclusions:
+    nodes: list[str] = field(default_factory=list)
+    selectors: list[Selector] = field(default_factory=list)
+
+    @property
+    def digest(self) -> str:
+        if not self.nodes and not self.selectors:
+            return ""
+        text = repr([self.nodes, [selector.to_json() for selector in self.selectors]])
+        return hashlib.sha256(text.encode()).hexdigest()[:12]
+
+    def bar(self, node: str, labels: Mapping[str, str]) -> bool:
+        return node in self.nodes or any(selector.matches(labels) for selector in self.selectors)
+
+
+def _by_name(operator: str, node: str) -> Json:
+    # A field requirement takes exactly one value.
+    return {"key": "metadata.name", "operator": operator, "values": [node]}
+
+
+def restrict_nodes(pod_spec: Json, exclusions: Exclusions) -> None:
+    """Adds the exclusions to every one of the pod's own terms, since a node need satisfy only one term."""
+    fields = [_by_name("NotIn", node) for node in exclusions.nodes]
+    # nodeName would bypass the scheduler, and with it both the gate and the exclusions.
+    if pinned := pod_spec.pop("nodeName", None):
+        fields.append(_by_name("In", pinned))
+    if not fields and not exclusions.selectors:
+        return
+
+    # A node escapes a selector by failing any one of its requirements, and must escape every selector.
+    escapes = [
+        [each.negated().model_dump(exclude_defaults=True) for each in selector.requirements()]
+        for selector in exclusions.selectors
+    ]
+    if math.prod(map(len, escapes)) > MAX_TERMS:
+        raise UnbuildablePod(f"the policies' excludedNodeSelectors need more than {MAX_TERMS} affinity terms")
+
+    def extend(term: Json, expressions: tuple[Json, ...]) -> Json:
+        merged = {
+            "matchExpressions": [*term.get("matchExpressions", []), *expressions],
+            "matchFields": [*term.get("matchFields", []), *fields],
+        }
+        return {name: requirements for name, requirements in merged.items() if requirements}
+
+    required = pod_spec.setdefault("affinity", {}).setdefault("nodeAffinity", {}).setdefault(_REQUIRED, {})
+    own = required.get("nodeSelectorTerms")
+    # An empty term matches no node, but would match some once extended.
+    usable = [term for term in own if any(term.values())] if own else [{}]
+    required["nodeSelectorTerms"] = [extend(term, each) for term in usable for each in product(*escapes)] or own

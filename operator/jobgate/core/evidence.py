@@ -1,0 +1,48 @@
+"""What counts as knowing that work has stopped."""
+
+from datetime import datetime, timedelta
+
+from jobgate.core.pods import Node, Pod
+from jobgate.core.records import Run
+
+# Longer than a node can be dead and still show as Ready.
+KUBELET_CATCH_UP = timedelta(seconds=90)
+
+
+def has_stopped(pod: Pod, node: Node | None, now: datetime) -> bool:
+    """Whether no container of the pod runs or can still start."""
+    if pod.node is None:
+        return pod.meta.deleting
+    containers = pod.containers.values()
+    if not pod.terminal or any(each.running for each in containers):
+        return False
+    # The pod garbage collector also writes Failed, for a kubelet that it cannot reach. It gives no reason and leaves
+    # the containers' states as they were, so these marks are the kubelet's.
+    if (
+        all(each.ended for each in containers if not each.init and not each.sidecar)
+        or any(each.init and each.exit_code for each in containers)
+        or pod.reason not in ("", "NodeLost")
+    ):
+        return True
+    # A pod deleted before its first container started has no such mark. A healthy kubelet would have objected by now.
+    return node is not None and node.ready and not node.out_of_service and now - node.since >= KUBELET_CATCH_UP
+
+
+def is_switched_off(node: Node | None) -> bool:
+    """Whether someone has given their word that the machine is off, as they would for a StatefulSet."""
+    return node is None or (node.silent and node.out_of_service)
+
+
+def is_over(pod: Pod, node: Node | None, now: datetime) -> bool:
+    """Evidence for a pod that has no open attempt to keep time on."""
+    if has_stopped(pod, node, now):
+        return True
+    return bool(
+        pod.deleted_at and is_switched_off(node) and now >= pod.deleted_at + timedelta(seconds=pod.grace_seconds)
+    )
+
+
+def is_unaccounted(pod: Pod, run: Run | None, node: Node | None, now: datetime) -> bool:
+    """Whether the pod may be running although the record does not know of it, as after a restore."""
+    known = run is not None and any(attempt.pod_uid == pod.meta.uid for attempt in run.attempts)
+    return not known and not pod.gated and not is_over(pod, node, now)

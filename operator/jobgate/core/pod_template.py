@@ -1,0 +1,165 @@
+"""Builds the pod for one launch of a run."""
+
+import copy
+import hashlib
+import json
+
+from jobgate.core.affinity import Exclusions, UnbuildablePod, restrict_nodes
+from jobgate.core.records import Attempt, Run, StepName
+from jobgate.resources import kinds, names
+from jobgate.resources.base import Json
+from jobgate.resources.definition import JobSpec, parameter_variable
+
+ROOT = "/jobgate"
+_STEP_CONTAINERS: dict[StepName, str] = {"prepare": "jobgate-prepare", "afterExecution": "jobgate-after-execution"}
+_INHERITED = (
+    "image", "imagePullPolicy", "workingDir", "env", "envFrom", "volumeMounts", "volumeDevices", "resources",
+    "securityContext", "terminationMessagePolicy",
+)  # fmt: skip
+_NOT_FOR_INIT_CONTAINERS = ("livenessProbe", "readinessProbe", "startupProbe", "lifecycle")
+_MOUNTS = [
+    {"name": "jobgate", "mountPath": ROOT, "readOnly": True},
+    {"name": "jobgate-work", "mountPath": f"{ROOT}/work"},
+]
+_CONTEXT_FILE = {
+    "path": "context.json",
+    "fieldRef": {"fieldPath": f"metadata.annotations['{names.CONTEXT_ANNOTATION}']"},
+}
+_TOKEN_FILE = {"path": "token", "audience": names.TOKEN_AUDIENCE, "expirationSeconds": 3600}
+_VOLUMES = [
+    {
+        "name": "jobgate",
+        "projected": {"sources": [{"downwardAPI": {"items": [_CONTEXT_FILE]}}, {"serviceAccountToken": _TOKEN_FILE}]},
+    },
+    {"name": "jobgate-work", "emptyDir": {}},
+]
+
+
+def pod_name(run: Run) -> str:
+    """The same for every try at one launch, so that a repeated create cannot make a second pod."""
+    digest = hashlib.sha256(run.id.encode()).hexdigest()[:6]
+    return f"{run.name[:48].replace('.', '-').rstrip('-')}-{digest}-{run.launch}"
+
+
+def steps_of(spec: JobSpec) -> dict[StepName, str]:
+    steps: dict[StepName, str] = {}
+    if spec.prepare:
+        steps["prepare"] = _STEP_CONTAINERS["prepare"]
+    steps["main"] = spec.main_container or spec.template["spec"]["containers"][0]["name"]
+    if spec.after_execution:
+        steps["afterExecution"] = _STEP_CONTAINERS["afterExecution"]
+    return steps
+
+
+def context_of(run: Run, attempt: Attempt) -> Json:
+    """What a job is told of its run."""
+    return {
+        "namespace": run.namespace,
+        "job": run.job,
+        "run": run.name,
+        "runId": run.id,
+        "attempt": attempt.number,
+        "priority": run.priority.value,
+        "fencingToken": attempt.token,
+        "parameters": run.parameters,
+    }
+
+
+def _environment(context: Json, api_url: str | None) -> list[Json]:
+    values = {
+        "JOBGATE_JOB": context["job"],
+        "JOBGATE_RUN_ID": context["runId"],
+        "JOBGATE_ATTEMPT": context["attempt"],
+        "JOBGATE_PRIORITY": context["priority"],
+        "JOBGATE_FENCING_TOKEN": context["fencingToken"],
+        "JOBGATE_URL": api_url,
+        **{parameter_variable(name): value for name, value in context["parameters"].items()},
+    }
+    # Kubernetes would expand $(NAME) in a value, which lets a parameter read a secret.
+    return [
+        {"name": name, "value": str(value).replace("$", "$$")} for name, value in values.items() if value is not None
+    ]
+
+
+def _without_nulls(value: object) -> object:
+    """YAML such as `env:` with nothing after it means the same as no `env`."""
+    if isinstance(value, dict):
+        return {key: _without_nulls(each) for key, each in value.items() if each is not None}
+    return [_without_nulls(each) for each in value] if isinstance(value, list) else value
+
+
+def _arrange_steps(pod_spec: Json, spec: JobSpec) -> None:
+    main = next(each for each in pod_spec["containers"] if each["name"] == steps_of(spec)["main"])
+    for field in ("restartPolicy", "restartPolicyRules"):
+        main.pop(field, None)
+
+    def step(name: StepName, command: list[str]) -> Json:
+        inherited = {field: copy.deepcopy(main[field]) for field in _INHERITED if field in main}
+        return {"name": _STEP_CONTAINERS[name], **inherited, "command": command}
+
+    first = [step("prepare", spec.prepare.command)] if spec.prepare else []
+    if spec.after_execution:
+        # Only init containers run in order, and only native sidecars run beside them.
+        sidecars = [{**each, "restartPolicy": "Always"} for each in pod_spec["containers"] if each is not main]
+        first = [*sidecars, *first, {key: value for key, value in main.items() if key not in _NOT_FOR_INIT_CONTAINERS}]
+        pod_spec["containers"] = [step("afterExecution", spec.after_execution.command)]
+    if first:
+        pod_spec["initContainers"] = [*pod_spec.get("initContainers", []), *first]
+
+
+def build_pod(run: Run, attempt: Attempt, exclusions: Exclusions, api_url: str | None) -> Json:
+    try:
+        return _build(run, attempt, exclusions, api_url)
+    except (TypeError, AttributeError, KeyError) as error:
+        # The API server stores a template without checking it, so any field may have any shape.
+        raise UnbuildablePod(
+            "the template is malformed: env, volumes, volumeMounts, initContainers and schedulingGates "
+            f"must be lists of objects, and affinity an object ({error})"
+        ) from error
+
+
+def _build(run: Run, attempt: Attempt, exclusions: Exclusions, api_url: str | None) -> Json:
+    template = _without_nulls(run.spec.template)
+    assert isinstance(template, dict)
+    metadata, spec = template.get("metadata", {}), template["spec"]
+    context = context_of(run, attempt)
+
+    _arrange_steps(spec, run.spec)
+    restrict_nodes(spec, exclusions)
+    environment = _environment(context, api_url)
+    ours = {variable["name"] for variable in environment}
+    for container in [*spec.get("initContainers", []), *spec["containers"]]:
+        # Ours come first, so that the template's own variables can refer to them.
+        container["env"] = environment + [each for each in container.get("env", []) if each.get("name") not in ours]
+        container["volumeMounts"] = container.get("volumeMounts", []) + _MOUNTS
+    spec["volumes"] = spec.get("volumes", []) + _VOLUMES
+    spec["schedulingGates"] = [*spec.get("schedulingGates", []), {"name": names.SCHEDULING_GATE}]
+    spec["restartPolicy"] = "Never"
+
+    launch = {"runId": run.id, "attempt": attempt.to_json(), "labels": run.labels}
+    owner = {"apiVersion": names.API_VERSION, "kind": kinds.JOB_RUN.name, "name": run.name, "uid": run.job_run_uid}
+    return {
+        "apiVersion": "v1",
+        "kind": "Pod",
+        "metadata": {
+            "name": attempt.pod,
+            "namespace": run.namespace,
+            "labels": {
+                **metadata.get("labels", {}),
+                names.JOB_LABEL: run.job,
+                names.RUN_LABEL: run.name,
+                names.RUN_ID_LABEL: run.id,
+                # A restored pod would run with no hold.
+                "velero.io/exclude-from-backup": "true",
+            },
+            "annotations": {
+                "kubectl.kubernetes.io/default-container": attempt.steps["main"],
+                **metadata.get("annotations", {}),
+                names.CONTEXT_ANNOTATION: json.dumps(context, ensure_ascii=False),
+                names.LAUNCH_ANNOTATION: json.dumps(launch),
+            },
+            "finalizers": [names.FINALIZER],
+            "ownerReferences": [{**owner, "controller": True}] if run.job_run_uid else [],
+        },
+        "spec": spec,
+    }

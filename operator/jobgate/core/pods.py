@@ -1,0 +1,180 @@
+"""Pods and nodes, read into the few facts that jobgate judges by."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+
+from jobgate.core.objects import Meta
+from jobgate.core.records import Attempt
+from jobgate.resources import names
+from jobgate.resources.base import Json, Model
+
+_ORDINARY_WAITS = ("PodInitializing", "ContainerCreating")
+
+
+def _time(text: str | None) -> datetime | None:
+    # The kubelet writes the epoch for a container that never started.
+    return datetime.fromisoformat(text) if text and not text.startswith("1970") else None
+
+
+def _condition(raw: Json, type_: str) -> Json:
+    return next((each for each in raw.get("status", {}).get("conditions") or [] if each["type"] == type_), {})
+
+
+class _LaunchNote(Model):
+    run_id: str
+    attempt: Attempt
+    labels: dict[str, str]
+
+
+@dataclass(frozen=True, slots=True)
+class Container:
+    name: str
+    init: bool
+    """An init container that runs to completion, not a native sidecar."""
+    sidecar: bool
+    running: bool
+    started_at: datetime | None
+    finished_at: datetime | None
+    exit_code: int | None
+    reason: str
+    message: str
+    last_finished_at: datetime | None
+
+    @property
+    def ended(self) -> bool:
+        return self.exit_code is not None
+
+    @property
+    def ran(self) -> bool:
+        # The kubelet makes up an exit code for a container that it cannot find, even one that never started.
+        return self.running or (self.ended and self.reason != "ContainerStatusUnknown") or bool(self.last_finished_at)
+
+    @property
+    def stuck(self) -> bool:
+        return not self.running and not self.ended and self.reason not in ("", *_ORDINARY_WAITS)
+
+    @classmethod
+    def read(cls, spec: Json, status: Json, *, init: bool) -> "Container":
+        state = status.get("state", {})
+        detail = state.get("terminated") or state.get("running") or state.get("waiting") or {}
+        sidecar = init and spec.get("restartPolicy") == "Always"
+        return cls(
+            name=spec["name"],
+            init=init and not sidecar,
+            sidecar=sidecar,
+            running="running" in state,
+            started_at=_time(detail.get("startedAt")),
+            finished_at=_time(detail.get("finishedAt")),
+            exit_code=detail.get("exitCode"),
+            reason=detail.get("reason", ""),
+            message=detail.get("message", "").strip(),
+            last_finished_at=_time(status.get("lastState", {}).get("terminated", {}).get("finishedAt")),
+        )
+
+
+@dataclass(frozen=True, slots=True)
+class Pod:
+    meta: Meta
+    node: str | None
+    phase: str
+    reason: str
+    message: str
+    containers: Mapping[str, Container]
+    gated: bool
+    finalized: bool
+    """It still carries jobgate's finalizer."""
+    deadline_seconds: int | None
+    grace_seconds: int
+    deleted_at: datetime | None
+    disruption: Json
+    scheduling: Json
+    run_id: str
+    attempt: Attempt | None
+    """The attempt that it was built for. None if jobgate did not build it."""
+    job_labels: dict[str, str]
+    owner_uid: str | None
+
+    @classmethod
+    def read(cls, raw: Json) -> "Pod":
+        metadata, spec, status = raw["metadata"], raw["spec"], raw.get("status", {})
+        statuses = {
+            each["name"]: each for each in status.get("initContainerStatuses", []) + status.get("containerStatuses", [])
+        }
+        containers = {
+            each["name"]: Container.read(each, statuses.get(each["name"], {}), init=field == "initContainers")
+            for field in ("initContainers", "containers")
+            for each in spec.get(field, [])
+        }
+        due = _time(metadata.get("deletionTimestamp"))
+        disruption = _condition(raw, "DisruptionTarget")
+        try:
+            note = _LaunchNote.model_validate_json(metadata["annotations"][names.LAUNCH_ANNOTATION])
+        except (KeyError, ValueError):
+            note = None
+        return cls(
+            meta=Meta.read(raw),
+            node=spec.get("nodeName"),
+            phase=status.get("phase", "Pending"),
+            reason=status.get("reason", ""),
+            message=status.get("message", ""),
+            containers=containers,
+            gated={"name": names.SCHEDULING_GATE} in spec.get("schedulingGates", []),
+            finalized=names.FINALIZER in metadata.get("finalizers", []),
+            deadline_seconds=spec.get("activeDeadlineSeconds"),
+            grace_seconds=spec.get("terminationGracePeriodSeconds", 30),
+            deleted_at=due and due - timedelta(seconds=metadata.get("deletionGracePeriodSeconds", 0)),
+            disruption=disruption if disruption.get("status") == "True" else {},
+            scheduling=_condition(raw, "PodScheduled"),
+            run_id=note.run_id if note else metadata.get("labels", {}).get(names.RUN_ID_LABEL, ""),
+            attempt=note.attempt if note else None,
+            job_labels=note.labels if note else {},
+            owner_uid=next((each["uid"] for each in metadata.get("ownerReferences", [])), None),
+        )
+
+    @property
+    def terminal(self) -> bool:
+        return self.phase in ("Succeeded", "Failed")
+
+    @property
+    def ran(self) -> bool:
+        return any(each.ran for each in self.containers.values())
+
+    @property
+    def started_at(self) -> datetime | None:
+        return min((each.started_at for each in self.containers.values() if each.started_at), default=None)
+
+    @property
+    def disrupted_at(self) -> datetime | None:
+        times = (_time(self.disruption.get("lastTransitionTime")), self.deleted_at)
+        return min((time for time in times if time), default=None)
+
+    @property
+    def stuck(self) -> Container | None:
+        return next((each for each in self.containers.values() if each.stuck), None)
+
+    def bound_attempt(self) -> Attempt:
+        assert self.attempt
+        return self.attempt.but(pod=self.meta.name, pod_uid=self.meta.uid, grace_seconds=self.grace_seconds)
+
+
+@dataclass(frozen=True, slots=True)
+class Node:
+    meta: Meta
+    ready: bool
+    silent: bool
+    since: datetime
+    out_of_service: bool
+
+    @classmethod
+    def read(cls, raw: Json) -> "Node":
+        meta, ready = Meta.read(raw), _condition(raw, "Ready")
+        return cls(
+            meta=meta,
+            ready=ready.get("status") == "True",
+            silent=ready.get("status") == "Unknown",
+            since=_time(ready.get("lastTransitionTime")) or meta.created_at,
+            out_of_service=any(
+                taint["key"] == "node.kubernetes.io/out-of-service" for taint in raw.get("spec", {}).get("taints") or []
+            ),
+        )

@@ -1,0 +1,102 @@
+"""What the controller needs of a store and of a cluster."""
+
+from collections.abc import Collection
+from datetime import datetime
+from typing import Protocol
+
+from jobgate.core.ledger import Holder, Ledger
+from jobgate.core.objects import Meta
+from jobgate.core.records import Report, Run, RunQuery
+from jobgate.resources.base import Json
+from jobgate.resources.kinds import Kind
+
+
+class Unavailable(Exception):
+    """No definite answer came. A write may or may not have happened, and may still."""
+
+
+class StoreUnavailable(Unavailable):
+    pass
+
+
+class UnusableStore(Exception):
+    """The data is in a newer format, or belongs to another cluster. Nothing may be written."""
+
+
+class Refused(Exception):
+    """The API server answered, and said no."""
+
+    def __init__(self, status: int, message: str) -> None:
+        super().__init__(message)
+        self.status = status
+        self.message = message
+
+
+class Store(Protocol):
+    """Each write is conditional on what the writer last read, and answers False if that has changed."""
+
+    async def prepare(self) -> None:
+        """Creates what is missing, such as indexes after a wipe."""
+
+    async def read_ledger(self) -> Ledger:
+        """An empty ledger with no version, if there is none."""
+
+    async def commit_ledger(self, ledger: Ledger, expected: str | None) -> bool: ...
+
+    async def ledger_version(self) -> str | None: ...
+
+    async def has_hold(self, holder: Holder) -> bool: ...
+
+    async def save_run(self, run: Run, expected: str | None) -> bool:
+        """Writes everything but the report. With no expected revision, only if the id is new."""
+
+    async def save_report(self, run_id: str, report: Report) -> bool:
+        """Only while the report's launch is open, and if its serial follows the stored one."""
+
+    async def save_log(self, run_id: str, launch: int, text: str) -> None: ...
+
+    async def logs(self, run_id: str) -> dict[int, str]:
+        """The saved tails, by launch."""
+
+    async def runs(self, ids: Collection[str]) -> list[Run]: ...
+
+    async def active_runs(self) -> list[Run]: ...
+
+    async def find_runs(self, query: RunQuery) -> list[Run]: ...
+
+    async def job_keys(self, namespace: str | None = None) -> list[str]:
+        """The jobs that have records, sorted."""
+
+    async def delete_runs(self, job_key: str, finished_before: datetime, keep: Collection[str]) -> None: ...
+
+
+class Cluster(Protocol):
+    """Calls that name an object by its Meta act on that very object, and do nothing if it is gone."""
+
+    async def identity(self) -> str: ...
+
+    async def list_all(self, kind: Kind) -> tuple[list[Json], int]:
+        """The objects and the version of the listing. Of pods, only jobgate's."""
+
+    async def get(self, kind: Kind, namespace: str, name: str) -> Json | None: ...
+
+    async def create(self, kind: Kind, body: Json, *, dry_run: bool = False) -> Json: ...
+
+    async def delete(self, kind: Kind, meta: Meta, *, unchanged: bool = False) -> None:
+        """With `unchanged`, only if it is still at the version that was read."""
+
+    async def annotate(self, kind: Kind, meta: Meta, annotations: dict[str, str]) -> Json | None: ...
+
+    async def write_status(self, kind: Kind, meta: Meta, status: Json) -> Json | None:
+        """None if the object has changed since it was read."""
+
+    async def open_gate(self, pod: Meta) -> Json | None: ...
+
+    async def stop_pod(self, pod: Meta) -> Json | None:
+        """Stops its containers, and keeps their logs."""
+
+    async def drop_finalizer(self, pod: Meta) -> Json | None: ...
+
+    async def log_tail(self, pod: Meta, container: str) -> str: ...
+
+    async def last_log_time(self, pod: Meta, container: str) -> datetime | None: ...

@@ -1,0 +1,178 @@
+"""A run's record: what the store keeps, and what the API returns."""
+
+from datetime import datetime
+from typing import Literal
+
+from jobgate.resources.base import Instant, Model
+from jobgate.resources.definition import JobSpec
+from jobgate.resources.run import Phase, Priority
+
+# The version of everything that jobgate stores. Raise it, with a migration, when older code would misread the data.
+FORMAT = 1
+
+StepName = Literal["prepare", "main", "afterExecution"]
+
+
+def key_of(namespace: str, name: str) -> str:
+    return f"{namespace}/{name}"
+
+
+class Outcome(Model):
+    """How an attempt or a run ends."""
+
+    phase: Phase
+    reason: str
+    message: str
+    step: StepName | None = None
+    exit_code: int | None = None
+
+
+class Attempt(Model):
+    """One launch that was bound to a pod. It is open until it has an outcome."""
+
+    number: int
+    launch: int
+    token: int
+    bound_at: Instant
+    pod: str | None = None
+    pod_uid: str | None = None
+    steps: dict[StepName, str] = {}
+    """The container that runs each step, in order."""
+    exclusions: str = ""
+    """A digest of the node exclusions that the pod was built with."""
+    grace_seconds: int = 30
+    node: str | None = None
+    node_lost_at: Instant | None = None
+    started_at: Instant | None = None
+    logged_at: Instant | None = None
+    stop: Outcome | None = None
+    """Saved before the work is told to stop, so that the cause survives a crash."""
+    stop_at: Instant | None = None
+    finished_at: Instant | None = None
+    outcome: Outcome | None = None
+
+
+class LogLine(Model):
+    at: Instant
+    text: str
+
+
+class Report(Model):
+    """What the job itself has said."""
+
+    serial: int = 0
+    launch: int = 0
+    at: Instant | None = None
+    progress: int | None = None
+    message: str | None = None
+    result: str | None = None
+    items: int | None = None
+    data: dict[str, str] = {}
+    lines: list[LogLine] = []
+
+
+class Orders(Model):
+    """What people have asked of a run since it was created."""
+
+    abort: str | None = None
+    release: str | None = None
+    refused_release: str | None = None
+    """A release that came while the work could be seen running. It must not take effect later, by surprise."""
+
+
+class Run(Model):
+    id: str
+    revision: str | None = None
+    """Random, and new with each write. None until the record is stored."""
+    namespace: str
+    job: str
+    name: str
+    job_run_uid: str | None = None
+    trigger: Literal["Request", "Schedule", "Slice", "Backfill", "Messages"] = "Request"
+    requested_by: str = ""
+    priority: Priority = Priority.CHECK_PRECONDITIONS
+    parameters: dict[str, str] = {}
+    start_by: Instant | None = None
+    created_at: Instant
+    sequence: int = 0
+    """Orders runs created in the same instant."""
+    definition: JobSpec | None = None
+    """The job as it was when the run was admitted. None before that."""
+    labels: dict[str, str] = {}
+
+    phase: Phase = Phase.QUEUED
+    reason: str = "Admitted"
+    message: str = "waiting for its turn"
+    blocker: str | None = None
+    """The id of the run that this one waits for."""
+    queued_at: Instant | None = None
+    not_before: Instant | None = None
+    setbacks: int = 0
+    """Launches in a row that the cluster refused or removed."""
+    launch: int = 1
+    """The number of the open launch. All lower ones are closed."""
+    keeps_hold: bool = False
+    attempts: list[Attempt] = []
+    orders: Orders = Orders()
+    report: Report = Report()
+    paused_job: bool = False
+    """This failure paused the job, so the count of failures in a row starts again after it."""
+    finished_at: Instant | None = None
+
+    @property
+    def job_key(self) -> str:
+        return key_of(self.namespace, self.job)
+
+    @property
+    def spec(self) -> JobSpec:
+        assert self.definition, "the run has not been admitted"
+        return self.definition
+
+    @property
+    def current(self) -> Attempt | None:
+        """The attempt that the open launch is bound to."""
+        return self.attempts[-1] if self.attempts and self.attempts[-1].outcome is None else None
+
+    @property
+    def waiting(self) -> bool:
+        """Admitted, and its open launch is unbound."""
+        return self.definition is not None and not self.phase.final and self.current is None
+
+    @property
+    def started_at(self) -> datetime | None:
+        return next((attempt.started_at for attempt in self.attempts if attempt.started_at), None)
+
+    @property
+    def sorted_at(self) -> datetime:
+        """Its place in history."""
+        return self.finished_at or self.created_at
+
+    @property
+    def latest_report(self) -> Report:
+        """The report, without what an earlier attempt said of itself."""
+        if self.attempts and self.attempts[-1].launch == self.report.launch:
+            return self.report
+        return Report(data=self.report.data)
+
+    def is_closed(self, launch: int) -> bool:
+        return self.phase.final or launch < self.launch
+
+    def with_attempt(self, **changes: object) -> "Run":
+        return self.but(attempts=[*self.attempts[:-1], self.attempts[-1].but(**changes)])
+
+    def saying(self, reason: str, message: str, blocker: str | None = None) -> "Run":
+        return self.but(reason=reason, message=message[:2000], blocker=blocker)
+
+
+class RunQuery(Model):
+    """Selects records, newest first by when they finished (unfinished ones: by when they were created)."""
+
+    namespace: str | None = None
+    job: str | None = None
+    name: str | None = None
+    phases: tuple[Phase, ...] = tuple(Phase)
+    since: Instant | None = None
+    until: Instant | None = None
+    before: tuple[Instant, str] | None = None
+    """The time and id of the previous page's last record."""
+    limit: int = 50

@@ -1,0 +1,148 @@
+"""The status of each kind, as a view of the records and the rules."""
+
+from collections.abc import Collection, Sequence
+from datetime import datetime
+
+from jobgate.core.objects import Constraint, Job, Policy, Request
+from jobgate.core.records import Run
+from jobgate.core.rules import Rules
+from jobgate.resources.base import Condition, Json, format_duration
+from jobgate.resources.constraint import RuleStatus
+from jobgate.resources.definition import JobStatus
+from jobgate.resources.policy import PolicyStatus
+from jobgate.resources.run import JobRunStatus, Phase
+
+_LISTED_MEMBERS = 200
+INVALID_TEMPLATE = "InvalidTemplate"
+
+
+def _second(time: datetime | None) -> datetime | None:
+    return time and time.replace(microsecond=0)
+
+
+def _ended(phase: Phase, reason: str, message: str, at: datetime) -> list[Condition]:
+    type_ = "Complete" if phase in (Phase.SUCCEEDED, Phase.SKIPPED) else "Failed"
+    return [Condition(type=type_, status="True", reason=reason, message=message, last_transition_time=_second(at))]
+
+
+def run_status(run: Run) -> JobRunStatus:
+    attempt = run.attempts[-1] if run.attempts else None
+    outcome = attempt.outcome if attempt else None
+    report, started, finished = run.latest_report, run.started_at, run.finished_at
+    return JobRunStatus(
+        phase=run.phase,
+        reason=run.reason,
+        message=run.message,
+        run_id=run.id,
+        attempt=attempt and attempt.number,
+        pod=attempt and attempt.pod,
+        node=attempt and attempt.node,
+        exit_code=outcome and outcome.exit_code,
+        step=outcome and outcome.step,
+        started_at=_second(started),
+        finished_at=_second(finished),
+        duration=format_duration(finished - started) if started and finished else None,
+        progress=report.progress,
+        items=report.items,
+        result=report.result,
+        data=report.data or None,
+        conditions=_ended(run.phase, run.reason, run.message, finished) if finished else None,
+    )
+
+
+def orphan_status(request: Request, now: datetime) -> JobRunStatus:
+    """For a JobRun that was admitted once, and whose record this database does not have."""
+    if request.status:
+        phase, reason, message = (
+            Phase.ABORTED,
+            "RecordLost",
+            "its record was lost from MongoDB, so its result is unknown",
+        )
+    else:
+        phase, reason, message = (
+            Phase.SKIPPED,
+            "Restored",
+            "this is a copy of an earlier JobRun, so it is not run again",
+        )
+    conditions = _ended(phase, reason, message, now)
+    return JobRunStatus(
+        phase=phase,
+        reason=reason,
+        message=message,
+        run_id=request.run_id,
+        finished_at=_second(now),
+        conditions=conditions,
+    )
+
+
+def ready_condition(status: Json) -> Json:
+    return next((each for each in status.get("conditions", []) if each["type"] == "Ready"), {})
+
+
+def _ready(previous: Json, problem: str | None, now: datetime, reason: str = "InvalidSpec") -> list[Condition]:
+    value, before = str(problem is None), ready_condition(previous)
+    condition = Condition(
+        type="Ready",
+        status=value,
+        reason=reason if problem else "Valid",
+        message=problem or "the spec is valid",
+        last_transition_time=before["lastTransitionTime"] if before.get("status") == value else _second(now),
+    )
+    return [condition]
+
+
+def job_status(
+    job: Job,
+    template_problem: str | None,
+    active: Collection[Run],
+    recent: Sequence[Run],
+    last_success: Run | None,
+    rules: Rules,
+    now: datetime,
+) -> JobStatus:
+    queued = sum(run.phase == Phase.QUEUED for run in active)
+    running = len(active) - queued
+    problem, suspension = job.problem or template_problem, rules.suspension(job.meta.key, now)
+    state = (
+        "Invalid"
+        if problem
+        else "Suspended"
+        if suspension
+        else "Running"
+        if running
+        else "Queued"
+        if queued
+        else "Idle"
+    )
+    last = recent[0] if recent else None
+    return JobStatus(
+        observed_generation=job.meta.generation,
+        state=state,
+        message=problem or (suspension.message if suspension else None),
+        running=running,
+        queued=queued,
+        last_result=last and last.phase,
+        last_run=last and last.name,
+        last_finished_at=last and _second(last.finished_at),
+        last_success_at=last_success and _second(last_success.finished_at),
+        recent=[run.phase for run in recent] or None,
+        conditions=_ready(job.status, problem, now, "InvalidSpec" if job.problem else INVALID_TEMPLATE),
+    )
+
+
+def rule_status(rule: Constraint | Policy, rules: Rules, now: datetime) -> RuleStatus:
+    prefix = f"{rule.meta.namespace}/" if rule.meta.namespace else ""
+    members = sorted(key.removeprefix(prefix) for key, job in rules.jobs.items() if rule.covers(key, job.meta.labels))
+    named = [*rule.spec.jobs, *(rule.spec.except_ if isinstance(rule, Policy) else [])]
+    status = RuleStatus(
+        observed_generation=rule.meta.generation,
+        member_count=len(members),
+        members=members[:_LISTED_MEMBERS],
+        unmatched=[name for name in named if prefix + name not in rules.jobs] or None,
+        conditions=_ready(rule.status, rule.problem, now),
+    )
+    if isinstance(rule, Constraint):
+        return status
+    return PolicyStatus(
+        **dict(status), state="Invalid" if rule.problem else "Active" if rule.in_force(now) else "Expired"
+    )

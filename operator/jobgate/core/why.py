@@ -1,0 +1,133 @@
+"""Why a run is not running: the chain to the root blocker, and what would unblock it."""
+
+from collections.abc import Collection, Mapping
+from datetime import datetime
+
+from jobgate.core.judging import NO_EVIDENCE
+from jobgate.core.objects import Policy
+from jobgate.core.records import Run
+from jobgate.core.rules import Rules, Wait, quiet_window
+from jobgate.resources import names
+from jobgate.resources.base import Model
+from jobgate.resources.run import Phase
+
+_SHOWN_LINKS = 6
+
+
+class Link(Model):
+    phase: Phase
+    reason: str
+    message: str
+    id: str | None = None
+    """This and the names are left out for a run in a namespace that the caller may not read."""
+    namespace: str | None = None
+    job: str | None = None
+    name: str | None = None
+
+
+class Explanation(Model):
+    summary: str
+    position: int | None = None
+    """The run's place in line. 1 is next."""
+    chain: list[Link] = []
+    """The run, what it waits for, and so on to the root blocker."""
+    omitted: int = 0
+    """Waiting runs left out of the chain, just before its last link."""
+    commands: list[str] = []
+    """What would unblock it."""
+
+
+def chain_of(run: Run, active: Mapping[str, Run], waits: Mapping[str, Wait]) -> list[Run]:
+    chain: dict[str, Run] = {}
+    link: Run | None = run
+    while link and link.id not in chain:
+        if link.waiting and (wait := waits.get(link.id)):
+            link = link.saying(wait.reason, wait.message, wait.blocker)
+        chain[link.id] = link
+        link = active.get(link.blocker or "")
+    return list(chain.values())
+
+
+def _link(run: Run, readable: Collection[str]) -> Link:
+    if run.namespace not in readable:
+        return Link(phase=run.phase, reason="OtherNamespace", message="a run in a namespace that you may not read")
+    return Link(
+        phase=run.phase,
+        reason=run.reason,
+        message=run.message,
+        id=run.id,
+        namespace=run.namespace,
+        job=run.job,
+        name=run.name,
+    )
+
+
+def explain_run(chain: list[Run], readable: Collection[str], rules: Rules, now: datetime) -> Explanation:
+    run, root = chain[0], chain[-1]
+    shown = chain if len(chain) <= _SHOWN_LINKS else [*chain[: _SHOWN_LINKS - 1], root]
+    return Explanation(
+        summary=f"{run.name} is {run.phase}: {run.message}",
+        position=sum(each.phase == Phase.QUEUED for each in chain) if run.waiting else None,
+        chain=[_link(each, readable) for each in shown],
+        omitted=len(chain) - len(shown),
+        commands=_commands(root, root is run, rules, now) if root.namespace in readable else [],
+    )
+
+
+def explain_idle_job(job_key: str, rules: Rules, now: datetime) -> Explanation:
+    namespace, _, name = job_key.partition("/")
+    if job_key not in rules.jobs:
+        return Explanation(summary=f"there is no JobDefinition {name} in namespace {namespace}")
+    if pause := rules.pause(job_key, now):
+        return Explanation(summary=f"{name} cannot start: {pause.message}", commands=_unpause(job_key, rules, now))
+    return Explanation(
+        summary=f"{name} is idle: no run of it is waiting", commands=[f"jobgate run {name} -n {namespace}"]
+    )
+
+
+def _remove(policy: Policy) -> str:
+    meta = policy.meta
+    if meta.namespace and names.CREATED_BY_LABEL in meta.labels and policy.spec.suspend and len(policy.spec.jobs) == 1:
+        return f"jobgate resume {policy.spec.jobs[0]} -n {meta.namespace}"
+    if meta.namespace:
+        return f"kubectl delete jobpolicy {meta.name} -n {meta.namespace}"
+    return f"kubectl delete clusterjobpolicy {meta.name}"
+
+
+def _unpause(job_key: str, rules: Rules, now: datetime) -> list[str]:
+    namespace, _, name = job_key.partition("/")
+    job, commands = rules.jobs.get(job_key), []
+    if job and job.problem:
+        commands.append(f"kubectl edit jobdefinition {name} -n {namespace}")
+    if job and job.spec and job.spec.suspend:
+        commands.append(
+            f"""kubectl patch jobdefinition {name} -n {namespace} --type merge -p '{{"spec":{{"suspend":false}}}}'"""
+        )
+    for policy in rules.policies(job_key, now):
+        if policy.spec.suspend or (policy.spec.quiet_hours and quiet_window(policy.spec.quiet_hours, now)):
+            commands.append(_remove(policy))
+    return commands
+
+
+def _commands(root: Run, itself: bool, rules: Rules, now: datetime) -> list[str]:
+    where = f"-n {root.namespace}"
+    abort = [] if itself or (root.current and not root.spec.abortable) else [f"jobgate abort {root.name} {where}"]
+    if root.reason == NO_EVIDENCE:
+        return [f"jobgate release {root.name} {where} --reason '...'"]
+    if root.reason in ("Suspended", "QuietHours", "InvalidDefinition"):
+        return _unpause(root.job_key, rules, now)
+    if root.reason == "JobNotFound":
+        return [f"kubectl get jobdefinitions {where}"]
+    if root.reason == "QuotaExceeded":
+        return [f"kubectl describe resourcequota {where}"]
+    if root.phase == Phase.STARTING and root.current and root.current.pod:
+        excluding = [
+            each
+            for each in rules.policies(root.job_key, now)
+            if each.spec.excluded_nodes or each.spec.excluded_node_selector
+        ]
+        lifts = [_remove(each) for each in excluding] if root.reason == "Unschedulable" else []
+        return [f"kubectl describe pod {root.current.pod} {where}", *lifts, *abort]
+    if root.phase.final:
+        return [f"jobgate logs {root.name} {where}"] if root.attempts and root.phase != Phase.SUCCEEDED else []
+    return [] if root.phase == Phase.STOPPING else abort

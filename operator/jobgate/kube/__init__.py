@@ -1,0 +1,1 @@
+"""The Kubernetes edge: API calls, watches and the Lease."""

@@ -1,0 +1,106 @@
+"""The controller's view of a real cluster."""
+
+from contextlib import suppress
+from datetime import datetime
+
+from jobgate.core.objects import Meta
+from jobgate.core.ports import Refused
+from jobgate.core.reports import LOG_TAIL_LINES, log_tail
+from jobgate.kube.api import JSON_PATCH, MERGE_PATCH, STRATEGIC_PATCH, Api
+from jobgate.resources import kinds, names
+from jobgate.resources.base import Json
+from jobgate.resources.kinds import Kind
+
+_LOG_READ_BYTES = 1024 * 1024
+
+
+class KubeCluster:
+    def __init__(self, api: Api) -> None:
+        self._api = api
+
+    async def identity(self) -> str:
+        return str((await self._api.call("GET", kinds.NAMESPACE.path(name="kube-system")))["metadata"]["uid"])
+
+    async def list_all(self, kind: Kind) -> tuple[list[Json], int]:
+        query: Json = {"limit": 500, **({"labelSelector": names.RUN_ID_LABEL} if kind == kinds.POD else {})}
+        items: list[Json] = []
+        while True:
+            page = await self._api.call("GET", kind.path(), query=query)
+            items += page["items"]
+            if not page["metadata"].get("continue"):
+                return items, int(page["metadata"]["resourceVersion"])
+            query["continue"] = page["metadata"]["continue"]
+
+    async def get(self, kind: Kind, namespace: str, name: str) -> Json | None:
+        try:
+            return await self._api.call("GET", kind.path(namespace, name))
+        except Refused as refusal:
+            if refusal.status == 404:
+                return None
+            raise
+
+    async def create(self, kind: Kind, body: Json, *, dry_run: bool = False) -> Json:
+        # Strict, or a misspelt field in a template would be dropped without a word.
+        query = {"fieldValidation": "Strict", **({"dryRun": "All"} if dry_run else {})}
+        return await self._api.call("POST", kind.path(body["metadata"].get("namespace")), body, query=query)
+
+    async def delete(self, kind: Kind, meta: Meta, *, unchanged: bool = False) -> None:
+        preconditions = {"uid": meta.uid, **({"resourceVersion": str(meta.version)} if unchanged else {})}
+        await self._change("DELETE", kind.path(meta.namespace, meta.name), {"preconditions": preconditions})
+
+    async def annotate(self, kind: Kind, meta: Meta, annotations: dict[str, str]) -> Json | None:
+        patch = {"metadata": {"uid": meta.uid, "annotations": annotations}}
+        return await self._change("PATCH", kind.path(meta.namespace, meta.name), patch, MERGE_PATCH)
+
+    async def write_status(self, kind: Kind, meta: Meta, status: Json) -> Json | None:
+        patch = [
+            {"op": "replace", "path": "/metadata/resourceVersion", "value": str(meta.version)},
+            {"op": "add", "path": "/status", "value": status},
+        ]
+        return await self._change("PATCH", f"{kind.path(meta.namespace, meta.name)}/status", patch, JSON_PATCH)
+
+    async def open_gate(self, pod: Meta) -> Json | None:
+        return await self._patch_pod(
+            pod, spec={"schedulingGates": [{"$patch": "delete", "name": names.SCHEDULING_GATE}]}
+        )
+
+    async def stop_pod(self, pod: Meta) -> Json | None:
+        return await self._patch_pod(pod, spec={"activeDeadlineSeconds": 1})
+
+    async def drop_finalizer(self, pod: Meta) -> Json | None:
+        return await self._patch_pod(pod, metadata={"$deleteFromPrimitiveList/finalizers": [names.FINALIZER]})
+
+    async def log_tail(self, pod: Meta, container: str) -> str:
+        # limitBytes cuts off the end, which is the part we want, so ask for fewer lines until they fit.
+        for lines in (LOG_TAIL_LINES, 20, 1):
+            content = await self._log(pod, container, {"tailLines": lines, "limitBytes": _LOG_READ_BYTES})
+            if len(content) < _LOG_READ_BYTES:
+                break
+        text = content.decode(errors="replace")
+        # The kubelet answers 200 with these words once a container's log is gone.
+        return "" if text.startswith("unable to retrieve container logs for") else log_tail(text)
+
+    async def last_log_time(self, pod: Meta, container: str) -> datetime | None:
+        content = await self._log(pod, container, {"tailLines": 1, "timestamps": "true", "limitBytes": 40})
+        with suppress(ValueError):
+            return datetime.fromisoformat(content.partition(b" ")[0].decode())
+        return None
+
+    async def _log(self, pod: Meta, container: str, query: Json) -> bytes:
+        path = f"{kinds.POD.path(pod.namespace, pod.name)}/log"
+        return await self._api.send("GET", path, query={"container": container, **query}, seconds=5)
+
+    async def _patch_pod(self, pod: Meta, metadata: Json | None = None, spec: Json | None = None) -> Json | None:
+        patch = {"metadata": {"uid": pod.uid, **(metadata or {})}, "spec": spec or {}}
+        return await self._change("PATCH", kinds.POD.path(pod.namespace, pod.name), patch, STRATEGIC_PATCH)
+
+    async def _change(
+        self, method: str, path: str, body: object, content_type: str = "application/json"
+    ) -> Json | None:
+        try:
+            return await self._api.call(method, path, body, content_type=content_type)
+        except Refused as refusal:
+            # A patch that names another UID is refused as an attempt to change it.
+            if refusal.status in (404, 409) or (refusal.status == 422 and "metadata.uid" in refusal.message):
+                return None
+            raise

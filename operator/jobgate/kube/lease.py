@@ -1,0 +1,100 @@
+"""Leader election. It only saves duplicate work: the ledger keeps two leaders at once safe."""
+
+import asyncio
+import logging
+import time
+from collections.abc import Callable, Coroutine
+from contextlib import suppress
+from datetime import UTC, datetime
+from typing import Any
+
+from jobgate.core.ports import Refused, Unavailable
+from jobgate.kube.api import Api
+from jobgate.resources import kinds, names
+from jobgate.resources.base import Json
+
+log = logging.getLogger(__name__)
+
+NAME = "jobgate"
+DURATION = 15
+_RENEW_EVERY = 3
+_POLL_EVERY = 1
+_ADDRESS = f"{names.GROUP}/address"
+
+
+class Election:
+    def __init__(self, api: Api, namespace: str, identity: str, address: str) -> None:
+        self._api, self._namespace, self._identity, self._address = api, namespace, identity, address
+        self._lease: Json | None = None
+        # Only our own monotonic clock is used, so skew between machines does not matter.
+        self._changed_at = time.monotonic()
+
+    @property
+    def leader_address(self) -> str | None:
+        """Where another replica leads, if one does."""
+        if self._lease is None or self._holder in ("", self._identity):
+            return None
+        address: str | None = self._lease["metadata"].get("annotations", {}).get(_ADDRESS)
+        return address
+
+    @property
+    def _holder(self) -> str:
+        return str(self._lease["spec"].get("holderIdentity", "")) if self._lease else ""
+
+    async def run(self, lead: Callable[[], Coroutine[Any, Any, None]]) -> None:
+        """Runs `lead` whenever this process holds the Lease."""
+        try:
+            while True:
+                while not await self._claim():  # noqa: ASYNC110
+                    await asyncio.sleep(_POLL_EVERY)
+                log.info("leading")
+                async with asyncio.TaskGroup() as tasks:
+                    leading = tasks.create_task(lead())
+                    await self._keep()
+                    leading.cancel()
+                log.warning("lost the Lease; standing by")
+        finally:
+            if self._holder == self._identity:
+                with suppress(Refused, Unavailable):
+                    await self._read()
+                    if self._holder == self._identity:
+                        await self._write("")
+
+    async def _keep(self) -> None:
+        renewed = time.monotonic()
+        while self._holder == self._identity and time.monotonic() - renewed < DURATION:
+            await asyncio.sleep(_RENEW_EVERY)
+            if await self._claim():
+                renewed = time.monotonic()
+
+    async def _claim(self) -> bool:
+        try:
+            await self._read()
+            if self._holder not in ("", self._identity) and time.monotonic() - self._changed_at < DURATION:
+                return False
+            await self._write(self._identity)
+        except (Refused, Unavailable) as error:
+            if not (isinstance(error, Refused) and error.status == 409):
+                log.warning("cannot take Lease %s/%s: %s", self._namespace, NAME, error)
+            return False
+        return True
+
+    async def _read(self) -> None:
+        try:
+            lease = await self._api.call("GET", kinds.LEASE.path(self._namespace, NAME), seconds=3)
+        except Refused as refusal:
+            if refusal.status != 404:
+                raise
+            lease = None
+        if lease != self._lease:
+            self._lease, self._changed_at = lease, time.monotonic()
+
+    async def _write(self, holder: str) -> None:
+        metadata = self._lease["metadata"] if self._lease else {"name": NAME}
+        now = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%S.%fZ")
+        body = {
+            "metadata": {**metadata, "annotations": {_ADDRESS: self._address}},
+            "spec": {"holderIdentity": holder, "leaseDurationSeconds": DURATION, "renewTime": now},
+        }
+        method, name = ("PUT", NAME) if self._lease else ("POST", None)
+        self._lease = await self._api.call(method, kinds.LEASE.path(self._namespace, name), body, seconds=3)

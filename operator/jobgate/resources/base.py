@@ -1,0 +1,140 @@
+"""The base model and the scalar types that all kinds share."""
+
+import re
+from datetime import UTC, datetime, timedelta
+from typing import Annotated, Any, Self
+from zoneinfo import ZoneInfo
+
+from pydantic import (
+    AfterValidator,
+    AwareDatetime,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    PlainSerializer,
+    ValidationError,
+    WithJsonSchema,
+)
+from pydantic.alias_generators import to_camel
+
+Json = dict[str, Any]
+
+
+class Model(BaseModel):
+    model_config = ConfigDict(
+        alias_generator=to_camel,
+        validate_by_name=True,
+        serialize_by_alias=True,
+        use_attribute_docstrings=True,
+        frozen=True,
+        defer_build=True,
+    )
+
+    def to_json(self) -> Json:
+        return self.model_dump(mode="json", exclude_none=True)
+
+    def but(self, **changes: Any) -> Self:
+        return self.model_copy(update=changes)
+
+
+def cel(*rules: tuple[str, str]) -> Json:
+    """Schema for (rule, message) pairs, which the API server checks on apply."""
+    return {"x-kubernetes-validations": [{"rule": rule, "message": message} for rule, message in rules]}
+
+
+def describe_errors(error: ValidationError, *root: str) -> str:
+    return "; ".join(
+        f"{'.'.join(map(str, (*root, *each['loc']))) or 'input'}: {each['msg'].removeprefix('Value error, ')}"
+        for each in error.errors()[:5]
+    )
+
+
+# These limits keep every sum of a time and a duration within the calendar.
+_DURATION = "^([0-9]{1,5}d)?([0-9]{1,6}h)?([0-9]{1,7}m)?([0-9]{1,9}s)?$"
+_LONGEST = timedelta(days=99999)
+_DURATION_HINT = "must be a duration such as 90s, 1h30m or 7d"
+_UNITS = {"d": 86400, "h": 3600, "m": 60, "s": 1}
+
+
+def parse_duration(value: object) -> timedelta:
+    if isinstance(value, timedelta):
+        return value
+    match = re.fullmatch(_DURATION, value) if value and isinstance(value, str) else None
+    if not match:
+        raise ValueError(f"{value!r} {_DURATION_HINT}")
+    seconds = sum(int(part[:-1]) * _UNITS[part[-1]] for part in match.groups() if part)
+    return min(timedelta(seconds=seconds), _LONGEST)
+
+
+def format_duration(duration: timedelta) -> str:
+    left, text = max(0, int(duration.total_seconds())), ""
+    for unit, seconds in _UNITS.items():
+        count, left = divmod(left, seconds)
+        text += f"{count}{unit}" if count else ""
+    return text or "0s"
+
+
+def format_time(time: datetime) -> str:
+    return time.astimezone(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
+
+
+def _positive(duration: timedelta) -> timedelta:
+    if duration < timedelta(seconds=1):
+        raise ValueError("must be at least 1s")
+    return duration
+
+
+def _utc(time: datetime) -> datetime:
+    if not 1900 <= time.year <= 9000:
+        raise ValueError("must lie between the years 1900 and 9000")
+    # MongoDB keeps milliseconds; a value must read back as it was written.
+    return time.astimezone(UTC).replace(microsecond=time.microsecond // 1000 * 1000)
+
+
+def _known_zone(name: str) -> str:
+    try:
+        ZoneInfo(name)
+    except (KeyError, ValueError, OSError):
+        raise ValueError(f"{name!r} is not a time zone; use a name such as Europe/Berlin") from None
+    return name
+
+
+def _duration_schema(*more: tuple[str, str]) -> WithJsonSchema:
+    shape = (f"self != '' && self.matches('{_DURATION}')", _DURATION_HINT)
+    return WithJsonSchema({"type": "string", "maxLength": 32, **cel(shape, *more)})
+
+
+Duration = Annotated[timedelta, BeforeValidator(parse_duration), PlainSerializer(format_duration), _duration_schema()]
+PositiveDuration = Annotated[
+    Duration, AfterValidator(_positive), _duration_schema(("self.matches('[1-9]')", "must be at least 1s"))
+]
+Instant = Annotated[AwareDatetime, AfterValidator(_utc)]
+TimeZone = Annotated[
+    str,
+    Field(max_length=64, pattern=r"^[A-Za-z][A-Za-z0-9_+/-]*$"),
+    AfterValidator(_known_zone),
+]
+
+NAME_PATTERN = "[a-z0-9]([-a-z0-9.]*[a-z0-9])?"
+Name = Annotated[str, Field(max_length=63, pattern=f"^{NAME_PATTERN}$")]
+QualifiedName = Annotated[str, Field(max_length=127, pattern=f"^{NAME_PATTERN}/{NAME_PATTERN}$")]
+NodeNames = Annotated[list[Annotated[str, Field(max_length=253, pattern=f"^{NAME_PATTERN}$")]], Field(max_length=250)]
+
+
+class Condition(Model):
+    type: str
+    """What the condition is about."""
+    status: str
+    """True or False."""
+    reason: str
+    """The cause, as one stable word."""
+    message: str
+    """The cause, for people."""
+    last_transition_time: Instant
+    """When the status last changed."""
+
+
+Conditions = Annotated[
+    list[Condition], Field(json_schema_extra={"x-kubernetes-list-type": "map", "x-kubernetes-list-map-keys": ["type"]})
+]

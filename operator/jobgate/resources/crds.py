@@ -1,0 +1,192 @@
+"""Builds the CustomResourceDefinitions from the models."""
+
+from dataclasses import dataclass
+
+from pydantic_core import to_jsonable_python
+
+from jobgate.resources import kinds
+from jobgate.resources.base import Json, Model, cel
+from jobgate.resources.constraint import ClusterConstraintSpec, ConstraintSpec, RuleStatus
+from jobgate.resources.definition import JobSpec, JobStatus
+from jobgate.resources.names import GROUP, VERSION
+from jobgate.resources.policy import ClusterPolicySpec, PolicySpec, PolicyStatus
+from jobgate.resources.run import JobRunSpec, JobRunStatus
+
+
+def _column(name: str, path: str, type_: str = "string", *, wide: bool = False) -> Json:
+    return {"name": name, "type": type_, "jsonPath": path, **({"priority": 1} if wide else {})}
+
+
+_AGE = _column("Age", ".metadata.creationTimestamp", "date")
+_JOB_COLUMNS = [
+    _column("State", ".status.state"),
+    _column("Running", ".status.running", "integer"),
+    _column("Queued", ".status.queued", "integer"),
+    _column("Last result", ".status.lastResult"),
+    _column("Last run", ".status.lastFinishedAt", "date"),
+    _AGE,
+    _column("Message", ".status.message"),
+]
+_RUN_COLUMNS = [
+    _column("Job", ".spec.job"),
+    _column("Phase", ".status.phase"),
+    _column("Priority", ".spec.priority"),
+    _column("Node", ".status.node"),
+    _column("Duration", ".status.duration"),
+    _AGE,
+    _column("Reason", ".status.reason"),
+    _column("Attempt", ".status.attempt", "integer", wide=True),
+    _column("Progress", ".status.progress", "integer", wide=True),
+    _column("Message", ".status.message"),
+]
+_CONSTRAINT_COLUMNS = [
+    _column("Max running", ".spec.maxRunning", "integer"),
+    _column("Members", ".status.members"),
+    _column("Unmatched", ".status.unmatched"),
+    _AGE,
+]
+_POLICY_COLUMNS = [
+    _column("State", ".status.state"),
+    _column("Jobs", ".status.memberCount", "integer"),
+    _column("Suspend", ".spec.suspend", "boolean"),
+    _column("Excluded nodes", ".spec.excludedNodes"),
+    _column("Quiet", ".spec.quietHours.windows"),
+    _column("Until", ".spec.until"),
+    _column("Reason", ".spec.reason"),
+    _column("Unmatched", ".status.unmatched", wide=True),
+    _AGE,
+]
+
+
+@dataclass(frozen=True)
+class Crd:
+    kind: kinds.Kind
+    short_name: str
+    description: str
+    spec: type[Model]
+    status: type[Model]
+    columns: list[Json]
+
+    def manifest(self) -> Json:
+        version: Json = {
+            "name": VERSION,
+            "served": True,
+            "storage": True,
+            "subresources": {"status": {}},
+            "additionalPrinterColumns": self.columns,
+            "schema": {"openAPIV3Schema": self.schema()},
+        }
+        if self.kind == kinds.JOB_RUN:
+            version["selectableFields"] = [{"jsonPath": ".spec.job"}, {"jsonPath": ".status.phase"}]
+        return {
+            "apiVersion": "apiextensions.k8s.io/v1",
+            "kind": "CustomResourceDefinition",
+            "metadata": {"name": f"{self.kind.plural}.{GROUP}"},
+            "spec": {
+                "group": GROUP,
+                "scope": "Namespaced" if self.kind.namespaced else "Cluster",
+                "names": {
+                    "kind": self.kind.name,
+                    "plural": self.kind.plural,
+                    "singular": self.kind.name.lower(),
+                    "shortNames": [self.short_name],
+                    "categories": ["jobgate"],
+                },
+                "versions": [version],
+            },
+        }
+
+    def schema(self) -> Json:
+        schema: Json = {
+            "type": "object",
+            "description": self.description,
+            "required": ["spec"],
+            "properties": {
+                "spec": {**structural_schema(self.spec), "description": "What you ask for. jobgate never edits it."},
+                "status": {**structural_schema(self.status), "description": "What jobgate reports."},
+            },
+        }
+        if self.kind in (kinds.JOB_DEFINITION, kinds.JOB_RUN):
+            schema |= cel(
+                ("size(self.metadata.name) <= 63", "the name becomes a label, so it has at most 63 characters")
+            )
+        return schema
+
+
+CRDS = [
+    Crd(kinds.JOB_DEFINITION, "jd", "What a job is, and how it may run.", JobSpec, JobStatus, _JOB_COLUMNS),
+    Crd(
+        kinds.JOB_RUN,
+        "jr",
+        "One request to run a job, and the view of that run.",
+        JobRunSpec,
+        JobRunStatus,
+        _RUN_COLUMNS,
+    ),
+    Crd(kinds.CONSTRAINT, "jc", "Jobs that must not run together.", ConstraintSpec, RuleStatus, _CONSTRAINT_COLUMNS),
+    Crd(
+        kinds.CLUSTER_CONSTRAINT,
+        "cjc",
+        "Jobs in any namespace that must not run together.",
+        ClusterConstraintSpec,
+        RuleStatus,
+        _CONSTRAINT_COLUMNS,
+    ),
+    Crd(
+        kinds.POLICY,
+        "jp",
+        "Online switches. All policies that match a job apply together.",
+        PolicySpec,
+        PolicyStatus,
+        _POLICY_COLUMNS,
+    ),
+    Crd(
+        kinds.CLUSTER_POLICY,
+        "cjp",
+        "Online switches for jobs in any namespace.",
+        ClusterPolicySpec,
+        PolicyStatus,
+        _POLICY_COLUMNS,
+    ),
+]
+
+
+def structural_schema(model: type[Model]) -> Json:
+    """The model's JSON schema, in the subset that the API server takes."""
+    schema = model.model_json_schema()
+    definitions = schema.pop("$defs", {})
+    _fill_defaults(model, schema, definitions)
+    return _convert(schema, definitions)
+
+
+def _fill_defaults(model: type[Model], schema: Json, definitions: Json) -> None:
+    """Write defaults as users would: 10m for a duration, and {} for a section so that its own defaults apply."""
+    written = model.model_construct().model_dump(mode="json", warnings=False)
+    for field in model.model_fields.values():
+        assert field.alias
+        property_ = schema["properties"][field.alias]
+        if field.default_factory:
+            property_["default"] = {}
+        elif "default" in property_:
+            del property_["default"]
+            if written[field.alias] not in (None, [], {}):
+                property_["default"] = to_jsonable_python(written[field.alias])
+        for inner in (field.annotation, *getattr(field.annotation, "__args__", ())):
+            if isinstance(inner, type) and issubclass(inner, Model):
+                _fill_defaults(inner, definitions[inner.__name__], definitions)
+
+
+def _convert(schema: Json, definitions: Json) -> Json:
+    schema = dict(schema)
+    if "anyOf" in schema:
+        (only,) = [option for option in schema.pop("anyOf") if option != {"type": "null"}]
+        schema = only | schema
+    if "$ref" in schema:
+        schema = definitions[schema.pop("$ref").rpartition("/")[2]] | schema
+    schema.pop("title", None)
+    if "properties" in schema:
+        schema["properties"] = {name: _convert(each, definitions) for name, each in schema["properties"].items()}
+    for child in ("items", "additionalProperties"):
+        if child in schema:
+            schema[child] = _convert(schema[child], definitions)
+    return schema

@@ -1,0 +1,173 @@
+from datetime import timedelta
+from enum import StrEnum
+from typing import Annotated, Self
+
+from pydantic import ConfigDict, Field, WithJsonSchema, model_validator
+
+from jobgate.resources.base import (
+    Conditions,
+    Duration,
+    Instant,
+    Json,
+    Model,
+    Name,
+    NodeNames,
+    PositiveDuration,
+    cel,
+)
+from jobgate.resources.run import Parameters, Phase
+
+_OPAQUE: Json = {"type": "object", "x-kubernetes-preserve-unknown-fields": True}
+_STRINGS = {"type": "object", "additionalProperties": {"type": "string"}}
+_CONTAINER = {**_OPAQUE, "required": ["name"], "properties": {"name": {"type": "string", "maxLength": 63}}}
+# Only what jobgate reads is spelled out: a full pod schema would be too large for kubectl apply.
+PodTemplate = Annotated[
+    Json,
+    WithJsonSchema(
+        {
+            "type": "object",
+            "required": ["spec"],
+            "properties": {
+                "metadata": {**_OPAQUE, "properties": {"labels": _STRINGS, "annotations": _STRINGS}},
+                "spec": {
+                    **_OPAQUE,
+                    "required": ["containers"],
+                    "properties": {"containers": {"type": "array", "minItems": 1, "maxItems": 32, "items": _CONTAINER}},
+                },
+            },
+        }
+    ),
+]
+
+
+class WhenBusy(StrEnum):
+    REJECT = "Reject"
+    QUEUE = "Queue"
+    REPLACE = "Replace"
+
+
+class Step(Model):
+    command: Annotated[list[str], Field(min_length=1)]
+    """The program and its arguments. It runs in the main container's image, with its env, mounts and resources."""
+
+
+class Timeouts(Model):
+    queue: PositiveDuration | None = None
+    """How long a run may wait for its turn."""
+    start: PositiveDuration = timedelta(minutes=10)
+    """How long a pod may take to start a container."""
+    execution: PositiveDuration | None = None
+    """How long one attempt may run."""
+    idle: PositiveDuration | None = None
+    """How long an attempt may go without a log line or a report."""
+
+
+class Retry(Model):
+    limit: Annotated[int, Field(ge=0, le=100)] = 0
+    """How many more attempts follow one that Failed or TimedOut."""
+    delay: Duration = timedelta(minutes=1)
+    """The wait before the first retry."""
+    backoff: Annotated[int, Field(ge=1, le=10)] = 1
+    """Each further wait is this many times the one before."""
+    max_delay: Duration = timedelta(hours=1)
+    """Backoff grows the wait no further than this."""
+    keep_hold: bool = False
+    """Keep conflicting runs out between attempts, for work that leaves things half done."""
+    fatal_exit_codes: Annotated[list[Annotated[int, Field(ge=1, le=255)]], Field(max_length=255)] = []
+    """Exit codes that are not worth a retry."""
+
+
+class History(Model):
+    succeeded: Annotated[int, Field(ge=0, le=1000)] = 3
+    """How many succeeded or skipped runs keep their pod and JobRun. The last success is always kept."""
+    failed: Annotated[int, Field(ge=0, le=1000)] = 3
+    """How many other finished runs keep their pod and JobRun."""
+    records: PositiveDuration = timedelta(days=30)
+    """How long records stay in MongoDB. The last success is always kept."""
+
+
+class JobSpec(Model):
+    model_config = ConfigDict(
+        json_schema_extra=cel(
+            (
+                "!has(self.template) || has(self.mainContainer) || size(self.template.spec.containers) == 1",
+                "the template has several containers, so mainContainer must name the one that does the work",
+            ),
+            (
+                "!has(self.template) || !has(self.mainContainer) || "
+                "self.template.spec.containers.exists(c, c.name == self.mainContainer)",
+                "mainContainer must name one of the template's containers",
+            ),
+            ("self.whenBusy != 'Replace' || self.abortable", "whenBusy: Replace needs abortable: true"),
+        )
+    )
+
+    display_name: Annotated[str, Field(max_length=200)] | None = None
+    """A name for people."""
+    description: Annotated[str, Field(max_length=4000)] | None = None
+    """What the job does."""
+    template: PodTemplate
+    """The pod to run: any pod template that a Job takes. Its restartPolicy is always Never; use retry."""
+    main_container: Name | None = None
+    """The container whose exit decides the result. Needed when the template has several."""
+    prepare: Step | None = None
+    """Runs before the main container. Exit code 99 ends the run as Skipped."""
+    after_execution: Step | None = None
+    """Runs after the main container, if that succeeded."""
+    parameters: Parameters = {}
+    """Parameter names and their defaults. A run may set only these. Each arrives as JOBGATE_PARAM_<NAME>."""
+    max_concurrent: Annotated[int, Field(ge=1, le=1000)] = 1
+    """How many runs of this job may hold a slot at once."""
+    when_busy: WhenBusy = WhenBusy.REJECT
+    """What becomes of a request while the job is busy: Reject it, Queue it, or Replace the older run."""
+    suspend: bool = False
+    """Reject new requests and keep queued runs waiting. Running ones finish."""
+    abortable: bool = True
+    """Whether a run that has been launched may be aborted."""
+    excluded_nodes: NodeNames = []
+    """Nodes that this job must not use."""
+    timeouts: Timeouts = Field(default_factory=Timeouts)
+    """Limits on waiting and running. A run that passes one ends TimedOut."""
+    retry: Retry = Field(default_factory=Retry)
+    """Further attempts after a failure."""
+    pause_after_failures: Annotated[int, Field(ge=1, le=1000)] | None = None
+    """Pause the job, with a JobPolicy, after this many failed runs in a row."""
+    history: History = Field(default_factory=History)
+    """What is kept of finished runs."""
+
+    @model_validator(mode="after")
+    def _parameters_have_distinct_variables(self) -> Self:
+        seen: dict[str, str] = {}
+        for name in self.parameters:
+            if (other := seen.setdefault(parameter_variable(name), name)) != name:
+                raise ValueError(f"parameters {other} and {name} would both become {parameter_variable(name)}")
+        return self
+
+
+def parameter_variable(name: str) -> str:
+    return "JOBGATE_PARAM_" + name.upper().replace("-", "_")
+
+
+class JobStatus(Model):
+    observed_generation: int
+    """The generation of the spec that this status describes."""
+    state: str
+    """Idle, Running, Queued, Suspended or Invalid."""
+    message: str | None = None
+    """Why the job is suspended or invalid."""
+    running: int
+    """Runs that are starting, running or stopping."""
+    queued: int
+    """Runs that wait."""
+    last_result: Phase | None = None
+    """How the latest finished run ended. Rejected requests don't count."""
+    last_run: str | None = None
+    """That run's name."""
+    last_finished_at: Instant | None = None
+    """When it ended."""
+    last_success_at: Instant | None = None
+    """When a run last succeeded."""
+    recent: list[Phase] | None = None
+    """The last ten results, newest first."""
+    conditions: Conditions
+    """Ready is False, with the cause, when the job cannot run as written."""

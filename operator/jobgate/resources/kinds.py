@@ -1,0 +1,37 @@
+"""Every Kubernetes kind that jobgate reads or writes, and where the API server keeps it."""
+
+from dataclasses import dataclass
+from urllib.parse import quote
+
+from jobgate.resources.names import API_VERSION
+
+
+@dataclass(frozen=True)
+class Kind:
+    name: str
+    plural: str
+    api_version: str = API_VERSION
+    namespaced: bool = True
+
+    def path(self, namespace: str | None = None, name: str | None = None) -> str:
+        parts = ["api" if self.api_version == "v1" else "apis", self.api_version]
+        if namespace and self.namespaced:
+            parts += ["namespaces", quote(namespace, safe="")]
+        parts += [self.plural, quote(name, safe="")] if name else [self.plural]
+        return "/" + "/".join(parts)
+
+
+JOB_DEFINITION = Kind("JobDefinition", "jobdefinitions")
+JOB_RUN = Kind("JobRun", "jobruns")
+CONSTRAINT = Kind("JobConstraint", "jobconstraints")
+CLUSTER_CONSTRAINT = Kind("ClusterJobConstraint", "clusterjobconstraints", namespaced=False)
+POLICY = Kind("JobPolicy", "jobpolicies")
+CLUSTER_POLICY = Kind("ClusterJobPolicy", "clusterjobpolicies", namespaced=False)
+RULE_KINDS = (CONSTRAINT, CLUSTER_CONSTRAINT, POLICY, CLUSTER_POLICY)
+OWN_KINDS = (JOB_DEFINITION, JOB_RUN, *RULE_KINDS)
+
+POD = Kind("Pod", "pods", "v1")
+NODE = Kind("Node", "nodes", "v1", namespaced=False)
+NAMESPACE = Kind("Namespace", "namespaces", "v1", namespaced=False)
+EVENT = Kind("Event", "events", "v1")
+LEASE = Kind("Lease", "leases", "coordination.k8s.io/v1")

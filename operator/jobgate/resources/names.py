@@ -1,0 +1,28 @@
+"""Names that jobgate puts on Kubernetes objects."""
+
+GROUP = "jobgate.io"
+VERSION = "v1alpha1"
+API_VERSION = f"{GROUP}/{VERSION}"
+
+JOB_LABEL = f"{GROUP}/job"
+RUN_LABEL = f"{GROUP}/run"
+RUN_ID_LABEL = f"{GROUP}/run-id"
+# On objects that jobgate made itself, and so may delete.
+CREATED_BY_LABEL = f"{GROUP}/created-by"
+
+ADMITTED_ANNOTATION = f"{GROUP}/admitted-as"
+REQUESTED_BY_ANNOTATION = f"{GROUP}/requested-by"
+CONTEXT_ANNOTATION = f"{GROUP}/context"
+LAUNCH_ANNOTATION = f"{GROUP}/launch"
+
+FINALIZER = f"{GROUP}/evidence"
+SCHEDULING_GATE = f"{GROUP}/hold"
+
+TOKEN_AUDIENCE = "jobgate"
+# The API server's service proxy strips Authorization, so tokens may travel in this header instead.
+TOKEN_HEADER = "X-Jobgate-Token"
+
+
+def failure_pause_name(job: str) -> str:
+    """The JobPolicy that `pauseAfterFailures` creates."""
+    return f"{job}-paused-after-failures"

@@ -1,0 +1,121 @@
+"""Serves the routes: authenticates, checks sizes and rights, and turns failures into answers."""
+
+import logging
+from collections.abc import AsyncIterator, Awaitable, Callable
+from functools import partial
+from typing import get_origin
+
+import aiohttp
+from aiohttp import web
+from pydantic import ValidationError
+
+from jobgate.controller.desk import Denied
+from jobgate.controller.queue import Conflict
+from jobgate.core.ports import Refused, Unavailable, UnusableStore
+from jobgate.core.reports import OverLimit
+from jobgate.resources import names
+from jobgate.resources.base import Json, Model, describe_errors
+from jobgate.server import openapi, runs
+from jobgate.server.routing import ApiError, Backend, Call, Route
+
+log = logging.getLogger(__name__)
+
+ROUTES = [*runs.routes]
+MAX_BODY_BYTES = 1024 * 1024
+_FORWARDED = "X-Jobgate-Forwarded"
+_SESSION = web.AppKey("session", aiohttp.ClientSession)
+
+
+def _problem(status: int, message: str) -> web.Response:
+    return web.json_response({"error": message}, status=status, headers={"Retry-After": "1"} if status == 503 else None)
+
+
+@web.middleware
+async def _errors(
+    request: web.Request, handler: Callable[[web.Request], Awaitable[web.StreamResponse]]
+) -> web.StreamResponse:
+    try:
+        return await handler(request)
+    except ApiError as error:
+        return _problem(error.status, str(error))
+    except Denied as error:
+        return _problem(409, str(error))
+    except OverLimit as error:
+        return _problem(413, str(error))
+    except (Unavailable, UnusableStore, Refused, Conflict) as error:
+        return _problem(503, str(error) or "it changed meanwhile; try again")
+    except web.HTTPException as error:
+        return _problem(error.status, error.text or error.reason)
+
+
+def _token(request: web.Request) -> str:
+    scheme, _, bearer = request.headers.get("Authorization", "").partition(" ")
+    token = request.headers.get(names.TOKEN_HEADER) or (bearer.strip() if scheme.lower() == "bearer" else "")
+    if not token or not token.isascii():
+        raise ApiError(401, f"send a ServiceAccount token with audience {names.TOKEN_AUDIENCE} as a bearer token")
+    return token
+
+
+async def _input(request: web.Request, model: type[Model]) -> Model:
+    try:
+        if request.method != "GET":
+            # Whatever the content type says, since `curl -d` calls everything a form.
+            return model.model_validate_json(await request.read() or b"{}")
+        lists = {field.alias for field in model.model_fields.values() if get_origin(field.annotation) is list}
+        query: Json = {key: request.query.getall(key) if key in lists else request.query[key] for key in request.query}
+        return model.model_validate(query)
+    except ValidationError as error:
+        too_long = any(each["type"] in ("too_long", "string_too_long") for each in error.errors())
+        raise ApiError(413 if too_long else 400, describe_errors(error)) from None
+
+
+async def _forward(request: web.Request, address: str | None, token: str) -> web.Response:
+    if address is None or _FORWARDED in request.headers:
+        raise ApiError(503, "no operator is leading just now")
+    headers = {names.TOKEN_HEADER: token, _FORWARDED: "1"}
+    try:
+        async with request.app[_SESSION].request(
+            request.method, address + request.raw_path, headers=headers, data=await request.read()
+        ) as reply:
+            return web.Response(status=reply.status, body=await reply.read(), content_type="application/json")
+    except (aiohttp.ClientError, TimeoutError) as error:
+        raise ApiError(503, "the leading operator does not answer") from error
+
+
+async def _serve(backend: Backend, route: Route, request: web.Request) -> web.Response:
+    if (request.content_length or 0) > MAX_BODY_BYTES:
+        raise ApiError(413, f"a request holds at most {MAX_BODY_BYTES} bytes")
+    token = _token(request)
+    caller = await backend.auth.identify(token)
+    if caller is None:
+        raise ApiError(401, f"the token is not a valid ServiceAccount token with audience {names.TOKEN_AUDIENCE}")
+    if route.leader and backend.state is None:
+        return await _forward(request, backend.leader_address, token)
+    call = Call(backend, caller, dict(request.match_info))
+    if route.right:
+        await call.require(*route.right, call.namespace)
+    result = await route.handler(call, *([await _input(request, route.input)] if route.input else []))
+    return web.json_response(text=result.model_dump_json(exclude_none=True))
+
+
+async def _session(app: web.Application) -> AsyncIterator[None]:
+    timeout = aiohttp.ClientTimeout(total=45, connect=2)
+    async with aiohttp.ClientSession(timeout=timeout, connector=aiohttp.TCPConnector(limit=0)) as app[_SESSION]:
+        yield
+
+
+def _pattern(path: str) -> str:
+    """Names are checked here once, so that none can carry a slash or a NUL further."""
+    return path.replace("}", r":[a-zA-Z0-9][a-zA-Z0-9._-]{0,252}}")
+
+
+def create_app(backend: Backend) -> web.Application:
+    async def description(_: web.Request) -> web.Response:
+        return web.json_response(openapi.describe(ROUTES))
+
+    app = web.Application(middlewares=[_errors], client_max_size=MAX_BODY_BYTES)
+    app.cleanup_ctx.append(_session)
+    app.router.add_get("/openapi.json", description)
+    for route in ROUTES:
+        app.router.add_route(route.method, _pattern(route.path), partial(_serve, backend, route))
+    return app

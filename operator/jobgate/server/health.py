@@ -1,0 +1,33 @@
+"""Liveness and readiness."""
+
+import asyncio
+
+from aiohttp import web
+
+from jobgate.core.ports import Unavailable, UnusableStore
+from jobgate.server.routing import Backend
+
+# Every call that a handler makes has a timeout well below this.
+_STUCK_SECONDS = 300
+
+
+def add_probes(app: web.Application, backend: Backend) -> None:
+    async def healthz(_: web.Request) -> web.Response:
+        """A restart would not bring MongoDB back, so this does not look at it."""
+        for queue in backend.state.queues.all() if backend.state else []:
+            if queue.busiest_seconds() > _STUCK_SECONDS:
+                return web.Response(status=500, text=f"the {queue.name} loop is stuck\n")
+        return web.Response(text="ok\n")
+
+    async def readyz(_: web.Request) -> web.Response:
+        try:
+            async with asyncio.timeout(2):
+                await backend.store.ledger_version()
+        except (Unavailable, UnusableStore, TimeoutError) as error:
+            return web.Response(status=503, text=f"{str(error) or 'MongoDB does not answer'}\n")
+        if backend.state and backend.state.problem:
+            return web.Response(status=503, text=f"{backend.state.problem}\n")
+        return web.Response(text="ok\n")
+
+    app.router.add_get("/healthz", healthz)
+    app.router.add_get("/readyz", readyz)

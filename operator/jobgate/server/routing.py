@@ -1,0 +1,99 @@
+"""How an endpoint is declared. The same declaration serves requests and describes them."""
+
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
+from typing import Any, Protocol, TypeVar, get_type_hints
+
+from jobgate.controller.desk import Desk
+from jobgate.controller.state import State
+from jobgate.core.ports import Store
+from jobgate.resources.base import Model
+from jobgate.server.auth import Auth, Caller
+
+IN_NAMESPACE = "/v1/namespaces/{namespace}"
+
+
+class ApiError(Exception):
+    def __init__(self, status: int, message: str) -> None:
+        super().__init__(message)
+        self.status = status
+
+
+class Backend(Protocol):
+    store: Store
+    auth: Auth
+
+    @property
+    def state(self) -> State | None:
+        """The controller's, while this replica leads."""
+
+    @property
+    def leader_address(self) -> str | None: ...
+
+
+@dataclass(frozen=True)
+class Call:
+    backend: Backend
+    caller: Caller
+    path: dict[str, str]
+
+    @property
+    def namespace(self) -> str:
+        return self.path.get("namespace", "")
+
+    @property
+    def store(self) -> Store:
+        return self.backend.store
+
+    @property
+    def state(self) -> State:
+        if self.backend.state is None:
+            raise ApiError(503, "this replica has just stopped leading")
+        return self.backend.state
+
+    @property
+    def desk(self) -> Desk:
+        return Desk(self.state)
+
+    async def may(self, verb: str, resource: str, namespace: str) -> bool:
+        return await self.backend.auth.allows(self.caller, verb, resource, namespace)
+
+    async def require(self, verb: str, resource: str, namespace: str) -> None:
+        if not await self.may(verb, resource, namespace):
+            where = f"namespace {namespace}" if namespace else "all namespaces"
+            raise ApiError(403, f"{self.caller.name} may not {verb} {resource}.jobgate.io in {where}")
+
+    def own_pod(self) -> tuple[str, str, str]:
+        if self.caller.pod is None:
+            raise ApiError(403, "this takes a token that is bound to a pod, such as /jobgate/token")
+        return self.caller.pod
+
+
+Handler = Callable[..., Awaitable[Model]]
+H = TypeVar("H", bound=Handler)
+
+
+@dataclass(frozen=True)
+class Route:
+    method: str
+    path: str
+    handler: Handler
+    right: tuple[str, str] | None
+    """The verb and resource that the caller needs in the namespace. None if the handler checks for itself."""
+    leader: bool
+    """It needs the controller, so a standby passes it on."""
+    input: type[Model] | None
+    """Read from the query string of a GET, and otherwise from the body."""
+    output: type[Model]
+
+
+class Routes(list[Route]):
+    def add(self, method: str, *paths: str, right: tuple[str, str] | None, leader: bool = False) -> Callable[[H], H]:
+        def declare(handler: H) -> H:
+            hints: dict[str, Any] = get_type_hints(handler)
+            output = hints.pop("return")
+            model = next((hint for hint in hints.values() if hint is not Call), None)
+            self.extend(Route(method, path, handler, right, leader, model, output) for path in paths)
+            return handler
+
+        return declare

@@ -1,0 +1,148 @@
+"""Endpoints for records, reports and explanations."""
+
+import asyncio
+from datetime import UTC, datetime, timedelta
+from functools import partial
+from typing import Annotated
+
+from pydantic import Field
+
+from jobgate.core.records import Run, RunQuery, key_of
+from jobgate.core.reports import Update
+from jobgate.core.why import Explanation
+from jobgate.core.wire import AttemptLog, Holds, Input, Logs, Reason, ReportReply, RunPage
+from jobgate.resources.base import Instant, Name
+from jobgate.resources.run import RESULTS, Phase
+from jobgate.server.routing import IN_NAMESPACE, ApiError, Call, Routes
+
+routes = Routes()
+
+RUN = f"{IN_NAMESPACE}/runs/{{run}}"
+_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+_MILLISECOND = timedelta(milliseconds=1)
+Limit = Annotated[int, Field(ge=1, le=500)]
+
+
+class Search(Input):
+    job: Name | None = None
+    phase: list[Phase] = []
+    """May be repeated. All phases if left out."""
+    since: Instant | None = None
+    until: Instant | None = None
+    limit: Limit = 50
+    page: Annotated[str, Field(pattern=r"^[0-9]{1,13}:.{1,64}$")] | None = None
+
+
+class Latest(Input):
+    job: Name | None = None
+    successful: bool = False
+    """The latest success, and not the latest result of any kind."""
+    limit: Limit = 100
+    page: Annotated[str, Field(max_length=127)] | None = None
+
+
+def _brief(run: Run) -> Run:
+    return run.but(definition=None, report=run.report.but(lines=[]))
+
+
+async def find_run(call: Call) -> Run:
+    wanted = call.path["run"]
+    # Another namespace's run must look the same as none.
+    found = [run for run in await call.store.runs([wanted]) if run.namespace == call.namespace]
+    found = found or await call.store.find_runs(RunQuery(namespace=call.namespace, name=wanted))
+    if not found:
+        raise ApiError(404, f"there is no run {wanted} in namespace {call.namespace}")
+    return max(found, key=lambda run: (run.created_at, run.sequence))
+
+
+@routes.add("GET", f"{IN_NAMESPACE}/runs", "/v1/runs", right=("list", "records"))
+async def search_runs(call: Call, search: Search) -> RunPage:
+    """Records, newest first. A finished run counts from when it finished, any other from when it was created."""
+    milliseconds, _, last_id = (search.page or "").partition(":")
+    query = RunQuery(
+        namespace=call.namespace or None,
+        job=search.job,
+        phases=tuple(dict.fromkeys(search.phase or Phase)),
+        since=search.since,
+        until=search.until,
+        before=(_EPOCH + int(milliseconds) * _MILLISECOND, last_id) if search.page else None,
+        limit=search.limit + 1,
+    )
+    found = await call.store.find_runs(query)
+    runs = found[: search.limit]
+    more = f"{(runs[-1].sorted_at - _EPOCH) // _MILLISECOND}:{runs[-1].id}" if len(found) > len(runs) else None
+    return RunPage(runs=list(map(_brief, runs)), next=more)
+
+
+@routes.add("GET", f"{IN_NAMESPACE}/latest", "/v1/latest", right=("list", "records"))
+async def latest_runs(call: Call, wanted: Latest) -> RunPage:
+    """Each job's latest finished run, or its latest success. Rejected requests don't count."""
+    if wanted.job and call.namespace:
+        keys = [key_of(call.namespace, wanted.job)]
+    else:
+        keys = await call.store.job_keys(call.namespace or None)
+        keys = [key for key in keys if key > (wanted.page or "") and wanted.job in (None, key.partition("/")[2])]
+    phases = (Phase.SUCCEEDED,) if wanted.successful else RESULTS
+    jobs = [key.partition("/") for key in keys[: wanted.limit]]
+    found = await asyncio.gather(
+        *(
+            call.store.find_runs(RunQuery(namespace=namespace, job=job, phases=phases, limit=1))
+            for namespace, _, job in jobs
+        )
+    )
+    more = keys[wanted.limit - 1] if len(keys) > wanted.limit else None
+    return RunPage(runs=[_brief(run) for runs in found for run in runs], next=more)
+
+
+@routes.add("GET", RUN, right=("get", "records"))
+async def get_run(call: Call) -> Run:
+    """One whole record, by id or by name. Of several with one name, the newest."""
+    return await find_run(call)
+
+
+@routes.add("GET", f"{RUN}/logs", right=("get", "records"))
+async def get_logs(call: Call) -> Logs:
+    """The saved tail of each attempt's log."""
+    run = await find_run(call)
+    tails = await call.store.logs(run.id)
+    return Logs(
+        logs=[AttemptLog(attempt=each.number, text=tails[each.launch]) for each in run.attempts if each.launch in tails]
+    )
+
+
+@routes.add("GET", f"{RUN}/why", right=("get", "records"), leader=True)
+async def explain_run(call: Call) -> Explanation:
+    """What the run waits for, down to the root blocker."""
+    return await call.desk.explain_run(await find_run(call), partial(call.may, "get", "records"))
+
+
+@routes.add("GET", f"{IN_NAMESPACE}/jobs/{{job}}/why", right=("get", "records"), leader=True)
+async def explain_job(call: Call) -> Explanation:
+    """The same for the job's next run, or why it has none."""
+    return await call.desk.explain_job(key_of(call.namespace, call.path["job"]), partial(call.may, "get", "records"))
+
+
+@routes.add("POST", f"{RUN}/abort", right=("update", "records"), leader=True)
+async def abort_run(call: Call, body: Reason) -> Run:
+    """Stops a run. For one that has a JobRun, `spec.abort` does the same."""
+    return await call.desk.abort((await find_run(call)).id, body.reason)
+
+
+@routes.add("POST", f"{RUN}/release", right=("update", "records"), leader=True)
+async def release_run(call: Call, body: Reason) -> Run:
+    """Frees a hold that has no evidence, even if its JobRun is gone."""
+    return await call.desk.release((await find_run(call)).id, body.reason)
+
+
+@routes.add("GET", f"{IN_NAMESPACE}/holds", "/v1/holds", right=("list", "records"))
+async def list_holds(call: Call) -> Holds:
+    """The ledger's current holds."""
+    holders = (await call.store.read_ledger()).holders.values()
+    return Holds(holds=[each for each in holders if call.namespace in ("", each.job.partition("/")[0])])
+
+
+@routes.add("POST", "/v1/report", right=None, leader=True)
+async def report(call: Call, update: Update) -> ReportReply:
+    """A job pod reports on its own run, with the token in /jobgate/token."""
+    run = await call.desk.report(await call.desk.run_of_pod(*call.own_pod()), update)
+    return ReportReply(stop=run.phase != Phase.RUNNING and run.phase != Phase.STARTING)

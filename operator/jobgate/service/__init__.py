@@ -1,0 +1,1 @@
+"""The operator as a process: settings, logging, and the wiring of the parts."""

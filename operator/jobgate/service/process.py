@@ -1,0 +1,148 @@
+"""Runs the HTTP server, the watches and, while this replica leads, the controller."""
+
+import asyncio
+import logging
+import signal
+import socket
+from contextlib import AsyncExitStack
+
+from aiohttp import web
+from pydantic import ValidationError
+from pymongo.errors import PyMongoError
+
+from jobgate.controller.controller import Controller
+from jobgate.controller.state import Options, State
+from jobgate.controller.world import WATCHED
+from jobgate.core.ports import Refused, Store, Unavailable
+from jobgate.kube import watches
+from jobgate.kube.api import Api, NoCluster
+from jobgate.kube.cluster import KubeCluster
+from jobgate.kube.lease import Election
+from jobgate.resources import kinds
+from jobgate.resources.base import Json
+from jobgate.server.app import create_app
+from jobgate.server.auth import Auth
+from jobgate.server.health import add_probes
+from jobgate.service.logs import configure_logging
+from jobgate.service.settings import Settings
+from jobgate.store.mongo import MongoStore
+
+log = logging.getLogger(__name__)
+
+
+class CannotRun(Exception):
+    """Shown as one line."""
+
+
+class Operator:
+    def __init__(self, settings: Settings, api: Api, store: Store) -> None:
+        self.store, self.auth = store, Auth(api)
+        self.state: State | None = None
+        self._settings, self._api = settings, api
+        # The same after a container restarts, so that it takes its own Lease back at once.
+        identity = f"{socket.gethostname()}:{settings.port}"
+        self._election = Election(api, settings.namespace or api.default_namespace(), identity, _own_address(settings))
+
+    @property
+    def leader_address(self) -> str | None:
+        return self._election.leader_address
+
+    def _observe(self, kind: kinds.Kind, raw: Json, deleted: bool) -> None:
+        if self.state:
+            self.state.world.observe(kind, raw, deleted)
+
+    async def _lead(self) -> None:
+        settings = self._settings
+        options = Options(
+            api_url=settings.url, take_over_from=settings.take_over_from, resync_seconds=settings.resync_seconds
+        )
+        controller = Controller(self.store, KubeCluster(self._api), options)
+        self.state = controller.state
+        try:
+            await controller.run()
+        finally:
+            self.state = None
+
+    async def run(self, cleanup: AsyncExitStack) -> None:
+        started, stop_watching, stop = asyncio.Event(), asyncio.Event(), asyncio.Event()
+        electing = asyncio.create_task(self._election.run(self._lead))
+        watching = asyncio.create_task(watches.watch(self._api, WATCHED, self._observe, started, stop_watching))
+        for task in (electing, watching):
+            task.add_done_callback(lambda _: started.set())
+            task.add_done_callback(lambda _: stop.set())
+        # kopf takes the signals over as it starts, and would cancel everything before the Lease is given up.
+        await started.wait()
+        for number in (signal.SIGINT, signal.SIGTERM):
+            asyncio.get_running_loop().add_signal_handler(number, stop.set)
+
+        await stop.wait()
+        ended_early = [task for task in (electing, watching) if task.done()]
+        electing.cancel()
+        await asyncio.wait([electing])
+        await cleanup.aclose()
+        stop_watching.set()
+        await asyncio.wait([watching], timeout=10)
+        for task in ended_early:
+            if not task.cancelled():
+                task.result()
+
+
+def _own_address(settings: Settings) -> str:
+    host = (
+        settings.host
+        if settings.host not in ("", "0.0.0.0", "::")
+        else socket.getaddrinfo(socket.gethostname(), None)[0][4][0]
+    )
+    return f"http://{f'[{host}]' if ':' in str(host) else host}:{settings.port}"
+
+
+async def _check_crds(api: Api) -> None:
+    for kind in kinds.OWN_KINDS:
+        try:
+            await api.call("GET", kind.path(), query={"limit": 1})
+        except Refused as refusal:
+            missing = f"the {kind.name} CRD is not installed; install the chart, or apply crds/"
+            raise CannotRun(missing if refusal.status == 404 else refusal.message) from None
+
+
+async def _run(settings: Settings) -> None:
+    async with AsyncExitStack() as cleanup:
+        try:
+            store = MongoStore(settings.mongodb_uri.get_secret_value().strip(), settings.mongodb_database)
+        except (PyMongoError, ValueError) as error:
+            # The error's text may quote the URI, password and all.
+            raise CannotRun(
+                f"JOBGATE_MONGODB_URI or JOBGATE_MONGODB_DATABASE is not usable ({type(error).__name__})"
+            ) from None
+        cleanup.push_async_callback(store.close)
+        try:
+            api = await Api.connect()
+            cleanup.push_async_callback(api.close)
+            await _check_crds(api)
+        except (NoCluster, Unavailable) as error:
+            raise CannotRun(str(error)) from None
+
+        operator = Operator(settings, api, store)
+        app = create_app(operator)
+        add_probes(app, operator)
+        runner = web.AppRunner(app, access_log=None, shutdown_timeout=1)
+        await runner.setup()
+        cleanup.push_async_callback(runner.cleanup)
+        try:
+            await web.TCPSite(runner, settings.host or None, settings.port).start()
+        except OSError as error:
+            raise CannotRun(f"cannot listen on port {settings.port}: {error.strerror}") from None
+        await operator.run(cleanup)
+
+
+def main() -> None:
+    try:
+        settings = Settings()
+    except ValidationError as error:
+        problems = (f"JOBGATE_{str(each['loc'][0]).upper()}: {each['msg']}" for each in error.errors())
+        raise SystemExit(f"jobgate: {'; '.join(problems)}") from None
+    configure_logging(settings.log_level)
+    try:
+        asyncio.run(_run(settings))
+    except CannotRun as error:
+        raise SystemExit(f"jobgate: {error}") from None

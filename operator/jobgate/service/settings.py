@@ -1,0 +1,33 @@
+import os
+from typing import Annotated, Literal
+
+from pydantic import BeforeValidator, Field, SecretStr
+from pydantic_settings import BaseSettings, SettingsConfigDict
+
+
+def _default_host() -> str:
+    """On a laptop, listen only on loopback."""
+    return "" if "KUBERNETES_SERVICE_HOST" in os.environ else "127.0.0.1"
+
+
+class Settings(BaseSettings):
+    model_config = SettingsConfigDict(env_prefix="JOBGATE_", env_ignore_empty=True, use_attribute_docstrings=True)
+
+    mongodb_uri: SecretStr
+    """MongoDB 5 or later, standalone or a replica set."""
+    mongodb_database: str = "jobgate"
+    """One database belongs to one cluster."""
+    namespace: str | None = None
+    """Where the Lease lives. By default the operator's own namespace, or the kubeconfig's."""
+    host: str = Field(default_factory=_default_host)
+    """The address to listen on. By default all in a pod, and loopback elsewhere."""
+    port: Annotated[int, Field(ge=1, le=65535)] = 8080
+    """Serves the HTTP API, /healthz, /readyz and /metrics."""
+    url: str | None = None
+    """How pods reach that port. They get it as JOBGATE_URL."""
+    take_over_from: str | None = None
+    """The id of the cluster that the database belonged to, to move it to this one."""
+    resync_seconds: Annotated[float, Field(gt=0)] = 60
+    """How often everything is listed again, to repair missed watch events."""
+    log_level: Annotated[Literal["DEBUG", "INFO", "WARNING", "ERROR"], BeforeValidator(str.upper)] = "INFO"
+    """How much to log."""

@@ -1,0 +1,1 @@
+"""Where records, the ledger, cursors and messages are kept."""

@@ -1,0 +1,52 @@
+"""The stored form of records and of the ledger."""
+
+from collections.abc import Mapping
+from functools import lru_cache
+from typing import Any
+
+from jobgate.core.ledger import Holder, Ledger
+from jobgate.core.ports import UnusableStore
+from jobgate.core.records import FORMAT, Run
+from jobgate.resources.base import Json
+from jobgate.resources.definition import JobSpec
+
+
+def check_format(document: Mapping[str, Any]) -> None:
+    if (found := document.get("format", FORMAT)) > FORMAT:
+        raise UnusableStore(
+            f"the stored data has format {found}, and this jobgate knows only up to {FORMAT}: upgrade it"
+        )
+
+
+@lru_cache(maxsize=256)
+def _definition(text: str) -> JobSpec:
+    return JobSpec.model_validate_json(text)
+
+
+def run_document(run: Run) -> Json:
+    return {
+        **run.model_dump(exclude={"id", "definition", "report"}),
+        "format": FORMAT,
+        "at": run.sorted_at,
+        # As text, because a pod template may hold keys that MongoDB would read as operators.
+        "definition": run.definition.model_dump_json(exclude_none=True) if run.definition else None,
+    }
+
+
+def read_run(document: Mapping[str, Any]) -> Run:
+    check_format(document)
+    definition = document["definition"]
+    return Run.model_validate({**document, "id": document["_id"], "definition": definition and _definition(definition)})
+
+
+def ledger_document(ledger: Ledger) -> Json:
+    document = ledger.model_dump()
+    return {**document, "format": FORMAT, "holders": list(document["holders"].values())}
+
+
+def read_ledger(document: Mapping[str, Any] | None) -> Ledger:
+    if document is None:
+        return Ledger()
+    check_format(document)
+    holders = map(Holder.model_validate, document["holders"])
+    return Ledger.model_validate({**document, "holders": {holder.key: holder for holder in holders}})

@@ -1,0 +1,165 @@
+"""The store on MongoDB. Single-document conditional writes only, so a standalone server is enough."""
+
+import functools
+from collections.abc import Awaitable, Callable, Collection, Coroutine
+from datetime import UTC, datetime
+from typing import Any, ParamSpec, TypeVar
+
+from pymongo import AsyncMongoClient, IndexModel, ReadPreference
+from pymongo.asynchronous.collection import AsyncCollection
+from pymongo.asynchronous.cursor import AsyncCursor
+from pymongo.errors import DuplicateKeyError, PyMongoError
+from pymongo.read_concern import ReadConcern
+from pymongo.write_concern import WriteConcern
+
+from jobgate.core.ledger import Holder, Ledger
+from jobgate.core.ports import StoreUnavailable
+from jobgate.core.records import Report, Run, RunQuery, key_of
+from jobgate.resources.base import Json
+from jobgate.resources.run import ACTIVE_PHASES, FINAL_PHASES
+from jobgate.store import documents
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+_LEDGER = "ledger"
+_NEWEST_FIRST = [("at", -1), ("_id", -1)]
+# Every history query names its phases, so MongoDB can merge one sorted range per phase.
+_RUN_INDEXES = [
+    IndexModel([("namespace", 1), ("job", 1), ("phase", 1), *_NEWEST_FIRST], name="by_job"),
+    IndexModel([("namespace", 1), ("phase", 1), *_NEWEST_FIRST], name="by_namespace"),
+    IndexModel([("phase", 1), *_NEWEST_FIRST], name="by_phase"),
+    IndexModel([("namespace", 1), ("name", 1)], name="by_name"),
+]
+_WITHOUT_LOGS = {"logs": False}
+
+
+def translated(method: Callable[P, Awaitable[T]]) -> Callable[P, Coroutine[Any, Any, T]]:
+    @functools.wraps(method)
+    async def call(*args: P.args, **kwargs: P.kwargs) -> T:
+        try:
+            return await method(*args, **kwargs)
+        except PyMongoError as error:
+            # After the comma comes a dump of the whole topology.
+            raise StoreUnavailable(f"MongoDB: {str(error).partition(', Timeout: ')[0][:300]}") from error
+
+    return call
+
+
+async def _write_if(
+    collection: AsyncCollection[Json], id_: str, fields: Json, field: str, expected: str | None
+) -> bool:
+    if expected is not None:
+        return (await collection.update_one({"_id": id_, field: expected}, {"$set": fields})).matched_count == 1
+    try:
+        await collection.insert_one({"_id": id_, **fields})
+    except DuplicateKeyError:
+        return False
+    return True
+
+
+class MongoStore:
+    def __init__(self, uri: str, database: str, timeout_seconds: float = 10) -> None:
+        self.client: AsyncMongoClient[Json] = AsyncMongoClient(
+            uri, tz_aware=True, tzinfo=UTC, timeoutMS=int(timeout_seconds * 1000), appname="jobgate"
+        )
+        # Set here, so that nothing in the URI can weaken them.
+        self.database = self.client.get_database(
+            database,
+            write_concern=WriteConcern(w="majority", j=True),
+            read_concern=ReadConcern("majority"),
+            read_preference=ReadPreference.PRIMARY,
+        )
+        self._ledger, self._runs = self.database["ledger"], self.database["runs"]
+
+    async def close(self) -> None:
+        await self.client.close()
+
+    @translated
+    async def prepare(self) -> None:
+        await self._runs.create_indexes(_RUN_INDEXES)
+
+    @translated
+    async def read_ledger(self) -> Ledger:
+        return documents.read_ledger(await self._ledger.find_one({"_id": _LEDGER}))
+
+    @translated
+    async def commit_ledger(self, ledger: Ledger, expected: str | None) -> bool:
+        return await _write_if(self._ledger, _LEDGER, documents.ledger_document(ledger), "version", expected)
+
+    @translated
+    async def ledger_version(self) -> str | None:
+        document = await self._ledger.find_one({"_id": _LEDGER}, {"version": True})
+        return document["version"] if document else None
+
+    @translated
+    async def has_hold(self, holder: Holder) -> bool:
+        entry = {"run": holder.run, "launch": holder.launch, "token": holder.token}
+        return (
+            await self._ledger.find_one({"_id": _LEDGER, "holders": {"$elemMatch": entry}}, {"_id": True}) is not None
+        )
+
+    @translated
+    async def save_run(self, run: Run, expected: str | None) -> bool:
+        return await _write_if(self._runs, run.id, documents.run_document(run), "revision", expected)
+
+    @translated
+    async def save_report(self, run_id: str, report: Report) -> bool:
+        still_open = {"_id": run_id, "launch": report.launch, "phase": {"$in": ACTIVE_PHASES}}
+        follows = {"report.serial": report.serial - 1 or None}
+        result = await self._runs.update_one(still_open | follows, {"$set": {"report": report.model_dump()}})
+        return result.matched_count == 1
+
+    @translated
+    async def save_log(self, run_id: str, launch: int, text: str) -> None:
+        await self._runs.update_one({"_id": run_id}, {"$set": {f"logs.{launch}": text}})
+
+    @translated
+    async def logs(self, run_id: str) -> dict[int, str]:
+        document = await self._runs.find_one({"_id": run_id}, {"logs": True}) or {}
+        return {int(launch): text for launch, text in document.get("logs", {}).items()}
+
+    @translated
+    async def runs(self, ids: Collection[str]) -> list[Run]:
+        return [documents.read_run(each) async for each in self._runs.find({"_id": {"$in": list(ids)}}, _WITHOUT_LOGS)]
+
+    @translated
+    async def active_runs(self) -> list[Run]:
+        found = self._runs.find({"phase": {"$in": ACTIVE_PHASES}}, _WITHOUT_LOGS)
+        return [documents.read_run(each) async for each in found]
+
+    def search(self, query: RunQuery) -> AsyncCursor[Json]:
+        match: Json = query.model_dump(include={"namespace", "job", "name"}, exclude_none=True)
+        index = (
+            "by_phase"
+            if not query.namespace
+            else "by_name"
+            if query.name
+            else "by_job"
+            if query.job
+            else "by_namespace"
+        )
+        match["phase"] = {"$in": query.phases}
+        bounds = {"$gte": query.since, "$lt": query.until, "$lte": query.before[0] if query.before else None}
+        if any(bounds.values()):
+            match["at"] = {operator: time for operator, time in bounds.items() if time}
+        if query.before:
+            match["$nor"] = [{"at": query.before[0], "_id": {"$gte": query.before[1]}}]
+        return self._runs.find(match, _WITHOUT_LOGS).sort(_NEWEST_FIRST).hint(index).limit(query.limit)
+
+    @translated
+    async def find_runs(self, query: RunQuery) -> list[Run]:
+        return [documents.read_run(each) async for each in self.search(query)]
+
+    @translated
+    async def job_keys(self, namespace: str | None = None) -> list[str]:
+        namespaces = [namespace] if namespace else await self._runs.distinct("namespace")
+        return sorted(
+            [key_of(each, job) for each in namespaces for job in await self._runs.distinct("job", {"namespace": each})]
+        )
+
+    @translated
+    async def delete_runs(self, job_key: str, finished_before: datetime, keep: Collection[str]) -> None:
+        namespace, _, job = job_key.partition("/")
+        old = {"phase": {"$in": FINAL_PHASES}, "at": {"$lt": finished_before}, "_id": {"$nin": list(keep)}}
+        await self._runs.delete_many({"namespace": namespace, "job": job, **old})
