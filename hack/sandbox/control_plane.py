@@ -35,7 +35,6 @@ class ControlPlane(Sandbox):
             "--advertise-address=127.0.0.1",
             f"--secure-port={self.ports['api']}",
             "--endpoint-reconciler-type=none",  # Endpoints may not be on loopback.
-            "--disable-admission-plugins=ServiceAccount",  # No controller makes the default account.
         ]
 
     def _spawn_mongod(self) -> None:

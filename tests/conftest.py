@@ -1,0 +1,32 @@
+import secrets
+
+import pytest
+
+pytest.register_assert_rewrite("tests.support")
+
+from tests.support.kube import Kube, Namespace  # noqa: E402
+
+
+@pytest.fixture(scope="session")
+def kube(cluster):
+    kube = Kube(cluster)
+    with kube.http:
+        yield kube
+
+
+@pytest.fixture
+def new_namespace(kube):
+    made = []
+
+    def make():
+        made.append(Namespace(kube, f"test-{secrets.token_hex(4)}"))
+        return made[-1]
+
+    yield make
+    for namespace in made:
+        namespace.clear()
+
+
+@pytest.fixture
+def ns(new_namespace):
+    return new_namespace()

@@ -1,0 +1,105 @@
+import secrets
+
+import pytest
+import yaml
+from pymongo import MongoClient
+
+from sandbox.control_plane import ControlPlane
+from sandbox.host import CHECKOUT
+from tests.support.kube import KINDS, Kube, Namespace, eventually
+from tests.support.kubelet import Kubelet, is_live, set_node
+from tests.support.operator import SYSTEM, Operator
+
+
+@pytest.fixture(scope="session")
+def cluster():
+    """A control plane with the CRDs, the chart's accounts and roles, and two Nodes that run nothing."""
+    with ControlPlane.for_tests() as cluster:
+        cluster.kubectl("apply", "-f", CHECKOUT / "crds")
+        cluster.kubectl("wait", "--for=condition=Established", "-f", CHECKOUT / "crds")
+        kube = Kube(cluster)
+        kube.apply({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": SYSTEM}})
+        chart = cluster.helm(
+            "template", "jobgate", CHECKOUT / "charts/jobgate", "-n", SYSTEM, "--set=crds.install=false"
+        )
+        for manifest in filter(None, yaml.safe_load_all(chart.stdout)):
+            if "Role" in manifest["kind"] or manifest["kind"] == "ServiceAccount":
+                kube.apply(manifest)
+        for node in ("node-1", "node-2"):
+            set_node(kube, node)
+        kube.call("DELETE", KINDS["Lease"].path(SYSTEM, "jobgate"))
+        yield cluster
+
+
+@pytest.fixture(scope="session")
+def database(cluster):
+    with MongoClient(cluster.mongodb_uri, tz_aware=True) as client:
+        database = client[f"jobgate-{secrets.token_hex(4)}"]
+        yield database
+        client.drop_database(database)
+
+
+@pytest.fixture(scope="session")
+def operator_process(kube, database, tmp_path_factory):
+    operator = Operator(kube, tmp_path_factory.mktemp("operator"), database.name)
+    yield operator
+    operator.stop()
+
+
+@pytest.fixture
+def operator(operator_process):
+    """The running operator. A test may stop it; it is started again for the next."""
+    operator_process.seen = operator_process.log.stat().st_size if operator_process.log.exists() else 0
+    yield operator_process.start()
+    assert '"level": "ERROR", "logger": "jobgate' not in new_log(operator_process)
+
+
+def new_log(operator):
+    return operator.log.read_bytes()[operator.seen :].decode()
+
+
+@pytest.fixture
+def holds(database):
+    def of(namespace):
+        ledger = database.ledger.find_one() or {"holders": []}
+        return sorted(each["name"] for each in ledger["holders"] if each["job"].startswith(f"{namespace.name}/"))
+
+    return of
+
+
+@pytest.fixture
+def new_namespace(kube, operator, holds):
+    """Namespaces watched by a running operator. Each test ends by checking that it leaks no hold."""
+    made = []
+
+    def make():
+        made.append(Namespace(kube, f"test-{secrets.token_hex(4)}"))
+        return made[-1]
+
+    yield make
+    operator.start()
+    for namespace in made:
+        namespace.clear()
+        for pod in namespace.pods():
+            if is_live(pod) and pod["spec"].get("nodeName"):
+                Kubelet(namespace).finish_pod(pod, 143)
+    for namespace in made:
+        eventually(lambda namespace=namespace: holds(namespace) == [], "every hold to be freed")
+
+
+@pytest.fixture
+def kubelet(ns):
+    return Kubelet(ns)
+
+
+@pytest.fixture
+def record(database, ns):
+    return lambda name: database.runs.find_one({"namespace": ns.name, "name": name})
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item, call):
+    report = yield
+    if report.failed and (operator := getattr(item, "funcargs", {}).get("operator")):
+        report.sections.append(("The operator's log", new_log(operator)[-8000:]))
+    return report

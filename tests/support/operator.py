@@ -1,0 +1,62 @@
+"""`jobgate operator` as a process of its own, with the rights that the chart gives it."""
+
+import os
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+import httpx
+
+from sandbox.host import free_ports
+from tests.support.kube import eventually
+
+JOBGATE = Path(sys.executable).with_name("jobgate")
+SYSTEM = "jobgate-system"
+
+
+class Operator:
+    def __init__(self, kube, folder, database, **settings):
+        (self.port,) = free_ports(1)
+        self.url = f"http://127.0.0.1:{self.port}"
+        self.log = folder / f"operator-{self.port}.log"
+        self.process = None
+        self.env = {
+            "PATH": os.defpath,
+            "KUBECONFIG": str(kube.write_kubeconfig(folder / f"kubeconfig-{self.port}", SYSTEM, "jobgate")),
+            "JOBGATE_MONGODB_URI": kube.cluster.mongodb_uri,
+            "JOBGATE_MONGODB_DATABASE": database,
+            "JOBGATE_PORT": str(self.port),
+            "JOBGATE_URL": self.url,
+            **settings,
+        }
+
+    def start(self, ready=True, **settings):
+        if self.process is None:
+            with self.log.open("a") as log:
+                self.process = subprocess.Popen([JOBGATE, "operator"], env=self.env | settings, stdout=log, stderr=log)
+        eventually(lambda: self.probe("/readyz" if ready else "/healthz")[0] == 200, "the operator to come up")
+        return self
+
+    def probe(self, path):
+        if self.process.poll() is not None:
+            raise RuntimeError(f"the operator exited:\n{self.log.read_text()[-3000:]}")
+        try:
+            reply = httpx.get(self.url + path, trust_env=False, timeout=20)
+        except httpx.TransportError:
+            return None, ""
+        return reply.status_code, reply.text
+
+    def stop(self, number=signal.SIGTERM):
+        if self.process:
+            process, self.process = self.process, None
+            process.send_signal(number)
+            return process.wait(60)
+        return None
+
+    def kill(self):
+        self.stop(signal.SIGKILL)
+
+    def api(self, token):
+        headers = {"Authorization": f"Bearer {token}"}
+        return httpx.Client(base_url=self.url, headers=headers, trust_env=False, timeout=60)
