@@ -17,6 +17,8 @@ COPY locks/runtime.txt /opt/jobgate/
 RUN python3 -m venv /opt/jobgate && pip install --no-cache-dir --compile --no-deps -r /opt/jobgate/runtime.txt
 COPY --from=wheel /dist /opt/jobgate/dist
 RUN pip install --no-cache-dir --compile --no-deps --no-index /opt/jobgate/dist/*.whl
+# The uid has no passwd entry, and kopf asks for the user's name.
+ENV USER=jobgate HOME=/tmp
 USER 65532:65532
 EXPOSE 8080
 ENTRYPOINT ["jobgate"]

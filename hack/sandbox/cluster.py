@@ -13,7 +13,7 @@ from urllib.parse import urlsplit
 
 from sandbox import credentials, debian, images, programs
 from sandbox.base import Sandbox
-from sandbox.host import CHECKOUT, Arg, SandboxError, run, say
+from sandbox.host import CHECKOUT, Arg, SandboxError, run, say, wait_until
 from sandbox.network import API_ADDRESS, GATEWAY, Network
 from sandbox.node import Node
 
@@ -96,8 +96,9 @@ class Cluster(Sandbox):
         """Install or upgrade the chart, with its defaults but for `helm_args`, and wait until it is ready."""
         self.helm(
             *("upgrade", "--install", RELEASE, CHECKOUT / "charts" / "jobgate", "-n", NAMESPACE, "--create-namespace"),
-            *("--reset-values", "--force-conflicts", "--set=image.tag=dev", "--wait", "--timeout=4m", *helm_args),
+            *("--reset-values", "--force-conflicts", "--set=image.tag=dev", *helm_args),
         )
+        self._wait_for_release()
 
     def deploy(self, *helm_args: Arg) -> None:
         """Build the checkout and run it: image, chart and a fresh operator pod."""
@@ -211,6 +212,30 @@ class Cluster(Sandbox):
         self.processes.wait_for("kube-proxy", lambda: API_ADDRESS in run(*rules).stdout, interval=1)
         for name in ("kube-scheduler", "coredns"):
             self.processes.wait_for(name, lambda: True)
+
+    def _wait_for_release(self) -> None:
+        """Like `helm --wait`, but a crash loop fails at once, not at the timeout."""
+        first_seen: dict[tuple[str, str], int] = {}
+
+        def items(group: str, kind: str) -> Any:
+            selector = f"labelSelector=app.kubernetes.io/instance={RELEASE}"
+            return self._read(f"/{group}/namespaces/{NAMESPACE}/{kind}?{selector}")["items"]
+
+        def rolled_out(workload: Any) -> bool:
+            status = workload["status"]
+            counts = {status.get(key, 0) for key in ("replicas", "updatedReplicas", "readyReplicas")}
+            current = status.get("observedGeneration") == workload["metadata"]["generation"]
+            return current and counts == {workload["spec"]["replicas"]}
+
+        def ready() -> bool:
+            for pod in items("api/v1", "pods"):
+                for container in pod["status"].get("containerStatuses", []):
+                    restarts = container["restartCount"]
+                    if restarts - first_seen.setdefault((pod["metadata"]["uid"], container["name"]), restarts) >= 3:
+                        raise SandboxError(f"{container['name']} in {pod['metadata']['name']} keeps crashing")
+            return all(map(rolled_out, items("apis/apps/v1", "deployments") + items("apis/apps/v1", "statefulsets")))
+
+        wait_until(ready, "the release to be ready", timeout=240, interval=1)
 
     def _read(self, path: str) -> Any:
         if (body := self.get(path)) is None:
