@@ -21,6 +21,9 @@ spec:
     subresources:
       status: {}
     additionalPrinterColumns:
+    - name: Trigger
+      type: string
+      jsonPath: .status.trigger
     - name: State
       type: string
       jsonPath: .status.state
@@ -36,6 +39,25 @@ spec:
     - name: Last run
       type: date
       jsonPath: .status.lastFinishedAt
+    - name: Next
+      type: string
+      jsonPath: .status.schedule.nextTime
+    - name: Watermark
+      type: string
+      jsonPath: .status.slices.watermark
+      priority: 1
+    - name: Lag
+      type: string
+      jsonPath: .status.slices.lag
+      priority: 1
+    - name: Gaps
+      type: integer
+      jsonPath: .status.slices.gaps
+      priority: 1
+    - name: Backlog
+      type: integer
+      jsonPath: .status.messages.backlog
+      priority: 1
     - name: Age
       type: date
       jsonPath: .metadata.creationTimestamp
@@ -290,6 +312,136 @@ spec:
                 type: object
                 description: What is kept of finished runs.
                 default: {}
+              schedule:
+                properties:
+                  cron:
+                    maxLength: 400
+                    type: string
+                    x-kubernetes-validations:
+                    - message: must have five fields, or six with seconds first, or be a macro such as @daily. For
+                        @every use every, and for CRON_TZ use timeZone
+                      rule: self.matches('(?i)^ *(@yearly|@annually|@monthly|@weekly|@daily|@midnight|@hourly|[0-9A-Za-z*?/,#-]+([
+                        \\t]+[0-9A-Za-z*?/,#-]+){4,5}) *$')
+                    description: Five fields as in a CronJob, six with seconds first, or a macro such as @daily.
+                  every:
+                    maxLength: 32
+                    type: string
+                    x-kubernetes-validations:
+                    - message: must be a duration such as 90s, 1h30m or 7d
+                      rule: self != '' && self.matches('^([0-9]{1,5}d)?([0-9]{1,6}h)?([0-9]{1,7}m)?([0-9]{1,9}s)?$')
+                    - message: must be at least 1s
+                      rule: self.matches('[1-9]')
+                    description: A fixed interval, counted from start, or else from the Unix epoch.
+                  timeZone:
+                    description: The zone that cron is read in.
+                    maxLength: 64
+                    pattern: ^[A-Za-z][A-Za-z0-9_+/-]*$
+                    type: string
+                    default: UTC
+                  catchUp:
+                    enum:
+                    - Latest
+                    - All
+                    - None
+                    type: string
+                    description: 'Of the ticks missed while the job was busy or paused, or jobgate was down: run
+                      the Latest, All, or None.'
+                    default: Latest
+                  startingDeadline:
+                    maxLength: 32
+                    type: string
+                    x-kubernetes-validations:
+                    - message: must be a duration such as 90s, 1h30m or 7d
+                      rule: self != '' && self.matches('^([0-9]{1,5}d)?([0-9]{1,6}h)?([0-9]{1,7}m)?([0-9]{1,9}s)?$')
+                    - message: must be at least 1s
+                      rule: self.matches('[1-9]')
+                    description: A tick that has not been launched this long after its time is skipped.
+                  start:
+                    format: date-time
+                    type: string
+                    description: No tick comes before this.
+                  end:
+                    format: date-time
+                    type: string
+                    description: No tick comes at or after this.
+                  jitter:
+                    maxLength: 32
+                    type: string
+                    x-kubernetes-validations:
+                    - message: must be a duration such as 90s, 1h30m or 7d
+                      rule: self != '' && self.matches('^([0-9]{1,5}d)?([0-9]{1,6}h)?([0-9]{1,7}m)?([0-9]{1,9}s)?$')
+                    description: Each tick runs up to this much later, by an amount that is always the same for
+                      one job.
+                type: object
+                x-kubernetes-validations:
+                - message: give either cron or every
+                  rule: has(self.cron) != has(self.every)
+                - message: end must be later than start
+                  rule: '!has(self.start) || !has(self.end) || self.start < self.end'
+                description: Run by the clock.
+              slices:
+                properties:
+                  start:
+                    description: Where the first slice begins. Editing it does not move a cursor that already exists.
+                    format: date-time
+                    type: string
+                  end:
+                    format: date-time
+                    type: string
+                    description: Where the last slice ends. Without it, slices go on for ever.
+                  step:
+                    description: A slice's length. Whole days (1d) and months (1mo) follow the calendar; any other
+                      duration is fixed.
+                    maxLength: 32
+                    pattern: ^[0-9]{1,4}mo$|^([0-9]{1,5}d)?([0-9]{1,6}h)?([0-9]{1,7}m)?([0-9]{1,9}s)?$
+                    type: string
+                    x-kubernetes-validations:
+                    - message: must be at least 1s
+                      rule: self.matches('[1-9]')
+                  timeZone:
+                    description: The zone whose calendar day and month steps follow.
+                    maxLength: 64
+                    pattern: ^[A-Za-z][A-Za-z0-9_+/-]*$
+                    type: string
+                    default: UTC
+                  offset:
+                    description: How long after its end a slice is due, to let late data arrive.
+                    maxLength: 32
+                    type: string
+                    x-kubernetes-validations:
+                    - message: must be a duration such as 90s, 1h30m or 7d
+                      rule: self != '' && self.matches('^([0-9]{1,5}d)?([0-9]{1,6}h)?([0-9]{1,7}m)?([0-9]{1,9}s)?$')
+                    default: 0s
+                  batchSize:
+                    maximum: 2147483647
+                    minimum: 1
+                    type: integer
+                    description: Passed to the job as JOBGATE_BATCH_SIZE, for paging within a slice.
+                required:
+                - start
+                - step
+                type: object
+                x-kubernetes-validations:
+                - message: end must be later than start
+                  rule: '!has(self.start) || !has(self.end) || self.start < self.end'
+                description: Run once for each range of time, with no gap or overlap between them.
+              messages:
+                properties:
+                  topic:
+                    description: The topic to consume, in this namespace. Jobs on one topic compete for its messages.
+                    maxLength: 63
+                    pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                    type: string
+                  batchSize:
+                    description: The most messages that one run gets.
+                    maximum: 1000
+                    minimum: 1
+                    type: integer
+                    default: 8
+                required:
+                - topic
+                type: object
+                description: Run once for each batch of a topic's messages.
             required:
             - template
             type: object
@@ -301,6 +453,8 @@ spec:
                 c.name == self.mainContainer)'
             - message: 'whenBusy: Replace needs abortable: true'
               rule: self.whenBusy != 'Replace' || self.abortable
+            - message: a job has at most one of schedule, slices and messages
+              rule: '[has(self.schedule), has(self.slices), has(self.messages)].filter(set, set).size() <= 1'
             description: What you ask for. jobgate never edits it.
           status:
             properties:
@@ -360,6 +514,70 @@ spec:
                   type: string
                 type: array
                 description: The last ten results, newest first.
+              trigger:
+                type: string
+                description: The trigger, in brief.
+              schedule:
+                properties:
+                  description:
+                    description: The schedule in words.
+                    type: string
+                  nextTime:
+                    format: date-time
+                    type: string
+                    description: When the next tick runs, jitter included.
+                  lastTime:
+                    format: date-time
+                    type: string
+                    description: The latest tick that has a record.
+                  owedSince:
+                    format: date-time
+                    type: string
+                    description: The oldest tick that is due and could not be admitted yet.
+                required:
+                - description
+                type: object
+                description: Where the schedule stands.
+              slices:
+                properties:
+                  cursor:
+                    description: Where the next slice begins.
+                    format: date-time
+                    type: string
+                  watermark:
+                    description: Every slice before this succeeded.
+                    format: date-time
+                    type: string
+                  lag:
+                    description: How far the watermark is behind the last slice that is due.
+                    type: string
+                  lagSeconds:
+                    description: The same, as a number.
+                    type: integer
+                  gaps:
+                    description: Slices that were issued or passed over, did not succeed, and are not being run.
+                    type: integer
+                  backfilling:
+                    type: integer
+                    description: Slices that backfills have yet to issue.
+                required:
+                - cursor
+                - watermark
+                - lag
+                - lagSeconds
+                - gaps
+                type: object
+                description: Where the slices stand.
+              messages:
+                properties:
+                  backlog:
+                    description: Messages in the topic that no run has taken, delayed ones included. The count stops
+                      at 100,000.
+                    type: integer
+                required:
+                - backlog
+                type: object
+                description: Where the topic stands.
               conditions:
                 description: Ready is False, with the cause, when the job cannot run as written.
                 items:

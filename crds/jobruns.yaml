@@ -91,6 +91,12 @@ spec:
                 format: date-time
                 type: string
                 description: No attempt starts later than this.
+              rerunOf:
+                maxLength: 64
+                minLength: 1
+                type: string
+                description: The id of a finished run of this job. Its parameters, scheduled time, slice and messages
+                  are used again.
               abort:
                 description: Set to true to stop the run. Its hold lasts until the work has stopped.
                 type: boolean
@@ -114,6 +120,8 @@ spec:
                 == oldSelf.parameters)
             - message: 'startBy cannot change: a JobRun is one request, so create another'
               rule: has(self.startBy) == has(oldSelf.startBy) && (!has(self.startBy) || self.startBy == oldSelf.startBy)
+            - message: 'rerunOf cannot change: a JobRun is one request, so create another'
+              rule: has(self.rerunOf) == has(oldSelf.rerunOf) && (!has(self.rerunOf) || self.rerunOf == oldSelf.rerunOf)
             description: What you ask for. jobgate never edits it.
           status:
             properties:
@@ -140,6 +148,21 @@ spec:
               runId:
                 description: The id of the run's record.
                 type: string
+              scheduledTime:
+                format: date-time
+                type: string
+                description: The tick that this run is for.
+              sliceStart:
+                format: date-time
+                type: string
+                description: The start of the slice that this run is for.
+              sliceEnd:
+                format: date-time
+                type: string
+                description: Its end, which is not part of it.
+              messages:
+                type: integer
+                description: How many messages this run has.
               attempt:
                 type: integer
                 description: The number of the latest attempt, from 1.

@@ -93,6 +93,14 @@ def kubelet(ns):
 
 
 @pytest.fixture
+def api(ns, operator):
+    """As a tenant of the test's namespace."""
+    api = operator.api(ns.kube.token(ns.name, ns.account("tenant", "jobgate-view", "jobgate-edit")))
+    api.base_url = f"{operator.url}/v1/namespaces/{ns.name}"
+    return api
+
+
+@pytest.fixture
 def record(database, ns):
     return lambda name: database.runs.find_one({"namespace": ns.name, "name": name})
 

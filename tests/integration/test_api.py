@@ -8,14 +8,6 @@ from tests.support.operator import SYSTEM
 
 
 @pytest.fixture
-def api(ns, operator):
-    """As a tenant of the test's namespace."""
-    api = operator.api(ns.kube.token(ns.name, ns.account("tenant", "jobgate-view", "jobgate-edit")))
-    api.base_url = f"{operator.url}/v1/namespaces/{ns.name}"
-    return api
-
-
-@pytest.fixture
 def pod_api(ns, kubelet, operator):
     """As the running pod of backup-1."""
     ns.job("backup", retry={"limit": 1, "delay": "0s"})

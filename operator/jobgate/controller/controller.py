@@ -10,6 +10,7 @@ from jobgate.controller.pruning import SETTLE, Pruner
 from jobgate.controller.state import Clock, Options, State, wall_clock
 from jobgate.controller.statuses import Statuses
 from jobgate.controller.sweeper import Sweeper
+from jobgate.controller.triggers import Triggers
 from jobgate.core.objects import Constraint, Job, Policy, Request
 from jobgate.core.pods import Node, Pod
 from jobgate.core.ports import Cluster, Store, Unavailable
@@ -36,6 +37,7 @@ class Controller:
         self._queues, self._world = state.queues, state.world
         self._gate = Gate(state, self._after_recovery)
         state.records.listeners.append(self._record_changed)
+        state.cursors.listeners.append(self._cursors_changed)
         state.world.jobs.listeners.append(self._job_changed)
         state.world.requests.listeners.append(self._request_changed)
         state.world.pods.listeners.append(self._pod_changed)
@@ -49,6 +51,7 @@ class Controller:
         async with asyncio.TaskGroup() as tasks:
             tasks.create_task(queues.gate.run(self._gate.reconcile))
             tasks.create_task(queues.runs.run(Driver(state).reconcile, workers=32))
+            tasks.create_task(queues.triggers.run(Triggers(state).reconcile, workers=16))
             tasks.create_task(queues.pods.run(Sweeper(state).reconcile, workers=8))
             tasks.create_task(queues.run_statuses.run(statuses.reconcile_run, workers=8))
             tasks.create_task(queues.job_statuses.run(statuses.reconcile_job, workers=4))
@@ -85,6 +88,10 @@ class Controller:
             if not request.phase.final:
                 self._gate.requests.keys.add(key)
                 queues.run_statuses.add(key, after=_RUN_STATUS_DELAY)
+        for key, job in world.jobs.items.items():
+            # Another operator may have stored messages that this one was not told of.
+            if was_in_doubt or (job.spec and job.spec.messages):
+                queues.triggers.add(key)
         if was_in_doubt:
             for key in world.jobs.items:
                 queues.job_statuses.add(key, after=_SUMMARY_DELAY)
@@ -99,6 +106,7 @@ class Controller:
             return  # Only read back from the store.
         if old is None or (old.phase, old.launch) != (run.phase, run.launch):
             queues.job_statuses.add(run.job_key, after=_SUMMARY_DELAY)
+            queues.triggers.add(run.job_key)
         if old is None or (old.phase.final, old.launch, old.waiting and run.waiting) != (
             run.phase.final,
             run.launch,
@@ -109,6 +117,10 @@ class Controller:
                 queues.pods.add(pod.meta.key)
         if run.phase.final:
             queues.pruning.add(run.job_key, after=SETTLE.total_seconds())
+
+    def _cursors_changed(self, job_key: str) -> None:
+        self._queues.triggers.add(job_key)
+        self._queues.job_statuses.add(job_key, after=_SUMMARY_DELAY)
 
     def _job_changed(self, old: Job | None, new: Job | None) -> None:
         job = new or old
@@ -173,7 +185,8 @@ class Controller:
 
     def _wake_job(self, key: str) -> None:
         self._queues.gate.add()
-        self._queues.job_statuses.add(key)
+        self._queues.triggers.add(key)
+        self._queues.job_statuses.add(key, after=_RUN_STATUS_DELAY)
         for run in self.state.records.of_job(key):
             self._queues.runs.add(run.id)
 

@@ -69,22 +69,26 @@ class Requests:
             state.world.refresh_rules(), *map(state.world.jobs.fetch, sorted({run.job_key for _, run in drafts}))
         )
 
+        originals = await state.records.get_many({run.rerun_of for _, run in drafts if run.rerun_of})
+
         unsaved: dict[str, Run] = {}
         displaced: set[str] = set()
         for request, draft in drafts:
-            decision = self._refusal(request, draft) or decide(state, draft, unsaved)
+            run = self._complete(request, draft, originals.get(draft.rerun_of or ""))
+            decision = Admission(run) if run.phase.final else decide(state, run, unsaved)
             displaced |= {run.id for run in decision.displaced if run.revision}
             unsaved |= {run.id: run for run in (*decision.displaced, decision.run)}
         await together(*(state.records.save(unsaved.pop(run_id)) for run_id in sorted(displaced)))
         await together(*(state.records.save(run) for run in unsaved.values() if run != state.records.peek(run.id)))
 
-    def _refusal(self, request: Request, draft: Run) -> Admission | None:
-        now = self._state.now()
+    def _complete(self, request: Request, draft: Run, original: Run | None) -> Run:
+        """The draft as it goes to the door, or already ended."""
+        now, job = self._state.now(), self._state.world.jobs.items.get(draft.job_key)
         if request.spec is None:
-            return Admission(admission.reject(draft, "InvalidRequest", request.problem or "", now))
+            return admission.reject(draft, "InvalidRequest", request.problem or "", now)
         if request.spec.abort:
-            return Admission(lifecycle.finish(draft, lifecycle.aborted("AbortRequested", "aborted on request"), now))
-        return None
+            return lifecycle.finish(draft, lifecycle.aborted("AbortRequested", "aborted on request"), now)
+        return admission.repeating(draft, original, job.spec, now) if draft.rerun_of and job else draft
 
     async def _drafts(self) -> list[tuple[Request, Run]]:
         """The oldest requests that can be decided now."""

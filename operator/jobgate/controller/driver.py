@@ -7,6 +7,7 @@ from jobgate.controller.state import State
 from jobgate.core import adoption, advancing, lifecycle
 from jobgate.core.advancing import PodAction, Sight
 from jobgate.core.deadlines import last_activity
+from jobgate.core.job_runs import needs_job_run
 from jobgate.core.pods import Node, Pod
 from jobgate.core.ports import Refused, Unavailable
 from jobgate.core.records import Run, RunQuery, key_of
@@ -29,6 +30,13 @@ class Driver:
             run, sight = await self._read_activity(run, sight, sight.pod)
         run = advancing.advance(run, sight, state.now())
 
+        if needs_job_run(run):
+            if run.not_before is None or run.not_before <= state.now():
+                run = await launching.create_job_run(state, run)
+            if run != saved:
+                await self._save(run)
+            state.wake_at(state.queues.runs, run.id, run.not_before)
+            return
         if run.waiting and state.ledger and (holder := state.ledger.holder(run)):
             # Saving wakes this loop again, and that pass opens the gate.
             await self._save(await launching.launch(state, run, holder))

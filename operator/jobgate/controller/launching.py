@@ -1,9 +1,11 @@
 """Steps two and three of a launch: create the gated pod, confirm the hold, and bind the pod to the record."""
 
 from jobgate.controller.queue import Conflict
+from jobgate.controller.records import new_version
 from jobgate.controller.state import State
-from jobgate.core import advancing, lifecycle
+from jobgate.core import advancing, drafts, lifecycle
 from jobgate.core.affinity import UnbuildablePod
+from jobgate.core.job_runs import job_run_for
 from jobgate.core.ledger import Holder
 from jobgate.core.pod_template import build_pod, pod_name, steps_of
 from jobgate.core.pods import Pod
@@ -66,3 +68,20 @@ async def _create(state: State, run: Run, holder: Holder) -> Pod | None:
         return existing
     state.world.pods.observe(created)
     return Pod.read(created)
+
+
+async def create_job_run(state: State, run: Run) -> Run:
+    """A triggered run needs its JobRun before its pod, which that owns."""
+    try:
+        created = await state.cluster.create(kinds.JOB_RUN, job_run_for(run))
+    except Refused as refusal:
+        existing = await state.world.requests.fetch(key_of(run.namespace, run.name))
+        if existing is None:
+            return lifecycle.put_back(
+                run, "JobRunRefused", f"its JobRun was refused, and will be tried again: {refusal}", state.now()
+            )
+        if existing.run_id != run.id:
+            return run.but(name=drafts.run_name(run.job, new_version()))
+        return run.but(job_run_uid=existing.meta.uid)
+    state.world.requests.observe(created)
+    return run.but(job_run_uid=created["metadata"]["uid"])

@@ -4,12 +4,17 @@ import asyncio
 import logging
 from collections import Counter
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from typing import TypeVar
 
 from jobgate.core.ports import Refused, Unavailable, UnusableStore
 
 log = logging.getLogger(__name__)
 
+T = TypeVar("T")
+
 _LONGEST_BACKOFF = 5.0
+_TRIES = 30
 
 
 class Conflict(Exception):
@@ -89,3 +94,11 @@ async def together(*work: Awaitable[object]) -> None:
     for result in await asyncio.gather(*work, return_exceptions=True):
         if isinstance(result, BaseException):
             raise result
+
+
+async def retrying(attempt: Callable[[], Awaitable[T]]) -> T:
+    """For a caller who waits for the answer, and so cannot be put back in a queue."""
+    for _ in range(_TRIES):
+        with suppress(Conflict):
+            return await attempt()
+    return await attempt()

@@ -43,6 +43,11 @@ async def recover(state: State) -> None:
         await state.store.prepare()
     await state.world.relist()
     await state.records.reload_all()
+    if not ours:
+        await state.cursors.reload_all()
+        # A crash may have come between storing a batch and deleting its messages.
+        batches = [run for run in state.records.active.values() if run.trigger == "Messages"]
+        await state.store.delete_messages([message.id for run in batches for message in run.messages])
 
     pods = [pod for pod in state.world.pods.items.values() if pod.attempt and (pod.finalized or not pod.terminal)]
     runs = await state.records.get_many({pod.run_id for pod in pods})

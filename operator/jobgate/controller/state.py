@@ -4,11 +4,13 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import UTC, datetime
 
+from jobgate.controller.cursors import CursorBook
 from jobgate.controller.queue import WorkQueue
 from jobgate.controller.records import Records
 from jobgate.controller.world import World
 from jobgate.core.ledger import Ledger
-from jobgate.core.ports import Cluster, Store
+from jobgate.core.ports import Cluster, Store, StoreUnavailable
+from jobgate.core.records import key_of
 from jobgate.core.rules import Wait
 
 Clock = Callable[[], datetime]
@@ -31,6 +33,7 @@ class Queues:
     def __init__(self) -> None:
         self.gate = WorkQueue("gate")
         self.runs = WorkQueue("run")
+        self.triggers = WorkQueue("trigger")
         self.pods = WorkQueue("pod")
         self.run_statuses = WorkQueue("run status")
         self.job_statuses = WorkQueue("job status")
@@ -46,6 +49,7 @@ class State:
         self.store, self.cluster, self.now, self.options = store, cluster, clock, options
         self.world = World(cluster)
         self.records = Records(store)
+        self.cursors = CursorBook(store)
         self.queues = Queues()
         self.ledger: Ledger | None = None
         """As this operator last wrote it. While it is None, the store is in doubt and only recovery may act."""
@@ -53,6 +57,16 @@ class State:
         """Why the store cannot be used."""
         self.waits: dict[str, Wait] = {}
         self.recovery_wanted = False
+        self.message_order = 0
+
+    def require_store(self) -> None:
+        if self.ledger is None:
+            raise StoreUnavailable(self.problem or "the operator is catching up with its store")
+
+    def topic_changed(self, namespace: str, topic: str) -> None:
+        for job in self.world.jobs.group(key_of(namespace, topic)):
+            self.queues.triggers.add(job.meta.key)
+            self.queues.job_statuses.add(job.meta.key, after=1)
 
     def wake_at(self, queue: WorkQueue, key: str, time: datetime | None) -> None:
         if time:

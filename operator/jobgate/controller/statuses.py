@@ -113,6 +113,9 @@ class Statuses:
             successes = await state.store.find_runs(query.but(phases=(Phase.SUCCEEDED,), limit=1))
         rules, now = state.world.rules, state.now()
         view = status.job_status(job, problem, active, recent, next(iter(successes), None), rules, now)
+        topic = job.spec.messages.topic if job.spec and job.spec.messages else None
+        backlog = await state.store.backlog(job.meta.namespace, topic) if topic else 0
+        view = status.with_trigger(view, job, state.cursors.of(key), backlog, now)
         await self._write(state.world.jobs, job.meta, job.status, view)
 
     async def _template_problem(self, job: Job) -> str | None:

@@ -16,9 +16,13 @@ from jobgate.resources.kinds import Kind
 WATCHED = (*kinds.OWN_KINDS, kinds.POD, kinds.NODE)
 
 
+def _topic_of(job: Job) -> str:
+    return key_of(job.meta.namespace, job.spec.messages.topic) if job.spec and job.spec.messages else ""
+
+
 class World:
     def __init__(self, cluster: Cluster) -> None:
-        self.jobs = Cache(cluster, kinds.JOB_DEFINITION, Job.read)
+        self.jobs = Cache(cluster, kinds.JOB_DEFINITION, Job.read, _topic_of)
         self.requests = Cache(cluster, kinds.JOB_RUN, Request.read, lambda request: request.job_key)
         self.pods = Cache(cluster, kinds.POD, Pod.read, lambda pod: key_of(pod.meta.namespace, pod.run_id))
         self.nodes = Cache(cluster, kinds.NODE, Node.read)

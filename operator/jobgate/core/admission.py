@@ -14,6 +14,9 @@ from jobgate.resources.run import Phase
 
 DEFINITION_PATIENCE = timedelta(minutes=10)
 MAX_QUEUE = 10_000
+MAX_CUT_AT_ONCE = 200
+# A job whose every slice or batch fails must not turn its whole backlog into runs that wait to retry.
+MAX_AWAITING_RETRY = 100
 # Parameters travel in an annotation, and all of a pod's annotations share 256 KiB.
 MAX_PARAMETER_BYTES = 64 * 1024
 
@@ -60,7 +63,7 @@ def admit(
     admitted = run.but(definition=job.spec, labels=dict(job.meta.labels), queued_at=now)
     admitted = admitted.saying("Admitted", "waiting for its turn")
     # A request that is already too late must not displace anything.
-    if job.spec.when_busy == WhenBusy.QUEUE or (run.start_by and now >= run.start_by):
+    if job.spec.when_busy == WhenBusy.QUEUE or run.carries_work or (run.start_by and now >= run.start_by):
         return Admission(admitted)
 
     running, queued = [], []
@@ -96,17 +99,58 @@ def _unless_busy(request: Run, admitted: Run, running: list[Run], queued: list[R
         return Admission(admitted)
     weakest = min(reversed(rivals), key=lambda each: each.priority.rank)
     if weakest.priority.rank < request.priority.rank:
-        return Admission(admitted, (_supersede(weakest, request, now),) if queued else ())
+        return Admission(admitted, (_supersede(weakest, request, now),) if queued and not weakest.carries_work else ())
     phase = Phase.STARTING if weakest.waiting and not queued and not weakest.keeps_hold else weakest.phase
     message = f"{weakest.name} is already {phase} at priority {weakest.priority} (whenBusy: Reject)"
     return Admission(reject(request, "AlreadyQueued", message, now, blocker=weakest.id))
 
 
 def _replace(run: Run, running: list[Run], queued: list[Run], now: datetime) -> Admission:
-    displaced = [_supersede(each, run, now) for each in queued]
+    displaced = [_supersede(each, run, now) for each in queued if not each.carries_work]
     staying = [each for each in running if not (each.current and each.current.stop)]
     if len(staying) >= run.spec.max_concurrent:
-        oldest = next((each for each in staying if each.spec.abortable or each.waiting), None)
+        oldest = next(
+            (each for each in staying if (each.spec.abortable or each.waiting) and not each.carries_work), None
+        )
         if oldest:
             displaced.append(lifecycle.stop(oldest, lifecycle.aborted("Replaced", f"replaced by {run.name}"), now))
     return Admission(run, tuple(displaced))
+
+
+def repeating(draft: Run, original: Run | None, spec: JobSpec | None, now: datetime) -> Run:
+    """A request to run `original` again. It comes back rejected if that cannot be."""
+    if original is None or original.job_key != draft.job_key:
+        return reject(draft, "RunNotFound", f"job {draft.job} has no record with the id {draft.rerun_of}", now)
+    if not original.phase.final:
+        return reject(draft, "AlreadyQueued", f"{original.name} is still {original.phase}", now, blocker=original.id)
+    declared = {name: value for name, value in original.parameters.items() if spec is None or name in spec.parameters}
+    return draft.but(
+        parameters=declared | draft.parameters,
+        scheduled_time=original.scheduled_time,
+        slice=original.slice,
+        messages=original.messages,
+    )
+
+
+def _awaits_retry(run: Run) -> bool:
+    return run.waiting and bool(run.attempts) and not run.keeps_hold
+
+
+def free_slots(spec: JobSpec, siblings: Collection[Run]) -> int:
+    """How many slices or batches to cut now. One that waits to retry does not hold up later ones."""
+    retrying = sum(map(_awaits_retry, siblings))
+    return 0 if retrying >= MAX_AWAITING_RETRY else max(0, spec.max_concurrent - (len(siblings) - retrying))
+
+
+def takes_tick(decision: Admission, siblings: Collection[Run], newest: datetime) -> bool:
+    """Whether a tick is admitted now, or stays owed. A job has at most one tick waiting, so that owing stays cheap."""
+    run = decision.run
+    if run.phase.final:
+        return run.reason not in ("Suspended", "AlreadyQueued", "QueueFull")
+    if decision.displaced and run.scheduled_time != newest:
+        return False
+    displaced = {each.id for each in decision.displaced}
+    return not any(
+        each.trigger == "Schedule" and each.waiting and not each.attempts and each.id not in displaced
+        for each in siblings
+    )

@@ -1,9 +1,9 @@
 """Brings records back in line with the cluster after MongoDB was wiped or restored."""
 
-import json
 from datetime import datetime
 
 from jobgate.core import lifecycle
+from jobgate.core.context import RunContext
 from jobgate.core.objects import Job, Request
 from jobgate.core.pods import Pod
 from jobgate.core.records import Outcome, Run
@@ -15,7 +15,7 @@ from jobgate.resources.definition import JobSpec
 def rebuild(raw_pod: Json, job: Job | None) -> Run:
     """A record for a pod that has none, from what the pod says of itself. The pod is not bound yet."""
     pod = Pod.read(raw_pod)
-    context = json.loads(raw_pod["metadata"]["annotations"][names.CONTEXT_ANNOTATION])
+    context = RunContext.model_validate_json(raw_pod["metadata"]["annotations"][names.CONTEXT_ANNOTATION])
     return Run(
         id=pod.run_id,
         namespace=pod.meta.namespace,
@@ -23,8 +23,12 @@ def rebuild(raw_pod: Json, job: Job | None) -> Run:
         name=pod.meta.labels[names.RUN_LABEL],
         job_run_uid=pod.owner_uid,
         requested_by="unknown: the record was rebuilt from the pod",
-        priority=context["priority"],
-        parameters=context["parameters"],
+        trigger=context.trigger,
+        priority=context.priority,
+        parameters=context.parameters,
+        scheduled_time=context.scheduled_time,
+        slice=(context.slice_start, context.slice_end) if context.slice_start and context.slice_end else None,
+        messages=context.messages or [],
         created_at=pod.meta.created_at,
         queued_at=pod.meta.created_at,
         definition=job.spec if job and job.spec else JobSpec(template={"spec": raw_pod["spec"]}),

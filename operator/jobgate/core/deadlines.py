@@ -1,12 +1,14 @@
 """When a run has waited, or run, for too long."""
 
 from collections.abc import Iterator
-from datetime import datetime
+from datetime import datetime, timedelta
 from typing import NamedTuple
 
 from jobgate.core.lifecycle import timed_out
 from jobgate.core.records import Outcome, Run
+from jobgate.core.ticks import jitter
 from jobgate.resources.base import format_duration, format_time
+from jobgate.resources.run import Phase
 
 
 class Deadline(NamedTuple):
@@ -31,6 +33,19 @@ def _deadlines(run: Run, stalled_since: datetime | None) -> Iterator[Deadline]:
 
     limits = run.definition.timeouts
     if attempt is None:
+        schedule = run.definition.schedule
+        if (
+            run.trigger == "Schedule"
+            and run.scheduled_time
+            and schedule
+            and schedule.starting_deadline
+            and not run.attempts
+        ):
+            message = f"not launched within {format_duration(schedule.starting_deadline)} of its time: {run.message}"
+            late = (
+                run.scheduled_time + jitter(run.job_key, schedule) + schedule.starting_deadline + timedelta(seconds=1)
+            )
+            yield Deadline(late, Outcome(phase=Phase.SKIPPED, reason="StartingDeadline", message=message))
         if limits.queue and run.queued_at:
             message = f"still queued after {format_duration(limits.queue)}: {run.message}"
             yield Deadline(run.queued_at + limits.queue, timed_out("QueueTimeout", message))

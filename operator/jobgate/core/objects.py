@@ -126,6 +126,7 @@ class Request:
             priority=spec.priority,
             parameters=spec.parameters,
             start_by=spec.start_by,
+            rerun_of=spec.rerun_of,
             created_at=self.meta.created_at,
             sequence=self.meta.version,
         )

@@ -5,10 +5,11 @@ import hashlib
 import json
 
 from jobgate.core.affinity import Exclusions, UnbuildablePod, restrict_nodes
+from jobgate.core.context import RunContext
 from jobgate.core.records import Attempt, Run, StepName
 from jobgate.resources import kinds, names
 from jobgate.resources.base import Json
-from jobgate.resources.definition import JobSpec, parameter_variable
+from jobgate.resources.definition import JobSpec
 
 ROOT = "/jobgate"
 _STEP_CONTAINERS: dict[StepName, str] = {"prepare": "jobgate-prepare", "afterExecution": "jobgate-after-execution"}
@@ -51,34 +52,10 @@ def steps_of(spec: JobSpec) -> dict[StepName, str]:
     return steps
 
 
-def context_of(run: Run, attempt: Attempt) -> Json:
-    """What a job is told of its run."""
-    return {
-        "namespace": run.namespace,
-        "job": run.job,
-        "run": run.name,
-        "runId": run.id,
-        "attempt": attempt.number,
-        "priority": run.priority.value,
-        "fencingToken": attempt.token,
-        "parameters": run.parameters,
-    }
-
-
-def _environment(context: Json, api_url: str | None) -> list[Json]:
-    values = {
-        "JOBGATE_JOB": context["job"],
-        "JOBGATE_RUN_ID": context["runId"],
-        "JOBGATE_ATTEMPT": context["attempt"],
-        "JOBGATE_PRIORITY": context["priority"],
-        "JOBGATE_FENCING_TOKEN": context["fencingToken"],
-        "JOBGATE_URL": api_url,
-        **{parameter_variable(name): value for name, value in context["parameters"].items()},
-    }
+def _environment(context: RunContext, api_url: str | None) -> list[Json]:
+    values = context.variables() | ({"JOBGATE_URL": api_url} if api_url else {})
     # Kubernetes would expand $(NAME) in a value, which lets a parameter read a secret.
-    return [
-        {"name": name, "value": str(value).replace("$", "$$")} for name, value in values.items() if value is not None
-    ]
+    return [{"name": name, "value": value.replace("$", "$$")} for name, value in values.items()]
 
 
 def _without_nulls(value: object) -> object:
@@ -122,7 +99,7 @@ def _build(run: Run, attempt: Attempt, exclusions: Exclusions, api_url: str | No
     template = _without_nulls(run.spec.template)
     assert isinstance(template, dict)
     metadata, spec = template.get("metadata", {}), template["spec"]
-    context = context_of(run, attempt)
+    context = RunContext.of(run, attempt)
 
     _arrange_steps(spec, run.spec)
     restrict_nodes(spec, exclusions)
@@ -155,7 +132,7 @@ def _build(run: Run, attempt: Attempt, exclusions: Exclusions, api_url: str | No
             "annotations": {
                 "kubectl.kubernetes.io/default-container": attempt.steps["main"],
                 **metadata.get("annotations", {}),
-                names.CONTEXT_ANNOTATION: json.dumps(context, ensure_ascii=False),
+                names.CONTEXT_ANNOTATION: context.model_dump_json(exclude_none=True),
                 names.LAUNCH_ANNOTATION: json.dumps(launch),
             },
             "finalizers": [names.FINALIZER],

@@ -4,7 +4,9 @@ from collections.abc import Collection
 from datetime import datetime
 from typing import Protocol
 
+from jobgate.core.cursors import Cursors
 from jobgate.core.ledger import Holder, Ledger
+from jobgate.core.messages import PendingMessage
 from jobgate.core.objects import Meta
 from jobgate.core.records import Report, Run, RunQuery
 from jobgate.resources.base import Json
@@ -68,6 +70,30 @@ class Store(Protocol):
         """The jobs that have records, sorted."""
 
     async def delete_runs(self, job_key: str, finished_before: datetime, keep: Collection[str]) -> None: ...
+
+    async def cursors(self, job_key: str | None = None) -> list[Cursors]: ...
+
+    async def save_cursors(self, cursors: Cursors, expected: str | None) -> bool: ...
+
+    async def add_messages(self, messages: list[PendingMessage]) -> int:
+        """Returns how many had a new id."""
+
+    async def pending_messages(
+        self, namespace: str, topic: str, limit: int, due_by: datetime | None = None
+    ) -> list[PendingMessage]:
+        """In order of arrival."""
+
+    async def next_message_time(self, namespace: str, topic: str, after: datetime) -> datetime | None: ...
+
+    async def taken_messages(self, ids: Collection[str]) -> list[str]:
+        """Those that a batch's record has. No two batches can be stored with the same one."""
+
+    async def delete_messages(self, ids: Collection[str]) -> None: ...
+
+    async def backlog(self, namespace: str, topic: str) -> int: ...
+
+    async def topics(self, namespace: str | None = None) -> list[tuple[str, str]]:
+        """The namespace and name of each that has pending messages, sorted."""
 
 
 class Cluster(Protocol):

@@ -3,6 +3,7 @@
 from datetime import datetime
 from typing import Literal
 
+from jobgate.core.spans import Span
 from jobgate.resources.base import Instant, Model
 from jobgate.resources.definition import JobSpec
 from jobgate.resources.run import Phase, Priority
@@ -10,6 +11,7 @@ from jobgate.resources.run import Phase, Priority
 # The version of everything that jobgate stores. Raise it, with a migration, when older code would misread the data.
 FORMAT = 1
 
+Trigger = Literal["Request", "Schedule", "Slice", "Backfill", "Messages"]
 StepName = Literal["prepare", "main", "afterExecution"]
 
 
@@ -80,6 +82,13 @@ class Orders(Model):
     """A release that came while the work could be seen running. It must not take effect later, by surprise."""
 
 
+class Message(Model):
+    id: str
+    body: str
+    key: str | None = None
+    published_at: Instant
+
+
 class Run(Model):
     id: str
     revision: str | None = None
@@ -88,11 +97,18 @@ class Run(Model):
     job: str
     name: str
     job_run_uid: str | None = None
-    trigger: Literal["Request", "Schedule", "Slice", "Backfill", "Messages"] = "Request"
+    trigger: Trigger = "Request"
     requested_by: str = ""
     priority: Priority = Priority.CHECK_PRECONDITIONS
     parameters: dict[str, str] = {}
     start_by: Instant | None = None
+    rerun_of: str | None = None
+    scheduled_time: Instant | None = None
+    skipped_through: Instant | None = None
+    """For a stretch of skipped ticks, the last of them."""
+    slice: Span | None = None
+    backfill: str | None = None
+    messages: list[Message] = []
     created_at: Instant
     sequence: int = 0
     """Orders runs created in the same instant."""
@@ -137,6 +153,11 @@ class Run(Model):
     def waiting(self) -> bool:
         """Admitted, and its open launch is unbound."""
         return self.definition is not None and not self.phase.final and self.current is None
+
+    @property
+    def carries_work(self) -> bool:
+        """It has data of its own, which no other run of the job would take care of."""
+        return bool(self.slice or self.messages)
 
     @property
     def started_at(self) -> datetime | None:

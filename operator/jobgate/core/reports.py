@@ -5,6 +5,7 @@ from typing import Annotated
 
 from pydantic import ConfigDict, Field
 
+from jobgate.core.errors import OverLimit
 from jobgate.core.records import LogLine, Report
 from jobgate.resources.base import Model
 
@@ -12,10 +13,6 @@ MAX_DATA_KEYS = 64
 MAX_DATA_BYTES = 16 * 1024
 LOG_TAIL_BYTES = 32 * 1024
 LOG_TAIL_LINES = 200
-
-
-class OverLimit(ValueError):
-    pass
 
 
 class Update(Model):

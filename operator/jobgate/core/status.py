@@ -1,8 +1,10 @@
 """The status of each kind, as a view of the records and the rules."""
 
 from collections.abc import Collection, Sequence
-from datetime import datetime
+from datetime import datetime, timedelta
 
+from jobgate.core import slices, ticks
+from jobgate.core.cursors import Cursors
 from jobgate.core.objects import Constraint, Job, Policy, Request
 from jobgate.core.records import Run
 from jobgate.core.rules import Rules
@@ -11,6 +13,7 @@ from jobgate.resources.constraint import RuleStatus
 from jobgate.resources.definition import JobStatus
 from jobgate.resources.policy import PolicyStatus
 from jobgate.resources.run import JobRunStatus, Phase
+from jobgate.resources.triggers import MessagesStatus
 
 _LISTED_MEMBERS = 200
 INVALID_TEMPLATE = "InvalidTemplate"
@@ -34,6 +37,10 @@ def run_status(run: Run) -> JobRunStatus:
         reason=run.reason,
         message=run.message,
         run_id=run.id,
+        scheduled_time=run.scheduled_time,
+        slice_start=run.slice[0] if run.slice else None,
+        slice_end=run.slice[1] if run.slice else None,
+        messages=len(run.messages) or None,
         attempt=attempt and attempt.number,
         pod=attempt and attempt.pod,
         node=attempt and attempt.node,
@@ -146,3 +153,20 @@ def rule_status(rule: Constraint | Policy, rules: Rules, now: datetime) -> RuleS
     return PolicyStatus(
         **dict(status), state="Invalid" if rule.problem else "Active" if rule.in_force(now) else "Expired"
     )
+
+
+def with_trigger(status: JobStatus, job: Job, cursors: Cursors, backlog: int, now: datetime) -> JobStatus:
+    spec = job.spec
+    if spec is None:
+        # These are what a wiped store resumes from, so a mistake in the spec must not erase them.
+        before = JobStatus.model_validate(job.status) if job.status else status
+        return status.but(schedule=before.schedule, slices=before.slices)
+    if spec.schedule:
+        brief = spec.schedule.cron or f"every {format_duration(spec.schedule.every or timedelta(0))}"
+        return status.but(trigger=brief, schedule=cursors.ticks and ticks.status(cursors.ticks, job.meta.key, now))
+    if spec.slices:
+        cursor = cursors.slices or slices.new_cursor(job, spec.slices)
+        return status.but(trigger=f"slices of {spec.slices.step}", slices=slices.status(cursor, spec.slices, now))
+    if spec.messages:
+        return status.but(trigger=f"topic {spec.messages.topic}", messages=MessagesStatus(backlog=backlog))
+    return status

@@ -3,12 +3,13 @@
 from collections.abc import Collection, Mapping
 from datetime import datetime
 
+from jobgate.core import slices, ticks
 from jobgate.core.judging import NO_EVIDENCE
-from jobgate.core.objects import Policy
+from jobgate.core.objects import Job, Policy
 from jobgate.core.records import Run
 from jobgate.core.rules import Rules, Wait, quiet_window
 from jobgate.resources import names
-from jobgate.resources.base import Model
+from jobgate.resources.base import Model, format_time
 from jobgate.resources.run import Phase
 
 _SHOWN_LINKS = 6
@@ -81,8 +82,24 @@ def explain_idle_job(job_key: str, rules: Rules, now: datetime) -> Explanation:
     if pause := rules.pause(job_key, now):
         return Explanation(summary=f"{name} cannot start: {pause.message}", commands=_unpause(job_key, rules, now))
     return Explanation(
-        summary=f"{name} is idle: no run of it is waiting", commands=[f"jobgate run {name} -n {namespace}"]
+        summary=f"{name} is idle: {_next_cause(rules.jobs[job_key], now)}",
+        commands=[f"jobgate run {name} -n {namespace}"],
     )
+
+
+def _next_cause(job: Job, now: datetime) -> str:
+    spec = job.spec
+    if spec and spec.schedule:
+        due = ticks.next_due(spec.schedule, job.meta.key, now)
+        return f"its next tick is at {format_time(due)}" if due else "its schedule has no more ticks"
+    if spec and spec.slices:
+        cursor = job.status.get("slices", {}).get("cursor")
+        start = datetime.fromisoformat(cursor) if cursor else spec.slices.start
+        due = slices.next_due(spec.slices, max(now, start + spec.slices.offset))
+        return f"its next slice is due at {format_time(due)}" if due else "its slices have reached their end"
+    if spec and spec.messages:
+        return f"no message is due in topic {spec.messages.topic}"
+    return "nothing has asked for a run"
 
 
 def _remove(policy: Policy) -> str:

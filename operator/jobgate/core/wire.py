@@ -19,7 +19,7 @@ class Problem(Model):
 
 class RunPage(Model):
     runs: list[Run]
-    """Without their definitions and reported log lines. Get one by id for those."""
+    """Without their definitions, message bodies and reported log lines. Get one by id for those."""
     next: str | None = None
     """Pass this as `page` for more."""
 

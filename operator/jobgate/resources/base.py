@@ -51,7 +51,7 @@ def describe_errors(error: ValidationError, *root: str) -> str:
 
 
 # These limits keep every sum of a time and a duration within the calendar.
-_DURATION = "^([0-9]{1,5}d)?([0-9]{1,6}h)?([0-9]{1,7}m)?([0-9]{1,9}s)?$"
+DURATION_PATTERN = "^([0-9]{1,5}d)?([0-9]{1,6}h)?([0-9]{1,7}m)?([0-9]{1,9}s)?$"
 _LONGEST = timedelta(days=99999)
 _DURATION_HINT = "must be a duration such as 90s, 1h30m or 7d"
 _UNITS = {"d": 86400, "h": 3600, "m": 60, "s": 1}
@@ -60,7 +60,7 @@ _UNITS = {"d": 86400, "h": 3600, "m": 60, "s": 1}
 def parse_duration(value: object) -> timedelta:
     if isinstance(value, timedelta):
         return value
-    match = re.fullmatch(_DURATION, value) if value and isinstance(value, str) else None
+    match = re.fullmatch(DURATION_PATTERN, value) if value and isinstance(value, str) else None
     if not match:
         raise ValueError(f"{value!r} {_DURATION_HINT}")
     seconds = sum(int(part[:-1]) * _UNITS[part[-1]] for part in match.groups() if part)
@@ -101,7 +101,7 @@ def _known_zone(name: str) -> str:
 
 
 def _duration_schema(*more: tuple[str, str]) -> WithJsonSchema:
-    shape = (f"self != '' && self.matches('{_DURATION}')", _DURATION_HINT)
+    shape = (f"self != '' && self.matches('{DURATION_PATTERN}')", _DURATION_HINT)
     return WithJsonSchema({"type": "string", "maxLength": 32, **cel(shape, *more)})
 
 

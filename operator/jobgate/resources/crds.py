@@ -19,11 +19,17 @@ def _column(name: str, path: str, type_: str = "string", *, wide: bool = False) 
 
 _AGE = _column("Age", ".metadata.creationTimestamp", "date")
 _JOB_COLUMNS = [
+    _column("Trigger", ".status.trigger"),
     _column("State", ".status.state"),
     _column("Running", ".status.running", "integer"),
     _column("Queued", ".status.queued", "integer"),
     _column("Last result", ".status.lastResult"),
     _column("Last run", ".status.lastFinishedAt", "date"),
+    _column("Next", ".status.schedule.nextTime"),
+    _column("Watermark", ".status.slices.watermark", wide=True),
+    _column("Lag", ".status.slices.lag", wide=True),
+    _column("Gaps", ".status.slices.gaps", "integer", wide=True),
+    _column("Backlog", ".status.messages.backlog", "integer", wide=True),
     _AGE,
     _column("Message", ".status.message"),
 ]

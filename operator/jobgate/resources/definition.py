@@ -16,6 +16,7 @@ from jobgate.resources.base import (
     cel,
 )
 from jobgate.resources.run import Parameters, Phase
+from jobgate.resources.triggers import Messages, MessagesStatus, Schedule, ScheduleStatus, Slices, SlicesStatus
 
 _OPAQUE: Json = {"type": "object", "x-kubernetes-preserve-unknown-fields": True}
 _STRINGS = {"type": "object", "additionalProperties": {"type": "string"}}
@@ -99,6 +100,10 @@ class JobSpec(Model):
                 "mainContainer must name one of the template's containers",
             ),
             ("self.whenBusy != 'Replace' || self.abortable", "whenBusy: Replace needs abortable: true"),
+            (
+                "[has(self.schedule), has(self.slices), has(self.messages)].filter(set, set).size() <= 1",
+                "a job has at most one of schedule, slices and messages",
+            ),
         )
     )
 
@@ -134,6 +139,12 @@ class JobSpec(Model):
     """Pause the job, with a JobPolicy, after this many failed runs in a row."""
     history: History = Field(default_factory=History)
     """What is kept of finished runs."""
+    schedule: Schedule | None = None
+    """Run by the clock."""
+    slices: Slices | None = None
+    """Run once for each range of time, with no gap or overlap between them."""
+    messages: Messages | None = None
+    """Run once for each batch of a topic's messages."""
 
     @model_validator(mode="after")
     def _parameters_have_distinct_variables(self) -> Self:
@@ -169,5 +180,13 @@ class JobStatus(Model):
     """When a run last succeeded."""
     recent: list[Phase] | None = None
     """The last ten results, newest first."""
+    trigger: str | None = None
+    """The trigger, in brief."""
+    schedule: ScheduleStatus | None = None
+    """Where the schedule stands."""
+    slices: SlicesStatus | None = None
+    """Where the slices stand."""
+    messages: MessagesStatus | None = None
+    """Where the topic stands."""
     conditions: Conditions
     """Ready is False, with the cause, when the job cannot run as written."""

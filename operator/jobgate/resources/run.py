@@ -66,7 +66,9 @@ def _fixed(field: str) -> tuple[str, str]:
 
 
 class JobRunSpec(Model):
-    model_config = ConfigDict(json_schema_extra=cel(*map(_fixed, ("job", "priority", "parameters", "startBy"))))
+    model_config = ConfigDict(
+        json_schema_extra=cel(*map(_fixed, ("job", "priority", "parameters", "startBy", "rerunOf")))
+    )
 
     job: Name
     """The JobDefinition to run, in this namespace."""
@@ -76,6 +78,8 @@ class JobRunSpec(Model):
     """Values for parameters that the job declares."""
     start_by: Instant | None = None
     """No attempt starts later than this."""
+    rerun_of: Annotated[str, Field(min_length=1, max_length=64)] | None = None
+    """The id of a finished run of this job. Its parameters, scheduled time, slice and messages are used again."""
     abort: bool = False
     """Set to true to stop the run. Its hold lasts until the work has stopped."""
     release: Annotated[str, Field(min_length=1, max_length=500)] | None = None
@@ -91,6 +95,14 @@ class JobRunStatus(Model):
     """The same, for people."""
     run_id: str
     """The id of the run's record."""
+    scheduled_time: Instant | None = None
+    """The tick that this run is for."""
+    slice_start: Instant | None = None
+    """The start of the slice that this run is for."""
+    slice_end: Instant | None = None
+    """Its end, which is not part of it."""
+    messages: int | None = None
+    """How many messages this run has."""
     attempt: int | None = None
     """The number of the latest attempt, from 1."""
     pod: str | None = None

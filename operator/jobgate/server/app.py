@@ -9,18 +9,17 @@ import aiohttp
 from aiohttp import web
 from pydantic import ValidationError
 
-from jobgate.controller.desk import Denied
 from jobgate.controller.queue import Conflict
+from jobgate.core.errors import Denied, Missing, OverLimit
 from jobgate.core.ports import Refused, Unavailable, UnusableStore
-from jobgate.core.reports import OverLimit
 from jobgate.resources import names
 from jobgate.resources.base import Json, Model, describe_errors
-from jobgate.server import openapi, runs
+from jobgate.server import openapi, runs, triggers
 from jobgate.server.routing import ApiError, Backend, Call, Route
 
 log = logging.getLogger(__name__)
 
-ROUTES = [*runs.routes]
+ROUTES = [*runs.routes, *triggers.routes]
 MAX_BODY_BYTES = 1024 * 1024
 _FORWARDED = "X-Jobgate-Forwarded"
 _SESSION = web.AppKey("session", aiohttp.ClientSession)
@@ -38,6 +37,8 @@ async def _errors(
         return await handler(request)
     except ApiError as error:
         return _problem(error.status, str(error))
+    except Missing as error:
+        return _problem(404, str(error))
     except Denied as error:
         return _problem(409, str(error))
     except OverLimit as error:

@@ -42,7 +42,9 @@ class Latest(Input):
 
 
 def _brief(run: Run) -> Run:
-    return run.but(definition=None, report=run.report.but(lines=[]))
+    return run.but(
+        definition=None, messages=[each.but(body="") for each in run.messages], report=run.report.but(lines=[])
+    )
 
 
 async def find_run(call: Call) -> Run:
@@ -144,5 +146,6 @@ async def list_holds(call: Call) -> Holds:
 @routes.add("POST", "/v1/report", right=None, leader=True)
 async def report(call: Call, update: Update) -> ReportReply:
     """A job pod reports on its own run, with the token in /jobgate/token."""
-    run = await call.desk.report(await call.desk.run_of_pod(*call.own_pod()), update)
+    run = await call.desk.run_of_pod(*call.own_pod())
+    run = await call.desk.report(run.id, run.launch, update)
     return ReportReply(stop=run.phase != Phase.RUNNING and run.phase != Phase.STARTING)

@@ -4,7 +4,9 @@ from collections.abc import Mapping
 from functools import lru_cache
 from typing import Any
 
+from jobgate.core.cursors import Cursors
 from jobgate.core.ledger import Holder, Ledger
+from jobgate.core.messages import PendingMessage
 from jobgate.core.ports import UnusableStore
 from jobgate.core.records import FORMAT, Run
 from jobgate.resources.base import Json
@@ -23,8 +25,14 @@ def _definition(text: str) -> JobSpec:
     return JobSpec.model_validate_json(text)
 
 
+def owned_message_ids(run: Run) -> list[str]:
+    """A rerun has copies; the messages still belong to the batch that took them."""
+    return [message.id for message in run.messages] if run.trigger == "Messages" else []
+
+
 def run_document(run: Run) -> Json:
     return {
+        **({"messageIds": ids} if (ids := owned_message_ids(run)) else {}),
         **run.model_dump(exclude={"id", "definition", "report"}),
         "format": FORMAT,
         "at": run.sorted_at,
@@ -50,3 +58,21 @@ def read_ledger(document: Mapping[str, Any] | None) -> Ledger:
     check_format(document)
     holders = map(Holder.model_validate, document["holders"])
     return Ledger.model_validate({**document, "holders": {holder.key: holder for holder in holders}})
+
+
+def cursors_document(cursors: Cursors) -> Json:
+    return {**cursors.model_dump(), "format": FORMAT}
+
+
+def read_cursors(document: Mapping[str, Any]) -> Cursors:
+    check_format(document)
+    return Cursors.model_validate(document)
+
+
+def message_document(message: PendingMessage) -> Json:
+    return {**message.model_dump(), "_id": message.id, "format": FORMAT}
+
+
+def read_message(document: Mapping[str, Any]) -> PendingMessage:
+    check_format(document)
+    return PendingMessage.model_validate(document)

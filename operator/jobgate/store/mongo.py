@@ -8,11 +8,13 @@ from typing import Any, ParamSpec, TypeVar
 from pymongo import AsyncMongoClient, IndexModel, ReadPreference
 from pymongo.asynchronous.collection import AsyncCollection
 from pymongo.asynchronous.cursor import AsyncCursor
-from pymongo.errors import DuplicateKeyError, PyMongoError
+from pymongo.errors import BulkWriteError, DuplicateKeyError, PyMongoError
 from pymongo.read_concern import ReadConcern
 from pymongo.write_concern import WriteConcern
 
+from jobgate.core.cursors import Cursors
 from jobgate.core.ledger import Holder, Ledger
+from jobgate.core.messages import MAX_COUNTED, PendingMessage
 from jobgate.core.ports import StoreUnavailable
 from jobgate.core.records import Report, Run, RunQuery, key_of
 from jobgate.resources.base import Json
@@ -30,7 +32,18 @@ _RUN_INDEXES = [
     IndexModel([("namespace", 1), ("phase", 1), *_NEWEST_FIRST], name="by_namespace"),
     IndexModel([("phase", 1), *_NEWEST_FIRST], name="by_phase"),
     IndexModel([("namespace", 1), ("name", 1)], name="by_name"),
+    IndexModel(
+        "messageIds",
+        name="one_batch_per_message",
+        unique=True,
+        partialFilterExpression={"messageIds": {"$exists": True}},
+    ),
 ]
+_MESSAGE_INDEXES = [
+    IndexModel([("namespace", 1), ("topic", 1), ("order", 1), ("dueAt", 1)], name="by_arrival"),
+    IndexModel([("namespace", 1), ("topic", 1), ("dueAt", 1)], name="by_due_time"),
+]
+_DUPLICATE_KEY = 11000
 _WITHOUT_LOGS = {"logs": False}
 
 
@@ -58,6 +71,16 @@ async def _write_if(
     return True
 
 
+async def _distinct_pairs(
+    collection: AsyncCollection[Json], field: str, namespace: str | None
+) -> list[tuple[str, str]]:
+    """One query per namespace, since each of these can skip through an index."""
+    namespaces = [namespace] if namespace else await collection.distinct("namespace")
+    return sorted(
+        [(each, value) for each in namespaces for value in await collection.distinct(field, {"namespace": each})]
+    )
+
+
 class MongoStore:
     def __init__(self, uri: str, database: str, timeout_seconds: float = 10) -> None:
         self.client: AsyncMongoClient[Json] = AsyncMongoClient(
@@ -71,6 +94,7 @@ class MongoStore:
             read_preference=ReadPreference.PRIMARY,
         )
         self._ledger, self._runs = self.database["ledger"], self.database["runs"]
+        self._cursors, self._messages = self.database["cursors"], self.database["messages"]
 
     async def close(self) -> None:
         await self.client.close()
@@ -78,6 +102,7 @@ class MongoStore:
     @translated
     async def prepare(self) -> None:
         await self._runs.create_indexes(_RUN_INDEXES)
+        await self._messages.create_indexes(_MESSAGE_INDEXES)
 
     @translated
     async def read_ledger(self) -> Ledger:
@@ -153,13 +178,61 @@ class MongoStore:
 
     @translated
     async def job_keys(self, namespace: str | None = None) -> list[str]:
-        namespaces = [namespace] if namespace else await self._runs.distinct("namespace")
-        return sorted(
-            [key_of(each, job) for each in namespaces for job in await self._runs.distinct("job", {"namespace": each})]
-        )
+        return sorted(key_of(*pair) for pair in await _distinct_pairs(self._runs, "job", namespace))
 
     @translated
     async def delete_runs(self, job_key: str, finished_before: datetime, keep: Collection[str]) -> None:
         namespace, _, job = job_key.partition("/")
         old = {"phase": {"$in": FINAL_PHASES}, "at": {"$lt": finished_before}, "_id": {"$nin": list(keep)}}
         await self._runs.delete_many({"namespace": namespace, "job": job, **old})
+
+    @translated
+    async def cursors(self, job_key: str | None = None) -> list[Cursors]:
+        return [documents.read_cursors(each) async for each in self._cursors.find({"_id": job_key} if job_key else {})]
+
+    @translated
+    async def save_cursors(self, cursors: Cursors, expected: str | None) -> bool:
+        return await _write_if(self._cursors, cursors.job, documents.cursors_document(cursors), "revision", expected)
+
+    @translated
+    async def add_messages(self, messages: list[PendingMessage]) -> int:
+        try:
+            if messages:
+                await self._messages.insert_many(map(documents.message_document, messages), ordered=False)
+        except BulkWriteError as error:
+            details = error.details
+            if details["writeConcernErrors"] or any(each["code"] != _DUPLICATE_KEY for each in details["writeErrors"]):
+                raise
+            return int(details["nInserted"])
+        return len(messages)
+
+    @translated
+    async def pending_messages(
+        self, namespace: str, topic: str, limit: int, due_by: datetime | None = None
+    ) -> list[PendingMessage]:
+        match: Json = {"namespace": namespace, "topic": topic, **({"dueAt": {"$lte": due_by}} if due_by else {})}
+        return [documents.read_message(each) async for each in self._messages.find(match).sort("order").limit(limit)]
+
+    @translated
+    async def next_message_time(self, namespace: str, topic: str, after: datetime) -> datetime | None:
+        match = {"namespace": namespace, "topic": topic, "dueAt": {"$gt": after}}
+        document = await self._messages.find_one(match, {"dueAt": True}, sort=[("dueAt", 1)])
+        return document["dueAt"] if document else None
+
+    @translated
+    async def taken_messages(self, ids: Collection[str]) -> list[str]:
+        wanted = set(ids)
+        found = self._runs.find({"messageIds": {"$exists": True, "$in": list(wanted)}}, {"messageIds": True})
+        return [id_ async for document in found for id_ in document["messageIds"] if id_ in wanted]
+
+    @translated
+    async def delete_messages(self, ids: Collection[str]) -> None:
+        await self._messages.delete_many({"_id": {"$in": list(ids)}})
+
+    @translated
+    async def backlog(self, namespace: str, topic: str) -> int:
+        return await self._messages.count_documents({"namespace": namespace, "topic": topic}, limit=MAX_COUNTED)
+
+    @translated
+    async def topics(self, namespace: str | None = None) -> list[tuple[str, str]]:
+        return await _distinct_pairs(self._messages, "topic", namespace)

@@ -1,0 +1,40 @@
+"""Every job's cursors, in memory. Like records, they are written only if unchanged since they were read."""
+
+import asyncio
+from collections.abc import Callable
+from weakref import WeakValueDictionary
+
+from jobgate.controller.queue import Conflict
+from jobgate.controller.records import new_version
+from jobgate.core.cursors import Cursors
+from jobgate.core.ports import Store
+
+
+class CursorBook:
+    def __init__(self, store: Store) -> None:
+        self.listeners: list[Callable[[str], None]] = []
+        self._store = store
+        self._known: dict[str, Cursors] = {}
+        self._locks: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
+
+    def lock(self, job_key: str) -> asyncio.Lock:
+        return self._locks.setdefault(job_key, asyncio.Lock())
+
+    def of(self, job_key: str) -> Cursors:
+        return self._known.get(job_key) or Cursors(job=job_key)
+
+    async def reload_all(self) -> None:
+        self._known = {each.job: each for each in await self._store.cursors()}
+
+    async def save(self, cursors: Cursors) -> Cursors:
+        if cursors == self.of(cursors.job):
+            return cursors
+        saved = cursors.but(revision=new_version())
+        if not await self._store.save_cursors(saved, cursors.revision):
+            stored = await self._store.cursors(cursors.job)
+            self._known[cursors.job] = stored[0] if stored else Cursors(job=cursors.job)
+            raise Conflict
+        self._known[saved.job] = saved
+        for listener in self.listeners:
+            listener(saved.job)
+        return saved

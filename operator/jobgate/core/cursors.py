@@ -1,0 +1,12 @@
+from jobgate.core.slices import SliceCursor
+from jobgate.core.ticks import TickCursor
+from jobgate.resources.base import Model
+
+
+class Cursors(Model):
+    """How far one job's triggers have got. It outlives both the records and the definition."""
+
+    job: str
+    revision: str | None = None
+    ticks: TickCursor | None = None
+    slices: SliceCursor | None = None

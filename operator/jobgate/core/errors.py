@@ -1,0 +1,13 @@
+"""Why a request is not carried out."""
+
+
+class Denied(Exception):
+    """It does not fit the state that things are in."""
+
+
+class Missing(Exception):
+    """What it names does not exist."""
+
+
+class OverLimit(Exception):
+    """It is larger than a stated limit."""

@@ -1,0 +1,24 @@
+"""The JobRun that shows a triggered run."""
+
+from jobgate.core.objects import admission_mark
+from jobgate.core.records import Run
+from jobgate.resources import kinds, names
+from jobgate.resources.base import Json
+
+
+def needs_job_run(run: Run) -> bool:
+    return run.waiting and run.job_run_uid is None
+
+
+def job_run_for(run: Run) -> Json:
+    return {
+        "apiVersion": names.API_VERSION,
+        "kind": kinds.JOB_RUN.name,
+        "metadata": {
+            "namespace": run.namespace,
+            "name": run.name,
+            "labels": {names.JOB_LABEL: run.job, names.CREATED_BY_LABEL: "operator"},
+            "annotations": admission_mark(run),
+        },
+        "spec": {"job": run.job},
+    }

@@ -1,0 +1,105 @@
+"""Messages, and how they are packed into batches."""
+
+import hashlib
+import json
+from collections.abc import Iterable, Iterator
+from datetime import datetime, timedelta
+from typing import Annotated
+
+from pydantic import Field
+
+from jobgate.core import drafts
+from jobgate.core.errors import OverLimit
+from jobgate.core.objects import Job
+from jobgate.core.records import Message, Run
+from jobgate.core.wire import Input
+from jobgate.resources.base import Duration, Instant, Model
+
+MAX_MESSAGE_BYTES = 64 * 1024
+# A batch travels in an annotation, and all of a pod's annotations share 256 KiB.
+MAX_BATCH_BYTES = 128 * 1024
+MAX_COUNTED = 100_000
+_Key = Annotated[str, Field(min_length=1, max_length=200)]
+
+
+class PendingMessage(Message):
+    namespace: str
+    topic: str
+    order: int
+    due_at: Instant
+
+
+class NewMessage(Input):
+    body: str
+    key: _Key | None = None
+    """A message is dropped if its topic has had one with this key that is pending, or is in a record still kept."""
+
+
+class Publication(Input):
+    messages: Annotated[list[NewMessage], Field(max_length=1000)]
+    delay: Duration = timedelta(0)
+    request_id: _Key | None = None
+    """Makes the request safe to repeat, for messages that have no key."""
+
+
+class Published(Model):
+    stored: int
+    duplicates: int
+
+
+class Topic(Model):
+    namespace: str
+    name: str
+    backlog: int
+
+
+class Topics(Model):
+    topics: list[Topic]
+
+
+class PendingMessages(Model):
+    messages: list[PendingMessage]
+
+
+def _json_size(value: object) -> int:
+    return len(json.dumps(value, ensure_ascii=False).encode())
+
+
+def to_store(
+    publication: Publication, namespace: str, topic: str, request_id: str, order: int, now: datetime
+) -> list[PendingMessage]:
+    """Checks them all before any is stored. Messages that are to count as one get the same id."""
+    pending: dict[str, PendingMessage] = {}
+    for position, new in enumerate(publication.messages):
+        if (size := _json_size(new.body) - 2) > MAX_MESSAGE_BYTES:
+            raise OverLimit(
+                f"message {position + 1} takes {size} bytes, over the limit of {MAX_MESSAGE_BYTES}; none was stored"
+            )
+        identity = [new.key] if new.key else [publication.request_id or request_id, position]
+        id_ = hashlib.sha256(json.dumps([namespace, topic, *identity]).encode()).hexdigest()[:32]
+        where = {"namespace": namespace, "topic": topic, "order": order + position, "due_at": now + publication.delay}
+        pending.setdefault(id_, PendingMessage(id=id_, body=new.body, key=new.key, published_at=now, **where))
+    return list(pending.values())
+
+
+def pack(due: Iterable[PendingMessage], batch_size: int) -> Iterator[list[PendingMessage]]:
+    batch: list[PendingMessage] = []
+    size = 0
+    for message in due:
+        cost = _json_size(_carried(message).to_json()) + 2
+        if len(batch) == batch_size or (batch and size + cost > MAX_BATCH_BYTES):
+            yield batch
+            batch, size = [], 0
+        batch.append(message)
+        size += cost
+    if batch:
+        yield batch
+
+
+def _carried(message: PendingMessage) -> Message:
+    return Message(id=message.id, body=message.body, key=message.key, published_at=message.published_at)
+
+
+def batch_run(job: Job, batch: list[PendingMessage], now: datetime) -> Run:
+    id_ = drafts.run_id(job, "batch", batch[0].id, batch[0].order)
+    return drafts.draft(job, "Messages", id_, None, now, messages=list(map(_carried, batch)), sequence=batch[0].order)

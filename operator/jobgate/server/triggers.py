@@ -1,0 +1,87 @@
+"""Endpoints for slice cursors and topics."""
+
+from pydantic import TypeAdapter, ValidationError
+
+from jobgate.controller.trigger_desk import TriggerDesk
+from jobgate.core.coverage import BackfillCancel, BackfillRequest, BackfillView, Coverage, CursorMove
+from jobgate.core.messages import PendingMessages, Publication, Published, Topic, Topics
+from jobgate.core.records import key_of
+from jobgate.core.wire import Input
+from jobgate.resources.base import Name
+from jobgate.server.routing import IN_NAMESPACE, ApiError, Call, Routes
+from jobgate.server.runs import Limit
+
+routes = Routes()
+
+JOB = f"{IN_NAMESPACE}/jobs/{{job}}"
+MESSAGES = "/topics/{topic}/messages"
+_NAME = TypeAdapter[str](Name)
+
+
+class Peek(Input):
+    limit: Limit = 50
+
+
+def _job_key(call: Call) -> str:
+    return key_of(call.namespace, call.path["job"])
+
+
+def _topic(call: Call) -> str:
+    try:
+        return _NAME.validate_python(call.path["topic"])
+    except ValidationError:
+        raise ApiError(400, "a topic's name has at most 63 lower-case letters, digits, - and .") from None
+
+
+@routes.add("GET", f"{JOB}/coverage", right=("get", "cursors"), leader=True)
+async def get_coverage(call: Call) -> Coverage:
+    """Which of a job's slices are done, running, failed and due."""
+    return await TriggerDesk(call.state).coverage(_job_key(call))
+
+
+@routes.add("POST", f"{JOB}/backfills", right=("update", "cursors"), leader=True)
+async def backfill(call: Call, request: BackfillRequest) -> BackfillView:
+    """Stores a range, whose slices are issued as slots come free. With nothing to do, it is finished at once."""
+    return await TriggerDesk(call.state).backfill(_job_key(call), request, call.caller.name)
+
+
+@routes.add("POST", f"{JOB}/backfills/cancel", right=("update", "cursors"), leader=True)
+async def cancel_backfills(call: Call, request: BackfillCancel) -> Coverage:
+    """Issues no more of a backfill's slices. Those already issued run on."""
+    return await TriggerDesk(call.state).cancel_backfills(_job_key(call), request.id)
+
+
+@routes.add("POST", f"{JOB}/cursor", right=("update", "cursors"), leader=True)
+async def move_cursor(call: Call, request: CursorMove) -> Coverage:
+    """Sets where the next slice begins. Moving it back runs those slices again."""
+    return await TriggerDesk(call.state).move_cursor(_job_key(call), request)
+
+
+@routes.add("POST", IN_NAMESPACE + MESSAGES, right=("create", "messages"), leader=True)
+async def publish(call: Call, publication: Publication) -> Published:
+    """Stores messages, or refuses them all."""
+    return await TriggerDesk(call.state).publish(call.namespace, _topic(call), publication)
+
+
+@routes.add("POST", f"/v1{MESSAGES}", right=None, leader=True)
+async def publish_from_job(call: Call, publication: Publication) -> Published:
+    """A running job pod publishes in its own namespace, with the token in /jobgate/token."""
+    run = await call.desk.run_of_pod(*call.own_pod())
+    return await TriggerDesk(call.state).publish(run.namespace, _topic(call), publication)
+
+
+@routes.add("GET", IN_NAMESPACE + MESSAGES, right=("list", "messages"))
+async def peek(call: Call, wanted: Peek) -> PendingMessages:
+    """The oldest messages that no run has taken."""
+    return PendingMessages(messages=await call.store.pending_messages(call.namespace, _topic(call), wanted.limit))
+
+
+@routes.add("GET", f"{IN_NAMESPACE}/topics", "/v1/topics", right=("list", "messages"))
+async def list_topics(call: Call) -> Topics:
+    """The topics that have pending messages."""
+    found = await call.store.topics(call.namespace or None)
+    return Topics(
+        topics=[
+            Topic(namespace=space, name=name, backlog=await call.store.backlog(space, name)) for space, name in found
+        ]
+    )
