@@ -1,0 +1,160 @@
+from dataclasses import replace
+
+import pytest
+
+from jobgate.core import advancing, lifecycle
+from jobgate.core.advancing import PodAction, Sight, advance
+from jobgate.core.ports import Refused
+from jobgate.core.rules import Wait
+from tests.unit.builders import (
+    NOW,
+    READY,
+    RUNS,
+    at,
+    bind,
+    exits,
+    job,
+    pod,
+    queued,
+    request,
+    running,
+    stamp,
+    starting,
+    state,
+    template,
+    waits,
+)
+
+RUN, NEW = running(job_run_uid="r"), starting(job_run_uid="r")
+WAITING = queued(job_run_uid="r")
+LIVE = {"pod": pod(RUN, main=RUNS), "node": READY}
+DONE = {"pod": pod(RUN, "Succeeded", main=exits(0)), "node": READY}
+ABORT = request(abort=True)
+FIRM = running(of=job(abortable=False), job_run_uid="r")
+
+
+def timed(**timeouts):
+    return job(timeouts=timeouts)
+
+
+@pytest.mark.parametrize(
+    ("run", "sight", "expected"),
+    [
+        (WAITING, {"wait": Wait("Constraint", "waiting for x")}, "Queued/Constraint"),
+        (WAITING, {"request": ABORT}, "Aborted/AbortRequested"),
+        (WAITING, {"request": None}, "Aborted/Deleted"),
+        (WAITING, {"request": request(metadata={"deletionTimestamp": stamp(0)})}, "Aborted/Deleted"),
+        (WAITING, {"job_exists": False}, "Aborted/JobDeleted"),
+        (queued(of=job(abortable=False)), {"request": ABORT}, "Aborted/AbortRequested"),
+        (queued(of=timed(queue="60s")), {}, "TimedOut/QueueTimeout"),
+        (queued(of=timed(queue="62s")), {}, "Queued/Admitted"),
+        (queued(of=job(retry={"limit": 3}), start_by=at(60)), {}, "TimedOut/StartByPassed"),
+        (starting(of=timed(start="60s")), {"pod": pod(NEW, "Pending", node=None)}, "Stopping/StartTimeout"),
+        (RUN, {**LIVE, "request": ABORT}, "Stopping/AbortRequested"),
+        (RUN, {**LIVE, "request": None}, "Stopping/Deleted"),
+        (RUN, {**LIVE, "job_exists": False}, "Running/Running"),
+        (RUN, {"node": READY, "request": ABORT}, "Stopping/NoEvidence"),
+        (RUN, {"node": READY, "request": request(release="it is off")}, "Aborted/Released"),
+        (FIRM, {**LIVE, "request": ABORT}, "Running/Running"),
+        (running(of=timed(execution="60s")), LIVE, "Stopping/ExecutionTimeout"),
+        (running(of=timed(execution="62s")), LIVE, "Running/Running"),
+        (running(of=timed(idle="60s")), LIVE, "Stopping/IdleTimeout"),
+        (running(of=timed(idle="60s")), {**LIVE, "logs_readable": False}, "Running/Running"),
+        (RUN, {**DONE, "request": ABORT}, "Succeeded/Completed"),
+        (running(of=timed(execution="30s")), DONE, "Succeeded/Completed"),
+    ],
+)
+def test_the_next_record(run, sight, expected):
+    sight = Sight(**{"request": request(), **sight})
+    after = advance(run, sight, at(60))
+    assert state(after) == expected
+    # Otherwise each save would wake the loop to save again.
+    assert after.phase.final or advance(after, sight, at(61)) == after
+
+
+def test_an_abort_prevents_the_retry():
+    run = running(of=job(retry={"limit": 3}))
+    assert advance(run, Sight(ABORT, pod(run, "Failed", main=exits(1)), READY), NOW).phase == "Aborted"
+
+
+def test_a_release_given_while_queued_does_not_free_a_later_hold():
+    early = request(release="just in case")
+    run = bind(advance(WAITING, Sight(early), NOW))
+    assert advance(run, Sight(early), NOW).reason == "NoEvidence"
+
+
+def test_a_restored_record_takes_the_end_that_its_job_run_shows():
+    shown = request(status={"phase": "Succeeded", "reason": "Completed", "message": "done"})
+    assert state(advance(WAITING, Sight(shown), NOW)) == "Succeeded/Completed"
+    assert state(advance(RUN, Sight(shown, **LIVE), NOW)) == "Running/Running"
+
+
+@pytest.mark.xfail(strict=True, reason="deadlines still apply between the last step's end and the pod's")
+@pytest.mark.parametrize("limit", ["execution", "idle"])
+def test_work_that_ended_in_time_succeeds_however_long_a_native_sidecar_takes(limit):
+    sidecar = {"name": "side", "restartPolicy": "Always"}
+    run = running(of=job(template=template(initContainers=[sidecar]), timeouts={limit: "20s"}))
+    run = advance(run, Sight(pod=pod(run, main=exits(0, when=5), side=RUNS), node=READY), at(30))
+    run = advance(run, Sight(pod=pod(run, "Succeeded", main=exits(0, when=5), side=exits(137)), node=READY), at(35))
+    assert run.phase == "Succeeded"
+
+
+@pytest.mark.xfail(strict=True, reason="the pod's deletion is judged before its cause is looked at")
+def test_a_job_run_deleted_while_the_operator_was_away_ends_aborted():
+    collected = pod(RUN, "Failed", deleted=4, main=exits(143))
+    assert state(advance(RUN, Sight(None, collected, READY), at(60))) == "Aborted/Deleted"
+
+
+STOPPED = lifecycle.stop(RUN, lifecycle.aborted("Why", ""), NOW)
+
+
+@pytest.mark.parametrize(
+    ("run", "seen", "exclusions", "seconds", "action"),
+    [
+        (NEW, pod(NEW, "Pending", gated=True), "", 0, PodAction.OPEN),
+        (NEW, pod(NEW, "Pending", gated=True), "new", 0, PodAction.REPLACE),
+        (NEW, pod(NEW, "Pending", node=None), "new", 0, PodAction.REPLACE),
+        (NEW, pod(NEW, "Pending", gated=True, deleted=0), "", 0, None),
+        (RUN, LIVE["pod"], "new", 0, None),
+        (STOPPED, pod(NEW, "Pending", gated=True), "", 0, PodAction.DELETE),
+        (STOPPED, pod(NEW, "Pending", main=waits()), "", 9, PodAction.STOP),
+        (STOPPED, pod(NEW, "Pending", main=waits()), "", 10, PodAction.DELETE),
+        (STOPPED, LIVE["pod"], "", 0, PodAction.STOP),
+        (STOPPED, replace(LIVE["pod"], deadline_seconds=3600), "", 0, PodAction.STOP),
+        (STOPPED, replace(LIVE["pod"], deadline_seconds=1), "", 20, None),
+        (STOPPED, DONE["pod"], "", 20, None),
+    ],
+)
+def test_what_is_done_to_the_pod(run, seen, exclusions, seconds, action):
+    assert advancing.pod_action(run, seen, exclusions, at(seconds)) is action
+
+
+@pytest.mark.parametrize(
+    ("run", "sight", "expected"),
+    [
+        (WAITING, {}, None),
+        (queued(of=timed(queue="60s"), start_by=at(40)), {}, at(40)),
+        (running(of=timed(execution="60s")), LIVE, at(60)),
+        (STOPPED, LIVE, at(10)),
+    ],
+)
+def test_when_to_look_again(run, sight, expected):
+    assert advancing.review_at(run, Sight(**sight), NOW) == expected
+
+
+@pytest.mark.parametrize(
+    ("status", "words", "expected"),
+    [
+        (403, "exceeded quota: compute", "Queued/QuotaExceeded"),
+        (403, "error looking up service account ns/x", "Queued/PodRefused"),
+        (403, "namespace ns because it is being terminated", "Queued/PodRefused"),
+        (500, "failed calling webhook", "Queued/PodRefused"),
+        (403, "violates PodSecurity", "Failed/InvalidPod"),
+        (403, "failed quota: compute: must specify limits.cpu", "Failed/InvalidPod"),
+        (422, "spec.containers[0].image: Required value", "Failed/InvalidPod"),
+    ],
+)
+def test_a_refusal_closes_the_launch_in_the_api_servers_words(status, words, expected):
+    run = advancing.refused(WAITING, Refused(status, f'pods "r-1" is forbidden: {words}'), NOW)
+    assert (state(run), run.is_closed(1), run.attempts) == (expected, True, [])
+    assert words in run.message
