@@ -1,0 +1,1 @@
+"""What Python programs import. The public names are in `jobgate` itself."""

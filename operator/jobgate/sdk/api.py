@@ -1,0 +1,147 @@
+"""Calls to the operator's HTTP API. The user's own credential never goes there."""
+
+import os
+import ssl
+import threading
+from pathlib import Path
+from typing import NamedTuple, TypeVar
+
+import httpx
+from cachetools import TTLCache
+from pydantic import ValidationError
+
+from jobgate.resources import names
+from jobgate.resources.base import Json, Model, describe_errors
+from jobgate.resources.kinds import Kind
+from jobgate.sdk import transport
+from jobgate.sdk.checks import qualified
+from jobgate.sdk.cluster import Cluster
+from jobgate.sdk.errors import AccessDenied, InvalidRequest, NotFound, Unreachable
+
+M = TypeVar("M", bound=Model)
+
+_SERVICE = Kind("Service", "services", "v1")
+_ACCOUNT = Kind("ServiceAccount", "serviceaccounts", "v1")
+_OPERATOR_LABELS = "app.kubernetes.io/name=jobgate,app.kubernetes.io/component=operator"
+_POD_TOKEN = Path("/jobgate/token")
+# The shortest life that Kubernetes gives a token.
+_TOKEN_SECONDS = 600
+
+
+class Address(NamedTuple):
+    namespace: str
+    name: str
+
+    def __str__(self) -> str:
+        return f"{self.namespace}/{self.name}"
+
+
+_USUAL = Address("jobgate-system", "jobgate")
+
+
+class Api:
+    def __init__(self, cluster: Cluster, url: str | None, operator: str | None, service_account: str | None) -> None:
+        self._cluster = cluster
+        self._url = (url or os.environ.get("JOBGATE_URL", "")).rstrip("/")
+        self._account = service_account or os.environ.get("JOBGATE_SERVICE_ACCOUNT")
+        operator = operator or os.environ.get("JOBGATE_OPERATOR")
+        self._service = Address(*qualified("Service", operator, _USUAL.namespace)) if operator else None
+        self._token_file = os.environ.get("JOBGATE_TOKEN_FILE") or (self._url and _POD_TOKEN.exists() and _POD_TOKEN)
+        self._tokens: TTLCache[Address, str] = TTLCache(100, _TOKEN_SECONDS / 2)
+        self._lock = threading.RLock()
+        self._direct: httpx.Client | None = None
+
+    def close(self) -> None:
+        with self._lock:
+            if self._direct:
+                self._direct.close()
+                self._direct = None
+
+    def call(
+        self, result: type[M], method: str, path: str, namespace: str, query: Json | None = None, body: object = None
+    ) -> M:
+        """`namespace` is where a service account that was named without one lives."""
+        query = {key: value for key, value in (query or {}).items() if value is not None}
+        reply = self._send(method, path, query, body, self._token(namespace))
+        if reply.status_code == 401:
+            with self._lock:
+                self._tokens.clear()
+            reply = self._send(method, path, query, body, self._token(namespace))
+        if not reply.is_success:
+            error = transport.error_of(reply)
+            if "error" in transport.problem_of(reply) or isinstance(error, AccessDenied):
+                raise error
+            raise Unreachable(f"no operator answers at {self._url or f'Service {self._find_service()}'}: {error}")
+        try:
+            return result.model_validate(transport.json_of(reply))
+        except ValidationError as error:
+            cause = describe_errors(error)
+            raise Unreachable(f"cannot read the operator's answer; is it another version? ({cause})") from None
+
+    def _send(self, method: str, path: str, query: Json, body: object, token: str) -> httpx.Response:
+        headers = {names.TOKEN_HEADER: token}
+        if not self._url:
+            service = self._find_service()
+            proxy = f"{_SERVICE.path(service.namespace)}/{service.name}:http/proxy"
+            return self._cluster.send(method, proxy + path, body, query, headers)
+        with self._lock:
+            # A proxy from the environment would see the token.
+            http = self._direct = self._direct or httpx.Client(
+                verify=ssl.create_default_context(), trust_env=False, timeout=transport.TIMEOUT
+            )
+        with transport.reaching(f"the operator at {self._url}"):
+            url = self._url + path
+            return transport.patiently(lambda: http.request(method, url, params=query, json=body, headers=headers))
+
+    def _find_service(self) -> Address:
+        with self._lock:
+            if self._service:
+                return self._service
+            try:
+                services = self._cluster.find(_SERVICE, None, _OPERATOR_LABELS, metadata_only=True)
+            except AccessDenied:
+                services = []
+            found = [Address(each["metadata"]["namespace"], each["metadata"]["name"]) for each in services]
+            # Anyone with a namespace can label a Service, and must not be sent a token for it.
+            if len(found) > 1 and _USUAL not in found:
+                choice = ", ".join(map(str, found))
+                raise InvalidRequest(f"several Services look like the operator's ({choice}); name one with --operator")
+            self._service = found[0] if len(found) == 1 else _USUAL
+            return self._service
+
+    def _token(self, namespace: str) -> str:
+        if self._token_file and not self._account:
+            return _read_token(Path(self._token_file))
+        with self._lock:
+            if self._account:
+                account = Address(*qualified("ServiceAccount", self._account, namespace))
+            else:
+                service = self._find_service()
+                account = Address(service.namespace, f"{service.name}-client")
+            token = self._tokens.get(account)
+            if token is None:
+                token = self._tokens[account] = self._mint(account)
+            return token
+
+    def _mint(self, account: Address) -> str:
+        request = {"spec": {"audiences": [names.TOKEN_AUDIENCE], "expirationSeconds": _TOKEN_SECONDS}}
+        path = f"{_ACCOUNT.path(*account)}/token"
+        try:
+            return str(self._cluster.call("POST", path, request)["status"]["token"])
+        except NotFound:
+            if self._account:
+                raise AccessDenied(f"there is no ServiceAccount {account} to call the operator as") from None
+            raise Unreachable(
+                f"no operator found: there is no ServiceAccount {account}; if it runs elsewhere, use --operator"
+            ) from None
+        except AccessDenied as error:
+            hint = "" if self._account else "; name an account in your own namespace with --service-account"
+            raise AccessDenied(f"this needs a token for ServiceAccount {account}{hint} ({error})") from None
+
+
+def _read_token(file: Path) -> str:
+    """For each call, since the kubelet rotates it."""
+    try:
+        return file.read_text("ascii").strip()
+    except (OSError, ValueError) as error:
+        raise AccessDenied(f"cannot read a token from {file}: {error}") from None

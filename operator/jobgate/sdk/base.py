@@ -1,0 +1,80 @@
+"""What every topic of the Client builds on."""
+
+import copy
+import math
+import os
+import time
+from datetime import timedelta
+from typing import Self
+
+from jobgate.resources.base import Json
+from jobgate.sdk.api import Api, M
+from jobgate.sdk.checks import name_of
+from jobgate.sdk.cluster import Cluster
+
+Timeout = float | timedelta | None
+# How long a running operator may take to react to a change.
+ANSWER_SECONDS = 30
+
+
+class Deadline:
+    def __init__(self, timeout: Timeout) -> None:
+        seconds = timeout.total_seconds() if isinstance(timeout, timedelta) else timeout
+        self._at = math.inf if seconds is None else time.monotonic() + seconds
+
+    @property
+    def left(self) -> float:
+        return max(0, self._at - time.monotonic())
+
+
+class Base:
+    def __init__(
+        self,
+        namespace: str | None = None,
+        *,
+        kubeconfig: str | os.PathLike[str] | None = None,
+        context: str | None = None,
+        url: str | None = None,
+        operator: str | None = None,
+        service_account: str | None = None,
+    ) -> None:
+        self._namespace = None if namespace is None else name_of("namespace", namespace)
+        self._cluster = Cluster(os.fspath(kubeconfig) if kubeconfig else None, context)
+        self._api = Api(self._cluster, url, operator, service_account)
+
+    @property
+    def namespace(self) -> str:
+        return self._namespace or self._cluster.credentials().namespace
+
+    def in_namespace(self, namespace: str) -> Self:
+        """A Client for another namespace, which shares this one's connections."""
+        other = copy.copy(self)
+        other._namespace = name_of("namespace", namespace)
+        return other
+
+    def close(self) -> None:
+        self._api.close()
+        self._cluster.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def _scope(self, all_namespaces: bool) -> str | None:
+        return None if all_namespaces else self.namespace
+
+    def _ask(
+        self,
+        result: type[M],
+        method: str,
+        path: str,
+        query: Json | None = None,
+        body: object = None,
+        *,
+        all_namespaces: bool = False,
+    ) -> M:
+        """Calls the HTTP API. `path` is what follows the namespace."""
+        prefix = "/v1" if all_namespaces else f"/v1/namespaces/{self.namespace}"
+        return self._api.call(result, method, prefix + path, self.namespace, query, body)

@@ -1,0 +1,31 @@
+"""Checks a caller's arguments before they go anywhere."""
+
+import re
+from typing import TypeVar
+
+from pydantic import ValidationError
+
+from jobgate.resources.base import NAME_PATTERN, Model, describe_errors
+from jobgate.sdk.errors import InvalidRequest
+
+M = TypeVar("M", bound=Model)
+
+
+def name_of(what: str, name: str) -> str:
+    """Names become parts of paths, where an empty one or `..` would mean something else."""
+    if not isinstance(name, str) or len(name) > 253 or not re.fullmatch(NAME_PATTERN, name):
+        raise InvalidRequest(f"{name!r} cannot be the name of a {what}: use lower-case letters, digits, - and .")
+    return name
+
+
+def qualified(what: str, text: str, namespace: str) -> tuple[str, str]:
+    """Reads NAME or NAMESPACE/NAME."""
+    first, slash, second = text.partition("/")
+    return (name_of("namespace", first), name_of(what, second)) if slash else (namespace, name_of(what, text))
+
+
+def valid(model: type[M], **fields: object) -> M:
+    try:
+        return model.model_validate(fields)
+    except ValidationError as error:
+        raise InvalidRequest(describe_errors(error)) from None

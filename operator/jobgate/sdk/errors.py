@@ -1,0 +1,61 @@
+"""Everything that the Client raises."""
+
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from jobgate.sdk.views import RunView
+
+
+class JobError(Exception):
+    """The base of all the others."""
+
+
+class InvalidRequest(JobError):
+    """An argument, a file or an object is wrong."""
+
+
+class AccessDenied(JobError):
+    """The credentials are not accepted, or lack a right."""
+
+
+class Unreachable(JobError):
+    """There is no cluster or no operator, or it does not answer."""
+
+
+class WrongState(JobError):
+    """The request does not fit the state that things are in, such as an abort of a run that has ended."""
+
+
+class WaitTimeout(JobError, TimeoutError):
+    """The caller's own time limit passed. The work goes on."""
+
+
+class NotFound(JobError):
+    pass
+
+
+class JobNotFound(NotFound):
+    pass
+
+
+class RunNotFound(NotFound):
+    pass
+
+
+class JobRejected(JobError):
+    """The operator refused a request to run. `run.reason` says why."""
+
+    def __init__(self, run: "RunView") -> None:
+        super().__init__(run)
+        self.run = run
+
+    def __str__(self) -> str:
+        return f"{self.run.name} was rejected ({self.run.reason}): {self.run.message}"
+
+
+class JobAlreadyQueued(JobRejected):
+    pass
+
+
+class JobSuspended(JobRejected):
+    pass

@@ -1,0 +1,102 @@
+"""Reads jobgate's objects from YAML or JSON, as kubectl would."""
+
+import json
+from collections.abc import Hashable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import yaml
+
+from jobgate.resources import kinds, names
+from jobgate.resources.base import Json
+from jobgate.resources.kinds import Kind
+from jobgate.sdk.errors import InvalidRequest
+
+_KINDS = {kind.name: kind for kind in kinds.OWN_KINDS}
+# What `kubectl get -o yaml` adds, and an apply refuses or trips over.
+_SERVER_METADATA = ("uid", "resourceVersion", "generation", "creationTimestamp", "managedFields")
+
+
+@dataclass(frozen=True)
+class Manifest:
+    kind: Kind
+    name: str
+    namespace: str | None
+    body: Json
+
+
+class _Loader(yaml.SafeLoader):
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Hashable, Any]:
+        _unique([(key.value, None) for key, _ in node.value if isinstance(key, yaml.ScalarNode) and key.value != "<<"])
+        return super().construct_mapping(node, deep)
+
+    def construct_text(self, node: yaml.ScalarNode) -> str:
+        return str(node.value)
+
+    def construct_int(self, node: yaml.ScalarNode) -> int | str:
+        return node.value if ":" in node.value else self.construct_yaml_int(node)
+
+
+# For Kubernetes, 2027-01-05, 12:30 and = are text.
+_Loader.add_constructor("tag:yaml.org,2002:timestamp", _Loader.construct_text)
+_Loader.add_constructor("tag:yaml.org,2002:value", _Loader.construct_text)
+_Loader.add_constructor("tag:yaml.org,2002:int", _Loader.construct_int)
+
+
+def _unique(pairs: list[tuple[str, Any]]) -> Json:
+    mapping: Json = {}
+    for key, value in pairs:
+        if key in mapping:
+            raise ValueError(f"the key {key} is given twice")
+        mapping[key] = value
+    return mapping
+
+
+def _documents(content: bytes | str) -> list[object]:
+    try:
+        # JSON first, as YAML forbids the tabs that it may be indented with.
+        return [json.loads(content, object_pairs_hook=_unique)]
+    except (json.JSONDecodeError, UnicodeDecodeError):
+        return list(json.loads(json.dumps(list(yaml.load_all(content, _Loader)))))
+
+
+def _objects(document: object) -> Iterator[Json]:
+    if isinstance(document, dict) and str(document.get("kind")).endswith("List") and "items" in document:
+        document = document["items"]
+    if isinstance(document, list):
+        for item in document:
+            yield from _objects(item)
+    elif isinstance(document, dict) and document.get("apiVersion") and isinstance(document.get("kind"), str):
+        yield document
+    elif document is not None:
+        raise ValueError("each document must be an object with apiVersion and kind")
+
+
+def _manifest(body: Json) -> Manifest:
+    kind, metadata = _KINDS.get(body["kind"]), body.get("metadata")
+    if kind is None or body["apiVersion"] != kind.api_version:
+        raise ValueError(f"there is no kind {body['kind']} in {body['apiVersion']}; jobgate has {names.API_VERSION}")
+    if not isinstance(metadata, dict) or not isinstance(metadata.get("name"), str):
+        raise ValueError(f"a {kind.name} has no metadata.name")
+    body = {key: value for key, value in body.items() if key != "status"}
+    body["metadata"] = {key: value for key, value in metadata.items() if key not in _SERVER_METADATA}
+    return Manifest(kind, metadata["name"], metadata.get("namespace") or None, body)
+
+
+def read_manifests(content: bytes | str, source: str = "the manifest") -> tuple[list[Manifest], list[str]]:
+    """jobgate's objects, and the kinds of the others."""
+    own, others = [], []
+    try:
+        for body in _objects(_documents(content)):
+            if body["kind"] in _KINDS or str(body["apiVersion"]).startswith(f"{names.GROUP}/"):
+                own.append(_manifest(body))
+            else:
+                others.append(body["kind"])
+    except yaml.MarkedYAMLError as error:
+        line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
+        raise InvalidRequest(f"{source}{line}: {error.problem}") from None
+    except (yaml.YAMLError, ValueError, TypeError, RecursionError) as error:
+        raise InvalidRequest(f"{source}: {' '.join(str(error).split())}") from None
+    if not own:
+        raise InvalidRequest(f"{source} holds no object of {names.API_VERSION}")
+    return own, others

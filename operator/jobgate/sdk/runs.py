@@ -1,0 +1,161 @@
+"""Starting, aborting and releasing runs."""
+
+import secrets
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from datetime import datetime
+
+from jobgate.core.judging import NO_EVIDENCE
+from jobgate.core.records import Run
+from jobgate.core.wire import Reason
+from jobgate.resources import kinds, names
+from jobgate.resources.base import Json
+from jobgate.resources.run import JobRunSpec, Phase, Priority
+from jobgate.sdk.base import ANSWER_SECONDS, Timeout
+from jobgate.sdk.checks import name_of, valid
+from jobgate.sdk.errors import (
+    AccessDenied,
+    JobAlreadyQueued,
+    JobError,
+    JobNotFound,
+    JobRejected,
+    JobSuspended,
+    Unreachable,
+    WaitTimeout,
+    WrongState,
+)
+from jobgate.sdk.jobs import Jobs
+from jobgate.sdk.records import RunRef
+from jobgate.sdk.views import UNSEEN, RunView
+from jobgate.sdk.watching import Watching
+
+_REJECTIONS = {"AlreadyQueued": JobAlreadyQueued, "Suspended": JobSuspended}
+
+
+class Runs(Jobs, Watching):
+    def execute(
+        self,
+        job: str,
+        *,
+        priority: Priority | str = Priority.CHECK_PRECONDITIONS,
+        parameters: Mapping[str, str] | None = None,
+        start_by: datetime | None = None,
+        answer_timeout: Timeout = ANSWER_SECONDS,
+    ) -> str:
+        """Requests a run, and returns its id once the operator has taken it."""
+        return self.submit(
+            job, priority=priority, parameters=parameters, start_by=start_by, answer_timeout=answer_timeout
+        ).run_id
+
+    def submit(
+        self,
+        job: str,
+        *,
+        priority: Priority | str = Priority.CHECK_PRECONDITIONS,
+        parameters: Mapping[str, str] | None = None,
+        start_by: datetime | None = None,
+        answer_timeout: Timeout = ANSWER_SECONDS,
+    ) -> RunView:
+        """As `execute`, but returns the run's status."""
+        spec = valid(
+            JobRunSpec, job=name_of("job", job), priority=priority, parameters=parameters or {}, start_by=start_by
+        )
+        # Someone who may only create JobRuns learns it from the operator instead.
+        with suppress(AccessDenied):
+            self.job(job)
+        view = self._create_job_run(spec)
+        try:
+            view = next(each for each in self.watch(view, answer_timeout) if each.reason != UNSEEN)
+        except WaitTimeout:
+            raise Unreachable(f"no operator has answered; {self._withdraw(view)}") from None
+        except JobError as error:
+            raise type(error)(f"JobRun {view.name} was created, but cannot be followed: {error}") from None
+        if view.reason == "JobNotFound":
+            missing = f"there is no JobDefinition {job} in namespace {self.namespace}"
+            raise JobNotFound(f"{missing}; {self._withdraw(view)}")
+        if view.phase == Phase.REJECTED:
+            raise _REJECTIONS.get(view.reason, JobRejected)(view)
+        return view
+
+    def abort(self, run: RunRef) -> RunView:
+        """Returns once the run is stopping or has ended. Its hold lasts until the work has stopped."""
+        view = self._unfinished(run)
+        if view.job_run is None:
+            reason = f"aborted by {self._cluster.user() or 'request'}"
+            return RunView.of_record(self._ask_run(Run, "POST", view, "/abort", {"reason": reason}))
+        refusal = WrongState(f"{view.name} cannot be aborted: its job has abortable: false")
+        # Asked first, since an ignored abort stays in the spec and would cancel the run's retries.
+        if view.phase != Phase.QUEUED and not self._abortable(view):
+            raise refusal
+        view = self._order(
+            view, {"abort": True}, lambda now: now.phase == Phase.STOPPING or "abort is ignored" in now.message
+        )
+        if view.phase != Phase.STOPPING and not view.phase.final:
+            raise refusal
+        return view
+
+    def release(self, run: RunRef, reason: str) -> RunView:
+        """Frees a hold that shows NoEvidence. `reason` says how you know that the work has stopped."""
+        body = valid(Reason, reason=reason.strip())
+        view = self._unfinished(run)
+        if view.reason == NO_EVIDENCE and view.job_run is None:
+            view = RunView.of_record(self._ask_run(Run, "POST", view, "/release", body.to_json()))
+        elif view.reason == NO_EVIDENCE and view.job_run:
+            # The operator never acts on words that it has ignored once.
+            repeated = view.job_run["spec"].get("release") == body.reason
+            words = f"again: {body.reason}"[:500] if repeated else body.reason
+            view = self._order(view, {"release": words}, lambda now: now.reason != NO_EVIDENCE)
+        if not view.phase.final:
+            raise WrongState(
+                f"{view.name} is {view.phase} ({view.reason}); only a hold that shows NoEvidence can be released. "
+                "To stop a run, abort it"
+            )
+        return view
+
+    def _create_job_run(self, spec: JobRunSpec) -> RunView:
+        # Not generateName: with a name of our own, a repeated request cannot make a second run.
+        name = f"{spec.job[:54].rstrip('.-')}-{secrets.token_hex(4)}"
+        metadata = {"name": name, "labels": {names.JOB_LABEL: spec.job}}
+        try:
+            return RunView.read(self._cluster.create(kinds.JOB_RUN, self.namespace, metadata, spec.to_json()))
+        except (WrongState, Unreachable) as error:
+            with suppress(JobError):
+                if raw := self._cluster.get(kinds.JOB_RUN, self.namespace, name):
+                    return RunView.read(raw)
+            raise type(error)(f"{error}; JobRun {name} may or may not have been created") from None
+
+    def _withdraw(self, view: RunView) -> str:
+        """A request that the caller was told has failed must not run later."""
+        try:
+            self._patch(view, {"abort": True})
+        except JobError as error:
+            return f"JobRun {view.name} could not be withdrawn, and may still run ({error})"
+        return f"JobRun {view.name} was withdrawn"
+
+    def _unfinished(self, run: RunRef) -> RunView:
+        view = self.status(run)
+        if view.phase.final:
+            raise WrongState(f"{view.name} has already ended {view.phase}")
+        return view
+
+    def _abortable(self, view: RunView) -> bool:
+        """A run keeps the definition that it was admitted with. Only the record has that, and it needs a token."""
+        abortable = True
+        with suppress(JobError):
+            spec = self.in_namespace(view.namespace).job(view.job).spec
+            abortable = spec is None or spec.abortable
+            if not abortable and (admitted := self.record(view).definition):
+                abortable = admitted.abortable
+        return abortable
+
+    def _patch(self, view: RunView, spec: Json) -> RunView:
+        assert view.job_run
+        patch = {"metadata": {"uid": view.job_run["metadata"]["uid"]}, "spec": spec}
+        return RunView.read(self._cluster.patch(kinds.JOB_RUN, view.namespace, view.name, patch))
+
+    def _order(self, view: RunView, spec: Json, answered: Callable[[RunView], bool]) -> RunView:
+        changes = self.watch(self._patch(view, spec), ANSWER_SECONDS)
+        try:
+            return next(each for each in changes if each.phase.final or answered(each))
+        except WaitTimeout:
+            raise Unreachable(f"the request is saved in JobRun {view.name}, but no operator has acted on it") from None

@@ -1,0 +1,62 @@
+"""What calls to Kubernetes and to the operator share: brief retries, and replies turned into errors."""
+
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+import httpx
+
+from jobgate.resources.base import Json
+from jobgate.sdk.errors import AccessDenied, InvalidRequest, JobError, NotFound, Unreachable, WrongState
+
+# A little longer than an admission webhook may take.
+TIMEOUT = httpx.Timeout(35, connect=5)
+_RETRY_DELAYS = (0.2, 0.5, 1, 2)
+_ERRORS: dict[int, type[JobError]] = {
+    400: InvalidRequest,
+    401: AccessDenied,
+    403: AccessDenied,
+    404: NotFound,
+    409: WrongState,
+    413: InvalidRequest,
+    422: InvalidRequest,
+}
+
+
+@contextmanager
+def reaching(whom: str) -> Iterator[None]:
+    try:
+        yield
+    except (httpx.RequestError, httpx.InvalidURL) as error:
+        raise Unreachable(f"cannot reach {whom}: {str(error) or type(error).__name__}") from error
+
+
+def patiently(send: Callable[[], httpx.Response]) -> httpx.Response:
+    """Rides out a change of leader or a moment of overload."""
+    for delay in _RETRY_DELAYS:
+        reply = send()
+        if reply.status_code not in (429, 503):
+            return reply
+        time.sleep(delay)
+    return send()
+
+
+def problem_of(reply: httpx.Response) -> Json:
+    """A Kubernetes Status, with `message`, or the operator's answer, with `error`. Empty if it is neither."""
+    try:
+        body = reply.json()
+    except ValueError:
+        return {}
+    return body if isinstance(body, dict) else {}
+
+
+def error_of(reply: httpx.Response) -> JobError:
+    problem = problem_of(reply)
+    message = problem.get("error") or problem.get("message") or f"HTTP {reply.status_code} {reply.reason_phrase}"
+    return _ERRORS.get(reply.status_code, Unreachable)(str(message))
+
+
+def json_of(reply: httpx.Response) -> Json:
+    if not (body := problem_of(reply)):
+        raise Unreachable(f"{reply.url.host} does not answer with JSON; check the address")
+    return body
