@@ -5,8 +5,10 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+import typer
 import yaml
 
+from jobgate.cli import app
 from jobgate.resources.crds import CRDS
 
 ROOT = Path(__file__).parent.parent
@@ -68,11 +70,35 @@ def resource_reference() -> str:
     return "\n".join(lines) + "\n"
 
 
+def parameter_table(parameters: list[Any]) -> list[str]:
+    rows = []
+    for each in parameters:
+        is_option = each.param_type_name == "option"
+        value = each.metavar or ""
+        name = f"{', '.join(sorted(each.opts, key=len))} {value}".strip() if is_option else value
+        default = f" Default: {each.default}." if each.default else " Required." if each.required else ""
+        cells = (f"`{name}`", each.help + default)
+        rows.append("| " + " | ".join(cell.replace("|", "\\|") for cell in cells) + " |")
+    return ["", "| Argument | Meaning |", "|---|---|", *rows] if rows else []
+
+
+def command_reference() -> str:
+    root: Any = typer.main.get_command(app)
+    shared = [each for each in root.params if "completion" not in each.name]
+    lines = [f"<!-- {NOTICE} -->", "# Commands", "", "[The command line](../cli.md) shows them in use."]
+    lines += ["", "## Options of every command but `operator`", *parameter_table(shared)]
+    for name, command in root.commands.items():
+        own = [each for each in command.params if each.name not in {option.name for option in shared}]
+        lines += ["", f"## jobgate {name}", "", command.help, *parameter_table(own)]
+    return "\n".join(lines) + "\n"
+
+
 def generated_files() -> dict[str, str]:
     return {
         **{f"crds/{crd.kind.plural}.yaml": f"# {NOTICE}\n{to_yaml(crd.manifest())}" for crd in CRDS},
         "charts/jobgate/templates/crds.yaml": chart_crds(),
         "docs/reference/resources.md": resource_reference(),
+        "docs/reference/cli.md": command_reference(),
     }
 
 

@@ -1,13 +1,29 @@
-"""The command line."""
+"""The command line. Commands import what is heavy when they run, so that help and completion are quick."""
+
+import io
+import sys
 
 import typer
 
-app = typer.Typer(no_args_is_help=True)
+from jobgate.cli import history, runs, status, switches
+from jobgate.cli.session import Session, with_session
+
+app = typer.Typer(
+    no_args_is_help=True,
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 120},
+)
 
 
 @app.callback()
-def root() -> None:
+@with_session
+def root(session: Session) -> None:
     """Decide when jobs may run on Kubernetes."""
+
+
+for topic in (runs, status, history, switches):
+    app.add_typer(topic.commands)
 
 
 @app.command()
@@ -19,4 +35,6 @@ def operator() -> None:
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
     app()

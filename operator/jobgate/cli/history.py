@@ -1,0 +1,85 @@
+"""Commands that read what happened."""
+
+from typing import Annotated
+
+import typer
+
+from jobgate.cli import arguments, output
+from jobgate.cli.session import AllNamespaces, Session, with_session
+from jobgate.cli.status import show_runs
+from jobgate.sdk.errors import InvalidRequest
+
+commands = typer.Typer()
+
+
+@commands.command()
+@with_session
+def history(
+    session: Session,
+    job: Annotated[
+        str | None, typer.Argument(metavar="JOB", help="Default: all jobs.", autocompletion=arguments.job_names)
+    ] = None,
+    phases: Annotated[
+        list[str] | None, typer.Option("--phase", metavar="PHASE", help="Such as Failed. May be repeated.")
+    ] = None,
+    since: Annotated[str | None, typer.Option(metavar="TIME", help="A time, or a duration back from now.")] = None,
+    until: Annotated[str | None, typer.Option(metavar="TIME", help="A time, or a duration back from now.")] = None,
+    limit: Annotated[int, typer.Option(min=0, metavar="N", help="Show at most this many. 0 shows all.")] = 20,
+    latest: Annotated[bool, typer.Option("--latest", help="Only each job's latest finished run.")] = False,
+    successful: Annotated[bool, typer.Option("--latest-success", help="Only each job's latest success.")] = False,
+    all_namespaces: AllNamespaces = False,
+) -> None:
+    """List the records of runs, newest first."""
+    from jobgate.resources.run import Phase
+    from jobgate.sdk.views import RunView
+
+    if latest or successful:
+        if phases or since or until or (latest and successful):
+            raise InvalidRequest("--latest and --latest-success take no other filter than a job")
+        records = session.client.latest_runs(job, successful=successful, all_namespaces=all_namespaces)
+    else:
+        known = {phase.lower(): phase for phase in Phase}
+        if unknown := [each for each in phases or [] if each.lower() not in known]:
+            raise InvalidRequest(f"--phase: {unknown[0]!r} is not one of {', '.join(Phase)}")
+        found = session.client.history(
+            job,
+            phases=[known[each.lower()] for each in phases or []],
+            since=arguments.instant("--since", since),
+            until=arguments.instant("--until", until),
+            limit=limit + 1 if limit else None,
+            all_namespaces=all_namespaces,
+        )
+        records = list(found)
+        if limit and len(records) > limit:
+            output.note(f"showing the newest {limit}; --limit shows more")
+            records = records[:limit]
+    if session.printed_as_data(records):
+        return
+    if records:
+        show_runs(list(map(RunView.of_record, records)), all_namespaces)
+    else:
+        output.note("no records match" + ("" if all_namespaces else f" in namespace {session.client.namespace}"))
+
+
+@commands.command()
+@with_session
+def logs(
+    session: Session,
+    run: arguments.Run,
+    follow: Annotated[bool, typer.Option("--follow", "-f", help="Go on until the run ends, through retries.")] = False,
+    saved: Annotated[
+        bool, typer.Option("--saved", help="Print what the record keeps: each attempt's tail, and reported lines.")
+    ] = False,
+) -> None:
+    """Print a run's log. It comes from its pod, or from the record once the pod is gone."""
+    if follow and (saved or session.output in ("json", "yaml")):
+        raise InvalidRequest("--follow goes with neither --saved nor -o")
+    client = session.client
+    view = client.status(run)
+    lines = client.recorded_logs(view) if saved else client.logs(view, follow=follow)
+    if session.output in ("json", "yaml"):
+        session.printed_as_data({"run": view.name, "log": "".join(lines)})
+        return
+    if view.attempt is None:
+        output.note(f"{view.name} has not started. It is {view.phase}: {view.message}")
+    output.log(lines)

@@ -1,0 +1,93 @@
+"""Everything that reaches the terminal. Jobs and other users write much of it, so it is only ever text."""
+
+import json
+import re
+import sys
+from collections.abc import Iterable, Mapping, Sequence
+from datetime import UTC, datetime
+from typing import Any
+
+# Control characters, line separators, and the marks that reorder text.
+_UNSAFE = re.compile("[\x00-\x08\x0a-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069]")
+_COLOUR = re.compile(r"\x1b\[[0-9;]*m")
+_STYLES = {
+    **dict.fromkeys(("Succeeded", "Running"), "green"),
+    **dict.fromkeys(("Failed", "TimedOut", "Invalid", "NoEvidence"), "red"),
+    **dict.fromkeys(("Queued", "Suspended", "Stopping", "Aborted", "Rejected"), "yellow"),
+}
+
+
+def _escaped(text: str) -> str:
+    return _UNSAFE.sub(lambda match: match[0].encode("unicode_escape").decode(), _COLOUR.sub("", text))
+
+
+def plain(value: object) -> str:
+    """One line, which cannot move the cursor."""
+    return "" if value is None else _escaped(re.sub(r"\s*[\n\t]\s*", " ", str(value)))
+
+
+def say(text: str) -> None:
+    print(plain(text), flush=True)
+
+
+def note(text: str) -> None:
+    """Progress and errors go to stderr, which leaves stdout to the result."""
+    sys.stderr.write(f"{plain(text)}\n")
+    sys.stderr.flush()
+
+
+def log(lines: Iterable[str]) -> None:
+    """A file or a pipe gets the lines as they are."""
+    for line in lines:
+        sys.stdout.write(_escaped(line.rstrip("\r\n")) + "\n" if sys.stdout.isatty() else line)
+        sys.stdout.flush()
+
+
+def data(value: object, form: str) -> None:
+    import yaml
+
+    def to_json(model: Any) -> object:
+        return model.to_json()
+
+    text = json.dumps(value, indent=2, default=to_json)
+    print(text if form == "json" else yaml.safe_dump(json.loads(text), sort_keys=False).rstrip("\n"))
+
+
+def table(rows: Sequence[Mapping[str, object]], *, header: bool = True) -> None:
+    """The first row's keys are the columns. Only the last one wraps, so that names can be copied."""
+    from rich.cells import cell_len
+    from rich.console import Console
+    from rich.table import Table
+    from rich.text import Text
+
+    cells = [[plain(value) for value in row.values()] for row in rows]
+    titles = list(rows[0])
+    widths = [max(map(cell_len, column)) + 2 for column in zip(titles, *cells, strict=True)]
+    room = Console().width - sum(widths[:-1])
+    grid = Table(box=None, pad_edge=False, show_header=header)
+    for title in titles:
+        grid.add_column(title, no_wrap=title != titles[-1], overflow="fold")
+    for row in cells:
+        grid.add_row(*(Text(cell, style=_STYLES.get(cell, "")) for cell in row))
+    console = Console(width=None if sys.stdout.isatty() and room >= 30 else sum(widths))
+    with console.capture() as captured:
+        console.print(grid)
+    print("\n".join(line.rstrip() for line in captured.get().splitlines()), flush=True)
+
+
+def details(fields: Mapping[str, object]) -> None:
+    table([{"": f"{key}:", " ": value} for key, value in fields.items() if value not in (None, "")], header=False)
+
+
+def when(time: datetime | None) -> str | None:
+    from jobgate.resources.base import format_time
+
+    return format_time(time) if time else None
+
+
+def ago(time: datetime | None) -> str | None:
+    from jobgate.resources.base import format_duration
+
+    if time is None:
+        return None
+    return "".join(re.findall(r"\d+\D", format_duration(datetime.now(UTC) - time))[:2]) + " ago"

@@ -1,0 +1,166 @@
+"""Commands that pause jobs and exclude nodes."""
+
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from jobgate.cli import arguments, output
+from jobgate.cli.session import AllNamespaces, Session, with_session
+from jobgate.sdk.errors import InvalidRequest
+
+if TYPE_CHECKING:
+    from jobgate.sdk.views import JobView, Lifted, PolicyView
+
+commands = typer.Typer()
+
+Jobs = Annotated[
+    list[str] | None, typer.Argument(metavar="JOB...", help="The jobs, by name.", autocompletion=arguments.job_names)
+]
+Node = Annotated[str, typer.Argument(metavar="NODE", help="The node's name.")]
+For = Annotated[str | None, typer.Option("--for", metavar="DURATION", help="End by itself after this long.")]
+Reason = Annotated[str | None, typer.Option(metavar="TEXT", help="Shown on every run that this holds back.")]
+
+
+@commands.command()
+@with_session
+def pause(
+    session: Session,
+    jobs: Jobs = None,
+    everything: Annotated[bool, typer.Option("--all", help="Every job in the namespace, or with -A in all.")] = False,
+    spared: Annotated[
+        list[str] | None,
+        typer.Option(
+            "--except",
+            metavar="JOB",
+            help="With --all, leave these out. Repeat it, or use commas.",
+            autocompletion=arguments.job_names,
+        ),
+    ] = None,
+    length: For = None,
+    reason: Reason = None,
+    wait: Annotated[bool, typer.Option("--wait", help="Wait until their running runs have ended.")] = False,
+    timeout: arguments.Timeout = None,
+    all_namespaces: AllNamespaces = False,
+) -> None:
+    """Pause jobs. New requests are rejected, queued runs wait, and running ones finish."""
+    _check_choice(jobs, everything, all_namespaces)
+    if spared and not everything:
+        raise InvalidRequest("--except needs --all")
+    duration, limit = arguments.duration("--for", length), arguments.duration("--timeout", timeout)
+    client = session.client
+    if everything:
+        pauses = [
+            client.pause_all(except_=_split(spared), duration=duration, reason=reason, all_namespaces=all_namespaces)
+        ]
+    else:
+        pauses = client.pause(*jobs or [], duration=duration, reason=reason)
+    if not session.printed_as_data(pauses):
+        for each in pauses:
+            output.say(_describe(each))
+    for other in client.policies():
+        if other.spec.suspend and other not in pauses and any(_same_jobs(other, each) for each in pauses):
+            output.note(f"also in force: {_describe(other)}")
+    if wait:
+        said = set()
+
+        def tell(running: list["JobView"]) -> None:
+            if (text := f"waiting for the runs of {', '.join(job.name for job in running)} to end") not in said:
+                said.add(text)
+                output.note(text)
+
+        client.wait_until_idle(pauses, limit, tell)
+        output.note("none of the paused jobs is running")
+
+
+@commands.command()
+@with_session
+def resume(
+    session: Session,
+    jobs: Jobs = None,
+    everything: Annotated[
+        bool, typer.Option("--all", help="Undo pause --all. Jobs that were paused by name stay paused.")
+    ] = False,
+    all_namespaces: AllNamespaces = False,
+) -> None:
+    """Undo pause, or a pause after failures. Lists what is still in force."""
+    _check_choice(jobs, everything, all_namespaces)
+    client = session.client
+    lifted = client.resume_all(all_namespaces=all_namespaces) if everything else client.resume(*jobs or [])
+    _show(session, lifted, "spec.suspend")
+
+
+@commands.command()
+@with_session
+def exclude_node(
+    session: Session,
+    node: Node,
+    jobs: Annotated[
+        list[str] | None,
+        typer.Option(
+            "--job", metavar="JOB", help="Only for these. Repeat it, or use commas.", autocompletion=arguments.job_names
+        ),
+    ] = None,
+    length: For = None,
+    reason: Reason = None,
+    all_namespaces: AllNamespaces = False,
+) -> None:
+    """Keep the namespace's jobs, or with -A all jobs, off a node. Running pods are left alone."""
+    policy = session.client.exclude_node(
+        node,
+        jobs=_split(jobs),
+        duration=arguments.duration("--for", length),
+        reason=reason,
+        all_namespaces=all_namespaces,
+    )
+    if not session.printed_as_data(policy):
+        output.say(_describe(policy))
+
+
+@commands.command()
+@with_session
+def include_node(session: Session, node: Node, all_namespaces: AllNamespaces = False) -> None:
+    """Undo exclude-node, and list what still excludes the node."""
+    _show(session, session.client.include_node(node, all_namespaces=all_namespaces), "spec.excludedNodes")
+
+
+def _check_choice(jobs: list[str] | None, everything: bool, all_namespaces: bool) -> None:
+    if bool(jobs) == everything:
+        raise InvalidRequest("give either the names of jobs or --all")
+    if all_namespaces and not everything:
+        raise InvalidRequest("-A needs --all; for a job in another namespace, use -n")
+
+
+def _split(lists: list[str] | None) -> list[str]:
+    return [name for each in lists or [] for name in each.split(",")]
+
+
+def _same_jobs(one: "PolicyView", other: "PolicyView") -> bool:
+    return (one.namespace, one.spec.jobs, one.spec.selector) == (other.namespace, other.spec.jobs, other.spec.selector)
+
+
+def _describe(policy: "PolicyView") -> str:
+    spec = policy.spec
+    jobs = ", ".join([*spec.jobs, *(["the jobs that its selector matches"] if spec.selector else [])]) or "all jobs"
+    jobs += f" except {', '.join(spec.except_)}" if spec.except_ else ""
+    nodes = [*spec.excluded_nodes, *(["the nodes that its selector matches"] if spec.excluded_node_selector else [])]
+    effects = [f"suspends {jobs}"] if spec.suspend else []
+    effects += [f"keeps {jobs} off {', '.join(nodes)}"] if nodes else []
+    effects += [f"sets quiet hours {', '.join(spec.quiet_hours.windows)} for {jobs}"] if spec.quiet_hours else []
+    title = f"JobPolicy {policy.namespace}/{policy.name}" if policy.namespace else f"ClusterJobPolicy {policy.name}"
+    until = f" until {output.when(spec.until)}" if spec.until else ""
+    return f"{title} {' and '.join(effects) or 'has no effect'}{until}" + (f" ({spec.reason})" if spec.reason else "")
+
+
+def _show(session: Session, lifted: "Lifted", field: str) -> None:
+    if session.printed_as_data(lifted):
+        return
+    for policy in lifted.removed:
+        output.say(f"removed: {_describe(policy)}")
+    if not lifted.removed:
+        output.say("nothing to undo")
+    for policy in lifted.policies:
+        output.say(f"still in force: {_describe(policy)}")
+    for job in lifted.jobs:
+        output.say(f"still in force: {field} of JobDefinition {job}")
+    if not lifted.complete:
+        output.note("you may not list ClusterJobPolicies, so none is shown; `jobgate status` shows a suspended job")
