@@ -169,6 +169,9 @@ spec:
               pod:
                 type: string
                 description: The latest attempt's pod.
+              worker:
+                type: string
+                description: The host of the latest attempt's worker.
               node:
                 type: string
                 description: The latest attempt's node.
@@ -195,6 +198,9 @@ spec:
               items:
                 type: integer
                 description: Items processed, as the job reported them.
+              itemsPerSecond:
+                type: number
+                description: Its speed, once it has ended.
               result:
                 type: string
                 description: The result message that the job reported.

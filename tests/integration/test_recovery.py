@@ -134,7 +134,7 @@ def test_a_newer_format_is_refused_and_left_as_it_is(ns, operator, database):
 
 def test_a_pod_that_only_looks_like_ours_is_left_alone(ns, operator):
     spec = {"containers": [{"name": "main", "image": "x"}]}
-    ns.create("Pod", "lookalike", spec, labels={names.RUN_ID_LABEL: "x"}, annotations={names.LAUNCH_ANNOTATION: "[]"})
+    ns.create("Pod", "lookalike", spec, labels={names.ROLE_LABEL: "run"}, annotations={names.LAUNCH_ANNOTATION: "[]"})
     assert operator.stop() == 0
     operator.start()
     ns.job("backup")

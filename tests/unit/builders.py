@@ -7,7 +7,7 @@ from datetime import UTC, datetime, timedelta
 from jobgate.core import lifecycle, objects, pods
 from jobgate.core.affinity import Exclusions
 from jobgate.core.ledger import Ledger
-from jobgate.core.pod_template import build_pod, pod_name, steps_of
+from jobgate.core.pod_template import Installation, build_pod, pod_name, steps_of
 from jobgate.core.records import Attempt, Run
 from jobgate.core.rules import Rules
 from jobgate.resources.base import format_time
@@ -131,7 +131,7 @@ NEVER_RAN = {"terminated": {"exitCode": 137, "reason": "ContainerStatusUnknown",
 
 def raw_pod(run, phase="Running", *, node="n1", gated=False, deleted=None, states=None, status=None, **by_container):
     """The run's own pod. Other keywords give containers' states, and `deleted` says when it was deleted."""
-    raw = json.loads(json.dumps(build_pod(run, run.current or attempt_for(run), Exclusions(), None)))
+    raw = json.loads(json.dumps(build_pod(run, run.current or attempt_for(run), Exclusions(), Installation())))
     metadata, spec, states = raw["metadata"], raw["spec"], (states or {}) | by_container
     metadata |= {"uid": f"pod-{run.launch}", "resourceVersion": "1", "creationTimestamp": stamp(0)}
     if deleted is not None:

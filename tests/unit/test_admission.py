@@ -134,7 +134,6 @@ def test_a_request_past_its_start_by_displaces_nothing(of):
     assert ask(running("x"), queued("y"), of=of, priority=FORCE, start_by=NOW).displaced == ()
 
 
-@pytest.mark.xfail(strict=True, reason="a request that can never start is admitted, and counts as the job's run")
 def test_a_request_past_its_start_by_does_not_turn_the_next_away():
     late = admit(draft("late", start_by=at(-1)), [], lambda run: False, rules(job()), NOW).run
     assert state(ask(*([] if late.phase.final else [late])).run) == ADMITTED

@@ -1,3 +1,5 @@
+import json
+
 import pytest
 
 from jobgate.core import adoption, lifecycle
@@ -63,7 +65,10 @@ def test_which_job_runs_may_run_when_they_have_no_record(name, uid, status, runs
     assert request(name, status, {"uid": uid, "annotations": admission_mark(queued("r"))}).may_be_admitted is runs
 
 
-@pytest.mark.xfail(strict=True, reason="recovery adopts the number, and then fails on every write of it")
 @pytest.mark.parametrize("field", ["token", "launch", "number"])
 def test_a_pod_with_a_number_that_the_store_cannot_hold_is_not_ours(field):
-    assert pod(FIRST.with_attempt(**{field: 2**63})).attempt is None
+    raw = raw_pod(FIRST)
+    annotations = raw["metadata"]["annotations"]
+    note = json.loads(annotations["jobgate.io/launch"])
+    annotations["jobgate.io/launch"] = json.dumps(note | {"attempt": note["attempt"] | {field: 2**63}})
+    assert Pod.read(raw).attempt is None

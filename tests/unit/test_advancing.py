@@ -89,7 +89,6 @@ def test_a_restored_record_takes_the_end_that_its_job_run_shows():
     assert state(advance(RUN, Sight(shown, **LIVE), NOW)) == "Running/Running"
 
 
-@pytest.mark.xfail(strict=True, reason="deadlines still apply between the last step's end and the pod's")
 @pytest.mark.parametrize("limit", ["execution", "idle"])
 def test_work_that_ended_in_time_succeeds_however_long_a_native_sidecar_takes(limit):
     sidecar = {"name": "side", "restartPolicy": "Always"}
@@ -99,7 +98,6 @@ def test_work_that_ended_in_time_succeeds_however_long_a_native_sidecar_takes(li
     assert run.phase == "Succeeded"
 
 
-@pytest.mark.xfail(strict=True, reason="the pod's deletion is judged before its cause is looked at")
 def test_a_job_run_deleted_while_the_operator_was_away_ends_aborted():
     collected = pod(RUN, "Failed", deleted=4, main=exits(143))
     assert state(advance(RUN, Sight(None, collected, READY), at(60))) == "Aborted/Deleted"

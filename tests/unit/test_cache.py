@@ -104,7 +104,6 @@ async def test_a_slow_not_found_does_not_erase_a_newer_object(cache, server):
     assert (await cache.fetch(KEY)).meta.version == 5
 
 
-@pytest.mark.xfail(strict=True, reason="fetch ignores a reply at the version of the watch's DELETED event")
 async def test_an_object_that_only_left_the_watchs_selector_is_not_gone(cache, server):
     cache.observe(raw(4))
     cache.observe(raw(5), deleted=True)
@@ -112,7 +111,6 @@ async def test_an_object_that_only_left_the_watchs_selector_is_not_gone(cache, s
     assert await cache.find(KEY) is not None
 
 
-@pytest.mark.xfail(strict=True, raises=KeyError, reason="one unreadable object fails the whole listing")
 async def test_an_unreadable_object_does_not_hide_the_others(cache, server):
     server.listing = ([{"metadata": meta("bad")}, raw(2)], 2)
     await cache.relist()

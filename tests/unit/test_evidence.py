@@ -82,7 +82,6 @@ def test_pods_that_may_run_without_the_record_knowing(seen, record, unaccounted)
     assert evidence.is_unaccounted(seen, record, READY, NOW) is unaccounted
 
 
-@pytest.mark.xfail(strict=True, raises=OverflowError, reason="one such pod fails every listing of pods")
 def test_a_grace_period_beyond_the_calendar_can_be_read():
     raw = raw_pod(RUN, deleted=0, main=RUNS)
     raw["spec"]["terminationGracePeriodSeconds"] = raw["metadata"]["deletionGracePeriodSeconds"] = 999_999_999_999

@@ -5,7 +5,7 @@ import re
 import pytest
 
 from jobgate.core.affinity import Exclusions, UnbuildablePod
-from jobgate.core.pod_template import build_pod, pod_name
+from jobgate.core.pod_template import Installation, build_pod, pod_name
 from tests.unit.builders import FORCE, MAIN, attempt_for, job, queued, retrying, template
 
 STEP = {"command": ["step"]}
@@ -14,7 +14,7 @@ SIDE, SETUP = {"name": "side", "image": "proxy"}, {"name": "setup", "image": "ap
 
 def build(run=None, **spec):
     run = run or queued(of=job(**spec))
-    return build_pod(run, attempt_for(run), Exclusions(["n7"]), None)
+    return build_pod(run, attempt_for(run), Exclusions(["n7"]), Installation())
 
 
 def containers(built):

@@ -85,8 +85,6 @@ spec:
                 type: string
                 description: What the job does.
               template:
-                description: 'The pod to run: any pod template that a Job takes. Its restartPolicy is always Never;
-                  use retry.'
                 properties:
                   metadata:
                     properties:
@@ -122,6 +120,58 @@ spec:
                 required:
                 - spec
                 type: object
+                description: 'The pod to run: any pod template that a Job takes. Its restartPolicy is always Never;
+                  use retry.'
+              worker:
+                properties:
+                  releaseAfter:
+                    maxLength: 32
+                    type: string
+                    x-kubernetes-validations:
+                    - message: must be a duration such as 90s, 1h30m or 7d
+                      rule: self != '' && self.matches('^([0-9]{1,5}d)?([0-9]{1,6}h)?([0-9]{1,7}m)?([0-9]{1,9}s)?$')
+                    - message: must be at least 1s
+                      rule: self.matches('[1-9]')
+                    description: Free a run's hold once its worker has been silent this long. This gives up the
+                      promise of no overlap.
+                type: object
+                description: 'In place of template: the job is run by an application''s own long-lived processes.'
+              remote:
+                properties:
+                  url:
+                    description: The executor's base, such as https://host:5000/jobs/. Credentials go in the secret,
+                      not here.
+                    maxLength: 2000
+                    pattern: ^https?://[^/@\s?#]+(/[^\s?#]*)?$
+                    type: string
+                  name:
+                    pattern: ^[A-Za-z0-9][A-Za-z0-9._-]{0,199}$
+                    type: string
+                    description: The job's name on the executor. By default, the JobDefinition's.
+                  pollInterval:
+                    description: How often to ask for its status and log lines.
+                    maxLength: 32
+                    type: string
+                    x-kubernetes-validations:
+                    - message: must be a duration such as 90s, 1h30m or 7d
+                      rule: self != '' && self.matches('^([0-9]{1,5}d)?([0-9]{1,6}h)?([0-9]{1,7}m)?([0-9]{1,9}s)?$')
+                    - message: must be at least 1s
+                      rule: self.matches('[1-9]')
+                    default: 5s
+                  scripts:
+                    maxLength: 253
+                    pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                    type: string
+                    description: A ConfigMap whose files are uploaded with each start.
+                  secret:
+                    maxLength: 253
+                    pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                    type: string
+                    description: 'A Secret with any of: username and password, token, ca.crt.'
+                required:
+                - url
+                type: object
+                description: 'In place of template: the job is run by an executor that speaks Otto''s HTTP protocol.'
               mainContainer:
                 maxLength: 63
                 pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
@@ -445,10 +495,12 @@ spec:
                 - topic
                 type: object
                 description: Run once for each batch of a topic's messages.
-            required:
-            - template
             type: object
             x-kubernetes-validations:
+            - message: a job needs exactly one of template, worker and remote
+              rule: '[has(self.template), has(self.worker), has(self.remote)].filter(set, set).size() == 1'
+            - message: mainContainer, prepare and afterExecution need a template
+              rule: has(self.template) || !(has(self.mainContainer) || has(self.prepare) || has(self.afterExecution))
             - message: the template has several containers, so mainContainer must name the one that does the work
               rule: '!has(self.template) || has(self.mainContainer) || size(self.template.spec.containers) == 1'
             - message: mainContainer must name one of the template's containers
@@ -501,6 +553,9 @@ spec:
                 format: date-time
                 type: string
                 description: When a run last succeeded.
+              itemsPerSecond:
+                type: number
+                description: The speed of the recent runs that reported items.
               recent:
                 items:
                   enum:
@@ -796,6 +851,9 @@ spec:
               pod:
                 type: string
                 description: The latest attempt's pod.
+              worker:
+                type: string
+                description: The host of the latest attempt's worker.
               node:
                 type: string
                 description: The latest attempt's node.
@@ -822,6 +880,9 @@ spec:
               items:
                 type: integer
                 description: Items processed, as the job reported them.
+              itemsPerSecond:
+                type: number
+                description: Its speed, once it has ended.
               result:
                 type: string
                 description: The result message that the job reported.

@@ -61,6 +61,8 @@ spec:
               value: {{ .Release.Namespace | quote }}
             - name: JOBGATE_URL
               value: http://{{ $name }}.{{ .Release.Namespace }}.svc:8080
+            - name: JOBGATE_IMAGE
+              value: {{ (include "jobgate.image" . | fromYaml).image | quote }}
             - name: JOBGATE_LOG_LEVEL
               value: {{ .Values.logLevel }}
             {{- with .Values.takeOverFrom }}

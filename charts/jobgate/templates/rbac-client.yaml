@@ -26,6 +26,9 @@ rules:
     resources: [cursors]
     verbs: [get, update]
   - apiGroups: [jobgate.io]
+    resources: [workers]
+    verbs: [list, update]
+  - apiGroups: [jobgate.io]
     resources: [messages]
     verbs: [list, create]
 ---

@@ -29,6 +29,10 @@ rules:
   - apiGroups: [jobgate.io]
     resources: [jobruns]
     verbs: [create, patch, delete]
+  # On behalf of workers that register their jobs.
+  - apiGroups: [jobgate.io]
+    resources: [jobdefinitions]
+    verbs: [create]
   - apiGroups: [jobgate.io]
     resources: [jobpolicies]
     verbs: [create, delete]

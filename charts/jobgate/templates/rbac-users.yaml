@@ -1,6 +1,6 @@
 {{- if .Values.rbac.aggregate }}
 {{- $name := include "jobgate.fullname" . }}
-# records, cursors and messages are not stored in Kubernetes. The HTTP API asks for rights on them.
+# records, cursors, messages, workers, claims and registrations are not stored in Kubernetes. The HTTP API asks for rights on them.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
@@ -15,7 +15,7 @@ rules:
     resources: [{{ include "jobgate.namespacedKinds" . }}]
     verbs: [get, list, watch]
   - apiGroups: [jobgate.io]
-    resources: [records]
+    resources: [records, workers]
     verbs: [get, list]
   - apiGroups: [jobgate.io]
     resources: [cursors]
@@ -34,9 +34,12 @@ rules:
     resources: [{{ include "jobgate.namespacedKinds" . }}]
     verbs: [create, update, patch, delete, deletecollection]
   - apiGroups: [jobgate.io]
-    resources: [records, cursors]
+    resources: [records, cursors, workers]
     verbs: [update]
   - apiGroups: [jobgate.io]
     resources: [messages]
     verbs: [list, create]
+  - apiGroups: [jobgate.io]
+    resources: [claims, registrations]
+    verbs: [create]
 {{- end }}

@@ -1,6 +1,7 @@
 """The objects of one kind, kept current by watch events, listings and the replies to our own writes."""
 
 import asyncio
+import logging
 from collections.abc import Callable
 from typing import Generic, Protocol, TypeVar
 
@@ -9,6 +10,8 @@ from jobgate.core.ports import Cluster
 from jobgate.core.records import key_of
 from jobgate.resources.base import Json
 from jobgate.resources.kinds import Kind
+
+log = logging.getLogger(__name__)
 
 
 class Object(Protocol):
@@ -49,7 +52,7 @@ class Cache(Generic[T]):
         known = self._versions.get(key, self._listed_version)
         if version > known or (deleted and version == known):
             self._versions[key] = version
-            self._put(key, None if deleted else self._read(raw))
+            self._put(key, None if deleted else self._try_read(raw))
 
     async def fetch(self, key: str) -> T | None:
         """Asks the API server, for when a stale answer would do harm."""
@@ -61,9 +64,10 @@ class Cache(Generic[T]):
                 self._put(key, None)
             return self.items.get(key)
         version = int(raw["metadata"]["resourceVersion"])
-        if version > self._versions.get(key, 0):
+        # At the same version it can be missing only because it lost the label that the watch selects by.
+        if version > self._versions.get(key, 0) or (version == self._versions.get(key) and key not in self.items):
             self._versions[key] = version
-            self._put(key, self._read(raw))
+            self._put(key, self._try_read(raw))
         return self.items.get(key)
 
     async def find(self, key: str, uid: str | None = None) -> T | None:
@@ -87,7 +91,15 @@ class Cache(Generic[T]):
             for key, raw in current.items():
                 known = self.items.get(key)
                 if key not in newer and (known is None or known.meta.version != self._versions[key]):
-                    self._put(key, self._read(raw))
+                    self._put(key, self._try_read(raw))
+
+    def _try_read(self, raw: Json) -> T | None:
+        try:
+            return self._read(raw)
+        except Exception:
+            # One strange object must not stop the work on all the others. What was last known of it stands.
+            log.exception("cannot read %s %s", self.kind.name, _key(raw))
+            return self.items.get(_key(raw))
 
     def _put(self, key: str, new: T | None) -> None:
         old = self.items.pop(key, None)

@@ -79,7 +79,7 @@ class Controller:
         """While the store was in doubt the other loops dropped their work, so all of it is queued again."""
         queues, world = self._queues, self._world
         for run in self.state.records.active.values():
-            if was_in_doubt or not run.waiting:
+            if was_in_doubt or not run.waiting or (self.state.ledger and self.state.ledger.holder(run)):
                 queues.runs.add(run.id)
         for key, pod in world.pods.items.items():
             if pod.finalized or not pod.terminal:
@@ -149,6 +149,11 @@ class Controller:
         pod = new or old
         assert pod
         self._queues.pods.add(pod.meta.key)
+        if any(worker.pod_uid == pod.meta.uid for worker in self.state.fleet.workers.values()):
+            self.state.fleet.note_pod(pod)
+            for run in self.state.records.active.values():
+                if run.current and run.current.worker and run.current.worker.pod_uid == pod.meta.uid:
+                    self._queues.runs.add(run.id)
         if pod.run_id in self.state.records.active:
             self._queues.runs.add(pod.run_id)
         if pod.meta.deleting:

@@ -2,11 +2,13 @@
 
 from collections.abc import Awaitable, Callable
 
+from jobgate.controller.pausing import save_judged
 from jobgate.controller.queue import Conflict, retrying
 from jobgate.controller.state import State
-from jobgate.core import judging, planning, reports, why
+from jobgate.core import judging, planning, remote, reports, why
 from jobgate.core.errors import Denied
 from jobgate.core.records import Run, key_of
+from jobgate.core.remote import AdapterNews, AdapterOrders
 from jobgate.core.reports import Update
 
 
@@ -36,6 +38,18 @@ class Desk:
                 raise Conflict
             records.note_report(run_id, report)
             return records.peek(run_id) or run
+
+        return await retrying(attempt)
+
+    async def hear_adapter(self, pod: tuple[str, str, str], news: AdapterNews) -> AdapterOrders:
+        async def attempt() -> AdapterOrders:
+            run = await self.run_of_pod(*pod)
+            if not run.spec.remote:
+                raise Denied(f"{run.job} is not a remote job")
+            heard, orders = remote.hear(run, news, self._state.now())
+            if heard != run:
+                await save_judged(self._state, heard)
+            return orders
 
         return await retrying(attempt)
 

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from jobgate.controller.queue import together
 from jobgate.controller.state import State
-from jobgate.core import admission, lifecycle, planning
+from jobgate.core import admission, lifecycle
 from jobgate.core.admission import Admission
 from jobgate.core.objects import Request
 from jobgate.core.records import Run
@@ -36,9 +36,7 @@ def _grant_forecast(state: State, unsaved: dict[str, Run]) -> Callable[[Run], bo
                 for key, holder in state.ledger.holders.items()
                 if not ((owner := runs.get(holder.run) or state.records.peek(holder.run)) and holder.is_spent(owner))
             }
-            plan = planning.plan(
-                [each for each in runs.values() if each.waiting], holders, state.world.rules, state.now()
-            )
+            plan = state.plan(runs.values(), holders)
             granted = {each.id for each in plan.grants} | {holder.run for holder in holders.values()}
         return run.id in granted
 
@@ -50,6 +48,17 @@ async def enter(state: State, decision: Admission) -> Run:
     for run in decision.displaced:
         await state.records.save(run)
     return await state.records.save(decision.run)
+
+
+def _first_batch(requests: list[Request]) -> list[Request]:
+    """Ends before a request that outranks an earlier one of its job, which must get its grant first."""
+    lowest: dict[str, int] = {}
+    for position, request in enumerate(requests[:_BATCH]):
+        rank = request.spec.priority.rank if request.spec else 0
+        if rank > lowest.get(request.job_key, rank):
+            return requests[:position]
+        lowest[request.job_key] = rank
+    return requests[:_BATCH]
 
 
 class Requests:
@@ -76,7 +85,7 @@ class Requests:
         for request, draft in drafts:
             run = self._complete(request, draft, originals.get(draft.rerun_of or ""))
             decision = Admission(run) if run.phase.final else decide(state, run, unsaved)
-            displaced |= {run.id for run in decision.displaced if run.revision}
+            displaced |= {run.id for run in decision.displaced}
             unsaved |= {run.id: run for run in (*decision.displaced, decision.run)}
         await together(*(state.records.save(unsaved.pop(run_id)) for run_id in sorted(displaced)))
         await together(*(state.records.save(run) for run in unsaved.values() if run != state.records.peek(run.id)))
@@ -99,14 +108,20 @@ class Requests:
             if request is None or not request.may_be_admitted or (record and (record.definition or record.phase.final)):
                 self.keys.discard(key)
                 continue
+            # Its status may lag, and a worker have it after all. That is only known once the roll call is over.
+            job, until = state.world.jobs.items.get(request.job_key), state.fleet.roll_call_until()
+            if until and record is None and request.admitted_as and job and job.spec and job.spec.worker:
+                state.wake_at(state.queues.gate, "", until)
+                continue
             last_chance = request.meta.created_at + admission.DEFINITION_PATIENCE
             if record is None or request.job_key in state.world.jobs.items or last_chance <= state.now():
                 due.append(request)
             else:
                 state.wake_at(state.queues.gate, "", last_chance)
         due.sort(key=lambda request: (request.meta.created_at, request.meta.version))
-        if len(due) > _BATCH:
+        batch = _first_batch(due)
+        if len(due) > len(batch):
             state.queues.gate.add()
-        records = await state.records.get_many([request.run_id for request in due[:_BATCH]])
-        drafts = [(request, records.get(request.run_id) or request.draft()) for request in due[:_BATCH]]
+        records = await state.records.get_many([request.run_id for request in batch])
+        drafts = [(request, records.get(request.run_id) or request.draft()) for request in batch]
         return [(request, run) for request, run in drafts if run.definition is None and not run.phase.final]

@@ -1,11 +1,13 @@
 """The pass that frees and grants holds. It is the only writer of the ledger."""
 
 from collections.abc import Callable
+from contextlib import suppress
 
 from jobgate.controller import recovery
 from jobgate.controller.door import Requests
+from jobgate.controller.queue import Conflict, together
 from jobgate.controller.state import State
-from jobgate.core import evidence, planning
+from jobgate.core import claims, evidence
 from jobgate.core.ledger import Holder, Ledger
 from jobgate.core.planning import Plan
 from jobgate.core.ports import StoreUnavailable, UnusableStore
@@ -36,9 +38,9 @@ class Gate:
         if state.ledger and await state.store.ledger_version() != state.ledger.version:
             state.ledger = None
         if state.ledger is None or state.recovery_wanted:
-            in_doubt, state.recovery_wanted = state.ledger is None, False
+            state.recovery_wanted = False
             try:
-                await recovery.recover(state)
+                in_doubt = await recovery.recover(state)
             except BaseException:
                 state.recovery_wanted = True
                 raise
@@ -54,26 +56,47 @@ class Gate:
             key for key, holder in before.holders.items() if self._is_spent(holder, runs.get(holder.run))
         )
 
-        plan = self._plan(ledger)
+        plan = state.plan(state.records.active.values(), ledger.holders)
         if plan.grants:
             await state.world.refresh_rules()
-            plan = self._plan(ledger)
+            plan = state.plan(state.records.active.values(), ledger.holders)
         if plan.grants or len(ledger.holders) != len(before.holders):
-            await recovery.commit(state, ledger.granting(plan.grants, state.now()))
+            await self._commit(ledger.granting(plan.grants, state.now()), plan)
 
-        for run in plan.grants:
-            state.queues.runs.add(run.id)
         previous, state.waits = state.waits, plan.waits
         for run_id, wait in plan.waits.items():
-            if previous.get(run_id) != wait:
+            if previous.get(run_id) != wait and (run := state.records.active.get(run_id)):
                 # Most waits are over in a moment, and need never be written.
-                state.queues.runs.add(run_id, after=0.1)
+                state.queues.runs.add(run_id, after=0.1 if run.job_run_uid else 2)
         state.wake_at(state.queues.gate, "", plan.review_at)
 
-    def _plan(self, ledger: Ledger) -> Plan:
-        state = self._state
-        waiting = [run for run in state.records.active.values() if run.waiting]
-        return planning.plan(waiting, ledger.holders, state.world.rules, state.now())
+    async def _commit(self, ledger: Ledger, plan: Plan) -> None:
+        state, fleet = self._state, self._state.fleet
+        takers = {key: (fleet.workers[key], fleet.claims[key]) for key in plan.workers.values()}
+        for _, open_claim in takers.values():
+            open_claim.taken = True
+        state.being_claimed = set(plan.workers)
+
+        async def bind(run: Run) -> None:
+            worker, open_claim = takers[plan.workers[run.id]]
+            latest, holder = state.records.active.get(run.id), ledger.holder(run)
+            if holder and latest and latest.waiting and latest.launch == run.launch and not latest.orders.abort:
+                with suppress(Conflict):
+                    await state.records.save(
+                        claims.bind(latest, worker, open_claim.claim.number, holder.token, state.now())
+                    )
+
+        try:
+            await recovery.commit(state, ledger)
+            await together(*(bind(run) for run in plan.grants if run.id in plan.workers))
+        finally:
+            state.being_claimed = set()
+            for key, (_, open_claim) in takers.items():
+                open_claim.answered.set()
+                if fleet.claims.get(key) is open_claim:
+                    del fleet.claims[key]
+            for run in plan.grants:
+                state.queues.runs.add(run.id)
 
     def _is_spent(self, holder: Holder, run: Run | None) -> bool:
         if run and not holder.is_spent(run):

@@ -1,5 +1,7 @@
 """Steps two and three of a launch: create the gated pod, confirm the hold, and bind the pod to the record."""
 
+from datetime import timedelta
+
 from jobgate.controller.queue import Conflict
 from jobgate.controller.records import new_version
 from jobgate.controller.state import State
@@ -7,6 +9,7 @@ from jobgate.core import advancing, drafts, lifecycle
 from jobgate.core.affinity import UnbuildablePod
 from jobgate.core.job_runs import job_run_for
 from jobgate.core.ledger import Holder
+from jobgate.core.planning import ROLL_CALL
 from jobgate.core.pod_template import build_pod, pod_name, steps_of
 from jobgate.core.pods import Pod
 from jobgate.core.ports import Refused
@@ -18,25 +21,26 @@ from jobgate.resources.base import Json
 def pod_for(state: State, run: Run, token: int) -> Json:
     now = state.now()
     exclusions = state.world.rules.exclusions(run.job_key, now)
-    attempt = Attempt(
-        number=lifecycle.next_attempt_number(run),
-        launch=run.launch,
-        token=token,
-        bound_at=now,
-        pod=pod_name(run),
-        steps=steps_of(run.spec),
-        exclusions=exclusions.digest,
+    number = lifecycle.next_attempt_number(run)
+    attempt = run.current or Attempt(
+        number=number, launch=run.launch, token=token, bound_at=now, steps=steps_of(run.spec)
     )
-    return build_pod(run, attempt, exclusions, state.options.api_url)
+    return build_pod(
+        run, attempt.but(pod=pod_name(run), exclusions=exclusions.digest), exclusions, state.options.installation
+    )
 
 
 async def launch(state: State, run: Run, holder: Holder) -> Run:
     """The record to save. Until it is saved, the pod cannot run."""
+    if run.spec.worker:
+        return lifecycle.put_back(run, "ClaimLost", "its worker's claim was lost; waiting for another", state.now())
     # The grant may be old, if the operator was down since.
     if pause := state.world.rules.pause(run.job_key, state.now()):
         return lifecycle.put_back(run, pause.reason, pause.message, state.now())
+    if state.fleet.roll_call_until() and state.world.rules.worker_reach()(run):
+        return lifecycle.put_back(run, ROLL_CALL.reason, ROLL_CALL.message, state.now())
     try:
-        pod = await _create(state, run, holder)
+        pod = await _create(state, run, holder.token)
     except Refused as refusal:
         return advancing.refused(run, refusal, state.now())
     except UnbuildablePod as error:
@@ -57,9 +61,25 @@ async def launch(state: State, run: Run, holder: Holder) -> Run:
     return lifecycle.bind(run, pod.bound_attempt().but(bound_at=state.now()))
 
 
-async def _create(state: State, run: Run, holder: Holder) -> Pod | None:
+async def relaunch_adapter(state: State, run: Run) -> Run:
+    """Within the same attempt and under the same hold, since the remote job runs on."""
+    attempt = run.attempts[-1]
+    assert attempt.remote
     try:
-        created = await state.cluster.create(kinds.POD, pod_for(state, run, holder.token))
+        pod = await _create(state, run, attempt.token)
+    except (Refused, UnbuildablePod) as error:
+        later = attempt.remote.but(
+            trouble=f"no adapter can be launched: {error}"[:500], relaunch_at=state.now() + timedelta(seconds=10)
+        )
+        return run.with_attempt(remote=later)
+    if pod is None or pod.attempt is None or pod.run_id != run.id:
+        return run.with_attempt(remote=attempt.remote.but(adapters=attempt.remote.adapters + 1))
+    return run.with_attempt(pod=pod.meta.name, pod_uid=pod.meta.uid, exclusions=pod.attempt.exclusions)
+
+
+async def _create(state: State, run: Run, token: int) -> Pod | None:
+    try:
+        created = await state.cluster.create(kinds.POD, pod_for(state, run, token))
     except Refused as refusal:
         # An earlier try may have landed. A quota then counts that very pod, and refuses before the name clashes.
         existing = await state.world.pods.fetch(key_of(run.namespace, pod_name(run)))

@@ -18,16 +18,18 @@ log = logging.getLogger(__name__)
 async def commit(state: State, ledger: Ledger) -> None:
     """The only way the ledger is written."""
     committed = ledger.but(version=new_version())
+    state.own_versions.add(committed.version)
     try:
         if not await state.store.commit_ledger(committed, ledger.version):
             raise Conflict
     except BaseException:
         state.ledger = None
         raise
-    state.ledger = committed
+    state.ledger, state.own_versions = committed, {committed.version}
 
 
-async def recover(state: State) -> None:
+async def recover(state: State) -> bool:
+    """Returns whether the store was in doubt, in which case the other loops have dropped their work."""
     # In this order: each read then explains all that the one before it shows.
     stored = await state.store.read_ledger()
     ours = state.ledger is not None and stored.version == state.ledger.version
@@ -45,6 +47,9 @@ async def recover(state: State) -> None:
     await state.records.reload_all()
     if not ours:
         await state.cursors.reload_all()
+        has_workers = any(job.spec and job.spec.worker for job in state.world.jobs.items.values())
+        may_have_lost_claims = has_workers and stored.version not in state.own_versions
+        await state.fleet.reload(state.options.roll_call if may_have_lost_claims else None)
         # A crash may have come between storing a batch and deleting its messages.
         batches = [run for run in state.records.active.values() if run.trigger == "Messages"]
         await state.store.delete_messages([message.id for run in batches for message in run.messages])
@@ -55,11 +60,45 @@ async def recover(state: State) -> None:
     for run in list(state.records.active.values()):
         holders += await _holds_on_record(state, run, stored)
 
+    claimed = [(run, run.current.worker) for run in state.records.active.values() if run.current]
+    await state.fleet.forget_departed({key_of(run.namespace, worker.id) for run, worker in claimed if worker})
+
     ledger = stored.adopting(holders)
     for key in ledger.holders.keys() - stored.holders.keys():
         log.warning("adopted %s, which the ledger did not list", key, extra={"run_id": ledger.holders[key].run})
-    if not ours or ledger != stored:
+    adopted = len(ledger.holders) > len(stored.holders)
+    if adopted:
+        state.ledger = None
+        await _void_unused_grants(state, ledger)
+    if adopted or not ours:
+        await _fence_gated_pods(state, ledger)
         await commit(state, ledger)
+    return adopted or not ours
+
+
+async def _void_unused_grants(state: State, ledger: Ledger) -> None:
+    """They were made without knowing of the adopted work, and may conflict with it."""
+    for run in list(state.records.active.values()):
+        if run.waiting and ledger.holder(run):
+            await state.records.save(_hold_lost(run, state))
+
+
+def _hold_lost(run: Run, state: State) -> Run:
+    return lifecycle.put_back(run, "HoldLost", "its hold was lost from MongoDB; waiting for a new one", state.now())
+
+
+async def _fence_gated_pods(state: State, ledger: Ledger) -> None:
+    """A call to open a gate may still be on its way, from before the store lost the binding."""
+    for pod in list(state.world.pods.items.values()):
+        if not pod.gated or pod.meta.deleting or pod.attempt is None:
+            continue
+        run = state.records.active.get(pod.run_id)
+        if run and run.launch == pod.attempt.launch and ledger.holder(run):
+            continue
+        await state.cluster.delete(kinds.POD, pod.meta, unchanged=True)
+        after = await state.world.pods.fetch(pod.meta.key)
+        if after and after.meta.uid == pod.meta.uid and not (after.meta.deleting and after.node is None):
+            raise Conflict
 
 
 async def _account_for(state: State, pod: Pod, run: Run | None, ledger: Ledger) -> Holder | None:
@@ -73,9 +112,7 @@ async def _account_for(state: State, pod: Pod, run: Run | None, ledger: Ledger) 
     caught_up = adoption.catch_up(run, state.world.pods_of(run.namespace, run.id), now)
     if caught_up.waiting and pod.gated and pod.attempt.launch == caught_up.launch and not ledger.holder(caught_up):
         # Its hold was lost. Closing the launch stops an operator that confirmed that hold from binding the pod.
-        caught_up = lifecycle.put_back(
-            caught_up, "HoldLost", "its hold was lost from MongoDB; waiting for a new one", now
-        )
+        caught_up = _hold_lost(caught_up, state)
     if caught_up != run or run.revision is None:
         run = await state.records.save(caught_up)
     if evidence.is_unaccounted(pod, run, state.world.node(pod.node), now):

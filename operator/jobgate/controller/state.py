@@ -1,16 +1,19 @@
 """What the controller's loops share."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
-from datetime import UTC, datetime
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field
+from datetime import UTC, datetime, timedelta
 
 from jobgate.controller.cursors import CursorBook
+from jobgate.controller.fleet import Fleet
 from jobgate.controller.queue import WorkQueue
 from jobgate.controller.records import Records
 from jobgate.controller.world import World
-from jobgate.core.ledger import Ledger
+from jobgate.core.ledger import Holder, Ledger
+from jobgate.core.planning import Plan, plan
+from jobgate.core.pod_template import Installation
 from jobgate.core.ports import Cluster, Store, StoreUnavailable
-from jobgate.core.records import key_of
+from jobgate.core.records import Run, key_of
 from jobgate.core.rules import Wait
 
 Clock = Callable[[], datetime]
@@ -23,10 +26,11 @@ def wall_clock() -> datetime:
 
 @dataclass(frozen=True)
 class Options:
-    api_url: str | None = None
-    """How pods reach the HTTP API."""
+    installation: Installation = field(default_factory=Installation)
     take_over_from: str | None = None
     resync_seconds: float = 60
+    roll_call: timedelta = timedelta(seconds=20)
+    """The longest wait for workers to report their runs, when the store may have lost some."""
 
 
 class Queues:
@@ -50,14 +54,23 @@ class State:
         self.world = World(cluster)
         self.records = Records(store)
         self.cursors = CursorBook(store)
+        self.fleet = Fleet(store, self.world, clock)
         self.queues = Queues()
         self.ledger: Ledger | None = None
         """As this operator last wrote it. While it is None, the store is in doubt and only recovery may act."""
+        self.own_versions: set[str | None] = set()
+        """The last version that this operator wrote, and any that it has tried to write since."""
         self.problem: str | None = None
         """Why the store cannot be used."""
         self.waits: dict[str, Wait] = {}
+        self.being_claimed: set[str] = set()
+        """Runs that the gate is granting to workers, and will bind itself."""
         self.recovery_wanted = False
         self.message_order = 0
+
+    def plan(self, runs: Iterable[Run], holders: Mapping[str, Holder]) -> Plan:
+        waiting, fleet = [run for run in runs if run.waiting], self.fleet
+        return plan(waiting, holders, self.world.rules, self.now(), fleet.offers(), fleet.roll_call_until())
 
     def require_store(self) -> None:
         if self.ledger is None:

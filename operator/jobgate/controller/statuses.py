@@ -53,7 +53,7 @@ class Statuses:
             await self._show_orphan(request)
             return
         if request.admitted_as is None:
-            marked = await state.cluster.annotate(kinds.JOB_RUN, request.meta, admission_mark(run))
+            marked = await state.cluster.mark(kinds.JOB_RUN, request.meta, annotations=admission_mark(run))
             if marked is None:
                 return
             requests.observe(marked)
@@ -70,6 +70,9 @@ class Statuses:
         if state.ledger is None or await state.store.ledger_version() != state.ledger.version:
             state.queues.gate.add()
             raise Conflict
+        if request.status.get("worker") and (until := state.fleet.roll_call_until()):
+            state.wake_at(state.queues.run_statuses, request.meta.key, until)
+            return
         await self._write(
             state.world.requests, request.meta, request.status, status.orphan_status(request, state.now())
         )
@@ -121,7 +124,11 @@ class Statuses:
     async def _template_problem(self, job: Job) -> str | None:
         """Tries the pod without creating it, so that a mistake shows on apply and not at the first run."""
         checked = job.status.get("observedGeneration") == job.meta.generation
-        if job.spec is None or (checked and status.ready_condition(job.status).get("status") == "True"):
+        if (
+            job.spec is None
+            or job.spec.worker
+            or (checked and status.ready_condition(job.status).get("status") == "True")
+        ):
             return None
         meta, state = job.meta, self._state
         trial = Run(

@@ -4,6 +4,7 @@ import asyncio
 
 from jobgate.controller.state import State
 from jobgate.core import evidence
+from jobgate.core.pod_template import pod_name
 from jobgate.core.pods import Node, Pod
 from jobgate.core.ports import Refused, Unavailable
 from jobgate.core.records import Attempt, Run
@@ -22,13 +23,18 @@ class Sweeper:
         pod = state.world.pods.items.get(key)
         if pod is None or state.ledger is None or (not pod.finalized and (pod.terminal or pod.meta.deleting)):
             return
-        run = await state.records.get(pod.run_id)
+        run = await state.records.get(pod.run_id) if pod.run_id else None
         if run and run.namespace != pod.meta.namespace:
             run = None
         attempt = next((each for each in run.attempts if each.pod_uid == pod.meta.uid), None) if run else None
 
         if run and attempt:
             await self._sweep_bound(pod, run, attempt)
+        elif run and evidence.is_former_adapter(pod, run):
+            # A gated one may be the next adapter, about to be bound.
+            if not pod.gated or pod.meta.deleting or pod.meta.name != pod_name(run):
+                await state.cluster.delete(kinds.POD, pod.meta)
+                await self._let_go(pod)
         elif self._is_stray(pod, run):
             await self._remove_stray(pod)
 

@@ -8,7 +8,7 @@ from datetime import datetime, timedelta
 from jobgate.core import lifecycle
 from jobgate.core.records import Outcome, Run
 from jobgate.core.rules import Rules
-from jobgate.resources.base import format_duration
+from jobgate.resources.base import format_duration, format_time
 from jobgate.resources.definition import JobSpec, WhenBusy
 from jobgate.resources.run import Phase
 
@@ -62,8 +62,10 @@ def admit(
 
     admitted = run.but(definition=job.spec, labels=dict(job.meta.labels), queued_at=now)
     admitted = admitted.saying("Admitted", "waiting for its turn")
-    # A request that is already too late must not displace anything.
-    if job.spec.when_busy == WhenBusy.QUEUE or run.carries_work or (run.start_by and now >= run.start_by):
+    if run.start_by and now >= run.start_by:
+        late = lifecycle.timed_out("StartByPassed", f"not started by {format_time(run.start_by)}: it came too late")
+        return Admission(lifecycle.finish(run, late, now))
+    if job.spec.when_busy == WhenBusy.QUEUE or run.carries_work:
         return Admission(admitted)
 
     running, queued = [], []
@@ -72,7 +74,7 @@ def admit(
     ):
         if other.current or other.keeps_hold or granted(other):
             running.append(other)
-        elif not other.attempts:  # One that waits to retry takes no queue place.
+        elif not other.has_run or job.spec.when_busy == WhenBusy.REPLACE:
             queued.append(other)
     if job.spec.when_busy == WhenBusy.REPLACE:
         return _replace(admitted, running, queued, now)
@@ -133,7 +135,7 @@ def repeating(draft: Run, original: Run | None, spec: JobSpec | None, now: datet
 
 
 def _awaits_retry(run: Run) -> bool:
-    return run.waiting and bool(run.attempts) and not run.keeps_hold
+    return run.waiting and run.has_run and not run.keeps_hold
 
 
 def free_slots(spec: JobSpec, siblings: Collection[Run]) -> int:
@@ -151,6 +153,6 @@ def takes_tick(decision: Admission, siblings: Collection[Run], newest: datetime)
         return False
     displaced = {each.id for each in decision.displaced}
     return not any(
-        each.trigger == "Schedule" and each.waiting and not each.attempts and each.id not in displaced
+        each.trigger == "Schedule" and each.waiting and not each.has_run and each.id not in displaced
         for each in siblings
     )

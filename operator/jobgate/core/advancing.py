@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from datetime import datetime, timedelta
 from enum import Enum, auto
 
-from jobgate.core import adoption, judging, lifecycle
+from jobgate.core import adoption, claims, judging, lifecycle, remote
 from jobgate.core.deadlines import deadlines
 from jobgate.core.objects import Request
 from jobgate.core.pods import Node, Pod
@@ -14,6 +14,7 @@ from jobgate.core.rules import Wait
 
 # A kubelet that is waiting for a volume or an image does not look at deadlines.
 _DEADLINE_PATIENCE = timedelta(seconds=10)
+_DELETED = lifecycle.aborted("Deleted", "its JobRun was deleted")
 
 
 @dataclass(frozen=True)
@@ -23,6 +24,7 @@ class Sight:
     request: Request | None = None
     pod: Pod | None = None
     node: Node | None = None
+    worker: claims.WorkerSight | None = None
     job_exists: bool = True
     wait: Wait | None = None
     logs_readable: bool = True
@@ -32,9 +34,12 @@ def advance(run: Run, sight: Sight, now: datetime) -> Run:
     if (shown := adoption.shown_outcome(run, sight.request)) and not (run.current and sight.pod):
         return lifecycle.finish(run, shown, now)
     run = _take_orders(run, sight.request)
+    if run.current and sight.pod and _is_deleted(run, sight) and judging.was_cut_short_by_deletion(run, sight.pod):
+        # The pod went because its JobRun did, so this is no failure.
+        run = lifecycle.stop(run, _DELETED, now)
     if run.current:
         # First, so that work which has already ended keeps its own result.
-        run = judging.judge(run, sight.pod, sight.node, now)
+        run = _judge(run, sight, now)
     elif sight.wait:
         run = run.saying(sight.wait.reason, sight.wait.message, sight.wait.blocker)
     if run.phase.final:
@@ -42,8 +47,16 @@ def advance(run: Run, sight: Sight, now: datetime) -> Run:
 
     interrupted = _interrupt(run, sight, now)
     if interrupted.current and interrupted.current != run.current:
-        return judging.judge(interrupted, sight.pod, sight.node, now)
+        return _judge(interrupted, sight, now)
     return interrupted
+
+
+def _judge(run: Run, sight: Sight, now: datetime) -> Run:
+    if sight.worker:
+        return claims.judge(run, sight.worker, sight.node, now)
+    if run.attempts[-1].remote:
+        return remote.judge(run, sight.pod, sight.node, now)
+    return judging.judge(run, sight.pod, sight.node, now)
 
 
 def _take_orders(run: Run, request: Request | None) -> Run:
@@ -57,30 +70,40 @@ def _take_orders(run: Run, request: Request | None) -> Run:
     return run.but(orders=orders)
 
 
+def _is_deleted(run: Run, sight: Sight) -> bool:
+    return run.job_run_uid is not None and (sight.request is None or sight.request.meta.deleting)
+
+
 def _interrupt(run: Run, sight: Sight, now: datetime) -> Run:
-    if run.job_run_uid and (sight.request is None or sight.request.meta.deleting):
-        return lifecycle.stop(run, lifecycle.aborted("Deleted", "its JobRun was deleted"), now)
+    if _is_deleted(run, sight):
+        return lifecycle.stop(run, _DELETED, now)
     if run.orders.abort and (not run.current or run.spec.abortable):
         return lifecycle.stop(run, lifecycle.aborted("AbortRequested", run.orders.abort), now)
     if run.waiting and not sight.job_exists:
         return lifecycle.stop(run, lifecycle.aborted("JobDeleted", f"JobDefinition {run.job} was deleted"), now)
     for deadline in deadlines(run, _stalled_since(run, sight)):
         if deadline.at <= now and (sight.logs_readable or deadline.outcome.reason != "IdleTimeout"):
-            return lifecycle.stop(run, deadline.outcome, now)
+            # Work that has ended keeps its result, even if a sidecar is slow to follow.
+            ended = judging.result(run, sight.pod) if run.current and sight.pod and not run.current.remote else None
+            return lifecycle.stop(run, ended or deadline.outcome, now)
     if run.orders.abort:
         return run.saying(run.reason, f"{run.message} (abort is ignored, as the job has abortable: false)")
     return run
 
 
 def _stalled_since(run: Run, sight: Sight) -> datetime | None:
-    return judging.stalled_since(run, sight.pod) if run.current else None
+    return judging.stalled_since(run, sight.pod) if run.current and not run.current.remote else None
 
 
 def review_at(run: Run, sight: Sight, now: datetime) -> datetime | None:
     """When the record may next change with time alone."""
     times = [deadline.at for deadline in deadlines(run, _stalled_since(run, sight))]
     if run.current:
-        times += judging.review_at(run, sight.pod, sight.node)
+        times += (
+            claims.review_at(run, sight.worker, sight.node)
+            if sight.worker
+            else judging.review_at(run, sight.pod, sight.node)
+        )
         times += [run.current.stop_at + _DEADLINE_PATIENCE] if run.current.stop_at else []
     if not sight.logs_readable:
         times.append(now + timedelta(seconds=10))
@@ -100,7 +123,8 @@ def pod_action(run: Run, pod: Pod, exclusions: str, now: datetime) -> PodAction 
     attempt = run.attempts[-1]
     if pod.meta.deleting or pod.terminal:
         return None
-    if attempt.stop_at:
+    # An adapter is told to stop the remote job, and must live to hear that it has.
+    if attempt.stop_at and not attempt.remote:
         if pod.node is None or (not pod.ran and now >= attempt.stop_at + _DEADLINE_PATIENCE):
             return PodAction.DELETE
         return None if pod.deadline_seconds == 1 else PodAction.STOP

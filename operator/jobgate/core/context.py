@@ -1,6 +1,6 @@
 """What a job is told of its run: /jobgate/context.json, and the same as environment variables."""
 
-from jobgate.core.records import Attempt, Message, Run, Trigger
+from jobgate.core.records import Attempt, Count, Message, Run, Trigger
 from jobgate.resources.base import Instant, Model, format_time
 from jobgate.resources.definition import parameter_variable
 from jobgate.resources.run import Priority
@@ -11,9 +11,9 @@ class RunContext(Model):
     job: str
     run: str
     run_id: str
-    attempt: int
+    attempt: Count
     priority: Priority
-    fencing_token: int
+    fencing_token: Count
     trigger: Trigger
     parameters: dict[str, str]
     scheduled_time: Instant | None = None
@@ -21,6 +21,8 @@ class RunContext(Model):
     slice_end: Instant | None = None
     batch_size: int | None = None
     messages: list[Message] | None = None
+    data: dict[str, str] = {}
+    """What earlier attempts reported."""
 
     @classmethod
     def of(cls, run: Run, attempt: Attempt) -> "RunContext":
@@ -35,6 +37,7 @@ class RunContext(Model):
             fencing_token=attempt.token,
             trigger=run.trigger,
             parameters=run.parameters,
+            data=run.report.data,
             scheduled_time=run.scheduled_time,
             slice_start=run.slice[0] if run.slice else None,
             slice_end=run.slice[1] if run.slice else None,

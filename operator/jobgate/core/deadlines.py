@@ -39,7 +39,7 @@ def _deadlines(run: Run, stalled_since: datetime | None) -> Iterator[Deadline]:
             and run.scheduled_time
             and schedule
             and schedule.starting_deadline
-            and not run.attempts
+            and not run.has_run
         ):
             message = f"not launched within {format_duration(schedule.starting_deadline)} of its time: {run.message}"
             late = (

@@ -42,7 +42,15 @@ def is_over(pod: Pod, node: Node | None, now: datetime) -> bool:
     )
 
 
+def is_former_adapter(pod: Pod, run: Run) -> bool:
+    """It can only poll a remote job, so nothing depends on whether it has stopped."""
+    launch = pod.attempt.launch if pod.attempt else None
+    return any(each.launch == launch and each.remote and each.pod_uid != pod.meta.uid for each in run.attempts)
+
+
 def is_unaccounted(pod: Pod, run: Run | None, node: Node | None, now: datetime) -> bool:
     """Whether the pod may be running although the record does not know of it, as after a restore."""
-    known = run is not None and any(attempt.pod_uid == pod.meta.uid for attempt in run.attempts)
+    known = run is not None and (
+        is_former_adapter(pod, run) or any(each.pod_uid == pod.meta.uid for each in run.attempts)
+    )
     return not known and not pod.gated and not is_over(pod, node, now)

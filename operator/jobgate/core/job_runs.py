@@ -7,7 +7,8 @@ from jobgate.resources.base import Json
 
 
 def needs_job_run(run: Run) -> bool:
-    return run.waiting and run.job_run_uid is None
+    """A worker's runs are too many and too short to be worth an object each."""
+    return run.waiting and run.job_run_uid is None and not run.spec.worker
 
 
 def job_run_for(run: Run) -> Json:

@@ -1,10 +1,11 @@
 """What the state of its pod means for a run."""
 
+from contextlib import suppress
 from datetime import datetime, timedelta
 
 from jobgate.core import evidence, lifecycle
 from jobgate.core.pods import Container, Node, Pod
-from jobgate.core.records import Attempt, Outcome, Run, StepName
+from jobgate.core.records import VERDICT_PREFIX, Attempt, Outcome, Run, StepName, Verdict
 from jobgate.resources.base import format_time
 from jobgate.resources.run import Phase
 
@@ -21,9 +22,7 @@ def judge(run: Run, pod: Pod | None, node: Node | None, now: datetime) -> Run:
     attempt = run.attempts[-1]
     if pod and evidence.has_stopped(pod, node, now):
         return _close(run, pod, now)
-    if attempt.node_lost_at and now >= attempt.node_lost_at + timedelta(seconds=attempt.grace_seconds):
-        how = "was deleted" if node is None else "is silent and tainted out-of-service"
-        lost = lifecycle.failed("NodeLost", f"node {attempt.node} {how}")
+    if lost := node_loss(attempt, node, now):
         # It counts as an attempt even if nothing was seen to start, since a silent node may have started it unseen.
         return lifecycle.end_attempt(run, attempt.stop or lost, now)
 
@@ -86,10 +85,26 @@ def _note_facts(run: Run, pod: Pod | None, node: Node | None, now: datetime) -> 
         run = run.with_attempt(node=pod.node)
     if pod and pod.ran and not attempt.started_at:
         run = lifecycle.started(run, min(pod.started_at or now, now))
-    lost = run.attempts[-1].node is not None and evidence.is_switched_off(node)
-    if lost != bool(attempt.node_lost_at):
-        run = run.with_attempt(node_lost_at=now if lost else None)
-    return run
+    return note_node(run, node, now)
+
+
+def note_node(run: Run, node: Node | None, now: datetime) -> Run:
+    attempt = run.attempts[-1]
+    lost = attempt.node is not None and evidence.is_switched_off(node)
+    return run if lost == bool(attempt.node_lost_at) else run.with_attempt(node_lost_at=now if lost else None)
+
+
+def node_loss(attempt: Attempt, node: Node | None, now: datetime) -> Outcome | None:
+    if attempt.node_lost_at is None or now < attempt.node_lost_at + timedelta(seconds=attempt.grace_seconds):
+        return None
+    how = "was deleted" if node is None else "is silent and tainted out-of-service"
+    return lifecycle.failed("NodeLost", f"node {attempt.node} {how}")
+
+
+def overdue_stop(attempt: Attempt, what: str, now: datetime) -> str | None:
+    if attempt.stop_at and now >= attempt.stop_at + timedelta(seconds=attempt.grace_seconds) + _STOP_PATIENCE:
+        return f"{what} was told to stop at {format_time(attempt.stop_at)} and has not"
+    return None
 
 
 def _step_containers(attempt: Attempt, pod: Pod) -> dict[StepName, Container]:
@@ -104,6 +119,8 @@ def _own_outcome(run: Run, pod: Pod) -> tuple[Outcome, Container] | None:
         step = step_of.get(container.name)
         if not container.exit_code or not (step or container.init):
             continue
+        if verdict := _verdict(container):
+            return lifecycle.outcome_of(verdict.but(result="Failed"), run).but(exit_code=container.exit_code), container
         if step == "prepare" and container.exit_code == SKIP_EXIT_CODE:
             phase, reason, message = Phase.SKIPPED, "PreconditionNotMet", "prepare found nothing to do"
         else:
@@ -115,8 +132,20 @@ def _own_outcome(run: Run, pod: Pod) -> tuple[Outcome, Container] | None:
         return Outcome(phase=phase, reason=reason, message=message, step=step, exit_code=container.exit_code), container
     if not steps or not all(container.ended for container in steps.values()):
         return None
-    message = run.latest_report.result or "exited with code 0"
-    return Outcome(phase=Phase.SUCCEEDED, reason="Completed", message=message, exit_code=0), [*steps.values()][-1]
+    verdict = (_verdict(steps["main"]) if "main" in steps else None) or Verdict(result="Succeeded")
+    plain = (
+        verdict.result == "Succeeded" and verdict.items is None and not verdict.message and not run.latest_report.result
+    )
+    outcome = lifecycle.outcome_of(verdict.but(message="exited with code 0") if plain else verdict, run)
+    return outcome.but(exit_code=0), [*steps.values()][-1]
+
+
+def _verdict(container: Container) -> Verdict | None:
+    """The SDK leaves its verdict as the termination message, which gets through even if the operator is away."""
+    if container.message.startswith(VERDICT_PREFIX):
+        with suppress(ValueError):
+            return Verdict.model_validate_json(container.message.removeprefix(VERDICT_PREFIX))
+    return None
 
 
 def _interruption(pod: Pod) -> Outcome | None:
@@ -130,7 +159,7 @@ def _interruption(pod: Pod) -> Outcome | None:
     return lifecycle.failed("PodDeleted", "the pod was deleted") if pod.meta.deleting else None
 
 
-def _outcome(run: Run, pod: Pod) -> Outcome | None:
+def result(run: Run, pod: Pod) -> Outcome | None:
     """A program may exit 0 on SIGTERM, so an interruption outranks an exit that did not clearly come first."""
     own, interruption = _own_outcome(run, pod), _interruption(pod)
     if own is None:
@@ -142,16 +171,21 @@ def _outcome(run: Run, pod: Pod) -> Outcome | None:
     return interruption.but(step=outcome.step, exit_code=outcome.exit_code if container.ran else None)
 
 
+def was_cut_short_by_deletion(run: Run, pod: Pod) -> bool:
+    outcome = result(run, pod)
+    return outcome is not None and outcome.reason == "PodDeleted"
+
+
 def _early_outcome(run: Run, pod: Pod) -> Outcome | None:
     """The result, where it is settled although the pod has yet to stop."""
     if pod.terminal:
         return None
     if pod.meta.deleting and pod.ran:
-        return _outcome(run, pod)
+        return result(run, pod)
     steps = run.attempts[-1].steps.values()
     others = [each for each in pod.containers.values() if not each.init and not each.sidecar and each.name not in steps]
     own = _own_outcome(run, pod)
-    return _outcome(run, pod) if own and not own[1].init and not all(each.ended for each in others) else None
+    return result(run, pod) if own and not own[1].init and not all(each.ended for each in others) else None
 
 
 def _close(run: Run, pod: Pod, now: datetime) -> Run:
@@ -161,7 +195,7 @@ def _close(run: Run, pod: Pod, now: datetime) -> Run:
         if own and own[1].ran and outcome.exit_code is None:
             outcome = outcome.but(step=outcome.step or own[0].step, exit_code=own[0].exit_code)
         return lifecycle.end_attempt(run, outcome, now)
-    outcome = _outcome(run, pod) or lifecycle.failed("PodFailed", pod.message or "the pod ended before its steps did")
+    outcome = result(run, pod) or lifecycle.failed("PodFailed", pod.message or "the pod ended before its steps did")
     if not attempt.started_at and outcome.phase != Phase.TIMED_OUT and _interruption(pod):
         return lifecycle.put_back(run, "PodRemoved", f"{outcome.message} before it started; launching another", now)
     return lifecycle.end_attempt(run, outcome, now)
@@ -194,8 +228,8 @@ def _doubt(attempt: Attempt, pod: Pod | None, node: Node | None, now: datetime) 
         return f"pod {attempt.pod} vanished before it was seen to stop"
     if node and node.silent:
         return f"node {attempt.node} has been silent since {format_time(node.since)}"
-    if attempt.stop_at and now >= attempt.stop_at + timedelta(seconds=attempt.grace_seconds) + _STOP_PATIENCE:
-        return f"pod {attempt.pod} was told to stop at {format_time(attempt.stop_at)} and has not"
+    if overdue := overdue_stop(attempt, f"pod {attempt.pod}", now):
+        return overdue
     if pod.terminal:
         return f"pod {attempt.pod} is marked {pod.phase}, but its kubelet has not confirmed that it stopped"
     return None

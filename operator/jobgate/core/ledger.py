@@ -6,6 +6,9 @@ from datetime import datetime
 from jobgate.core.records import Run
 from jobgate.resources.base import Instant, Model
 
+# A made-up token on an adopted pod must leave room for all that come after it.
+_HIGHEST_ADOPTED = 2**52
+
 
 def launch_key(run_id: str, launch: int) -> str:
     return f"{run_id}:{launch}"
@@ -53,7 +56,10 @@ class Ledger(Model):
 
     def adopting(self, holders: Iterable[Holder]) -> "Ledger":
         merged = {holder.key: holder for holder in holders} | self.holders
-        return self.but(holders=merged, token=max([self.token, *(holder.token for holder in merged.values())]))
+        return self.but(
+            holders=merged,
+            token=max([self.token, *(min(holder.token, _HIGHEST_ADOPTED) for holder in merged.values())]),
+        )
 
     def granting(self, runs: list[Run], now: datetime) -> "Ledger":
         """Each run gets a hold for its open launch, in exchange for any that it kept from its last."""

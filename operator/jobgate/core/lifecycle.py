@@ -2,7 +2,7 @@
 
 from datetime import datetime, timedelta
 
-from jobgate.core.records import Attempt, Outcome, Run
+from jobgate.core.records import Attempt, Outcome, Run, Verdict
 from jobgate.resources.base import format_duration, format_time
 from jobgate.resources.definition import Retry
 from jobgate.resources.run import FAILURES, Phase
@@ -20,6 +20,23 @@ def timed_out(reason: str, message: str) -> Outcome:
 
 def failed(reason: str, message: str) -> Outcome:
     return Outcome(phase=Phase.FAILED, reason=reason, message=message)
+
+
+def outcome_of(verdict: Verdict, run: Run) -> Outcome:
+    phase, reason, default = {
+        "Succeeded": (
+            Phase.SUCCEEDED,
+            "Completed",
+            "finished" if verdict.items is None else f"processed {verdict.items} items",
+        ),
+        "Failed": (Phase.FAILED, "Error", "the job failed"),
+        "Skipped": (Phase.SKIPPED, "PreconditionNotMet", "prepare found nothing to do"),
+        "Delayed": (Phase.QUEUED, "Delayed", "the job put it back"),
+    }[verdict.result]
+    message = verdict.message or run.latest_report.result or default
+    return Outcome(
+        phase=phase, reason=reason, message=message, step=verdict.step, items=verdict.items, delay=verdict.delay
+    )
 
 
 def finish(run: Run, outcome: Outcome, now: datetime) -> Run:
@@ -72,6 +89,10 @@ def retry_delay(retry: Retry, failures: int) -> timedelta:
 
 def end_attempt(run: Run, outcome: Outcome, now: datetime) -> Run:
     """Closes the bound launch, on evidence, and retries if the definition allows."""
+    if outcome.phase == Phase.QUEUED:
+        until = now + (outcome.delay or timedelta(0))
+        delayed = run.but(attempts=run.attempts[:-1], delays=run.delays + 1, queued_at=until)
+        return _requeue(delayed, until).saying(outcome.reason, f"{outcome.message} until {format_time(until)}")
     retry, number = run.spec.retry, run.attempts[-1].number
     if outcome.phase not in FAILURES or number > retry.limit or outcome.exit_code in retry.fatal_exit_codes:
         return finish(run, outcome, now)

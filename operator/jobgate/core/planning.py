@@ -8,16 +8,20 @@ from typing import NamedTuple
 
 from jobgate.core.ledger import Holder, launch_key
 from jobgate.core.objects import Constraint
+from jobgate.core.offers import Market, Offer
 from jobgate.core.records import Run
 from jobgate.core.rules import Rules, Wait
 
 # The ledger is one document that is rewritten with every grant.
 MAX_HOLDS = 5000
+ROLL_CALL = Wait("Recovering", "waiting for workers to say what they are running")
 
 
 @dataclass
 class Plan:
     grants: list[Run] = field(default_factory=list)
+    workers: dict[str, str] = field(default_factory=dict)
+    """For each granted run of a worker job, the worker that gets it."""
     waits: dict[str, Wait] = field(default_factory=dict)
     review_at: datetime | None = None
     """When the plan may change with time alone."""
@@ -81,11 +85,23 @@ def _wait_for(run: Run, blocker: _Occupant, reason: str, cause: str) -> Wait:
     return Wait(reason, f"{'queued behind' if blocker.reserving else 'waiting for'} {name} ({cause})", blocker.run)
 
 
-def plan(waiting: Iterable[Run], holders: Mapping[str, Holder], rules: Rules, now: datetime) -> Plan:
-    result = Plan()
+def plan(
+    waiting: Iterable[Run],
+    holders: Mapping[str, Holder],
+    rules: Rules,
+    now: datetime,
+    offers: Iterable[Offer] = (),
+    roll_call_until: datetime | None = None,
+) -> Plan:
+    """During a roll call, workers may have runs that the ledger lacks, so nothing starts that could meet one."""
+    result, market = Plan(), Market(offers)
     queue = sorted((run for run in waiting if launch_key(run.id, run.launch) not in holders), key=queue_order)
     holding = {holder.run for holder in holders.values()}
     keeping = {run.id for run in queue if run.keeps_hold and run.id in holding}
+    lacks = {
+        key: market.lack(key, rules.exclusions(key, now)) for key in {run.job_key for run in queue if run.spec.worker}
+    }
+    meets_workers = rules.worker_reach() if roll_call_until else None
 
     pauses = {job_key: rules.pause(job_key, now) for job_key in {run.job_key for run in queue}}
     for job_key in pauses:
@@ -95,7 +111,11 @@ def plan(waiting: Iterable[Run], holders: Mapping[str, Holder], rules: Rules, no
         if run.not_before and now < run.not_before:
             result.review_by(run.not_before)
             return False
-        if pause := pauses[run.job_key]:
+        if meets_workers and meets_workers(run):
+            result.waits[run.id] = ROLL_CALL
+            result.review_by(roll_call_until)
+            return False
+        if pause := pauses[run.job_key] or (lacks[run.job_key] if run.spec.worker else None):
             result.waits[run.id] = pause
             return False
         return True
@@ -114,7 +134,10 @@ def plan(waiting: Iterable[Run], holders: Mapping[str, Holder], rules: Rules, no
                 board.seat(me._replace(reserving=True), run.labels)
         elif len(holders) + len(result.grants) >= MAX_HOLDS and run.id not in keeping:
             result.waits[run.id] = Wait("LedgerFull", f"jobgate allows {MAX_HOLDS} holds at once, and all are taken")
+        elif (worker := market.take(run.job_key) if run.spec.worker else "") is None:
+            result.waits[run.id] = Wait("WorkersBusy", "every worker that has this job is busy")
         else:
+            result.workers |= {run.id: worker} if worker else {}
             result.grants.append(run)
             board.seat(me, run.labels)
 

@@ -3,10 +3,12 @@
 import copy
 import hashlib
 import json
+from dataclasses import dataclass
 
 from jobgate.core.affinity import Exclusions, UnbuildablePod, restrict_nodes
 from jobgate.core.context import RunContext
 from jobgate.core.records import Attempt, Run, StepName
+from jobgate.core.remote import ADAPTER, adapter_template
 from jobgate.resources import kinds, names
 from jobgate.resources.base import Json
 from jobgate.resources.definition import JobSpec
@@ -36,17 +38,28 @@ _VOLUMES = [
 ]
 
 
+@dataclass(frozen=True)
+class Installation:
+    api_url: str | None = None
+    """How pods reach the HTTP API."""
+    image: str | None = None
+    """jobgate's own, for the adapters of remote jobs."""
+
+
 def pod_name(run: Run) -> str:
     """The same for every try at one launch, so that a repeated create cannot make a second pod."""
     digest = hashlib.sha256(run.id.encode()).hexdigest()[:6]
-    return f"{run.name[:48].replace('.', '-').rstrip('-')}-{digest}-{run.launch}"
+    adapter = f"-{run.current.remote.adapters}" if run.current and run.current.remote else ""
+    return f"{run.name[:45].replace('.', '-').rstrip('-')}-{digest}-{run.launch}{adapter}"
 
 
 def steps_of(spec: JobSpec) -> dict[StepName, str]:
     steps: dict[StepName, str] = {}
     if spec.prepare:
         steps["prepare"] = _STEP_CONTAINERS["prepare"]
-    steps["main"] = spec.main_container or spec.template["spec"]["containers"][0]["name"]
+    steps["main"] = spec.main_container or (
+        spec.template["spec"]["containers"][0]["name"] if spec.template else ADAPTER
+    )
     if spec.after_execution:
         steps["afterExecution"] = _STEP_CONTAINERS["afterExecution"]
     return steps
@@ -84,9 +97,17 @@ def _arrange_steps(pod_spec: Json, spec: JobSpec) -> None:
         pod_spec["initContainers"] = [*pod_spec.get("initContainers", []), *first]
 
 
-def build_pod(run: Run, attempt: Attempt, exclusions: Exclusions, api_url: str | None) -> Json:
+def _template(spec: JobSpec, attempt: Attempt, installation: Installation) -> Json | None:
+    if spec.remote is None:
+        return spec.template
+    if not installation.image or not installation.api_url:
+        raise UnbuildablePod("a remote job needs the operator's JOBGATE_IMAGE and JOBGATE_URL, which the chart sets")
+    return adapter_template(spec.remote, attempt.remote.uri if attempt.remote else None, installation.image)
+
+
+def build_pod(run: Run, attempt: Attempt, exclusions: Exclusions, installation: Installation) -> Json:
     try:
-        return _build(run, attempt, exclusions, api_url)
+        return _build(run, attempt, exclusions, installation)
     except (TypeError, AttributeError, KeyError) as error:
         # The API server stores a template without checking it, so any field may have any shape.
         raise UnbuildablePod(
@@ -95,15 +116,15 @@ def build_pod(run: Run, attempt: Attempt, exclusions: Exclusions, api_url: str |
         ) from error
 
 
-def _build(run: Run, attempt: Attempt, exclusions: Exclusions, api_url: str | None) -> Json:
-    template = _without_nulls(run.spec.template)
+def _build(run: Run, attempt: Attempt, exclusions: Exclusions, installation: Installation) -> Json:
+    template = _without_nulls(_template(run.spec, attempt, installation))
     assert isinstance(template, dict)
     metadata, spec = template.get("metadata", {}), template["spec"]
     context = RunContext.of(run, attempt)
 
     _arrange_steps(spec, run.spec)
     restrict_nodes(spec, exclusions)
-    environment = _environment(context, api_url)
+    environment = _environment(context, installation.api_url)
     ours = {variable["name"] for variable in environment}
     for container in [*spec.get("initContainers", []), *spec["containers"]]:
         # Ours come first, so that the template's own variables can refer to them.
@@ -123,6 +144,7 @@ def _build(run: Run, attempt: Attempt, exclusions: Exclusions, api_url: str | No
             "namespace": run.namespace,
             "labels": {
                 **metadata.get("labels", {}),
+                names.ROLE_LABEL: "run",
                 names.JOB_LABEL: run.job,
                 names.RUN_LABEL: run.name,
                 names.RUN_ID_LABEL: run.id,

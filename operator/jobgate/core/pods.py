@@ -3,12 +3,16 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 from datetime import datetime, timedelta
+from typing import Annotated
+
+from pydantic import Field
 
 from jobgate.core.objects import Meta
 from jobgate.core.records import Attempt
 from jobgate.resources import names
 from jobgate.resources.base import Json, Model
 
+_LONGEST_GRACE = 365 * 86400
 _ORDINARY_WAITS = ("PodInitializing", "ContainerCreating")
 
 
@@ -17,12 +21,17 @@ def _time(text: str | None) -> datetime | None:
     return datetime.fromisoformat(text) if text and not text.startswith("1970") else None
 
 
+def _grace(seconds: int) -> int:
+    """Kubernetes takes any number, even one that runs off the calendar."""
+    return max(0, min(seconds, _LONGEST_GRACE))
+
+
 def _condition(raw: Json, type_: str) -> Json:
     return next((each for each in raw.get("status", {}).get("conditions") or [] if each["type"] == type_), {})
 
 
 class _LaunchNote(Model):
-    run_id: str
+    run_id: Annotated[str, Field(max_length=64)]
     attempt: Attempt
     labels: dict[str, str]
 
@@ -40,6 +49,8 @@ class Container:
     reason: str
     message: str
     last_finished_at: datetime | None
+    last_reason: str
+    """Why it last ended, even if it has been restarted since."""
 
     @property
     def ended(self) -> bool:
@@ -58,6 +69,8 @@ class Container:
     def read(cls, spec: Json, status: Json, *, init: bool) -> "Container":
         state = status.get("state", {})
         detail = state.get("terminated") or state.get("running") or state.get("waiting") or {}
+        earlier = status.get("lastState", {}).get("terminated", {})
+        latest = state.get("terminated") or earlier
         sidecar = init and spec.get("restartPolicy") == "Always"
         return cls(
             name=spec["name"],
@@ -69,7 +82,8 @@ class Container:
             exit_code=detail.get("exitCode"),
             reason=detail.get("reason", ""),
             message=detail.get("message", "").strip(),
-            last_finished_at=_time(status.get("lastState", {}).get("terminated", {}).get("finishedAt")),
+            last_finished_at=_time(earlier.get("finishedAt")),
+            last_reason=f"{latest.get('reason', 'Error')}, exit code {latest.get('exitCode')}" if latest else "",
         )
 
 
@@ -106,7 +120,11 @@ class Pod:
             for field in ("initContainers", "containers")
             for each in spec.get(field, [])
         }
-        due = _time(metadata.get("deletionTimestamp"))
+        due = (
+            _time(metadata.get("deletionTimestamp"))
+            if metadata.get("deletionGracePeriodSeconds", 0) <= _LONGEST_GRACE
+            else None
+        )
         disruption = _condition(raw, "DisruptionTarget")
         try:
             note = _LaunchNote.model_validate_json(metadata["annotations"][names.LAUNCH_ANNOTATION])
@@ -122,8 +140,8 @@ class Pod:
             gated={"name": names.SCHEDULING_GATE} in spec.get("schedulingGates", []),
             finalized=names.FINALIZER in metadata.get("finalizers", []),
             deadline_seconds=spec.get("activeDeadlineSeconds"),
-            grace_seconds=spec.get("terminationGracePeriodSeconds", 30),
-            deleted_at=due and due - timedelta(seconds=metadata.get("deletionGracePeriodSeconds", 0)),
+            grace_seconds=_grace(spec.get("terminationGracePeriodSeconds", 30)),
+            deleted_at=due and due - timedelta(seconds=_grace(metadata.get("deletionGracePeriodSeconds", 0))),
             disruption=disruption if disruption.get("status") == "True" else {},
             scheduling=_condition(raw, "PodScheduled"),
             run_id=note.run_id if note else metadata.get("labels", {}).get(names.RUN_ID_LABEL, ""),
@@ -155,7 +173,9 @@ class Pod:
 
     def bound_attempt(self) -> Attempt:
         assert self.attempt
-        return self.attempt.but(pod=self.meta.name, pod_uid=self.meta.uid, grace_seconds=self.grace_seconds)
+        # Only these, since anyone who may create pods can write the note.
+        noted = self.attempt.model_dump(include={"number", "launch", "token", "bound_at", "steps", "exclusions"})
+        return Attempt(**noted, pod=self.meta.name, pod_uid=self.meta.uid, grace_seconds=self.grace_seconds)
 
 
 @dataclass(frozen=True, slots=True)

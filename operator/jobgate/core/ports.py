@@ -9,6 +9,7 @@ from jobgate.core.ledger import Holder, Ledger
 from jobgate.core.messages import PendingMessage
 from jobgate.core.objects import Meta
 from jobgate.core.records import Report, Run, RunQuery
+from jobgate.core.workers import Worker
 from jobgate.resources.base import Json
 from jobgate.resources.kinds import Kind
 
@@ -95,6 +96,12 @@ class Store(Protocol):
     async def topics(self, namespace: str | None = None) -> list[tuple[str, str]]:
         """The namespace and name of each that has pending messages, sorted."""
 
+    async def workers(self) -> list[Worker]: ...
+
+    async def save_worker(self, worker: Worker) -> None: ...
+
+    async def delete_worker(self, key: str) -> None: ...
+
 
 class Cluster(Protocol):
     """Calls that name an object by its Meta act on that very object, and do nothing if it is gone."""
@@ -111,7 +118,8 @@ class Cluster(Protocol):
     async def delete(self, kind: Kind, meta: Meta, *, unchanged: bool = False) -> None:
         """With `unchanged`, only if it is still at the version that was read."""
 
-    async def annotate(self, kind: Kind, meta: Meta, annotations: dict[str, str]) -> Json | None: ...
+    async def mark(self, kind: Kind, meta: Meta, **metadata: dict[str, str]) -> Json | None:
+        """Adds labels or annotations."""
 
     async def write_status(self, kind: Kind, meta: Meta, status: Json) -> Json | None:
         """None if the object has changed since it was read."""

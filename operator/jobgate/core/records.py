@@ -1,16 +1,23 @@
 """A run's record: what the store keeps, and what the API returns."""
 
 from datetime import datetime
-from typing import Literal
+from typing import Annotated, Literal
+
+from pydantic import Field
 
 from jobgate.core.spans import Span
-from jobgate.resources.base import Instant, Model
+from jobgate.resources.base import Duration, Instant, Model
 from jobgate.resources.definition import JobSpec
 from jobgate.resources.run import Phase, Priority
 
 # The version of everything that jobgate stores. Raise it, with a migration, when older code would misread the data.
 FORMAT = 1
 
+# A termination message that starts with this goes on with a Verdict as JSON.
+VERDICT_PREFIX = "jobgate:"
+
+# Well within what BSON and JSON can hold.
+Count = Annotated[int, Field(ge=0, le=2**53)]
 Trigger = Literal["Request", "Schedule", "Slice", "Backfill", "Messages"]
 StepName = Literal["prepare", "main", "afterExecution"]
 
@@ -27,17 +34,53 @@ class Outcome(Model):
     message: str
     step: StepName | None = None
     exit_code: int | None = None
+    items: int | None = None
+    delay: Duration | None = None
+    """With the phase Queued: the job asked to be put back for this long."""
+
+
+class Verdict(Model):
+    """How the work ended, in the job's own words."""
+
+    result: Literal["Succeeded", "Failed", "Skipped", "Delayed"]
+    message: Annotated[str, Field(max_length=1000)] = ""
+    step: StepName | None = None
+    items: Count | None = None
+    delay: Duration | None = None
+
+
+class ClaimedBy(Model):
+    id: str
+    app: str
+    host: str
+    claim: int
+    started_at: Instant
+    """When the worker's process started."""
+    pod: str | None = None
+    pod_uid: str | None = None
+    container: str | None = None
+
+
+class RemoteState(Model):
+    """It exists from the moment that the start may have been sent."""
+
+    uri: str | None = None
+    trouble: str | None = None
+    adapters: int = 1
+    relaunch_at: Instant | None = None
 
 
 class Attempt(Model):
-    """One launch that was bound to a pod. It is open until it has an outcome."""
+    """One launch that was bound to a pod or a claim. It is open until it has an outcome."""
 
-    number: int
-    launch: int
-    token: int
+    number: Count
+    launch: Count
+    token: Count
     bound_at: Instant
     pod: str | None = None
     pod_uid: str | None = None
+    worker: ClaimedBy | None = None
+    remote: RemoteState | None = None
     steps: dict[StepName, str] = {}
     """The container that runs each step, in order."""
     exclusions: str = ""
@@ -45,6 +88,7 @@ class Attempt(Model):
     grace_seconds: int = 30
     node: str | None = None
     node_lost_at: Instant | None = None
+    pod_gone_at: Instant | None = None
     started_at: Instant | None = None
     logged_at: Instant | None = None
     stop: Outcome | None = None
@@ -125,6 +169,8 @@ class Run(Model):
     not_before: Instant | None = None
     setbacks: int = 0
     """Launches in a row that the cluster refused or removed."""
+    delays: int = 0
+    """How often the job has put the run back."""
     launch: int = 1
     """The number of the open launch. All lower ones are closed."""
     keeps_hold: bool = False
@@ -158,6 +204,26 @@ class Run(Model):
     def carries_work(self) -> bool:
         """It has data of its own, which no other run of the job would take care of."""
         return bool(self.slice or self.messages)
+
+    @property
+    def has_run(self) -> bool:
+        """Having been launched before, it takes no place in the queue while it waits."""
+        return bool(self.attempts or self.delays)
+
+    @property
+    def items(self) -> int | None:
+        outcome = self.attempts[-1].outcome if self.attempts else None
+        return outcome.items if outcome and outcome.items is not None else self.latest_report.items
+
+    @property
+    def seconds(self) -> float | None:
+        """How long the last attempt ran, once it has ended."""
+        last = self.attempts[-1] if self.attempts else None
+        return (
+            (last.finished_at - last.started_at).total_seconds()
+            if last and last.started_at and last.finished_at
+            else None
+        )
 
     @property
     def started_at(self) -> datetime | None:

@@ -1,13 +1,14 @@
 """What the definitions, constraints and policies say of one job at one time."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from datetime import datetime
 from zoneinfo import ZoneInfo
 
 from jobgate.core.affinity import Exclusions
 from jobgate.core.objects import Constraint, Job, Policy
+from jobgate.core.records import Run
 from jobgate.resources.base import format_time
 from jobgate.resources.policy import QuietHours
 
@@ -58,6 +59,14 @@ class Rules:
             for each in self._constraints.get(scope, ())
             if each.covers(job_key, saved_labels) or (labels is not None and each.covers(job_key, labels))
         ]
+
+    def worker_reach(self) -> Callable[[Run], bool]:
+        """A test for whether a run could conflict with a run on a worker."""
+        jobs = [key for key, job in self.jobs.items() if job.spec and job.spec.worker]
+        shared = {each.meta.key for key in jobs for each in self.constraints(key, self.jobs[key].meta.labels)}
+        return lambda run: (
+            bool(run.spec.worker) or any(each.meta.key in shared for each in self.constraints(run.job_key, run.labels))
+        )
 
     def policies(self, job_key: str, now: datetime) -> list[Policy]:
         labels = self._labels(job_key) or {}

@@ -28,6 +28,13 @@ def _ended(phase: Phase, reason: str, message: str, at: datetime) -> list[Condit
     return [Condition(type=type_, status="True", reason=reason, message=message, last_transition_time=_second(at))]
 
 
+def speed(runs: Sequence[Run]) -> float | None:
+    """Items a second, over the finished runs that counted items."""
+    counted = [(run.items, run.seconds) for run in runs if run.items is not None and run.seconds is not None]
+    seconds = sum(each for _, each in counted)
+    return round(sum(items for items, _ in counted) / seconds, 2) if seconds > 0 else None
+
+
 def run_status(run: Run) -> JobRunStatus:
     attempt = run.attempts[-1] if run.attempts else None
     outcome = attempt.outcome if attempt else None
@@ -43,6 +50,7 @@ def run_status(run: Run) -> JobRunStatus:
         messages=len(run.messages) or None,
         attempt=attempt and attempt.number,
         pod=attempt and attempt.pod,
+        worker=attempt.worker.host if attempt and attempt.worker else None,
         node=attempt and attempt.node,
         exit_code=outcome and outcome.exit_code,
         step=outcome and outcome.step,
@@ -50,7 +58,8 @@ def run_status(run: Run) -> JobRunStatus:
         finished_at=_second(finished),
         duration=format_duration(finished - started) if started and finished else None,
         progress=report.progress,
-        items=report.items,
+        items=run.items,
+        items_per_second=speed([run]),
         result=report.result,
         data=report.data or None,
         conditions=_ended(run.phase, run.reason, run.message, finished) if finished else None,
@@ -132,6 +141,7 @@ def job_status(
         last_run=last and last.name,
         last_finished_at=last and _second(last.finished_at),
         last_success_at=last_success and _second(last_success.finished_at),
+        items_per_second=speed(recent),
         recent=[run.phase for run in recent] or None,
         conditions=_ready(job.status, problem, now, "InvalidSpec" if job.problem else INVALID_TEMPLATE),
     )

@@ -22,7 +22,7 @@ class KubeCluster:
         return str((await self._api.call("GET", kinds.NAMESPACE.path(name="kube-system")))["metadata"]["uid"])
 
     async def list_all(self, kind: Kind) -> tuple[list[Json], int]:
-        query: Json = {"limit": 500, **({"labelSelector": names.RUN_ID_LABEL} if kind == kinds.POD else {})}
+        query: Json = {"limit": 500, **({"labelSelector": names.ROLE_LABEL} if kind == kinds.POD else {})}
         items: list[Json] = []
         while True:
             page = await self._api.call("GET", kind.path(), query=query)
@@ -48,8 +48,8 @@ class KubeCluster:
         preconditions = {"uid": meta.uid, **({"resourceVersion": str(meta.version)} if unchanged else {})}
         await self._change("DELETE", kind.path(meta.namespace, meta.name), {"preconditions": preconditions})
 
-    async def annotate(self, kind: Kind, meta: Meta, annotations: dict[str, str]) -> Json | None:
-        patch = {"metadata": {"uid": meta.uid, "annotations": annotations}}
+    async def mark(self, kind: Kind, meta: Meta, **metadata: dict[str, str]) -> Json | None:
+        patch = {"metadata": {"uid": meta.uid, **metadata}}
         return await self._change("PATCH", kind.path(meta.namespace, meta.name), patch, MERGE_PATCH)
 
     async def write_status(self, kind: Kind, meta: Meta, status: Json) -> Json | None:

@@ -27,7 +27,7 @@ def _settings() -> kopf.OperatorSettings:
     settings = kopf.OperatorSettings()
     settings.scanning.disabled = True
     settings.posting.enabled = False
-    settings.watching.label_selectors["v1", "pods"] = names.RUN_ID_LABEL
+    settings.watching.label_selectors["v1", "pods"] = names.ROLE_LABEL
     settings.watching.server_timeout = 300
     settings.watching.client_timeout = 330
     settings.watching.connect_timeout = 10
@@ -71,5 +71,11 @@ async def watch(
     for kind in watched:
         register(kind)
     await kopf.operator(
-        registry=registry, settings=_settings(), standalone=True, clusterwide=True, ready_flag=started, stop_flag=stop
+        registry=registry,
+        settings=_settings(),
+        identity="jobgate",  # type: ignore[arg-type]  # Or kopf looks up a user that the image may not have.
+        standalone=True,
+        clusterwide=True,
+        ready_flag=started,
+        stop_flag=stop,
     )

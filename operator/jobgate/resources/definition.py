@@ -15,6 +15,7 @@ from jobgate.resources.base import (
     PositiveDuration,
     cel,
 )
+from jobgate.resources.executors import RemoteSpec, WorkerSpec
 from jobgate.resources.run import Parameters, Phase
 from jobgate.resources.triggers import Messages, MessagesStatus, Schedule, ScheduleStatus, Slices, SlicesStatus
 
@@ -91,6 +92,14 @@ class JobSpec(Model):
     model_config = ConfigDict(
         json_schema_extra=cel(
             (
+                "[has(self.template), has(self.worker), has(self.remote)].filter(set, set).size() == 1",
+                "a job needs exactly one of template, worker and remote",
+            ),
+            (
+                "has(self.template) || !(has(self.mainContainer) || has(self.prepare) || has(self.afterExecution))",
+                "mainContainer, prepare and afterExecution need a template",
+            ),
+            (
                 "!has(self.template) || has(self.mainContainer) || size(self.template.spec.containers) == 1",
                 "the template has several containers, so mainContainer must name the one that does the work",
             ),
@@ -111,8 +120,12 @@ class JobSpec(Model):
     """A name for people."""
     description: Annotated[str, Field(max_length=4000)] | None = None
     """What the job does."""
-    template: PodTemplate
+    template: PodTemplate | None = None
     """The pod to run: any pod template that a Job takes. Its restartPolicy is always Never; use retry."""
+    worker: WorkerSpec | None = None
+    """In place of template: the job is run by an application's own long-lived processes."""
+    remote: RemoteSpec | None = None
+    """In place of template: the job is run by an executor that speaks Otto's HTTP protocol."""
     main_container: Name | None = None
     """The container whose exit decides the result. Needed when the template has several."""
     prepare: Step | None = None
@@ -178,6 +191,8 @@ class JobStatus(Model):
     """When it ended."""
     last_success_at: Instant | None = None
     """When a run last succeeded."""
+    items_per_second: float | None = None
+    """The speed of the recent runs that reported items."""
     recent: list[Phase] | None = None
     """The last ten results, newest first."""
     trigger: str | None = None

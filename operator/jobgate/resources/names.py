@@ -7,6 +7,8 @@ API_VERSION = f"{GROUP}/{VERSION}"
 JOB_LABEL = f"{GROUP}/job"
 RUN_LABEL = f"{GROUP}/run"
 RUN_ID_LABEL = f"{GROUP}/run-id"
+# run or worker. The operator watches only the pods that have it.
+ROLE_LABEL = f"{GROUP}/role"
 # On objects that jobgate made itself, and so may delete.
 CREATED_BY_LABEL = f"{GROUP}/created-by"
 

@@ -107,6 +107,8 @@ class JobRunStatus(Model):
     """The number of the latest attempt, from 1."""
     pod: str | None = None
     """The latest attempt's pod."""
+    worker: str | None = None
+    """The host of the latest attempt's worker."""
     node: str | None = None
     """The latest attempt's node."""
     exit_code: int | None = None
@@ -123,6 +125,8 @@ class JobRunStatus(Model):
     """Percent done, as the job reported it."""
     items: int | None = None
     """Items processed, as the job reported them."""
+    items_per_second: float | None = None
+    """Its speed, once it has ended."""
     result: str | None = None
     """The result message that the job reported."""
     data: dict[str, str] | None = None

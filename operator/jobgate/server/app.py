@@ -1,5 +1,6 @@
 """Serves the routes: authenticates, checks sizes and rights, and turns failures into answers."""
 
+import asyncio
 import logging
 from collections.abc import AsyncIterator, Awaitable, Callable
 from functools import partial
@@ -12,14 +13,15 @@ from pydantic import ValidationError
 from jobgate.controller.queue import Conflict
 from jobgate.core.errors import Denied, Missing, OverLimit
 from jobgate.core.ports import Refused, Unavailable, UnusableStore
+from jobgate.core.workers import Claim
 from jobgate.resources import names
 from jobgate.resources.base import Json, Model, describe_errors
-from jobgate.server import openapi, runs, triggers
+from jobgate.server import openapi, runs, triggers, workers
 from jobgate.server.routing import ApiError, Backend, Call, Route
 
 log = logging.getLogger(__name__)
 
-ROUTES = [*runs.routes, *triggers.routes]
+ROUTES = [*runs.routes, *triggers.routes, *workers.routes]
 MAX_BODY_BYTES = 1024 * 1024
 _FORWARDED = "X-Jobgate-Forwarded"
 _SESSION = web.AppKey("session", aiohttp.ClientSession)
@@ -95,7 +97,9 @@ async def _serve(backend: Backend, route: Route, request: web.Request) -> web.Re
     call = Call(backend, caller, dict(request.match_info))
     if route.right:
         await call.require(*route.right, call.namespace)
-    result = await route.handler(call, *([await _input(request, route.input)] if route.input else []))
+    work = route.handler(call, *([await _input(request, route.input)] if route.input else []))
+    # A caller who hangs up must not cut a write short. A claim, though, must end then, or runs would go to the dead.
+    result = await (work if route.input is Claim else asyncio.shield(work))
     return web.json_response(text=result.model_dump_json(exclude_none=True))
 
 

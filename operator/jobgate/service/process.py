@@ -13,6 +13,7 @@ from pymongo.errors import PyMongoError
 from jobgate.controller.controller import Controller
 from jobgate.controller.state import Options, State
 from jobgate.controller.world import WATCHED
+from jobgate.core.pod_template import Installation
 from jobgate.core.ports import Refused, Store, Unavailable
 from jobgate.kube import watches
 from jobgate.kube.api import Api, NoCluster
@@ -54,7 +55,9 @@ class Operator:
     async def _lead(self) -> None:
         settings = self._settings
         options = Options(
-            api_url=settings.url, take_over_from=settings.take_over_from, resync_seconds=settings.resync_seconds
+            installation=Installation(settings.url, settings.image),
+            take_over_from=settings.take_over_from,
+            resync_seconds=settings.resync_seconds,
         )
         controller = Controller(self.store, KubeCluster(self._api), options)
         self.state = controller.state
@@ -125,7 +128,7 @@ async def _run(settings: Settings) -> None:
         operator = Operator(settings, api, store)
         app = create_app(operator)
         add_probes(app, operator)
-        runner = web.AppRunner(app, access_log=None, shutdown_timeout=1)
+        runner = web.AppRunner(app, access_log=None, shutdown_timeout=1, handler_cancellation=True)
         await runner.setup()
         cleanup.push_async_callback(runner.cleanup)
         try:

@@ -25,6 +25,8 @@ class Settings(BaseSettings):
     """Serves the HTTP API, /healthz, /readyz and /metrics."""
     url: str | None = None
     """How pods reach that port. They get it as JOBGATE_URL."""
+    image: str | None = None
+    """jobgate's own image, which the adapter pods of remote jobs run."""
     take_over_from: str | None = None
     """The id of the cluster that the database belonged to, to move it to this one."""
     resync_seconds: Annotated[float, Field(gt=0)] = 60

@@ -9,6 +9,7 @@ from jobgate.core.ledger import Holder, Ledger
 from jobgate.core.messages import PendingMessage
 from jobgate.core.ports import UnusableStore
 from jobgate.core.records import FORMAT, Run
+from jobgate.core.workers import Worker
 from jobgate.resources.base import Json
 from jobgate.resources.definition import JobSpec
 
@@ -76,3 +77,12 @@ def message_document(message: PendingMessage) -> Json:
 def read_message(document: Mapping[str, Any]) -> PendingMessage:
     check_format(document)
     return PendingMessage.model_validate(document)
+
+
+def worker_document(worker: Worker) -> Json:
+    return {**worker.model_dump(), "format": FORMAT}
+
+
+def read_worker(document: Mapping[str, Any]) -> Worker:
+    check_format(document)
+    return Worker.model_validate(document)

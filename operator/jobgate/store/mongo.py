@@ -17,6 +17,7 @@ from jobgate.core.ledger import Holder, Ledger
 from jobgate.core.messages import MAX_COUNTED, PendingMessage
 from jobgate.core.ports import StoreUnavailable
 from jobgate.core.records import Report, Run, RunQuery, key_of
+from jobgate.core.workers import Worker
 from jobgate.resources.base import Json
 from jobgate.resources.run import ACTIVE_PHASES, FINAL_PHASES
 from jobgate.store import documents
@@ -95,6 +96,7 @@ class MongoStore:
         )
         self._ledger, self._runs = self.database["ledger"], self.database["runs"]
         self._cursors, self._messages = self.database["cursors"], self.database["messages"]
+        self._workers = self.database["workers"]
 
     async def close(self) -> None:
         await self.client.close()
@@ -236,3 +238,15 @@ class MongoStore:
     @translated
     async def topics(self, namespace: str | None = None) -> list[tuple[str, str]]:
         return await _distinct_pairs(self._messages, "topic", namespace)
+
+    @translated
+    async def workers(self) -> list[Worker]:
+        return [documents.read_worker(each) async for each in self._workers.find()]
+
+    @translated
+    async def save_worker(self, worker: Worker) -> None:
+        await self._workers.replace_one({"_id": worker.key}, documents.worker_document(worker), upsert=True)
+
+    @translated
+    async def delete_worker(self, key: str) -> None:
+        await self._workers.delete_one({"_id": key})

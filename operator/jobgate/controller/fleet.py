@@ -1,0 +1,98 @@
+"""The workers that are connected, and their open claims."""
+
+import asyncio
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from datetime import datetime, timedelta
+
+from jobgate.controller.world import World
+from jobgate.core.claims import SILENCE, WorkerSight
+from jobgate.core.offers import Offer
+from jobgate.core.pods import Pod
+from jobgate.core.ports import Store
+from jobgate.core.records import Run, key_of
+from jobgate.core.workers import Claim, Worker
+
+FORGET_AFTER = timedelta(minutes=10)
+# Once one worker has got through, the others will have within a heartbeat or two.
+_AFTER_FIRST_CONTACT = timedelta(seconds=3)
+
+
+@dataclass
+class OpenClaim:
+    claim: Claim
+    taken: bool = False
+    """The gate is granting to it, so it must not be answered yet."""
+    answered: asyncio.Event = field(default_factory=asyncio.Event)
+
+
+class Fleet:
+    def __init__(self, store: Store, world: World, now: Callable[[], datetime]) -> None:
+        self.workers: dict[str, Worker] = {}
+        self.claims: dict[str, OpenClaim] = {}
+        self.saved: dict[str, Worker] = {}
+        self._store, self._world, self._now = store, world, now
+        self._last_pods: dict[str, Pod] = {}
+        self._listening_since = now()
+        self._unheard: set[str] = set()
+        self._first_contact: datetime | None = None
+        self._roll_call_end: datetime | None = None
+
+    async def reload(self, roll_call: timedelta | None) -> None:
+        """After a roll call is started, work that the store may have lost gets time to be reported."""
+        self.saved = {worker.key: worker for worker in await self._store.workers()}
+        self.workers = self.saved | self.workers
+        self._listening_since = now = self._now()
+        if roll_call:
+            self._unheard = {key for key, each in self.workers.items() if not each.draining or each.busy}
+            self._first_contact, self._roll_call_end = None, now + roll_call
+
+    def answered_roll_call(self, worker_key: str) -> None:
+        self._unheard.discard(worker_key)
+        self._first_contact = self._first_contact or self._now()
+
+    def roll_call_until(self) -> datetime | None:
+        end = self._roll_call_end
+        if end and self._first_contact and not self._unheard:
+            end = min(end, self._first_contact + _AFTER_FIRST_CONTACT)
+        if end and end <= self._now():
+            self._roll_call_end = end = None
+        return end
+
+    def offers(self) -> Iterator[Offer]:
+        now = self._now()
+        for key, worker in self.workers.items():
+            if worker.disabled or worker.draining or now >= worker.last_seen + SILENCE:
+                continue
+            node, open_claim = self._world.node(worker.node), self.claims.get(key)
+            yield Offer(
+                worker=key,
+                jobs=tuple(key_of(worker.namespace, job) for job in worker.identity.jobs),
+                node=worker.node,
+                free=open_claim.claim.free if open_claim else 0,
+                node_labels=node.meta.labels if node else {},
+            )
+
+    def note_pod(self, pod: Pod) -> None:
+        """A worker's pod has no finalizer, so its last status may be gone from the cache before anyone has looked."""
+        self._last_pods[pod.meta.uid] = pod
+
+    async def sight(self, run: Run) -> WorkerSight:
+        attempt = run.attempts[-1]
+        claimed = attempt.worker
+        assert claimed
+        worker = self.workers.get(key_of(run.namespace, claimed.id))
+        heard_at = max(self._listening_since, worker.last_seen if worker else attempt.bound_at)
+        if not claimed.pod or not claimed.pod_uid:
+            return WorkerSight(heard_at)
+        pod = None if attempt.pod_gone_at else await self._world.pods.find(claimed.pod, claimed.pod_uid)
+        return WorkerSight(heard_at, pod or self._last_pods.get(claimed.pod_uid), pod_gone=pod is None)
+
+    async def forget_departed(self, holding: set[str]) -> None:
+        cutoff = self._now() - FORGET_AFTER
+        for key in [key for key, each in self.workers.items() if each.last_seen < cutoff and key not in holding]:
+            await self._store.delete_worker(key)
+            self.workers.pop(key, None)
+            self.saved.pop(key, None)
+        uids = {each.pod_uid for each in self.workers.values()}
+        self._last_pods = {uid: pod for uid, pod in self._last_pods.items() if uid in uids}

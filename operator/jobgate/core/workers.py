@@ -1,0 +1,143 @@
+"""What a worker and the operator say to each other."""
+
+from typing import Annotated
+
+from pydantic import Field
+
+from jobgate.core.context import RunContext
+from jobgate.core.records import Count, Verdict
+from jobgate.core.reports import Update
+from jobgate.core.wire import Input
+from jobgate.resources.base import Instant, Model, Name, PositiveDuration
+from jobgate.resources.definition import JobSpec
+from jobgate.resources.selector import LabelValue
+
+MAX_SLOTS = 1000
+# A busy worker reports at least this often, in seconds.
+HEARTBEAT = 1.0
+_Text = Annotated[str, Field(max_length=253)]
+
+
+class Identity(Input):
+    id: Annotated[str, Field(pattern=r"^[a-z0-9][a-z0-9-]{7,62}$")]
+    """Random, and new for each process."""
+    app: _Text
+    host: _Text
+    pid: Count
+    version: _Text = ""
+    started_at: Instant
+    container: _Text | None = None
+    """Which of its pod's containers it runs in. Without it, they must all end to show that it has."""
+    jobs: Annotated[list[Name], Field(max_length=1000)]
+    slots: Annotated[int, Field(ge=1, le=MAX_SLOTS)]
+
+
+class Totals(Input):
+    runs: Count = 0
+    errors: Count = 0
+    items: Count = 0
+    seconds: Annotated[float, Field(ge=0, allow_inf_nan=False)] = 0
+    """Time spent in runs."""
+
+
+class Claim(Input):
+    worker: Identity
+    number: Count
+    """Counts up. Repeating one returns the same runs, so a worker moves on only once it has had an answer."""
+    free: Annotated[int, Field(ge=1, le=MAX_SLOTS)]
+    wait_seconds: Annotated[float, Field(ge=0, le=25)] = 20
+
+
+class Assignment(Model):
+    context: RunContext
+    launch: Count
+    claim: Count
+    release_after: PositiveDuration | None = None
+    """The worker should stop the run if it cannot reach the operator for this long."""
+
+
+class Assignments(Model):
+    runs: list[Assignment]
+
+
+class RunReport(Input):
+    run_id: Annotated[str, Field(max_length=64)]
+    launch: Count
+    token: Count
+    update: Update | None = None
+    verdict: Verdict | None = None
+    """Set once the work has ended. Repeat it until the operator has answered."""
+    assignment: Assignment | None = None
+    """Sent only for a run that the operator has called unknown."""
+
+
+class Reports(Input):
+    worker: Identity
+    settled: Count
+    """The highest claim that has been answered or given up. Any run from these that is not listed never arrived."""
+    runs: Annotated[list[RunReport], Field(max_length=MAX_SLOTS)] = []
+    """Every run that the worker has, or whose verdict has not been answered yet."""
+    totals: Totals = Totals()
+    draining: bool = False
+    """It will claim no more."""
+
+
+class Instructions(Model):
+    stop: dict[str, str] = {}
+    """By run id, why it is to stop."""
+    stale: list[str] = []
+    """Runs whose launch is closed. What was said of them was refused, and any work on them must stop."""
+    unknown: list[str] = []
+    """Runs that the store has lost. Report them again, with their assignments."""
+    disabled: bool = False
+
+
+class NewJob(Input):
+    name: Name
+    labels: dict[str, LabelValue] = {}
+    spec: JobSpec
+
+
+class Registration(Input):
+    jobs: Annotated[list[NewJob], Field(max_length=1000)]
+
+
+class Registered(Model):
+    created: list[str] = []
+    existing: list[str] = []
+    """Left as they are, since someone may have tuned them."""
+    refused: dict[str, str] = {}
+
+
+class Worker(Model):
+    """One process, as the operator knows it."""
+
+    namespace: str
+    identity: Identity
+    user: str
+    pod: str | None = None
+    """namespace/name"""
+    pod_uid: str | None = None
+    node: str
+    last_seen: Instant
+    busy: int = 0
+    totals: Totals = Totals()
+    draining: bool = False
+    disabled: bool = False
+
+    @property
+    def key(self) -> str:
+        return f"{self.namespace}/{self.identity.id}"
+
+    @property
+    def speed(self) -> float:
+        """Items a second, while running."""
+        return self.totals.items / self.totals.seconds if self.totals.seconds else 0
+
+
+class Workers(Model):
+    workers: list[Worker]
+
+
+class Switch(Input):
+    disabled: bool

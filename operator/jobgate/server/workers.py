@@ -1,0 +1,66 @@
+"""Endpoints for workers and for remote jobs' adapters."""
+
+from jobgate.controller.worker_desk import Credentials, WorkerDesk
+from jobgate.core.records import key_of
+from jobgate.core.remote import AdapterNews, AdapterOrders
+from jobgate.core.workers import (
+    Assignments,
+    Claim,
+    Instructions,
+    Registered,
+    Registration,
+    Reports,
+    Switch,
+    Worker,
+    Workers,
+)
+from jobgate.server.routing import IN_NAMESPACE, Call, Routes
+
+routes = Routes()
+
+
+def _desk(call: Call) -> WorkerDesk:
+    return WorkerDesk(call.state, call.namespace)
+
+
+def _credentials(call: Call) -> Credentials:
+    if call.caller.pod is None:
+        return Credentials(call.caller.name)
+    namespace, name, uid = call.caller.pod
+    return Credentials(call.caller.name, key_of(namespace, name), uid)
+
+
+@routes.add("POST", f"{IN_NAMESPACE}/registrations", right=("create", "claims"), leader=True)
+async def register_jobs(call: Call, registration: Registration) -> Registered:
+    """Creates a worker's JobDefinitions where they are missing, if it may create `registrations` too."""
+    return await _desk(call).register(registration, await call.may("create", "registrations", call.namespace))
+
+
+@routes.add("POST", f"{IN_NAMESPACE}/claims", right=("create", "claims"), leader=True)
+async def claim_runs(call: Call, claim: Claim) -> Assignments:
+    """Waits until runs are granted to the worker, or the time is up."""
+    return await _desk(call).claim(claim, _credentials(call))
+
+
+@routes.add("POST", f"{IN_NAMESPACE}/claims/reports", right=("create", "claims"), leader=True)
+async def report_runs(call: Call, reports: Reports) -> Instructions:
+    """A worker's heartbeat, with news of all its runs."""
+    return await _desk(call).report(reports, _credentials(call))
+
+
+@routes.add("GET", f"{IN_NAMESPACE}/workers", "/v1/workers", right=("list", "workers"), leader=True)
+async def list_workers(call: Call) -> Workers:
+    """The workers heard from in the last ten minutes, and any that still hold a run."""
+    return Workers(workers=_desk(call).workers())
+
+
+@routes.add("POST", f"{IN_NAMESPACE}/workers/{{worker}}", right=("update", "workers"), leader=True)
+async def switch_worker(call: Call, switch: Switch) -> Worker:
+    """Disables or enables one worker process. A disabled one finishes what it has."""
+    return await _desk(call).switch(call.path["worker"], switch.disabled)
+
+
+@routes.add("POST", "/v1/remote", right=None, leader=True)
+async def hear_adapter(call: Call, news: AdapterNews) -> AdapterOrders:
+    """For the adapter pod of a remote job only."""
+    return await call.desk.hear_adapter(call.own_pod(), news)
