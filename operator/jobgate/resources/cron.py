@@ -16,7 +16,9 @@ MACROS = {
     "@midnight": "0 0 * * *",
     "@hourly": "0 * * * *",
 }
-_SECOND = timedelta(seconds=1)
+_SECOND, _MINUTE = timedelta(seconds=1), timedelta(minutes=1)
+_AROUND = (-_MINUTE, timedelta(0), timedelta(hours=3))
+_YEARS_SEARCHED = 50
 _ANY_TIME = datetime(2000, 1, 1, tzinfo=UTC)
 
 
@@ -45,18 +47,35 @@ class Cron:
         except CronSimError as error:
             raise ValueError(f"{expression!r} is not a cron expression: {str(error).lower()}") from None
         self.words = parsed.explain()
-        # cronsim handles clock changes for five fields only, so it gets the minutes and we add the seconds.
-        self._seconds = sorted(parsed.seconds)
-        self._minutes = " ".join([minute, "*" if len(parsed.hours) == 24 else hour, day, month, weekday])
+        # cronsim misses ticks around some clock changes, so it only lists the minutes on a clock that never changes.
+        self._minutes = " ".join([minute, hour, day, month, weekday])
+        self._seconds = [second * _SECOND for second in sorted(parsed.seconds)]
+        once_a_day = len(parsed.hours) == len(parsed.minutes) == 1
+        self._fixed_times = once_a_day or (len(parsed.hours) < 24 and "*" not in minute + hour)
 
     def after(self, time: datetime, zone: str) -> datetime | None:
-        start = (time.astimezone(UTC).replace(second=0, microsecond=0) - _SECOND).astimezone(ZoneInfo(zone))
-        for minute in CronSim(self._minutes, start):
-            # In the hour that repeats, cronsim can return the past.
-            for second in self._seconds:
-                if (tick := minute.astimezone(UTC) + second * _SECOND) > time:
-                    return tick
-        return None
+        time, local = time.astimezone(UTC), ZoneInfo(zone)
+        # If clocks are about to go back, an earlier time of day may yet come again.
+        earliest = min((time + shift).astimezone(local).replace(tzinfo=None) - shift for shift in _AROUND)
+        found: list[datetime] = []
+        for wall in CronSim(self._minutes, earliest.replace(second=0, microsecond=0) - _SECOND):
+            if wall.year > time.year + _YEARS_SEARCHED:
+                break
+            moments = self._moments(wall, local)
+            found += [moment + second for moment in moments for second in self._seconds if moment + second > time]
+            if moments and moments[0] + self._seconds[-1] > time:
+                break
+        return min(found, default=None)
+
+    def _moments(self, wall: datetime, zone: ZoneInfo) -> list[datetime]:
+        """When a minute on the wall clock fires. A fixed time fires once; a repeating one follows the clock."""
+        while True:
+            first, second = (wall.replace(tzinfo=zone, fold=fold).astimezone(UTC) for fold in (0, 1))
+            if first <= second:
+                return [first] if self._fixed_times or first == second else [first, second]
+            if not self._fixed_times:
+                return []
+            wall += _MINUTE  # The clock jumps over this minute, so a fixed time fires as the jump ends.
 
 
 parse_cron = lru_cache(maxsize=1024)(Cron)
