@@ -82,7 +82,10 @@ def plan_backfill(
     start = (
         grid.floor(request.start) if request.start else min([cursor.origin, *(span[0] for span in cursor.issued[:1])])
     )
-    end = min(grid.ceiling(request.end), cursor.position) if request.end else cursor.position
+    horizon = now - slices.offset
+    # The cursor may have been moved into the future, whose data does not exist yet.
+    limit = cursor.position if cursor.position <= horizon else grid.floor(horizon)
+    end = min(grid.ceiling(request.end), limit) if request.end else limit
     wanted = spans.clip(cursor.gaps, start, end) if request.mode == "Gaps" else [(start, end)]
     # Asking twice must not run anything twice.
     taken = [] if request.mode == "Rerun" else [*cursor.done, *cursor.running]

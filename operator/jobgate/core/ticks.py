@@ -76,6 +76,12 @@ def _same_times(one: Schedule, other: Schedule) -> bool:
     return all(getattr(one, field) == getattr(other, field) for field in fields)
 
 
+def _postponed_to(old: Schedule, new: Schedule | None) -> datetime | None:
+    """The new start, if all that changed is that it comes later."""
+    later = new and new.start and (old.start is None or old.start < new.start)
+    return new.start if new and later and _same_times(old.but(start=new.start), new) else None
+
+
 def tick_run(job: Job, tick: datetime, now: datetime) -> Run:
     return drafts.draft(job, "Schedule", drafts.run_id(job, "tick", format_time(tick)), tick, now, scheduled_time=tick)
 
@@ -120,8 +126,11 @@ def align(cursor: TickCursor | None, job: Job, now: datetime) -> Alignment:
     recreated = cursor.job_uid != meta.uid
     if recreated or schedule is None or not _same_times(cursor.schedule, schedule):
         change = meta.created_at if recreated and meta.generation == 1 else now
+        why = "the JobDefinition was deleted" if recreated else "the schedule was changed"
+        # What is owed from the new start on stays owed, so that a job can take over from another at an exact tick.
+        if not recreated and (start := _postponed_to(cursor.schedule, schedule)):
+            change, why = min(now, start - _SECOND), f"the schedule now starts at {format_time(start)}"
         if (first := next_tick(cursor.schedule, cursor.through)) and first <= change:
-            why = "the JobDefinition was deleted" if recreated else "the schedule was changed"
             return Alignment(
                 cursor, _skipped(job, cursor.schedule, first, last_tick(cursor.schedule, first, change), why, now)
             )
