@@ -115,6 +115,9 @@ class Controller:
             queues.gate.add()
             for pod in self._world.pods_of(run.namespace, run.id):
                 queues.pods.add(pod.meta.key)
+        elif old.current and old.current.pod and run.current and not run.current.pod:
+            # A remote job has given up on its adapter.
+            queues.pods.add(key_of(run.namespace, old.current.pod))
         if run.phase.final:
             queues.pruning.add(run.job_key, after=SETTLE.total_seconds())
 

@@ -7,6 +7,7 @@ from jobgate.controller.queue import Conflict, retrying
 from jobgate.controller.state import State
 from jobgate.core import judging, planning, remote, reports, why
 from jobgate.core.errors import Denied
+from jobgate.core.ports import Unavailable
 from jobgate.core.records import Run, key_of
 from jobgate.core.remote import AdapterNews, AdapterOrders
 from jobgate.core.reports import Update
@@ -21,6 +22,9 @@ class Desk:
         self._state.require_store()
         pod = await self._state.world.pods.find(key_of(namespace, name), uid)
         run = await self._state.records.get(pod.run_id) if pod and pod.run_id else None
+        if pod and pod.attempt and (run is None or (run.waiting and not run.is_closed(pod.attempt.launch))):
+            # MongoDB was wiped or restored. A refusal would send away the very pod that is about to be adopted.
+            raise Unavailable("this pod's record is being rebuilt")
         if run is None or run.current is None or run.current.pod_uid != uid:
             raise Denied("this pod is not the current attempt of any run")
         return run

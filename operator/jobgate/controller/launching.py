@@ -65,8 +65,11 @@ async def relaunch_adapter(state: State, run: Run) -> Run:
     """Within the same attempt and under the same hold, since the remote job runs on."""
     attempt = run.attempts[-1]
     assert attempt.remote
+    # The garbage collector would remove a pod of a deleted JobRun before it could stop the remote job.
+    owner = await state.world.requests.find(key_of(run.namespace, run.name), run.job_run_uid)
+    owned = run if owner and not owner.meta.deleting else run.but(job_run_uid=None)
     try:
-        pod = await _create(state, run, attempt.token)
+        pod = await _create(state, owned, attempt.token)
     except (Refused, UnbuildablePod) as error:
         later = attempt.remote.but(
             trouble=f"no adapter can be launched: {error}"[:500], relaunch_at=state.now() + timedelta(seconds=10)

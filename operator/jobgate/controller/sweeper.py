@@ -3,7 +3,7 @@
 import asyncio
 
 from jobgate.controller.state import State
-from jobgate.core import evidence
+from jobgate.core import evidence, remote
 from jobgate.core.pod_template import pod_name
 from jobgate.core.pods import Node, Pod
 from jobgate.core.ports import Refused, Unavailable
@@ -43,9 +43,12 @@ class Sweeper:
         # A deleted pod's log goes with its containers, so it cannot wait for the end.
         if attempt.outcome or pod.meta.deleting:
             await self._save_log(pod, run, attempt)
-        if attempt.outcome is None:
+        if attempt.outcome is None or remote.is_leaving(pod, attempt):
             return
-        if not pod.meta.deleting and not evidence.has_stopped(pod, state.world.node(pod.node), state.now()):
+        if attempt.remote and pod.owner_uid is None:
+            # No JobRun will take this adapter with it.
+            await state.cluster.delete(kinds.POD, pod.meta)
+        elif not pod.meta.deleting and not evidence.has_stopped(pod, state.world.node(pod.node), state.now()):
             # Closed on someone's word. If the node comes back, its kubelet must not carry on with the pod.
             await state.cluster.delete(kinds.POD, pod.meta)
         await self._let_go(pod)

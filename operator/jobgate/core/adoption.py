@@ -2,7 +2,7 @@
 
 from datetime import datetime
 
-from jobgate.core import lifecycle
+from jobgate.core import lifecycle, remote
 from jobgate.core.context import RunContext
 from jobgate.core.objects import Job, Request
 from jobgate.core.pods import Pod
@@ -37,6 +37,8 @@ def rebuild(raw_pod: Json, job: Job | None) -> Run:
     pod = Pod.read(raw_pod)
     context = RunContext.model_validate_json(raw_pod["metadata"]["annotations"][names.CONTEXT_ANNOTATION])
     spec = job.spec if job and job.spec and not job.spec.worker else JobSpec(template={"spec": raw_pod["spec"]})
+    if executor := remote.spec_in(raw_pod["spec"]):
+        spec = spec.but(template=None, remote=executor)
     # By where the pod is, and not by what it says.
     own = context.but(run_id=pod.run_id, namespace=pod.meta.namespace, job=pod.meta.labels[names.JOB_LABEL])
     return from_context(own, spec, pod.job_labels, pod.meta.created_at).but(job_run_uid=pod.owner_uid)
@@ -58,6 +60,9 @@ def catch_up(run: Run, pods: list[Pod], now: datetime) -> Run:
         return run
     # An adapter may have sent its start. If it is alive, it will say so.
     sent = RemoteState() if run.definition.remote and pod.ran else None
+    if run.definition.remote and pod.attempt and (noted := pod.attempt.remote):
+        # A later adapter proves that the job was started, even before it runs.
+        sent = RemoteState(uri=noted.uri)
     return lifecycle.bind(close_outdated(run, now), pod.bound_attempt().but(remote=sent))
 
 

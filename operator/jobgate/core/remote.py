@@ -7,15 +7,17 @@ from pydantic import Field
 
 from jobgate.core import judging, lifecycle
 from jobgate.core.pods import Node, Pod
-from jobgate.core.records import RemoteState, Run, Verdict
+from jobgate.core.records import Attempt, RemoteState, Run, Verdict
 from jobgate.core.wire import Input
-from jobgate.resources.base import Json, Model
+from jobgate.resources.base import Json, Model, format_time
 from jobgate.resources.executors import RemoteSpec
 from jobgate.resources.run import Phase
 
 ADAPTER = "adapter"
 SCRIPTS_FOLDER = "/remote/scripts"
 SECRET_FOLDER = "/remote/secret"
+SETTINGS_VARIABLE = "JOBGATE_REMOTE"
+_COMMAND = ["python", "-m", "jobgate.adapter"]
 _RELAUNCH_PAUSE = timedelta(seconds=5)
 
 
@@ -53,8 +55,8 @@ def adapter_template(remote: RemoteSpec, uri: str | None, image: str) -> Json:
     container = {
         "name": ADAPTER,
         "image": image,
-        "command": ["python", "-m", "jobgate.adapter"],
-        "env": [{"name": "JOBGATE_REMOTE", "value": settings.replace("$", "$$")}],
+        "command": _COMMAND,
+        "env": [{"name": SETTINGS_VARIABLE, "value": settings.replace("$", "$$")}],
         "volumeMounts": [{"name": name, "mountPath": path, "readOnly": True} for name, path, _ in volumes],
         "resources": {"requests": {"cpu": "10m", "memory": "64Mi"}, "limits": {"cpu": "500m", "memory": "256Mi"}},
         "securityContext": {
@@ -74,20 +76,35 @@ def adapter_template(remote: RemoteSpec, uri: str | None, image: str) -> Json:
     }
 
 
+def spec_in(pod_spec: Json) -> RemoteSpec | None:
+    """What an adapter's pod was built from. None for any other pod."""
+    container = pod_spec["containers"][0]
+    if container.get("command") != _COMMAND:
+        return None
+    variables = {each["name"]: each.get("value", "") for each in container["env"]}
+    return AdapterSettings.model_validate_json(variables[SETTINGS_VARIABLE].replace("$$", "$")).remote
+
+
 def hear(run: Run, news: AdapterNews, now: datetime) -> tuple[Run, AdapterOrders]:
+    state = run.attempts[-1].remote or RemoteState()
+    # Leave may be asked for again, since the answer can be lost. Any later news shows that it was used.
+    asks_first = news.starting and not (state.uri or state.trouble)
+    if asks_first and run.start_by and now >= run.start_by:
+        late = lifecycle.timed_out("StartByPassed", f"not started by {format_time(run.start_by)}")
+        run = lifecycle.stop(run, late, now)
     attempt = run.attempts[-1]
-    state = attempt.remote
-    may_start = news.starting and not attempt.stop and not (state and (state.uri or state.adapters > 1))
-    if may_start or news.uri:
-        state = state or RemoteState()
-    if state:
-        run = run.with_attempt(remote=state.but(uri=state.uri or news.uri, trouble=news.trouble))
+    orders = AdapterOrders(may_start=asks_first and not attempt.stop, stop=attempt.stop is not None)
+    if (news.starting and not orders.may_start) or (state.uri and news.uri != state.uri):
+        # It does not speak of the job on record, so it cannot vouch for its end.
+        return run, orders
+
+    run = run.with_attempt(remote=state.but(uri=news.uri, trouble=news.trouble))
     if not attempt.started_at:
         run = lifecycle.started(run, now)
     if news.verdict:
         outcome = attempt.stop or lifecycle.outcome_of(news.verdict, run)
         run = lifecycle.end_attempt(run, outcome.but(exit_code=news.exit_code), now)
-    return run, AdapterOrders(may_start=may_start, stop=attempt.stop is not None)
+    return run, orders
 
 
 def judge(run: Run, pod: Pod | None, node: Node | None, now: datetime) -> Run:
@@ -98,19 +115,34 @@ def judge(run: Run, pod: Pod | None, node: Node | None, now: datetime) -> Run:
     adapter_lost = pod is None or pod.terminal or pod.meta.deleting or bool(pod.node and (node is None or node.silent))
     doubt = state.trouble or judging.overdue_stop(attempt, "the remote job", now)
     if adapter_lost and state.uri is None:
-        doubt = state.trouble or "the start was sent to the executor, but its answer was lost"
+        doubt = state.trouble or "the start may have reached the executor, but the adapter was lost before the answer"
     elif adapter_lost and attempt.pod:
         # Two adapters at once would only poll, so the old one need not be known to have stopped.
         pause = min(state.adapters - 1, 12) * _RELAUNCH_PAUSE
         run = run.with_attempt(
-            pod=None, pod_uid=None, remote=state.but(adapters=state.adapters + 1, relaunch_at=now + pause)
+            pod=None, pod_uid=None, node=None, remote=state.but(adapters=state.adapters + 1, relaunch_at=now + pause)
         )
+    elif pod and attempt.pod:
+        run = run.with_attempt(node=pod.node)
 
-    if attempt.stop:
-        run = run.saying(attempt.stop.reason, f"{attempt.stop.message}; waiting for the executor to report the end")
+    note = _adapter_note(run.attempts[-1], pod)
+    if stop := attempt.stop:
+        run = run.saying(stop.reason, f"{stop.message}; waiting for the executor to report the end{note}")
     else:
-        stuck = f" (the adapter cannot start: {pod.stuck.reason})" if pod and pod.stuck else ""
-        run = run.but(phase=Phase.RUNNING).saying(
-            "Running", (run.latest_report.message or "running on the executor") + stuck
-        )
+        doing = run.latest_report.message or "running on the executor"
+        run = run.but(phase=Phase.RUNNING).saying("Running", doing + note)
     return judging.hold_or_release(run, doubt, now)
+
+
+def _adapter_note(attempt: Attempt, pod: Pod | None) -> str:
+    if pod is None or attempt.pod is None:
+        return " (its adapter was lost; launching another)"
+    if pod.stuck:
+        return f" (its adapter cannot start: {pod.stuck.reason})"
+    return " (its adapter fits on no node)" if pod.scheduling.get("reason") == "Unschedulable" else ""
+
+
+def is_leaving(pod: Pod, attempt: Attempt) -> bool:
+    """Whether the pod is an adapter that has reported the end, and is about to exit by itself."""
+    reported = attempt.remote and attempt.outcome and attempt.outcome.reason != "Released"
+    return bool(reported and not pod.terminal and not pod.meta.deleting)

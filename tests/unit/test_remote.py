@@ -1,0 +1,160 @@
+import json
+
+import pytest
+
+from jobgate.core import adoption, advancing, lifecycle, remote
+from jobgate.core.advancing import PodAction, Sight
+from jobgate.core.affinity import Exclusions, UnbuildablePod
+from jobgate.core.pod_template import Installation, build_pod, pod_name
+from jobgate.core.pods import Pod
+from jobgate.core.records import Report, Verdict
+from jobgate.core.remote import AdapterNews
+from tests.unit.builders import NOW, READY, RUNS, SILENT, at, exits, job, stamp, starting, state, waits
+
+URI = "http://executor/jobs/a/1"
+SPEC = {"url": "http://executor/$(x)/", "scripts": "files", "secret": "login"}
+ABORT = lifecycle.aborted("AbortRequested", "enough")
+SUCCESS, FAILURE = Verdict(result="Succeeded"), Verdict(result="Failed", message="it broke")
+
+
+def launched(start_by=None, **spec):
+    return starting(of=job(template=None, remote=SPEC, **spec), start_by=start_by)
+
+
+def told(run, **news):
+    return remote.hear(run, AdapterNews(**news), NOW)[0]
+
+
+def raw_adapter(run, phase="Running", container=RUNS, **metadata):
+    raw = build_pod(run, run.current, Exclusions(), Installation("http://operator", "image"))
+    raw["metadata"] |= {"uid": run.current.pod_uid, "resourceVersion": "1", "creationTimestamp": stamp(0), **metadata}
+    raw["spec"] |= {"nodeName": "n1", "schedulingGates": []}
+    return raw | {"status": {"phase": phase, "containerStatuses": [{"name": "adapter", "state": container}]}}
+
+
+def adapter(run, *args, **metadata):
+    return Pod.read(raw_adapter(run, *args, **metadata))
+
+
+NEW = launched()
+SENT = told(NEW, starting=True)
+FOLLOWED = told(SENT, uri=URI)
+LOSSES = [
+    (None, None),
+    (adapter(NEW, "Failed", exits(137)), READY),
+    (adapter(NEW, "Succeeded", exits(0)), READY),
+    (adapter(NEW, deletionTimestamp=stamp(30)), READY),
+    (adapter(NEW), SILENT),
+    (adapter(NEW), None),
+]
+
+
+@pytest.mark.parametrize(
+    ("run", "may_start", "stop"),
+    [
+        (NEW, True, False),
+        (SENT, True, False),
+        (launched(start_by=at(1)), True, False),
+        (FOLLOWED, False, False),
+        (told(SENT, trouble="no answer"), False, False),
+        (lifecycle.stop(NEW, ABORT, NOW), False, True),
+        (launched(start_by=NOW), False, True),
+    ],
+)
+def test_leave_to_start_is_recorded_and_never_given_once_used(run, may_start, stop):
+    heard, orders = remote.hear(run, AdapterNews(starting=True), NOW)
+    assert (orders.may_start, orders.stop) == (may_start, stop)
+    assert heard.current.remote == (SENT if may_start else run).current.remote
+
+
+@pytest.mark.parametrize(
+    ("run", "verdict", "code", "expected"),
+    [
+        (FOLLOWED, SUCCESS, 0, "Succeeded/Completed"),
+        (FOLLOWED, FAILURE, 3, "Failed/Error"),
+        (lifecycle.stop(FOLLOWED, ABORT, NOW), SUCCESS, 0, "Aborted/AbortRequested"),
+        (told(launched(retry={"limit": 1}), uri=URI), FAILURE, 3, "Queued/RetryDelay"),
+        (told(launched(retry={"limit": 1, "fatalExitCodes": [3]}), uri=URI), FAILURE, 3, "Failed/Error"),
+    ],
+)
+def test_a_verdict_closes_the_attempt(run, verdict, code, expected):
+    ended = told(run, uri=URI, verdict=verdict, exit_code=code)
+    assert (state(ended), ended.current, ended.attempts[0].outcome.exit_code) == (expected, None, code)
+
+
+@pytest.mark.parametrize("uri", [None, "http://executor/jobs/a/2"])
+def test_a_verdict_on_anything_but_the_recorded_job_is_no_evidence(uri):
+    assert told(FOLLOWED, uri=uri, verdict=FAILURE) == FOLLOWED
+
+
+def test_an_adapter_that_dies_before_asking_leave_is_judged_like_any_pod():
+    sight = Sight(pod=adapter(NEW, "Failed", exits(1)), node=READY)
+    assert state(advancing.advance(NEW, sight, NOW)) == "Failed/Error"
+
+
+@pytest.mark.parametrize(("pod", "node"), LOSSES)
+def test_a_start_with_no_answer_stays_held_and_gets_no_other_adapter(pod, node):
+    run = advancing.advance(SENT, Sight(pod=pod, node=node), at(86400))
+    assert (state(run), run.current) == ("Running/NoEvidence", SENT.current)
+
+
+@pytest.mark.parametrize(("pod", "node"), LOSSES)
+def test_a_lost_adapter_is_replaced_within_the_attempt(pod, node):
+    run = advancing.advance(FOLLOWED, Sight(pod=pod, node=node), NOW)
+    assert (state(run), run.launch, run.current.pod, run.current.remote.relaunch_at) == (
+        "Running/Running",
+        1,
+        None,
+        NOW,
+    )
+    assert "launching another" in run.message
+    assert pod_name(run) != FOLLOWED.current.pod
+    assert advancing.advance(run, Sight(), at(1)) == run
+
+
+def test_relaunches_slow_down_to_one_a_minute():
+    run, pauses = FOLLOWED, []
+    for _ in range(15):
+        run = remote.judge(run.with_attempt(pod="next"), None, None, NOW)
+        pauses.append((run.current.remote.relaunch_at - NOW).total_seconds())
+    assert pauses == [*range(0, 60, 5), 60, 60, 60]
+
+
+def test_the_run_shows_the_executors_message_and_its_adapters_state():
+    run = FOLLOWED.but(report=Report(launch=1, message="table 2"))
+    seen = remote.judge(run, adapter(run), READY, NOW)
+    assert (seen.message, seen.current.node) == ("table 2", "n1")
+    stuck = remote.judge(run, adapter(run, "Pending", waits("ErrImagePull")), READY, NOW)
+    assert stuck.message == "table 2 (its adapter cannot start: ErrImagePull)"
+
+
+def test_trouble_allows_a_release_only_while_it_lasts():
+    pod, troubled = adapter(NEW), told(FOLLOWED, uri=URI, trouble="it answered 404")
+    assert state(remote.judge(troubled, pod, READY, NOW)) == "Running/NoEvidence"
+    troubled = troubled.but(orders=troubled.orders.but(release="it is off"))
+    assert state(remote.judge(troubled, pod, READY, NOW)) == "Aborted/Released"
+    assert state(remote.judge(told(troubled, uri=URI), pod, READY, NOW)) == "Running/Running"
+
+
+def test_a_stop_spares_the_adapter_and_waits_for_the_executor():
+    pod, run = adapter(NEW), lifecycle.stop(FOLLOWED, ABORT, NOW)
+    assert advancing.pod_action(lifecycle.stop(NEW, ABORT, NOW), pod, "", NOW) == PodAction.STOP
+    assert advancing.pod_action(run, pod, "", NOW) is None
+    assert state(remote.judge(run, pod, READY, at(89))) == "Stopping/AbortRequested"
+    assert state(remote.judge(run, pod, READY, at(90))) == "Stopping/NoEvidence"
+
+
+def test_a_later_adapter_gets_the_uri_as_text():
+    spec = raw_adapter(FOLLOWED)["spec"]
+    (settings,) = [each["value"] for each in spec["containers"][0]["env"] if each["name"] == "JOBGATE_REMOTE"]
+    assert (json.loads(settings)["uri"], json.loads(settings)["remote"]["url"]) == (URI, "http://executor/$$(x)/")
+    with pytest.raises(UnbuildablePod, match="JOBGATE_IMAGE"):
+        build_pod(NEW, NEW.current, Exclusions(), Installation())
+
+
+@pytest.mark.parametrize("definition", [job(template=None, remote=SPEC), job(), None])
+@pytest.mark.parametrize(("lost", "container", "uri"), [(NEW, RUNS, None), (FOLLOWED, waits(), URI)])
+def test_a_rebuilt_record_knows_that_the_job_may_be_running(definition, lost, container, uri):
+    raw = raw_adapter(lost, container=container)
+    run = adoption.catch_up(adoption.rebuild(raw, definition), [Pod.read(raw)], NOW)
+    assert (run.spec.remote, run.current.remote.uri) == (NEW.spec.remote, uri)
