@@ -1,0 +1,141 @@
+"""One adapter's part in an attempt: start the job if nobody has, and follow it to its end."""
+
+import json
+import signal
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from datetime import timedelta
+
+from jobgate.adapter.executor import Executor, ExecutorError, NotStarted, Outage, Result, Status
+from jobgate.adapter.operator import Operator
+from jobgate.adapter.output import Log, note, one_line
+from jobgate.core.context import RunContext
+from jobgate.core.records import Verdict
+from jobgate.core.remote import AdapterNews, AdapterSettings
+from jobgate.core.reports import Update
+
+ADOPTED_KEY = "resumedAlreadyRunningJob"
+# However rarely the executor is polled, an abort should be heard soon.
+_ORDERS_SECONDS = 2.0
+_RETRY_SECONDS = 5.0
+_FAILED_POLLS_BEFORE_TROUBLE = 6
+_BUSY_DELAY = timedelta(seconds=30)
+_TRIGGER_VARIABLES = ("JOBGATE_SCHEDULED_TIME", "JOBGATE_SLICE_START", "JOBGATE_SLICE_END", "JOBGATE_BATCH_SIZE")
+
+
+class Attempt:
+    def __init__(self, settings: AdapterSettings, context: RunContext, operator: Operator, executor: Executor) -> None:
+        self._settings, self._context, self._operator, self._executor = settings, context, operator, executor
+        self._log = Log()
+        self._message = ""
+        self._failed_polls = 0
+        self._noted: set[str] = set()
+
+    def run(self) -> Verdict | None:
+        """None if it cannot be known whether the job is running."""
+        with _sigterm_put_off():
+            news = AdapterNews(uri=self._settings.uri) if self._settings.uri else self._start()
+            stop = self._tell(news)
+        uri, polled_at, pause = news.uri, 0.0, 0.0
+        while uri and not news.verdict:
+            if stop:
+                self._stop(uri)
+            if stop or time.monotonic() >= polled_at + pause:
+                news, polled_at = self._poll(uri, news), time.monotonic()
+                interval = self._settings.remote.poll_interval.total_seconds()
+                pause = min(interval, _RETRY_SECONDS) if self._failed_polls else interval
+            stop = self._tell(news)
+            if not news.verdict:
+                time.sleep(max(0, min(_ORDERS_SECONDS, polled_at + pause - time.monotonic())))
+        return news.verdict
+
+    def _start(self) -> AdapterNews:
+        context = self._context
+        orders = self._operator.tell(AdapterNews(starting=True))
+        if not orders.may_start:
+            return _failed("stopped before the start") if orders.stop else _trouble("the start was sent earlier")
+        try:
+            job = self._executor.start(self._settings.remote.name or context.job, context.run_id, parameters(context))
+        except NotStarted as error:
+            return _failed(str(error))
+        except ExecutorError as error:
+            return _trouble(str(error))
+        if job.already_running and (context.slice_start or context.messages):
+            # That job has other data, so its success would pass this slice or batch off as done.
+            busy = "the executor is busy with another run of the job; waiting"
+            return AdapterNews(verdict=Verdict(result="Delayed", message=busy, delay=_BUSY_DELAY))
+        note(f"{'adopted' if job.already_running else 'started'} {job.uri}")
+        if job.already_running or ADOPTED_KEY in context.data:
+            self._operator.report(Update(data={ADOPTED_KEY: job.uri if job.already_running else None}))
+        return AdapterNews(uri=job.uri)
+
+    def _poll(self, uri: str, last: AdapterNews) -> AdapterNews:
+        try:
+            status = self._executor.status(uri)
+        except ExecutorError as error:
+            self._failed_polls += 1
+            passing = isinstance(error, Outage) and self._failed_polls < _FAILED_POLLS_BEFORE_TROUBLE
+            return last if passing else _trouble(str(error)).but(uri=uri)
+        self._failed_polls = 0
+        logged, message = self._log.show(status.log_lines or []), one_line(status.message or "", 1000)
+        if status.status == "FINISHED":
+            return _ending(status).but(uri=uri)
+        if logged or message != self._message:
+            # The report also puts off the idle timeout, in a way that outlasts this pod and its log.
+            self._operator.report(Update(message=message))
+            self._message = message
+        return AdapterNews(uri=uri)
+
+    def _stop(self, uri: str) -> None:
+        self._note_once("stopping the job")
+        try:
+            self._executor.stop(uri)
+        except ExecutorError as error:
+            self._note_once(one_line(str(error), 500))
+
+    def _tell(self, news: AdapterNews) -> bool:
+        """Returns whether the job is to be stopped."""
+        if text := news.trouble or (news.verdict and not news.uri and news.verdict.message):
+            self._note_once(text)
+        return self._operator.tell(news).stop
+
+    def _note_once(self, text: str) -> None:
+        """Any line in the pod's log counts as activity, so repeats would keep the idle timeout away."""
+        if text not in self._noted and len(self._noted) < 100:
+            self._noted.add(text)
+            note(text)
+
+
+def parameters(context: RunContext) -> dict[str, str]:
+    """The protocol has no other place for what a trigger hands to its run."""
+    extra = {name: value for name, value in context.variables().items() if name in _TRIGGER_VARIABLES}
+    if context.messages is not None:
+        extra["JOBGATE_MESSAGES"] = json.dumps([message.to_json() for message in context.messages])
+    return context.parameters | extra
+
+
+def _ending(status: Status) -> AdapterNews:
+    result = status.result or Result(ok=False, message="the executor reported the end, but no result")
+    message = one_line(result.message or status.message or "", 1000)
+    fits = result.exit_code is not None and -(2**31) <= result.exit_code < 2**31
+    verdict = Verdict(result="Succeeded" if result.ok else "Failed", message=message)
+    return AdapterNews(verdict=verdict, exit_code=result.exit_code if fits else None)
+
+
+def _failed(message: str) -> AdapterNews:
+    return AdapterNews(verdict=Verdict(result="Failed", message=one_line(message, 1000)))
+
+
+def _trouble(message: str) -> AdapterNews:
+    return AdapterNews(trouble=one_line(message, 500))
+
+
+@contextmanager
+def _sigterm_put_off() -> Iterator[None]:
+    """An adapter that left between the start and telling its answer would leave the run held for good."""
+    signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGTERM})
+    try:
+        yield
+    finally:
+        signal.pthread_sigmask(signal.SIG_UNBLOCK, {signal.SIGTERM})

@@ -1,0 +1,172 @@
+"""The client's side of Otto's executor protocol."""
+
+import json
+import re
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+import httpx
+from pydantic import BaseModel, Field, ValidationError
+
+from jobgate.adapter import mounts
+from jobgate.resources.base import Json, describe_errors
+
+MAX_STATUS_BYTES = 8 * 2**20
+_MAX_REFUSAL_BYTES = 2**16
+_MAX_URI = 2000
+_TIMEOUT = httpx.Timeout(60, connect=10)
+_BODY_SECONDS = 60
+# Other server errors come from gateways, which cannot know what the executor behind them did.
+_OWN_ERRORS = (500, 501, 503)
+
+
+class ExecutorError(Exception):
+    """A call went wrong in a way that says nothing of the job."""
+
+
+class Outage(ExecutorError):
+    """It may pass by itself."""
+
+
+class NotStarted(Exception):
+    """The job has surely not been started."""
+
+
+class Result(BaseModel):
+    ok: bool
+    exit_code: int | None = None
+    message: str | None = None
+
+
+class Status(BaseModel):
+    status: Literal["RUNNING", "FINISHED"]
+    log_lines: Annotated[list[str], Field(fail_fast=True)] | None = None
+    message: str | None = None
+    result: Result | None = None
+
+
+@dataclass(frozen=True)
+class Started:
+    uri: str
+    already_running: bool
+
+
+class Executor:
+    def __init__(self, base: str, scripts: Path | None = None, secret: Path | None = None) -> None:
+        self._base = base.removesuffix("/") + "/"
+        self._scripts, self._secret = scripts, secret
+
+    def start(self, name: str, client_id: str, parameters: dict[str, str]) -> Started:
+        """Sends one request, and never repeats it. After an ExecutorError the job may be running."""
+        body = {"name": name, "client_id": client_id, "parameters": parameters}
+        try:
+            with self._call("POST", f"{self._base}{name}/start", **self._start_content(body)) as reply:
+                return self._read_start(reply)
+        except (httpx.ConnectError, httpx.ConnectTimeout) as error:
+            raise NotStarted(f"cannot connect to {self._base}: {_describe(error)}") from error
+        except (httpx.InvalidURL, mounts.BadSecret) as error:
+            raise NotStarted(f"the start cannot be sent: {error}") from error
+        except httpx.HTTPError as error:
+            raise ExecutorError(f"the start was sent, but its answer was lost ({_describe(error)})") from error
+
+    def _start_content(self, body: Json) -> Json:
+        if self._scripts is None:
+            return {"json": body}
+        scripts = ("scripts.tar.gz", mounts.archive(self._scripts), "application/octet-stream")
+        return {"files": {"scripts": scripts, "params": (None, json.dumps(body), "application/json")}}
+
+    def _read_start(self, reply: httpx.Response) -> Started:
+        code = reply.status_code
+        if code in (201, 303) or (code == 200 and self._scripts):
+            return Started(self._resolve(reply.headers.get("Link", "")), already_running=code != 201)
+        if 300 <= code < 500 or code in _OWN_ERRORS:
+            raise NotStarted(f"the executor refused the start with {code}{_explanation(reply)}")
+        raise ExecutorError(f"the start was answered with {code}, which does not say whether the job is running")
+
+    def _resolve(self, link: str) -> str:
+        # Otto's executor sends a bare path. The standard form is <path>; rel=...
+        target = match[1] if (match := re.match(r"<([^>]*)>", link)) else link
+        if not target:
+            raise ExecutorError("the executor accepted the start, but sent no Link to the job")
+        with suppress(httpx.InvalidURL, ValueError):
+            uri = str(httpx.URL(self._base).join(target))
+            if self._is_own(uri) and len(uri) <= _MAX_URI:
+                return uri
+        raise ExecutorError(
+            f"the executor accepted the start, but its Link is not an address on the same scheme, host and port: {link}"
+        )
+
+    def _is_own(self, uri: str) -> bool:
+        ours, theirs = ((url.scheme, url.netloc, url.userinfo) for url in map(httpx.URL, (self._base, uri)))
+        return ours == theirs
+
+    def status(self, uri: str) -> Status:
+        with self._call_job("GET", uri) as reply:
+            if reply.status_code != 200:
+                kind = Outage if reply.is_server_error or reply.status_code in (408, 429) else ExecutorError
+                raise kind(f"the executor answers {reply.status_code} for {uri}")
+            try:
+                return Status.model_validate(json.loads(_read(reply, MAX_STATUS_BYTES)))
+            except (ValueError, RecursionError) as error:
+                cause = describe_errors(error) if isinstance(error, ValidationError) else "it is not JSON"
+                raise ExecutorError(f"the executor's answer for {uri} is not a job's status: {cause}") from error
+
+    def stop(self, uri: str) -> None:
+        """No answer to this is evidence. 403 should mean "not running", but a proxy may send it too."""
+        path, mark, query = uri.partition("#")[0].partition("?")
+        with self._call_job("POST", f"{path.removesuffix('/')}/stop{mark}{query}") as reply:
+            if not reply.is_success and reply.status_code != 403:
+                raise ExecutorError(f"the executor refused the stop with {reply.status_code}{_explanation(reply)}")
+
+    @contextmanager
+    def _call_job(self, method: str, uri: str) -> Iterator[httpx.Response]:
+        try:
+            if not self._is_own(uri):
+                raise ExecutorError(f"{uri} is not on the executor at {self._base}")
+            with self._call(method, uri) as reply:
+                yield reply
+        except httpx.HTTPError as error:
+            raise Outage(f"the executor does not answer for {uri} ({_describe(error)})") from error
+        except (httpx.InvalidURL, mounts.BadSecret) as error:
+            raise ExecutorError(str(error)) from error
+
+    @contextmanager
+    def _call(self, method: str, url: str, **content: Any) -> Iterator[httpx.Response]:
+        credentials, trust = mounts.access(self._secret)
+        # Uncompressed, so that the limit on what is read is a limit on memory too.
+        headers = {"Accept": "application/json", "Accept-Encoding": "identity", **credentials}
+        with (
+            httpx.Client(verify=trust, timeout=_TIMEOUT, trust_env=False, follow_redirects=False) as http,
+            http.stream(method, url, headers=headers, **content) as reply,
+        ):
+            yield reply
+
+
+def _read(reply: httpx.Response, limit: int) -> str:
+    body, deadline = bytearray(), time.monotonic() + _BODY_SECONDS
+    for chunk in reply.iter_raw():
+        body += chunk
+        if len(body) > limit:
+            raise ExecutorError(f"the executor's answer is longer than {limit} bytes")
+        if time.monotonic() > deadline:
+            raise Outage(f"the executor's answer takes longer than {_BODY_SECONDS}s")
+    return body.decode(errors="replace")
+
+
+def _explanation(reply: httpx.Response) -> str:
+    """A refusal stands even if its body cannot be read."""
+    text = ""
+    with suppress(httpx.HTTPError, ExecutorError, ValueError, RecursionError):
+        text = _read(reply, _MAX_REFUSAL_BYTES)
+        match json.loads(text):
+            case {"result": {"message": str(message)}} | {"message": str(message)}:
+                text = message
+    return f": {text[:300]}" if text else ""
+
+
+def _describe(error: httpx.HTTPError) -> str:
+    return str(error) or type(error).__name__

@@ -1,0 +1,43 @@
+"""The pod's log: the job's lines on stdout, and the adapter's own on stderr."""
+
+import sys
+
+_REMEMBERED = 100
+
+
+def note(text: str) -> None:
+    print(f"jobgate: {text}", file=sys.stderr, flush=True)
+
+
+def one_line(text: str, limit: int) -> str:
+    """An executor's words, made fit for a status."""
+    return "".join(each if each.isprintable() else " " for each in text.strip()[:limit])
+
+
+class Log:
+    """An executor sends the whole log each time, or else its last lines."""
+
+    def __init__(self) -> None:
+        self._count = 0
+        self._tail: list[str] = []
+
+    def show(self, lines: list[str]) -> bool:
+        """Prints the lines that are new. Returns whether there were any."""
+        if not lines:
+            return False
+        # The second try is for a last line that was still being written.
+        seen = _end_of(self._tail, lines, self._count) or _end_of(self._tail[:-1], lines, self._count - 1)
+        for line in lines[seen:]:
+            sys.stdout.buffer.write(line.removesuffix("\n").encode(errors="replace") + b"\n")
+        sys.stdout.buffer.flush()
+        self._count, self._tail = len(lines), lines[-_REMEMBERED:]
+        return seen < len(lines)
+
+
+def _end_of(tail: list[str], lines: list[str], latest: int) -> int:
+    """Where `tail` ends in `lines`, whose start may have been cut off since. 0 if nowhere."""
+    for end in range(min(latest, len(lines)), 0, -1):
+        size = min(end, len(tail))
+        if lines[end - 1] == tail[-1] and lines[end - size : end] == tail[-size:]:
+            return end
+    return 0
