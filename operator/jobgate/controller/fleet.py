@@ -82,7 +82,8 @@ class Fleet:
         claimed = attempt.worker
         assert claimed
         worker = self.workers.get(key_of(run.namespace, claimed.id))
-        heard_at = max(self._listening_since, worker.last_seen if worker else attempt.bound_at)
+        # Its claim was open until the run was bound, however long ago it last spoke.
+        heard_at = max(self._listening_since, attempt.bound_at, worker.last_seen if worker else attempt.bound_at)
         if not claimed.pod or not claimed.pod_uid:
             return WorkerSight(heard_at)
         pod = None if attempt.pod_gone_at else await self._world.pods.find(claimed.pod, claimed.pod_uid)
