@@ -197,4 +197,5 @@ def test_registration_never_overwrites_and_never_makes_pods(ns, new_worker):
     ]
     reply = new_worker().post("registrations", jobs=jobs)
     assert (reply["created"], reply["existing"], list(reply["refused"])) == (["new"], ["tuned"], ["pod"])
+    assert reply["differences"] == {"tuned": ["maxConcurrent"]}
     assert ns.get("JobDefinition", "tuned")["spec"]["maxConcurrent"] == 9

@@ -49,10 +49,12 @@ class WorkerDesk:
         self._state, self._fleet, self._namespace = state, state.fleet, namespace
 
     async def register(self, registration: Registration, allowed: bool) -> Registered:
-        state, result = self._state, Registered(created=[], existing=[], refused={})
+        state, result = self._state, Registered(created=[], existing=[], differences={}, refused={})
         for job in registration.jobs:
-            if await state.world.jobs.find(key_of(self._namespace, job.name)):
+            if stored := await state.world.jobs.find(key_of(self._namespace, job.name)):
                 result.existing.append(job.name)
+                if differences := job.differences(stored):
+                    result.differences[job.name] = differences
             elif not allowed:
                 result.refused[job.name] = "it has no JobDefinition, and this worker may not create one"
             elif not job.spec.worker or job.spec.template or job.spec.remote:

@@ -8,6 +8,8 @@ from jobgate.core.ledger import Holder
 from jobgate.core.records import Run
 from jobgate.resources.base import Model
 
+MAX_BODY_BYTES = 1024 * 1024
+
 
 class Input(Model):
     model_config = ConfigDict(extra="forbid")

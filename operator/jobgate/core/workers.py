@@ -5,6 +5,7 @@ from typing import Annotated
 from pydantic import Field
 
 from jobgate.core.context import RunContext
+from jobgate.core.objects import Job
 from jobgate.core.records import Count, Verdict
 from jobgate.core.reports import Update
 from jobgate.core.wire import Input
@@ -97,6 +98,11 @@ class NewJob(Input):
     labels: dict[str, LabelValue] = {}
     spec: JobSpec
 
+    def differences(self, stored: Job) -> list[str]:
+        ours, theirs = self.spec.to_json(), stored.spec.to_json() if stored.spec else {}
+        fields = sorted(key for key in ours | theirs if ours.get(key) != theirs.get(key))
+        return fields if self.labels.items() <= stored.meta.labels.items() else [*fields, "labels"]
+
 
 class Registration(Input):
     jobs: Annotated[list[NewJob], Field(max_length=1000)]
@@ -106,6 +112,8 @@ class Registered(Model):
     created: list[str] = []
     existing: list[str] = []
     """Left as they are, since someone may have tuned them."""
+    differences: dict[str, list[str]] = {}
+    """For existing jobs, the fields that are not as the worker has them."""
     refused: dict[str, str] = {}
 
 

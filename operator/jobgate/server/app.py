@@ -13,6 +13,7 @@ from pydantic import ValidationError
 from jobgate.controller.queue import Conflict
 from jobgate.core.errors import Denied, Missing, OverLimit
 from jobgate.core.ports import Refused, Unavailable, UnusableStore
+from jobgate.core.wire import MAX_BODY_BYTES
 from jobgate.core.workers import Claim
 from jobgate.resources import names
 from jobgate.resources.base import Json, Model, describe_errors
@@ -22,7 +23,6 @@ from jobgate.server.routing import ApiError, Backend, Call, Route
 log = logging.getLogger(__name__)
 
 ROUTES = [*runs.routes, *triggers.routes, *workers.routes]
-MAX_BODY_BYTES = 1024 * 1024
 _FORWARDED = "X-Jobgate-Forwarded"
 _SESSION = web.AppKey("session", aiohttp.ClientSession)
 
