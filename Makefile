@@ -24,7 +24,7 @@ demo: venv ## Install jobgate in a throwaway cluster and run the quickstart
 test: test-unit test-integration test-e2e ## Run the tests of every level
 
 test-unit: venv ## Test without any server
-	$(BIN)/pytest tests/unit
+	$(BIN)/pytest tests/unit tests/simulation
 
 test-integration: venv ## Test against a real API server and mongod
 	$(BIN)/pytest tests/integration

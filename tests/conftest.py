@@ -2,7 +2,7 @@ import secrets
 
 import pytest
 
-pytest.register_assert_rewrite("tests.support")
+pytest.register_assert_rewrite("tests.support", "tests.contracts")
 
 from tests.support.kube import Kube, Namespace  # noqa: E402
 

@@ -29,11 +29,10 @@ def _grant_forecast(state: State, unsaved: dict[str, Run]) -> Callable[[Run], bo
     def forecast(run: Run) -> bool:
         nonlocal granted
         if granted is None:
-            assert state.ledger
             runs = state.records.active | unsaved
             holders = {
                 key: holder
-                for key, holder in state.ledger.holders.items()
+                for key, holder in state.require_store().holders.items()
                 if not ((owner := runs.get(holder.run) or state.records.peek(holder.run)) and holder.is_spent(owner))
             }
             plan = state.plan(runs.values(), holders)

@@ -31,9 +31,7 @@ class Pruner:
 
         # A record that is still needed: to free a hold, to let go of a pod, or to keep a JobRun from running again.
         keep = {run.id for run in await state.store.find_runs(query.but(phases=(Phase.SUCCEEDED,)))}
-        keep |= (
-            {holder.run for holder in state.ledger.holders.values() if holder.job == job_key} if state.ledger else set()
-        )
+        keep |= {holder.run for holder in state.require_store().holders.values() if holder.job == job_key}
         keep |= {request.run_id for request in requests if not request.phase.final}
         keep |= {pod.run_id for pod in state.world.pods.items.values() if pod.finalized or not pod.terminal}
         await state.store.delete_runs(job_key, state.now() - history.records, keep)

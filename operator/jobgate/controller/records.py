@@ -58,7 +58,7 @@ class Records:
             self._remember(run.but(report=report))
 
     async def reload(self, ids: Collection[str]) -> dict[str, Run]:
-        before = {run_id: self._revision(run_id) for run_id in ids}
+        before = {run_id: self._revision(run_id) for run_id in sorted(ids)}
         stored = {run.id: run for run in await self._store.runs(ids)}
         self._replace(before, stored)
         return {run_id: self.peek(run_id) or run for run_id, run in stored.items()}

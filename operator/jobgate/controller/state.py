@@ -72,9 +72,10 @@ class State:
         waiting, fleet = [run for run in runs if run.waiting], self.fleet
         return plan(waiting, holders, self.world.rules, self.now(), fleet.offers(), fleet.roll_call_until())
 
-    def require_store(self) -> None:
+    def require_store(self) -> Ledger:
         if self.ledger is None:
             raise StoreUnavailable(self.problem or "the operator is catching up with its store")
+        return self.ledger
 
     def topic_changed(self, namespace: str, topic: str) -> None:
         for job in self.world.jobs.group(key_of(namespace, topic)):

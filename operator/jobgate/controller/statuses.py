@@ -67,7 +67,7 @@ class Statuses:
         if request.may_be_admitted:
             return
         # The record may have gone in a wipe that recovery has yet to notice, and to repair from the pod.
-        if state.ledger is None or await state.store.ledger_version() != state.ledger.version:
+        if await state.store.ledger_version() != state.require_store().version:
             state.queues.gate.add()
             raise Conflict
         if request.status.get("worker") and (until := state.fleet.roll_call_until()):

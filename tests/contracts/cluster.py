@@ -1,0 +1,76 @@
+"""What the controller relies on in an API server. The real one and the simulated one must both pass."""
+
+from dataclasses import replace
+
+import pytest
+
+from jobgate.core.objects import Meta
+from jobgate.core.pods import Pod
+from jobgate.core.ports import Refused
+from jobgate.resources import kinds, names
+
+
+def pod(namespace, name="p", **spec):
+    metadata = {
+        "namespace": namespace,
+        "name": name,
+        "finalizers": [names.FINALIZER],
+        "labels": {names.ROLE_LABEL: "run"},
+    }
+    gates = {} if "nodeName" in spec else {"schedulingGates": [{"name": "theirs"}, {"name": names.SCHEDULING_GATE}]}
+    return {"metadata": metadata, "spec": {"containers": [{"name": "main", "image": "x"}], **gates, **spec}}
+
+
+class ClusterContract:
+    async def test_a_name_is_taken_once_and_a_dry_run_takes_none(self, server, namespace):
+        await server.create(kinds.POD, pod(namespace), dry_run=True)
+        assert await server.get(kinds.POD, namespace, "p") is None
+        await server.create(kinds.POD, pod(namespace))
+        with pytest.raises(Refused) as refusal:
+            await server.create(kinds.POD, pod(namespace))
+        assert refusal.value.status == 409
+
+    async def test_a_gate_opens_only_for_the_very_pod_and_leaves_others_gates(self, server, namespace):
+        meta = Meta.read(await server.create(kinds.POD, pod(namespace)))
+        other = replace(meta, uid="00000000-0000-0000-0000-000000000000")
+        assert (
+            await server.open_gate(other) is await server.stop_pod(other) is await server.drop_finalizer(other) is None
+        )
+        assert await server.mark(kinds.POD, other, labels={"a": "b"}) is None
+        await server.delete(kinds.POD, other)
+        assert Meta.read(await server.get(kinds.POD, namespace, "p")) == meta
+        for _ in range(2):
+            assert (await server.open_gate(meta))["spec"]["schedulingGates"] == [{"name": "theirs"}]
+        assert Pod.read(await server.stop_pod(meta)).deadline_seconds == 1
+
+    async def test_the_finalizer_keeps_a_deleted_pod(self, server, namespace):
+        meta = Meta.read(await server.create(kinds.POD, pod(namespace)))
+        await server.mark(kinds.POD, meta, annotations={"a": "b"})
+        await server.delete(kinds.POD, meta, unchanged=True)
+        assert not Meta.read(await server.get(kinds.POD, namespace, "p")).deleting
+        await server.delete(kinds.POD, meta)
+        assert Meta.read(await server.get(kinds.POD, namespace, "p")).deleting
+        await server.drop_finalizer(meta)
+        assert await server.get(kinds.POD, namespace, "p") is await server.open_gate(meta) is None
+
+    async def test_a_pod_on_a_node_waits_for_its_kubelet(self, server, namespace):
+        meta = Meta.read(await server.create(kinds.POD, pod(namespace, nodeName="node-1")))
+        await server.delete(kinds.POD, meta)
+        await server.drop_finalizer(meta)
+        assert (await server.get(kinds.POD, namespace, "p"))["metadata"]["deletionGracePeriodSeconds"] == 30
+
+    async def test_a_listing_has_only_our_pods_and_is_as_new_as_any_of_them(self, server, namespace):
+        ours = await server.create(kinds.POD, pod(namespace))
+        await server.create(kinds.POD, pod(namespace) | {"metadata": {"namespace": namespace, "name": "theirs"}})
+        listed, version = await server.list_all(kinds.POD)
+        assert [each["metadata"]["name"] for each in listed if each["metadata"]["namespace"] == namespace] == ["p"]
+        assert version >= Meta.read(ours).version
+
+    async def test_a_status_is_replaced_whole_and_only_if_nothing_has_changed(self, server, namespace):
+        body = {"apiVersion": names.API_VERSION, "kind": "JobRun", "metadata": {"namespace": namespace, "name": "r"}}
+        meta = Meta.read(await server.create(kinds.JOB_RUN, body | {"spec": {"job": "j"}}))
+        status = {"phase": "Aborted", "reason": "r", "message": "m", "runId": "i"}
+        written = Meta.read(await server.write_status(kinds.JOB_RUN, meta, status | {"node": "n"}))
+        assert await server.write_status(kinds.JOB_RUN, meta, status) is None
+        assert (await server.write_status(kinds.JOB_RUN, written, status))["status"] == status
+        assert written.generation == meta.generation

@@ -1,0 +1,132 @@
+"""What the controller relies on in a store. MongoDB and SQLite, and so the simulation, must all pass."""
+
+from datetime import timedelta
+
+from jobgate.core.cursors import Cursors
+from jobgate.core.ledger import Holder, Ledger
+from jobgate.core.messages import PendingMessage
+from jobgate.core.records import Message, Report, RunQuery
+from jobgate.core.slices import SliceCursor
+from jobgate.core.workers import Identity, Worker
+from jobgate.resources.definition import JobSpec
+from jobgate.resources.run import Phase
+from tests.unit.builders import NOW, at, queued
+
+
+def run(name="r", **fields):
+    return queued(name).but(id=name, revision="1", **fields)
+
+
+def ended(name, second, phase=Phase.SUCCEEDED, **fields):
+    return run(name, phase=phase, finished_at=at(second), **fields)
+
+
+def message(id_, order, due=0, topic="t"):
+    return PendingMessage(
+        id=id_, body=f"${id_}", namespace="n", topic=topic, order=order, due_at=at(due), published_at=NOW
+    )
+
+
+def batch(name, *ids, trigger="Messages"):
+    return run(name, trigger=trigger, messages=[Message(id=id_, body="", published_at=NOW) for id_ in ids])
+
+
+def ids(found):
+    return [each.id for each in found]
+
+
+class StoreContract:
+    async def test_the_ledger_is_written_only_over_the_version_that_was_read(self, store):
+        assert (await store.read_ledger(), await store.ledger_version()) == (Ledger(), None)
+        holder = Holder.of(run(labels={"a.b/c": "$d"}), 1, 7, NOW)
+        first = Ledger(version="1").adopting([holder])
+        assert not await store.commit_ledger(first, "absent")
+        assert await store.commit_ledger(first, None)
+        assert not await store.commit_ledger(Ledger(version="2"), None)
+        assert not await store.commit_ledger(Ledger(version="2"), "0")
+        assert (await store.read_ledger(), await store.ledger_version()) == (first, "1")
+        assert await store.has_hold(holder) and not await store.has_hold(holder.but(token=8))
+        assert await store.commit_ledger(Ledger(version="2"), "1")
+        assert not await store.has_hold(holder)
+
+    async def test_a_record_reads_back_whole_and_is_written_only_over_its_revision(self, store):
+        spec = JobSpec(template={"spec": {"containers": [{"name": "a", "$ref": {"x.y": 2**70}}]}})
+        first = run(
+            definition=spec, slice=(NOW, at(1)), parameters={"a": "é$"}, created_at=NOW + timedelta(milliseconds=1)
+        )
+        assert not await store.save_run(first, "absent")
+        assert await store.save_run(first, None)
+        assert not await store.save_run(first.but(revision="2"), None)
+        assert not await store.save_run(first.but(revision="2"), "0")
+        assert await store.runs(["r", "other"]) == await store.active_runs() == [first]
+        assert await store.save_run(first.but(revision="2", phase=Phase.FAILED, finished_at=NOW), "1")
+        assert await store.active_runs() == []
+
+    async def test_reports_and_logs_survive_a_save_and_need_the_open_launch(self, store):
+        await store.save_run(run(), None)
+        report = Report(serial=1, launch=1, data={"a.b": "1"})
+        assert not await store.save_report("r", report.but(launch=2))
+        assert not await store.save_report("r", report.but(serial=2))
+        assert await store.save_report("r", report)
+        assert not await store.save_report("r", report)
+        await store.save_log("r", 1, "tail")
+        await store.save_log("missing", 1, "tail")
+        await store.save_run(ended("r", 1).but(revision="2"), "1")
+        assert not await store.save_report("r", report.but(serial=2))
+        assert ((await store.runs(["r"]))[0].report, await store.logs("r"), await store.logs("missing")) == (
+            report,
+            {1: "tail"},
+            {},
+        )
+
+    async def test_history_pages_through_ties_and_is_pruned_by_age(self, store):
+        others = [ended("x", 5, job="other"), ended("y", 5, namespace="far")]
+        for each in [ended("a", 1), ended("b", 2), ended("c", 2, Phase.FAILED), ended("d", 3), run("e"), *others]:
+            await store.save_run(each, None)
+        query = RunQuery(namespace=run().namespace, job=run().job)
+        assert ids(await store.find_runs(query)) == list("dcbae")
+        assert ids(await store.find_runs(query.but(before=(at(2), "c"), limit=2))) == list("ba")
+        assert ids(await store.find_runs(query.but(since=at(2), until=at(3), phases=(Phase.SUCCEEDED,)))) == ["b"]
+        assert ids(await store.find_runs(RunQuery(namespace=query.namespace, name="x"))) == ["x"]
+        assert await store.job_keys() == sorted({run().job_key, *(each.job_key for each in others)})
+        assert await store.job_keys("far") == [others[1].job_key]
+        await store.delete_runs(run().job_key, at(3), keep={"a"})
+        assert ids(await store.find_runs(RunQuery())) == list("yxdae")
+
+    async def test_a_message_can_be_in_one_batch_only(self, store):
+        assert await store.save_run(batch("one", "a", "b"), None)
+        assert not await store.save_run(batch("two", "c", "b"), None)
+        assert await store.save_run(batch("rerun", "a", trigger="Request"), None)
+        assert sorted(await store.taken_messages(["a", "b", "c"])) == ["a", "b"]
+        assert await store.runs(["two"]) == []
+
+    async def test_messages_come_in_order_once_due(self, store):
+        pending = [message("c", 1), message("b", 2, due=9), message("a", 3), message("z", 0, topic="u")]
+        assert (
+            await store.add_messages(pending[:2]),
+            await store.add_messages(pending),
+            await store.add_messages([]),
+        ) == (2, 2, 0)
+        assert await store.pending_messages("n", "t", 5, due_by=NOW) == [pending[0], pending[2]]
+        assert ids(await store.pending_messages("n", "t", 2)) == ["c", "b"]
+        assert [await store.next_message_time("n", "t", after) for after in (NOW, at(9))] == [at(9), None]
+        assert (await store.topics(), await store.topics("far")) == ([("n", "t"), ("n", "u")], [])
+        await store.delete_messages(["a", "gone"])
+        assert await store.backlog("n", "t") == 2
+
+    async def test_cursors_are_written_only_over_their_revision(self, store):
+        first = Cursors(job="n/j", revision="1", slices=SliceCursor(origin=NOW, position=at(1), done=[(NOW, at(1))]))
+        assert await store.save_cursors(first, None)
+        assert not await store.save_cursors(first.but(revision="2"), None)
+        assert not await store.save_cursors(first.but(revision="2"), "0")
+        assert (await store.cursors(), await store.cursors("n/j"), await store.cursors("n/k")) == ([first], [first], [])
+        assert await store.save_cursors(first.but(revision="2"), "1")
+
+    async def test_workers_are_kept_until_deleted(self, store):
+        identity = Identity(id="abcdefgh", app="a", host="h", pid=1, started_at=NOW, jobs=["j"], slots=1)
+        worker = Worker(namespace="n", identity=identity, user="u", node="h", last_seen=NOW)
+        await store.save_worker(worker)
+        await store.save_worker(worker.but(disabled=True))
+        assert await store.workers() == [worker.but(disabled=True)]
+        await store.delete_worker(worker.key)
+        assert await store.workers() == []

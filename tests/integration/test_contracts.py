@@ -1,0 +1,49 @@
+import secrets
+
+import pytest
+from kubernetes.aio import config
+from kubernetes.aio.client import Configuration
+
+from jobgate.core.records import RunQuery
+from jobgate.kube.api import Api
+from jobgate.kube.cluster import KubeCluster
+from jobgate.store.mongo import MongoStore
+from tests.contracts.cluster import ClusterContract
+from tests.contracts.store import StoreContract, ended
+from tests.support.kube import Namespace
+from tests.unit.builders import at
+
+
+class TestMongo(StoreContract):
+    @pytest.fixture
+    async def store(self, cluster):
+        store = MongoStore(cluster.mongodb_uri, f"contract-{secrets.token_hex(4)}", timeout_seconds=60)
+        await store.prepare()
+        yield store
+        await store.client.drop_database(store.database)
+        await store.close()
+
+    async def test_a_history_page_reads_one_page_of_an_index(self, store):
+        for number in range(60):
+            await store.save_run(ended(f"r{number:02}", number // 2), None)
+        mine = ended("r", 0)
+        for scope in ({}, {"namespace": mine.namespace}, {"namespace": mine.namespace, "job": mine.job}):
+            explained = await store.search(RunQuery(**scope, before=(at(20), "r41"), limit=5)).explain()
+            assert "'SORT'" not in str(explained["queryPlanner"]["winningPlan"])
+            assert explained["executionStats"]["totalDocsExamined"] < 10
+
+
+class TestApiServer(ClusterContract):
+    @pytest.fixture
+    async def server(self, cluster):
+        configuration = Configuration()
+        await config.load_kube_config(str(cluster.kubeconfig), client_configuration=configuration)
+        yield KubeCluster(api := Api(configuration))
+        await api.close()
+
+    @pytest.fixture
+    def namespace(self, kube, operator_process):
+        operator_process.stop()  # It would act on the objects too.
+        namespace = Namespace(kube, f"contract-{secrets.token_hex(4)}")
+        yield namespace.name
+        namespace.clear()

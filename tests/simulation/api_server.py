@@ -1,0 +1,145 @@
+"""An API server in memory: versions, preconditions, finalizers and graceful deletion."""
+
+import itertools
+import json
+from datetime import timedelta
+
+from jobgate.core.ports import Refused
+from jobgate.resources import kinds, names
+from jobgate.resources.base import format_time
+
+
+def clone(raw):
+    return json.loads(json.dumps(raw))
+
+
+def has_ended(pod):
+    return pod["status"]["phase"] in ("Succeeded", "Failed")
+
+
+class ApiServer:
+    """Stored objects are never changed in place, so they can be handed out without a copy."""
+
+    def __init__(self, now):
+        self.now = now
+        self.objects = {}
+        self.watchers = []
+        self.refuse_pods = None
+        self._versions = itertools.count(1)
+        self.version = 0
+
+    def all(self, kind):
+        return list(self.objects.get(kind, {}).values())
+
+    def find(self, kind, namespace, name, uid=None):
+        raw = self.objects.get(kind, {}).get((namespace, name))
+        return raw if raw and uid in (None, raw["metadata"]["uid"]) else None
+
+    def _store(self, kind, raw):
+        meta = raw["metadata"]
+        self.version = next(self._versions)
+        meta["resourceVersion"] = str(self.version)
+        gone = "deletionTimestamp" in meta and not meta.get("finalizers") and not meta["deletionGracePeriodSeconds"]
+        key = (meta.get("namespace", ""), meta["name"])
+        self.objects.setdefault(kind, {})[key] = raw
+        if gone:
+            del self.objects[kind][key]
+        for watcher in list(self.watchers):
+            watcher(kind, raw, gone)
+        return raw
+
+    def change(self, kind, raw, edit):
+        meta = raw["metadata"]
+        if current := self.find(kind, meta.get("namespace", ""), meta["name"], meta["uid"]):
+            edit(changed := clone(current))
+            changed["metadata"]["generation"] += changed.get("spec") != current.get("spec")
+            return self._store(kind, changed) if changed != current else current
+        return None
+
+    def remove(self, kind, raw, force=False):
+        def edit(found):
+            meta = found["metadata"]
+            running = kind == kinds.POD and found["spec"].get("nodeName") and not has_ended(found) and not force
+            grace = found["spec"].get("terminationGracePeriodSeconds", 30) if running else 0
+            if grace < meta.get("deletionGracePeriodSeconds", grace + 1):
+                meta["deletionGracePeriodSeconds"] = grace
+                meta["deletionTimestamp"] = format_time(self.now() + timedelta(seconds=grace))
+
+        self.change(kind, raw, edit)
+
+    def add(self, kind, body, dry_run=False):
+        raw = clone(body)
+        meta = raw["metadata"]
+        meta.setdefault("name", f"{meta.get('generateName')}{self.version}")
+        if kind == kinds.POD and self.refuse_pods:
+            raise Refused(403, self.refuse_pods)
+        if self.find(kind, meta.get("namespace", ""), meta["name"]):
+            raise Refused(409, "already exists")
+        meta |= {"uid": f"uid-{self.version}", "generation": 1, "creationTimestamp": format_time(self.now())}
+        if kind == kinds.POD:
+            raw["status"] = {"phase": "Pending"}
+        return raw if dry_run else self._store(kind, raw)
+
+    def _change(self, kind, meta, edit):
+        raw = self.find(kind, meta.namespace, meta.name, meta.uid)
+        return raw and self.change(kind, raw, edit)
+
+    # The Cluster protocol.
+
+    async def identity(self):
+        return "simulated"
+
+    async def list_all(self, kind):
+        return [raw for raw in self.all(kind) if is_watched(kind, raw)], self.version
+
+    async def get(self, kind, namespace, name):
+        return self.find(kind, namespace, name)
+
+    async def create(self, kind, body, *, dry_run=False):
+        return self.add(kind, body, dry_run)
+
+    async def delete(self, kind, meta, *, unchanged=False):
+        raw = self.find(kind, meta.namespace, meta.name, meta.uid)
+        if raw and (not unchanged or raw["metadata"]["resourceVersion"] == str(meta.version)):
+            self.remove(kind, raw)
+
+    async def mark(self, kind, meta, **metadata):
+        def edit(raw):
+            for field, values in metadata.items():
+                raw["metadata"].setdefault(field, {}).update(values)
+
+        return self._change(kind, meta, edit)
+
+    async def write_status(self, kind, meta, status):
+        raw = self.find(kind, meta.namespace, meta.name)
+        if raw is None or raw["metadata"]["resourceVersion"] != str(meta.version):
+            return None
+        return self.change(kind, raw, lambda found: found.update(status=status))
+
+    async def open_gate(self, pod):
+        def edit(raw):
+            gates = raw["spec"].get("schedulingGates", [])
+            raw["spec"]["schedulingGates"] = [gate for gate in gates if gate["name"] != names.SCHEDULING_GATE]
+
+        return self._change(kinds.POD, pod, edit)
+
+    async def stop_pod(self, pod):
+        return self._change(kinds.POD, pod, lambda raw: raw["spec"].update(activeDeadlineSeconds=1))
+
+    async def drop_finalizer(self, pod):
+        def edit(raw):
+            raw["metadata"]["finalizers"] = [
+                each for each in raw["metadata"].get("finalizers", []) if each != names.FINALIZER
+            ]
+
+        return self._change(kinds.POD, pod, edit)
+
+    async def log_tail(self, pod, container):
+        return "output\n"
+
+    async def last_log_time(self, pod, container):
+        return None
+
+
+def is_watched(kind, raw):
+    return kind != kinds.POD or names.ROLE_LABEL in raw["metadata"].get("labels", {})

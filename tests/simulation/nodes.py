@@ -1,0 +1,139 @@
+"""The scheduler, the garbage collectors and the kubelets. What runs here is the truth that promises are checked by."""
+
+import asyncio
+import json
+
+from jobgate.resources import kinds, names
+from jobgate.resources.base import format_time
+from tests.simulation.api_server import has_ended
+from tests.simulation.clock import now
+
+GRACE = 8
+
+
+class Nodes:
+    def __init__(self, sim):
+        self.sim, self.api, self.dice = sim, sim.api, sim.dice
+        self.frozen = set()
+        self._tasks = {}
+        self.api.watchers.append(self._on_event)
+
+    def add(self, name):
+        self._show(self.api.add(kinds.NODE, {"metadata": {"name": name}, "spec": {}}), "True")
+
+    def _show(self, node, ready):
+        condition = {"type": "Ready", "status": ready, "lastTransitionTime": format_time(now())}
+        self.api.change(kinds.NODE, node, lambda raw: raw.update(status={"conditions": [condition]}))
+
+    async def freeze(self, name, seconds, then_delete):
+        """Its containers run on. A deleted node's end within their grace period, as its admin has promised."""
+        node = self.api.find(kinds.NODE, "", name)
+        if name in self.frozen or node is None:
+            return
+        self.frozen.add(name)
+        await asyncio.sleep(10)
+        self._show(node, "Unknown")
+        await asyncio.sleep(seconds)
+        if not then_delete:
+            self._show(node, "True")
+            self.frozen.discard(name)
+            return
+        self.api.remove(kinds.NODE, node)
+        doomed = [pod for pod in self.api.all(kinds.POD) if pod["spec"].get("nodeName") == name]
+        for pod in doomed:
+            if not has_ended(pod):
+                self.api.change(kinds.POD, pod, lambda raw: raw["status"].update(phase="Failed"))
+            self.api.remove(kinds.POD, pod, force=True)
+        self.add(f"{name}x")
+        await asyncio.sleep(GRACE - 1)
+        for (_, on), task in self._tasks.items():
+            if on == name:
+                task.cancel()
+
+    def _on_event(self, kind, raw, gone):
+        meta = raw["metadata"]
+        if kind == kinds.JOB_RUN and gone:
+            self.sim.spawn(self._collect(meta["uid"]))
+        ours = kind == kinds.POD and names.CONTEXT_ANNOTATION in meta.get("annotations", {})
+        if ours and not raw["spec"]["schedulingGates"] and (meta["uid"], None) not in self._tasks:
+            self._tasks[meta["uid"], None] = self.sim.spawn(self._schedule(raw))
+
+    async def _collect(self, owner):
+        await asyncio.sleep(self.dice.uniform(0, 2))
+        for pod in self.api.all(kinds.POD):
+            if any(each["uid"] == owner for each in pod["metadata"].get("ownerReferences", [])):
+                self.api.remove(kinds.POD, pod)
+
+    def _current(self, pod):
+        meta = pod["metadata"]
+        return self.api.find(kinds.POD, meta["namespace"], meta["name"], meta["uid"])
+
+    async def _schedule(self, pod):
+        while True:
+            await asyncio.sleep(self.dice.uniform(0.01, 1))
+            current = self._current(pod)
+            if current is None or "deletionTimestamp" in current["metadata"]:
+                return
+            barred = json.dumps(pod["spec"].get("affinity"))
+            ready = [
+                raw["metadata"]["name"]
+                for raw in self.api.all(kinds.NODE)
+                if raw["status"]["conditions"][0]["status"] == "True"
+            ]
+            if fitting := [name for name in ready if f'"{name}"' not in barred]:
+                break
+        node = self.dice.choice(fitting)
+        self.api.change(kinds.POD, pod, lambda raw: raw["spec"].update(nodeName=node))
+        self._tasks[pod["metadata"]["uid"], node] = self.sim.spawn(self._run(pod, node))
+
+    async def _awake(self, node):
+        while node in self.frozen:  # noqa: ASYNC110
+            await asyncio.sleep(1)
+
+    def _told_to_stop(self, pod):
+        current = self._current(pod)
+        return (
+            current is None or "deletionTimestamp" in current["metadata"] or "activeDeadlineSeconds" in current["spec"]
+        )
+
+    def _report(self, pod, phase, state):
+        def edit(raw):
+            raw["status"] = {"phase": phase, "containerStatuses": [{"name": "main", "state": state}]}
+            if phase != "Running" and "activeDeadlineSeconds" in raw["spec"]:
+                raw["status"] |= {"phase": "Failed", "reason": "DeadlineExceeded"}
+
+        self.api.change(kinds.POD, pod, edit)
+
+    async def _run(self, pod, node):
+        await asyncio.sleep(self.dice.uniform(0.1, 1.5))
+        await self._awake(node)
+        ending = {"exitCode": 137, "reason": "ContainerStatusUnknown"}
+        if not self._told_to_stop(pod):
+            ending = await self._execute(pod, node)
+        await asyncio.sleep(self.dice.uniform(0.1, 1))
+        await self._awake(node)
+        self._report(pod, "Failed" if ending["exitCode"] else "Succeeded", {"terminated": ending})
+        if (current := self._current(pod)) and "deletionTimestamp" in current["metadata"]:
+            self.api.remove(kinds.POD, pod, force=True)
+
+    async def _execute(self, pod, node):
+        started, left = format_time(now()), self.dice.choice([0.2, 1, 3, 6, 20])
+        code, signalled = self.dice.choice([0, 0, 0, 1]), False
+        with self.sim.promises.running(json.loads(pod["metadata"]["annotations"][names.CONTEXT_ANNOTATION]), node):
+            while left > 0:
+                await asyncio.sleep(min(left, 0.5))
+                left -= 0.5
+                if node not in self.frozen:
+                    self._report(pod, "Running", {"running": {"startedAt": started}})
+                    if not signalled and self._told_to_stop(pod):
+                        signalled, left, code = (
+                            True,
+                            min(left, self.dice.choice([0, GRACE])),
+                            self.dice.choice([0, 143]),
+                        )
+        return {
+            "exitCode": code,
+            "reason": "Error" if code else "Completed",
+            "startedAt": started,
+            "finishedAt": format_time(now()),
+        }
