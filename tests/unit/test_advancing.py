@@ -156,3 +156,15 @@ def test_a_refusal_closes_the_launch_in_the_api_servers_words(status, words, exp
     run = advancing.refused(WAITING, Refused(status, f'pods "r-1" is forbidden: {words}'), NOW)
     assert (state(run), run.is_closed(1), run.attempts) == (expected, True, [])
     assert words in run.message
+
+
+def test_a_slow_start_shows_the_clusters_warning():
+    run = starting(of=timed(start="60s"))
+    creating = pod(run, "Pending", main=waits())
+    assert [advancing.is_slow_to_start(run, creating, at(seconds)) for seconds in (9, 10)] == [False, True]
+    assert not advancing.is_slow_to_start(run, pod(run, main=RUNS), at(10))
+
+    sight = Sight(pod=creating, node=READY, warning='secret "db" not found')
+    assert advancing.review_at(run, sight, at(10)) == at(20)
+    assert state(advance(run, sight, at(10))) == "Starting/PodNotStarting"
+    assert advance(run, sight, at(60)).current.stop.message == 'not started within 1m: secret "db" not found'

@@ -50,9 +50,10 @@ rules:
     resources: [namespaces]
     resourceNames: [kube-system]
     verbs: [get]
+  # Only Events say why a pod's volume or network cannot be set up.
   - apiGroups: [""]
     resources: [events]
-    verbs: [create]
+    verbs: [create, list]
   - apiGroups: [authentication.k8s.io]
     resources: [tokenreviews]
     verbs: [create]

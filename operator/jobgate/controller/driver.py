@@ -1,5 +1,6 @@
 """Moves one run forward: look, decide, save, and only then act."""
 
+from contextlib import suppress
 from dataclasses import replace
 
 from jobgate.controller import launching
@@ -28,6 +29,9 @@ class Driver:
         sight = await self._look(run)
         if sight.pod and self._looks_idle(run):
             run, sight = await self._read_activity(run, sight, sight.pod)
+        if sight.pod and advancing.is_slow_to_start(run, sight.pod, state.now()):
+            with suppress(Refused, Unavailable):
+                sight = replace(sight, warning=await state.cluster.last_warning(sight.pod.meta))
         now = state.now()
         run = advancing.advance(run, sight, now)
 

@@ -14,6 +14,8 @@ from jobgate.core.rules import Wait
 
 # A kubelet that is waiting for a volume or an image does not look at deadlines.
 _DEADLINE_PATIENCE = timedelta(seconds=10)
+# Why a volume or a network cannot be set up is only in the pod's Events, so a slow start is asked about this often.
+_WARNING_INTERVAL = timedelta(seconds=10)
 _DELETED = lifecycle.aborted("Deleted", "its JobRun was deleted")
 
 
@@ -28,6 +30,8 @@ class Sight:
     job_exists: bool = True
     wait: Wait | None = None
     logs_readable: bool = True
+    warning: str | None = None
+    """The latest that the cluster gave about a pod that is slow to start."""
 
 
 def advance(run: Run, sight: Sight, now: datetime) -> Run:
@@ -40,6 +44,8 @@ def advance(run: Run, sight: Sight, now: datetime) -> Run:
     if run.current:
         # First, so that work which has already ended keeps its own result.
         run = _judge(run, sight, now)
+        if sight.warning and run.reason == "Launched":
+            run = run.saying("PodNotStarting", sight.warning)
     elif sight.wait:
         run = run.saying(sight.wait.reason, sight.wait.message, sight.wait.blocker)
     if run.phase.final:
@@ -95,6 +101,14 @@ def _stalled_since(run: Run, sight: Sight) -> datetime | None:
     return judging.stalled_since(run, sight.pod) if run.current and not run.current.remote else None
 
 
+def _is_being_set_up(run: Run, pod: Pod | None) -> bool:
+    return bool(run.current and not run.current.stop and pod and pod.node and not pod.ran and not pod.stuck)
+
+
+def is_slow_to_start(run: Run, pod: Pod, now: datetime) -> bool:
+    return _is_being_set_up(run, pod) and now >= run.attempts[-1].bound_at + _WARNING_INTERVAL
+
+
 def review_at(run: Run, sight: Sight, now: datetime) -> datetime | None:
     """When the record may next change with time alone."""
     times = [deadline.at for deadline in deadlines(run, _stalled_since(run, sight))]
@@ -105,6 +119,8 @@ def review_at(run: Run, sight: Sight, now: datetime) -> datetime | None:
             else judging.review_at(run, sight.pod, sight.node)
         )
         times += [run.current.stop_at + _DEADLINE_PATIENCE] if run.current.stop_at else []
+    if _is_being_set_up(run, sight.pod):
+        times.append(now + _WARNING_INTERVAL)
     if not sight.logs_readable:
         times.append(now + timedelta(seconds=10))
     return min((time for time in times if time > now), default=None)

@@ -134,3 +134,6 @@ class Cluster(Protocol):
     async def log_tail(self, pod: Meta, container: str) -> str: ...
 
     async def last_log_time(self, pod: Meta, container: str) -> datetime | None: ...
+
+    async def last_warning(self, pod: Meta) -> str | None:
+        """The text of its latest Warning Event since it got a node."""

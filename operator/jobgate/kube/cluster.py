@@ -86,6 +86,12 @@ class KubeCluster:
             return datetime.fromisoformat(content.partition(b" ")[0].decode())
         return None
 
+    async def last_warning(self, pod: Meta) -> str | None:
+        query = {"fieldSelector": f"involvedObject.uid={pod.uid},type=Warning,reason!=FailedScheduling"}
+        events = (await self._api.call("GET", kinds.EVENT.path(pod.namespace), query=query, seconds=5))["items"]
+        latest: Json = max(events, key=lambda event: int(event["metadata"]["resourceVersion"]), default={})
+        return latest.get("message")
+
     async def _log(self, pod: Meta, container: str, query: Json) -> bytes:
         path = f"{kinds.POD.path(pod.namespace, pod.name)}/log"
         return await self._api.send("GET", path, query={"container": container, **query}, seconds=5)
