@@ -58,8 +58,8 @@ def timed(**timeouts):
         (FIRM, {**LIVE, "request": ABORT}, "Running/Running"),
         (running(of=timed(execution="60s")), LIVE, "Stopping/ExecutionTimeout"),
         (running(of=timed(execution="62s")), LIVE, "Running/Running"),
-        (running(of=timed(idle="60s")), LIVE, "Stopping/IdleTimeout"),
-        (running(of=timed(idle="60s")), {**LIVE, "logs_readable": False}, "Running/Running"),
+        (running(of=timed(idle="60s")), {**LIVE, "logs_read": True}, "Stopping/IdleTimeout"),
+        (running(of=timed(idle="60s")), LIVE, "Running/Running"),
         (RUN, {**DONE, "request": ABORT}, "Succeeded/Completed"),
         (running(of=timed(execution="30s")), DONE, "Succeeded/Completed"),
     ],
@@ -93,7 +93,7 @@ def test_a_restored_record_takes_the_end_that_its_job_run_shows():
 def test_work_that_ended_in_time_succeeds_however_long_a_native_sidecar_takes(limit):
     sidecar = {"name": "side", "restartPolicy": "Always"}
     run = running(of=job(template=template(initContainers=[sidecar]), timeouts={limit: "20s"}))
-    run = advance(run, Sight(pod=pod(run, main=exits(0, when=5), side=RUNS), node=READY), at(30))
+    run = advance(run, Sight(pod=pod(run, main=exits(0, when=5), side=RUNS), node=READY, logs_read=True), at(30))
     run = advance(run, Sight(pod=pod(run, "Succeeded", main=exits(0, when=5), side=exits(137)), node=READY), at(35))
     assert run.phase == "Succeeded"
 
@@ -168,3 +168,11 @@ def test_a_slow_start_shows_the_clusters_warning():
     assert advancing.review_at(run, sight, at(10)) == at(20)
     assert state(advance(run, sight, at(10))) == "Starting/PodNotStarting"
     assert advance(run, sight, at(60)).current.stop.message == 'not started within 1m: secret "db" not found'
+
+
+def test_a_pod_first_seen_running_long_after_its_start_is_not_idle_until_its_log_is_read():
+    run = starting(of=timed(idle="8s"))
+    sight = Sight(pod=pod(run, main=RUNS), node=READY)
+    seen = advance(run, sight, at(20))
+    assert state(seen) == "Running/Running"
+    assert advancing.review_at(seen, sight, at(20)) == at(30)

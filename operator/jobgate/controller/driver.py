@@ -110,8 +110,8 @@ class Driver:
                 if container.running and (time := await self._state.cluster.last_log_time(pod.meta, container.name)):
                     times.append(time)
         except (Refused, Unavailable):
-            return run, replace(sight, logs_readable=False)
-        return run.with_attempt(logged_at=min(max(times), self._state.now())), sight
+            return run, sight
+        return run.with_attempt(logged_at=min(max(times), self._state.now())), replace(sight, logs_read=True)
 
     async def _act(self, run: Run, pod: Pod) -> None:
         state, now = self._state, self._state.now()

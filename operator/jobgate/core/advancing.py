@@ -5,7 +5,7 @@ from datetime import datetime, timedelta
 from enum import Enum, auto
 
 from jobgate.core import adoption, claims, judging, lifecycle, remote
-from jobgate.core.deadlines import deadlines
+from jobgate.core.deadlines import Deadline, deadlines
 from jobgate.core.objects import Request
 from jobgate.core.pods import Node, Pod
 from jobgate.core.ports import Refused
@@ -29,7 +29,8 @@ class Sight:
     worker: claims.WorkerSight | None = None
     job_exists: bool = True
     wait: Wait | None = None
-    logs_readable: bool = True
+    logs_read: bool = False
+    """The record has just been given the time of the pod's last log line."""
     warning: str | None = None
     """The latest that the cluster gave about a pod that is slow to start."""
 
@@ -88,13 +89,17 @@ def _interrupt(run: Run, sight: Sight, now: datetime) -> Run:
     if run.waiting and not sight.job_exists:
         return lifecycle.stop(run, lifecycle.aborted("JobDeleted", f"JobDefinition {run.job} was deleted"), now)
     for deadline in deadlines(run, _stalled_since(run, sight)):
-        if deadline.at <= now and (sight.logs_readable or deadline.outcome.reason != "IdleTimeout"):
+        if deadline.at <= now and not _needs_logs(deadline, sight):
             # Work that has ended keeps its result, even if a sidecar is slow to follow.
             ended = judging.result(run, sight.pod) if run.current and sight.pod and not run.current.remote else None
             return lifecycle.stop(run, ended or deadline.outcome, now)
     if run.orders.abort:
         return run.saying(run.reason, f"{run.message} (abort is ignored, as the job has abortable: false)")
     return run
+
+
+def _needs_logs(deadline: Deadline, sight: Sight) -> bool:
+    return deadline.outcome.reason == "IdleTimeout" and sight.pod is not None and not sight.logs_read
 
 
 def _stalled_since(run: Run, sight: Sight) -> datetime | None:
@@ -111,7 +116,8 @@ def is_slow_to_start(run: Run, pod: Pod, now: datetime) -> bool:
 
 def review_at(run: Run, sight: Sight, now: datetime) -> datetime | None:
     """When the record may next change with time alone."""
-    times = [deadline.at for deadline in deadlines(run, _stalled_since(run, sight))]
+    limits = deadlines(run, _stalled_since(run, sight))
+    times = [deadline.at for deadline in limits]
     if run.current:
         times += (
             claims.review_at(run, sight.worker, sight.node)
@@ -121,7 +127,7 @@ def review_at(run: Run, sight: Sight, now: datetime) -> datetime | None:
         times += [run.current.stop_at + _DEADLINE_PATIENCE] if run.current.stop_at else []
     if _is_being_set_up(run, sight.pod):
         times.append(now + _WARNING_INTERVAL)
-    if not sight.logs_readable:
+    if any(deadline.at <= now and _needs_logs(deadline, sight) for deadline in limits):
         times.append(now + timedelta(seconds=10))
     return min((time for time in times if time > now), default=None)
 
