@@ -2,6 +2,7 @@
 
 import json
 import os
+from collections.abc import Callable
 from pathlib import Path
 from typing import Self
 
@@ -29,6 +30,7 @@ def _in_cluster() -> bool:
 class Api:
     def __init__(self, configuration: Configuration) -> None:
         self.configuration = configuration
+        self.on_error: Callable[[], None] = lambda: None
         self._client = ApiClient(configuration)
 
     @classmethod
@@ -70,9 +72,14 @@ class Api:
             response = await self._client.call_api(method, url, headers, body, _request_timeout=seconds)
             content: bytes = await response.read()
         except (aiohttp.ClientError, TimeoutError) as error:
-            raise Unavailable(f"the API server did not answer {method} {path}: {error!r}") from error
+            self.on_error()
+            # The repr of some of these errors holds the request's headers, and so our token.
+            cause = f"{type(error).__name__} {error}".strip()
+            raise Unavailable(f"the API server did not answer {method} {path}: {cause}") from error
         if response.status < 300:
             return content
+        if response.status in (401, 403, 429) or response.status >= 500:
+            self.on_error()
         message = _error_message(content)
         if response.status == 401:
             await self.renew_credentials()

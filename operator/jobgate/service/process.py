@@ -24,6 +24,7 @@ from jobgate.resources.base import Json
 from jobgate.server.app import create_app
 from jobgate.server.auth import Auth
 from jobgate.server.health import add_probes
+from jobgate.server.metrics import Metrics
 from jobgate.service.logs import configure_logging
 from jobgate.service.settings import Settings
 from jobgate.store.mongo import MongoStore
@@ -39,6 +40,7 @@ class Operator:
     def __init__(self, settings: Settings, api: Api, store: Store) -> None:
         self.store, self.auth = store, Auth(api)
         self.state: State | None = None
+        self.metrics = Metrics()
         self._settings, self._api = settings, api
         # The same after a container restarts, so that it takes its own Lease back at once.
         identity = f"{socket.gethostname()}:{settings.port}"
@@ -61,10 +63,12 @@ class Operator:
         )
         controller = Controller(self.store, KubeCluster(self._api), options)
         self.state = controller.state
+        self.metrics.follow(self.state)
         try:
             await controller.run()
         finally:
             self.state = None
+            self.metrics.follow(None)
 
     async def run(self, cleanup: AsyncExitStack) -> None:
         started, stop_watching, stop = asyncio.Event(), asyncio.Event(), asyncio.Event()
@@ -128,6 +132,8 @@ async def _run(settings: Settings) -> None:
         operator = Operator(settings, api, store)
         app = create_app(operator)
         add_probes(app, operator)
+        app.router.add_get("/metrics", operator.metrics.serve)
+        store.on_error, api.on_error = operator.metrics.mongodb_errors.inc, operator.metrics.api_errors.inc
         runner = web.AppRunner(app, access_log=None, shutdown_timeout=1, handler_cancellation=True)
         await runner.setup()
         cleanup.push_async_callback(runner.cleanup)

@@ -3,7 +3,7 @@
 import functools
 from collections.abc import Awaitable, Callable, Collection, Coroutine
 from datetime import UTC, datetime
-from typing import Any, ParamSpec, TypeVar
+from typing import Any, Concatenate, ParamSpec, TypeVar
 
 from pymongo import AsyncMongoClient, IndexModel, ReadPreference
 from pymongo.asynchronous.collection import AsyncCollection
@@ -48,12 +48,15 @@ _DUPLICATE_KEY = 11000
 _WITHOUT_LOGS = {"logs": False}
 
 
-def translated(method: Callable[P, Awaitable[T]]) -> Callable[P, Coroutine[Any, Any, T]]:
+def translated(
+    method: Callable[Concatenate["MongoStore", P], Awaitable[T]],
+) -> Callable[Concatenate["MongoStore", P], Coroutine[Any, Any, T]]:
     @functools.wraps(method)
-    async def call(*args: P.args, **kwargs: P.kwargs) -> T:
+    async def call(store: "MongoStore", /, *args: P.args, **kwargs: P.kwargs) -> T:
         try:
-            return await method(*args, **kwargs)
+            return await method(store, *args, **kwargs)
         except PyMongoError as error:
+            store.on_error()
             # After the comma comes a dump of the whole topology.
             raise StoreUnavailable(f"MongoDB: {str(error).partition(', Timeout: ')[0][:300]}") from error
 
@@ -84,6 +87,7 @@ async def _distinct_pairs(
 
 class MongoStore:
     def __init__(self, uri: str, database: str, timeout_seconds: float = 10) -> None:
+        self.on_error: Callable[[], None] = lambda: None
         self.client: AsyncMongoClient[Json] = AsyncMongoClient(
             uri, tz_aware=True, tzinfo=UTC, timeoutMS=int(timeout_seconds * 1000), appname="jobgate"
         )

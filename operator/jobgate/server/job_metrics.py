@@ -1,0 +1,131 @@
+"""The series of each job, worked out at scrape time, so that an idle job takes no memory."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping
+from datetime import datetime
+from itertools import accumulate, takewhile
+
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily, Metric
+from prometheus_client.utils import floatToGoString
+
+from jobgate.controller.state import State
+from jobgate.core import ticks
+from jobgate.core.judging import NO_EVIDENCE
+from jobgate.core.objects import Job
+from jobgate.resources.run import FAILURES, Phase
+from jobgate.server.tallies import BUCKETS, Spread, Tallies
+
+_LABELS = ["namespace", "job_name"]
+# increase() misses the first step of a counter that did not exist before it.
+_FROM_ZERO = dict.fromkeys((Phase.SUCCEEDED, *FAILURES), 0)
+_BOUNDS = [floatToGoString(bound) for bound in BUCKETS]  # type: ignore[no-untyped-call]
+
+Values = Iterable[tuple[str, float | None]]
+
+
+def _gauge(name: str, meaning: str, values: Values) -> Metric:
+    family = GaugeMetricFamily(f"jobgate_{name}", meaning, labels=_LABELS)
+    for job_key, value in values:
+        if value is not None:
+            family.add_metric(job_key.split("/", 1), value)
+    return family
+
+
+def _histogram(name: str, meaning: str, spreads: Mapping[str, Spread]) -> Metric:
+    family = HistogramMetricFamily(f"jobgate_{name}", meaning, labels=_LABELS)
+    for job_key, spread in spreads.items():
+        if any(counts := list(spread.counts)):
+            family.add_metric(job_key.split("/", 1), list(zip(_BOUNDS, accumulate(counts), strict=True)), spread.total)
+    return family
+
+
+def _last_success(job: Job) -> float | None:
+    time = job.status.get("lastSuccessAt")
+    return datetime.fromisoformat(time).timestamp() if time else None
+
+
+def _failures_in_a_row(job: Job) -> int | None:
+    since_success = takewhile(lambda result: result != Phase.SUCCEEDED, job.status.get("recent", ()))
+    return sum(result in FAILURES for result in since_success) or None
+
+
+class JobMetrics:
+    """Copies what it needs when it is made, so that another thread can collect while the controller goes on."""
+
+    def __init__(self, state: State, tallies: Tallies) -> None:
+        self._now = state.now()
+        self._jobs = dict(state.world.jobs.items)
+        self._runs = list(state.records.active.values())
+        self._tallies = dict(tallies.by_job)
+        # From the records too, since the ledger is unknown while MongoDB is away.
+        self._holds = [(run.job_key, run.current.bound_at) for run in self._runs if run.current]
+        self._holds += [(each.job, each.since) for each in state.ledger.holders.values()] if state.ledger else []
+
+    def collect(self) -> Iterator[Metric]:
+        yield from self._of_tallies()
+        yield from self._of_unfinished_runs()
+        yield from self._of_statuses()
+        yield _gauge("tick_lateness_seconds", "How long the oldest tick has waited to start.", self._lateness())
+
+    def _of_tallies(self) -> Iterator[Metric]:
+        finished = CounterMetricFamily("jobgate_runs_finished", "Runs that ended.", labels=[*_LABELS, "result"])
+        for key, job in self._jobs.items():
+            tally = self._tallies.get(key)
+            for result, count in (_FROM_ZERO | dict(tally.finished) if tally else _FROM_ZERO).items():
+                finished.add_metric([job.meta.namespace, job.meta.name, str(result)], count)
+        yield finished
+        waits = {key: tally.waits for key, tally in self._tallies.items()}
+        yield _histogram("queue_wait_seconds", "How long attempts waited to be launched.", waits)
+        durations = {key: tally.durations for key, tally in self._tallies.items()}
+        yield _histogram("run_duration_seconds", "How long the last attempts of finished runs took.", durations)
+
+    def _of_unfinished_runs(self) -> Iterator[Metric]:
+        running = Counter(run.job_key for run in self._runs if run.phase != Phase.QUEUED)
+        yield _gauge("runs_running", "Runs that are starting, running or stopping.", running.items())
+        # A request may name any job, and must not make series for it.
+        queued = Counter(run.job_key for run in self._runs if run.waiting)
+        yield _gauge("runs_queued", "Admitted runs that wait.", queued.items())
+        doubted = Counter(run.job_key for run in self._runs if run.reason == NO_EVIDENCE)
+        yield _gauge("holds_without_evidence", "Holds whose work cannot be seen to run or to stop.", doubted.items())
+        yield _gauge("oldest_hold_age_seconds", "The age of the oldest hold.", self._oldest(self._holds).items())
+
+    def _of_statuses(self) -> Iterator[Metric]:
+        """Statuses outlive the operator, so these are right after a restart."""
+        for name, meaning, read in (
+            ("last_success_timestamp_seconds", "When a run last succeeded.", _last_success),
+            ("consecutive_failures", "Failures since the last success, of the last ten results.", _failures_in_a_row),
+            (
+                "slice_lag_seconds",
+                "How far the watermark is behind the last slice that is due.",
+                lambda job: job.status.get("slices", {}).get("lagSeconds"),
+            ),
+            (
+                "message_backlog",
+                "Messages in the job's topic that no run has taken.",
+                lambda job: job.status.get("messages", {}).get("backlog"),
+            ),
+            ("job_suspended", "1 for a suspended job.", lambda job: job.status.get("state") == "Suspended" or None),
+            ("job_invalid", "1 for an invalid job.", lambda job: job.status.get("state") == "Invalid" or None),
+        ):
+            yield _gauge(name, meaning, ((key, read(job)) for key, job in self._jobs.items()))
+
+    def _lateness(self) -> Values:
+        """A tick waits either to be admitted, or as a queued run."""
+        due = [
+            (run.job_key, run.scheduled_time)
+            for run in self._runs
+            if run.trigger == "Schedule" and run.scheduled_time and not run.started_at and not run.delays
+        ]
+        for key, job in self._jobs.items():
+            if owed := job.status.get("schedule", {}).get("owedSince"):
+                due.append((key, datetime.fromisoformat(owed)))
+        for key, seconds in self._oldest(due).items():
+            spec = self._jobs[key].spec if key in self._jobs else None
+            if spec and spec.schedule:
+                yield key, max(seconds - ticks.jitter(key, spec.schedule).total_seconds(), 0)
+
+    def _oldest(self, times: Iterable[tuple[str, datetime]]) -> dict[str, float]:
+        ages: dict[str, float] = {}
+        for key, time in times:
+            ages[key] = max(ages.get(key, 0), (self._now - time).total_seconds())
+        return ages
