@@ -4,6 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from jobgate.core.messages import NewMessage as NewMessage
     from jobgate.resources.run import Phase as Phase
     from jobgate.resources.run import Priority as Priority
     from jobgate.sdk.client import Client as Client
@@ -24,6 +25,7 @@ if TYPE_CHECKING:
     from jobgate.sdk.views import RunView as RunView
 
 _EXPORTS = {
+    "core.messages": ["NewMessage"],
     "resources.run": ["Phase", "Priority"],
     "sdk.client": ["Client"],
     "sdk.errors": [

@@ -1,9 +1,12 @@
 import secrets
+import shlex
 
 import pytest
 import yaml
 from pymongo import MongoClient
+from typer.testing import CliRunner
 
+from jobgate.cli import app
 from sandbox.control_plane import ControlPlane
 from sandbox.host import CHECKOUT
 from tests.support.kube import KINDS, Kube, Namespace, eventually
@@ -98,6 +101,19 @@ def api(ns, operator):
     api = operator.api(ns.kube.token(ns.name, ns.account("tenant", "jobgate-view", "jobgate-edit")))
     api.base_url = f"{operator.url}/v1/namespaces/{ns.name}"
     return api
+
+
+@pytest.fixture
+def jobgate(ns, cluster, operator):
+    """As a cluster admin, who calls the operator as the chart's client account."""
+
+    def call(line, code=0, stdin=None, **env):
+        env = {"KUBECONFIG": str(cluster.kubeconfig), "JOBGATE_URL": operator.url, **env}
+        result = CliRunner().invoke(app, ["-n", ns.name, *shlex.split(line)], stdin, env, catch_exceptions=False)
+        assert result.exit_code == code, result.output
+        return result
+
+    return call
 
 
 @pytest.fixture

@@ -2,30 +2,13 @@
 
 import json
 import os
-import shlex
 import subprocess
 
-import pytest
 import yaml
-from typer.testing import CliRunner
 
-from jobgate.cli import app
 from sandbox.host import CHECKOUT
 from tests.support.kube import eventually
 from tests.support.operator import JOBGATE
-
-
-@pytest.fixture
-def jobgate(ns, cluster, operator):
-    """As a cluster admin, who calls the operator as the chart's client account."""
-
-    def call(line, code=0, stdin=None, **env):
-        env = {"KUBECONFIG": str(cluster.kubeconfig), "JOBGATE_URL": operator.url, **env}
-        result = CliRunner().invoke(app, ["-n", ns.name, *shlex.split(line)], stdin, env, catch_exceptions=False)
-        assert result.exit_code == code, result.output
-        return result
-
-    return call
 
 
 def test_why_names_the_blocker_and_its_command_works(ns, kubelet, jobgate):

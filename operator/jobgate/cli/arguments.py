@@ -1,8 +1,12 @@
 """Arguments that several commands take, how they are read, and their completion."""
 
+import re
+import sys
 from collections.abc import Callable, Iterable
 from datetime import UTC, datetime, timedelta
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
+from zoneinfo import ZoneInfo
 
 import typer
 
@@ -42,21 +46,41 @@ def duration(flag: str, text: str | None) -> timedelta | None:
         raise InvalidRequest(f"{flag}: {error}") from None
 
 
-def instant(flag: str, text: str | None, *, ahead: bool = False) -> datetime | None:
-    """A time, in UTC unless it says otherwise, or a duration from now."""
+def instant(flag: str, text: str | None, *, ahead: bool = False, zone: str = "UTC") -> datetime | None:
+    """A time, in `zone` unless it says otherwise, or a duration from now."""
     from jobgate.resources.base import parse_duration
 
     if text is None:
         return None
     try:
+        if text == "now":
+            return datetime.now(UTC)
         if text.endswith(tuple("dhms")):
             return datetime.now(UTC) + parse_duration(text) * (1 if ahead else -1)
-        time = datetime.fromisoformat(text)
+        # Python would read the offset in 2027-01-05+02:00 as the time of day.
+        time = datetime.fromisoformat(re.sub(r"^(\d{4}-?\d\d-?\d\d) ?(?=[-+Z])", r"\1T00:00", text.upper()))
     except ValueError:
         raise InvalidRequest(
             f"{flag}: {text!r} is not a duration such as 2h, or a time such as 2027-01-05T08:00Z"
         ) from None
-    return time if time.tzinfo else time.replace(tzinfo=UTC)
+    if not 1900 <= time.year <= 9000:
+        raise InvalidRequest(f"{flag}: {text!r} must lie between the years 1900 and 9000")
+    if time.tzinfo:
+        return time.astimezone(UTC)
+    one, other = (time.replace(tzinfo=ZoneInfo(zone), fold=fold).astimezone(UTC) for fold in (0, 1))
+    if one != other and ":" in text:
+        cause = "comes twice" if one < other else "does not exist"
+        raise InvalidRequest(f"{flag}: {text} {cause} in {zone}, as clocks change; add an offset")
+    return one
+
+
+def file_content(file: str) -> tuple[bytes, str]:
+    """The bytes of a file, or of stdin for -, and what to call it."""
+    source = "stdin" if file == "-" else file
+    try:
+        return sys.stdin.buffer.read() if file == "-" else Path(file).read_bytes(), source
+    except OSError as error:
+        raise InvalidRequest(f"cannot read {source}: {error.strerror}") from None
 
 
 def pairs(flag: str, texts: Iterable[str]) -> dict[str, str]:

@@ -4,8 +4,9 @@ import json
 import re
 import sys
 from collections.abc import Iterable, Mapping, Sequence
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 from typing import Any
+from zoneinfo import ZoneInfo
 
 # Control characters, line separators, and the marks that reorder text.
 _UNSAFE = re.compile("[\x00-\x08\x0a-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069]")
@@ -85,9 +86,19 @@ def when(time: datetime | None) -> str | None:
     return format_time(time) if time else None
 
 
-def ago(time: datetime | None) -> str | None:
+def local(time: datetime, zone: str) -> str:
+    return time.astimezone(ZoneInfo(zone)).isoformat(timespec="seconds").replace("+00:00", "Z")
+
+
+def briefly(duration: timedelta) -> str:
     from jobgate.resources.base import format_duration
 
-    if time is None:
-        return None
-    return "".join(re.findall(r"\d+\D", format_duration(datetime.now(UTC) - time))[:2]) + " ago"
+    return "".join(re.findall(r"\d+\D", format_duration(duration))[:2])
+
+
+def ago(time: datetime | None) -> str | None:
+    return f"{briefly(datetime.now(UTC) - time)} ago" if time else None
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count} {noun}{'' if count == 1 else 's'}"

@@ -1,9 +1,7 @@
 """Commands that start, follow and stop runs."""
 
-import sys
 import threading
 from datetime import timedelta
-from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal, get_args
 
 import typer
@@ -73,6 +71,38 @@ def run(
     except JobRejected as error:
         session.printed_as_data(error.run)
         raise
+    _see_through(session, client, view, wait, follow, limit)
+
+
+@commands.command()
+@with_session
+def rerun(
+    session: Session,
+    run: arguments.Run,
+    parameters: Annotated[
+        list[str] | None, typer.Option("--parameter", "-p", metavar="NAME=VALUE", help="Change one. May be repeated.")
+    ] = None,
+    priority: Annotated[Priority, typer.Option(metavar="PRIORITY", help="As for run.")] = "CheckPreconditions",
+    wait: Annotated[bool, typer.Option("--wait", help="Wait for the end. The exit code says how it ended.")] = False,
+    follow: Follow = False,
+    timeout: arguments.Timeout = None,
+) -> None:
+    """Run a finished run again, with its parameters, tick, slice and messages. Prints the new run's name."""
+    values, limit = arguments.pairs("-p", parameters or []), arguments.duration("--timeout", timeout)
+    if timeout and not (wait or follow):
+        raise InvalidRequest("--timeout limits --wait or --follow")
+    _check_follow(session, follow)
+    try:
+        view = session.client.rerun(run, priority=priority, parameters=values)
+    except JobRejected as error:
+        session.printed_as_data(error.run)
+        raise
+    _see_through(session, session.client, view, wait, follow, limit)
+
+
+def _see_through(
+    session: Session, client: "Client", view: "RunView", wait: bool, follow: bool, limit: timedelta | None
+) -> None:
     if not follow and session.output in (None, "table"):
         output.say(view.name)
     if wait or follow:
@@ -136,11 +166,7 @@ def _apply(session: Session, file: str, job: str | None) -> tuple["Client", str]
     from jobgate.resources.kinds import JOB_DEFINITION
     from jobgate.sdk.manifests import read_manifests
 
-    source = "stdin" if file == "-" else file
-    try:
-        content = sys.stdin.buffer.read() if file == "-" else Path(file).read_bytes()
-    except OSError as error:
-        raise InvalidRequest(f"cannot read {source}: {error.strerror}") from None
+    content, source = arguments.file_content(file)
     manifests, others = read_manifests(content, source)
     for each in manifests:
         if session.namespace and each.kind.namespaced and each.namespace not in (None, session.namespace):

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from jobgate.cli import arguments, output
+from jobgate.cli import arguments, facts, output
 from jobgate.cli.session import AllNamespaces, Session, with_session
 from jobgate.sdk.errors import AccessDenied, InvalidRequest, JobNotFound, NotFound, RunNotFound
 
@@ -45,9 +45,12 @@ def status(
     if session.printed_as_data({"jobs": jobs, "runs": runs}):
         return
     if jobs:
-        output.table([_where(job, all_namespaces) | _job_row(job) for job in jobs])
+        output.table(_without_empty("TRIGGER", [_where(job, all_namespaces) | _job_row(job) for job in jobs]))
     else:
         output.note("there are no jobs" + ("" if all_namespaces else f" in namespace {client.namespace}"))
+    if subject and (trigger := facts.trigger_facts(subject)):
+        output.say("")
+        output.details(trigger)
     if runs:
         output.say("")
         show_runs(runs, all_namespaces)
@@ -100,21 +103,26 @@ def why(
 
 
 def show_runs(runs: Sequence["RunView"], all_namespaces: bool) -> None:
-    output.table(
-        [
-            _where(run, all_namespaces)
-            | {
-                "RUN": run.name,
-                "JOB": run.job,
-                "PHASE": run.phase,
-                "REASON": run.reason,
-                "WHEN": output.ago(run.finished_at or run.started_at or run.created_at),
-                "TOOK": run.duration,
-                "MESSAGE": run.message,
-            }
-            for run in runs
-        ]
-    )
+    rows: list[dict[str, object]] = [
+        _where(run, all_namespaces)
+        | {
+            "RUN": run.name,
+            "JOB": run.job,
+            "FOR": facts.work_of(run),
+            "PHASE": run.phase,
+            "REASON": run.reason,
+            "WHEN": output.ago(run.finished_at or run.started_at or run.created_at),
+            "TOOK": run.duration,
+            "MESSAGE": run.message,
+        }
+        for run in runs
+    ]
+    output.table(_without_empty("FOR", rows))
+
+
+def _without_empty(column: str, rows: list[dict[str, object]]) -> list[dict[str, object]]:
+    used = any(row[column] for row in rows)
+    return [{title: cell for title, cell in row.items() if used or title != column} for row in rows]
 
 
 def _subject(client: "Client", text: str) -> "JobView | RunView":
@@ -151,6 +159,7 @@ def _job_row(job: "JobView") -> dict[str, object]:
     return {
         "JOB": job.name,
         "STATE": status.state if status else "Unseen",
+        "TRIGGER": facts.trigger_in_brief(job),
         "RUNNING": status and status.running,
         "QUEUED": status and status.queued,
         "LAST RESULT": status and status.last_result,
@@ -165,6 +174,7 @@ def _show_run(run: "RunView") -> None:
             "Run": run.name,
             "Id": run.run_id,
             "Job": f"{run.namespace}/{run.job}",
+            "For": facts.work_of(run),
             "Phase": run.phase,
             "Reason": run.reason,
             "Message": run.message,

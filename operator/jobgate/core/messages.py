@@ -2,9 +2,9 @@
 
 import hashlib
 import json
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from datetime import datetime, timedelta
-from typing import Annotated
+from typing import Annotated, TypeVar
 
 from pydantic import Field
 
@@ -19,6 +19,9 @@ MAX_MESSAGE_BYTES = 64 * 1024
 # A batch travels in an annotation, and all of a pod's annotations share 256 KiB.
 MAX_BATCH_BYTES = 128 * 1024
 MAX_COUNTED = 100_000
+_MAX_PUBLISHED = 1000
+_MAX_PUBLISHED_BYTES = 1_000_000
+T = TypeVar("T")
 _Key = Annotated[str, Field(min_length=1, max_length=200)]
 
 
@@ -30,13 +33,13 @@ class PendingMessage(Message):
 
 
 class NewMessage(Input):
-    body: str
+    body: Annotated[str, Field(min_length=0)]  # With a constraint, pydantic refuses what is not valid Unicode.
     key: _Key | None = None
     """A message is dropped if its topic has had one with this key that is pending, or is in a record still kept."""
 
 
 class Publication(Input):
-    messages: Annotated[list[NewMessage], Field(max_length=1000)]
+    messages: Annotated[list[NewMessage], Field(max_length=_MAX_PUBLISHED)]
     delay: Duration = timedelta(0)
     request_id: _Key | None = None
     """Makes the request safe to repeat, for messages that have no key."""
@@ -65,16 +68,23 @@ def _json_size(value: object) -> int:
     return len(json.dumps(value, ensure_ascii=False).encode())
 
 
+def check_size(body: str, what: str) -> None:
+    if (size := _json_size(body) - 2) > MAX_MESSAGE_BYTES:
+        raise OverLimit(f"{what} takes {size} bytes, over the limit of {MAX_MESSAGE_BYTES}; none was stored")
+
+
+def in_requests(messages: Iterable[NewMessage]) -> Iterator[list[NewMessage]]:
+    """Parts that each fit in one request to the API."""
+    return _groups(messages, lambda each: len(json.dumps(each.to_json())) + 2, _MAX_PUBLISHED, _MAX_PUBLISHED_BYTES)
+
+
 def to_store(
     publication: Publication, namespace: str, topic: str, request_id: str, order: int, now: datetime
 ) -> list[PendingMessage]:
     """Checks them all before any is stored. Messages that are to count as one get the same id."""
     pending: dict[str, PendingMessage] = {}
     for position, new in enumerate(publication.messages):
-        if (size := _json_size(new.body) - 2) > MAX_MESSAGE_BYTES:
-            raise OverLimit(
-                f"message {position + 1} takes {size} bytes, over the limit of {MAX_MESSAGE_BYTES}; none was stored"
-            )
+        check_size(new.body, f"message {position + 1}")
         identity = [new.key] if new.key else [publication.request_id or request_id, position]
         id_ = hashlib.sha256(json.dumps([namespace, topic, *identity]).encode()).hexdigest()[:32]
         where = {"namespace": namespace, "topic": topic, "order": order + position, "due_at": now + publication.delay}
@@ -83,17 +93,21 @@ def to_store(
 
 
 def pack(due: Iterable[PendingMessage], batch_size: int) -> Iterator[list[PendingMessage]]:
-    batch: list[PendingMessage] = []
+    return _groups(due, lambda each: _json_size(_carried(each).to_json()) + 2, batch_size, MAX_BATCH_BYTES)
+
+
+def _groups(items: Iterable[T], cost_of: Callable[[T], int], most: int, most_bytes: int) -> Iterator[list[T]]:
+    group: list[T] = []
     size = 0
-    for message in due:
-        cost = _json_size(_carried(message).to_json()) + 2
-        if len(batch) == batch_size or (batch and size + cost > MAX_BATCH_BYTES):
-            yield batch
-            batch, size = [], 0
-        batch.append(message)
+    for item in items:
+        cost = cost_of(item)
+        if len(group) == most or (group and size + cost > most_bytes):
+            yield group
+            group, size = [], 0
+        group.append(item)
         size += cost
-    if batch:
-        yield batch
+    if group:
+        yield group
 
 
 def _carried(message: PendingMessage) -> Message:

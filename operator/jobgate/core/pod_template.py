@@ -71,11 +71,11 @@ def _environment(context: RunContext, api_url: str | None) -> list[Json]:
     return [{"name": name, "value": value.replace("$", "$$")} for name, value in values.items()]
 
 
-def _without_nulls(value: object) -> object:
+def without_nulls(value: object) -> object:
     """YAML such as `env:` with nothing after it means the same as no `env`."""
     if isinstance(value, dict):
-        return {key: _without_nulls(each) for key, each in value.items() if each is not None}
-    return [_without_nulls(each) for each in value] if isinstance(value, list) else value
+        return {key: without_nulls(each) for key, each in value.items() if each is not None}
+    return [without_nulls(each) for each in value] if isinstance(value, list) else value
 
 
 def _arrange_steps(pod_spec: Json, spec: JobSpec) -> None:
@@ -117,7 +117,7 @@ def build_pod(run: Run, attempt: Attempt, exclusions: Exclusions, installation: 
 
 
 def _build(run: Run, attempt: Attempt, exclusions: Exclusions, installation: Installation) -> Json:
-    template = _without_nulls(_template(run.spec, attempt, installation))
+    template = without_nulls(_template(run.spec, attempt, installation))
     assert isinstance(template, dict)
     metadata, spec = template.get("metadata", {}), template["spec"]
     context = RunContext.of(run, attempt)

@@ -128,8 +128,8 @@ def align(cursor: TickCursor | None, job: Job, now: datetime) -> Alignment:
         change = meta.created_at if recreated and meta.generation == 1 else now
         why = "the JobDefinition was deleted" if recreated else "the schedule was changed"
         # What is owed from the new start on stays owed, so that a job can take over from another at an exact tick.
-        if not recreated and (start := _postponed_to(cursor.schedule, schedule)):
-            change, why = min(now, start - _SECOND), f"the schedule now starts at {format_time(start)}"
+        if not recreated and (postponed := _postponed_to(cursor.schedule, schedule)):
+            change, why = min(now, postponed - _SECOND), f"the schedule now starts at {format_time(postponed)}"
         if (first := next_tick(cursor.schedule, cursor.through)) and first <= change:
             return Alignment(
                 cursor, _skipped(job, cursor.schedule, first, last_tick(cursor.schedule, first, change), why, now)

@@ -51,7 +51,7 @@ class Cron:
         self._minutes = " ".join([minute, hour, day, month, weekday])
         self._seconds = [second * _SECOND for second in sorted(parsed.seconds)]
         once_a_day = len(parsed.hours) == len(parsed.minutes) == 1
-        self._fixed_times = once_a_day or (len(parsed.hours) < 24 and "*" not in minute + hour)
+        self.fixed_times = once_a_day or (len(parsed.hours) < 24 and "*" not in minute + hour)
 
     def after(self, time: datetime, zone: str) -> datetime | None:
         time, local = time.astimezone(UTC), ZoneInfo(zone)
@@ -72,8 +72,8 @@ class Cron:
         while True:
             first, second = (wall.replace(tzinfo=zone, fold=fold).astimezone(UTC) for fold in (0, 1))
             if first <= second:
-                return [first] if self._fixed_times or first == second else [first, second]
-            if not self._fixed_times:
+                return [first] if self.fixed_times or first == second else [first, second]
+            if not self.fixed_times:
                 return []
             wall += _MINUTE  # The clock jumps over this minute, so a fixed time fires as the jump ends.
 

@@ -51,6 +51,10 @@ class Api:
         self._lock = threading.RLock()
         self._direct: httpx.Client | None = None
 
+    @property
+    def speaks_as_job_pod(self) -> bool:
+        return bool(self._token_file and not self._account and "JOBGATE_RUN_ID" in os.environ)
+
     def close(self) -> None:
         with self._lock:
             if self._direct:

@@ -1,9 +1,12 @@
 """The Client, put together from one class per topic."""
 
+from jobgate.sdk.cronjobs import CronJobs
 from jobgate.sdk.logs import Logs
 from jobgate.sdk.runs import Runs
+from jobgate.sdk.slices import Slicing
 from jobgate.sdk.switches import Switches
+from jobgate.sdk.topics import Publishing
 
 
-class Client(Runs, Logs, Switches):
+class Client(Runs, Logs, Switches, Slicing, Publishing, CronJobs):
     """Runs, controls and queries the jobs of a namespace. It connects on first use, and threads may share it."""

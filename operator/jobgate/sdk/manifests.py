@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Hashable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
@@ -83,20 +84,32 @@ def _manifest(body: Json) -> Manifest:
     return Manifest(kind, metadata["name"], metadata.get("namespace") or None, body)
 
 
-def read_manifests(content: bytes | str, source: str = "the manifest") -> tuple[list[Manifest], list[str]]:
-    """jobgate's objects, and the kinds of the others."""
-    own, others = [], []
+@contextmanager
+def _reading(source: str) -> Iterator[None]:
     try:
-        for body in _objects(_documents(content)):
-            if body["kind"] in _KINDS or str(body["apiVersion"]).startswith(f"{names.GROUP}/"):
-                own.append(_manifest(body))
-            else:
-                others.append(body["kind"])
+        yield
     except yaml.MarkedYAMLError as error:
         line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
         raise InvalidRequest(f"{source}{line}: {error.problem}") from None
     except (yaml.YAMLError, ValueError, TypeError, RecursionError) as error:
         raise InvalidRequest(f"{source}: {' '.join(str(error).split())}") from None
+
+
+def read_objects(content: bytes | str, source: str) -> list[Json]:
+    """Of any kind, with Lists opened."""
+    with _reading(source):
+        return list(_objects(_documents(content)))
+
+
+def read_manifests(content: bytes | str, source: str = "the manifest") -> tuple[list[Manifest], list[str]]:
+    """jobgate's objects, and the kinds of the others."""
+    own, others = [], []
+    with _reading(source):
+        for body in read_objects(content, source):
+            if body["kind"] in _KINDS or str(body["apiVersion"]).startswith(f"{names.GROUP}/"):
+                own.append(_manifest(body))
+            else:
+                others.append(body["kind"])
     if not own:
         raise InvalidRequest(f"{source} holds no object of {names.API_VERSION}")
     return own, others

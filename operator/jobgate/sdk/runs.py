@@ -60,9 +60,27 @@ class Runs(Jobs, Watching):
         spec = valid(
             JobRunSpec, job=name_of("job", job), priority=priority, parameters=parameters or {}, start_by=start_by
         )
+        return self._submit(spec, answer_timeout)
+
+    def rerun(
+        self,
+        run: RunRef,
+        *,
+        priority: Priority | str = Priority.CHECK_PRECONDITIONS,
+        parameters: Mapping[str, str] | None = None,
+        answer_timeout: Timeout = ANSWER_SECONDS,
+    ) -> RunView:
+        """Requests a new run with the parameters, tick, slice and messages of one that has ended."""
+        old = self.status(run)
+        if not old.phase.final:
+            raise WrongState(f"{old.name} is still {old.phase}; only a run that has ended can be run again")
+        spec = valid(JobRunSpec, job=old.job, priority=priority, parameters=parameters or {}, rerun_of=old.run_id)
+        return self.in_namespace(old.namespace)._submit(spec, answer_timeout)
+
+    def _submit(self, spec: JobRunSpec, answer_timeout: Timeout) -> RunView:
         # Someone who may only create JobRuns learns it from the operator instead.
         with suppress(AccessDenied):
-            self.job(job)
+            self.job(spec.job)
         view = self._create_job_run(spec)
         try:
             view = next(each for each in self.watch(view, answer_timeout) if each.reason != UNSEEN)
@@ -71,7 +89,7 @@ class Runs(Jobs, Watching):
         except JobError as error:
             raise type(error)(f"JobRun {view.name} was created, but cannot be followed: {error}") from None
         if view.reason == "JobNotFound":
-            missing = f"there is no JobDefinition {job} in namespace {self.namespace}"
+            missing = f"there is no JobDefinition {spec.job} in namespace {self.namespace}"
             raise JobNotFound(f"{missing}; {self._withdraw(view)}")
         if view.phase == Phase.REJECTED:
             raise _REJECTIONS.get(view.reason, JobRejected)(view)

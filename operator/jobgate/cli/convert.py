@@ -1,0 +1,164 @@
+"""Commands that lead from CronJobs to jobgate."""
+
+import re
+import sys
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from jobgate.cli import arguments, output
+from jobgate.cli.session import AllNamespaces, Session, with_session
+from jobgate.sdk.errors import InvalidRequest, NotFound
+
+if TYPE_CHECKING:
+    from jobgate.core.convert import Conversion
+
+commands = typer.Typer()
+
+_ALWAYS = "A pod that has not started after 10m now fails its attempt. timeouts.start sets that limit."
+
+
+@commands.command()
+@with_session
+def convert(
+    session: Session,
+    names: Annotated[list[str] | None, typer.Argument(metavar="CRONJOB...", help="Default: all of them.")] = None,
+    files: Annotated[
+        list[str] | None,
+        typer.Option("--filename", "-f", metavar="FILE", help="Read it, not the cluster. - is stdin. May be repeated."),
+    ] = None,
+    main_containers: Annotated[
+        list[str] | None,
+        typer.Option(
+            "--main-container",
+            metavar="[CRONJOB=]NAME",
+            help="The container that does the work, where a pod has several. May be repeated.",
+        ),
+    ] = None,
+    all_namespaces: AllNamespaces = False,
+) -> None:
+    """Print CronJobs as suspended JobDefinitions, with what differs and how to switch over. It changes nothing."""
+    if files and all_namespaces:
+        raise InvalidRequest("-A reads the cluster, and -f reads files; give one")
+    mains = arguments.pairs(
+        "--main-container", [each if "=" in each else f"*={each}" for each in main_containers or []]
+    )
+    found = _read(files) if files else session.client.cronjobs(all_namespaces=all_namespaces)
+    source = "the input" if files else "the cluster" if all_namespaces else f"namespace {session.client.namespace}"
+    if missing := sorted(set(names or []) - set(map(_name, found))):
+        raise NotFound(f"{source} has no CronJob {', '.join(missing)}")
+    if not found:
+        raise NotFound(f"{source} has no CronJob")
+    converted = _convert_all([each for each in found if not names or _name(each) in names], mains, session.namespace)
+
+    advice, definitions = _advice(converted), [each.definition for each in converted]
+    if session.output == "json":
+        output.data({"apiVersion": "v1", "kind": "List", "items": definitions}, "json")
+    else:
+        for line in advice:
+            output.say(f"# {line}".rstrip())
+        sys.stdout.buffer.write(_yaml(definitions).encode())
+        sys.stdout.flush()
+    if session.output == "json" or not sys.stdout.isatty():
+        for line in advice:
+            output.note(line)
+
+
+@commands.command()
+@with_session
+def takeover(
+    session: Session,
+    job: Annotated[
+        str, typer.Argument(metavar="JOB", help="Named as the CronJob is.", autocompletion=arguments.job_names)
+    ],
+    timeout: arguments.Timeout = None,
+) -> None:
+    """Switch over from a CronJob. Suspends it, waits for its Jobs, and resumes the job from the next tick."""
+
+    def waiting(jobs: list[str]) -> None:
+        output.note(f"CronJob {job} is suspended; waiting for Job {', '.join(jobs)}. If you stop this, run it again")
+
+    done = session.client.take_over(job, arguments.duration("--timeout", timeout), waiting)
+    if not session.printed_as_data(done):
+        since = f", with the ticks from {output.when(done.start)} on" if done.start else ""
+        output.say(f"CronJob {job} is suspended, and job {job} is resumed{since}")
+    if done.unrun_tick:
+        output.note(
+            f"the CronJob had not run its tick at {output.when(done.unrun_tick)}, which is older than the job. "
+            f"To make up for it: jobgate run {job} -n {session.client.namespace}"
+        )
+
+
+def _read(files: list[str]) -> list[dict[str, Any]]:
+    from jobgate.sdk.manifests import read_objects
+
+    objects = [each for file in files for each in read_objects(*arguments.file_content(file))]
+    if others := sorted({each["kind"] for each in objects} - {"CronJob"}):
+        output.note(f"left out, as they are not CronJobs: {', '.join(others)}")
+    return [each for each in objects if each["kind"] == "CronJob"]
+
+
+def _name(cronjob: dict[str, Any]) -> str:
+    metadata = cronjob.get("metadata")
+    return str(metadata["name"]) if isinstance(metadata, dict) and "name" in metadata else "with no name"
+
+
+def _convert_all(cronjobs: list[dict[str, Any]], mains: dict[str, str], namespace: str | None) -> list["Conversion"]:
+    """All or none, so that a pipe into kubectl cannot leave some behind unnoticed."""
+    from jobgate.core import convert as converting
+    from jobgate.core.errors import Denied
+
+    converted: dict[str, Conversion] = {}
+    refusals = []
+    for cronjob in cronjobs:
+        name = _name(cronjob)
+        try:
+            conversion = converting.convert(cronjob, mains.get(name, mains.get("*")))
+        except Denied as error:
+            refusals.append(f"CronJob {name}: {error}")
+            continue
+        metadata = conversion.definition["metadata"]
+        if namespace:
+            metadata.setdefault("namespace", namespace)
+        if converted.setdefault(_reference(conversion), conversion).definition != conversion.definition:
+            refusals.append(f"CronJob {name} is given twice, and the two differ")
+    if refusals:
+        for refusal in refusals[:-1]:
+            output.note(f"error: {refusal}")
+        raise InvalidRequest(refusals[-1])
+    return list(converted.values())
+
+
+def _reference(conversion: "Conversion") -> str:
+    metadata = conversion.definition["metadata"]
+    return f"{metadata['name']} -n {metadata['namespace']}" if "namespace" in metadata else str(metadata["name"])
+
+
+def _advice(converted: list["Conversion"]) -> list[str]:
+    lines = ["What differs:", f"  - {_ALWAYS}"]
+    for each in converted:
+        lines += [f"  - {each.definition['metadata']['name']}: {note}" for note in each.differences]
+    return [
+        *lines,
+        "To switch over (a CronJob is outside every constraint, so the two must not both run):",
+        "  1. Apply these definitions. They are suspended, and owe their ticks from then on.",
+        "  2. This suspends the CronJob, waits for its Jobs, and resumes the job from the first tick it did not run:",
+        *(f"       jobgate takeover {_reference(each)}" for each in converted),
+        "  3. Set suspend: false in your copy of the definitions, and delete the CronJobs.",
+    ]
+
+
+def _yaml(documents: list[dict[str, Any]]) -> str:
+    import yaml
+
+    class Dumper(yaml.SafeDumper):
+        def represent_text(self, text: str) -> yaml.ScalarNode:
+            # kubectl reads y, n, 08 and 1e3 as other types than text, though PyYAML does not.
+            risky = re.fullmatch(r"[yYnN]|[-+.]*\d[\da-fA-FoOxX_.+-]*", text)
+            quoted = risky or not text.replace("\n", "").isprintable()
+            return self.represent_scalar(
+                "tag:yaml.org,2002:str", text, '"' if quoted else "|" if "\n" in text else None
+            )
+
+    Dumper.add_representer(str, Dumper.represent_text)
+    return yaml.dump_all(documents, Dumper=Dumper, sort_keys=False, explicit_start=True, allow_unicode=True, width=120)
