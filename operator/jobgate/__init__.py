@@ -20,6 +20,10 @@ if TYPE_CHECKING:
     from jobgate.sdk.errors import Unreachable as Unreachable
     from jobgate.sdk.errors import WaitTimeout as WaitTimeout
     from jobgate.sdk.errors import WrongState as WrongState
+    from jobgate.sdk.runtime.context import Context as Context
+    from jobgate.sdk.runtime.job import Job as Job
+    from jobgate.sdk.runtime.scheduler import Scheduler as Scheduler
+    from jobgate.sdk.runtime.stopping import Aborted as Aborted
     from jobgate.sdk.views import JobView as JobView
     from jobgate.sdk.views import PolicyView as PolicyView
     from jobgate.sdk.views import RunView as RunView
@@ -42,6 +46,10 @@ _EXPORTS = {
         "WaitTimeout",
         "WrongState",
     ],
+    "sdk.runtime.context": ["Context"],
+    "sdk.runtime.job": ["Job"],
+    "sdk.runtime.scheduler": ["Scheduler"],
+    "sdk.runtime.stopping": ["Aborted"],
     "sdk.views": ["JobView", "PolicyView", "RunView"],
 }
 _MODULES = {name: module for module, names in _EXPORTS.items() for name in names}

@@ -130,7 +130,7 @@ def test_a_restarted_container_ends_its_runs_at_once(ns, kubelet, new_worker):
     ns.wait("resize-1", phase="Failed", reason="WorkerDied", message="OOMKilled", node="node-1")
 
 
-def test_only_release_after_frees_a_silent_workers_hold(ns, new_worker, holds):
+def test_only_release_after_frees_a_silent_workers_hold(ns, new_worker, holds, record):
     ns.job("patient", worker={})
     ns.job("hasty", worker={"releaseAfter": "1s"})
     worker = new_worker("patient", "hasty")
@@ -138,6 +138,8 @@ def test_only_release_after_frees_a_silent_workers_hold(ns, new_worker, holds):
         ns.run(name)
         worker.claim()
     ns.wait("hasty-1", phase="Failed", reason="WorkerSilent")
+    (attempt,) = record("hasty-1")["attempts"]
+    assert (attempt["finishedAt"] - attempt["boundAt"]).total_seconds() >= 1
     eventually(lambda: holds(ns) == ["patient-1"])
 
 

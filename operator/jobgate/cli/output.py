@@ -102,3 +102,7 @@ def ago(time: datetime | None) -> str | None:
 
 def counted(count: int, noun: str) -> str:
     return f"{count} {noun}{'' if count == 1 else 's'}"
+
+
+def speed(items_per_second: float | None) -> str | None:
+    return None if items_per_second is None else f"{items_per_second:.{0 if items_per_second >= 100 else 2}f}/s"

@@ -45,7 +45,7 @@ def status(
     if session.printed_as_data({"jobs": jobs, "runs": runs}):
         return
     if jobs:
-        output.table(_without_empty("TRIGGER", [_where(job, all_namespaces) | _job_row(job) for job in jobs]))
+        output.table(_without_empty([_where(job, all_namespaces) | _job_row(job) for job in jobs], "TRIGGER", "SPEED"))
     else:
         output.note("there are no jobs" + ("" if all_namespaces else f" in namespace {client.namespace}"))
     if subject and (trigger := facts.trigger_facts(subject)):
@@ -113,16 +113,18 @@ def show_runs(runs: Sequence["RunView"], all_namespaces: bool) -> None:
             "REASON": run.reason,
             "WHEN": output.ago(run.finished_at or run.started_at or run.created_at),
             "TOOK": run.duration,
+            "ITEMS": run.items,
+            "SPEED": output.speed(run.items_per_second),
             "MESSAGE": run.message,
         }
         for run in runs
     ]
-    output.table(_without_empty("FOR", rows))
+    output.table(_without_empty(rows, "FOR", "ITEMS", "SPEED"))
 
 
-def _without_empty(column: str, rows: list[dict[str, object]]) -> list[dict[str, object]]:
-    used = any(row[column] for row in rows)
-    return [{title: cell for title, cell in row.items() if used or title != column} for row in rows]
+def _without_empty(rows: list[dict[str, object]], *columns: str) -> list[dict[str, object]]:
+    empty = {column for column in columns if not any(row[column] for row in rows)}
+    return [{title: cell for title, cell in row.items() if title not in empty} for row in rows]
 
 
 def _subject(client: "Client", text: str) -> "JobView | RunView":
@@ -164,6 +166,7 @@ def _job_row(job: "JobView") -> dict[str, object]:
         "QUEUED": status and status.queued,
         "LAST RESULT": status and status.last_result,
         "LAST SUCCESS": status and output.ago(status.last_success_at),
+        "SPEED": status and output.speed(status.items_per_second),
         "MESSAGE": status and status.message,
     }
 
@@ -192,6 +195,7 @@ def _show_run(run: "RunView") -> None:
             "Exit code": run.exit_code,
             "Progress": None if run.progress is None else f"{run.progress}%",
             "Items": run.items,
+            "Speed": output.speed(run.items_per_second),
             "Result": run.result,
             **{f"Data {name}": value for name, value in (run.data or {}).items()},
         }

@@ -1,11 +1,13 @@
 """Checks a caller's arguments before they go anywhere."""
 
+import math
 import re
+from datetime import timedelta
 from typing import TypeVar
 
 from pydantic import ValidationError
 
-from jobgate.resources.base import NAME_PATTERN, Model, describe_errors
+from jobgate.resources.base import NAME_PATTERN, Model, describe_errors, parse_duration
 from jobgate.sdk.errors import InvalidRequest
 
 M = TypeVar("M", bound=Model)
@@ -29,3 +31,14 @@ def valid(model: type[M], **fields: object) -> M:
         return model.model_validate(fields)
     except ValidationError as error:
         raise InvalidRequest(describe_errors(error)) from None
+
+
+def seconds_of(what: str, duration: str | float | timedelta) -> timedelta:
+    """Rounded up to whole seconds, which is what the operator counts in."""
+    try:
+        if isinstance(duration, str):
+            return parse_duration(duration)
+        seconds = duration.total_seconds() if isinstance(duration, timedelta) else duration
+        return parse_duration(f"{math.ceil(max(seconds, 0))}s")
+    except (TypeError, ValueError, OverflowError):
+        raise InvalidRequest(f"{what}: {duration!r} is not a duration such as 90s, or a number of seconds") from None

@@ -6,7 +6,8 @@ from jobgate.sdk.runs import Runs
 from jobgate.sdk.slices import Slicing
 from jobgate.sdk.switches import Switches
 from jobgate.sdk.topics import Publishing
+from jobgate.sdk.workers import Workers
 
 
-class Client(Runs, Logs, Switches, Slicing, Publishing, CronJobs):
+class Client(Runs, Logs, Switches, Slicing, Publishing, CronJobs, Workers):
     """Runs, controls and queries the jobs of a namespace. It connects on first use, and threads may share it."""

@@ -59,3 +59,7 @@ class JobAlreadyQueued(JobRejected):
 
 class JobSuspended(JobRejected):
     pass
+
+
+def rejection_of(run: "RunView") -> JobRejected:
+    return {"AlreadyQueued": JobAlreadyQueued, "Suspended": JobSuspended}.get(run.reason, JobRejected)(run)

@@ -15,21 +15,17 @@ from jobgate.sdk.base import ANSWER_SECONDS, Timeout
 from jobgate.sdk.checks import name_of, valid
 from jobgate.sdk.errors import (
     AccessDenied,
-    JobAlreadyQueued,
     JobError,
     JobNotFound,
-    JobRejected,
-    JobSuspended,
     Unreachable,
     WaitTimeout,
     WrongState,
+    rejection_of,
 )
 from jobgate.sdk.jobs import Jobs
 from jobgate.sdk.records import RunRef
 from jobgate.sdk.views import UNSEEN, RunView
 from jobgate.sdk.watching import Watching
-
-_REJECTIONS = {"AlreadyQueued": JobAlreadyQueued, "Suspended": JobSuspended}
 
 
 class Runs(Jobs, Watching):
@@ -92,7 +88,7 @@ class Runs(Jobs, Watching):
             missing = f"there is no JobDefinition {spec.job} in namespace {self.namespace}"
             raise JobNotFound(f"{missing}; {self._withdraw(view)}")
         if view.phase == Phase.REJECTED:
-            raise _REJECTIONS.get(view.reason, JobRejected)(view)
+            raise rejection_of(view)
         return view
 
     def abort(self, run: RunRef) -> RunView:

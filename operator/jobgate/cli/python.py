@@ -1,0 +1,104 @@
+"""Commands for jobs that are written in Python, and for the workers that run them."""
+
+import sys
+from contextlib import redirect_stdout
+from datetime import UTC, datetime
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from jobgate.cli import output
+from jobgate.cli.session import AllNamespaces, Session, with_session
+from jobgate.sdk.errors import InvalidRequest
+
+if TYPE_CHECKING:
+    from jobgate.core.workers import Worker
+
+commands = typer.Typer()
+
+Target = Annotated[str, typer.Argument(metavar="MODULE:CLASS", help="A subclass of jobgate.Job, or an instance.")]
+
+
+@commands.command()
+@with_session
+def manifest(
+    session: Session,
+    target: Target,
+    image: Annotated[
+        str | None, typer.Option("--image", metavar="IMAGE", help="Run it in pods of this image, which has jobgate.")
+    ] = None,
+    worker: Annotated[bool, typer.Option("--worker", help="Run it on workers.")] = False,
+) -> None:
+    """Print the JobDefinition of a Python class."""
+    from jobgate.sdk.runtime.manifest import manifest
+
+    if bool(image) == worker:
+        raise InvalidRequest("give either --image, to run it in pods, or --worker")
+    # What the module prints as it is imported must not end up in the manifest.
+    with redirect_stdout(sys.stderr):
+        body = manifest(target, image or None, session.namespace)
+    output.data(body, "json" if session.output == "json" else "yaml")
+
+
+@commands.command("exec")
+@with_session
+def execute(session: Session, target: Target) -> None:
+    """Run a Python class once, in a job's pod. This is the command that `manifest` gives the container."""
+    from jobgate.sdk.runtime import pod
+
+    raise typer.Exit(pod.main(target))
+
+
+@commands.command()
+@with_session
+def workers(
+    session: Session,
+    disable: Annotated[str | None, typer.Option(metavar="ID", help="Give this worker no more runs.")] = None,
+    enable: Annotated[str | None, typer.Option(metavar="ID", help="Undo --disable.")] = None,
+    all_namespaces: AllNamespaces = False,
+) -> None:
+    """List the processes that run worker jobs, or disable or enable one."""
+    client = session.client
+    if (disable is not None) + (enable is not None) + all_namespaces > 1:
+        raise InvalidRequest("give only one of --disable, --enable and -A")
+    if disable is not None:
+        found = [client.disable_worker(disable)]
+    elif enable is not None:
+        found = [client.enable_worker(enable)]
+    else:
+        found = client.workers(all_namespaces=all_namespaces)
+    if session.printed_as_data(found):
+        return
+    if found:
+        output.table([({"NAMESPACE": each.namespace} if all_namespaces else {}) | _row(each) for each in found])
+    else:
+        output.note("there are no workers" + ("" if all_namespaces else f" in namespace {client.namespace}"))
+
+
+def _state(worker: "Worker") -> str:
+    from jobgate.core.claims import SILENCE
+
+    if worker.draining and not worker.busy:
+        return "Stopped"
+    if datetime.now(UTC) >= worker.last_seen + SILENCE:
+        return "Silent"
+    return "Draining" if worker.draining else "Disabled" if worker.disabled else "Ready"
+
+
+def _row(worker: "Worker") -> dict[str, object]:
+    identity, totals = worker.identity, worker.totals
+    return {
+        "APP": identity.app,
+        "ID": identity.id,
+        "HOST": identity.host,
+        "PID": identity.pid,
+        "VERSION": identity.version,
+        "STATE": _state(worker),
+        "SEEN": output.ago(worker.last_seen),
+        "BUSY": f"{worker.busy}/{identity.slots}",
+        "RUNS": totals.runs,
+        "ERRORS": totals.errors,
+        "ITEMS": totals.items,
+        "SPEED": output.speed(worker.speed or None),
+        "JOBS": ", ".join(identity.jobs),
+    }

@@ -1,0 +1,1 @@
+"""Runs jobs that are written as Python classes: locally, in a pod, or as a worker."""

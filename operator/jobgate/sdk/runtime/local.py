@@ -1,0 +1,152 @@
+"""Local mode: the operator's own controller, in this process, over one SQLite file."""
+
+import asyncio
+import logging
+import time
+import uuid
+from collections.abc import AsyncIterator, Iterable, Iterator, Mapping
+from contextlib import asynccontextmanager, contextmanager, suppress
+from datetime import timedelta
+from pathlib import Path
+
+from jobgate.controller import door
+from jobgate.controller.controller import Controller
+from jobgate.controller.desk import Desk
+from jobgate.controller.pausing import save_judged
+from jobgate.controller.queue import Conflict, retrying
+from jobgate.controller.state import Options, State
+from jobgate.controller.trigger_desk import TriggerDesk
+from jobgate.controller.worker_desk import Credentials, WorkerDesk
+from jobgate.core import drafts, lifecycle
+from jobgate.core.coverage import BackfillRequest, BackfillView
+from jobgate.core.errors import Denied, OverLimit
+from jobgate.core.messages import Publication, Published
+from jobgate.core.ports import Unavailable, UnusableStore
+from jobgate.core.records import Run, RunQuery, key_of
+from jobgate.core.workers import Assignments, Claim, Instructions, NewJob, Registered, Registration, Reports
+from jobgate.resources import kinds
+from jobgate.resources.constraint import ConstraintSpec
+from jobgate.resources.executors import WorkerSpec
+from jobgate.resources.run import JobRunSpec
+from jobgate.sdk.errors import InvalidRequest, Unreachable, WrongState
+from jobgate.sdk.runtime.local_cluster import NAMESPACE, LocalCluster
+from jobgate.store.sqlite import SqliteStore
+
+log = logging.getLogger("jobgate.local")
+
+# The lock shows that no other worker lives, so there is no one to wait for.
+_OPTIONS = Options(roll_call=timedelta(0), resync_seconds=5)
+_OWNER = Credentials("local")
+
+
+@contextmanager
+def _as_job_errors() -> Iterator[None]:
+    try:
+        yield
+    except (Denied, UnusableStore) as error:
+        raise WrongState(str(error)) from None
+    except OverLimit as error:
+        raise InvalidRequest(str(error)) from None
+    except (Unavailable, Conflict) as error:
+        raise Unreachable(str(error) or "the record changed meanwhile") from None
+
+
+class LocalLink:
+    """What the HTTP API is to a worker, and what the Client is to a person."""
+
+    def __init__(self, state: State) -> None:
+        self._state = state
+
+    async def register(self, registration: Registration) -> Registered:
+        """They had to exist before the controller began, or it would have aborted their queued runs."""
+        return Registered()
+
+    async def claim(self, claim: Claim) -> Assignments:
+        with _as_job_errors():
+            return await WorkerDesk(self._state, NAMESPACE).claim(claim, _OWNER)
+
+    async def report(self, reports: Reports) -> Instructions:
+        with _as_job_errors():
+            return await WorkerDesk(self._state, NAMESPACE).report(reports, _OWNER)
+
+    async def publish(self, topic: str, publication: Publication) -> Published:
+        with _as_job_errors():
+            return await TriggerDesk(self._state).publish(NAMESPACE, topic, publication)
+
+    async def submit(self, request: JobRunSpec) -> Run:
+        state, id_ = self._state, str(uuid.uuid4())
+        job = state.world.jobs.items[key_of(NAMESPACE, request.job)]
+        fields = {"priority": request.priority, "parameters": request.parameters, "requested_by": _OWNER.user}
+        draft = drafts.draft(job, "Request", id_, None, state.now(), sequence=time.time_ns() // 1000, **fields)
+        with _as_job_errors():
+            state.require_store()
+            return await retrying(lambda: door.enter(state, door.decide(state, draft)))
+
+    async def abort(self, run_id: str) -> Run:
+        with _as_job_errors():
+            return await Desk(self._state).abort(run_id, "aborted on request")
+
+    async def backfill(self, job: str, request: BackfillRequest) -> BackfillView:
+        with _as_job_errors():
+            return await TriggerDesk(self._state).backfill(key_of(NAMESPACE, job), request, _OWNER.user)
+
+    async def record(self, run_id: str) -> Run | None:
+        with _as_job_errors():
+            return await self._state.records.get(run_id)
+
+
+@asynccontextmanager
+async def _opened(path: Path) -> AsyncIterator[SqliteStore]:
+    with _as_job_errors():
+        store = SqliteStore(path)
+        try:
+            yield store
+        finally:
+            await store.close()
+
+
+async def read_history(path: Path, query: RunQuery) -> list[Run]:
+    """It needs no lock, so any process may ask."""
+    async with _opened(path) as store:
+        return await store.find_runs(query)
+
+
+@asynccontextmanager
+async def controlling(
+    path: Path, jobs: Iterable[NewJob], constraints: Mapping[str, ConstraintSpec]
+) -> AsyncIterator[LocalLink]:
+    """Only for the holder of the file's lock."""
+    cluster = LocalCluster()
+    for job in jobs:
+        # With no releaseAfter, which a laptop's sleep would set off while the work goes on.
+        spec = job.spec.but(worker=WorkerSpec()).to_json()
+        await cluster.create(kinds.JOB_DEFINITION, {"metadata": {"name": job.name, "labels": job.labels}, "spec": spec})
+    for name, constraint in constraints.items():
+        await cluster.create(kinds.CONSTRAINT, {"metadata": {"name": name}, "spec": constraint.to_json()})
+
+    async with _opened(path) as store:
+        controller = Controller(store, cluster, _OPTIONS)
+        state = controller.state
+        await _close_last_holders_work(state)
+        control = asyncio.create_task(controller.run())
+        try:
+            while state.ledger is None:
+                if state.problem or control.done():
+                    raise Unreachable(f"cannot use {path}: {state.problem or control.exception()}")
+                await asyncio.sleep(0.005)
+            yield LocalLink(state)
+        finally:
+            control.cancel()
+            with suppress(asyncio.CancelledError):
+                await control
+
+
+async def _close_last_holders_work(state: State) -> None:
+    """Whoever had the lock before is dead, and that is the evidence."""
+    died = lifecycle.failed("WorkerDied", "the process that was running it ended")
+    for run in await state.store.active_runs():
+        if attempt := run.current:
+            log.warning("%s was cut short when the last process ended", run.name)
+            await save_judged(state, lifecycle.end_attempt(run, attempt.stop or died, state.now()))
+    for worker in await state.store.workers():
+        await state.store.delete_worker(worker.key)

@@ -1,0 +1,236 @@
+"""Runs a program's jobs: by itself, or as a worker of an operator."""
+
+import asyncio
+import atexit
+import os
+import secrets
+import signal
+import socket
+import sys
+import threading
+import time
+from collections import Counter
+from collections.abc import Callable, Coroutine, Iterable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from datetime import UTC, datetime, timedelta
+from pathlib import Path
+from typing import Any, Literal, Self, TypeVar
+
+from pydantic import ValidationError
+
+from jobgate.core.coverage import BackfillRequest, BackfillView
+from jobgate.core.records import Run, RunQuery
+from jobgate.core.workers import MAX_SLOTS, Identity, NewJob
+from jobgate.resources.base import describe_errors
+from jobgate.resources.constraint import ConstraintSpec
+from jobgate.resources.run import JobRunSpec, Phase, Priority
+from jobgate.sdk.checks import name_of, valid
+from jobgate.sdk.errors import InvalidRequest, JobNotFound, RunNotFound, WaitTimeout, WrongState, rejection_of
+from jobgate.sdk.runtime import loading, local, logs, publishing, settings
+from jobgate.sdk.runtime.awaiting import THREAD_PREFIX
+from jobgate.sdk.runtime.definition import definition_of
+from jobgate.sdk.runtime.job import Job
+from jobgate.sdk.runtime.local_cluster import NAMESPACE
+from jobgate.sdk.runtime.service import Service
+from jobgate.sdk.runtime.settings import FilePath, Remote
+from jobgate.sdk.views import RunView
+
+T = TypeVar("T")
+
+
+class Scheduler:
+    """Local unless it is given an operator's URL. It starts once, and any thread may call it."""
+
+    def __init__(
+        self,
+        jobs: Iterable[Job],
+        *,
+        path: FilePath | None = None,
+        constraints: Mapping[str, Sequence[str] | Mapping[str, Any]] | None = None,
+        slots: int | None = None,
+        url: str | None = None,
+        token_file: FilePath | None = None,
+        namespace: str | None = None,
+        container: str | None = None,
+        ca_file: FilePath | None = None,
+        app: str | None = None,
+        version: str = "",
+    ) -> None:
+        if not isinstance(jobs, Iterable) or not (jobs := list(jobs)):
+            raise InvalidRequest("a Scheduler needs a list of jobs, such as Scheduler([Hello()])")
+        definitions = list(map(definition_of, jobs))
+        self._names = [each.name for each in definitions]
+        name, count = Counter(self._names).most_common(1)[0]
+        if count > 1:
+            raise InvalidRequest(f"{count} jobs are called {name}; give each a name of its own")
+        if path is not None and url:
+            raise InvalidRequest("path is for local mode and url is for a worker; give one of them")
+
+        remote = settings.remote_of(url, token_file, namespace, ca_file) if path is None else None
+        caller = sys._getframe(1).f_globals
+        self._place = remote or Path(settings.default_path(caller, self._names) if path is None else path).resolve()
+        if remote and constraints:
+            raise InvalidRequest("constraints= is for local mode; on a cluster, apply JobConstraints")
+        identity = valid(
+            Identity,
+            id=secrets.token_hex(6),
+            app=app or settings.program_name(),
+            host=socket.gethostname(),
+            pid=os.getpid(),
+            version=version,
+            started_at=datetime.now(UTC),
+            container=container or os.environ.get("JOBGATE_CONTAINER") or None,
+            jobs=self._names,
+            slots=min(sum(each.spec.max_concurrent for each in definitions), MAX_SLOTS) if slots is None else slots,
+        )
+        rules = {name: _constraint(name, members, definitions) for name, members in (constraints or {}).items()}
+        self._service = Service(self._place, identity, dict(zip(self._names, jobs, strict=True)), definitions, rules)
+        self._starting = threading.Lock()
+
+    def run(self) -> None:
+        """Blocks until `stop`, or a signal. The first signal drains, a second aborts the runs, and a third kills."""
+        with self._obeying_signals():
+            self.start()
+            self._join()
+        self._raise_failure()
+
+    def start(self) -> Self:
+        """Runs in the background until `stop`, or until the program ends."""
+        if loading.importing.get():
+            raise InvalidRequest('its module starts a Scheduler; put that under `if __name__ == "__main__":`')
+        with self._starting:
+            if self._service.thread.ident is None:
+                logs.set_up()
+                self._service.thread.start()
+                atexit.register(self.stop)
+        self._service.settled.wait()
+        self._raise_failure()
+        return self
+
+    def stop(self, *, abort: bool = False) -> None:
+        """Starts no more runs, and waits for those under way, unless it is a job that calls."""
+        self._service.stop(abort)
+        if not threading.current_thread().name.startswith(THREAD_PREFIX):
+            self._join()
+            atexit.unregister(self.stop)
+
+    def __enter__(self) -> Self:
+        return self.start()
+
+    def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
+        self.stop(abort=kind is KeyboardInterrupt)
+
+    def publish(self, topic: str, *bodies: str, key: str | None = None, delay: str | float | timedelta = 0) -> int:
+        """As `Context.publish`."""
+        return publishing.publish(
+            lambda *what: self.start()._service.call(lambda link: link.publish(*what)), topic, bodies, key, delay
+        )
+
+    def submit(
+        self,
+        job: str,
+        *,
+        priority: Priority | str = Priority.CHECK_PRECONDITIONS,
+        parameters: Mapping[str, str] | None = None,
+    ) -> Run:
+        """Requests a run, and returns its record. Raises JobRejected if it is refused."""
+        request = valid(JobRunSpec, job=self._known(job), priority=priority, parameters=parameters or {})
+        run = self._ask(lambda link: link.submit(request))
+        if run.phase == Phase.REJECTED:
+            raise rejection_of(RunView.of_record(run))
+        return run
+
+    def wait(self, run: Run, timeout: float | None = None) -> Run:
+        """The run's final record. A failed run is a result, not an exception."""
+        began = time.monotonic()
+        while latest := self._ask(lambda link: link.record(run.id)):
+            waited = time.monotonic() - began
+            if latest.phase.final:
+                return latest
+            if timeout is not None and waited >= timeout:
+                raise WaitTimeout(f"{latest.name} is still {latest.phase}: {latest.message}")
+            time.sleep(min(0.002 + waited / 10, 0.2))
+        raise RunNotFound(f"there is no record of {run.name}")
+
+    def abort(self, run: Run) -> None:
+        """Tells the run to stop. `wait` says when it has."""
+        self._ask(lambda link: link.abort(run.id))
+
+    def backfill(
+        self,
+        job: str,
+        start: datetime | str | None = None,
+        end: datetime | str | None = None,
+        *,
+        mode: Literal["Missing", "Gaps", "Rerun"] = "Missing",
+    ) -> BackfillView:
+        """Runs the slices of a range behind the cursor: by default, all that have not succeeded."""
+        name, request = self._known(job), valid(BackfillRequest, start=start, end=end, mode=mode)
+        return self._ask(lambda link: link.backfill(name, request))
+
+    def history(self, job: str | None = None, *, phases: Iterable[Phase | str] = (), limit: int = 50) -> list[Run]:
+        """Records, newest first. It only reads the file, so it works whichever process runs the jobs, or none."""
+        wanted = [phases] if isinstance(phases, str) else list(phases)
+        query = valid(RunQuery, namespace=NAMESPACE, job=job, phases=wanted or list(Phase), limit=limit)
+        if not (path := self._path()).exists():
+            return []
+        # On a thread of its own, since the caller's may be running a loop.
+        with ThreadPoolExecutor(1) as pool:
+            return pool.submit(asyncio.run, local.read_history(path, query)).result()
+
+    def _path(self) -> Path:
+        if isinstance(self._place, Remote):
+            raise WrongState("this Scheduler is a worker; ask the operator with jobgate.Client")
+        return self._place
+
+    def _known(self, job: str) -> str:
+        if job not in self._names:
+            raise JobNotFound(f"there is no job {job!r}; this Scheduler has {', '.join(self._names)}")
+        return job
+
+    def _ask(self, ask: Callable[[local.LocalLink], Coroutine[Any, Any, T]]) -> T:
+        self._path()
+        return self.start()._service.call(ask)
+
+    def _raise_failure(self) -> None:
+        if self._service.failure:
+            raise self._service.failure
+
+    def _join(self) -> None:
+        # In short waits, since Windows runs no signal handler during one.
+        while self._service.thread.is_alive():
+            self._service.thread.join(0.2)
+
+    @contextmanager
+    def _obeying_signals(self) -> Iterator[None]:
+        numbers = (signal.SIGINT, signal.SIGTERM) if threading.current_thread() is threading.main_thread() else ()
+        seen: list[int] = []
+
+        def obey(number: int, _: object) -> None:
+            seen.append(number)
+            if len(seen) > 2:
+                # Not by an exception: the lock on the file must not be freed while a job's thread lives.
+                os._exit(128 + number)
+            self._service.stop(abort=len(seen) == 2)
+
+        before = {number: signal.signal(number, obey) for number in numbers}
+        try:
+            yield
+        finally:
+            for number, handler in before.items():
+                signal.signal(number, handler or signal.SIG_DFL)
+
+
+def _constraint(name: str, members: Sequence[str] | Mapping[str, Any], jobs: list[NewJob]) -> ConstraintSpec:
+    name_of("constraint", name)
+    fields = dict(members) if isinstance(members, Mapping) else {"jobs": members}
+    try:
+        spec = ConstraintSpec.model_validate(fields, extra="forbid")
+    except ValidationError as error:
+        raise InvalidRequest(f"constraint {name}: {describe_errors(error)}") from None
+    if unknown := sorted(set(spec.jobs) - {job.name for job in jobs}):
+        raise InvalidRequest(f"constraint {name}: there is no job {unknown[0]}")
+    if not spec.jobs and spec.selector is None:
+        raise InvalidRequest(f"constraint {name}: name its members with jobs or selector")
+    return spec
