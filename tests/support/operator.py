@@ -28,6 +28,7 @@ class Operator:
             "JOBGATE_MONGODB_DATABASE": database,
             "JOBGATE_PORT": str(self.port),
             "JOBGATE_URL": self.url,
+            "JOBGATE_IMAGE": "jobgate:dev",
             **settings,
         }
 

@@ -4,11 +4,11 @@ import json
 import signal
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from datetime import timedelta
 
 from jobgate.adapter.executor import Executor, ExecutorError, NotStarted, Outage, Result, Status
-from jobgate.adapter.operator import Operator
+from jobgate.adapter.operator import Away, Operator
 from jobgate.adapter.output import Log, note, one_line
 from jobgate.core.context import RunContext
 from jobgate.core.records import Verdict
@@ -29,6 +29,7 @@ class Attempt:
         self._settings, self._context, self._operator, self._executor = settings, context, operator, executor
         self._log = Log()
         self._message = ""
+        self._unreported: Update | None = None
         self._failed_polls = 0
         self._noted: set[str] = set()
 
@@ -36,7 +37,7 @@ class Attempt:
         """None if it cannot be known whether the job is running."""
         with _sigterm_put_off():
             news = AdapterNews(uri=self._settings.uri) if self._settings.uri else self._start()
-            stop = self._tell(news)
+            stop = self._tell(news, patient=True)
         uri, polled_at, pause = news.uri, 0.0, 0.0
         while uri and not news.verdict:
             if stop:
@@ -45,7 +46,9 @@ class Attempt:
                 news, polled_at = self._poll(uri, news), time.monotonic()
                 interval = self._settings.remote.poll_interval.total_seconds()
                 pause = min(interval, _RETRY_SECONDS) if self._failed_polls else interval
-            stop = self._tell(news)
+            # Polling goes on without the operator, which would take a silent log for an idle job on its return.
+            with suppress(Away):
+                stop = self._tell(news, patient=news.verdict is not None)
             if not news.verdict:
                 time.sleep(max(0, min(_ORDERS_SECONDS, polled_at + pause - time.monotonic())))
         return news.verdict
@@ -83,8 +86,7 @@ class Attempt:
             return _ending(status).but(uri=uri)
         if logged or message != self._message:
             # The report also puts off the idle timeout, in a way that outlasts this pod and its log.
-            self._operator.report(Update(message=message))
-            self._message = message
+            self._message, self._unreported = message, Update(message=message)
         return AdapterNews(uri=uri)
 
     def _stop(self, uri: str) -> None:
@@ -94,11 +96,14 @@ class Attempt:
         except ExecutorError as error:
             self._note_once(one_line(str(error), 500))
 
-    def _tell(self, news: AdapterNews) -> bool:
+    def _tell(self, news: AdapterNews, patient: bool) -> bool:
         """Returns whether the job is to be stopped."""
         if text := news.trouble or (news.verdict and not news.uri and news.verdict.message):
             self._note_once(text)
-        return self._operator.tell(news).stop
+        if self._unreported:
+            self._operator.report(self._unreported, patient=patient)
+            self._unreported = None
+        return self._operator.tell(news, patient=patient).stop
 
     def _note_once(self, text: str) -> None:
         """Any line in the pod's log counts as activity, so repeats would keep the idle timeout away."""
