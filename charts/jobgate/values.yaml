@@ -11,7 +11,23 @@ crds:
   # Install and upgrade the CRDs with the release. Uninstalling keeps them either way.
   install: true
 
+# With two or more, one leads and the others stand by, under a disruption budget.
 replicas: 1
+# Node labels to spread the replicas over, where the scheduler can.
+spreadOver: [kubernetes.io/hostname]
+# Serve only these namespaces, which must exist. The operator then has no rights on pods elsewhere. Default: all.
+namespaces: []
+
+tls:
+  # A Secret with tls.crt and tls.key for NAME.NAMESPACE.svc, and ca.crt. The HTTP API then moves to port 8443.
+  secretName: ""
+
+networkPolicy:
+  # Only the operator may reach the chart's MongoDB, and only the operator's own ports are open.
+  enabled: false
+  # Who may reach those ports: job pods, workers, Prometheus and the API server need to. Default: anyone.
+  from: []
+
 logLevel: INFO
 # To use a database that belonged to another cluster: the UID of that cluster's kube-system namespace.
 takeOverFrom: ""

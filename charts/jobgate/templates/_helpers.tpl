@@ -42,3 +42,34 @@ clusterjobconstraints, clusterjobpolicies
 {{- define "jobgate.passwordChecksum" -}}
 checksum/password: {{ print .Values.mongodb.rootPassword .Values.mongodb.password | sha256sum | trunc 8 | quote }}
 {{- end }}
+
+{{/* What the operator may do in each namespace that it serves. */}}
+{{- define "jobgate.namespacedRules" -}}
+- apiGroups: [jobgate.io]
+  resources: [{{ include "jobgate.namespacedKinds" . }}]
+  verbs: [get, list, watch]
+- apiGroups: [jobgate.io]
+  resources: [jobdefinitions/status, jobruns/status, jobconstraints/status, jobpolicies/status]
+  verbs: [patch]
+- apiGroups: [jobgate.io]
+  resources: [jobruns]
+  verbs: [create, patch, delete]
+# On behalf of workers that register their jobs.
+- apiGroups: [jobgate.io]
+  resources: [jobdefinitions]
+  verbs: [create]
+# For pauseAfterFailures.
+- apiGroups: [jobgate.io]
+  resources: [jobpolicies]
+  verbs: [create]
+- apiGroups: [""]
+  resources: [pods]
+  verbs: [get, list, watch, create, patch, delete]
+- apiGroups: [""]
+  resources: [pods/log]
+  verbs: [get]
+# Only Events say why a pod's volume or network cannot be set up.
+- apiGroups: [""]
+  resources: [events]
+  verbs: [create, list]
+{{- end }}

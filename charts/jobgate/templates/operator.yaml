@@ -38,6 +38,16 @@ spec:
       priorityClassName: {{ . }}
       {{- end }}
       {{- include "jobgate.placement" .Values | nindent 6 }}
+      topologySpreadConstraints:
+        {{- range .Values.spreadOver }}
+        - topologyKey: {{ . }}
+          maxSkew: 1
+          whenUnsatisfiable: ScheduleAnyway
+          labelSelector:
+            matchLabels:
+              {{- include "jobgate.selector" $ | nindent 14 }}
+              app.kubernetes.io/component: operator
+        {{- end }}
       containers:
         - name: operator
           {{- include "jobgate.image" . | nindent 10 }}
@@ -60,7 +70,17 @@ spec:
             - name: JOBGATE_NAMESPACE
               value: {{ .Release.Namespace | quote }}
             - name: JOBGATE_URL
+              {{- if .Values.tls.secretName }}
+              value: https://{{ $name }}.{{ .Release.Namespace }}.svc:8443
+            - name: JOBGATE_TLS_FOLDER
+              value: /tls
+              {{- else }}
               value: http://{{ $name }}.{{ .Release.Namespace }}.svc:8080
+              {{- end }}
+            {{- with .Values.namespaces }}
+            - name: JOBGATE_NAMESPACES
+              value: {{ join "," . | quote }}
+            {{- end }}
             - name: JOBGATE_IMAGE
               value: {{ (include "jobgate.image" . | fromYaml).image | quote }}
             - name: JOBGATE_LOG_LEVEL
@@ -74,6 +94,9 @@ spec:
             {{- end }}
           ports:
             - {name: http, containerPort: 8080}
+            {{- if .Values.tls.secretName }}
+            - {name: https, containerPort: 8443}
+            {{- end }}
           startupProbe:
             httpGet: {path: /healthz, port: http}
             periodSeconds: 1
@@ -93,11 +116,17 @@ spec:
           securityContext: {{ toJson .Values.securityContext }}
           volumeMounts:
             - {name: tmp, mountPath: /tmp}
+            {{- if .Values.tls.secretName }}
+            - {name: tls, mountPath: /tls, readOnly: true}
+            {{- end }}
             {{- with .Values.extraVolumeMounts }}
             {{- toYaml . | nindent 12 }}
             {{- end }}
       volumes:
         - {name: tmp, emptyDir: {}}
+        {{- with .Values.tls.secretName }}
+        - {name: tls, secret: {secretName: {{ quote . }}}}
+        {{- end }}
         {{- with .Values.extraVolumes }}
         {{- toYaml . | nindent 8 }}
         {{- end }}
@@ -116,3 +145,24 @@ spec:
     app.kubernetes.io/component: operator
   ports:
     - {name: http, port: 8080, targetPort: http}
+    {{- if .Values.tls.secretName }}
+    - {name: https, port: 8443, targetPort: https}
+    {{- end }}
+{{- if gt (int .Values.replicas) 1 }}
+---
+apiVersion: policy/v1
+kind: PodDisruptionBudget
+metadata:
+  name: {{ $name }}
+  namespace: {{ .Release.Namespace }}
+  labels:
+    {{- include "jobgate.labels" . | nindent 4 }}
+spec:
+  maxUnavailable: 1
+  # With MongoDB away no replica is ready, and that must not block a drain.
+  unhealthyPodEvictionPolicy: AlwaysAllow
+  selector:
+    matchLabels:
+      {{- include "jobgate.selector" . | nindent 6 }}
+      app.kubernetes.io/component: operator
+{{- end }}

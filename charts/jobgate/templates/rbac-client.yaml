@@ -62,7 +62,7 @@ rules:
     verbs: [create]
   - apiGroups: [""]
     resources: [services/proxy]
-    resourceNames: ["{{ $name }}:http"]
+    resourceNames: ["{{ $name }}:http", "https:{{ $name }}:https"]
     verbs: [get, create]
   - apiGroups: [""]
     resources: [services]
@@ -79,7 +79,7 @@ metadata:
 rules:
   - apiGroups: [""]
     resources: [services/proxy]
-    resourceNames: ["{{ $name }}:http"]
+    resourceNames: ["{{ $name }}:http", "https:{{ $name }}:https"]
     verbs: [get, create]
   - apiGroups: [""]
     resources: [services]

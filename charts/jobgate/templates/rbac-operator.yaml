@@ -14,34 +14,15 @@ metadata:
   labels:
     {{- include "jobgate.labels" . | nindent 4 }}
 rules:
+  {{- if not .Values.namespaces }}
+  {{- include "jobgate.namespacedRules" . | nindent 2 }}
+  {{- end }}
   - apiGroups: [jobgate.io]
-    resources: [{{ include "jobgate.namespacedKinds" . }}, {{ include "jobgate.clusterKinds" . }}]
+    resources: [{{ include "jobgate.clusterKinds" . }}]
     verbs: [get, list, watch]
   - apiGroups: [jobgate.io]
-    resources:
-      - jobdefinitions/status
-      - jobruns/status
-      - jobconstraints/status
-      - clusterjobconstraints/status
-      - jobpolicies/status
-      - clusterjobpolicies/status
+    resources: [clusterjobconstraints/status, clusterjobpolicies/status]
     verbs: [patch]
-  - apiGroups: [jobgate.io]
-    resources: [jobruns]
-    verbs: [create, patch, delete]
-  # On behalf of workers that register their jobs.
-  - apiGroups: [jobgate.io]
-    resources: [jobdefinitions]
-    verbs: [create]
-  - apiGroups: [jobgate.io]
-    resources: [jobpolicies]
-    verbs: [create, delete]
-  - apiGroups: [""]
-    resources: [pods]
-    verbs: [get, list, watch, create, patch, delete]
-  - apiGroups: [""]
-    resources: [pods/log]
-    verbs: [get]
   - apiGroups: [""]
     resources: [nodes]
     verbs: [get, list, watch]
@@ -50,10 +31,6 @@ rules:
     resources: [namespaces]
     resourceNames: [kube-system]
     verbs: [get]
-  # Only Events say why a pod's volume or network cannot be set up.
-  - apiGroups: [""]
-    resources: [events]
-    verbs: [create, list]
   - apiGroups: [authentication.k8s.io]
     resources: [tokenreviews]
     verbs: [create]
@@ -103,3 +80,31 @@ subjects:
   - kind: ServiceAccount
     name: {{ $name }}
     namespace: {{ .Release.Namespace }}
+{{- range .Values.namespaces }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: {{ $name }}-operator
+  namespace: {{ quote . }}
+  labels:
+    {{- include "jobgate.labels" $ | nindent 4 }}
+rules:
+  {{- include "jobgate.namespacedRules" $ | nindent 2 }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: {{ $name }}-operator
+  namespace: {{ quote . }}
+  labels:
+    {{- include "jobgate.labels" $ | nindent 4 }}
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: Role
+  name: {{ $name }}-operator
+subjects:
+  - kind: ServiceAccount
+    name: {{ $name }}
+    namespace: {{ $.Release.Namespace }}
+{{- end }}

@@ -41,6 +41,8 @@ class Cache(Generic[T]):
         self._versions: dict[str, int] = {}
         self._listed_version = 0
         self._listing = asyncio.Lock()
+        self.unannounced = 0
+        """Listings in a row that found changes, with no word from the watch in between."""
 
     def group(self, name: str) -> list[T]:
         return list(self._groups.get(name, {}).values())
@@ -86,12 +88,17 @@ class Cache(Generic[T]):
             current = {_key(raw): raw for raw in listed}
             self._listed_version = version
             self._versions = {key: int(raw["metadata"]["resourceVersion"]) for key, raw in current.items()} | newer
-            for key in [each for each in self.items if each not in current and each not in newer]:
+            gone = [key for key in self.items if key not in current and key not in newer]
+            changed = [
+                key
+                for key in current
+                if key not in newer and (key not in self.items or self.items[key].meta.version != self._versions[key])
+            ]
+            self.unannounced += bool(gone or changed)
+            for key in gone:
                 self._put(key, None)
-            for key, raw in current.items():
-                known = self.items.get(key)
-                if key not in newer and (known is None or known.meta.version != self._versions[key]):
-                    self._put(key, self._try_read(raw))
+            for key in changed:
+                self._put(key, self._try_read(current[key]))
 
     def _try_read(self, raw: Json) -> T | None:
         try:

@@ -51,6 +51,8 @@ class World:
         return self._rules
 
     def observe(self, kind: Kind, raw: Json, deleted: bool) -> None:
+        """A watch event."""
+        self.caches[kind].unannounced = 0
         self.caches[kind].observe(raw, deleted)
 
     def pods_of(self, namespace: str, run_id: str) -> list[Pod]:

@@ -24,24 +24,16 @@ _MOUNTS = [
     {"name": "jobgate", "mountPath": ROOT, "readOnly": True},
     {"name": "jobgate-work", "mountPath": f"{ROOT}/work"},
 ]
-_CONTEXT_FILE = {
-    "path": "context.json",
-    "fieldRef": {"fieldPath": f"metadata.annotations['{names.CONTEXT_ANNOTATION}']"},
-}
 _TOKEN_FILE = {"path": "token", "audience": names.TOKEN_AUDIENCE, "expirationSeconds": 3600}
-_VOLUMES = [
-    {
-        "name": "jobgate",
-        "projected": {"sources": [{"downwardAPI": {"items": [_CONTEXT_FILE]}}, {"serviceAccountToken": _TOKEN_FILE}]},
-    },
-    {"name": "jobgate-work", "emptyDir": {}},
-]
+_FILES = {names.CONTEXT_ANNOTATION: "context.json", names.AUTHORITY_ANNOTATION: "ca.crt"}
 
 
 @dataclass(frozen=True)
 class Installation:
     api_url: str | None = None
     """How pods reach the HTTP API."""
+    authority: str | None = None
+    """The certificate that they check it by, if it is a private one."""
     image: str | None = None
     """jobgate's own, for the adapters of remote jobs."""
 
@@ -65,10 +57,17 @@ def steps_of(spec: JobSpec) -> dict[StepName, str]:
     return steps
 
 
-def _environment(context: RunContext, api_url: str | None) -> list[Json]:
-    values = context.variables() | ({"JOBGATE_URL": api_url} if api_url else {})
+def _environment(context: RunContext, installation: Installation) -> list[Json]:
+    api = {"JOBGATE_URL": installation.api_url, "JOBGATE_CA_FILE": installation.authority and f"{ROOT}/ca.crt"}
+    values = context.variables() | {name: value for name, value in api.items() if value}
     # Kubernetes would expand $(NAME) in a value, which lets a parameter read a secret.
     return [{"name": name, "value": value.replace("$", "$$")} for name, value in values.items()]
+
+
+def _volumes(annotations: dict[str, str]) -> list[Json]:
+    files = [{"path": _FILES[key], "fieldRef": {"fieldPath": f"metadata.annotations['{key}']"}} for key in annotations]
+    sources = [{"downwardAPI": {"items": files}}, {"serviceAccountToken": _TOKEN_FILE}]
+    return [{"name": "jobgate", "projected": {"sources": sources}}, {"name": "jobgate-work", "emptyDir": {}}]
 
 
 def without_nulls(value: object) -> object:
@@ -124,13 +123,15 @@ def _build(run: Run, attempt: Attempt, exclusions: Exclusions, installation: Ins
 
     _arrange_steps(spec, run.spec)
     restrict_nodes(spec, exclusions)
-    environment = _environment(context, installation.api_url)
+    environment = _environment(context, installation)
     ours = {variable["name"] for variable in environment}
     for container in [*spec.get("initContainers", []), *spec["containers"]]:
         # Ours come first, so that the template's own variables can refer to them.
         container["env"] = environment + [each for each in container.get("env", []) if each.get("name") not in ours]
         container["volumeMounts"] = container.get("volumeMounts", []) + _MOUNTS
-    spec["volumes"] = spec.get("volumes", []) + _VOLUMES
+    files = {names.CONTEXT_ANNOTATION: context.model_dump_json(exclude_none=True)}
+    files |= {names.AUTHORITY_ANNOTATION: installation.authority} if installation.authority else {}
+    spec["volumes"] = spec.get("volumes", []) + _volumes(files)
     spec["schedulingGates"] = [*spec.get("schedulingGates", []), {"name": names.SCHEDULING_GATE}]
     spec["restartPolicy"] = "Never"
 
@@ -154,7 +155,7 @@ def _build(run: Run, attempt: Attempt, exclusions: Exclusions, installation: Ins
             "annotations": {
                 "kubectl.kubernetes.io/default-container": attempt.steps["main"],
                 **metadata.get("annotations", {}),
-                names.CONTEXT_ANNOTATION: context.model_dump_json(exclude_none=True),
+                **files,
                 names.LAUNCH_ANNOTATION: json.dumps(launch),
             },
             "finalizers": [names.FINALIZER],

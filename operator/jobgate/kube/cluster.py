@@ -1,5 +1,7 @@
 """The controller's view of a real cluster."""
 
+import asyncio
+from collections.abc import Sequence
 from contextlib import suppress
 from datetime import datetime
 
@@ -15,21 +17,31 @@ _LOG_READ_BYTES = 1024 * 1024
 
 
 class KubeCluster:
-    def __init__(self, api: Api) -> None:
-        self._api = api
+    def __init__(self, api: Api, namespaces: Sequence[str] = ()) -> None:
+        self._api, self._namespaces = api, namespaces
 
     async def identity(self) -> str:
         return str((await self._api.call("GET", kinds.NAMESPACE.path(name="kube-system")))["metadata"]["uid"])
 
     async def list_all(self, kind: Kind) -> tuple[list[Json], int]:
+        first, *others = self._namespaces if kind.namespaced and self._namespaces else [None]
+        items, version = await self._list(kind, first, {})
+        # At the very same version, so that together they are one listing.
+        exact = {"resourceVersion": version, "resourceVersionMatch": "Exact"}
+        for more, _ in await asyncio.gather(*(self._list(kind, each, exact) for each in others)):
+            items += more
+        return items, version
+
+    async def _list(self, kind: Kind, namespace: str | None, first_page: Json) -> tuple[list[Json], int]:
         query: Json = {"limit": 500, **({"labelSelector": names.ROLE_LABEL} if kind == kinds.POD else {})}
         items: list[Json] = []
+        position = first_page
         while True:
-            page = await self._api.call("GET", kind.path(), query=query)
+            page = await self._api.call("GET", kind.path(namespace), query=query | position)
             items += page["items"]
             if not page["metadata"].get("continue"):
                 return items, int(page["metadata"]["resourceVersion"])
-            query["continue"] = page["metadata"]["continue"]
+            position = {"continue": page["metadata"]["continue"]}
 
     async def get(self, kind: Kind, namespace: str, name: str) -> Json | None:
         try:

@@ -2,7 +2,7 @@
 
 import asyncio
 import itertools
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from datetime import UTC, datetime, timedelta
 from typing import Any
 
@@ -39,7 +39,12 @@ def _settings() -> kopf.OperatorSettings:
 
 
 async def watch(
-    api: Api, watched: Iterable[Kind], observe: Observer, started: asyncio.Event, stop: asyncio.Event
+    api: Api,
+    watched: Iterable[Kind],
+    namespaces: Sequence[str],
+    observe: Observer,
+    started: asyncio.Event,
+    stop: asyncio.Event,
 ) -> None:
     registry = kopf.OperatorRegistry()
 
@@ -75,7 +80,8 @@ async def watch(
         settings=_settings(),
         identity="jobgate",  # type: ignore[arg-type]  # Or kopf looks up a user that the image may not have.
         standalone=True,
-        clusterwide=True,
+        clusterwide=not namespaces,
+        namespaces=namespaces,
         ready_flag=started,
         stop_flag=stop,
     )

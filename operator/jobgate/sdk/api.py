@@ -50,6 +50,7 @@ class Api:
         self._tokens: TTLCache[Address, str] = TTLCache(100, _TOKEN_SECONDS / 2)
         self._lock = threading.RLock()
         self._direct: httpx.Client | None = None
+        self._target: str | None = None
 
     @property
     def speaks_as_job_pod(self) -> bool:
@@ -86,16 +87,30 @@ class Api:
         headers = {names.TOKEN_HEADER: token}
         if not self._url:
             service = self._find_service()
-            proxy = f"{_SERVICE.path(service.namespace)}/{service.name}:http/proxy"
+            proxy = f"{_SERVICE.path(service.namespace)}/{self._proxy_target(service)}/proxy"
             return self._cluster.send(method, proxy + path, body, query, headers)
         with self._lock:
             # A proxy from the environment would see the token.
             http = self._direct = self._direct or httpx.Client(
-                verify=ssl.create_default_context(), trust_env=False, timeout=transport.TIMEOUT
+                verify=ssl.create_default_context(cafile=os.environ.get("JOBGATE_CA_FILE")),
+                trust_env=False,
+                timeout=transport.TIMEOUT,
             )
         with transport.reaching(f"the operator at {self._url}"):
             url = self._url + path
             return transport.patiently(lambda: http.request(method, url, params=query, json=body, headers=headers))
+
+    def _proxy_target(self, service: Address) -> str:
+        """Asked before any token is sent, so that none travels in the clear to an operator that has TLS."""
+        with self._lock:
+            if self._target is None:
+                try:
+                    ports = self._cluster.call("GET", _SERVICE.path(*service))["spec"]["ports"]
+                except NotFound:
+                    raise Unreachable(f"no operator answers at Service {service}: there is no such Service") from None
+                secure = any(port.get("name") == "https" for port in ports)
+                self._target = f"https:{service.name}:https" if secure else f"{service.name}:http"
+            return self._target
 
     def _find_service(self) -> Address:
         with self._lock:

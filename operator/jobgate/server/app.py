@@ -72,13 +72,19 @@ async def _input(request: web.Request, model: type[Model]) -> Model:
         raise ApiError(413 if too_long else 400, describe_errors(error)) from None
 
 
-async def _forward(request: web.Request, address: str | None, token: str) -> web.Response:
+async def _forward(request: web.Request, backend: Backend, token: str) -> web.Response:
+    address = backend.leader_address
     if address is None or _FORWARDED in request.headers:
         raise ApiError(503, "no operator is leading just now")
     headers = {names.TOKEN_HEADER: token, _FORWARDED: "1"}
     try:
         async with request.app[_SESSION].request(
-            request.method, address + request.raw_path, headers=headers, data=await request.read()
+            request.method,
+            address + request.raw_path,
+            headers=headers,
+            data=await request.read(),
+            ssl=backend.tls.client if backend.tls else True,
+            server_hostname=backend.tls.name if backend.tls else None,
         ) as reply:
             return web.Response(status=reply.status, body=await reply.read(), content_type="application/json")
     except (aiohttp.ClientError, TimeoutError) as error:
@@ -88,12 +94,16 @@ async def _forward(request: web.Request, address: str | None, token: str) -> web
 async def _serve(backend: Backend, route: Route, request: web.Request) -> web.Response:
     if (request.content_length or 0) > MAX_BODY_BYTES:
         raise ApiError(413, f"a request holds at most {MAX_BODY_BYTES} bytes")
+    if backend.tls and not request.secure:
+        raise ApiError(426, "this operator serves its API over TLS only")
+    if backend.namespaces and request.match_info.get("namespace") not in (None, *backend.namespaces):
+        raise ApiError(403, f"this operator does not serve namespace {request.match_info['namespace']}")
     token = _token(request)
     caller = await backend.auth.identify(token)
     if caller is None:
         raise ApiError(401, f"the token is not a valid ServiceAccount token with audience {names.TOKEN_AUDIENCE}")
     if route.leader and backend.state is None:
-        return await _forward(request, backend.leader_address, token)
+        return await _forward(request, backend, token)
     call = Call(backend, caller, dict(request.match_info))
     if route.right:
         await call.require(*route.right, call.namespace)

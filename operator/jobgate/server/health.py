@@ -9,6 +9,8 @@ from jobgate.server.routing import Backend
 
 # Every call that a handler makes has a timeout well below this.
 _STUCK_SECONDS = 300
+# kopf reopens a silent watch after 70 s, so this many means that reopening does not help.
+_UNANNOUNCED_LISTINGS = 5
 
 
 def add_probes(app: web.Application, backend: Backend) -> None:
@@ -17,6 +19,9 @@ def add_probes(app: web.Application, backend: Backend) -> None:
         for queue in backend.state.queues.all() if backend.state else []:
             if queue.busiest_seconds() > _STUCK_SECONDS:
                 return web.Response(status=500, text=f"the {queue.name} loop is stuck\n")
+        for kind, cache in backend.state.world.caches.items() if backend.state else []:
+            if cache.unannounced >= _UNANNOUNCED_LISTINGS:
+                return web.Response(status=500, text=f"the watch on {kind.plural} is stuck\n")
         return web.Response(text="ok\n")
 
     async def readyz(_: web.Request) -> web.Response:

@@ -9,6 +9,7 @@ from jobgate.controller.state import State
 from jobgate.core.ports import Store
 from jobgate.resources.base import Model
 from jobgate.server.auth import Auth, Caller
+from jobgate.server.tls import Tls
 
 IN_NAMESPACE = "/v1/namespaces/{namespace}"
 
@@ -22,6 +23,9 @@ class ApiError(Exception):
 class Backend(Protocol):
     store: Store
     auth: Auth
+    namespaces: list[str]
+    """Those that it serves. Empty for all."""
+    tls: Tls | None
 
     @property
     def state(self) -> State | None:

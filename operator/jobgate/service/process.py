@@ -9,6 +9,7 @@ from contextlib import AsyncExitStack
 from aiohttp import web
 from pydantic import ValidationError
 from pymongo.errors import PyMongoError
+from yarl import URL
 
 from jobgate.controller.controller import Controller
 from jobgate.controller.state import Options, State
@@ -25,6 +26,7 @@ from jobgate.server.app import create_app
 from jobgate.server.auth import Auth
 from jobgate.server.health import add_probes
 from jobgate.server.metrics import Metrics
+from jobgate.server.tls import Tls
 from jobgate.service.logs import configure_logging
 from jobgate.service.settings import Settings
 from jobgate.store.mongo import MongoStore
@@ -37,8 +39,9 @@ class CannotRun(Exception):
 
 
 class Operator:
-    def __init__(self, settings: Settings, api: Api, store: Store) -> None:
+    def __init__(self, settings: Settings, api: Api, store: Store, tls: Tls | None) -> None:
         self.store, self.auth = store, Auth(api)
+        self.namespaces, self.tls = settings.namespaces, tls
         self.state: State | None = None
         self.metrics = Metrics()
         self._settings, self._api = settings, api
@@ -57,11 +60,11 @@ class Operator:
     async def _lead(self) -> None:
         settings = self._settings
         options = Options(
-            installation=Installation(settings.url, settings.image),
+            installation=Installation(settings.url, self.tls.authority if self.tls else None, settings.image),
             take_over_from=settings.take_over_from,
             resync_seconds=settings.resync_seconds,
         )
-        controller = Controller(self.store, KubeCluster(self._api), options)
+        controller = Controller(self.store, KubeCluster(self._api, self.namespaces), options)
         self.state = controller.state
         self.metrics.follow(self.state)
         try:
@@ -73,7 +76,9 @@ class Operator:
     async def run(self, cleanup: AsyncExitStack) -> None:
         started, stop_watching, stop = asyncio.Event(), asyncio.Event(), asyncio.Event()
         electing = asyncio.create_task(self._election.run(self._lead))
-        watching = asyncio.create_task(watches.watch(self._api, WATCHED, self._observe, started, stop_watching))
+        watching = asyncio.create_task(
+            watches.watch(self._api, WATCHED, self.namespaces, self._observe, started, stop_watching)
+        )
         for task in (electing, watching):
             task.add_done_callback(lambda _: started.set())
             task.add_done_callback(lambda _: stop.set())
@@ -95,18 +100,16 @@ class Operator:
 
 
 def _own_address(settings: Settings) -> str:
-    host = (
-        settings.host
-        if settings.host not in ("", "0.0.0.0", "::")
-        else socket.getaddrinfo(socket.gethostname(), None)[0][4][0]
-    )
-    return f"http://{f'[{host}]' if ':' in str(host) else host}:{settings.port}"
+    everywhere = settings.host in ("", "0.0.0.0", "::")
+    host = str(socket.getaddrinfo(socket.gethostname(), None)[0][4][0]) if everywhere else settings.host
+    scheme, port = ("https", settings.tls_port) if settings.tls_folder else ("http", settings.port)
+    return str(URL.build(scheme=scheme, host=host, port=port))
 
 
-async def _check_crds(api: Api) -> None:
+async def _check_crds(api: Api, namespace: str | None) -> None:
     for kind in kinds.OWN_KINDS:
         try:
-            await api.call("GET", kind.path(), query={"limit": 1})
+            await api.call("GET", kind.path(namespace), query={"limit": 1})
         except Refused as refusal:
             missing = f"the {kind.name} CRD is not installed; install the chart, or apply crds/"
             raise CannotRun(missing if refusal.status == 404 else refusal.message) from None
@@ -125,11 +128,15 @@ async def _run(settings: Settings) -> None:
         try:
             api = await Api.connect()
             cleanup.push_async_callback(api.close)
-            await _check_crds(api)
+            await _check_crds(api, next(iter(settings.namespaces), None))
         except (NoCluster, Unavailable) as error:
             raise CannotRun(str(error)) from None
 
-        operator = Operator(settings, api, store)
+        try:
+            tls = Tls(settings.tls_folder, URL(settings.url or "").host) if settings.tls_folder else None
+        except OSError as error:
+            raise CannotRun(f"cannot load tls.crt and tls.key from {settings.tls_folder}: {error}") from None
+        operator = Operator(settings, api, store, tls)
         app = create_app(operator)
         add_probes(app, operator)
         app.router.add_get("/metrics", operator.metrics.serve)
@@ -139,8 +146,10 @@ async def _run(settings: Settings) -> None:
         cleanup.push_async_callback(runner.cleanup)
         try:
             await web.TCPSite(runner, settings.host or None, settings.port).start()
+            if tls:
+                await web.TCPSite(runner, settings.host or None, settings.tls_port, ssl_context=tls.server).start()
         except OSError as error:
-            raise CannotRun(f"cannot listen on port {settings.port}: {error.strerror}") from None
+            raise CannotRun(f"cannot listen: {error.strerror}") from None
         await operator.run(cleanup)
 
 

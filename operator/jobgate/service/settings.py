@@ -1,13 +1,17 @@
 import os
 from typing import Annotated, Literal
 
-from pydantic import BeforeValidator, Field, SecretStr
-from pydantic_settings import BaseSettings, SettingsConfigDict
+from pydantic import BeforeValidator, DirectoryPath, Field, SecretStr
+from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
 
 def _default_host() -> str:
     """On a laptop, listen only on loopback."""
     return "" if "KUBERNETES_SERVICE_HOST" in os.environ else "127.0.0.1"
+
+
+def _split(value: object) -> object:
+    return value.replace(",", " ").split() if isinstance(value, str) else value
 
 
 class Settings(BaseSettings):
@@ -19,12 +23,18 @@ class Settings(BaseSettings):
     """One database belongs to one cluster."""
     namespace: str | None = None
     """Where the Lease lives. By default the operator's own namespace, or the kubeconfig's."""
+    namespaces: Annotated[list[str], NoDecode, BeforeValidator(_split)] = []
+    """Serve only these namespaces, separated by commas. By default, all."""
     host: str = Field(default_factory=_default_host)
     """The address to listen on. By default all in a pod, and loopback elsewhere."""
     port: Annotated[int, Field(ge=1, le=65535)] = 8080
     """Serves the HTTP API, /healthz, /readyz and /metrics."""
+    tls_folder: DirectoryPath | None = None
+    """Holds tls.crt, tls.key and, for a private authority, ca.crt. The HTTP API then moves to the TLS port."""
+    tls_port: Annotated[int, Field(ge=1, le=65535)] = 8443
+    """Serves the HTTP API over TLS."""
     url: str | None = None
-    """How pods reach that port. They get it as JOBGATE_URL."""
+    """How pods reach the HTTP API. They get it as JOBGATE_URL."""
     image: str | None = None
     """jobgate's own image, which the adapter pods of remote jobs run."""
     take_over_from: str | None = None

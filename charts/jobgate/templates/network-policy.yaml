@@ -1,0 +1,47 @@
+{{- if .Values.networkPolicy.enabled }}
+{{- $name := include "jobgate.fullname" . }}
+apiVersion: networking.k8s.io/v1
+kind: NetworkPolicy
+metadata:
+  name: {{ $name }}
+  namespace: {{ .Release.Namespace }}
+  labels:
+    {{- include "jobgate.labels" . | nindent 4 }}
+spec:
+  podSelector: &operator
+    matchLabels:
+      {{- include "jobgate.selector" . | nindent 6 }}
+      app.kubernetes.io/component: operator
+  policyTypes: [Ingress]
+  ingress:
+    - ports: [{port: 8080}, {port: 8443}]
+      {{- with .Values.networkPolicy.from }}
+      from:
+        # A standby passes requests on to the leader.
+        - podSelector: *operator
+        {{- toYaml . | nindent 8 }}
+      {{- end }}
+{{- if not .Values.mongodb.existingSecret }}
+---
+apiVersion: networking.k8s.io/v1
+kind: NetworkPolicy
+metadata:
+  name: {{ $name }}-mongodb
+  namespace: {{ .Release.Namespace }}
+  labels:
+    {{- include "jobgate.labels" . | nindent 4 }}
+spec:
+  podSelector:
+    matchLabels:
+      {{- include "jobgate.selector" . | nindent 6 }}
+      app.kubernetes.io/component: mongodb
+  policyTypes: [Ingress]
+  ingress:
+    - ports: [{port: 27017}]
+      from:
+        - podSelector:
+            matchLabels:
+              {{- include "jobgate.selector" . | nindent 14 }}
+              app.kubernetes.io/component: operator
+{{- end }}
+{{- end }}
