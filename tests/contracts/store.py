@@ -1,5 +1,6 @@
 """What the controller relies on in a store. MongoDB and SQLite, and so the simulation, must all pass."""
 
+import asyncio
 from datetime import timedelta
 
 from jobgate.core.cursors import Cursors
@@ -61,6 +62,12 @@ class StoreContract:
         assert await store.runs(["r", "other"]) == await store.active_runs() == [first]
         assert await store.save_run(first.but(revision="2", phase=Phase.FAILED, finished_at=NOW), "1")
         assert await store.active_runs() == []
+
+    async def test_writes_at_the_same_time_each_get_their_own_answer(self, store):
+        await store.save_run(run("old"), None)
+        writes = [(run("new"), None), (run("old").but(revision="2"), None), (run("old").but(revision="3"), "0")]
+        writes += [(run("old").but(revision="4"), "1"), (run("old").but(revision="5"), "1")]
+        assert await asyncio.gather(*(store.save_run(*each) for each in writes)) == [True, False, False, True, False]
 
     async def test_reports_and_logs_survive_a_save_and_need_the_open_launch(self, store):
         await store.save_run(run(), None)

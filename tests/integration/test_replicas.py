@@ -134,7 +134,7 @@ def test_mongodb_over_tls_with_a_password_that_is_never_logged(ns, kubelet, new_
     address = f"localhost:{port}/jobs?tls=true&tlsCAFile={tmp_path}/ca.crt"
     try:
         with MongoClient(f"mongodb://{address}", serverSelectionTimeoutMS=120_000) as client:
-            client.admin.command("createUser", "jobgate", pwd="s3cret", roles=[{"role": "readWrite", "db": "jobs"}])
+            client.admin.command("createUser", "jobgate", pwd="s3cret", roles=["readWriteAnyDatabase"])
         settings = {"JOBGATE_MONGODB_DATABASE": "jobs", "JOBGATE_LOG_LEVEL": "debug"}
         operator = new_operator(**settings).start(
             False, JOBGATE_MONGODB_URI=f"mongodb://jobgate:wr0ng@{address}&authSource=admin"

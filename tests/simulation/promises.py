@@ -136,7 +136,10 @@ class Promises:
     def _check_slices(self, records, cursor):
         spans = sorted(run.slice for run in records if run.trigger == "Slice")
         start = datetime.fromisoformat(self.sim.specs["load"]["slices"]["start"])
-        self.require(spans and (spans[0][0], spans[-1][1]) == (start, cursor.position), f"slices {spans} miss {cursor}")
+        self.require(
+            ((spans[0][0], spans[-1][1]) if spans else (start, start)) == (start, cursor.position),
+            f"slices {spans} miss {cursor}",
+        )
         self.require(all(one[1] == other[0] for one, other in pairwise(spans)), f"a gap or a repeat in {spans}")
         failed = [run.slice for run in records if run.trigger == "Slice" and run.phase != Phase.SUCCEEDED]
         watermark = min((span[0] for span in failed), default=cursor.position)

@@ -96,6 +96,7 @@ def test_records_go_through_the_service_proxy(server, jobgate, listed, flags, se
     proxy = f"/api/v1/namespaces/{service}:http/proxy/v1/namespaces/shop/runs"
     server.replies = {
         "/api/v1/services": [listed],
+        f"/api/v1/namespaces/{service}": [(200, {"spec": {"ports": [{"name": "http"}]}})],
         f"/api/v1/namespaces/{account}/token": [(201, {"status": {"token": "minted"}})],
         proxy: [(503, {"error": "no operator is leading just now"}), (200, {"runs": []})],
     }

@@ -54,7 +54,7 @@ def test_a_job_run_without_a_record_still_ends(shown, expected):
 
 
 def job_view(of, active=(), recent=(), problem=None, now=NOW):
-    return status.job_status(of, problem, active, recent, None, rules(of), now)
+    return status.with_results(status.job_status(of, problem, active, rules(of), now), recent, None)
 
 
 @pytest.mark.parametrize(

@@ -119,6 +119,7 @@ class Controller:
             # A remote job has given up on its adapter.
             queues.pods.add(key_of(run.namespace, old.current.pod))
         if run.phase.final:
+            self.state.new_results[run.job_key] = run.id
             queues.pruning.add(run.job_key, after=SETTLE.total_seconds())
 
     def _cursors_changed(self, job_key: str) -> None:

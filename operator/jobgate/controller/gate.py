@@ -56,10 +56,13 @@ class Gate:
             key for key, holder in before.holders.items() if self._is_spent(holder, runs.get(holder.run))
         )
 
-        plan = state.plan(state.records.active.values(), ledger.holders)
-        if plan.grants:
+        active = state.records.active.values()
+        # After a hold is freed a grant is likely, so a first plan on the cached rules would be wasted.
+        handover = len(ledger.holders) < len(before.holders) and any(run.waiting for run in active)
+        plan = None if handover else state.plan(active, ledger.holders)
+        if plan is None or plan.grants:
             await state.world.refresh_rules()
-            plan = state.plan(state.records.active.values(), ledger.holders)
+            plan = state.plan(active, ledger.holders)
         if plan.grants or len(ledger.holders) != len(before.holders):
             await self._commit(ledger.granting(plan.grants, state.now()), plan)
 

@@ -9,8 +9,9 @@ from jobgate.core import adoption, evidence, lifecycle
 from jobgate.core.ledger import Holder, Ledger
 from jobgate.core.pods import Pod
 from jobgate.core.ports import UnusableStore
-from jobgate.core.records import Run, key_of
+from jobgate.core.records import Run, RunQuery, key_of
 from jobgate.resources import kinds, names
+from jobgate.resources.run import RESULTS
 
 log = logging.getLogger(__name__)
 
@@ -47,6 +48,15 @@ async def recover(state: State) -> bool:
     await state.records.reload_all()
     if not ours:
         await state.cursors.reload_all()
+        # The last operator may have died before it wrote these into their jobs' statuses.
+        state.new_results |= {
+            run.job_key: run.id for run in await state.store.find_runs(RunQuery(phases=RESULTS, limit=500))
+        }
+        state.new_results |= {
+            key: "unknown"
+            for key, job in state.world.jobs.items.items()
+            if job.status.get("running") or job.status.get("queued")
+        }
         has_workers = any(job.spec and job.spec.worker for job in state.world.jobs.items.values())
         may_have_lost_claims = has_workers and stored.version not in state.own_versions
         await state.fleet.reload(state.options.roll_call if may_have_lost_claims else None)

@@ -65,6 +65,8 @@ class State:
         self.waits: dict[str, Wait] = {}
         self.being_claimed: set[str] = set()
         """Runs that the gate is granting to workers, and will bind itself."""
+        self.new_results: dict[str, str] = {}
+        """By job, a run that has ended and may not be in the job's status yet."""
         self.recovery_wanted = False
         self.message_order = 0
 

@@ -15,6 +15,7 @@ from jobgate.core.ports import Refused, Unavailable
 from jobgate.core.records import Run, RunQuery
 from jobgate.resources import kinds, names
 from jobgate.resources.base import Json, Model, format_time
+from jobgate.resources.definition import JobStatus
 from jobgate.resources.run import FAILURES, RESULTS, JobRunStatus, Phase
 
 log = logging.getLogger(__name__)
@@ -105,21 +106,30 @@ class Statuses:
     async def reconcile_job(self, key: str) -> None:
         state = self._state
         job = state.world.jobs.items.get(key)
+        if job is None:
+            state.new_results.pop(key, None)
         if job is None or state.ledger is None:
             return
-        query = RunQuery(namespace=job.meta.namespace, job=job.meta.name)
         problem = await self._template_problem(job)
-        active = list(state.records.of_job(key))
-        recent = await state.store.find_runs(query.but(phases=RESULTS, limit=10))
-        successes = [run for run in recent if run.phase == Phase.SUCCEEDED]
-        if not successes and len(recent) == 10:
-            successes = await state.store.find_runs(query.but(phases=(Phase.SUCCEEDED,), limit=1))
         rules, now = state.world.rules, state.now()
-        view = status.job_status(job, problem, active, recent, next(iter(successes), None), rules, now)
+        view = status.job_status(job, problem, state.records.of_job(key), rules, now)
+        news = state.new_results.get(key)
+        if news or not job.status:
+            view = await self._with_results(view, job)
         topic = job.spec.messages.topic if job.spec and job.spec.messages else None
         backlog = await state.store.backlog(job.meta.namespace, topic) if topic else 0
         view = status.with_trigger(view, job, state.cursors.of(key), backlog, now)
         await self._write(state.world.jobs, job.meta, job.status, view)
+        if state.new_results.get(key) == news:
+            state.new_results.pop(key, None)
+
+    async def _with_results(self, view: JobStatus, job: Job) -> JobStatus:
+        store, query = self._state.store, RunQuery(namespace=job.meta.namespace, job=job.meta.name)
+        recent = await store.find_runs(query.but(phases=RESULTS, limit=10))
+        successes = [run for run in recent if run.phase == Phase.SUCCEEDED]
+        if recent and not successes:
+            successes = await store.find_runs(query.but(phases=(Phase.SUCCEEDED,), limit=1))
+        return status.with_results(view, recent, next(iter(successes), None))
 
     async def _template_problem(self, job: Job) -> str | None:
         """Tries the pod without creating it, so that a mistake shows on apply and not at the first run."""

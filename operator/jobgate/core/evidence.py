@@ -12,14 +12,15 @@ KUBELET_CATCH_UP = timedelta(seconds=90)
 def has_stopped(pod: Pod, node: Node | None, now: datetime) -> bool:
     """Whether no container of the pod runs or can still start."""
     if pod.node is None:
-        return pod.meta.deleting
+        return pod.meta.deleting or pod.terminal
     containers = pod.containers.values()
     if not pod.terminal or any(each.running for each in containers):
         return False
     # The pod garbage collector also writes Failed, for a kubelet that it cannot reach. It gives no reason and leaves
     # the containers' states as they were, so these marks are the kubelet's.
     if (
-        all(each.ended for each in containers if not each.init and not each.sidecar)
+        pod.phase == "Succeeded"
+        or all(each.ended for each in containers if not each.init and not each.sidecar)
         or any(each.init and each.exit_code for each in containers)
         or pod.reason not in ("", "NodeLost")
     ):

@@ -196,6 +196,8 @@ def _close(run: Run, pod: Pod, now: datetime) -> Run:
             outcome = outcome.but(step=outcome.step or own[0].step, exit_code=own[0].exit_code)
         return lifecycle.end_attempt(run, outcome, now)
     outcome = result(run, pod) or lifecycle.failed("PodFailed", pod.message or "the pod ended before its steps did")
+    if pod.phase == "Succeeded" and outcome.reason == "PodFailed":
+        outcome = lifecycle.outcome_of(Verdict(result="Succeeded"), run)
     if not attempt.started_at and outcome.phase != Phase.TIMED_OUT and _interruption(pod):
         return lifecycle.put_back(run, "PodRemoved", f"{outcome.message} before it started; launching another", now)
     return lifecycle.end_attempt(run, outcome, now)

@@ -107,15 +107,26 @@ def _ready(previous: Json, problem: str | None, now: datetime, reason: str = "In
     return [condition]
 
 
+_RESULT_FIELDS = {"last_result", "last_run", "last_finished_at", "last_success_at", "items_per_second", "recent"}
+
+
+def with_results(status: JobStatus, recent: Sequence[Run], last_success: Run | None) -> JobStatus:
+    last = recent[0] if recent else None
+    return status.but(
+        last_result=last and last.phase,
+        last_run=last and last.name,
+        last_finished_at=last and _second(last.finished_at),
+        last_success_at=last_success and _second(last_success.finished_at),
+        items_per_second=speed(recent),
+        recent=[run.phase for run in recent] or None,
+    )
+
+
 def job_status(
-    job: Job,
-    template_problem: str | None,
-    active: Collection[Run],
-    recent: Sequence[Run],
-    last_success: Run | None,
-    rules: Rules,
-    now: datetime,
+    job: Job, template_problem: str | None, active: Collection[Run], rules: Rules, now: datetime
 ) -> JobStatus:
+    """With the results that it showed before."""
+    shown = JobStatus.model_validate(job.status).model_dump(include=_RESULT_FIELDS) if job.status else {}
     queued = sum(run.phase == Phase.QUEUED for run in active)
     running = len(active) - queued
     problem, suspension = job.problem or template_problem, rules.suspension(job.meta.key, now)
@@ -130,19 +141,13 @@ def job_status(
         if queued
         else "Idle"
     )
-    last = recent[0] if recent else None
     return JobStatus(
         observed_generation=job.meta.generation,
         state=state,
         message=problem or (suspension.message if suspension else None),
         running=running,
         queued=queued,
-        last_result=last and last.phase,
-        last_run=last and last.name,
-        last_finished_at=last and _second(last.finished_at),
-        last_success_at=last_success and _second(last_success.finished_at),
-        items_per_second=speed(recent),
-        recent=[run.phase for run in recent] or None,
+        **shown,
         conditions=_ready(job.status, problem, now, "InvalidSpec" if job.problem else INVALID_TEMPLATE),
     )
 

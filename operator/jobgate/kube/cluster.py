@@ -16,6 +16,15 @@ from jobgate.resources.kinds import Kind
 _LOG_READ_BYTES = 1024 * 1024
 
 
+def _slim(raw: Json) -> Json:
+    """Drops bookkeeping that is larger than the object, so that a long listing fits in memory."""
+    metadata = raw["metadata"]
+    metadata.get("annotations", {}).pop("kubectl.kubernetes.io/last-applied-configuration", None)
+    for entry in metadata.get("managedFields", []):
+        entry["fieldsV1"] = dict.fromkeys(entry.get("fieldsV1", {}))
+    return raw
+
+
 class KubeCluster:
     def __init__(self, api: Api, namespaces: Sequence[str] = ()) -> None:
         self._api, self._namespaces = api, namespaces
@@ -38,7 +47,7 @@ class KubeCluster:
         position = first_page
         while True:
             page = await self._api.call("GET", kind.path(namespace), query=query | position)
-            items += page["items"]
+            items += map(_slim, page["items"])
             if not page["metadata"].get("continue"):
                 return items, int(page["metadata"]["resourceVersion"])
             position = {"continue": page["metadata"]["continue"]}

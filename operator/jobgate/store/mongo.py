@@ -1,11 +1,11 @@
 """The store on MongoDB. Single-document conditional writes only, so a standalone server is enough."""
 
 import functools
-from collections.abc import Awaitable, Callable, Collection, Coroutine
+from collections.abc import Awaitable, Callable, Collection, Coroutine, Mapping
 from datetime import UTC, datetime
 from typing import Any, Concatenate, ParamSpec, TypeVar
 
-from pymongo import AsyncMongoClient, IndexModel, ReadPreference
+from pymongo import AsyncMongoClient, IndexModel, InsertOne, ReadPreference, UpdateOne
 from pymongo.asynchronous.collection import AsyncCollection
 from pymongo.asynchronous.cursor import AsyncCursor
 from pymongo.errors import BulkWriteError, DuplicateKeyError, PyMongoError
@@ -21,6 +21,7 @@ from jobgate.core.workers import Worker
 from jobgate.resources.base import Json
 from jobgate.resources.run import ACTIVE_PHASES, FINAL_PHASES
 from jobgate.store import documents
+from jobgate.store.batching import Batcher
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -75,6 +76,14 @@ async def _write_if(
     return True
 
 
+def _duplicates_only(error: BulkWriteError) -> Mapping[str, Any]:
+    """The result of a bulk write, unless more went wrong than that some keys were taken."""
+    details = error.details
+    if details["writeConcernErrors"] or any(each["code"] != _DUPLICATE_KEY for each in details["writeErrors"]):
+        raise error
+    return details
+
+
 async def _distinct_pairs(
     collection: AsyncCollection[Json], field: str, namespace: str | None
 ) -> list[tuple[str, str]]:
@@ -101,6 +110,7 @@ class MongoStore:
         self._ledger, self._runs = self.database["ledger"], self.database["runs"]
         self._cursors, self._messages = self.database["cursors"], self.database["messages"]
         self._workers = self.database["workers"]
+        self._run_writes = Batcher(self._save_runs)
 
     async def close(self) -> None:
         await self.client.close()
@@ -130,9 +140,27 @@ class MongoStore:
             await self._ledger.find_one({"_id": _LEDGER, "holders": {"$elemMatch": entry}}, {"_id": True}) is not None
         )
 
-    @translated
     async def save_run(self, run: Run, expected: str | None) -> bool:
-        return await _write_if(self._runs, run.id, documents.run_document(run), "revision", expected)
+        return await self._run_writes.add((run, expected))
+
+    @translated
+    async def _save_runs(self, writes: list[tuple[Run, str | None]]) -> list[bool]:
+        operations = [
+            UpdateOne({"_id": run.id, "revision": expected}, {"$set": documents.run_document(run)})
+            if expected
+            else InsertOne({"_id": run.id, **documents.run_document(run)})
+            for run, expected in writes
+        ]
+        try:
+            result: Mapping[str, Any] = (await self._runs.bulk_write(operations, ordered=False)).bulk_api_result
+        except BulkWriteError as error:
+            result = _duplicates_only(error)
+        if result["nInserted"] + result["nMatched"] == len(writes):
+            return [True] * len(writes)
+        # The reply does not say which ones matched. One that was overwritten since counts as lost, which is safe.
+        found = self._runs.find({"_id": {"$in": [run.id for run, _ in writes]}}, {"revision": True})
+        stored = {document["_id"]: document["revision"] async for document in found}
+        return [stored.get(run.id) == run.revision for run, _ in writes]
 
     @translated
     async def save_report(self, run_id: str, report: Report) -> bool:
@@ -206,10 +234,7 @@ class MongoStore:
             if messages:
                 await self._messages.insert_many(map(documents.message_document, messages), ordered=False)
         except BulkWriteError as error:
-            details = error.details
-            if details["writeConcernErrors"] or any(each["code"] != _DUPLICATE_KEY for each in details["writeErrors"]):
-                raise
-            return int(details["nInserted"])
+            return int(_duplicates_only(error)["nInserted"])
         return len(messages)
 
     @translated

@@ -1,0 +1,30 @@
+"""Turns calls made at the same moment into one round trip, and one flush of the journal."""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+from typing import Generic, TypeVar
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+
+class Batcher(Generic[Item, Result]):
+    """It never waits for more items, so a lone call is no slower."""
+
+    def __init__(self, send: Callable[[list[Item]], Awaitable[list[Result]]]) -> None:
+        self._send = send
+        self._open: tuple[list[Item], asyncio.Task[list[Result]]] | None = None
+
+    async def add(self, item: Item) -> Result:
+        if self._open is None:
+            gathered: list[Item] = []
+            self._open = (gathered, asyncio.create_task(self._flush(gathered)))
+        items, task = self._open
+        position = len(items)
+        items.append(item)
+        # One caller's cancellation must not take the others' writes with it.
+        return (await asyncio.shield(task))[position]
+
+    async def _flush(self, items: list[Item]) -> list[Result]:
+        self._open = None
+        return await self._send(items)
