@@ -32,10 +32,10 @@ _FILES = {names.CONTEXT_ANNOTATION: "context.json", names.AUTHORITY_ANNOTATION: 
 class Installation:
     api_url: str | None = None
     """How pods reach the HTTP API."""
-    authority: str | None = None
-    """The certificate that they check it by, if it is a private one."""
     image: str | None = None
     """jobgate's own, for the adapters of remote jobs."""
+    authority: str | None = None
+    """The certificate that pods check the API by, if it is a private one."""
 
 
 def pod_name(run: Run) -> str:

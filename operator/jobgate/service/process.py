@@ -60,7 +60,7 @@ class Operator:
     async def _lead(self) -> None:
         settings = self._settings
         options = Options(
-            installation=Installation(settings.url, self.tls.authority if self.tls else None, settings.image),
+            installation=Installation(settings.url, settings.image, self.tls.authority if self.tls else None),
             take_over_from=settings.take_over_from,
             resync_seconds=settings.resync_seconds,
         )
