@@ -1,0 +1,65 @@
+"""Prints the table in docs/performance.md. Name measures to run only those."""
+
+import asyncio
+import os
+import platform
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Iterator
+from pathlib import Path
+
+from benchmarks import kubelets, pods, scale, workers
+from benchmarks.results import Row, median
+from benchmarks.rig import Rig
+from sandbox import programs
+from sandbox.control_plane import ControlPlane
+from tests.support.installation import install_without_pods
+from tests.support.operator import JOBGATE
+
+ON_CONTROL_PLANE = [pods.handover, pods.burst, workers.workers, pods.schedules, scale.queues, scale.definitions, scale.records]
+
+
+def startup() -> Iterator[Row]:
+    commands = {"`jobgate --help`": [str(JOBGATE), "--help"], "Importing the SDK": [sys.executable, "-c", "from jobgate import Job, Scheduler"]}
+    for name, command in commands.items():
+        times = []
+        for _ in range(9):
+            start = time.perf_counter()
+            subprocess.run(command, check=True, stdout=subprocess.DEVNULL)
+            times.append(time.perf_counter() - start)
+        yield Row(name, f"{median(times):.2f} s", "0.3 s", median(times) < 0.3)
+
+
+async def on_control_plane(wanted: list[str]) -> None:
+    if not (measures := [each for each in ON_CONTROL_PLANE if each.__name__ in wanted]):
+        return
+    programs.fetch("kube-controller-manager")
+    with ControlPlane.for_tests() as cluster, tempfile.TemporaryDirectory() as folder:
+        install_without_pods(cluster)
+        rig = Rig(cluster, Path(folder))
+        try:
+            for measure in measures:
+                async for row in measure(rig):
+                    print(row, flush=True)
+        finally:
+            await rig.close()
+
+
+def main() -> None:
+    known = [each.__name__ for each in (startup, *ON_CONTROL_PLANE, kubelets.kubelets)]
+    wanted = sys.argv[1:] or known
+    if unknown := set(wanted) - set(known):
+        sys.exit(f"unknown measure {', '.join(sorted(unknown))}; choose from {', '.join(known)}")
+    emulated = [name for name in ("kube-apiserver", "mongod") if programs.is_emulated(name)]
+    print(f"{platform.machine()}, {os.cpu_count()} cores, load {os.getloadavg()[0]:.1f}; emulated: {', '.join(emulated) or 'nothing'}\n")
+    print("| Measure | Seen | Target | |\n|---|---|---|---|")
+    for row in startup() if "startup" in wanted else ():
+        print(row, flush=True)
+    asyncio.run(on_control_plane(wanted))
+    for row in kubelets.kubelets() if "kubelets" in wanted else ():
+        print(row, flush=True)
+
+
+main()

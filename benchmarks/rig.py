@@ -1,0 +1,147 @@
+"""A control plane with jobgate and the built-in controllers, and a stand-in kubelet that times what it sees."""
+
+import asyncio
+import json
+import secrets
+import ssl
+import time
+from collections import Counter
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Iterator
+from contextlib import asynccontextmanager, contextmanager
+from pathlib import Path
+from typing import Any
+
+import aiohttp
+from pymongo import MongoClient
+
+from jobgate.resources import kinds, names
+from jobgate.resources.base import Json
+from sandbox import programs
+from sandbox.control_plane import ControlPlane
+from tests.support.kube import KINDS, Kube, Namespace, template
+from tests.support.kubelet import exited
+from tests.support.operator import Operator
+
+POD = template(restartPolicy="Never")
+
+
+async def each(items: Iterable[Any], call: Callable[[Any], Awaitable[object]], at_once: int = 8) -> None:
+    remaining = iter(items)
+
+    async def work() -> None:
+        for item in remaining:
+            await call(item)
+
+    await asyncio.gather(*(work() for _ in range(at_once)))
+
+
+class Rig:
+    def __init__(self, cluster: ControlPlane, folder: Path) -> None:
+        self.cluster, self.kube = cluster, Kube(cluster)
+        self.mongo: MongoClient[Json] = MongoClient(cluster.mongodb_uri, tz_aware=True)
+        self.database = self.mongo[f"bench-{secrets.token_hex(4)}"]
+        self.operator = Operator(self.kube, folder, self.database.name)
+        connector = aiohttp.TCPConnector(ssl=ssl.create_default_context(cafile=cluster.ca_file))
+        headers = {"Authorization": f"Bearer {cluster.token}"}
+        self.http = aiohttp.ClientSession(cluster.server, connector=connector, headers=headers, timeout=aiohttp.ClientTimeout(), read_bufsize=2**20)
+
+    async def close(self) -> None:
+        self.operator.stop()
+        self.mongo.drop_database(self.database)
+        await self.http.close()
+
+    @contextmanager
+    def built_in(self, qps: int | None = None) -> Iterator[None]:
+        """The real Job and CronJob controllers, with jobgate stopped."""
+        self.operator.stop()
+        limits = [f"--kube-api-qps={qps}", f"--kube-api-burst={qps}"] if qps else []
+        flags = [f"--kubeconfig={self.cluster.kubeconfig}", "--leader-elect=false", "--secure-port=0", "--controllers=job,cronjob"]
+        self.cluster.processes.start("controllers", [programs.path("kube-controller-manager"), *flags, *limits])
+        try:
+            yield
+        finally:
+            self.cluster.processes.stop("controllers")
+
+    async def call(self, method: str, path: str, body: object = None, content_type: str = "application/json") -> Json:
+        data = None if body is None else json.dumps(body)
+        async with self.http.request(method, path, data=data, headers={"Content-Type": content_type}) as reply:
+            result: Json = await reply.json()
+            if reply.status >= 300:
+                raise RuntimeError(f"{method} {path}: {result.get('message')}")
+            return result
+
+    async def create(self, namespace: str, kind: str, name: str, spec: Json) -> None:
+        body = {"apiVersion": KINDS[kind].api_version, "kind": kind, "metadata": {"name": name}, "spec": spec}
+        await self.call("POST", KINDS[kind].path(namespace), body)
+
+    async def watch(self, namespace: str, kind: str) -> AsyncIterator[Json]:
+        """Every object, as it is and as it changes. A burst can drop the watch, so it resumes."""
+        version = "0"
+        while True:
+            async with self.http.get(KINDS[kind].path(namespace), params={"watch": "1", "resourceVersion": version}) as reply:
+                async for line in reply.content:
+                    event = json.loads(line)
+                    version = event["object"]["metadata"].get("resourceVersion", "0")
+                    if event["type"] in ("ADDED", "MODIFIED"):
+                        yield event["object"]
+
+    async def until(self, namespace: str, kind: str, count: int, test: Callable[[Json], object]) -> None:
+        passed: set[str] = set()
+        async with asyncio.timeout(1800):
+            async for raw in self.watch(namespace, kind):
+                passed |= {raw["metadata"]["uid"]} if test(raw) else set()
+                if len(passed) >= count:
+                    return
+
+    async def schedulable(self, namespace: str) -> AsyncIterator[Json]:
+        seen = set()
+        async for pod in self.watch(namespace, "Pod"):
+            if not pod["spec"].get("schedulingGates") and pod["metadata"]["uid"] not in seen:
+                seen.add(pod["metadata"]["uid"])
+                yield pod
+
+    async def finish(self, pod: Json) -> float:
+        """Returns when the status was sent."""
+        status = {"phase": "Succeeded", "containerStatuses": [{"name": "main", "image": "x", "state": exited(0)}]}
+        path, sent = f"{kinds.POD.path(pod['metadata']['namespace'], pod['metadata']['name'])}/status", time.perf_counter()
+        await self.call("PATCH", path, {"status": status}, "application/merge-patch+json")
+        return sent
+
+    async def writes(self) -> Counter[str]:
+        """The API server's own count of writes, by verb and resource."""
+        counts: Counter[str] = Counter()
+        async with self.http.get("/metrics") as reply:
+            text = await reply.text()
+        for line in text.splitlines():
+            if line.startswith("apiserver_request_total{"):
+                labels = dict(pair.replace('"', "").split("=") for pair in line[24 : line.index("}")].split(","))
+                if labels["verb"] in ("POST", "PUT", "PATCH", "APPLY", "DELETE") and not labels["dry_run"]:
+                    counts[f"{labels['verb']} {labels['resource']}/{labels['subresource']}".rstrip("/")] += int(float(line.split()[-1]))
+        return counts
+
+    @asynccontextmanager
+    async def namespace(self) -> AsyncIterator[str]:
+        """Emptied afterwards, with the store, so that no measure pays for an earlier one."""
+        namespace = Namespace(self.kube, f"bench-{secrets.token_hex(4)}")
+        try:
+            yield namespace.name
+        finally:
+            self.operator.stop()
+            for kind in ("CronJob", "Job", "JobRun", "JobDefinition", "JobConstraint"):
+                await self._delete_all(namespace.name, kind)
+            await self._delete_all(namespace.name, "Pod")
+            self.mongo.drop_database(self.database)
+
+    async def _delete_all(self, namespace: str, kind: str) -> None:
+        async def delete(raw: Json) -> None:
+            path = KINDS[kind].path(namespace, raw["metadata"]["name"])
+            if raw["metadata"].get("finalizers"):
+                await self.call("PATCH", path, {"metadata": {"finalizers": None}}, "application/merge-patch+json")
+            await self.call("DELETE", path, {"propagationPolicy": "Background"})
+
+        await each((await self.call("GET", KINDS[kind].path(namespace)))["items"], delete)
+
+
+def job_of(pod: Json) -> str | None:
+    job: str | None = pod["metadata"]["labels"].get(names.JOB_LABEL)
+    return job

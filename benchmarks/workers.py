@@ -1,0 +1,105 @@
+"""Empty tasks on a warm worker, beside the pod path and a bare MongoDB loop."""
+
+import asyncio
+import os
+import subprocess
+import sys
+import time
+from collections.abc import AsyncIterator
+from datetime import UTC, datetime, timedelta
+
+from pymongo import AsyncMongoClient, WriteConcern
+
+from benchmarks.results import Row
+from benchmarks.rig import POD, Rig, each
+from jobgate.resources.base import Json, format_time
+from tests.support.kube import KINDS, eventually
+
+TASKS = 5000
+POD_TASKS = 150
+SLOTS = 64
+_WORKER = f"""
+from jobgate import Job, Scheduler
+
+class Empty(Job):
+    max_concurrent = {SLOTS}
+    def execute(self, ctx): return 0
+
+Scheduler([Empty()]).run()
+"""
+
+
+def _slices(count: int) -> Json:
+    start = datetime(2020, 1, 1, tzinfo=UTC)
+    slices = {"start": format_time(start), "end": format_time(start + timedelta(seconds=count)), "step": "1s"}
+    return {"maxConcurrent": SLOTS, "slices": slices}
+
+
+async def _rate(rig: Rig, namespace: str, count: int) -> float:
+    """From the records themselves, so each task counted was recorded."""
+    runs, mine = rig.database.runs, {"namespace": namespace, "phase": "Succeeded"}
+    async with asyncio.timeout(900):
+        while runs.count_documents(mine) < count:  # noqa: ASYNC110
+            await asyncio.sleep(2)
+    first, last = (runs.find(mine).sort("at", order).limit(1)[0] for order in (1, -1))
+    return float(count / (last["finishedAt"] - first["attempts"][0]["boundAt"]).total_seconds())
+
+
+async def _on_pods(rig: Rig) -> float:
+    async with rig.namespace() as namespace:
+        rig.operator.start()
+
+        async def kubelet() -> None:
+            async for pod in rig.schedulable(namespace):
+                await rig.finish(pod)
+
+        playing = asyncio.create_task(kubelet())
+        await rig.create(namespace, "JobDefinition", "empty", {"template": POD, "history": {"succeeded": 1000}, **_slices(POD_TASKS)})
+        try:
+            return await _rate(rig, namespace, POD_TASKS)
+        finally:
+            playing.cancel()
+
+
+async def _on_worker(rig: Rig) -> float:
+    async with rig.namespace() as namespace:
+        rig.operator.start()
+        account = {"kind": "ServiceAccount", "name": "default", "namespace": namespace}
+        role = {"apiGroup": "rbac.authorization.k8s.io", "kind": "ClusterRole", "name": "jobgate-worker"}
+        binding = {"metadata": {"name": "worker"}, "roleRef": role, "subjects": [account]}
+        await rig.call("POST", KINDS["RoleBinding"].path(namespace), binding)
+        token = rig.operator.log.with_name("token")
+        token.write_text(rig.kube.token(namespace, "default"))
+        settings = {"JOBGATE_URL": rig.operator.url, "JOBGATE_TOKEN_FILE": str(token), "JOBGATE_NAMESPACE": namespace}
+        await rig.create(namespace, "JobDefinition", "empty", {"worker": {}, **_slices(TASKS)})
+        eventually(lambda: rig.database.runs.find_one({"namespace": namespace}))
+        quiet = subprocess.DEVNULL
+        worker = await asyncio.create_subprocess_exec(sys.executable, "-c", _WORKER, env=os.environ | settings, stdout=quiet, stderr=quiet)
+        try:
+            return await _rate(rig, namespace, TASKS)
+        finally:
+            worker.kill()
+            await worker.wait()
+
+
+async def _bare(rig: Rig) -> float:
+    client: AsyncMongoClient[Json] = AsyncMongoClient(rig.cluster.mongodb_uri)
+    tasks = client[rig.database.name].get_collection("bare", write_concern=WriteConcern(w="majority", j=True))
+    await tasks.create_index("state")
+    await tasks.insert_many({"_id": number, "state": "queued"} for number in range(TASKS))
+
+    async def loop(_: int) -> None:
+        while task := await tasks.find_one_and_update({"state": "queued"}, {"$set": {"state": "running"}}):
+            await tasks.update_one({"_id": task["_id"], "state": "running"}, {"$set": {"state": "done"}})
+
+    start = time.perf_counter()
+    await each(range(SLOTS), loop, at_once=SLOTS)
+    seconds = time.perf_counter() - start
+    await client.close()
+    return TASKS / seconds
+
+
+async def workers(rig: Rig) -> AsyncIterator[Row]:
+    ours, pods, bare = await _on_worker(rig), await _on_pods(rig), await _bare(rig)
+    yield Row(f"Empty tasks on a worker, {SLOTS} at once", f"{ours:.0f}/s; pods {pods:.1f}/s: {ours / pods:.0f}x", "30x", ours / pods >= 30)
+    yield Row("The same, beside a bare pymongo loop", f"bare {bare:.0f}/s: {ours / bare:.2f}x", "0.5x", ours / bare >= 0.5)
