@@ -18,11 +18,22 @@ from sandbox.control_plane import ControlPlane
 from tests.support.installation import install_without_pods
 from tests.support.operator import JOBGATE
 
-ON_CONTROL_PLANE = [pods.handover, pods.burst, workers.workers, pods.schedules, scale.queues, scale.definitions, scale.records]
+ON_CONTROL_PLANE = [
+    pods.handover,
+    pods.burst,
+    workers.workers,
+    pods.schedules,
+    scale.queues,
+    scale.definitions,
+    scale.records,
+]
 
 
 def startup() -> Iterator[Row]:
-    commands = {"`jobgate --help`": [str(JOBGATE), "--help"], "Importing the SDK": [sys.executable, "-c", "from jobgate import Job, Scheduler"]}
+    commands = {
+        "`jobgate --help`": [str(JOBGATE), "--help"],
+        "Importing the SDK": [sys.executable, "-c", "from jobgate import Job, Scheduler"],
+    }
     for name, command in commands.items():
         times = []
         for _ in range(9):
@@ -52,8 +63,10 @@ def main() -> None:
     wanted = sys.argv[1:] or known
     if unknown := set(wanted) - set(known):
         sys.exit(f"unknown measure {', '.join(sorted(unknown))}; choose from {', '.join(known)}")
-    emulated = [name for name in ("kube-apiserver", "mongod") if programs.is_emulated(name)]
-    print(f"{platform.machine()}, {os.cpu_count()} cores, load {os.getloadavg()[0]:.1f}; emulated: {', '.join(emulated) or 'nothing'}\n")
+    emulated = [name for name in ("kube-apiserver", "mongod") if programs.package(name).emulated]
+    print(
+        f"{platform.machine()}, {os.cpu_count()} cores, load {os.getloadavg()[0]:.1f}; emulated: {', '.join(emulated) or 'nothing'}\n"
+    )
     print("| Measure | Seen | Target | |\n|---|---|---|---|")
     for row in startup() if "startup" in wanted else ():
         print(row, flush=True)

@@ -17,7 +17,9 @@ def _chain(cluster: Cluster, name: str) -> Json:
     note = f"cut -d' ' -f1 /proc/uptime >> /shared/{name}"
     mount = {"volumeMounts": [{"name": "shared", "mountPath": "/shared"}]}
     volume = {"name": "shared", "hostPath": {"path": str(cluster.shared_dir)}}
-    pod: Json = template(f"{note}; sleep 1.$((RANDOM % 10)); {note}", container=mount, volumes=[volume], restartPolicy="Never")
+    pod: Json = template(
+        f"{note}; sleep 1.$((RANDOM % 10)); {note}", container=mount, volumes=[volume], restartPolicy="Never"
+    )
     return pod
 
 
@@ -32,7 +34,11 @@ def kubelets() -> Iterator[Row]:
     with Cluster.for_tests() as cluster:
         cluster.deploy()
         ns = Namespace(Kube(cluster), f"bench-{secrets.token_hex(4)}")
-        ns.create("Job", "theirs", {"template": _chain(cluster, f"{ns.name}-job"), "parallelism": 1, "completions": HANDOVERS + 1})
+        ns.create(
+            "Job",
+            "theirs",
+            {"template": _chain(cluster, f"{ns.name}-job"), "parallelism": 1, "completions": HANDOVERS + 1},
+        )
         theirs = _gaps(cluster, f"{ns.name}-job")
         ns.job("ours", template=_chain(cluster, ns.name), whenBusy="Queue")
         for number in range(HANDOVERS + 1):
@@ -40,4 +46,9 @@ def kubelets() -> Iterator[Row]:
         ours = _gaps(cluster, ns.name)
         ns.delete("Namespace", ns.name)
     ratio = median(theirs) / median(ours)
-    yield Row("Exit to next start on real kubelets, p50 / p99", f"{spread(ours)}; Job {spread(theirs)}: {ratio:.2f}x", "1.5x", ratio >= 1.5)
+    yield Row(
+        "Exit to next start on real kubelets, p50 / p99",
+        f"{spread(ours)}; Job {spread(theirs)}: {ratio:.2f}x",
+        "1.5x",
+        ratio >= 1.5,
+    )

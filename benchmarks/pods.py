@@ -43,7 +43,9 @@ def has_status(raw: Json) -> bool:
 async def handover(rig: Rig) -> AsyncIterator[Row]:
     async with rig.namespace() as namespace:
         with rig.built_in():
-            await rig.create(namespace, "Job", "chain", {"template": POD, "parallelism": 1, "completions": HANDOVERS + 1})
+            await rig.create(
+                namespace, "Job", "chain", {"template": POD, "parallelism": 1, "completions": HANDOVERS + 1}
+            )
             theirs = await handovers(rig, namespace, HANDOVERS)
     async with rig.namespace() as namespace:
         rig.operator.start()
@@ -89,21 +91,42 @@ async def burst(rig: Rig) -> AsyncIterator[Row]:
                 theirs.append(await _burst(rig, namespace, "Job", BURST))
     async with rig.namespace() as namespace:
         rig.operator.start()
-        await each(range(BURST), lambda number: rig.create(namespace, "JobDefinition", f"job-{number}", {"template": POD}))
+        await each(
+            range(BURST), lambda number: rig.create(namespace, "JobDefinition", f"job-{number}", {"template": POD})
+        )
         await rig.until(namespace, "JobDefinition", BURST, lambda raw: "status" in raw)
         before = await rig.writes()
         ours = await _burst(rig, namespace, "JobRun", BURST)
-        await rig.until(namespace, "JobDefinition", BURST, lambda raw: raw["status"].get("lastResult") and not raw["status"]["running"])
+        await rig.until(
+            namespace,
+            "JobDefinition",
+            BURST,
+            lambda raw: raw["status"].get("lastResult") and not raw["status"]["running"],
+        )
         await rig.until(namespace, "Pod", BURST, lambda raw: not raw["metadata"].get("finalizers"))
         writes = await rig.writes() - before
 
     seen = f"{ours:.1f} s; Job {theirs[0]:.1f} s: {theirs[0] / ours:.1f}x"
     yield Row(f"{BURST} runs of {BURST} jobs", seen, "2x", theirs[0] / ours >= 2)
-    yield Row("The same, Job controller at 1000 QPS", f"Job {theirs[1]:.1f} s: {theirs[1] / ours:.2f}x", "1x", ours <= theirs[1])
-    own = ("POST pods", "PATCH pods", "PATCH jobruns", "PATCH jobruns/status", "PATCH jobdefinitions/status", "POST events")
+    yield Row(
+        "The same, Job controller at 1000 QPS",
+        f"Job {theirs[1]:.1f} s: {theirs[1] / ours:.2f}x",
+        "1x",
+        ours <= theirs[1],
+    )
+    own = (
+        "POST pods",
+        "PATCH pods",
+        "PATCH jobruns",
+        "PATCH jobruns/status",
+        "PATCH jobdefinitions/status",
+        "POST events",
+    )
     per_run = {name: writes[name] / BURST for name in own if writes[name]}
     detail = ", ".join(f"{name} {count:.1f}" for name, count in per_run.items())
-    yield Row("Kubernetes writes per run", f"{sum(per_run.values()):.1f} ({detail})", "at most 5", sum(per_run.values()) <= 5)
+    yield Row(
+        "Kubernetes writes per run", f"{sum(per_run.values()):.1f} ({detail})", "at most 5", sum(per_run.values()) <= 5
+    )
 
 
 async def _stampede(rig: Rig, namespace: str, kind: str) -> float:

@@ -43,7 +43,9 @@ class Rig:
         self.operator = Operator(self.kube, folder, self.database.name)
         connector = aiohttp.TCPConnector(ssl=ssl.create_default_context(cafile=cluster.ca_file))
         headers = {"Authorization": f"Bearer {cluster.token}"}
-        self.http = aiohttp.ClientSession(cluster.server, connector=connector, headers=headers, timeout=aiohttp.ClientTimeout(), read_bufsize=2**20)
+        self.http = aiohttp.ClientSession(
+            cluster.server, connector=connector, headers=headers, timeout=aiohttp.ClientTimeout(), read_bufsize=2**20
+        )
 
     async def close(self) -> None:
         self.operator.stop()
@@ -55,7 +57,12 @@ class Rig:
         """The real Job and CronJob controllers, with jobgate stopped."""
         self.operator.stop()
         limits = [f"--kube-api-qps={qps}", f"--kube-api-burst={qps}"] if qps else []
-        flags = [f"--kubeconfig={self.cluster.kubeconfig}", "--leader-elect=false", "--secure-port=0", "--controllers=job,cronjob"]
+        flags = [
+            f"--kubeconfig={self.cluster.kubeconfig}",
+            "--leader-elect=false",
+            "--secure-port=0",
+            "--controllers=job,cronjob",
+        ]
         self.cluster.processes.start("controllers", [programs.path("kube-controller-manager"), *flags, *limits])
         try:
             yield
@@ -78,7 +85,9 @@ class Rig:
         """Every object, as it is and as it changes. A burst can drop the watch, so it resumes."""
         version = "0"
         while True:
-            async with self.http.get(KINDS[kind].path(namespace), params={"watch": "1", "resourceVersion": version}) as reply:
+            async with self.http.get(
+                KINDS[kind].path(namespace), params={"watch": "1", "resourceVersion": version}
+            ) as reply:
                 async for line in reply.content:
                     event = json.loads(line)
                     version = event["object"]["metadata"].get("resourceVersion", "0")
@@ -103,7 +112,10 @@ class Rig:
     async def finish(self, pod: Json) -> float:
         """Returns when the status was sent."""
         status = {"phase": "Succeeded", "containerStatuses": [{"name": "main", "image": "x", "state": exited(0)}]}
-        path, sent = f"{kinds.POD.path(pod['metadata']['namespace'], pod['metadata']['name'])}/status", time.perf_counter()
+        path, sent = (
+            f"{kinds.POD.path(pod['metadata']['namespace'], pod['metadata']['name'])}/status",
+            time.perf_counter(),
+        )
         await self.call("PATCH", path, {"status": status}, "application/merge-patch+json")
         return sent
 
@@ -116,7 +128,9 @@ class Rig:
             if line.startswith("apiserver_request_total{"):
                 labels = dict(pair.replace('"', "").split("=") for pair in line[24 : line.index("}")].split(","))
                 if labels["verb"] in ("POST", "PUT", "PATCH", "APPLY", "DELETE") and not labels["dry_run"]:
-                    counts[f"{labels['verb']} {labels['resource']}/{labels['subresource']}".rstrip("/")] += int(float(line.split()[-1]))
+                    counts[f"{labels['verb']} {labels['resource']}/{labels['subresource']}".rstrip("/")] += int(
+                        float(line.split()[-1])
+                    )
         return counts
 
     @asynccontextmanager

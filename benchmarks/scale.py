@@ -57,8 +57,13 @@ async def queues(rig: Rig) -> AsyncIterator[Row]:
             await queue(rig, namespace, "ballast", 0, maxConcurrent=slots, timeouts={"start": "1d"})
 
             async def add(start: int, end: int, namespace: str = namespace) -> None:
-                await each(range(start, end), lambda number: rig.create(namespace, "JobRun", f"ballast-{number}", {"job": "ballast"}))
-                await rig.until(namespace, "JobRun", end, lambda raw: raw["spec"]["job"] == "ballast" and has_status(raw))
+                await each(
+                    range(start, end),
+                    lambda number: rig.create(namespace, "JobRun", f"ballast-{number}", {"job": "ballast"}),
+                )
+                await rig.until(
+                    namespace, "JobRun", end, lambda raw: raw["spec"]["job"] == "ballast" and has_status(raw)
+                )
 
             yield await _growth(rig, namespace, what, most, add)
 
@@ -67,8 +72,16 @@ async def definitions(rig: Rig) -> AsyncIterator[Row]:
     async with rig.namespace() as namespace:
 
         async def add(start: int, end: int) -> None:
-            await each(range(start, end), lambda number: rig.create(namespace, "JobDefinition", f"job-{number}", {"template": POD}))
-            await rig.until(namespace, "JobDefinition", end, lambda raw: "status" in raw and raw["metadata"]["name"].startswith("job-"))
+            await each(
+                range(start, end),
+                lambda number: rig.create(namespace, "JobDefinition", f"job-{number}", {"template": POD}),
+            )
+            await rig.until(
+                namespace,
+                "JobDefinition",
+                end,
+                lambda raw: "status" in raw and raw["metadata"]["name"].startswith("job-"),
+            )
 
         yield await _growth(rig, namespace, "definitions", DEFINITIONS, add)
 
@@ -76,7 +89,12 @@ async def definitions(rig: Rig) -> AsyncIterator[Row]:
         await rig.create(namespace, "JobRun", "first", {"job": "job-0"})
         start = time.perf_counter()
         rig.operator.start()
-        await rig.until(namespace, "Pod", 1, lambda pod: pod["metadata"]["name"].startswith("first") and not pod["spec"].get("schedulingGates"))
+        await rig.until(
+            namespace,
+            "Pod",
+            1,
+            lambda pod: pod["metadata"]["name"].startswith("first") and not pod["spec"].get("schedulingGates"),
+        )
         ready = time.perf_counter() - start
         await asyncio.sleep(30)
         cpu, before = _cpu_seconds(rig), await rig.writes()
@@ -93,12 +111,20 @@ async def records(rig: Rig) -> AsyncIterator[Row]:
         store = MongoStore(rig.cluster.mongodb_uri, rig.database.name, timeout_seconds=600)
         await store.prepare()
         now, filled = datetime.now(UTC), 0
-        model = documents.run_document(Run(id="", namespace=namespace, job="", name="", created_at=now, phase=Phase.SUCCEEDED))
+        model = documents.run_document(
+            Run(id="", namespace=namespace, job="", name="", created_at=now, phase=Phase.SUCCEEDED)
+        )
         query, pages = RunQuery(namespace=namespace, job="job-7"), {}
 
         def document(number: int) -> RawBSONDocument:
             at = now - timedelta(seconds=RECORDS - number)
-            own = {"_id": f"{number:08}", "job": f"job-{number % 100}", "name": f"run-{number:08}", "at": at, "finishedAt": at}
+            own = {
+                "_id": f"{number:08}",
+                "job": f"job-{number % 100}",
+                "name": f"run-{number:08}",
+                "at": at,
+                "finishedAt": at,
+            }
             return RawBSONDocument(bson.encode(model | own))
 
         async def add(_: int, end: int) -> None:

@@ -54,7 +54,9 @@ async def _on_pods(rig: Rig) -> float:
                 await rig.finish(pod)
 
         playing = asyncio.create_task(kubelet())
-        await rig.create(namespace, "JobDefinition", "empty", {"template": POD, "history": {"succeeded": 1000}, **_slices(POD_TASKS)})
+        await rig.create(
+            namespace, "JobDefinition", "empty", {"template": POD, "history": {"succeeded": 1000}, **_slices(POD_TASKS)}
+        )
         try:
             return await _rate(rig, namespace, POD_TASKS)
         finally:
@@ -74,7 +76,9 @@ async def _on_worker(rig: Rig) -> float:
         await rig.create(namespace, "JobDefinition", "empty", {"worker": {}, **_slices(TASKS)})
         eventually(lambda: rig.database.runs.find_one({"namespace": namespace}))
         quiet = subprocess.DEVNULL
-        worker = await asyncio.create_subprocess_exec(sys.executable, "-c", _WORKER, env=os.environ | settings, stdout=quiet, stderr=quiet)
+        worker = await asyncio.create_subprocess_exec(
+            sys.executable, "-c", _WORKER, env=os.environ | settings, stdout=quiet, stderr=quiet
+        )
         try:
             return await _rate(rig, namespace, TASKS)
         finally:
@@ -101,5 +105,12 @@ async def _bare(rig: Rig) -> float:
 
 async def workers(rig: Rig) -> AsyncIterator[Row]:
     ours, pods, bare = await _on_worker(rig), await _on_pods(rig), await _bare(rig)
-    yield Row(f"Empty tasks on a worker, {SLOTS} at once", f"{ours:.0f}/s; pods {pods:.1f}/s: {ours / pods:.0f}x", "30x", ours / pods >= 30)
-    yield Row("The same, beside a bare pymongo loop", f"bare {bare:.0f}/s: {ours / bare:.2f}x", "0.5x", ours / bare >= 0.5)
+    yield Row(
+        f"Empty tasks on a worker, {SLOTS} at once",
+        f"{ours:.0f}/s; pods {pods:.1f}/s: {ours / pods:.0f}x",
+        "30x",
+        ours / pods >= 30,
+    )
+    yield Row(
+        "The same, beside a bare pymongo loop", f"bare {bare:.0f}/s: {ours / bare:.2f}x", "0.5x", ours / bare >= 0.5
+    )

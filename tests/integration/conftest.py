@@ -2,35 +2,21 @@ import secrets
 import shlex
 
 import pytest
-import yaml
 from pymongo import MongoClient
 from typer.testing import CliRunner
 
 from jobgate.cli import app
 from sandbox.control_plane import ControlPlane
-from sandbox.host import CHECKOUT
-from tests.support.kube import KINDS, Kube, Namespace, eventually
-from tests.support.kubelet import Kubelet, is_live, set_node
-from tests.support.operator import SYSTEM, Operator
+from tests.support.installation import install_without_pods
+from tests.support.kube import Namespace, eventually
+from tests.support.kubelet import Kubelet, is_live
+from tests.support.operator import Operator
 
 
 @pytest.fixture(scope="session")
 def cluster():
-    """A control plane with the CRDs, the chart's accounts and roles, and two Nodes that run nothing."""
     with ControlPlane.for_tests() as cluster:
-        cluster.kubectl("apply", "-f", CHECKOUT / "crds")
-        cluster.kubectl("wait", "--for=condition=Established", "-f", CHECKOUT / "crds")
-        kube = Kube(cluster)
-        kube.apply({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": SYSTEM}})
-        chart = cluster.helm(
-            "template", "jobgate", CHECKOUT / "charts/jobgate", "-n", SYSTEM, "--set=crds.install=false"
-        )
-        for manifest in filter(None, yaml.safe_load_all(chart.stdout)):
-            if "Role" in manifest["kind"] or manifest["kind"] == "ServiceAccount":
-                kube.apply(manifest)
-        for node in ("node-1", "node-2"):
-            set_node(kube, node)
-        kube.call("DELETE", KINDS["Lease"].path(SYSTEM, "jobgate"))
+        install_without_pods(cluster)
         yield cluster
 
 

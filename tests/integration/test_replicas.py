@@ -7,12 +7,12 @@ import subprocess
 
 import httpx
 import pytest
-import yaml
 from pymongo import MongoClient
 
 from jobgate.resources import names
 from sandbox import programs
-from sandbox.host import CHECKOUT, free_ports, run
+from sandbox.host import free_ports, run
+from tests.support.installation import apply_accounts
 from tests.support.kube import KINDS, eventually
 from tests.support.operator import SYSTEM, Operator
 
@@ -97,12 +97,7 @@ def test_a_standby_answers_over_tls_and_takes_over(ns, kubelet, kube, new_operat
 def test_limited_to_namespaces_it_needs_no_rights_elsewhere(new_namespace, kube, cluster, new_operator, tmp_path):
     one, two, outside = new_namespace(), new_namespace(), new_namespace()
     name, served = f"limited-{secrets.token_hex(3)}", f"{one.name},{two.name}"
-    values = ("--set=crds.install=false", f"--set=fullnameOverride={name}", f"--set=namespaces={{{served}}}")
-    for manifest in filter(
-        None, yaml.safe_load_all(cluster.helm("template", CHECKOUT / "charts/jobgate", "-n", SYSTEM, *values).stdout)
-    ):
-        if "Role" in manifest["kind"] or manifest["kind"] == "ServiceAccount":
-            kube.apply(manifest)
+    apply_accounts(kube, f"--set=fullnameOverride={name}", f"--set=namespaces={{{served}}}")
     kubeconfig = kube.write_kubeconfig(tmp_path / "limited", SYSTEM, name)
     assert (
         "forbidden"
