@@ -64,9 +64,8 @@ def main() -> None:
     if unknown := set(wanted) - set(known):
         sys.exit(f"unknown measure {', '.join(sorted(unknown))}; choose from {', '.join(known)}")
     emulated = [name for name in ("kube-apiserver", "mongod") if programs.package(name).emulated]
-    print(
-        f"{platform.machine()}, {os.cpu_count()} cores, load {os.getloadavg()[0]:.1f}; emulated: {', '.join(emulated) or 'nothing'}\n"
-    )
+    machine = f"{platform.machine()}, {os.cpu_count()} cores, load {os.getloadavg()[0]:.1f}"
+    print(f"{machine}; emulated: {', '.join(emulated) or 'nothing'}\n")
     print("| Measure | Seen | Target | |\n|---|---|---|---|")
     for row in startup() if "startup" in wanted else ():
         print(row, flush=True)

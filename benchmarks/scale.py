@@ -144,5 +144,6 @@ async def records(rig: Rig) -> AsyncIterator[Row]:
         await store.close()
     examined, few, many = explained["executionStats"]["totalDocsExamined"], pages[10_000], pages[RECORDS]
     indexed = "IXSCAN" in str(explained["queryPlanner"]["winningPlan"]) and examined < 2 * query.limit
-    seen = f"{few * 1000:.1f} to {many * 1000:.1f} ms: {many / few:.1f}x; {examined} documents read, {'by' if indexed else 'NOT by'} index"
+    how = f"{examined} documents read, {'by' if indexed else 'NOT by'} index"
+    seen = f"{few * 1000:.1f} to {many * 1000:.1f} ms: {many / few:.1f}x; {how}"
     yield Row(f"A history page, 10,000 to {RECORDS:,} records", seen, "2x; an index", many / few <= 2 and indexed)
