@@ -61,6 +61,24 @@ rbac:
   # Let every authenticated user reach the HTTP API through the service proxy. The API checks tokens itself.
   proxyForAuthenticated: true
 
+# The first two need the Prometheus Operator's CRDs. Set the labels that your Prometheus and Grafana select by.
+monitoring:
+  serviceMonitor:
+    enabled: false
+    labels: {}
+    interval: 30s
+  rules:
+    enabled: false
+    labels: {}
+    # Where your copy of the runbook can be read. Each alert links to a section of it.
+    runbookUrl: docs/runbook.md
+    failuresInARow: 1
+    overdueSeconds: 3600
+    heldSeconds: 21600
+  dashboard:
+    enabled: false
+    labels: {grafana_dashboard: "1"}
+
 mongodb:
   # A Secret in the release's namespace that holds the URI of your own MongoDB. The chart then brings none.
   existingSecret: ""

@@ -1,0 +1,68 @@
+{{- with .Values.monitoring.rules }}
+{{- if .enabled }}
+{{- $job := "{{ $labels.namespace }}/{{ $labels.job_name }}" }}
+{{- $age := "{{ $value | humanizeDuration }}" }}
+apiVersion: monitoring.coreos.com/v1
+kind: PrometheusRule
+metadata:
+  name: {{ include "jobgate.fullname" $ }}
+  namespace: {{ $.Release.Namespace }}
+  labels: {{ merge dict .labels (include "jobgate.labels" $ | fromYaml) | toJson }}
+spec:
+  groups:
+    - name: jobgate
+      rules:
+        # Not a rate, which would fall silent between two runs of a nightly job.
+        - alert: JobgateJobFailing
+          expr: max by (namespace, job_name) (jobgate_consecutive_failures) >= {{ int64 .failuresInARow }}
+          for: 5m
+          labels: {severity: warning}
+          annotations:
+            summary: "{{ $job }} has failed, and has not succeeded since"
+            runbook_url: {{ print .runbookUrl "#job-failing" | quote }}
+        - alert: JobgateJobOverdue
+          expr: >-
+            max by (namespace, job_name) (jobgate_tick_lateness_seconds) > {{ int64 .overdueSeconds }}
+            unless on (namespace, job_name) jobgate_job_suspended
+          for: 5m
+          labels: {severity: warning}
+          annotations:
+            summary: "{{ $job }} should have started {{ $age }} ago"
+            runbook_url: {{ print .runbookUrl "#job-overdue" | quote }}
+        - alert: JobgateJobInvalid
+          expr: max by (namespace, job_name) (jobgate_job_invalid) == 1
+          for: 15m
+          labels: {severity: warning}
+          annotations:
+            summary: "{{ $job }} cannot run as written"
+            runbook_url: {{ print .runbookUrl "#job-invalid" | quote }}
+        - alert: JobgateHeldTooLong
+          expr: max by (namespace, job_name) (jobgate_oldest_hold_age_seconds) > {{ int64 .heldSeconds }}
+          for: 5m
+          labels: {severity: warning}
+          annotations:
+            summary: "A run of {{ $job }} has had its hold for {{ $age }}"
+            runbook_url: {{ print .runbookUrl "#held-too-long" | quote }}
+        - alert: JobgateHoldWithoutEvidence
+          expr: max by (namespace, job_name) (jobgate_holds_without_evidence) > 0
+          for: 10m
+          labels: {severity: critical}
+          annotations:
+            summary: "A run of {{ $job }} is out of sight, and keeps its hold"
+            runbook_url: {{ print .runbookUrl "#hold-without-evidence" | quote }}
+        - alert: JobgateNoLeader
+          expr: absent(jobgate_leader == 1)
+          for: 5m
+          labels: {severity: critical}
+          annotations:
+            summary: No jobgate operator leads, so no run starts
+            runbook_url: {{ print .runbookUrl "#no-leader" | quote }}
+        - alert: JobgateMongoDBAway
+          expr: max(jobgate_mongodb_up) == 0
+          for: 5m
+          labels: {severity: critical}
+          annotations:
+            summary: jobgate cannot use MongoDB, so no run starts
+            runbook_url: {{ print .runbookUrl "#mongodb-away" | quote }}
+{{- end }}
+{{- end }}
