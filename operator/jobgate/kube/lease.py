@@ -15,7 +15,7 @@ from jobgate.resources.base import Json
 
 log = logging.getLogger(__name__)
 
-NAME = "jobgate"
+NAME = names.LEASE
 DURATION = 15
 _RENEW_EVERY = 3
 _POLL_EVERY = 1

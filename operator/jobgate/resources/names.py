@@ -21,6 +21,8 @@ LAUNCH_ANNOTATION = f"{GROUP}/launch"
 FINALIZER = f"{GROUP}/evidence"
 SCHEDULING_GATE = f"{GROUP}/hold"
 
+LEASE = "jobgate"
+
 TOKEN_AUDIENCE = "jobgate"
 # The API server's service proxy strips Authorization, so tokens may travel in this header instead.
 TOKEN_HEADER = "X-Jobgate-Token"

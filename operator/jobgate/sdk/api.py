@@ -22,7 +22,7 @@ M = TypeVar("M", bound=Model)
 
 _SERVICE = Kind("Service", "services", "v1")
 _ACCOUNT = Kind("ServiceAccount", "serviceaccounts", "v1")
-_OPERATOR_LABELS = "app.kubernetes.io/name=jobgate,app.kubernetes.io/component=operator"
+OPERATOR_LABELS = "app.kubernetes.io/name=jobgate,app.kubernetes.io/component=operator"
 _POD_TOKEN = Path("/jobgate/token")
 # The shortest life that Kubernetes gives a token.
 _TOKEN_SECONDS = 600
@@ -46,6 +46,7 @@ class Api:
         self._account = service_account or os.environ.get("JOBGATE_SERVICE_ACCOUNT")
         operator = operator or os.environ.get("JOBGATE_OPERATOR")
         self._service = Address(*qualified("Service", operator, _USUAL.namespace)) if operator else None
+        self.is_named = bool(operator)
         self._token_file = os.environ.get("JOBGATE_TOKEN_FILE") or (self._url and _POD_TOKEN.exists() and _POD_TOKEN)
         self._tokens: TTLCache[Address, str] = TTLCache(100, _TOKEN_SECONDS / 2)
         self._lock = threading.RLock()
@@ -55,6 +56,20 @@ class Api:
     @property
     def speaks_as_job_pod(self) -> bool:
         return bool(self._token_file and not self._account and "JOBGATE_RUN_ID" in os.environ)
+
+    @property
+    def url(self) -> str:
+        """Empty if calls go through the API server."""
+        return self._url
+
+    @property
+    def namespace(self) -> str:
+        """The operator's own."""
+        return self._find_service().namespace
+
+    def probe(self, path: str) -> httpx.Response:
+        """For a path that takes no token."""
+        return self._send("GET", path, {}, None, "")
 
     def close(self) -> None:
         with self._lock:
@@ -117,7 +132,7 @@ class Api:
             if self._service:
                 return self._service
             try:
-                services = self._cluster.find(_SERVICE, None, _OPERATOR_LABELS, metadata_only=True)
+                services = self._cluster.find(_SERVICE, None, OPERATOR_LABELS, metadata_only=True)
             except AccessDenied:
                 services = []
             found = [Address(each["metadata"]["namespace"], each["metadata"]["name"]) for each in services]

@@ -1,6 +1,9 @@
 """The Client, put together from one class per topic."""
 
+from jobgate.sdk.audit import Audit
+from jobgate.sdk.cleanup import Cleanup
 from jobgate.sdk.cronjobs import CronJobs
+from jobgate.sdk.doctor import Doctor
 from jobgate.sdk.logs import Logs
 from jobgate.sdk.runs import Runs
 from jobgate.sdk.slices import Slicing
@@ -9,5 +12,5 @@ from jobgate.sdk.topics import Publishing
 from jobgate.sdk.workers import Workers
 
 
-class Client(Runs, Logs, Switches, Slicing, Publishing, CronJobs, Workers):
+class Client(Runs, Logs, Switches, Slicing, Publishing, CronJobs, Workers, Doctor, Audit, Cleanup):
     """Runs, controls and queries the jobs of a namespace. It connects on first use, and threads may share it."""

@@ -4,6 +4,8 @@ import json
 import threading
 from collections.abc import Iterator
 from contextlib import closing
+from datetime import datetime
+from email.utils import parsedate_to_datetime
 
 import httpx
 
@@ -105,13 +107,18 @@ class Cluster:
 
     def find(self, kind: Kind, namespace: str | None, labels: str = "", *, metadata_only: bool = False) -> list[Json]:
         """Without a namespace, in all of them."""
-        found: list[Json] = []
+        return list(self.each(kind, namespace, labels, metadata_only=metadata_only))
+
+    def each(
+        self, kind: Kind, namespace: str | None, labels: str = "", *, metadata_only: bool = False
+    ) -> Iterator[Json]:
+        """The same, a page at a time."""
         query, headers = {"limit": 500, "labelSelector": labels}, {"Accept": _METADATA_ONLY} if metadata_only else {}
         while True:
             page = self.call("GET", kind.path(namespace), query=query, headers=headers)
-            found += page["items"] or []
+            yield from page["items"] or []
             if not page["metadata"].get("continue"):
-                return found
+                return
             query["continue"] = page["metadata"]["continue"]
 
     def create(self, kind: Kind, namespace: str | None, metadata: Json, spec: Json) -> Json:
@@ -143,6 +150,10 @@ class Cluster:
     def patch(self, kind: Kind, namespace: str | None, name: str, patch: Json) -> Json:
         headers = {"Content-Type": "application/merge-patch+json"}
         return self.call("PATCH", kind.path(namespace, name), patch, {"fieldManager": "jobgate"}, headers)
+
+    def now(self) -> datetime:
+        """By the API server's clock, since a laptop's may be far off."""
+        return parsedate_to_datetime(self.send("GET", "/version").headers["Date"])
 
     def user(self) -> str:
         """Empty if the cluster will not say."""

@@ -1,0 +1,116 @@
+"""Checks an installation."""
+
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import closing
+from functools import partial
+
+import httpx
+
+from jobgate.core import diagnosis
+from jobgate.core.diagnosis import Finding, ok, problem
+from jobgate.core.objects import Constraint, Job, Policy
+from jobgate.resources import kinds, names
+from jobgate.resources.base import Json
+from jobgate.resources.crds import CRDS
+from jobgate.resources.kinds import Kind
+from jobgate.resources.run import Phase
+from jobgate.sdk import transport
+from jobgate.sdk.api import OPERATOR_LABELS
+from jobgate.sdk.errors import AccessDenied, JobError
+from jobgate.sdk.leader import Leader
+from jobgate.sdk.records import Records
+
+_CRD = Kind("CustomResourceDefinition", "customresourcedefinitions", "apiextensions.k8s.io/v1", namespaced=False)
+_READERS: dict[Kind, Callable[[Json], Job | Constraint | Policy]] = {
+    kinds.JOB_DEFINITION: Job.read,
+    kinds.CONSTRAINT: Constraint.read,
+    kinds.POLICY: Policy.read,
+    kinds.CLUSTER_CONSTRAINT: Constraint.read,
+    kinds.CLUSTER_POLICY: Policy.read,
+}
+_ELSEWHERE = "If it runs elsewhere, name it with --operator or --url"
+
+
+class Doctor(Records, Leader):
+    def doctor(self, *, all_namespaces: bool = False) -> list[Finding]:
+        """Raises only if the cluster cannot be reached. What the caller may not look at comes back as Unchecked."""
+        version = diagnosis.of_version(self._cluster.call("GET", "/version")["gitVersion"])
+        crds = _attempt("CRDs", self._check_crds)
+        findings = [
+            version.but(check="Kubernetes"),
+            *crds,
+            *_attempt("Operator", self._check_pods),
+            *_attempt("Lease", self._check_lease),
+            *_attempt("Readiness", self._check_readiness),
+            *_attempt("API and holds", partial(self._check_holds, all_namespaces)),
+        ]
+        if not any(each.level == "Problem" for each in crds):
+            for kind in _READERS:
+                findings += _attempt(kind.name, partial(self._check_objects, kind, all_namespaces))
+        return findings
+
+    def _check_crds(self) -> list[Finding]:
+        installed = ((crd, self._cluster.get(_CRD, None, f"{crd.kind.plural}.{names.GROUP}")) for crd in CRDS)
+        return [finding for each in installed for finding in diagnosis.of_crd(*each)] or [ok("up to date")]
+
+    def _operator_pods(self) -> list[Json]:
+        pods = self._cluster.find(kinds.POD, self._api.namespace, OPERATOR_LABELS)
+        live = (pod for pod in pods if pod["status"].get("phase") not in ("Succeeded", "Failed"))
+        return [pod for pod in live if "deletionTimestamp" not in pod["metadata"]]
+
+    def _check_pods(self) -> list[Finding]:
+        if pods := self._operator_pods():
+            return list(map(diagnosis.of_operator_pod, pods))
+        none = f"no pod in namespace {self._api.namespace}"
+        if self._api.url:
+            return [ok(f"{none}; using {self._api.url}")]
+        return [problem(none, f"install the chart, or see kubectl -n {self._api.namespace} get events. {_ELSEWHERE}")]
+
+    def _check_lease(self) -> list[Finding]:
+        if leader := self._leader():
+            return [ok(f"held by {leader}")]
+        return [problem("no operator leads, so nothing starts", 'see "No leader" in docs/runbook.md')]
+
+    def _check_readiness(self) -> Iterator[Finding]:
+        if self._api.url:
+            yield _readiness(self._api.url, self._api.probe("/readyz"))
+            return
+        # Pod by pod, since the Service passes nothing to one that is not ready.
+        for pod in self._operator_pods():
+            meta, probe = pod["metadata"], pod["spec"]["containers"][0].get("readinessProbe", {}).get("httpGet")
+            if probe and pod["status"].get("phase") == "Running":
+                ports = {
+                    each.get("name"): each["containerPort"] for each in pod["spec"]["containers"][0].get("ports", [])
+                }
+                target = f"{probe['scheme'].lower()}:{meta['name']}:{ports.get(probe['port'], probe['port'])}"
+                path = f"{kinds.POD.path(meta['namespace'])}/{target}/proxy/readyz"
+                with closing(self._cluster.send("GET", path)) as reply:
+                    yield _readiness(meta["name"], reply)
+
+    def _check_holds(self, all_namespaces: bool) -> list[Finding]:
+        runs = list(self.history(phases=(Phase.STARTING, Phase.RUNNING, Phase.STOPPING), all_namespaces=all_namespaces))
+        findings = [finding for run in runs for finding in diagnosis.of_run(run)]
+        return findings or [ok(f"the API answers; {len(runs)} under way, none without evidence")]
+
+    def _check_objects(self, kind: Kind, all_namespaces: bool) -> list[Finding]:
+        objects = list(map(_READERS[kind], self._cluster.find(kind, self._scope(all_namespaces))))
+        findings = [finding for each in objects for finding in diagnosis.of_object(kind, each)]
+        return findings or ([ok(f"{len(objects)} valid")] if objects else [])
+
+
+def _readiness(whom: str, reply: httpx.Response) -> Finding:
+    if reply.is_success:
+        return ok(f"{whom} reaches MongoDB")
+    if reply.status_code != 503 or transport.problem_of(reply):
+        raise transport.error_of(reply)
+    return problem(f"{whom}: {reply.text.strip()[:500]}", 'see "MongoDB away" in docs/runbook.md')
+
+
+def _attempt(check: str, look: Callable[[], Iterable[Finding]]) -> list[Finding]:
+    try:
+        findings = list(look())
+    except AccessDenied as error:
+        findings = [Finding(level="Unchecked", message=str(error))]
+    except JobError as error:
+        findings = [problem(str(error), f"fix any problem above first. {_ELSEWHERE}")]
+    return [each.but(check=check) for each in findings]

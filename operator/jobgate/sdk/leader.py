@@ -1,0 +1,43 @@
+"""Finds out from its Lease whether an operator is at work."""
+
+import time
+from datetime import datetime, timedelta
+
+from jobgate.resources import kinds, names
+from jobgate.resources.base import Json
+from jobgate.sdk.base import Base
+from jobgate.sdk.errors import AccessDenied
+
+# Longer than a leader waits between renewals.
+_RENEWAL_SECONDS = 5
+
+
+class Leader(Base):
+    def _leader(self) -> str | None:
+        """Who holds a fresh Lease, and where."""
+        held = self._held_leases()
+        fresh = [lease for lease in held if _expiry(lease) > self._cluster.now()]
+        if held and not fresh:
+            # It may only look old, if the operator's clock is behind.
+            time.sleep(_RENEWAL_SECONDS)
+            fresh = [lease for lease in self._held_leases() if lease not in held]
+        return next((f"{each['spec']['holderIdentity']} in {each['metadata']['namespace']}" for each in fresh), None)
+
+    def _held_leases(self) -> list[Json]:
+        return [each for each in self._leases() if each["spec"].get("holderIdentity") and "renewTime" in each["spec"]]
+
+    def _leases(self) -> list[Json]:
+        if not self._api.is_named:
+            try:
+                # An operator that runs from a kubeconfig has no Service to show where its Lease is.
+                query = {"fieldSelector": f"metadata.name={names.LEASE}"}
+                return list(self._cluster.call("GET", kinds.LEASE.path(), query=query)["items"])
+            except AccessDenied:
+                pass
+        lease = self._cluster.get(kinds.LEASE, self._api.namespace, names.LEASE)
+        return [lease] if lease else []
+
+
+def _expiry(lease: Json) -> datetime:
+    spec = lease["spec"]
+    return datetime.fromisoformat(spec["renewTime"]) + timedelta(seconds=spec.get("leaseDurationSeconds", 0))

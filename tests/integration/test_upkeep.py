@@ -1,0 +1,134 @@
+"""doctor, audit and cleanup, against a real API server and operator."""
+
+import json
+import shlex
+
+import pytest
+from typer.testing import CliRunner
+
+from jobgate.cli import app
+from jobgate.resources import names
+from tests.support.kube import eventually, template
+from tests.support.kubelet import set_node
+from tests.support.operator import SYSTEM
+
+
+@pytest.fixture
+def jobgate(ns, cluster, operator):
+    def call(line, code=0, **env):
+        env = {"KUBECONFIG": str(cluster.kubeconfig), "JOBGATE_URL": operator.url, **env}
+        result = CliRunner().invoke(app, ["-n", ns.name, *shlex.split(line)], env=env, catch_exceptions=False)
+        assert result.exit_code == code, result.output
+        return result
+
+    return call
+
+
+def test_doctor_names_what_is_wrong(ns, kube, kubelet, jobgate, tmp_path):
+    def findings(code, **env):
+        found = json.loads(jobgate("doctor -o json", code, **env).stdout)
+        return {each["check"]: (each["level"], each["message"]) for each in found if each["level"] != "OK"}
+
+    ns.job("backup")
+    ns.constraint("db", jobs=["backup", "tpyo"])
+    ns.wait("db", "JobConstraint", unmatched=["tpyo"])
+    assert findings(0) == {"JobConstraint": ("Warning", f"JobConstraint {ns.name}/db names no existing job with tpyo")}
+
+    ns.job("broken", template=template(container={"name": "Not_A_Name"}))
+    ns.policy("night", jobs=["broken"], quietHours={"windows": ["23:00-02:00"], "timeZone": "Mars/Olympus"})
+    set_node(kube, ns.name)
+    ns.run("backup-1")
+    kubelet.start("backup-1", ns.name)
+    set_node(kube, ns.name, "Unknown")
+    ns.wait("backup-1", reason="NoEvidence")
+    ns.wait("broken", "JobDefinition", state="Invalid")
+    found = findings(11)
+    assert found.keys() == {"JobConstraint", "JobDefinition", "JobPolicy", "API and holds"}
+    assert "jobgate release backup-1" in found["API and holds"][1]
+    assert "Mars/Olympus" in found["JobPolicy"][1]
+    assert f"Fix: kubectl -n {ns.name} edit jobdefinition broken" in jobgate("doctor", 11).stdout
+    kubelet.finish("backup-1")
+    ns.delete("Node", ns.name)
+
+    nobody = kube.write_kubeconfig(tmp_path / "config", ns.name, "default")
+    assert {level for level, _ in findings(0, KUBECONFIG=str(nobody)).values()} == {"Unchecked"}
+
+
+def test_audit_passes_a_true_history_and_catches_a_false_one(ns, kubelet, database, record, jobgate):
+    for job in ("backup", "migrate"):
+        ns.job(job)
+    ns.constraint("db", jobs=["backup", "migrate"])
+    ns.job("clock", worker={}, schedule={"every": "1s"}, whenBusy="Replace")
+    eventually(lambda: database.runs.count_documents({"namespace": ns.name}) > 3, "some ticks")
+    ns.run("backup-1")
+    kubelet.start("backup-1")
+    ns.run("migrate-1")
+    ns.wait("migrate-1", reason="Constraint")
+    assert "holds: 1, violations: 0" in jobgate("audit --skew 0s").stdout
+    for run in ("backup-1", "migrate-1"):
+        kubelet.finish(run)
+        ns.wait(run, phase="Succeeded")
+    assert "violations: 0" in jobgate("audit --skew 0s").stdout
+
+    late = {"attempts.0.finishedAt": record("migrate-1")["finishedAt"]}
+    database.runs.update_one({"_id": record("backup-1")["_id"]}, {"$set": late})
+    ticks = {"namespace": ns.name, "job": "clock", "phase": "Aborted"}
+    eventually(lambda: database.runs.count_documents(ticks) > 4, "more ticks")
+    database.runs.delete_one({"_id": database.runs.find(ticks).sort("scheduledTime")[3]["_id"]})
+    report = json.loads(jobgate("audit --skew 0s -o json", 11).stdout)
+    assert [(each["check"], each["job"].partition("/")[2]) for each in report["violations"]] == [
+        ("Overlap", "migrate"),
+        ("Gap", "clock"),
+    ]
+    assert "must lie in the past" in jobgate("audit --since 2999-01-01", 2).stderr
+
+
+def test_cleanup_strands_nothing_with_few_rights(ns, new_namespace, kube, kubelet, operator, jobgate, tmp_path):
+    def grant(namespace, **rule):
+        rbac, meta = "rbac.authorization.k8s.io", {"name": ns.name, "namespace": namespace}
+        kube.apply({"apiVersion": f"{rbac}/v1", "kind": "Role", "metadata": meta, "rules": [rule]})
+        role = {"apiGroup": rbac, "kind": "Role", "name": ns.name}
+        subjects = [{"kind": "ServiceAccount", "name": "default", "namespace": ns.name}]
+        kube.apply(
+            {"apiVersion": f"{rbac}/v1", "kind": "RoleBinding", "metadata": meta, "roleRef": role, "subjects": subjects}
+        )
+
+    def add_pod(namespace, name, finalizers=(names.FINALIZER,), **spec):
+        metadata = {"name": name, "finalizers": list(finalizers)}
+        namespace.apply({"apiVersion": "v1", "kind": "Pod", "metadata": metadata, **template(**spec)})
+
+    def finalizers(namespace):
+        return {pod["metadata"]["name"]: pod["metadata"].get("finalizers") for pod in namespace.list("Pod")}
+
+    grant(ns.name, apiGroups=[""], resources=["pods"], verbs=["list", "patch", "delete"])
+    grant(SYSTEM, apiGroups=["coordination.k8s.io"], resources=["leases"], verbs=["get"])
+    few = {"KUBECONFIG": str(kube.write_kubeconfig(tmp_path / "config", ns.name, "default")), "JOBGATE_URL": ""}
+    elsewhere = new_namespace()
+    ns.job("backup")
+    ns.run("backup-1")
+    running = kubelet.start("backup-1")["metadata"]["name"]
+    for env in (few, {}):
+        assert "an operator is running" in jobgate("cleanup", 10, **env).stderr
+
+    operator.stop()
+    assert "no operator leads" in jobgate("doctor", 11).stdout
+    add_pod(ns, "gated", schedulingGates=[{"name": names.SCHEDULING_GATE}])
+    add_pod(ns, "shared", [names.FINALIZER, "example.com/keep"])
+    add_pod(ns, "foreign", [], schedulingGates=[{"name": "example.com/gate"}])
+    add_pod(ns, "stranded")
+    ns.delete("Pod", "stranded")
+    add_pod(elsewhere, "untouched")
+    before = finalizers(ns)
+    planned = jobgate("cleanup --dry-run", **few).stdout
+    assert finalizers(ns) == before
+    assert jobgate("cleanup", **few).stdout == planned
+    assert finalizers(ns) == {running: None, "shared": ["example.com/keep"], "foreign": None}
+    assert finalizers(elsewhere) == {"untouched": [names.FINALIZER]}
+
+    operator.start()
+    assert [
+        each["name"]
+        for each in json.loads(jobgate(f"cleanup --force --only-namespace {elsewhere.name} -o json").stdout)
+    ] == ["untouched"]
+    kubelet.finish("backup-1")
+    ns.wait("backup-1", phase="Succeeded")
