@@ -75,3 +75,6 @@ class LocalCluster:
 
     async def last_log_time(self, pod: Meta, container: str) -> datetime | None:
         return None
+
+    async def last_warning(self, pod: Meta) -> str | None:
+        return None
