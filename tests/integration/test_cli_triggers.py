@@ -83,9 +83,9 @@ def test_a_job_publishes_with_its_own_token_and_a_failed_batch_is_rerun(ns, kube
 def test_kubectl_applies_converted_cronjobs_with_their_text_intact(ns, jobgate, cronjob, tmp_path):
     awkward = ["y", "N", "no", "08", "1e3", "0o17", "1_000", "12:30", "~", "", "a\n b \n", "für", "\x1b\x85😀"]
     cronjob["spec"]["jobTemplate"]["spec"]["template"]["spec"]["containers"][0]["args"] = awkward
-    ns.apply(cronjob)
-    other = {"schedule": "@every 90m", "concurrencyPolicy": "Replace"}
-    ns.apply(cronjob | {"metadata": {"name": "other"}, "spec": cronjob["spec"] | other})
+    other = cronjob["spec"] | {"schedule": "@every 90m", "concurrencyPolicy": "Replace"}
+    for body in (cronjob, cronjob | {"metadata": {"name": "other"}, "spec": other}):
+        ns.kube.call("POST", ns.path("CronJob"), body)
     (tmp_path / "jobs.yaml").write_bytes(jobgate("convert").stdout_bytes)
     ns.kubectl("apply", "-f", tmp_path / "jobs.yaml")
     ns.wait("other", "JobDefinition", state="Suspended")

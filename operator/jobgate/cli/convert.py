@@ -100,7 +100,7 @@ def _read(files: list[str]) -> list[dict[str, Any]]:
 
 def _name(cronjob: dict[str, Any]) -> str:
     metadata = cronjob.get("metadata")
-    return str(metadata["name"]) if isinstance(metadata, dict) and "name" in metadata else "with no name"
+    return str(metadata["name"]) if isinstance(metadata, dict) and metadata.get("name") else "with no name"
 
 
 def _convert_all(cronjobs: list[dict[str, Any]], mains: dict[str, str], namespace: str | None) -> list["Conversion"]:
