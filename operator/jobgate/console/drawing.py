@@ -1,0 +1,112 @@
+"""Where things go in a picture. Positions are percentages, so that one picture fits any window."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from datetime import UTC, datetime, timedelta
+
+from jobgate.core.coverage import Coverage
+from jobgate.core.judging import NO_EVIDENCE
+from jobgate.core.records import Run
+
+# Narrower marks could not be seen or clicked.
+_NARROWEST = 0.25
+_MOST_TRACKS = 5
+
+
+@dataclass(frozen=True)
+class Bar:
+    kind: str
+    start: datetime
+    end: datetime
+    x: float
+    width: float
+
+
+@dataclass(frozen=True)
+class Scale:
+    start: datetime
+    end: datetime
+
+    def x(self, time: datetime) -> float:
+        return round(100 * min(max((time - self.start) / (self.end - self.start), 0), 1), 3)
+
+    def bar(self, kind: str, start: datetime, end: datetime) -> Bar:
+        width = round(max(self.x(end) - self.x(start), _NARROWEST), 3)
+        return Bar(kind, start, end, min(self.x(start), 100 - width), width)
+
+    def ticks(self, step: timedelta) -> list[tuple[float, datetime]]:
+        """Round times, clear of the edges so that their labels fit."""
+        first = self.start - (self.start - datetime(1970, 1, 1, tzinfo=UTC)) % step
+        times = (first + step * number for number in range((self.end - first) // step + 1))
+        return [(self.x(time), time) for time in times if 4 < self.x(time) < 92]
+
+
+@dataclass(frozen=True)
+class Trace:
+    run: Run
+    track: int
+    bars: list[Bar]
+
+
+def stretches(run: Run, now: datetime) -> Iterator[tuple[str, datetime, datetime]]:
+    """A run's life as waits and attempts. An attempt counts from its grant, since it blocks others from then."""
+    since = run.created_at
+    for attempt in run.attempts:
+        if attempt.bound_at - since >= timedelta(seconds=1):
+            yield "Waiting", since, attempt.bound_at
+        since = attempt.finished_at or now
+        open_kind = NO_EVIDENCE if run.reason == NO_EVIDENCE else "Running"
+        yield attempt.outcome.phase if attempt.outcome else open_kind, attempt.bound_at, since
+    end = run.finished_at or now
+    if not run.attempts or end > since:
+        yield "Waiting", since, end
+    if run.phase.final and not run.attempts:
+        yield run.phase, end, end
+
+
+def traces(runs: Iterable[Run], scale: Scale) -> list[Trace]:
+    """Runs that overlap in time go on different tracks."""
+    placed: list[Trace] = []
+    free_from: list[datetime] = []
+    for run in sorted(runs, key=lambda run: (run.created_at, run.sequence)):
+        track = next((track for track, time in enumerate(free_from) if time <= run.created_at), len(free_from))
+        track = min(track, _MOST_TRACKS - 1)
+        free_from[track : track + 1] = [max([run.finished_at or scale.end, *free_from[track : track + 1]])]
+        bars = [scale.bar(*each) for each in stretches(run, scale.end) if each[2] >= scale.start]
+        placed.append(Trace(run, track, bars))
+    return placed
+
+
+@dataclass(frozen=True)
+class Column:
+    run: Run
+    value: float
+    x: float
+    width: float
+    height: float
+
+
+def columns(newest_first: Sequence[Run], measure: Callable[[Run], float | None]) -> list[Column]:
+    """Oldest on the left. Runs that have no value are left out."""
+    measured = [(run, value) for run in reversed(newest_first) if (value := measure(run)) is not None]
+    top, slot = max((value for _, value in measured), default=0) or 1, 100 / max(len(measured), 20)
+    return [
+        Column(run, value, round(slot * place, 3), round(slot * 0.75, 3), round(max(100 * value / top, 1), 2))
+        for place, (run, value) in enumerate(measured)
+    ]
+
+
+def coverage_map(coverage: Coverage) -> list[Bar]:
+    """What needs a look comes last, and so lies on top."""
+    cursor = coverage.status.cursor
+    spans = {
+        "Succeeded": coverage.done,
+        "Due": [(cursor, coverage.due_through)] if cursor < coverage.due_through else [],
+        "Running": coverage.running,
+        "Gap": coverage.gaps,
+    }
+    times = [time for each in spans.values() for span in each for time in span]
+    if not times:
+        return []
+    scale = Scale(min(times), max(times))
+    return [scale.bar(kind, *span) for kind, each in spans.items() for span in each]

@@ -1,0 +1,74 @@
+"""Keeps other sites and other local users out. Whoever gets in acts with the user's rights."""
+
+import secrets
+
+from aiohttp import web
+from aiohttp.typedefs import Handler
+
+from jobgate.console.rendering import render
+
+LOOPBACK = "127.0.0.1"
+ENTRY = "/enter"
+_HEADERS = {
+    "Content-Security-Policy": (
+        "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; "
+        "form-action 'self'; base-uri 'none'; frame-ancestors 'none'"
+    ),
+    "X-Content-Type-Options": "nosniff",
+    "Referrer-Policy": "same-origin",
+    "Cross-Origin-Opener-Policy": "same-origin",
+    "Cross-Origin-Resource-Policy": "same-origin",
+    "Cache-Control": "no-store",
+}
+
+
+def _same(given: str, secret: str) -> bool:
+    return given.isascii() and secrets.compare_digest(given, secret)
+
+
+def _door(status: int, text: str, *, onward: bool = False) -> web.Response:
+    return web.Response(status=status, text=render("door.html", text=text, onward=onward), content_type="text/html")
+
+
+class Guard:
+    def __init__(self, port: int) -> None:
+        self._token: str | None = secrets.token_urlsafe(32)
+        self._session = secrets.token_urlsafe(32)
+        self._hosts = (f"{LOOPBACK}:{port}", f"localhost:{port}")
+        # A browser shares cookies among ports, so two consoles need two names.
+        self._cookie = f"jobgate-{port}"
+        self.csrf = secrets.token_urlsafe(32)
+        self.link = f"http://{self._hosts[0]}{ENTRY}?token={self._token}"
+
+    @web.middleware
+    async def check(self, request: web.Request, handler: Handler) -> web.StreamResponse:
+        host = request.headers.get("Host")
+        if host not in self._hosts:
+            raise web.HTTPForbidden(text=f"this console answers only at {self._hosts[0]}")
+        if request.path.startswith("/static/"):
+            return await handler(request)
+        known = _same(request.cookies.get(self._cookie, ""), self._session)
+        if (request.method, request.path) == ("GET", ENTRY):
+            return self._enter(request.query.get("token", ""), known)
+        if not known:
+            return _door(403, "Open the link that jobgate console printed. For a new link, start it again.")
+        if request.method not in ("GET", "HEAD") and not (
+            request.headers.get("Origin") == f"http://{host}"
+            and _same(request.headers.get("X-CSRF-Token", ""), self.csrf)
+        ):
+            raise web.HTTPForbidden(text="this request did not come from one of the console's pages")
+        return await handler(request)
+
+    def _enter(self, token: str, known: bool) -> web.Response:
+        if self._token and _same(token, self._token):
+            self._token = None
+        elif not known:
+            return _door(403, "This link is wrong or has been used. For a new one, start jobgate console again.")
+        # Not a redirect: after a click on another site, the browser would hold a Strict cookie back.
+        response = _door(200, "Opening the console.", onward=True)
+        response.set_cookie(self._cookie, self._session, httponly=True, samesite="Strict")
+        return response
+
+
+async def add_headers(_: web.Request, response: web.StreamResponse) -> None:
+    response.headers.update(_HEADERS)

@@ -1,0 +1,70 @@
+"""What needs attention, then every job."""
+
+from collections.abc import Callable
+from datetime import datetime, timedelta
+from itertools import groupby
+
+from jobgate.console.visit import Page, Visit
+from jobgate.core.judging import NO_EVIDENCE
+from jobgate.resources.run import FAILURES
+from jobgate.sdk.views import UNSEEN, JobView
+
+# A status is written a little after the fact.
+_GRACE = timedelta(minutes=2)
+
+
+def state(job: JobView) -> str:
+    return job.status.state if job.status else UNSEEN
+
+
+def overdue_since(job: JobView, now: datetime) -> datetime | None:
+    """A tick that is owed, or one that no operator has noticed. A paused job is not expected to run."""
+    schedule = job.status.schedule if job.status and job.status.state not in ("Suspended", "Invalid") else None
+    due = (schedule.owed_since or schedule.next_time) if schedule else None
+    return due if due and due < now - _GRACE else None
+
+
+def matches(job: JobView, search: str) -> bool:
+    labels = (f"{key}={value}" for key, value in job.labels.items())
+    title = (job.spec and job.spec.display_name) or ""
+    text = " ".join((f"{job.namespace}/{job.name}", title, *labels)).casefold()
+    return all(word in text for word in search.casefold().split())
+
+
+def _filters(now: datetime) -> dict[str, Callable[[JobView], object]]:
+    return {
+        "Running": lambda job: job.status and job.status.running,
+        "Queued": lambda job: job.status and job.status.queued,
+        "Failing": lambda job: job.status and job.status.last_result in FAILURES,
+        "Overdue": lambda job: overdue_since(job, now),
+        "Gaps": lambda job: job.status and job.status.slices and job.status.slices.gaps,
+        "Suspended": lambda job: state(job) == "Suspended",
+        "Invalid": lambda job: state(job) == "Invalid",
+    }
+
+
+def show(visit: Visit) -> Page:
+    source, namespace, search = visit.source, visit.namespace, visit.text("q")
+    everything = source.jobs(namespace)
+    jobs = [job for job in everything if matches(job, search)] if search else everything
+    groups = {name: list(filter(belongs, jobs)) for name, belongs in _filters(visit.now).items()}
+    wanted = visit.choice("show", groups)
+    sheet = visit.sheet(groups[wanted] if wanted else jobs)
+    active = visit.active_runs()
+    failures = visit.from_operator(lambda: source.failures(namespace)) or []
+    policies = visit.if_allowed(lambda: source.policies(namespace)) or []
+    return Page(
+        "overview.html",
+        total=len(jobs),
+        any_jobs=bool(everything),
+        groups=groups,
+        wanted=wanted,
+        sheet=sheet,
+        namespaces=[(name, list(rows)) for name, rows in groupby(sheet.rows, lambda job: job.namespace)],
+        stuck=[run for run in active if run.reason == NO_EVIDENCE],
+        pauses=[each for each in policies if each.spec.suspend],
+        current={run.job_key: run for run in reversed(active)},
+        failures={(run.namespace, run.name): run for run in failures},
+        state=state,
+        overdue_since=overdue_since,
+    )

@@ -1,0 +1,48 @@
+"""One run: what it waits for or why it ended, its attempts, and its log."""
+
+from jobgate.console.source import as_record
+from jobgate.console.visit import Page, Visit
+from jobgate.core.records import Attempt, Run
+from jobgate.resources.run import Phase
+from jobgate.sdk.errors import JobError, RunNotFound
+from jobgate.sdk.views import RunView
+
+
+def step_results(attempt: Attempt) -> dict[str, str | None]:
+    """Steps run in order, so those before the one that decided the outcome succeeded."""
+    steps, outcome = list(attempt.steps), attempt.outcome
+    if outcome and outcome.phase == Phase.SUCCEEDED:
+        return dict.fromkeys(steps, Phase.SUCCEEDED)
+    if outcome is None or outcome.step not in steps:
+        return dict.fromkeys(steps)
+    results = [*[Phase.SUCCEEDED] * steps.index(outcome.step), outcome.phase, *["Not run"] * len(steps)]
+    return dict(zip(steps, results, strict=False))
+
+
+def _record(visit: Visit) -> Run | None:
+    try:
+        return visit.from_operator(lambda: visit.client.record(visit.path["run"]))
+    except RunNotFound:
+        return None  # A JobRun has no record until it is admitted.
+
+
+def _logs(visit: Visit, run: Run, recorded: bool) -> tuple[dict[str, str], str | None]:
+    """By title, and why the pod's is missing."""
+    saved = (visit.from_operator(lambda: visit.client.saved_logs(run.id)) if recorded else None) or []
+    logs = {f"Attempt {each.attempt}": each.text for each in saved}
+    last = run.attempts[-1] if run.attempts else None
+    if not last or not last.started_at or any(each.attempt == last.number for each in saved):
+        return logs, None
+    try:
+        tails = visit.client.log_tails(RunView.of_record(run))
+    except JobError as error:
+        return logs, f"The log of pod {last.pod} cannot be read: {error}"
+    return logs | {f"Attempt {last.number}, {step}": text for step, text in tails.items()}, None
+
+
+def show(visit: Visit) -> Page:
+    record = _record(visit)
+    run = record or as_record(visit.client.status(visit.path["run"]))
+    why = visit.from_operator(lambda: visit.client.why_run(run.id)) if record and not run.phase.final else None
+    logs, log_problem = _logs(visit, run, record is not None)
+    return Page("run.html", run=run, why=why, logs=logs, log_problem=log_problem, step_results=step_results)

@@ -1,0 +1,71 @@
+"""A lane for each job, up to now."""
+
+from collections import defaultdict
+from datetime import datetime
+
+from jobgate.console import drawing
+from jobgate.console.pages.overview import matches
+from jobgate.console.visit import Page, Visit
+from jobgate.core.records import Run, key_of
+from jobgate.resources.base import parse_duration
+from jobgate.resources.run import FINAL_PHASES, Phase
+from jobgate.sdk.views import JobView
+
+# Each window, and the step between the labels on its axis.
+WINDOWS = {"5m": "1m", "15m": "3m", "1h": "10m", "6h": "1h", "24h": "4h", "7d": "1d"}
+_MOST_RUNS = 1000
+# Up to this many jobs are asked for one by one, so that busy neighbours cannot crowd them out.
+_FEW_JOBS = 10
+
+
+def _chosen(visit: Visit) -> list[JobView] | None:
+    search, constraint = visit.text("q"), visit.text("constraint")
+    if not search and not constraint:
+        return None
+    jobs = [job for job in visit.source.jobs(visit.namespace) if matches(job, search)]
+    if constraint:
+        rules = [each for each in visit.source.constraints(visit.namespace) if each.meta.key == constraint]
+        jobs = [job for job in jobs if any(each.covers(key_of(job.namespace, job.name), job.labels) for each in rules)]
+    return jobs
+
+
+def _finished(visit: Visit, jobs: list[JobView] | None, since: datetime) -> tuple[list[Run], datetime | None]:
+    """Also the time before which some are left out, if there are too many."""
+    scopes: list[tuple[str | None, str | None]] = [(visit.namespace, None)]
+    if jobs is not None and len(jobs) <= _FEW_JOBS:
+        scopes = [(job.namespace, job.name) for job in jobs]
+    runs, cuts = [], []
+    for namespace, job in scopes:
+        client, limit = visit.source.client(namespace), _MOST_RUNS // len(scopes)
+        found = list(client.history(job, phases=FINAL_PHASES, since=since, limit=limit, all_namespaces=not namespace))
+        runs += found
+        cuts += [found[-1].sorted_at] if len(found) == limit else []
+    return runs, max(cuts, default=None)
+
+
+def show(visit: Visit) -> Page:
+    window, jobs = visit.choice("window", WINDOWS, "1h"), _chosen(visit)
+    scale = drawing.Scale(visit.now - parse_duration(window), visit.now)
+    active = visit.active_runs()
+    finished, cut = visit.from_operator(lambda: _finished(visit, jobs, scale.start)) or (
+        [run for run in visit.source.job_runs(visit.namespace) if run.finished_at and run.finished_at >= scale.start],
+        None,
+    )
+    keys = None if jobs is None else {key_of(job.namespace, job.name) for job in jobs}
+    # A run that has just ended may be in both lists.
+    runs = [run for run in {run.id: run for run in active + finished}.values() if keys is None or run.job_key in keys]
+    lanes = defaultdict(list)
+    for run in runs:
+        lanes[run.namespace, run.job].append(run)
+    sheet = visit.sheet(sorted(lanes), 50)
+    return Page(
+        "timeline.html",
+        windows=WINDOWS,
+        window=window,
+        constraints=visit.if_allowed(lambda: visit.source.constraints(visit.namespace)) or [],
+        ticks=scale.ticks(parse_duration(WINDOWS[window])),
+        sheet=sheet,
+        lanes=[(*key, drawing.traces(lanes[key], scale)) for key in sheet.rows],
+        waiting=[run for run in runs if run.phase == Phase.QUEUED][-20:],
+        cut=cut,
+    )

@@ -1,0 +1,73 @@
+"""Templates, and the words that they use for times, numbers and addresses."""
+
+import re
+from datetime import UTC, datetime, timedelta
+from urllib.parse import quote
+
+import yaml
+from jinja2 import Environment, PackageLoader, StrictUndefined
+
+from jobgate.core.judging import NO_EVIDENCE
+from jobgate.resources.base import Model, format_duration
+from jobgate.resources.run import Phase, Priority
+from jobgate.resources.selector import Selector
+
+
+def address(*parts: str) -> str:
+    return "/" + "/".join(quote(part, safe="") for part in parts)
+
+
+def length(duration: timedelta | float) -> str:
+    """Its two largest units."""
+    duration = duration if isinstance(duration, timedelta) else timedelta(seconds=duration)
+    if timedelta(0) < duration < timedelta(seconds=1):
+        return f"{duration // timedelta(milliseconds=1)}ms"
+    return " ".join(re.findall(r"\d+\D", format_duration(duration))[:2])
+
+
+def relative(time: datetime, now: datetime) -> str:
+    seconds = int(abs(time - now).total_seconds())
+    # Seconds that tick on every row would make the page restless.
+    words = length(seconds - seconds % 60 if seconds >= 60 else seconds)
+    return f"in {words}" if time > now else f"{words} ago"
+
+
+def utc(time: datetime) -> str:
+    return time.astimezone(UTC).strftime("%Y-%m-%d %H:%M:%S")
+
+
+def number(value: float) -> str:
+    return f"{value:,.0f}" if value >= 100 or value == int(value) else f"{value:.3g}"
+
+
+def selector(value: Selector) -> str:
+    labels = [f"{key}={wanted}" for key, wanted in value.match_labels.items()]
+    others = [f"{each.key} {each.operator} {','.join(each.values)}".strip() for each in value.match_expressions]
+    return ", ".join(labels + others) or "any labels"
+
+
+def uncoloured(log: str) -> str:
+    return re.sub(r"\x1b\[[0-9;]*m", "", log)
+
+
+def as_yaml(model: Model) -> str:
+    return yaml.safe_dump(model.to_json(), sort_keys=False, allow_unicode=True)
+
+
+_TEMPLATES = Environment(
+    loader=PackageLoader("jobgate.console"),
+    autoescape=True,
+    undefined=StrictUndefined,
+    finalize=lambda value: "" if value is None else value,
+    trim_blocks=True,
+    lstrip_blocks=True,
+    auto_reload=False,
+)
+_TEMPLATES.filters.update(
+    {each.__name__: each for each in (length, relative, utc, number, selector, uncoloured, as_yaml)}
+)
+_TEMPLATES.globals.update(address=address, NO_EVIDENCE=NO_EVIDENCE, PHASES=list(Phase), PRIORITIES=list(Priority))
+
+
+def render(template: str, **values: object) -> str:
+    return _TEMPLATES.get_template(template).render(values)

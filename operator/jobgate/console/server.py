@@ -1,0 +1,102 @@
+"""Serves the pages and actions. They are plain functions that run in threads, since the Client blocks."""
+
+import asyncio
+import os
+import socket
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import asdict
+from pathlib import Path
+
+from aiohttp import web
+from aiohttp.typedefs import Handler
+
+from jobgate.console import actions
+from jobgate.console.guard import LOOPBACK, Guard, add_headers
+from jobgate.console.pages import job, lists, overview, run, timeline
+from jobgate.console.rendering import render
+from jobgate.console.source import Source
+from jobgate.console.visit import Page, Visit
+from jobgate.sdk.client import Client
+from jobgate.sdk.errors import AccessDenied, InvalidRequest, JobError, NotFound, Unreachable
+
+_PAGES: dict[str, Callable[[Visit], Page]] = {
+    "/": overview.show,
+    "/timeline": timeline.show,
+    "/jobs/{namespace}/{job}": job.show,
+    "/runs/{namespace}/{run}": run.show,
+    "/workers": lists.workers,
+    "/constraints": lists.constraints,
+    "/policies": lists.policies,
+    "/topics": lists.topics,
+    "/topics/{namespace}/{topic}": lists.topic,
+    "/errors": lists.errors,
+}
+_TROUBLES: dict[type[JobError], tuple[int, str]] = {
+    AccessDenied: (403, "You lack a right that this needs"),
+    NotFound: (404, "Not found"),
+    InvalidRequest: (400, "That is not valid"),
+    Unreachable: (503, "No answer"),
+    JobError: (409, "Refused"),
+}
+
+
+def _trouble(error: JobError) -> tuple[int, str]:
+    return next(trouble for kind, trouble in _TROUBLES.items() if isinstance(error, kind))
+
+
+def _no_such_page(visit: Visit) -> Page:
+    raise NotFound(f"there is no page {visit.url.path}")
+
+
+def make_app(source: Source, guard: Guard) -> web.Application:
+    threads = ThreadPoolExecutor(16)
+
+    def page(show: Callable[[Visit], Page]) -> Handler:
+        def answer(visit: Visit) -> web.Response:
+            try:
+                status, shown = 200, show(visit)
+            except JobError as error:
+                status, title = _trouble(error)
+                shown = Page("trouble.html", title=title, error=str(error))
+            html = render(shown.template, visit=visit, now=visit.now, csrf=guard.csrf, **shown.values)
+            return web.Response(status=status, text=html, content_type="text/html")
+
+        async def handle(request: web.Request) -> web.Response:
+            visit = Visit(source, request.rel_url, request.match_info, request.query)
+            return await asyncio.get_running_loop().run_in_executor(threads, answer, visit)
+
+        return handle
+
+    def action(act: Callable[[Visit], actions.Done]) -> Handler:
+        async def handle(request: web.Request) -> web.Response:
+            form = {name: str(value) for name, value in (await request.post()).items()}
+            visit = Visit(source, request.rel_url, request.match_info, {**request.query, **form})
+            try:
+                return web.json_response(asdict(await asyncio.get_running_loop().run_in_executor(threads, act, visit)))
+            except JobError as error:
+                status, title = _trouble(error)
+                return web.json_response({"message": f"{title}: {error}"}, status=status)
+            finally:
+                source.outdate()
+
+        return handle
+
+    app = web.Application(middlewares=[guard.check])
+    app.on_response_prepare.append(add_headers)
+    app.router.add_static("/static", Path(__file__).with_name("static"))
+    app.add_routes(web.post(path, action(act)) for path, act in actions.ALL.items())
+    app.add_routes(web.get(path, page(show)) for path, show in {**_PAGES, "/{other:.+}": _no_such_page}.items())
+    return app
+
+
+def serve(client: Client, *, all_namespaces: bool, port: int, announce: Callable[[str], None]) -> None:
+    """Until SIGINT or SIGTERM."""
+    try:
+        listener = socket.create_server((LOOPBACK, port))
+    except OSError as error:
+        raise InvalidRequest(f"cannot listen on port {port}: {os.strerror(error.errno or 0)}") from None
+    with listener:
+        guard = Guard(listener.getsockname()[1])
+        app = make_app(Source.widest(client, all_namespaces), guard)
+        web.run_app(app, sock=listener, print=lambda _: announce(guard.link), access_log=None, shutdown_timeout=1)
