@@ -43,13 +43,19 @@ class Node:
         self._processes.wait_for(self.name, self._socket.exists)
 
     def load_image(self, archive: Path) -> None:
-        ctr = debian.program("containerd", "ctr")
-        run(ctr, "--address", self._socket, "--namespace", "k8s.io", "images", "import", archive)
+        self._ctr("images", "import", archive)
+
+    def kill_container(self, container_id: str) -> None:
+        """SIGKILL. Even a forced deletion of its pod would send SIGTERM first."""
+        self._ctr("tasks", "kill", "--signal=KILL", container_id.removeprefix("containerd://"))
 
     def signal_kubelet(self, signal: str) -> None:
         namespace = f"/proc/{self._processes.pid(self.name)}/ns/pid_for_children"
         pid = (self._folder / "kubelet-pid").read_text().strip()
         run("nsenter", f"--pid={namespace}", "sh", "-c", f"kill -s {signal} {pid}")
+
+    def _ctr(self, *args: str | Path) -> None:
+        run(debian.program("containerd", "ctr"), "--address", self._socket, "--namespace", "k8s.io", *args)
 
     def _cni_config(self) -> dict[str, object]:
         block = f"{POD_RANGE.removesuffix('.0.0/16')}.{self._number}"

@@ -2,6 +2,10 @@ import pytest
 
 from sandbox.cluster import Cluster
 
+pytest.register_assert_rewrite("tests.e2e.space")
+
+from tests.e2e.space import Space  # noqa: E402
+
 
 @pytest.fixture(scope="session")
 def cluster():
@@ -9,6 +13,54 @@ def cluster():
     with Cluster.for_tests() as cluster:
         cluster.deploy()
         yield cluster
+
+
+@pytest.fixture
+def new_namespace(kube):
+    made = []
+
+    def make():
+        made.append(Space(kube))
+        return made[-1]
+
+    yield make
+    for space in made:
+        space.remove()
+
+
+def job_name(test):
+    return test.name.removeprefix("test_").replace("_", "-")[:50].rstrip("-")
+
+
+@pytest.fixture(scope="module")
+def space(kube, request):
+    """One namespace for a module. The jobs of all its selected tests start at once, since pods are slow."""
+    space = Space(kube)
+    request.addfinalizer(space.remove)
+    for test in request.session.items:
+        if test.module is request.module and (mark := test.get_closest_marker("job")):
+            spec = dict(mark.kwargs)
+            asked = spec.pop("request", {})
+            space.job(job_name(test), **spec)
+            if asked is not None:
+                space.run(f"{job_name(test)}-1", **asked)
+    return space
+
+
+@pytest.fixture
+def job(space, request):
+    """The name of the job in the test's `job` mark."""
+    return job_name(request.node)
+
+
+@pytest.fixture
+def run(job):
+    """The name of that job's first run."""
+    return f"{job}-1"
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "job(request={}, **spec): a JobDefinition, and its first JobRun unless None")
 
 
 @pytest.hookimpl(wrapper=True)

@@ -67,7 +67,7 @@ class Kube:
         )
 
     def call(self, method, path, body=None, content_type="application/json", **query):
-        content = None if body is None else json.dumps(body)
+        content = None if body is None else json.dumps(body, ensure_ascii=False)
         reply = self.http.request(method, path, content=content, params=query, headers={"Content-Type": content_type})
         if reply.status_code == 404 and method in ("GET", "DELETE"):
             return None
