@@ -36,6 +36,7 @@ def enter(browser, operator):
         page.on("console", lambda said: "Content Security Policy" in said.text and faults.append(said.text))
         page.goto(link)
         expect(page).to_have_title("Overview · jobgate")
+        page.wait_for_load_state()
         return page
 
     with ExitStack() as stack:
@@ -52,9 +53,10 @@ def go(within, link):
     within.get_by_role("link", name=link, exact=True).first.click()
 
 
-def fill_in(within, button, fields=None):
-    within.get_by_role("button", name=button, exact=True).first.click()
-    dialog = within.get_by_role("dialog")
+def fill_in(page, button, fields=None):
+    page.wait_for_load_state()
+    page.get_by_role("button", name=button, exact=True).first.click()
+    dialog = page.get_by_role("dialog")
     for label, value in (fields or {}).items():
         dialog.get_by_label(label).fill(value)
     return dialog
