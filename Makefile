@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 COMPILE := $(BIN)/uv pip compile --quiet --universal --python-version 3.11 --no-header --no-annotate pyproject.toml
 
-.PHONY: help venv demo test test-unit test-integration test-e2e bench lint generate lock
+.PHONY: help venv demo test test-unit test-integration test-e2e chaos bench lint generate lock
 # One cluster at a time, even under -j.
 .NOTPARALLEL:
 
@@ -34,6 +34,9 @@ test-e2e: venv ## Test the chart on real kubelets (Linux, root)
 
 bench: venv ## Measure jobgate beside the built-in controllers; ONLY="handover burst" picks measures
 	PYTHONPATH=hack $(BIN)/python -m benchmarks $(ONLY)
+
+chaos: venv ## Check the promises under real faults (Linux, root); SEED=n repeats an order of faults
+	PYTHONPATH=hack $(BIN)/python -m tests.chaos $(if $(SEED),--seed=$(SEED))
 
 lint: venv ## Check style, types, import layers, the chart and generated files
 	$(BIN)/ruff check

@@ -76,6 +76,13 @@ class Cluster(Sandbox):
     def thaw(self, node: str) -> None:
         self.nodes[node].signal_kubelet("CONT")
 
+    def switch_off(self, node: str) -> None:
+        """Cut a node's power: its kubelet and all its containers end at once."""
+        self.processes.stop(node)
+
+    def switch_on(self, node: str) -> None:
+        self.nodes[node].start(self.folder / "inner-kubeconfig")
+
     def stop_mongod(self) -> None:
         """Scale the chart's MongoDB to nothing."""
         self.kubectl("scale", "-n", NAMESPACE, f"statefulset/{RELEASE}-mongodb", "--replicas=0")

@@ -21,7 +21,8 @@ class Node:
         self._socket = self._folder / "containerd.sock"
 
     def start(self, kubeconfig: Path) -> None:
-        (self._folder / "cni").mkdir(parents=True)
+        (self._folder / "cni").mkdir(parents=True, exist_ok=True)
+        self._socket.unlink(missing_ok=True)
         (self._folder / "cni" / "pods.conflist").write_text(json.dumps(self._cni_config()))
         (self._folder / "kubelet.json").write_text(json.dumps(self._kubelet_config()))
         (self._folder / "containerd.toml").write_text(self._containerd_config())

@@ -15,7 +15,7 @@ def _copy(source: socket.socket, sink: socket.socket) -> None:
         sink.shutdown(socket.SHUT_WR)
 
 
-def _relay(client: socket.socket, target: tuple[str, int]) -> None:
+def relay(client: socket.socket, target: tuple[str, int]) -> None:
     with suppress(OSError), client, socket.create_connection(target, timeout=5) as server:
         server.settimeout(None)
         upload = threading.Thread(target=_copy, args=(client, server))
@@ -27,4 +27,4 @@ def _relay(client: socket.socket, target: tuple[str, int]) -> None:
 if __name__ == "__main__":
     listener = socket.socket(fileno=int(sys.argv[1]))
     while True:
-        threading.Thread(target=_relay, args=(listener.accept()[0], (sys.argv[2], int(sys.argv[3])))).start()
+        threading.Thread(target=relay, args=(listener.accept()[0], (sys.argv[2], int(sys.argv[3])))).start()

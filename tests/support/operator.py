@@ -16,7 +16,7 @@ SYSTEM = "jobgate-system"
 
 
 class Operator:
-    def __init__(self, kube, folder, database, **settings):
+    def __init__(self, kube, folder, database, mongodb_uri=None, **settings):
         (self.port,) = free_ports(1)
         self.url = f"http://127.0.0.1:{self.port}"
         self.log = folder / f"operator-{self.port}.log"
@@ -24,7 +24,7 @@ class Operator:
         self.env = {
             "PATH": os.defpath,
             "KUBECONFIG": str(kube.write_kubeconfig(folder / f"kubeconfig-{self.port}", SYSTEM, "jobgate")),
-            "JOBGATE_MONGODB_URI": kube.cluster.mongodb_uri,
+            "JOBGATE_MONGODB_URI": mongodb_uri or kube.cluster.mongodb_uri,
             "JOBGATE_MONGODB_DATABASE": database,
             "JOBGATE_PORT": str(self.port),
             "JOBGATE_URL": self.url,

@@ -1,0 +1,319 @@
+"""The faults. Each takes the stage and dice, heals what it broke, and returns whether it found something to hit."""
+
+import asyncio
+import json
+import time
+from contextlib import contextmanager, suppress
+from datetime import UTC, datetime
+from functools import partial
+
+from jobgate.kube.lease import DURATION as LEASE_SECONDS
+from jobgate.resources import names
+from sandbox.host import SandboxError, wait_until
+from tests.chaos.journal import Loss
+from tests.chaos.load import GRACE_SECONDS, JOBS
+from tests.chaos.operators import NAMES
+from tests.chaos.proxy import refusal
+from tests.support.kube import KINDS, ApiRefusal
+
+_MERGE = "application/merge-patch+json"
+_OUT_OF_SERVICE = {"key": "node.kubernetes.io/out-of-service", "effect": "NoExecute"}
+
+
+def within(seconds, condition):
+    with suppress(SandboxError):
+        wait_until(condition, "", timeout=seconds, interval=0.5)
+        return True
+    return False
+
+
+def kill_leader(stage, dice):
+    with stage.operators.lock:
+        if leader := stage.operators.holder():
+            with stage.operators.killed(leader):
+                time.sleep(dice.uniform(0, 2))
+        return leader
+
+
+def freeze_leader(stage, dice):
+    operators = stage.operators
+    with operators.lock:
+        if not (leader := operators.holder()):
+            return False
+        with operators.frozen(leader):
+            replaced = within(4 * LEASE_SECONDS, lambda: operators.holder() not in (leader, None))
+            time.sleep(dice.uniform(2, 5))
+        return replaced
+
+
+def two_leaders(stage, dice):
+    """The standby comes back with a Lease of its own."""
+    operators, elsewhere = stage.operators, stage.lease_elsewhere
+    with operators.lock:
+        standby = next(name for name in NAMES if name != operators.holder())
+        stage.kube.call("DELETE", KINDS["Lease"].path(elsewhere, "jobgate"))
+        with operators.killed(standby):
+            operators.lease_namespaces[standby] = elsewhere
+        both = within(60, lambda: operators.holder(elsewhere) == standby and operators.holder() not in (standby, None))
+        time.sleep(dice.uniform(10, 15))
+        with operators.killed(standby):
+            operators.lease_namespaces[standby] = operators.home
+        return both
+
+
+def stop_mongodb(stage, dice):
+    stage.mongodb.kill()
+    time.sleep(dice.uniform(0, 2))
+    stage.mongodb.start()
+    stage.mongodb.wait_for_all()
+    return stage.mongodb.mark()
+
+
+def cut_off_mongodb(stage, dice):
+    """It neither answers nor refuses. Calls time out, and the writes among them may land afterwards."""
+    stage.mongodb.pause(True)
+    time.sleep(dice.uniform(11, 13))
+    stage.mongodb.pause(False)
+    return stage.mongodb.mark()
+
+
+def kill_primary(stage, dice):
+    stage.mongodb.wait_for_all()
+    stage.mongodb.kill(stage.mongodb.primary())
+    elected = stage.mongodb.mark()
+    stage.mongodb.start()
+    return elected
+
+
+def _lose_data(stage, copy, copied):
+    mongodb = stage.mongodb
+    with stage.load.publishing:
+        stage.load.accounts.removed |= mongodb.pending_messages()
+        began = stage.journal.length
+        mongodb.replace(copy)
+        stage.losses.append(Loss(copied, began, stage.journal.length))
+        stage.last_loss = (datetime.now(UTC), mongodb.mark())
+    return True
+
+
+def wipe_mongodb(stage, dice):
+    return _lose_data(stage, {}, 0)
+
+
+def restore_mongodb(stage, dice):
+    copied, copy = stage.journal.length, stage.mongodb.copy()
+    time.sleep(dice.uniform(8, 15))
+    # No operator may see half a restore. These keep their memory of what came after the copy.
+    with stage.operators.lock, stage.operators.frozen(*NAMES):
+        return _lose_data(stage, copy, copied)
+
+
+def restart_api_server(stage, dice):
+    with stage.kube.restarting:
+        stage.cluster.restart_api_server()
+    return True
+
+
+def stall_watches(stage, dice):
+    stage.proxy.stalled = True
+    time.sleep(dice.uniform(5, 12))
+    stage.proxy.stalled = False
+    return stage.proxy.end_watches()
+
+
+def expire_watches(stage, dice):
+    return stage.proxy.end_watches(expired=True)
+
+
+def refuse_calls(codes, stage, dice):
+    """Half of all calls, for a few seconds. A 5xx may come although the call took effect."""
+    refused = []
+
+    async def meddle(request, send):
+        if dice.random() < 0.5:
+            return await send()
+        refused.append(code := dice.choice(codes))
+        if code >= 500 and request.method != "GET" and dice.random() < 0.5:
+            await asyncio.shield(send())
+        return refusal(code)
+
+    seconds, stage.proxy.meddle = dice.uniform(2, 4), meddle
+    time.sleep(seconds)
+    stage.proxy.meddle = None
+    return refused
+
+
+def rotate_token(stage, dice):
+    stage.operators.rotate_token()
+    return stage.proxy.end_watches()
+
+
+def _run_id(pod):
+    return json.loads(pod["metadata"]["annotations"][names.CONTEXT_ANNOTATION])["runId"]
+
+
+def _working_pods(stage, node=None):
+    """Those whose containers write to the journal just now."""
+    pods, since = stage.pods(), stage.journal.length
+    time.sleep(0.6)
+    working = {each.run for each in stage.journal.work if each.last > since and not each.ended}
+    pods = [pod for pod in pods if pod["status"]["phase"] in ("Pending", "Running") and _run_id(pod) in working]
+    return [pod for pod in pods if node in (None, pod["spec"].get("nodeName"))]
+
+
+def _pod_path(pod):
+    return KINDS["Pod"].path(pod["metadata"]["namespace"], pod["metadata"]["name"])
+
+
+@contextmanager
+def _frozen_node(stage, dice):
+    """A node whose kubelet is frozen, and its pods that work on and on."""
+    node, pods = dice.choice(sorted(stage.cluster.nodes)), []
+    pin = stage.shared / f"pin-{node}"
+    pin.touch()
+    try:
+        within(60, lambda: pods.extend(_working_pods(stage, node)) or pods)
+        stage.cluster.freeze(node)
+        yield node, pods
+    finally:
+        pin.unlink()
+        if stage.cluster.processes.running(node):
+            stage.cluster.thaw(node)
+
+
+def force_delete_pod(stage, dice):
+    with _frozen_node(stage, dice) as (_, pods):
+        for pod in pods:
+            stage.kube.call("DELETE", _pod_path(pod), gracePeriodSeconds=0)
+        time.sleep(GRACE_SECONDS + dice.uniform(3, 6))
+        return pods
+
+
+def _node_is(stage, node, ready):
+    found = stage.kube.call("GET", KINDS["Node"].path(name=node)) or {"status": {}}
+    return any((each["type"], each["status"]) == ("Ready", ready) for each in found["status"].get("conditions", []))
+
+
+def _switch_off_and_on(stage, node, pods):
+    """Keeps the word that was just given: the machine goes off within its pods' grace period."""
+    stage.cluster.switch_off(node)
+
+    def let_go():
+        left = (stage.kube.call("GET", _pod_path(pod)) for pod in pods)
+        return not any(pod and pod["metadata"].get("finalizers") for pod in left)
+
+    # Its return would be evidence of another kind.
+    freed = within(120, let_go)
+    with suppress(ApiRefusal):
+        stage.kube.call("PATCH", KINDS["Node"].path(name=node), {"spec": {"taints": None}}, _MERGE)
+    stage.cluster.switch_on(node)
+    wait_until(lambda: _node_is(stage, node, "True"), f"{node} to come back", timeout=300, interval=1)
+    return pods and freed
+
+
+def delete_node(stage, dice):
+    with _frozen_node(stage, dice) as (node, pods):
+        time.sleep(dice.uniform(2, 5))
+        stage.kube.call("DELETE", KINDS["Node"].path(name=node))
+        return _switch_off_and_on(stage, node, pods)
+
+
+def taint_node(stage, dice):
+    with _frozen_node(stage, dice) as (node, pods):
+        wait_until(lambda: _node_is(stage, node, "Unknown"), f"{node} to be called silent", timeout=300, interval=1)
+        stage.kube.call("PATCH", KINDS["Node"].path(name=node), {"spec": {"taints": [_OUT_OF_SERVICE]}}, _MERGE)
+        return _switch_off_and_on(stage, node, pods)
+
+
+def delete_run(stage, dice):
+    if not (requests := stage.load.open_requests()):
+        return False
+    under_way = [each for each in requests if each.get("status", {}).get("phase") in ("Starting", "Running")]
+    request = dice.choice(under_way if under_way and dice.random() < 0.7 else requests)
+    stage.load.note_deletion([request])
+    return stage.kube.call(
+        "DELETE", KINDS["JobRun"].path(request["metadata"]["namespace"], request["metadata"]["name"])
+    )
+
+
+def delete_definition(stage, dice):
+    job = dice.choice(sorted(JOBS))
+    deleted = stage.ns.delete("JobDefinition", job)
+    time.sleep(dice.uniform(0.5, 3))
+    stage.load.define(job)
+    return deleted
+
+
+def delete_pod(stage, dice):
+    pods = [pod for pod in stage.pods() if pod["status"]["phase"] in ("Pending", "Running")]
+    return pods and stage.kube.call("DELETE", _pod_path(dice.choice(pods)))
+
+
+def strip_pod(stage, dice):
+    """Its finalizer is removed and it is deleted by force, so no evidence will ever come."""
+    pods = []
+    if not within(15, lambda: pods.extend(_working_pods(stage)) or pods):
+        return False
+    pod = dice.choice(pods)
+    stage.stripped.add(pod["metadata"]["uid"])
+    with suppress(ApiRefusal):
+        stage.kube.call("PATCH", _pod_path(pod), {"metadata": {"finalizers": None}}, _MERGE)
+    return stage.kube.call("DELETE", _pod_path(pod), gracePeriodSeconds=0)
+
+
+def delete_namespace(stage, dice):
+    with stage.load.requesting:
+        tenant = stage.load.tenant
+        requests = [each for each in stage.load.open_requests() if each["metadata"]["namespace"] == tenant.name]
+        if not requests:
+            return False
+        stage.load.note_deletion(requests)
+        stage.load.new_tenant()
+    return stage.kube.call("DELETE", KINDS["Namespace"].path(name=tenant.name))
+
+
+def with_operators_down(fault, stage, dice):
+    with stage.operators.lock, stage.operators.killed(*NAMES):
+        return fault(stage, dice)
+
+
+def with_an_operator_up(fault, stage, dice):
+    return within(60, stage.is_busy) and fault(stage, dice)
+
+
+_DELETIONS = {"run": delete_run, "definition": delete_definition, "pod": delete_pod, "namespace": delete_namespace}
+
+# The lanes go on side by side, each with one fault at a time.
+LANES = {
+    "operator": {
+        "operator killed": kill_leader,
+        "operator frozen past its Lease": freeze_leader,
+        "two leaders": two_leaders,
+        **{f"{what} deleted, operators down": partial(with_operators_down, each) for what, each in _DELETIONS.items()},
+    },
+    "mongodb": {
+        "MongoDB stopped": stop_mongodb,
+        "MongoDB cut off": cut_off_mongodb,
+        "MongoDB wiped": wipe_mongodb,
+        "MongoDB restored": restore_mongodb,
+        "MongoDB primary lost": kill_primary,
+    },
+    "api": {
+        "API server restarted": restart_api_server,
+        "watches stalled": stall_watches,
+        "watches expired": expire_watches,
+        "401 replies": partial(refuse_calls, [401]),
+        "429 replies": partial(refuse_calls, [429]),
+        "5xx replies": partial(refuse_calls, [500, 502, 503, 504]),
+        "token rotated": rotate_token,
+    },
+    "node": {
+        "kubelet frozen, pod force-deleted": force_delete_pod,
+        "kubelet frozen, Node deleted": delete_node,
+        "kubelet frozen, Node tainted": taint_node,
+    },
+    "objects": {
+        **{f"{what} deleted, operator up": partial(with_an_operator_up, each) for what, each in _DELETIONS.items()},
+        "pod's finalizer stripped": strip_pod,
+    },
+}

@@ -1,0 +1,108 @@
+"""The jobs, and a steady supply of runs for them."""
+
+import itertools
+import threading
+from collections import Counter
+from contextlib import suppress
+
+import httpx
+
+from jobgate.resources import names
+from jobgate.resources.run import FINAL_PHASES
+from tests.chaos.journal import POD_SCRIPT
+from tests.chaos.judge import Accounts, Rule
+from tests.support.kube import KINDS, Namespace, template
+
+GRACE_SECONDS = 10
+# Each job's maxConcurrent.
+POD_JOBS = {"migrate": 1, "export": 2, "render": 2, "backup": 3}
+REQUESTED_WORKER_JOBS = {"reindex": 2}
+MESSAGE_JOBS = {"resize": 2, "send": 6, "bounce": 4, "ship": 12}
+WORKER_JOBS = REQUESTED_WORKER_JOBS | MESSAGE_JOBS
+JOBS = POD_JOBS | WORKER_JOBS
+
+
+def is_open(request):
+    return request.get("status", {}).get("phase") not in FINAL_PHASES
+
+
+class Load:
+    def __init__(self, ns, shared, api, database):
+        self.accounts = Accounts()
+        self.publishing, self.requesting = threading.Lock(), threading.Lock()
+        self.tenant = None
+        """A namespace to delete. Its one job has the same name, and shares a constraint with the others."""
+        self._ns, self._shared, self._api, self._database = ns, shared, api, database
+        self._numbers = itertools.count()
+        self._shared_rule = Rule("db", {"migrate", "reindex"})
+        constraints = [Rule("pool", {"export", "render", "resize"}, 3), Rule("mail", {"send", "bounce"})]
+        self.rules = [self._shared_rule, *constraints, *(Rule(job, {job}, limit) for job, limit in JOBS.items())]
+        ns.create("ClusterJobConstraint", ns.name, {"selector": {"matchLabels": {"db": ns.name}}})
+        for rule in constraints:
+            ns.constraint(rule.name, jobs=sorted(rule.jobs), **({"maxRunning": rule.limit} if rule.limit else {}))
+        for job in JOBS:
+            self.define(job)
+        self.new_tenant()
+
+    def define(self, job, ns=None):
+        spec = {"maxConcurrent": JOBS.get(job, 1), "whenBusy": "Queue", "retry": {"limit": 1, "delay": "1s"}}
+        spec |= {"worker": {}} if job in WORKER_JOBS else {"template": self._template()}
+        spec |= {"messages": {"topic": job, "batchSize": 1}} if job in MESSAGE_JOBS else {}
+        labels = {"db": self._ns.name} if job in self._shared_rule.jobs else {}
+        (ns or self._ns).job(job, labels, history={"succeeded": 1, "failed": 1}, **spec)
+
+    def new_tenant(self):
+        tenant = Namespace(self._ns.kube, f"{self._ns.name}-{next(self._numbers)}")
+        self._shared_rule.jobs.add(tenant.name)
+        self.rules.append(Rule(tenant.name, {tenant.name}, 1))
+        self.define(tenant.name, tenant)
+        self.tenant = tenant
+
+    def owns(self, namespace):
+        return namespace.startswith(self._ns.name)
+
+    def open_requests(self):
+        found = self._ns.kube.call("GET", KINDS["JobRun"].path())["items"]
+        return [each for each in found if self.owns(each["metadata"]["namespace"]) and is_open(each)]
+
+    def note_deletion(self, requests):
+        unseen = (each for each in requests if names.ADMITTED_ANNOTATION not in each["metadata"].get("annotations", {}))
+        self.accounts.withdrawn |= {each["metadata"]["uid"] for each in unseen if "status" not in each}
+
+    def request_runs(self):
+        counts = Counter(each["spec"]["job"] for each in self.open_requests())
+        for job, limit in (POD_JOBS | REQUESTED_WORKER_JOBS).items():
+            for _ in range(limit + 1 - counts[job]):
+                self._request(self._ns, job)
+        with self.requesting:
+            if not counts[self.tenant.name]:
+                self._request(self.tenant, self.tenant.name)
+
+    def publish_messages(self):
+        backlog = Counter(each["topic"] for each in self._database.messages.find({}, {"topic": 1}))
+        for topic, limit in MESSAGE_JOBS.items():
+            if backlog[topic] < 2 * limit:
+                bodies = [f"message-{next(self._numbers)}" for _ in range(3 * limit)]
+                publication = {"messages": [{"body": body} for body in bodies]}
+                with self.publishing, suppress(httpx.TransportError):
+                    if self._api.post(f"{self._ns.name}/topics/{topic}/messages", json=publication).is_success:
+                        self.accounts.asked |= set(bodies)
+
+    def _request(self, ns, job):
+        # The label has it pruned, which keeps the listings short.
+        labels = {names.CREATED_BY_LABEL: "chaos"}
+        request = ns.create("JobRun", f"{job}-{next(self._numbers)}", {"job": job}, labels=labels)
+        self.accounts.asked.add(request["metadata"]["uid"])
+
+    def _template(self):
+        container = {
+            "env": [{"name": "NODE", "valueFrom": {"fieldRef": {"fieldPath": "spec.nodeName"}}}],
+            "volumeMounts": [{"name": "shared", "mountPath": "/shared"}],
+        }
+        return template(
+            POD_SCRIPT,
+            container=container,
+            volumes=[{"name": "shared", "hostPath": {"path": str(self._shared)}}],
+            terminationGracePeriodSeconds=GRACE_SECONDS,
+            automountServiceAccountToken=False,
+        )

@@ -1,0 +1,221 @@
+"""One chaos run: load and faults side by side, then calm, then the verdict."""
+
+import random
+import subprocess
+import threading
+import time
+import traceback
+from collections import Counter
+from contextlib import suppress
+from dataclasses import dataclass, field
+from functools import partial
+
+import httpx
+from pymongo.errors import PyMongoError
+
+from jobgate.resources.run import ACTIVE_PHASES
+from tests.chaos import judge
+from tests.chaos.faults import LANES, within
+from tests.chaos.journal import WORKER
+from tests.chaos.load import GRACE_SECONDS
+from tests.chaos.stage import Stage
+from tests.support.operator import JOBGATE
+
+_SETTLE_SECONDS = 300
+# After a fault its lane rests until this many more runs have started, so that a slow machine still gets work done.
+_REST = {"operator": 50, "mongodb": 70, "api": 12, "node": 100, "objects": 5}
+_LONGEST_REST = {"operator": 40, "mongodb": 50, "api": 12, "node": 40, "objects": 6}
+_ACTIVE = {"phase": {"$in": list(ACTIVE_PHASES)}}
+
+
+@dataclass(frozen=True)
+class Plan:
+    """It goes on until each kind of fault has hit, and the counts are reached."""
+
+    seed: int
+    runs: int
+    faults: int
+    limit_seconds: float
+    members: int = 3
+    kinds: tuple = tuple(name for lane in LANES.values() for name in lane)
+    repeat: bool = True
+    """Whether a kind of fault may hit more than once."""
+
+
+@dataclass
+class Result:
+    counts: dict = field(default_factory=dict)
+    faults: Counter = field(default_factory=Counter)
+    problems: list = field(default_factory=list)
+
+    def __str__(self):
+        rows = [*self.counts.items(), ("faults", self.faults.total())]
+        rows += [(f"  {name}", self.faults[name]) for lane in LANES.values() for name in lane if name in self.faults]
+        return "\n".join(
+            [*(f"{name:<48}{count:>6}" for name, count in rows), *(self.problems or ["no promise broken"])]
+        )
+
+
+class Chaos:
+    def __init__(self, stage, plan):
+        self._stage, self._plan = stage, plan
+        self._result = Result(faults=Counter(dict.fromkeys(plan.kinds, 0)))
+        self._released = set()
+        self._last_lines = {}
+        self._began = time.monotonic()
+        self._calm, self._over = threading.Event(), threading.Event()
+
+    def run(self):
+        stage, load = self._stage, self._stage.load
+        chores = [
+            self._spawn(self._repeat, stage.operators.keep_running, 0.3, self._over),
+            self._spawn(self._repeat, self._release_as_a_person_would, 3, self._over),
+        ]
+        supply = [self._spawn(self._repeat, each, 2, self._calm) for each in (load.request_runs, load.publish_messages)]
+        try:
+            within(120, self._started)
+            lanes = [self._spawn(self._drive, lane) for lane in LANES]
+            within(self._plan.limit_seconds, lambda: self._result.problems or not self._shortfalls())
+            self._calm.set()
+            for thread in (*lanes, *supply):
+                thread.join()
+            self._say("the faults are over")
+            within(_SETTLE_SECONDS, self._is_settled)
+            self._judge()
+            self._audit()
+        finally:
+            self._calm.set()
+            self._over.set()
+            for thread in chores:
+                thread.join()
+        return self._result
+
+    def _say(self, text):
+        print(f"{time.monotonic() - self._began:5.0f}s {self._started():5} runs  {text}", flush=True)
+
+    def _started(self):
+        return len({each.run for each in self._stage.journal.work})
+
+    def _spawn(self, function, *args):
+        def guarded():
+            try:
+                function(*args)
+            except Exception:
+                self._result.problems.append(f"the harness failed: {traceback.format_exc()}")
+
+        thread = threading.Thread(target=guarded, daemon=True)
+        thread.start()
+        return thread
+
+    def _repeat(self, chore, seconds, until):
+        while not until.wait(seconds):
+            with suppress(PyMongoError):
+                chore()
+
+    def _drive(self, lane):
+        """The seed fixes each lane's order of faults. How the lanes interleave is up to the machine."""
+        order, faults = random.Random(f"{self._plan.seed} {lane}"), self._result.faults
+        kinds = [name for name in LANES[lane] if name in faults]
+        while deck := [name for name in kinds if not faults[name]] or (kinds if self._plan.repeat else []):
+            for name in order.sample(deck, len(deck)):
+                if self._calm.is_set():
+                    return
+                self._say(f"{name} ...")
+                hit = LANES[lane][name](self._stage, random.Random(order.random()))
+                faults[name] += bool(hit)
+                self._say(f"{name}: {'done' if hit else 'it hit nothing'}")
+                goal = self._started() + (_REST[lane] if self._plan.repeat else 5)
+                time.sleep(1)
+                within(_LONGEST_REST[lane], partial(self._has_rested, goal))
+
+    def _has_rested(self, goal):
+        return self._calm.is_set() or self._started() >= goal
+
+    def _shortfalls(self):
+        plan, faults = self._plan, self._result.faults
+        missing = [f"no fault of the kind: {name}" for name in plan.kinds if not faults[name]]
+        missing += [f"fewer than {plan.faults} faults"] * (faults.total() < plan.faults)
+        return missing + [f"fewer than {plan.runs} runs"] * (self._started() < plan.runs)
+
+    def _release_as_a_person_would(self):
+        """Only where the evidence was destroyed, and only once the work has fallen silent. Any other hold must go."""
+        stage, now = self._stage, time.monotonic()
+        for run in list(stage.mongodb.database.runs.find(_ACTIVE | {"reason": "NoEvidence"})):
+            attempt = run["attempts"][-1]
+            destroyed = attempt["podUid"] in stage.stripped or (
+                stage.last_loss and attempt["boundAt"] < stage.last_loss[0]
+            )
+            line = max((each.last for each in stage.journal.work if each.run == run["_id"]), default=0)
+            silent_since = self._last_lines.setdefault((run["_id"], line), now)
+            if destroyed and "vanished" in run["message"] and now - silent_since > GRACE_SECONDS / 2:
+                with suppress(httpx.TransportError):
+                    path = f"{run['namespace']}/runs/{run['_id']}/release"
+                    if stage.api.post(path, json={"reason": "its work has ended"}).is_success:
+                        self._released.add((run["_id"], len(stage.losses)))
+
+    def _holds(self):
+        ledger = self._stage.mongodb.database.ledger.find_one() or {"holders": []}
+        return [each for each in ledger["holders"] if self._stage.load.owns(each["job"])]
+
+    def _is_settled(self):
+        database = self._stage.mongodb.database
+        with suppress(PyMongoError):
+            busy = database.messages.find_one() or database.runs.find_one(_ACTIVE) or self._holds()
+            return not (busy or self._left_in_the_cluster())
+        return False
+
+    def _left_in_the_cluster(self):
+        stage = self._stage
+        pods = [pod["metadata"] for pod in stage.pods() if pod["metadata"].get("finalizers")]
+        return [f"pod {pod['name']} keeps its finalizer" for pod in pods] + [
+            f"JobRun {each['metadata']['name']} never finished: {each.get('status')}"
+            for each in stage.load.open_requests()
+        ]
+
+    def _judge(self):
+        stage, result, accounts = self._stage, self._result, self._stage.load.accounts
+
+        def contents(record):
+            return {record["_id"], *(message["body"] for message in record.get("messages", []))}
+
+        for record in stage.mongodb.database.runs.find({}, {"phase": 1, "messages.body": 1, "message": 1}):
+            active = record["phase"] in ACTIVE_PHASES
+            (accounts.unfinished if active else accounts.finished).update(contents(record))
+            result.problems += [f"still active: {record}"] * active
+        accounts.unfinished |= stage.mongodb.pending_messages()
+        records = list(stage.mongodb.records_stored_before(stage.last_loss[1])) if stage.last_loss else []
+        accounts.removed.update(*map(contents, records))
+
+        work = stage.journal.work
+        result.problems += judge.broken_promises(work, stage.load.rules, stage.losses, accounts, self._holds())
+        result.problems += self._left_in_the_cluster() + self._shortfalls()
+        result.problems += [f"an operator logged: {line[:2000]}" for line in stage.operators.errors()[:10]]
+        recorded = accounts.finished | accounts.unfinished
+        result.counts = {
+            "seed": self._plan.seed,
+            "seconds": round(time.monotonic() - self._began),
+            "runs that started": self._started(),
+            "  in pods": len({each.run for each in work if each.place != WORKER}),
+            "  on workers": len({each.run for each in work if each.place == WORKER}),
+            "attempts that started": len(work),
+            "  again, after a wipe or restore": len(judge.repeats(work)),
+            "records that a wipe or restore removed": len({each["_id"] for each in records} - recorded),
+            "JobRuns deleted before an operator saw them": len(accounts.withdrawn - recorded - accounts.removed),
+            "holds released by hand": len(self._released),
+        }
+
+    def _audit(self):
+        stage = self._stage
+        options = [f"--kubeconfig={stage.cluster.kubeconfig}", f"--url={stage.operators.url}"]
+        command = [JOBGATE, "audit", "-A", *options, f"--service-account={stage.name}/person"]
+        audit = subprocess.run(command, capture_output=True, text=True, timeout=180)
+        self._say(f"jobgate audit: {audit.stdout}{audit.stderr}".strip())
+        if audit.returncode:
+            self._result.problems.append(f"jobgate audit exited with {audit.returncode}")
+
+
+def run(cluster, plan, logs):
+    with Stage(cluster, logs, plan.members) as stage:
+        result = Chaos(stage, plan).run()
+        print(result, flush=True)
+        return result
