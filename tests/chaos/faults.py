@@ -62,10 +62,11 @@ def two_leaders(stage, dice):
 
 
 def stop_mongodb(stage, dice):
-    stage.mongodb.kill()
-    time.sleep(dice.uniform(0, 2))
-    stage.mongodb.start()
-    stage.mongodb.wait_for_all()
+    with stage.booting:
+        stage.mongodb.kill()
+        time.sleep(dice.uniform(0, 2))
+        stage.mongodb.start()
+        stage.mongodb.wait_for_all()
     return stage.mongodb.mark()
 
 
@@ -109,7 +110,12 @@ def restore_mongodb(stage, dice):
 
 
 def restart_api_server(stage, dice):
-    with stage.kube.restarting:
+    with stage.booting, stage.kube.restarting:
+        # On a busy machine it can miss its own start-up deadlines and exit. Its supervisor would try again.
+        for _ in range(2):
+            with suppress(SandboxError):
+                stage.cluster.restart_api_server()
+                return True
         stage.cluster.restart_api_server()
     return True
 
@@ -206,8 +212,9 @@ def _switch_off_and_on(stage, node, pods):
     freed = within(120, let_go)
     with suppress(ApiRefusal):
         stage.kube.call("PATCH", KINDS["Node"].path(name=node), {"spec": {"taints": None}}, _MERGE)
-    stage.cluster.switch_on(node)
-    wait_until(lambda: _node_is(stage, node, "True"), f"{node} to come back", timeout=300, interval=1)
+    with stage.booting:
+        stage.cluster.switch_on(node)
+        wait_until(lambda: _node_is(stage, node, "True"), f"{node} to come back", timeout=300, interval=1)
     return pods and freed
 
 
@@ -282,6 +289,9 @@ def with_an_operator_up(fault, stage, dice):
 
 
 _DELETIONS = {"run": delete_run, "definition": delete_definition, "pod": delete_pod, "namespace": delete_namespace}
+
+# These cost minutes of work on a slow machine, so each hits only once.
+COSTLY = {"API server restarted", "MongoDB stopped", "kubelet frozen, Node deleted", "kubelet frozen, Node tainted"}
 
 # The lanes go on side by side, each with one fault at a time.
 LANES = {

@@ -40,6 +40,9 @@ class Operators:
         self._proxy.revoked.add(old)
 
     def keep_running(self):
+        # It exits at once if it finds no API server, and a kubelet would back off.
+        if self._kube.restarting.locked():
+            return
         with self._starting:
             for name, operator in self._each.items():
                 if name not in self._down and not self._processes.running(name):

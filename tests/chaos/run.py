@@ -15,7 +15,7 @@ from pymongo.errors import PyMongoError
 
 from jobgate.resources.run import ACTIVE_PHASES
 from tests.chaos import judge
-from tests.chaos.faults import LANES, within
+from tests.chaos.faults import COSTLY, LANES, within
 from tests.chaos.journal import WORKER
 from tests.chaos.load import GRACE_SECONDS
 from tests.chaos.stage import Stage
@@ -23,8 +23,8 @@ from tests.support.operator import JOBGATE
 
 _SETTLE_SECONDS = 300
 # After a fault its lane rests until this many more runs have started, so that a slow machine still gets work done.
-_REST = {"operator": 50, "mongodb": 70, "api": 12, "node": 100, "objects": 5}
-_LONGEST_REST = {"operator": 40, "mongodb": 50, "api": 12, "node": 40, "objects": 6}
+_REST = {"operator": 50, "mongodb": 80, "api": 15, "node": 100, "objects": 8}
+_LONGEST_REST = {"operator": 45, "mongodb": 60, "api": 15, "node": 60, "objects": 10}
 _ACTIVE = {"phase": {"$in": list(ACTIVE_PHASES)}}
 
 
@@ -101,6 +101,7 @@ class Chaos:
             try:
                 function(*args)
             except Exception:
+                traceback.print_exc()
                 self._result.problems.append(f"the harness failed: {traceback.format_exc()}")
 
         thread = threading.Thread(target=guarded, daemon=True)
@@ -116,7 +117,8 @@ class Chaos:
         """The seed fixes each lane's order of faults. How the lanes interleave is up to the machine."""
         order, faults = random.Random(f"{self._plan.seed} {lane}"), self._result.faults
         kinds = [name for name in LANES[lane] if name in faults]
-        while deck := [name for name in kinds if not faults[name]] or (kinds if self._plan.repeat else []):
+        again = [name for name in kinds if self._plan.repeat and name not in COSTLY]
+        while deck := [name for name in kinds if not faults[name]] or again:
             for name in order.sample(deck, len(deck)):
                 if self._calm.is_set():
                     return

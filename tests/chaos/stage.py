@@ -50,6 +50,8 @@ class Stage:
         """When the last wipe or restore ended: by the clock, and in the oplog."""
         self.stripped = set()
         """The UIDs of pods whose finalizer was removed."""
+        self.booting = threading.Lock()
+        """Servers start one at a time, or a small machine would starve them all."""
         self._logs, self._members = logs, members
         self._journal, self._reading = Journal(), threading.Lock()
 

@@ -1,15 +1,11 @@
 """The short form of `make chaos`."""
 
-from tests.chaos.faults import LANES
+from tests.chaos.faults import COSTLY, LANES
 from tests.chaos.run import Plan, run
 
-# Each of these takes a minute or so by itself.
-SLOW = {
-    "MongoDB stopped",
+# Left to the long form.
+SLOW = COSTLY | {
     "MongoDB primary lost",
-    "API server restarted",
-    "kubelet frozen, Node deleted",
-    "kubelet frozen, Node tainted",
     "definition deleted, operators down",
     "namespace deleted, operators down",
     "pod deleted, operators down",
