@@ -2,15 +2,16 @@
 
 import asyncio
 import json
+import threading
 import time
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, suppress
 from datetime import UTC, datetime
 from functools import partial
 
 from jobgate.kube.lease import DURATION as LEASE_SECONDS
 from jobgate.resources import names
 from sandbox.host import SandboxError, wait_until
-from tests.chaos.journal import Loss
+from tests.chaos.journal import WORKER, Loss
 from tests.chaos.load import GRACE_SECONDS, JOBS
 from tests.chaos.operators import NAMES
 from tests.chaos.proxy import refusal
@@ -20,9 +21,9 @@ _MERGE = "application/merge-patch+json"
 _OUT_OF_SERVICE = {"key": "node.kubernetes.io/out-of-service", "effect": "NoExecute"}
 
 
-def within(seconds, condition):
+def within(seconds, condition, interval=0.5):
     with suppress(SandboxError):
-        wait_until(condition, "", timeout=seconds, interval=0.5)
+        wait_until(condition, "", timeout=seconds, interval=interval)
         return True
     return False
 
@@ -41,7 +42,7 @@ def freeze_leader(stage, dice):
         if not (leader := operators.holder()):
             return False
         with operators.frozen(leader):
-            replaced = within(4 * LEASE_SECONDS, lambda: operators.holder() not in (leader, None))
+            replaced = within(4 * LEASE_SECONDS, lambda: operators.holder() not in (leader, None), interval=2)
             time.sleep(dice.uniform(2, 5))
         return replaced
 
@@ -54,7 +55,9 @@ def two_leaders(stage, dice):
         stage.kube.call("DELETE", KINDS["Lease"].path(elsewhere, "jobgate"))
         with operators.killed(standby):
             operators.lease_namespaces[standby] = elsewhere
-        both = within(60, lambda: operators.holder(elsewhere) == standby and operators.holder() not in (standby, None))
+        both = within(
+            60, lambda: operators.holder(elsewhere) == standby and operators.holder() not in (standby, None), 2
+        )
         time.sleep(dice.uniform(10, 15))
         with operators.killed(standby):
             operators.lease_namespaces[standby] = operators.home
@@ -158,41 +161,46 @@ def _run_id(pod):
     return json.loads(pod["metadata"]["annotations"][names.CONTEXT_ANNOTATION])["runId"]
 
 
-def _working_pods(stage, node=None):
-    """Those whose containers write to the journal just now."""
-    pods, since = stage.pods(), stage.journal.length
+def _at_work(stage):
+    """The runs whose containers write to the journal just now."""
+    since = stage.journal.length
     time.sleep(0.6)
-    working = {each.run for each in stage.journal.work if each.last > since and not each.ended}
-    pods = [pod for pod in pods if pod["status"]["phase"] in ("Pending", "Running") and _run_id(pod) in working]
-    return [pod for pod in pods if node in (None, pod["spec"].get("nodeName"))]
+    return {each.run for each in stage.journal.work if each.last > since and not each.ended and each.place != WORKER}
+
+
+def _working_pods(stage, seconds):
+    """Waits until there are some."""
+    runs = set()
+    if not within(seconds, lambda: runs.update(_at_work(stage)) or runs):
+        return []
+    return [pod for pod in stage.pods() if pod["status"]["phase"] in ("Pending", "Running") and _run_id(pod) in runs]
 
 
 def _pod_path(pod):
     return KINDS["Pod"].path(pod["metadata"]["namespace"], pod["metadata"]["name"])
 
 
-@contextmanager
-def _frozen_node(stage, dice):
-    """A node whose kubelet is frozen, and its pods that work on and on."""
-    node, pods = dice.choice(sorted(stage.cluster.nodes)), []
-    pin = stage.shared / f"pin-{node}"
-    pin.touch()
-    try:
-        within(60, lambda: pods.extend(_working_pods(stage, node)) or pods)
+def on_a_frozen_node(fault, stage, dice):
+    """Its kubelet is frozen, and its pods work on and on."""
+    pins = {node: stage.shared / f"pin-{node}" for node in stage.cluster.nodes}
+    with ExitStack() as healing:
+        for pin in pins.values():
+            pin.touch()
+            healing.callback(pin.unlink, missing_ok=True)
+        if not (pods := _working_pods(stage, 60)):
+            return False
+        node = dice.choice(pods)["spec"]["nodeName"]
+        for other in pins.keys() - {node}:
+            pins[other].unlink()
         stage.cluster.freeze(node)
-        yield node, pods
-    finally:
-        pin.unlink()
-        if stage.cluster.processes.running(node):
-            stage.cluster.thaw(node)
+        healing.callback(stage.cluster.thaw, node)
+        return fault(stage, dice, node, [pod for pod in pods if pod["spec"]["nodeName"] == node])
 
 
-def force_delete_pod(stage, dice):
-    with _frozen_node(stage, dice) as (_, pods):
-        for pod in pods:
-            stage.kube.call("DELETE", _pod_path(pod), gracePeriodSeconds=0)
-        time.sleep(GRACE_SECONDS + dice.uniform(3, 6))
-        return pods
+def force_delete_pod(stage, dice, node, pods):
+    deleted = [stage.kube.call("DELETE", _pod_path(pod), gracePeriodSeconds=0) for pod in pods]
+    time.sleep(GRACE_SECONDS + dice.uniform(3, 6))
+    return any(deleted)
 
 
 def _node_is(stage, node, ready):
@@ -200,36 +208,35 @@ def _node_is(stage, node, ready):
     return any((each["type"], each["status"]) == ("Ready", ready) for each in found["status"].get("conditions", []))
 
 
-def _switch_off_and_on(stage, node, pods):
-    """Keeps the word that was just given: the machine goes off within its pods' grace period."""
-    stage.cluster.switch_off(node)
+def _switch_off_and_on(stage, node, pods, method, *change):
+    """Gives word that the machine is off, and keeps it within its pods' grace period, however slow the call is."""
+    power = threading.Timer(GRACE_SECONDS / 3, stage.cluster.switch_off, [node])
+    power.start()
+    stage.kube.call(method, KINDS["Node"].path(name=node), *change)
+    power.join()
 
     def let_go():
         left = (stage.kube.call("GET", _pod_path(pod)) for pod in pods)
         return not any(pod and pod["metadata"].get("finalizers") for pod in left)
 
     # Its return would be evidence of another kind.
-    freed = within(120, let_go)
+    freed = within(120, let_go, interval=3)
     with suppress(ApiRefusal):
         stage.kube.call("PATCH", KINDS["Node"].path(name=node), {"spec": {"taints": None}}, _MERGE)
     with stage.booting:
         stage.cluster.switch_on(node)
-        wait_until(lambda: _node_is(stage, node, "True"), f"{node} to come back", timeout=300, interval=1)
-    return pods and freed
+        wait_until(lambda: _node_is(stage, node, "True"), f"{node} to come back", timeout=300, interval=2)
+    return freed
 
 
-def delete_node(stage, dice):
-    with _frozen_node(stage, dice) as (node, pods):
-        time.sleep(dice.uniform(2, 5))
-        stage.kube.call("DELETE", KINDS["Node"].path(name=node))
-        return _switch_off_and_on(stage, node, pods)
+def delete_node(stage, dice, node, pods):
+    time.sleep(dice.uniform(2, 5))
+    return _switch_off_and_on(stage, node, pods, "DELETE")
 
 
-def taint_node(stage, dice):
-    with _frozen_node(stage, dice) as (node, pods):
-        wait_until(lambda: _node_is(stage, node, "Unknown"), f"{node} to be called silent", timeout=300, interval=1)
-        stage.kube.call("PATCH", KINDS["Node"].path(name=node), {"spec": {"taints": [_OUT_OF_SERVICE]}}, _MERGE)
-        return _switch_off_and_on(stage, node, pods)
+def taint_node(stage, dice, node, pods):
+    wait_until(lambda: _node_is(stage, node, "Unknown"), f"{node} to be called silent", timeout=300, interval=2)
+    return _switch_off_and_on(stage, node, pods, "PATCH", {"spec": {"taints": [_OUT_OF_SERVICE]}}, _MERGE)
 
 
 def delete_run(stage, dice):
@@ -258,8 +265,7 @@ def delete_pod(stage, dice):
 
 def strip_pod(stage, dice):
     """Its finalizer is removed and it is deleted by force, so no evidence will ever come."""
-    pods = []
-    if not within(15, lambda: pods.extend(_working_pods(stage)) or pods):
+    if not (pods := _working_pods(stage, 15)):
         return False
     pod = dice.choice(pods)
     stage.stripped.add(pod["metadata"]["uid"])
@@ -285,7 +291,7 @@ def with_operators_down(fault, stage, dice):
 
 
 def with_an_operator_up(fault, stage, dice):
-    return within(60, stage.is_busy) and fault(stage, dice)
+    return within(30, stage.is_busy, interval=0) and fault(stage, dice)
 
 
 _DELETIONS = {"run": delete_run, "definition": delete_definition, "pod": delete_pod, "namespace": delete_namespace}
@@ -318,9 +324,9 @@ LANES = {
         "token rotated": rotate_token,
     },
     "node": {
-        "kubelet frozen, pod force-deleted": force_delete_pod,
-        "kubelet frozen, Node deleted": delete_node,
-        "kubelet frozen, Node tainted": taint_node,
+        "kubelet frozen, pod force-deleted": partial(on_a_frozen_node, force_delete_pod),
+        "kubelet frozen, Node deleted": partial(on_a_frozen_node, delete_node),
+        "kubelet frozen, Node tainted": partial(on_a_frozen_node, taint_node),
     },
     "objects": {
         **{f"{what} deleted, operator up": partial(with_an_operator_up, each) for what, each in _DELETIONS.items()},

@@ -15,9 +15,9 @@ from tests.support.kube import KINDS, Namespace, template
 
 GRACE_SECONDS = 10
 # Each job's maxConcurrent.
-POD_JOBS = {"migrate": 1, "export": 2, "render": 2, "backup": 3}
+POD_JOBS = {"migrate": 1, "export": 2, "render": 2, "backup": 2}
 REQUESTED_WORKER_JOBS = {"reindex": 2}
-MESSAGE_JOBS = {"resize": 2, "send": 6, "bounce": 4, "ship": 12}
+MESSAGE_JOBS = {"resize": 2, "send": 10, "bounce": 6, "ship": 24}
 WORKER_JOBS = REQUESTED_WORKER_JOBS | MESSAGE_JOBS
 JOBS = POD_JOBS | WORKER_JOBS
 

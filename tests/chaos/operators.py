@@ -27,7 +27,7 @@ class Operators:
         self._starting = threading.Lock()
         self._kubeconfig, self._token = processes.folder / "kubeconfig", None
         self.rotate_token()
-        settings = {"KUBECONFIG": str(self._kubeconfig), "JOBGATE_RESYNC_SECONDS": "20"}
+        settings = {"KUBECONFIG": str(self._kubeconfig)}
         self._each = {name: Operator(kube, processes.folder, DATABASE, mongodb_uri, **settings) for name in NAMES}
         self.listener = socket.create_server(("127.0.0.1", 0))
         self.url = f"http://127.0.0.1:{self.listener.getsockname()[1]}"

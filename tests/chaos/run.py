@@ -71,16 +71,19 @@ class Chaos:
             self._spawn(self._repeat, stage.operators.keep_running, 0.3, self._over),
             self._spawn(self._repeat, self._release_as_a_person_would, 3, self._over),
         ]
-        supply = [self._spawn(self._repeat, each, 2, self._calm) for each in (load.request_runs, load.publish_messages)]
+        supply = [
+            self._spawn(self._repeat, load.request_runs, 5, self._calm),
+            self._spawn(self._repeat, load.publish_messages, 2, self._calm),
+        ]
         try:
-            within(120, self._started)
+            within(120, lambda: any(each.place != WORKER for each in stage.journal.work))
             lanes = [self._spawn(self._drive, lane) for lane in LANES]
             within(self._plan.limit_seconds, lambda: self._result.problems or not self._shortfalls())
             self._calm.set()
             for thread in (*lanes, *supply):
                 thread.join()
             self._say("the faults are over")
-            within(_SETTLE_SECONDS, self._is_settled)
+            within(_SETTLE_SECONDS, self._is_settled, interval=2)
             self._judge()
             self._audit()
         finally:

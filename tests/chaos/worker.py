@@ -24,4 +24,4 @@ class Witness(Job):
 
 
 if __name__ == "__main__":
-    Scheduler([Witness(Path(sys.argv[1]), name) for name in sys.argv[2:]], slots=16).run()
+    Scheduler([Witness(Path(sys.argv[1]), name) for name in sys.argv[2:]], slots=24).run()
