@@ -89,27 +89,33 @@ def kill_primary(stage, dice):
     return elected
 
 
-def _lose_data(stage, copy, copied):
+def _remembered(copy):
+    """A worker forgets a run once it has reported its end, so one that is open in the copy seems not to have come."""
+    attempts = ((run["_id"], each) for run in copy.get("runs", []) for each in run["attempts"])
+    return frozenset((run, str(each["number"])) for run, each in attempts if each["outcome"] or not each["worker"])
+
+
+def _lose_data(stage, copy):
     mongodb = stage.mongodb
     with stage.load.publishing:
         stage.load.accounts.removed |= mongodb.pending_messages()
         began = stage.journal.length
         mongodb.replace(copy)
-        stage.losses.append(Loss(copied, began, stage.journal.length))
+        stage.losses.append(Loss(began, stage.journal.length, _remembered(copy)))
         stage.last_loss = (datetime.now(UTC), mongodb.mark())
     return True
 
 
 def wipe_mongodb(stage, dice):
-    return _lose_data(stage, {}, 0)
+    return _lose_data(stage, {})
 
 
 def restore_mongodb(stage, dice):
-    copied, copy = stage.journal.length, stage.mongodb.copy()
+    copy = stage.mongodb.copy()
     time.sleep(dice.uniform(8, 15))
     # No operator may see half a restore. These keep their memory of what came after the copy.
     with stage.operators.lock, stage.operators.frozen(*NAMES):
-        return _lose_data(stage, copy, copied)
+        return _lose_data(stage, copy)
 
 
 def restart_api_server(stage, dice):
@@ -265,13 +271,18 @@ def delete_pod(stage, dice):
 
 def strip_pod(stage, dice):
     """Its finalizer is removed and it is deleted by force, so no evidence will ever come."""
-    if not (pods := _working_pods(stage, 15)):
-        return False
-    pod = dice.choice(pods)
-    stage.stripped.add(pod["metadata"]["uid"])
-    with suppress(ApiRefusal):
-        stage.kube.call("PATCH", _pod_path(pod), {"metadata": {"finalizers": None}}, _MERGE)
-    return stage.kube.call("DELETE", _pod_path(pod), gracePeriodSeconds=0)
+    pin = stage.shared / "pin-all"
+    pin.touch()
+    try:
+        if not (pods := _working_pods(stage, 30)):
+            return False
+        pod = dice.choice(pods)
+        stage.stripped.add(pod["metadata"]["uid"])
+        with suppress(ApiRefusal):
+            stage.kube.call("PATCH", _pod_path(pod), {"metadata": {"finalizers": None}}, _MERGE)
+        return stage.kube.call("DELETE", _pod_path(pod), gracePeriodSeconds=0)
+    finally:
+        pin.unlink()
 
 
 def delete_namespace(stage, dice):

@@ -3,11 +3,11 @@
 from dataclasses import dataclass
 from typing import NamedTuple
 
-# As PID 1 the shell ignores SIGTERM, so it works on through its grace period. It also stays while its node is pinned.
+# As PID 1 the shell ignores SIGTERM, so it works on through its grace period. It also stays while it is pinned.
 POD_SCRIPT = """
 me="$(cat /proc/sys/kernel/random/uuid) $JOBGATE_JOB $JOBGATE_RUN_ID $JOBGATE_ATTEMPT $JOBGATE_FENCING_TOKEN $NODE"
 beats=0
-while [ $beats -lt 6 ] || [ -e "/shared/pin-$NODE" ]; do
+while [ $beats -lt 10 ] || [ -e "/shared/pin-$NODE" ] || [ -e /shared/pin-all ]; do
   echo "alive $me" >>/shared/journal
   beats=$((beats + 1))
   sleep 0.25
@@ -33,11 +33,12 @@ class Work:
 
 
 class Loss(NamedTuple):
-    """A wipe or a restore, in lines. It took what MongoDB had learned since `copied`."""
+    """A wipe or a restore, between two lines."""
 
-    copied: int
     began: int
     ended: int
+    remembered: frozenset = frozenset()
+    """The attempts, by run and number, that the restored copy knew enough of never to start again."""
 
 
 def append(path, *words):

@@ -48,7 +48,8 @@ def repeats(work):
 def double_starts(work, losses):
     """Work that MongoDB has forgotten may be done again, under a new grant and once the first has stopped."""
     for first, second in repeats(work):
-        forgotten = any(loss.copied < first.first <= loss.ended and loss.began < second.first for loss in losses)
+        between = (loss for loss in losses if first.first <= loss.ended and loss.began < second.first)
+        forgotten = any((first.run, first.attempt) not in loss.remembered for loss in between)
         if not forgotten or first.token == second.token or first.last > second.first:
             yield f"started twice: {first} and {second}"
 

@@ -15,7 +15,7 @@ from tests.support.kube import KINDS, Namespace, template
 
 GRACE_SECONDS = 10
 # Each job's maxConcurrent.
-POD_JOBS = {"migrate": 1, "export": 2, "render": 2, "backup": 2}
+POD_JOBS = {"migrate": 1, "export": 2, "render": 2, "backup": 4}
 REQUESTED_WORKER_JOBS = {"reindex": 2}
 MESSAGE_JOBS = {"resize": 2, "send": 10, "bounce": 6, "ship": 24}
 WORKER_JOBS = REQUESTED_WORKER_JOBS | MESSAGE_JOBS
@@ -72,7 +72,7 @@ class Load:
     def request_runs(self):
         counts = Counter(each["spec"]["job"] for each in self.open_requests())
         for job, limit in (POD_JOBS | REQUESTED_WORKER_JOBS).items():
-            for _ in range(limit + 1 - counts[job]):
+            for _ in range(limit + 2 - counts[job]):
                 self._request(self._ns, job)
         with self.requesting:
             if not counts[self.tenant.name]:

@@ -24,7 +24,7 @@ from tests.support.operator import JOBGATE
 _SETTLE_SECONDS = 300
 # After a fault its lane rests until this many more runs have started, so that a slow machine still gets work done.
 _REST = {"operator": 50, "mongodb": 80, "api": 15, "node": 100, "objects": 8}
-_LONGEST_REST = {"operator": 45, "mongodb": 60, "api": 15, "node": 60, "objects": 10}
+_LONGEST_REST = {"operator": 45, "mongodb": 60, "api": 12, "node": 45, "objects": 8}
 _ACTIVE = {"phase": {"$in": list(ACTIVE_PHASES)}}
 
 

@@ -6,7 +6,7 @@ import socket
 import sys
 import threading
 import time
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 
 import httpx
 import yaml
@@ -33,11 +33,13 @@ class PatientKube(Kube):
         self.restarting = threading.Lock()
 
     def call(self, *args, **options):
-        try:
-            return super().call(*args, **options)
-        except (httpx.TransportError, ApiRefusal):
-            with self.restarting:
+        for _ in range(3):
+            with suppress(httpx.TransportError, ApiRefusal):
                 return super().call(*args, **options)
+            with self.restarting:
+                pass
+            time.sleep(1)
+        return super().call(*args, **options)
 
 
 class Stage:

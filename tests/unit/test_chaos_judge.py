@@ -47,12 +47,12 @@ def test_overlaps_and_double_starts(story, problems):
 @pytest.mark.parametrize(
     ("story", "loss", "problems"),
     [
-        ("+c1 -c1 +c1' -c1'", Loss(copied=0, began=2, ended=2), []),
-        ("+c1 -c1 +c1' -c1'", Loss(copied=1, began=2, ended=2), ["started twice"]),
-        ("+c1 -c1 +c1' -c1'", Loss(copied=0, began=4, ended=4), ["started twice"]),
-        ("+c1 -c1 +c1' -c1'", Loss(copied=0, began=0, ended=0), ["started twice"]),
-        ("+c1 +c1' -c1 -c1'", Loss(copied=0, began=1, ended=1), ["started twice"]),
-        ("+c1 -c1 +c1* -c1*", Loss(copied=0, began=2, ended=2), ["started twice"]),
+        ("+c1 -c1 +c1' -c1'", Loss(began=2, ended=2), []),
+        ("+c1 -c1 +c1' -c1'", Loss(began=2, ended=2, remembered={("c1", "1")}), ["started twice"]),
+        ("+c1 -c1 +c1' -c1'", Loss(began=4, ended=4), ["started twice"]),
+        ("+c1 -c1 +c1' -c1'", Loss(began=0, ended=0), ["started twice"]),
+        ("+c1 +c1' -c1 -c1'", Loss(began=1, ended=1), ["started twice"]),
+        ("+c1 -c1 +c1* -c1*", Loss(began=2, ended=2), ["started twice"]),
     ],
 )
 def test_a_loss_excuses_only_a_new_grant_of_ended_work_that_it_took(story, loss, problems):
