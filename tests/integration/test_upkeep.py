@@ -8,6 +8,7 @@ from typer.testing import CliRunner
 
 from jobgate.cli import app
 from jobgate.resources import names
+from sandbox.host import free_ports
 from tests.support.kube import eventually, template
 from tests.support.kubelet import set_node
 from tests.support.operator import SYSTEM
@@ -52,6 +53,20 @@ def test_doctor_names_what_is_wrong(ns, kube, kubelet, jobgate, tmp_path):
 
     nobody = kube.write_kubeconfig(tmp_path / "config", ns.name, "default")
     assert {level for level, _ in findings(0, KUBECONFIG=str(nobody)).values()} == {"Unchecked"}
+
+
+def test_doctor_and_the_metrics_show_that_mongodb_is_away(operator, jobgate):
+    operator.stop()
+    operator.start(ready=False, JOBGATE_MONGODB_URI=f"mongodb://me:hunter2@127.0.0.1:{free_ports(1)[0]}")
+    try:
+        found = {each["check"]: each for each in json.loads(jobgate("doctor -o json", 11).stdout)}
+        assert (found["Readiness"]["level"], found["API and holds"]["level"]) == ("Problem", "Unchecked")
+        assert "MongoDB" in found["Readiness"]["message"]
+        eventually(lambda: "jobgate_mongodb_up 0.0" in operator.probe("/metrics")[1], "the gauge to drop")
+        assert "jobgate_mongodb_errors_total 0.0" not in operator.probe("/metrics")[1]
+        assert "hunter2" not in operator.log.read_text()
+    finally:
+        operator.stop()
 
 
 def test_audit_passes_a_true_history_and_catches_a_false_one(ns, kubelet, database, record, jobgate):

@@ -41,9 +41,13 @@ class Doctor(Records, Leader):
             *crds,
             *_attempt("Operator", self._check_pods),
             *_attempt("Lease", self._check_lease),
-            *_attempt("Readiness", self._check_readiness),
-            *_attempt("API and holds", partial(self._check_holds, all_namespaces)),
         ]
+        findings += (readiness := _attempt("Readiness", self._check_readiness))
+        if {each.level for each in readiness} == {"Problem"}:
+            # It would only wait out one timeout after another.
+            findings.append(Finding(check="API and holds", level="Unchecked", message="no operator is ready"))
+        else:
+            findings += _attempt("API and holds", partial(self._check_holds, all_namespaces))
         if not any(each.level == "Problem" for each in crds):
             for kind in _READERS:
                 findings += _attempt(kind.name, partial(self._check_objects, kind, all_namespaces))
