@@ -302,7 +302,7 @@ def with_operators_down(fault, stage, dice):
 
 
 def with_an_operator_up(fault, stage, dice):
-    return within(30, stage.is_busy, interval=0) and fault(stage, dice)
+    return within(60, stage.operators.is_led, interval=2) and fault(stage, dice)
 
 
 _DELETIONS = {"run": delete_run, "definition": delete_definition, "pod": delete_pod, "namespace": delete_namespace}

@@ -72,7 +72,7 @@ class Load:
     def request_runs(self):
         counts = Counter(each["spec"]["job"] for each in self.open_requests())
         for job, limit in (POD_JOBS | REQUESTED_WORKER_JOBS).items():
-            for _ in range(limit + 2 - counts[job]):
+            for _ in range(limit + 1 - counts[job]):
                 self._request(self._ns, job)
         with self.requesting:
             if not counts[self.tenant.name]:

@@ -6,6 +6,7 @@ import socket
 import threading
 from contextlib import contextmanager, suppress
 
+import httpx
 import yaml
 
 from jobgate.resources import kinds
@@ -54,6 +55,16 @@ class Operators:
         lease = self._kube.call("GET", kinds.LEASE.path(namespace or self.home, "jobgate"))
         identity = lease["spec"].get("holderIdentity", "") if lease else ""
         return next((name for name, each in self._each.items() if identity.endswith(f":{each.port}")), None)
+
+    def is_led(self):
+        """Whether the Lease's holder is ready."""
+        name = self.holder()
+        with suppress(httpx.TransportError):
+            return (
+                name not in {None, *self._down}
+                and httpx.get(f"{self._each[name].url}/readyz", trust_env=False).is_success
+            )
+        return False
 
     @contextmanager
     def killed(self, *names):

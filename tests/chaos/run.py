@@ -1,5 +1,6 @@
 """One chaos run: load and faults side by side, then calm, then the verdict."""
 
+import json
 import random
 import subprocess
 import threading
@@ -13,6 +14,7 @@ from functools import partial
 import httpx
 from pymongo.errors import PyMongoError
 
+from jobgate.cli.exits import FOUND_PROBLEMS
 from jobgate.resources.run import ACTIVE_PHASES
 from tests.chaos import judge
 from tests.chaos.faults import COSTLY, LANES, within
@@ -23,8 +25,8 @@ from tests.support.operator import JOBGATE
 
 _SETTLE_SECONDS = 300
 # After a fault its lane rests until this many more runs have started, so that a slow machine still gets work done.
-_REST = {"operator": 50, "mongodb": 80, "api": 15, "node": 100, "objects": 8}
-_LONGEST_REST = {"operator": 45, "mongodb": 60, "api": 12, "node": 45, "objects": 8}
+_REST = {"operator": 80, "mongodb": 120, "api": 25, "node": 120, "objects": 20}
+_LONGEST_REST = 90
 _ACTIVE = {"phase": {"$in": list(ACTIVE_PHASES)}}
 
 
@@ -129,9 +131,9 @@ class Chaos:
                 hit = LANES[lane][name](self._stage, random.Random(order.random()))
                 faults[name] += bool(hit)
                 self._say(f"{name}: {'done' if hit else 'it hit nothing'}")
-                goal = self._started() + (_REST[lane] if self._plan.repeat else 5)
+                goal = self._started() + (_REST[lane] if self._plan.repeat else 1)
                 time.sleep(1)
-                within(_LONGEST_REST[lane], partial(self._has_rested, goal))
+                within(_LONGEST_REST, partial(self._has_rested, goal))
 
     def _has_rested(self, goal):
         return self._calm.is_set() or self._started() >= goal
@@ -212,11 +214,17 @@ class Chaos:
     def _audit(self):
         stage = self._stage
         options = [f"--kubeconfig={stage.cluster.kubeconfig}", f"--url={stage.operators.url}"]
-        command = [JOBGATE, "audit", "-A", *options, f"--service-account={stage.name}/person"]
+        command = [JOBGATE, "audit", "-A", "--output=json", *options, f"--service-account={stage.name}/person"]
         audit = subprocess.run(command, capture_output=True, text=True, timeout=180)
-        self._say(f"jobgate audit: {audit.stdout}{audit.stderr}".strip())
-        if audit.returncode:
-            self._result.problems.append(f"jobgate audit exited with {audit.returncode}")
+        if audit.returncode not in (0, FOUND_PROBLEMS):
+            self._result.problems.append(f"jobgate audit exited with {audit.returncode}: {audit.stderr}")
+            return
+        report = json.loads(audit.stdout)
+        self._result.counts["records that jobgate audit checked"] = report["records"]
+        for each in report["violations"]:
+            # It is right to miss these, as it cannot know of a wipe.
+            if not (each["check"] == "NoRecord" and each["runId"] in stage.load.accounts.removed):
+                self._result.problems.append(f"jobgate audit: {each}")
 
 
 def run(cluster, plan, logs):

@@ -72,12 +72,6 @@ class Stage:
             self._journal.read_on(self._journal_file)
         return self._journal
 
-    def is_busy(self):
-        """Whether new work starts within a second, which takes an operator."""
-        before = len(self.journal.work)
-        time.sleep(1)
-        return len(self.journal.work) > before
-
     def pods(self):
         found = self.kube.call("GET", KINDS["Pod"].path())["items"]
         return [pod for pod in found if self.load.owns(pod["metadata"]["namespace"])]
