@@ -85,3 +85,18 @@ def test_a_pod_creation_that_times_out_leads_to_one_pod(ns, kubelet, proxy, hold
 
         eventually(swept_without_running, "the late pod to be removed")
     assert [each["podUid"] for each in record("backup-1")["attempts"]] == [pod["metadata"]["uid"]]
+
+
+def test_an_operator_can_take_the_lease_from_a_slow_api_server(ns, kubelet, proxy, operator, tmp_path):
+    async def meddle(request, send):
+        if "/leases" in request.path:
+            await asyncio.sleep(3.5)
+        return await send()
+
+    operator.stop()
+    proxy.meddle = meddle
+    operator.start(KUBECONFIG=str(tmp_path / "kubeconfig"))
+    ns.job("backup")
+    ns.run("backup-1")
+    ns.wait("backup-1", phase="Starting")
+    proxy.meddle = None

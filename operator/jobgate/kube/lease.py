@@ -19,6 +19,8 @@ NAME = names.LEASE
 DURATION = 15
 _RENEW_EVERY = 3
 _POLL_EVERY = 1
+# Nobody can lead while the API server is slower than this. It leaves time for a second try within DURATION.
+_PATIENCE = 7
 _ADDRESS = f"{names.GROUP}/address"
 
 
@@ -81,7 +83,7 @@ class Election:
 
     async def _read(self) -> None:
         try:
-            lease = await self._api.call("GET", kinds.LEASE.path(self._namespace, NAME), seconds=3)
+            lease = await self._api.call("GET", kinds.LEASE.path(self._namespace, NAME), seconds=_PATIENCE)
         except Refused as refusal:
             if refusal.status != 404:
                 raise
@@ -97,4 +99,4 @@ class Election:
             "spec": {"holderIdentity": holder, "leaseDurationSeconds": DURATION, "renewTime": now},
         }
         method, name = ("PUT", NAME) if self._lease else ("POST", None)
-        self._lease = await self._api.call(method, kinds.LEASE.path(self._namespace, name), body, seconds=3)
+        self._lease = await self._api.call(method, kinds.LEASE.path(self._namespace, name), body, seconds=_PATIENCE)
