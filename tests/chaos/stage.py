@@ -133,7 +133,13 @@ class Stage:
             )
             yield
         finally:
-            self.cluster.install()
+            replicas = deployment["spec"]["replicas"]
+            self.kube.call("PATCH", path, {"spec": {"replicas": replicas}}, "application/merge-patch+json")
+            wait_until(
+                lambda: self.kube.call("GET", path)["status"].get("readyReplicas") == replicas,
+                "the installed operator to come back",
+                interval=1,
+            )
 
     def _apply_crds_and_roles(self):
         self.kube.apply({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": SYSTEM}})
