@@ -17,6 +17,8 @@ replicas: 1
 spreadOver: [kubernetes.io/hostname]
 # Serve only these namespaces, which must exist. The operator then has no rights on pods elsewhere. Default: all.
 namespaces: []
+# After an uninstall, strip jobgate's finalizer from the pods that still have it.
+cleanupOnUninstall: true
 
 tls:
   # A Secret with tls.crt and tls.key for NAME.NAMESPACE.svc, and ca.crt. The HTTP API then moves to port 8443.

@@ -1,7 +1,6 @@
-"""The chart's MongoDB through a release's life. Each test leaves the default installation running."""
+"""A release's life. Each test leaves the default installation running."""
 
 import json
-import uuid
 from urllib.parse import urlsplit
 
 import httpx
@@ -10,8 +9,12 @@ from pymongo import MongoClient
 from pymongo.errors import OperationFailure
 
 from sandbox.cluster import NAMESPACE, RELEASE
-from sandbox.host import wait_until
+from sandbox.host import run, wait_until
+from tests.e2e.space import JOURNAL, pod
+from tests.support.certificates import issue_certificate
+from tests.support.operator import JOBGATE
 
+RUN_CRD = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions/jobruns.jobgate.io"
 OWN_MONGODB = """
 apiVersion: v1
 kind: Pod
@@ -71,40 +74,63 @@ def test_pods_meet_the_restricted_standard(cluster):
     assert "violate" not in result.stderr
 
 
-def test_upgrade_keeps_the_passwords_and_the_pods(cluster):
-    before = passwords(cluster), pod_uids(cluster)
+def waiting_for_leave():
+    """It notes its start, and ends only when the test lets it."""
+    return pod(f"echo start >> {JOURNAL}; until test -e /shared/$NAMESPACE.go; do sleep 0.5; done")
+
+
+def test_a_run_outlives_upgrade_uninstall_and_reinstall(cluster, ns):
+    ns.job("long", template=waiting_for_leave(), whenBusy="Queue")
+    ns.run("long-1")
+    ns.run("long-2")
+    ns.wait("long-1", phase="Running")
+    before, pods = passwords(cluster), pod_uids(cluster)
+    short_names = {"spec": {"names": {"shortNames": ["outdated"]}}}
+    ns.kube.call("PATCH", RUN_CRD, short_names, "application/merge-patch+json")
+
     cluster.install()
-    assert (passwords(cluster), pod_uids(cluster)) == before
-
-
-def test_reinstall_finds_the_data(cluster):
-    marker = {"_id": uuid.uuid4().hex}
-    with MongoClient(cluster.mongodb_uri, journal=True) as client:
-        client.jobgate.install_test.insert_one(marker)
-    before = passwords(cluster)
+    assert (passwords(cluster), pod_uids(cluster)) == (before, pods)
+    assert ns.kube.call("GET", RUN_CRD)["spec"]["names"]["shortNames"] == ["jr"]
 
     try:
         cluster.helm("uninstall", RELEASE, "-n", NAMESPACE)
+        (running,) = ns.pods()
+        assert (running["status"]["phase"], running["metadata"].get("finalizers")) == ("Running", None)
+        assert len(ns.list("JobRun")) == 2
         wait_until(lambda: not pod_uids(cluster), "the release's pods to go", interval=0.5)
-        assert cluster.get("/apis/apiextensions.k8s.io/v1/customresourcedefinitions/jobruns.jobgate.io")
     finally:
         cluster.install()
 
     assert passwords(cluster) == before
     wait_for_operator(cluster)
-    with MongoClient(cluster.mongodb_uri) as client:
-        assert client.jobgate.install_test.find_one(marker) == marker
-        client.jobgate.install_test.drop()
+    assert (ns.record("long-1")["requestedBy"], ns.journal("long")) == ("tests", ["start"])
+    ns.file("go").touch()
+    for name in ("long-1", "long-2"):
+        ns.wait(name, phase="Succeeded")
+    assert ns.journal("long") == ["start", "start"]
 
 
-def test_existing_secret_replaces_the_charts_mongodb(cluster):
+def test_the_production_values_work_together(cluster, ns, tmp_path):
+    issue_certificate(tmp_path, f"{RELEASE}.{NAMESPACE}.svc")
+    files = {name: (tmp_path / name).read_text() for name in ("tls.crt", "tls.key", "ca.crt")}
+    ns.kube.apply({"apiVersion": "v1", "kind": "Secret", "metadata": {"name": "tls"}, "stringData": files}, NAMESPACE)
     cluster.kubectl("apply", "-n", NAMESPACE, "-f", "-", stdin=OWN_MONGODB)
+    own = "--set=mongodb.existingSecret=own-mongodb,mongodb.database=elsewhere"
     try:
-        cluster.install("--set=mongodb.existingSecret=own-mongodb,mongodb.database=elsewhere")
+        cluster.install(own, f"--set=replicas=2,tls.secretName=tls,networkPolicy.enabled=true,namespaces={{{ns.name}}}")
         assert cluster.get(f"/apis/apps/v1/namespaces/{NAMESPACE}/statefulsets/jobgate-mongodb") is None
+        assert cluster.get(f"/apis/policy/v1/namespaces/{NAMESPACE}/poddisruptionbudgets/jobgate")
+
+        credentials = '--cacert $JOBGATE_CA_FILE -H "Authorization: Bearer $(cat /jobgate/token)"'
+        report = f"""curl -fsS --retry 5 {credentials} $JOBGATE_URL/v1/report -d '{{"result": "over TLS"}}'"""
+        ns.job("secure", template=pod(report, image="jobgate:dev"))
+        ns.run("secure-1")
+        ns.wait("secure-1", phase="Succeeded", message="over TLS")
+        history = run(JOBGATE, "history", "-n", ns.name, "--kubeconfig", cluster.kubeconfig, "-o", "json").stdout
+        assert [each["name"] for each in json.loads(history)] == ["secure-1"]
         with MongoClient("127.0.0.1", cluster.forward(NAMESPACE, "own-mongodb", 27017)) as client:
-            wait_until(client.elsewhere.list_collection_names, "the operator to write", timeout=90, interval=0.5)
+            assert client.elsewhere.runs.distinct("name") == ["secure-1"]
     finally:
         cluster.install()
-        cluster.kubectl("delete", "-n", NAMESPACE, "-f", "-", stdin=OWN_MONGODB)
+        cluster.kubectl("delete", "-n", NAMESPACE, "--wait=false", "-f", "-", stdin=OWN_MONGODB)
     wait_for_operator(cluster)

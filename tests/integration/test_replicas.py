@@ -11,7 +11,8 @@ from pymongo import MongoClient
 
 from jobgate.resources import names
 from sandbox import programs
-from sandbox.host import free_ports, run
+from sandbox.host import free_ports
+from tests.support.certificates import issue_certificate
 from tests.support.installation import apply_accounts
 from tests.support.kube import KINDS, eventually
 from tests.support.operator import SYSTEM, Operator
@@ -35,31 +36,6 @@ def new_operator(kube, operator, database, tmp_path):
 def leader_port(kube):
     holder = kube.call("GET", KINDS["Lease"].path(SYSTEM, "jobgate"))["spec"]["holderIdentity"]
     return int(holder.rpartition(":")[2] or 0)
-
-
-def issue_certificate(folder):
-    """For localhost, by an authority that stays the same."""
-    key = ("-newkey", "ec", "-pkeyopt", "ec_paramgen_curve:prime256v1", "-nodes", "-days", "2")
-    if not (folder / "ca.crt").exists():
-        usage = ("-addext", "keyUsage=keyCertSign")
-        run(
-            "openssl",
-            "req",
-            "-x509",
-            *key,
-            *usage,
-            "-subj",
-            "/CN=ca",
-            "-keyout",
-            "ca.key",
-            "-out",
-            "ca.crt",
-            cwd=folder,
-        )
-    leaf = ("-addext", "subjectAltName=DNS:localhost", "-addext", "basicConstraints=CA:FALSE", "-subj", "/CN=localhost")
-    signed = ("-CA", "ca.crt", "-CAkey", "ca.key", "-keyout", "tls.key", "-out", "tls.crt")
-    run("openssl", "req", "-x509", *key, *leaf, *signed, cwd=folder)
-    return (folder / "tls.crt").read_text()
 
 
 def test_a_standby_answers_over_tls_and_takes_over(ns, kubelet, kube, new_operator, tmp_path):
