@@ -48,7 +48,7 @@ async def handover(rig: Rig) -> AsyncIterator[Row]:
             )
             theirs = await handovers(rig, namespace, HANDOVERS)
     async with rig.namespace() as namespace:
-        rig.operator.start()
+        rig.operator.lead()
         await queue(rig, namespace, "chain", HANDOVERS + 1)
         await rig.until(namespace, "JobRun", HANDOVERS + 1, has_status)
         ours = await handovers(rig, namespace, HANDOVERS, "chain")
@@ -90,7 +90,7 @@ async def burst(rig: Rig) -> AsyncIterator[Row]:
                 await _warm_up(rig)
                 theirs.append(await _burst(rig, namespace, "Job", BURST))
     async with rig.namespace() as namespace:
-        rig.operator.start()
+        rig.operator.lead()
         await each(
             range(BURST), lambda number: rig.create(namespace, "JobDefinition", f"job-{number}", {"template": POD})
         )
@@ -148,7 +148,7 @@ async def schedules(rig: Rig) -> AsyncIterator[Row]:
         with rig.built_in():
             theirs = await _stampede(rig, namespace, "CronJob")
     async with rig.namespace() as namespace:
-        rig.operator.start()
+        rig.operator.lead()
         ours = await _stampede(rig, namespace, "JobDefinition")
     seen = f"{ours:.1f} s; CronJob {theirs:.1f} s: {theirs / ours:.1f}x"
     yield Row(f"{SCHEDULES} schedules due at once", seen, "2x", theirs / ours >= 2)

@@ -42,7 +42,7 @@ async def _handover(rig: Rig, namespace: str, job: str) -> float:
 
 async def _growth(rig: Rig, namespace: str, what: str, most: int, add: Callable[[int, int], Awaitable[None]]) -> Row:
     seen = []
-    rig.operator.start()
+    rig.operator.lead()
     for start, end in ((0, most // 10), (most // 10, most)):
         await add(start, end)
         seen.append((await _handover(rig, namespace, f"probe-{end}"), _memory(rig)))
@@ -88,7 +88,7 @@ async def definitions(rig: Rig) -> AsyncIterator[Row]:
         rig.operator.stop()
         await rig.create(namespace, "JobRun", "first", {"job": "job-0"})
         start = time.perf_counter()
-        rig.operator.start()
+        rig.operator.lead()
         await rig.until(
             namespace,
             "Pod",

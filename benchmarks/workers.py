@@ -47,7 +47,7 @@ async def _rate(rig: Rig, namespace: str, count: int) -> float:
 
 async def _on_pods(rig: Rig) -> float:
     async with rig.namespace() as namespace:
-        rig.operator.start()
+        rig.operator.lead()
 
         async def kubelet() -> None:
             async for pod in rig.schedulable(namespace):
@@ -65,7 +65,7 @@ async def _on_pods(rig: Rig) -> float:
 
 async def _on_worker(rig: Rig) -> float:
     async with rig.namespace() as namespace:
-        rig.operator.start()
+        rig.operator.lead()
         account = {"kind": "ServiceAccount", "name": "default", "namespace": namespace}
         role = {"apiGroup": "rbac.authorization.k8s.io", "kind": "ClusterRole", "name": "jobgate-worker"}
         binding = {"metadata": {"name": "worker"}, "roleRef": role, "subjects": [account]}

@@ -39,7 +39,7 @@ def operator_process(kube, database, tmp_path_factory):
 def operator(operator_process):
     """The running operator. A test may stop it; it is started again for the next."""
     operator_process.seen = operator_process.log.stat().st_size if operator_process.log.exists() else 0
-    yield operator_process.start()
+    yield operator_process.lead()
     assert '"level": "ERROR", "logger": "jobgate' not in new_log(operator_process)
 
 

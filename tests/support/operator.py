@@ -39,6 +39,12 @@ class Operator:
         eventually(lambda: self.probe("/readyz" if ready else "/healthz")[0] == 200, "the operator to come up")
         return self
 
+    def lead(self):
+        """A standby is ready too, and stays one until the last holder's Lease has run out."""
+        self.start(ready=False)
+        eventually(lambda: "jobgate_leader 1" in self.probe("/metrics")[1], "the operator to lead")
+        return self.start()
+
     def probe(self, path):
         if self.process.poll() is not None:
             raise RuntimeError(f"the operator exited:\n{self.log.read_text()[-3000:]}")

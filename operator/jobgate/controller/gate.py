@@ -27,7 +27,7 @@ class Gate:
             await self.requests.admit()
             await self._free_and_grant()
         except (StoreUnavailable, UnusableStore) as error:
-            state.ledger, state.problem = None, str(error)
+            state.ledger, state.problem, state.has_recovered = None, True, str(error)
             for key, request in state.world.requests.items.items():
                 if not request.status:
                     state.queues.run_statuses.add(key)

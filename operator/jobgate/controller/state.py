@@ -67,6 +67,7 @@ class State:
         """Runs that the gate is granting to workers, and will bind itself."""
         self.new_results: dict[str, str] = {}
         """By job, a run that has ended and may not be in the job's status yet."""
+        self.has_recovered = False
         self.recovery_wanted = False
         self.message_order = 0
 

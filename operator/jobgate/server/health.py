@@ -32,6 +32,8 @@ def add_probes(app: web.Application, backend: Backend) -> None:
             return web.Response(status=503, text=f"{str(error) or 'MongoDB does not answer'}\n")
         if backend.state and backend.state.problem:
             return web.Response(status=503, text=f"{backend.state.problem}\n")
+        if backend.state and not backend.state.has_recovered:
+            return web.Response(status=503, text="reading the store and the cluster\n")
         return web.Response(text="ok\n")
 
     app.router.add_get("/healthz", healthz)
