@@ -227,3 +227,12 @@ def test_one_bad_object_applies_none(ns, tokenless):
         with pytest.raises(InvalidRequest, match=words):
             tokenless.apply(f"{good}\n---\n{bad}")
     assert ns.list("JobConstraint") == []
+
+
+def test_any_text_survives_registration(ns, tokenless):
+    values = {"emoji": "\U0001f680 \x7f\x85", "word": "y", "number": "1e3", "lines": "a\n b "}
+    tokenless.register(
+        "texts", {"template": template(container={"ports": [{"containerPort": 80}]}), "parameters": values}
+    )
+    spec = ns.get("JobDefinition", "texts")["spec"]
+    assert (spec["parameters"], spec["template"]["spec"]["containers"][0]["ports"]) == (values, [{"containerPort": 80}])

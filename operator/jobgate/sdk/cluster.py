@@ -8,6 +8,7 @@ from datetime import datetime
 from email.utils import parsedate_to_datetime
 
 import httpx
+import yaml
 
 from jobgate.resources import names
 from jobgate.resources.base import Json
@@ -54,7 +55,7 @@ class Cluster:
                 request = credentials.http.build_request(
                     method,
                     path,
-                    content=None if body is None else json.dumps(body),
+                    content=body if body is None or isinstance(body, bytes) else json.dumps(body),
                     params=query,
                     headers={"Content-Type": "application/json", **credentials.headers(), **(headers or {})},
                     timeout=transport.TIMEOUT,
@@ -135,7 +136,8 @@ class Cluster:
         reply = self.send(
             "PATCH",
             kind.path(namespace, name),
-            manifest,
+            # Not JSON, whose escapes for emoji are not YAML. All quoted, since Go reads more words as booleans.
+            yaml.safe_dump(manifest, default_style='"').encode(),
             query | ({"dryRun": "All"} if dry_run else {}),
             {"Content-Type": "application/apply-patch+yaml"},
         )
