@@ -27,7 +27,7 @@ class Gate:
             await self.requests.admit()
             await self._free_and_grant()
         except (StoreUnavailable, UnusableStore) as error:
-            state.ledger, state.problem, state.has_recovered = None, True, str(error)
+            state.ledger, state.problem = None, str(error)
             for key, request in state.world.requests.items.items():
                 if not request.status:
                     state.queues.run_statuses.add(key)
@@ -44,7 +44,7 @@ class Gate:
             except BaseException:
                 state.recovery_wanted = True
                 raise
-            state.problem = None
+            state.problem, state.has_recovered = None, True
             self._after_recovery(in_doubt)
 
     async def _free_and_grant(self) -> None:
@@ -63,6 +63,8 @@ class Gate:
         if plan is None or plan.grants:
             await state.world.refresh_rules()
             plan = state.plan(active, ledger.holders)
+        if state.recovery_wanted:
+            return  # Work may have been adopted since this pass began, and the ledger lacks it.
         if plan.grants or len(ledger.holders) != len(before.holders):
             await self._commit(ledger.granting(plan.grants, state.now()), plan)
 

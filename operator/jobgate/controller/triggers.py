@@ -132,13 +132,15 @@ class Triggers:
         """One at a time, so that what a crash leaves behind is an unbroken chain from the stored cursor."""
         state = self._state
         for _ in range(admission.MAX_CUT_AT_ONCE):
-            record = next(filter(None, map(state.records.peek, slices.next_ids(cursor, job))), None)
+            expected = slices.next_ids(cursor, job)
+            record = next(filter(None, map(state.records.peek, expected)), None)
             if record is None:
                 draft = slices.next_slice(cursor, job, spec, state.now()) if self._room(job) else None
                 if draft is None or (decision := door.decide(state, draft)).run.phase.final:
                     break
                 record = await self._store(decision)
-            cursor = slices.moved_past(cursor, record)
+            # A record that was rebuilt after a restore does not know its backfill.
+            cursor = slices.moved_past(cursor, record.but(backfill=expected[record.id]))
         return cursor
 
     async def _follow_topic(self, job: Job, spec: Messages) -> None:

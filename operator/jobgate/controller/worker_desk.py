@@ -14,6 +14,7 @@ from jobgate.controller.state import State
 from jobgate.core import claims
 from jobgate.core.errors import Denied, Missing, OverLimit
 from jobgate.core.judging import NO_EVIDENCE
+from jobgate.core.planning import MAX_HOLDS
 from jobgate.core.ports import Refused
 from jobgate.core.records import Run, key_of
 from jobgate.core.workers import (
@@ -189,7 +190,12 @@ class WorkerDesk:
             or (run and run.job_key != job_key)
         ):
             return None
-        adopted = claims.adopt(run, held, worker, job, state.now())
+        if len(state.require_store().holders) >= MAX_HOLDS:
+            return None
+        try:
+            adopted = claims.adopt(run, held, worker, job, state.now())
+        except ValueError:
+            return None
         request = state.world.requests.items.get(key_of(self._namespace, adopted.name))
         if request and request.run_id == adopted.id:
             adopted = adopted.but(job_run_uid=request.meta.uid)

@@ -5,6 +5,7 @@ from datetime import datetime
 from jobgate.core import lifecycle, remote
 from jobgate.core.context import RunContext
 from jobgate.core.objects import Job, Request
+from jobgate.core.ownership import owns_message, owns_run
 from jobgate.core.pods import Pod
 from jobgate.core.records import Outcome, RemoteState, Run
 from jobgate.resources import names
@@ -14,6 +15,9 @@ from jobgate.resources.definition import JobSpec
 
 def from_context(context: RunContext, spec: JobSpec, labels: dict[str, str], created_at: datetime) -> Run:
     """A record for work that has none, from what the work was told. It is not bound yet."""
+    own_messages = all(owns_message(context.namespace, each.id) for each in context.messages or [])
+    if not own_messages or not owns_run(context.namespace, context.run_id):
+        raise ValueError("it names a run or a message of another namespace")
     return Run(
         id=context.run_id,
         namespace=context.namespace,

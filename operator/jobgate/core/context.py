@@ -1,16 +1,20 @@
 """What a job is told of its run: /jobgate/context.json, and the same as environment variables."""
 
+from typing import Annotated
+
+from pydantic import Field
+
 from jobgate.core.records import Attempt, Count, Message, Run, Trigger
-from jobgate.resources.base import Instant, Model, format_time
+from jobgate.resources.base import Instant, Model, Name, format_time
 from jobgate.resources.definition import parameter_variable
 from jobgate.resources.run import Priority
 
 
 class RunContext(Model):
     namespace: str
-    job: str
-    run: str
-    run_id: str
+    job: Name
+    run: Annotated[str, Field(max_length=63)]
+    run_id: Annotated[str, Field(max_length=64)]
     attempt: Count
     priority: Priority
     fencing_token: Count

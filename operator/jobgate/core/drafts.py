@@ -5,12 +5,14 @@ from datetime import datetime
 from typing import Any
 
 from jobgate.core.objects import Job
+from jobgate.core.ownership import marked
 from jobgate.core.records import Run, Trigger
 
 
 def run_id(job: Job, *identity: object) -> str:
     """The same for every operator and every try, so that the store lets only one record in."""
-    return str(uuid.uuid5(uuid.NAMESPACE_URL, " ".join(["jobgate", job.meta.key, *map(str, identity)])))
+    id_ = uuid.uuid5(uuid.NAMESPACE_URL, " ".join(["jobgate", job.meta.key, *map(str, identity)]))
+    return marked(str(id_), job.meta.namespace)
 
 
 def run_name(job: str, id_: str, time: datetime | None = None) -> str:

@@ -11,6 +11,7 @@ from pydantic import Field
 from jobgate.core import drafts
 from jobgate.core.errors import OverLimit
 from jobgate.core.objects import Job
+from jobgate.core.ownership import marked
 from jobgate.core.records import Message, Run
 from jobgate.core.wire import Input
 from jobgate.resources.base import Duration, Instant, Model
@@ -86,7 +87,7 @@ def to_store(
     for position, new in enumerate(publication.messages):
         check_size(new.body, f"message {position + 1}")
         identity = [new.key] if new.key else [publication.request_id or request_id, position]
-        id_ = hashlib.sha256(json.dumps([namespace, topic, *identity]).encode()).hexdigest()[:32]
+        id_ = marked(hashlib.sha256(json.dumps([namespace, topic, *identity]).encode()).hexdigest()[:40], namespace)
         where = {"namespace": namespace, "topic": topic, "order": order + position, "due_at": now + publication.delay}
         pending.setdefault(id_, PendingMessage(id=id_, body=new.body, key=new.key, published_at=now, **where))
     return list(pending.values())

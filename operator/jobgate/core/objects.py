@@ -1,5 +1,6 @@
 """Kubernetes objects of jobgate's own kinds, read into values."""
 
+import json
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from datetime import datetime
@@ -16,6 +17,13 @@ from jobgate.resources.policy import ClusterPolicySpec, PolicySpec
 from jobgate.resources.run import JobRunSpec, Phase
 
 SpecT = TypeVar("SpecT", bound=Model)
+
+# Every hold has a copy of its job's labels, and the ledger must fit in one document.
+MAX_LABEL_BYTES = 2048
+
+
+def labels_fit(labels: Mapping[str, str]) -> bool:
+    return len(json.dumps(dict(labels))) <= MAX_LABEL_BYTES
 
 
 @dataclass(frozen=True, slots=True)
@@ -64,7 +72,10 @@ class Job:
 
     @classmethod
     def read(cls, raw: Json) -> "Job":
-        return cls(Meta.read(raw), *_read_spec(JobSpec, raw["spec"]), raw.get("status", {}))
+        meta, (spec, problem) = Meta.read(raw), _read_spec(JobSpec, raw["spec"])
+        if not labels_fit(meta.labels):
+            spec, problem = None, f"metadata.labels: they take more than {MAX_LABEL_BYTES} bytes together"
+        return cls(meta, spec, problem, raw.get("status", {}))
 
 
 @dataclass(frozen=True, slots=True)

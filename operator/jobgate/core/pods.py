@@ -7,7 +7,7 @@ from typing import Annotated
 
 from pydantic import Field
 
-from jobgate.core.objects import Meta
+from jobgate.core.objects import Meta, labels_fit
 from jobgate.core.records import Attempt
 from jobgate.resources import names
 from jobgate.resources.base import Json, Model
@@ -129,6 +129,8 @@ class Pod:
         try:
             note = _LaunchNote.model_validate_json(metadata["annotations"][names.LAUNCH_ANNOTATION])
         except (KeyError, ValueError):
+            note = None
+        if note and not labels_fit(note.labels):
             note = None
         return cls(
             meta=Meta.read(raw),

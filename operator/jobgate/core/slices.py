@@ -104,9 +104,12 @@ def backfill_id(backfill: Backfill, job: Job) -> str:
     return drafts.run_id(job, "backfill", backfill.id, format_time(backfill.remaining[0][0]))
 
 
-def next_ids(cursor: SliceCursor, job: Job) -> list[str]:
-    """Records that may already exist, if a crash came between storing one and moving the cursor."""
-    return [live_id(cursor, job), *(backfill_id(each, job) for each in cursor.backfills if each.remaining)]
+def next_ids(cursor: SliceCursor, job: Job) -> dict[str, str | None]:
+    """Records that may exist already, if a crash came before the cursor moved. For each, its backfill."""
+    return {
+        live_id(cursor, job): None,
+        **{backfill_id(each, job): each.id for each in cursor.backfills if each.remaining},
+    }
 
 
 def next_slice(cursor: SliceCursor, job: Job, slices: Slices, now: datetime) -> Run | None:

@@ -2,7 +2,7 @@
 
 from typing import Annotated
 
-from pydantic import Field
+from pydantic import AfterValidator, Field
 
 from jobgate.core.context import RunContext
 from jobgate.core.objects import Job
@@ -29,7 +29,7 @@ class Identity(Input):
     started_at: Instant
     container: _Text | None = None
     """Which of its pod's containers it runs in. Without it, they must all end to show that it has."""
-    jobs: Annotated[list[Name], Field(max_length=1000)]
+    jobs: Annotated[list[Name], Field(max_length=1000), AfterValidator(lambda jobs: list(dict.fromkeys(jobs)))]
     slots: Annotated[int, Field(ge=1, le=MAX_SLOTS)]
 
 
