@@ -63,7 +63,7 @@ def end(run: Run, verdict: Verdict, now: datetime) -> Run:
 def never_arrived(run: Run, now: datetime) -> Run:
     if stop := run.attempts[-1].stop:
         return lifecycle.end_attempt(run, stop, now)
-    return lifecycle.put_back(run, "ClaimLost", "the worker never received it; waiting for another", now)
+    return lifecycle.put_back(run, "ClaimLost", "its worker does not have it; waiting for another", now)
 
 
 @dataclass(frozen=True)
