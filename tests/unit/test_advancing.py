@@ -176,3 +176,10 @@ def test_a_pod_first_seen_running_long_after_its_start_is_not_idle_until_its_log
     seen = advance(run, sight, at(20))
     assert state(seen) == "Running/Running"
     assert advancing.review_at(seen, sight, at(20)) == at(30)
+
+
+def test_a_kubelet_that_is_obeying_a_stop_gives_no_cause_for_release_until_it_is_overdue():
+    run = lifecycle.stop(running(), lifecycle.timed_out("IdleTimeout", "silent"), NOW)
+    sight = Sight(pod=pod(run, "Failed", status={"reason": "DeadlineExceeded"}, main=RUNS), node=READY)
+    assert state(advance(run, sight, at(1))) == "Stopping/IdleTimeout"
+    assert state(advance(run, sight, at(90))) == "Stopping/NoEvidence"

@@ -232,6 +232,7 @@ def _doubt(attempt: Attempt, pod: Pod | None, node: Node | None, now: datetime) 
         return f"node {attempt.node} has been silent since {format_time(node.since)}"
     if overdue := overdue_stop(attempt, f"pod {attempt.pod}", now):
         return overdue
-    if pod.terminal:
+    # A kubelet that obeys a stop may write the phase a moment before the containers' states.
+    if pod.terminal and not (attempt.stop and pod.reason == "DeadlineExceeded"):
         return f"pod {attempt.pod} is marked {pod.phase}, but its kubelet has not confirmed that it stopped"
     return None
