@@ -69,6 +69,11 @@ class StoreContract:
         writes += [(run("old").but(revision="4"), "1"), (run("old").but(revision="5"), "1")]
         assert await asyncio.gather(*(store.save_run(*each) for each in writes)) == [True, False, False, True, False]
 
+    async def test_a_chain_is_stored_only_up_to_a_taken_id(self, store):
+        assert await store.insert_runs([run("b")]) == 1
+        assert await store.insert_runs([run("a"), run("b"), run("c")]) == 1
+        assert sorted(ids(await store.active_runs())) == ["a", "b"]
+
     async def test_reports_and_logs_survive_a_save_and_need_the_open_launch(self, store):
         await store.save_run(run(), None)
         report = Report(serial=1, launch=1, data={"a.b": "1"})

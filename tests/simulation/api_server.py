@@ -137,6 +137,9 @@ class ApiServer:
     async def log_tail(self, pod, container):
         return "output\n"
 
+    async def last_warning(self, pod):
+        return None
+
     async def last_log_time(self, pod, container):
         return None
 

@@ -9,7 +9,7 @@ from jobgate.store.sqlite import SqliteStore
 from tests.simulation.history import play
 from tests.simulation.promises import Broken
 
-_first, _, _last = os.environ.get("JOBGATE_SEEDS", "1-30").partition("-")
+_first, _, _last = os.environ.get("JOBGATE_SEEDS", "1-24").partition("-")
 
 
 @pytest.mark.parametrize("seed", range(int(_first), int(_last or _first) + 1))

@@ -46,12 +46,24 @@ class Records:
         if not await self._store.save_run(saved, run.revision):
             await self.reload([run.id])
             raise Conflict
-        known = self.peek(run.id)
-        if known is None or known.revision == run.revision:
-            self._remember(saved)
-        if known is None or known.phase != saved.phase:
-            log.info("%s/%s is %s: %s", run.namespace, run.name, run.phase, run.message, extra={"run_id": run.id})
+        self._note_saved(saved, run.revision)
         return saved
+
+    async def save_chain(self, runs: list[Run]) -> None:
+        """New records, in order, up to one that exists already. That one is then read in its stored form."""
+        chain = [run.but(revision=new_version()) for run in runs]
+        stored = await self._store.insert_runs(chain)
+        for saved in chain[:stored]:
+            self._note_saved(saved, None)
+        if stored < len(chain):
+            await self.reload([chain[stored].id])
+
+    def _note_saved(self, run: Run, over: str | None) -> None:
+        known = self.peek(run.id)
+        if known is None or known.revision == over:
+            self._remember(run)
+        if known is None or known.phase != run.phase:
+            log.info("%s/%s is %s: %s", run.namespace, run.name, run.phase, run.message, extra={"run_id": run.id})
 
     def note_report(self, run_id: str, report: Report) -> None:
         if run := self.peek(run_id):

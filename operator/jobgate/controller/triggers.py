@@ -129,19 +129,28 @@ class Triggers:
         await state.cursors.save(cursors.but(slices=cursor))
 
     async def _cut_slices(self, cursor: SliceCursor, job: Job, spec: Slices) -> SliceCursor:
-        """One at a time, so that what a crash leaves behind is an unbroken chain from the stored cursor."""
-        state = self._state
-        for _ in range(admission.MAX_CUT_AT_ONCE):
+        """Stored in order, so that what a crash leaves behind is an unbroken chain from the stored cursor."""
+        records = self._state.records
+        for _ in range(2 * admission.MAX_CUT_AT_ONCE):
             expected = slices.next_ids(cursor, job)
-            record = next(filter(None, map(state.records.peek, expected)), None)
-            if record is None:
-                draft = slices.next_slice(cursor, job, spec, state.now()) if self._room(job) else None
-                if draft is None or (decision := door.decide(state, draft)).run.phase.final:
-                    break
-                record = await self._store(decision)
-            # A record that was rebuilt after a restore does not know its backfill.
-            cursor = slices.moved_past(cursor, record.but(backfill=expected[record.id]))
+            if record := next(filter(None, map(records.peek, expected)), None):
+                # One that was rebuilt after a restore does not know its backfill.
+                cursor = slices.moved_past(cursor, record.but(backfill=expected[record.id]))
+            elif chain := self._next_slices(cursor, job, spec):
+                await records.save_chain(chain)
+            else:
+                break
         return cursor
+
+    def _next_slices(self, cursor: SliceCursor, job: Job, spec: Slices) -> list[Run]:
+        state, chain = self._state, []
+        for _ in range(min(self._room(job), admission.MAX_CUT_AT_ONCE)):
+            draft = slices.next_slice(cursor, job, spec, state.now())
+            if draft is None or (run := door.decide(state, draft).run).phase.final:
+                break
+            chain.append(run)
+            cursor = slices.moved_past(cursor, run)
+        return chain
 
     async def _follow_topic(self, job: Job, spec: Messages) -> None:
         state, namespace = self._state, job.meta.namespace

@@ -53,6 +53,9 @@ class Store(Protocol):
     async def save_run(self, run: Run, expected: str | None) -> bool:
         """Writes everything but the report. With no expected revision, only if the id is new."""
 
+    async def insert_runs(self, runs: list[Run]) -> int:
+        """In order, stopping at the first whose id is taken. Returns how many were stored."""
+
     async def save_report(self, run_id: str, report: Report) -> bool:
         """Only while the report's launch is open, and if its serial follows the stored one."""
 

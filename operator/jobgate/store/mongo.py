@@ -163,6 +163,14 @@ class MongoStore:
         return [stored.get(run.id) == run.revision for run, _ in writes]
 
     @translated
+    async def insert_runs(self, runs: list[Run]) -> int:
+        try:
+            await self._runs.insert_many([{"_id": run.id, **documents.run_document(run)} for run in runs], ordered=True)
+        except BulkWriteError as error:
+            return int(_duplicates_only(error)["nInserted"])
+        return len(runs)
+
+    @translated
     async def save_report(self, run_id: str, report: Report) -> bool:
         still_open = {"_id": run_id, "launch": report.launch, "phase": {"$in": ACTIVE_PHASES}}
         follows = {"report.serial": report.serial - 1 or None}

@@ -129,6 +129,12 @@ class SqliteStore:
                 return False
         return True
 
+    async def insert_runs(self, runs: list[Run]) -> int:
+        for stored, run in enumerate(runs):
+            if not await self.save_run(run, None):
+                return stored
+        return len(runs)
+
     async def save_report(self, run_id: str, report: Report) -> bool:
         update = (
             f"UPDATE runs SET serial = ?, report = ? WHERE id = ? AND launch = ? AND serial = ? AND phase {_ANY_OF}"
