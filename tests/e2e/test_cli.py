@@ -10,6 +10,7 @@ import pytest
 
 from sandbox.host import CHECKOUT
 from tests.e2e.space import PATIENCE, pod, until
+from tests.support.kubelet import soon
 from tests.support.operator import JOBGATE
 
 UNTIL_TOLD = "until [ -e /shared/$NAMESPACE.$JOBGATE_JOB ]; do sleep 0.2; done"
@@ -102,3 +103,35 @@ def test_the_helm_hook_migrates_only_after_the_backup(space, cluster, background
 
     assert space.saved_logs(migration) == ["migrating to 2\n"]
     assert times("shop-backup-1")["finishedAt"] <= times(migration)["startedAt"]
+
+
+def test_switches_and_deadlines_around_a_migration_that_keeps_its_hold(ns, cluster):
+    jobgate = command_line(cluster.kubeconfig)
+    mine = f"-n {ns.name}"
+    retry = {"limit": 1, "delay": "1h", "keepHold": True}
+    ns.job("migrate", template=pod(f"{UNTIL_TOLD}; exit 1"), abortable=False, retry=retry)
+    ns.job("backup", template=pod(), whenBusy="Queue")
+    ns.job("impatient", template=pod(), timeouts={"queue": "1s"})
+    ns.constraint("db", selector={})
+    jobgate(f"exclude-node node-1 {mine}")
+    ns.policy("night", jobs=["migrate"], quietHours={"windows": ["00:00-24:00"]})
+    ns.run("migrate-1")
+    ns.wait("migrate-1", reason="QuietHours")
+    ns.patch("JobPolicy", "night", {"spec": {"until": soon(1)}})
+    ns.wait("migrate-1", phase="Running", node="node-2")
+    assert "abortable" in jobgate(f"abort migrate-1 {mine}", code=10).stderr
+    jobgate(f"release migrate-1 --reason impatient {mine}", code=10)
+
+    ns.file("migrate").touch()
+    ns.wait("migrate-1", reason="RetryDelay")
+    ns.run("impatient-1")
+    ns.run("backup-1", startBy=soon(3))
+    ns.run("backup-2")
+    ns.wait("impatient-1", phase="TimedOut", reason="QueueTimeout")
+    ns.wait("backup-1", phase="TimedOut", reason="StartByPassed")
+    assert len(ns.pods()) == 1
+
+    jobgate(f"include-node node-1 {mine}")
+    jobgate(f"exclude-node node-2 {mine}")
+    ns.patch("JobRun", "migrate-1", {"spec": {"abort": True}})
+    ns.wait("backup-2", phase="Succeeded", node="node-1")

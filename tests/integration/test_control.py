@@ -1,15 +1,8 @@
 """Switches, timeouts, retries and history."""
 
-from datetime import UTC, datetime, timedelta
-
 from jobgate.resources import names
-from jobgate.resources.base import format_time
 from tests.support.kube import eventually, template
-from tests.support.kubelet import exited, running
-
-
-def soon(seconds):
-    return format_time(datetime.now(UTC) + timedelta(seconds=seconds))
+from tests.support.kubelet import exited, running, soon
 
 
 def excluded(pod):

@@ -1,14 +1,18 @@
 """Plays the scheduler and the kubelet, for a control plane that has neither."""
 
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 
 from jobgate.resources import kinds
 from jobgate.resources.base import format_time
 from tests.support.kube import eventually
 
 
+def soon(seconds):
+    return format_time(datetime.now(UTC) + timedelta(seconds=seconds))
+
+
 def now():
-    return format_time(datetime.now(UTC))
+    return soon(0)
 
 
 def set_node(kube, name, ready="True", taints=(), labels=None, since="2020-01-01T00:00:00Z"):

@@ -157,3 +157,9 @@ def test_a_node_that_comes_back_restarts_the_grace_period():
 def test_a_lost_node_costs_an_attempt_since_it_may_have_started_the_pod():
     seen = pod(NEW, "Pending")
     assert state(judge(judge(NEW, seen, OFF, 0), seen, OFF, 30)) == "Failed/NodeLost"
+
+
+def test_an_attempt_ends_when_its_container_did_however_late_that_is_seen():
+    ended = pod(RUN, "Succeeded", main=exits(0))
+    run = judging.judge(RUN, ended, READY, at(3600))
+    assert (run.attempts[-1].finished_at, run.finished_at) == (ended.containers["main"].finished_at, at(3600))

@@ -39,7 +39,7 @@ spec:
     - name: Last result
       type: string
       jsonPath: .status.lastResult
-    - name: Last run
+    - name: Finished
       type: date
       jsonPath: .status.lastFinishedAt
     - name: Next

@@ -24,7 +24,7 @@ async def save_judged(state: State, run: Run) -> Run:
 
 
 async def _pause_job(state: State, run: Run, failures: int) -> None:
-    reason = f"{failures} failed in a row, the last being {run.name}; undo with: jobgate resume {run.job}"
+    reason = f"{run.name} was failure {failures} in a row; undo with: jobgate resume {run.job}"
     policy = {
         "apiVersion": names.API_VERSION,
         "kind": kinds.POLICY.name,

@@ -21,7 +21,7 @@ def judge(run: Run, pod: Pod | None, node: Node | None, now: datetime) -> Run:
     run = _note_facts(run, pod, node, now)
     attempt = run.attempts[-1]
     if pod and evidence.has_stopped(pod, node, now):
-        return _close(run, pod, now)
+        return _dated(_close(run, pod, now), attempt, pod, now)
     if lost := node_loss(attempt, node, now):
         # It counts as an attempt even if nothing was seen to start, since a silent node may have started it unseen.
         return lifecycle.end_attempt(run, attempt.stop or lost, now)
@@ -201,6 +201,14 @@ def _close(run: Run, pod: Pod, now: datetime) -> Run:
     if not attempt.started_at and outcome.phase != Phase.TIMED_OUT and _interruption(pod):
         return lifecycle.put_back(run, "PodRemoved", f"{outcome.message} before it started; launching another", now)
     return lifecycle.end_attempt(run, outcome, now)
+
+
+def _dated(run: Run, closed: Attempt, pod: Pod, now: datetime) -> Run:
+    """By the kubelet's clock, like its start: the operator may have been away when the attempt ended."""
+    ended = max((each.finished_at for each in pod.containers.values() if each.finished_at), default=None)
+    if ended is None or not closed.started_at or not run.attempts or run.attempts[-1].launch != closed.launch:
+        return run
+    return run.with_attempt(finished_at=min(max(ended, closed.started_at), now))
 
 
 def _describe(run: Run, pod: Pod | None) -> Run:

@@ -39,6 +39,7 @@ def run_status(run: Run) -> JobRunStatus:
     attempt = run.attempts[-1] if run.attempts else None
     outcome = attempt.outcome if attempt else None
     report, started, finished = run.latest_report, run.started_at, run.finished_at
+    worked_until = attempt.finished_at if attempt else None
     return JobRunStatus(
         phase=run.phase,
         reason=run.reason,
@@ -56,7 +57,7 @@ def run_status(run: Run) -> JobRunStatus:
         step=outcome and outcome.step,
         started_at=_second(started),
         finished_at=_second(finished),
-        duration=format_duration(finished - started) if started and finished else None,
+        duration=format_duration(worked_until - started) if started and finished and worked_until else None,
         progress=report.progress,
         items=run.items,
         items_per_second=speed([run]),

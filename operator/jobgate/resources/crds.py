@@ -24,7 +24,7 @@ _JOB_COLUMNS = [
     _column("Running", ".status.running", "integer"),
     _column("Queued", ".status.queued", "integer"),
     _column("Last result", ".status.lastResult"),
-    _column("Last run", ".status.lastFinishedAt", "date"),
+    _column("Finished", ".status.lastFinishedAt", "date"),
     _column("Next", ".status.schedule.nextTime"),
     _column("Watermark", ".status.slices.watermark", wide=True),
     _column("Lag", ".status.slices.lag", wide=True),
