@@ -24,8 +24,8 @@ ON_CONTROL_PLANE = [
     workers.workers,
     pods.schedules,
     scale.queues,
-    scale.definitions,
     scale.records,
+    scale.definitions,
 ]
 
 

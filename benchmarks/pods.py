@@ -51,7 +51,8 @@ async def handover(rig: Rig) -> AsyncIterator[Row]:
         rig.operator.lead()
         await queue(rig, namespace, "chain", HANDOVERS + 1)
         await rig.until(namespace, "JobRun", HANDOVERS + 1, has_status)
-        ours = await handovers(rig, namespace, HANDOVERS, "chain")
+        with rig.profile(f"{HANDOVERS} handovers"):
+            ours = await handovers(rig, namespace, HANDOVERS, "chain")
     ratio = median(theirs) / median(ours)
     yield Row("Handover, p50 / p99", f"{spread(ours)}; Job {spread(theirs)}: {ratio:.1f}x", "10x", ratio >= 10)
 
@@ -96,7 +97,8 @@ async def burst(rig: Rig) -> AsyncIterator[Row]:
         )
         await rig.until(namespace, "JobDefinition", BURST, lambda raw: "status" in raw)
         before = await rig.writes()
-        ours = await _burst(rig, namespace, "JobRun", BURST)
+        with rig.profile("the burst"):
+            ours = await _burst(rig, namespace, "JobRun", BURST)
         await rig.until(
             namespace,
             "JobDefinition",

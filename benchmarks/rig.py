@@ -2,8 +2,10 @@
 
 import asyncio
 import json
+import os
 import secrets
 import ssl
+import sys
 import time
 from collections import Counter
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Iterator
@@ -119,6 +121,23 @@ class Rig:
         await self.call("PATCH", path, {"status": status}, "application/merge-patch+json")
         return sent
 
+    def cpu_seconds(self) -> Counter[str]:
+        """Used so far, by program."""
+        pids = {name: self.cluster.processes.pid(name) for name in ("kube-apiserver", "etcd", "mongod")}
+        used: Counter[str] = Counter()
+        for name, pid in (pids | {"operator": self.operator.process.pid}).items():
+            fields = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()
+            used[name] += (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
+        return used
+
+    @contextmanager
+    def profile(self, what: str) -> Iterator[None]:
+        """Notes where the processor time went."""
+        before = self.cpu_seconds()
+        yield
+        shares = ", ".join(f"{name} {seconds:.1f}" for name, seconds in (self.cpu_seconds() - before).most_common())
+        print(f"CPU seconds, {what}: {shares}", file=sys.stderr, flush=True)
+
     async def writes(self) -> Counter[str]:
         """The API server's own count of writes, by verb and resource."""
         counts: Counter[str] = Counter()
@@ -147,13 +166,13 @@ class Rig:
             self.mongo.drop_database(self.database)
 
     async def _delete_all(self, namespace: str, kind: str) -> None:
-        async def delete(raw: Json) -> None:
+        def let_go(raw: Json) -> Awaitable[Json]:
             path = KINDS[kind].path(namespace, raw["metadata"]["name"])
-            if raw["metadata"].get("finalizers"):
-                await self.call("PATCH", path, {"metadata": {"finalizers": None}}, "application/merge-patch+json")
-            await self.call("DELETE", path, {"propagationPolicy": "Background"})
+            return self.call("PATCH", path, {"metadata": {"finalizers": None}}, "application/merge-patch+json")
 
-        await each((await self.call("GET", KINDS[kind].path(namespace)))["items"], delete)
+        while found := (await self.call("GET", f"{KINDS[kind].path(namespace)}?limit=500"))["items"]:
+            await each([raw for raw in found if raw["metadata"].get("finalizers")], let_go)
+            await self.call("DELETE", f"{KINDS[kind].path(namespace)}?limit=500", {"propagationPolicy": "Background"})
 
 
 def job_of(pod: Json) -> str | None:

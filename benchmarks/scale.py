@@ -1,7 +1,6 @@
 """What grows when there is more of everything."""
 
 import asyncio
-import os
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable
 from datetime import UTC, datetime, timedelta
@@ -27,11 +26,6 @@ _IDLE_SECONDS = 60
 def _memory(rig: Rig) -> float:
     status = Path(f"/proc/{rig.operator.process.pid}/status").read_text()
     return int(status.partition("VmHWM:")[2].split()[0]) / 1024
-
-
-def _cpu_seconds(rig: Rig) -> float:
-    fields = Path(f"/proc/{rig.operator.process.pid}/stat").read_text().rpartition(")")[2].split()
-    return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
 
 
 async def _handover(rig: Rig, namespace: str, job: str) -> float:
@@ -88,7 +82,7 @@ async def definitions(rig: Rig) -> AsyncIterator[Row]:
         rig.operator.stop()
         await rig.create(namespace, "JobRun", "first", {"job": "job-0"})
         start = time.perf_counter()
-        rig.operator.lead()
+        rig.operator.start(ready=False)
         await rig.until(
             namespace,
             "Pod",
@@ -97,9 +91,9 @@ async def definitions(rig: Rig) -> AsyncIterator[Row]:
         )
         ready = time.perf_counter() - start
         await asyncio.sleep(30)
-        cpu, before = _cpu_seconds(rig), await rig.writes()
+        cpu, before = rig.cpu_seconds()["operator"], await rig.writes()
         await asyncio.sleep(_IDLE_SECONDS)
-        share, memory = (_cpu_seconds(rig) - cpu) / _IDLE_SECONDS, _memory(rig)
+        share, memory = (rig.cpu_seconds()["operator"] - cpu) / _IDLE_SECONDS, _memory(rig)
         writes = sum(count for name, count in (await rig.writes() - before).items() if "leases" not in name)
         seen = f"{memory:.0f} MiB at peak, {share:.1%} of a core, {writes} writes, first pod {ready:.0f} s after start"
         met = memory < 300 and share < 0.03 and not writes and ready <= 30

@@ -80,7 +80,8 @@ async def _on_worker(rig: Rig) -> float:
             sys.executable, "-c", _WORKER, env=os.environ | settings, stdout=quiet, stderr=quiet
         )
         try:
-            return await _rate(rig, namespace, TASKS)
+            with rig.profile(f"{TASKS} tasks"):
+                return await _rate(rig, namespace, TASKS)
         finally:
             worker.kill()
             await worker.wait()
