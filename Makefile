@@ -3,8 +3,6 @@ BIN := .venv/bin
 COMPILE := $(BIN)/uv pip compile --quiet --universal --python-version 3.11 --no-header --no-annotate pyproject.toml
 
 .PHONY: help venv demo test test-unit test-integration test-e2e chaos bench lint generate lock
-# One cluster at a time, even under -j.
-.NOTPARALLEL:
 
 help: ## List the targets
 	@sed -n 's/^\([a-z0-9-]*\):.*## /\1|/p' Makefile | awk -F'|' '{printf "%-18s%s\n", $$1, $$2}'
@@ -21,7 +19,10 @@ venv: .venv/.installed ## Create .venv from locks/dev.txt
 demo: venv ## Install jobgate in a throwaway cluster and run the quickstart
 	@hack/sandbox.sh demo
 
-test: test-unit test-integration test-e2e ## Run the tests of every level
+# One cluster at a time. The unit tests need none, and use the core that the integration tests leave idle.
+test: venv ## Run the tests of every level
+	$(MAKE) -j2 $(if $(filter output-sync,$(.FEATURES)),--output-sync) test-unit test-integration
+	$(MAKE) test-e2e
 
 test-unit: venv ## Test without any server
 	$(BIN)/pytest tests/unit tests/simulation
