@@ -1,6 +1,8 @@
 """The operator dies, and MongoDB goes away, is wiped or is restored."""
 
+import json
 import random
+from datetime import UTC, datetime
 
 from jobgate.resources import names
 from tests.support.kube import eventually
@@ -141,3 +143,20 @@ def test_a_pod_that_only_looks_like_ours_is_left_alone(ns, operator):
     ns.run("backup-1")
     ns.wait("backup-1", phase="Starting")
     assert "deletionTimestamp" not in ns.get("Pod", "lookalike")["metadata"]
+
+
+def test_a_restored_grant_whose_pod_left_no_trace_is_not_used_again(ns, kubelet, operator, database):
+    def token(pod):
+        return json.loads(pod["metadata"]["annotations"][names.CONTEXT_ANNOTATION])["fencingToken"]
+
+    ns.job("backup")
+    ns.run("backup-1")
+    first = kubelet.pod("backup-1")
+    operator.kill()
+    ns.patch("Pod", first["metadata"]["name"], {"metadata": {"finalizers": None}})
+    ns.delete("Pod", first["metadata"]["name"])
+    database.runs.update_one({"namespace": ns.name}, {"$set": {"phase": "Queued", "attempts": []}})
+    database.ledger.update_one({}, {"$set": {"holders.$[].since": datetime(2020, 1, 1, tzinfo=UTC)}})
+    operator.start()
+
+    assert token(kubelet.pod("backup-1")) > token(first)

@@ -1,6 +1,7 @@
 """Rebuilds what the operator knows from the store and the cluster, and adopts any work that has no hold."""
 
 import logging
+from datetime import timedelta
 
 from jobgate.controller.queue import Conflict
 from jobgate.controller.records import new_version
@@ -14,6 +15,9 @@ from jobgate.resources import kinds, names
 from jobgate.resources.run import RESULTS
 
 log = logging.getLogger(__name__)
+
+# A younger grant may be another operator's, whose pod is on its way.
+_FRESH_GRANT = timedelta(seconds=3)
 
 
 async def commit(state: State, ledger: Ledger) -> None:
@@ -80,6 +84,8 @@ async def recover(state: State) -> bool:
     if adopted:
         state.ledger = None
         await _void_unused_grants(state, ledger)
+    elif not ours:
+        await _void_old_grants(state, ledger)
     if adopted or not ours:
         await _fence_gated_pods(state, ledger)
         await commit(state, ledger)
@@ -91,6 +97,18 @@ async def _void_unused_grants(state: State, ledger: Ledger) -> None:
     for run in list(state.records.active.values()):
         if run.waiting and ledger.holder(run):
             await state.records.save(_hold_lost(run, state))
+
+
+async def _void_old_grants(state: State, ledger: Ledger) -> None:
+    """In a restored copy, one may have been used by a pod that has left no trace. Its token must not serve twice."""
+    for run in list(state.records.active.values()):
+        holder = ledger.holder(run) if run.waiting else None
+        if holder is None or state.now() < holder.since + _FRESH_GRANT:
+            continue
+        pods = state.world.pods_of(run.namespace, run.id)
+        if not any(pod.attempt and pod.attempt.launch == run.launch for pod in pods):
+            message = "its grant lapsed before a pod was made; waiting for a new one"
+            await state.records.save(lifecycle.put_back(run, "GrantLapsed", message, state.now()))
 
 
 def _hold_lost(run: Run, state: State) -> Run:
