@@ -1,6 +1,7 @@
 """Prints the table in docs/performance.md. Name measures to run only those."""
 
 import asyncio
+import compileall
 import os
 import platform
 import subprocess
@@ -10,6 +11,7 @@ import time
 from collections.abc import Iterator
 from pathlib import Path
 
+import jobgate
 from benchmarks import kubelets, pods, scale, workers
 from benchmarks.results import Row, median
 from benchmarks.rig import Rig
@@ -34,6 +36,7 @@ def startup() -> Iterator[Row]:
         "`jobgate --help`": [str(JOBGATE), "--help"],
         "Importing the SDK": [sys.executable, "-c", "from jobgate import Job, Scheduler"],
     }
+    compileall.compile_dir(Path(jobgate.__file__).parent, quiet=1)  # As any installation has it.
     for name, command in commands.items():
         times = []
         for _ in range(9):

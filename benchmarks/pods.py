@@ -9,11 +9,11 @@ from benchmarks.results import Row, median, spread
 from benchmarks.rig import POD, Rig, each, job_of
 from jobgate.resources.base import Json
 
-HANDOVERS = 40
+HANDOVERS = 20
 BURST = 200
 SCHEDULES = 500
 # Pods live this long, so that each handover starts with the controller at rest.
-_POD_SECONDS = 0.6
+_POD_SECONDS = 1.5
 
 
 async def handovers(rig: Rig, namespace: str, count: int, job: str | None = None) -> list[float]:

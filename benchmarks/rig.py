@@ -85,7 +85,10 @@ class Rig:
 
     async def watch(self, namespace: str, kind: str) -> AsyncIterator[Json]:
         """Every object, as it is and as it changes. A burst can drop the watch, so it resumes."""
-        version = "0"
+        listing = await self.call("GET", KINDS[kind].path(namespace))
+        version = listing["metadata"]["resourceVersion"]
+        for raw in listing["items"]:
+            yield raw
         while True:
             async with self.http.get(
                 KINDS[kind].path(namespace), params={"watch": "1", "resourceVersion": version}

@@ -19,6 +19,8 @@ from jobgate.resources.kinds import Kind
 
 # Statuses that are about to change again are not worth a write.
 _RUN_STATUS_DELAY = 0.3
+# While others wait, a finished run's status and log give the next launch a head start at the API server.
+_HANDOVER = 0.2
 _SUMMARY_DELAY = 1.0
 _PRUNE_EVERY = 3600
 
@@ -99,7 +101,10 @@ class Controller:
 
     def _record_changed(self, old: Run | None, run: Run) -> None:
         queues = self._queues
-        queues.run_statuses.add(key_of(run.namespace, run.name), after=0 if run.phase.final else _RUN_STATUS_DELAY)
+        handover = _HANDOVER if self.state.waits else 0
+        queues.run_statuses.add(
+            key_of(run.namespace, run.name), after=handover if run.phase.final else _RUN_STATUS_DELAY
+        )
         if not run.phase.final:
             queues.runs.add(run.id)
         elif old is None and run.attempts:
@@ -114,7 +119,7 @@ class Controller:
         ):
             queues.gate.add()
             for pod in self._world.pods_of(run.namespace, run.id):
-                queues.pods.add(pod.meta.key)
+                queues.pods.add(pod.meta.key, after=0 if pod.meta.deleting else handover)
         elif old.current and old.current.pod and run.current and not run.current.pod:
             # A remote job has given up on its adapter.
             queues.pods.add(key_of(run.namespace, old.current.pod))

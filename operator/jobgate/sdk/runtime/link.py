@@ -1,8 +1,6 @@
 """A worker's and a job pod's line to the operator."""
 
 import ssl
-from dataclasses import dataclass
-from pathlib import Path
 from typing import Protocol, Self, TypeVar
 
 import aiohttp
@@ -14,6 +12,7 @@ from jobgate.core.workers import Assignments, Claim, Instructions, Registered, R
 from jobgate.resources import names
 from jobgate.resources.base import Model, describe_errors
 from jobgate.sdk.errors import AccessDenied, InvalidRequest, JobError, Unreachable, WrongState
+from jobgate.sdk.runtime.settings import Endpoint
 
 M = TypeVar("M", bound=Model)
 
@@ -38,23 +37,6 @@ class Link(Protocol):
     async def report(self, reports: Reports) -> Instructions: ...
 
     async def publish(self, topic: str, publication: Publication) -> Published: ...
-
-
-@dataclass(frozen=True)
-class Endpoint:
-    url: str
-    token_file: Path
-    ca_file: str | None = None
-
-    def token(self) -> str:
-        """Read for each call, since the kubelet rotates it."""
-        try:
-            token = self.token_file.read_text("ascii").strip()
-        except (OSError, ValueError) as error:
-            raise AccessDenied(f"cannot read a token from {self.token_file}: {error}") from None
-        if not token or not token.isprintable():
-            raise AccessDenied(f"{self.token_file} does not hold a token")
-        return token
 
 
 class Connection:

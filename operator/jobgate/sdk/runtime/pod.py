@@ -18,9 +18,10 @@ from jobgate.sdk.runtime import logs, publishing
 from jobgate.sdk.runtime.definition import definition_of
 from jobgate.sdk.runtime.job import Job
 from jobgate.sdk.runtime.journal import sendable
-from jobgate.sdk.runtime.link import Connection, Endpoint
+from jobgate.sdk.runtime.link import Connection
 from jobgate.sdk.runtime.loading import load
 from jobgate.sdk.runtime.runner import Runner
+from jobgate.sdk.runtime.settings import Endpoint
 
 log = logging.getLogger("jobgate.pod")
 

@@ -15,7 +15,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
-from typing import Any, Literal, Self, TypeVar
+from typing import TYPE_CHECKING, Any, Literal, Self, TypeVar
 
 from pydantic import ValidationError
 
@@ -27,14 +27,16 @@ from jobgate.resources.constraint import ConstraintSpec
 from jobgate.resources.run import JobRunSpec, Phase, Priority
 from jobgate.sdk.checks import name_of, valid
 from jobgate.sdk.errors import InvalidRequest, JobNotFound, RunNotFound, WaitTimeout, WrongState, rejection_of
-from jobgate.sdk.runtime import loading, local, logs, publishing, settings
+from jobgate.sdk.runtime import loading, logs, publishing, settings
 from jobgate.sdk.runtime.awaiting import THREAD_PREFIX
 from jobgate.sdk.runtime.definition import definition_of
 from jobgate.sdk.runtime.job import Job
 from jobgate.sdk.runtime.local_cluster import NAMESPACE
-from jobgate.sdk.runtime.service import Service
 from jobgate.sdk.runtime.settings import FilePath, Remote
 from jobgate.sdk.views import RunView
+
+if TYPE_CHECKING:
+    from jobgate.sdk.runtime.local import LocalLink
 
 T = TypeVar("T")
 
@@ -85,6 +87,9 @@ class Scheduler:
             slots=min(sum(each.spec.max_concurrent for each in definitions), MAX_SLOTS) if slots is None else slots,
         )
         rules = {name: _constraint(name, members, definitions) for name, members in (constraints or {}).items()}
+        # The controller and the HTTP client take longer to import than all the rest.
+        from jobgate.sdk.runtime.service import Service
+
         self._service = Service(self._place, identity, dict(zip(self._names, jobs, strict=True)), definitions, rules)
         self._starting = threading.Lock()
 
@@ -172,6 +177,8 @@ class Scheduler:
     def history(self, job: str | None = None, *, phases: Iterable[Phase | str] = (), limit: int = 50) -> list[Run]:
         """Records, newest first. It only reads the file, so it works whichever process runs the jobs, or none."""
         wanted = [phases] if isinstance(phases, str) else list(phases)
+        from jobgate.sdk.runtime import local
+
         query = valid(RunQuery, namespace=NAMESPACE, job=job, phases=wanted or list(Phase), limit=limit)
         if not (path := self._path()).exists():
             return []
@@ -189,7 +196,7 @@ class Scheduler:
             raise JobNotFound(f"there is no job {job!r}; this Scheduler has {', '.join(self._names)}")
         return job
 
-    def _ask(self, ask: Callable[[local.LocalLink], Coroutine[Any, Any, T]]) -> T:
+    def _ask(self, ask: Callable[["LocalLink"], Coroutine[Any, Any, T]]) -> T:
         self._path()
         return self.start()._service.call(ask)
 

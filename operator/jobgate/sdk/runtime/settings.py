@@ -11,14 +11,30 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from jobgate.sdk.checks import name_of
-from jobgate.sdk.errors import InvalidRequest
-from jobgate.sdk.runtime.link import Endpoint
+from jobgate.sdk.errors import AccessDenied, InvalidRequest
 
 log = logging.getLogger("jobgate.local")
 
 FilePath = str | os.PathLike[str]
 _OWN_NAMESPACE = Path("/var/run/secrets/kubernetes.io/serviceaccount/namespace")
 _SUFFIX = ".jobgate.db"
+
+
+@dataclass(frozen=True)
+class Endpoint:
+    url: str
+    token_file: Path
+    ca_file: str | None = None
+
+    def token(self) -> str:
+        """Read for each call, since the kubelet rotates it."""
+        try:
+            token = self.token_file.read_text("ascii").strip()
+        except (OSError, ValueError) as error:
+            raise AccessDenied(f"cannot read a token from {self.token_file}: {error}") from None
+        if not token or not token.isprintable():
+            raise AccessDenied(f"{self.token_file} does not hold a token")
+        return token
 
 
 @dataclass(frozen=True)
