@@ -70,3 +70,9 @@ def pytest_runtest_makereport(item, call):
     if report.failed and cluster is not None and cluster.running:
         report.sections.append(("The operator", cluster.diagnosis()))
     return report
+
+
+def pytest_collection_modifyitems(items):
+    """These take the release and the nodes apart, so a failure in one of them must not fail all that follow."""
+    last = {"test_install.py": 1, "test_chaos.py": 2}
+    items.sort(key=lambda item: last.get(item.path.name, 0))
