@@ -42,7 +42,7 @@ class Operator:
     def lead(self):
         """A standby is ready too, and stays one until the last holder's Lease has run out."""
         self.start(ready=False)
-        eventually(lambda: "jobgate_leader 1" in self.probe("/metrics")[1], "the operator to lead")
+        eventually(lambda: "\njobgate_leader 1" in self.probe("/metrics")[1], "the operator to lead")
         return self.start()
 
     def probe(self, path):
