@@ -8,9 +8,12 @@ from datetime import UTC, datetime
 from benchmarks.results import Row, median, spread
 from benchmarks.rig import POD, Rig, each, job_of
 from jobgate.resources.base import Json
+from tests.support.kube import Namespace
 
 HANDOVERS = 20
 BURST = 200
+# Run first and not timed, so that a controller is known to be at work, and emulated code has been translated.
+WARM_UP = 10
 SCHEDULES = 500
 # Pods live this long, so that each handover starts with the controller at rest.
 _POD_SECONDS = 1.5
@@ -41,18 +44,16 @@ def has_status(raw: Json) -> bool:
 
 
 async def handover(rig: Rig) -> AsyncIterator[Row]:
-    async with rig.namespace() as namespace:
-        with rig.built_in():
-            await rig.create(
-                namespace, "Job", "chain", {"template": POD, "parallelism": 1, "completions": HANDOVERS + 1}
-            )
-            theirs = await handovers(rig, namespace, HANDOVERS)
-    async with rig.namespace() as namespace:
-        rig.operator.lead()
-        await queue(rig, namespace, "chain", HANDOVERS + 1)
-        await rig.until(namespace, "JobRun", HANDOVERS + 1, has_status)
-        with rig.profile(f"{HANDOVERS} handovers"):
-            ours = await handovers(rig, namespace, HANDOVERS, "chain")
+    namespace = await rig.fresh_namespace()
+    with rig.built_in():
+        await rig.create(namespace, "Job", "chain", {"template": POD, "parallelism": 1, "completions": HANDOVERS + 1})
+        theirs = await handovers(rig, namespace, HANDOVERS)
+    namespace = await rig.fresh_namespace()
+    rig.operator.lead()
+    await queue(rig, namespace, "chain", HANDOVERS + 1)
+    await rig.until(namespace, "JobRun", HANDOVERS + 1, has_status)
+    with rig.profile(f"{HANDOVERS} handovers"):
+        ours = await handovers(rig, namespace, HANDOVERS, "chain")
     ratio = median(theirs) / median(ours)
     yield Row("Handover, p50 / p99", f"{spread(ours)}; Job {spread(theirs)}: {ratio:.1f}x", "10x", ratio >= 10)
 
@@ -77,36 +78,37 @@ async def _burst(rig: Rig, namespace: str, kind: str, count: int) -> float:
     return time.perf_counter() - start
 
 
-async def _warm_up(rig: Rig) -> None:
-    """Waits until the built-in controllers are at work."""
-    async with rig.namespace() as namespace:
-        await _burst(rig, namespace, "Job", 1)
+async def _settled(rig: Rig, namespace: str, count: int) -> None:
+    """Until the operator has nothing more to write about these runs."""
+    await rig.until(
+        namespace,
+        "JobDefinition",
+        count,
+        lambda raw: raw.get("status", {}).get("lastResult") and not raw["status"]["running"],
+    )
+    await rig.until(namespace, "Pod", count, lambda raw: not raw["metadata"].get("finalizers"))
 
 
 async def burst(rig: Rig) -> AsyncIterator[Row]:
     theirs = []
     for qps in (None, 1000):
-        async with rig.namespace() as namespace:
-            with rig.built_in(qps):
-                await _warm_up(rig)
-                theirs.append(await _burst(rig, namespace, "Job", BURST))
-    async with rig.namespace() as namespace:
-        rig.operator.lead()
-        await each(
-            range(BURST), lambda number: rig.create(namespace, "JobDefinition", f"job-{number}", {"template": POD})
-        )
-        await rig.until(namespace, "JobDefinition", BURST, lambda raw: "status" in raw)
-        before = await rig.writes()
-        with rig.profile("the burst"):
-            ours = await _burst(rig, namespace, "JobRun", BURST)
-        await rig.until(
-            namespace,
-            "JobDefinition",
-            BURST,
-            lambda raw: raw["status"].get("lastResult") and not raw["status"]["running"],
-        )
-        await rig.until(namespace, "Pod", BURST, lambda raw: not raw["metadata"].get("finalizers"))
-        writes = await rig.writes() - before
+        namespace = await rig.fresh_namespace()
+        with rig.built_in(qps):
+            await _burst(rig, Namespace(rig.kube, f"{namespace}-warm").name, "Job", WARM_UP)
+            theirs.append(await _burst(rig, namespace, "Job", BURST))
+    namespace = await rig.fresh_namespace()
+    rig.operator.lead()
+    await each(range(BURST), lambda number: rig.create(namespace, "JobDefinition", f"job-{number}", {"template": POD}))
+    await rig.until(namespace, "JobDefinition", BURST, lambda raw: "status" in raw)
+    warm = Namespace(rig.kube, f"{namespace}-warm").name
+    await each(range(WARM_UP), lambda number: rig.create(warm, "JobDefinition", f"job-{number}", {"template": POD}))
+    await _burst(rig, warm, "JobRun", WARM_UP)
+    await _settled(rig, warm, WARM_UP)
+    before = await rig.writes()
+    with rig.profile("the burst"):
+        ours = await _burst(rig, namespace, "JobRun", BURST)
+    await _settled(rig, namespace, BURST)
+    writes = await rig.writes() - before
 
     seen = f"{ours:.1f} s; Job {theirs[0]:.1f} s: {theirs[0] / ours:.1f}x"
     yield Row(f"{BURST} runs of {BURST} jobs", seen, "2x", theirs[0] / ours >= 2)
@@ -146,11 +148,11 @@ async def _stampede(rig: Rig, namespace: str, kind: str) -> float:
 
 
 async def schedules(rig: Rig) -> AsyncIterator[Row]:
-    async with rig.namespace() as namespace:
-        with rig.built_in():
-            theirs = await _stampede(rig, namespace, "CronJob")
-    async with rig.namespace() as namespace:
-        rig.operator.lead()
-        ours = await _stampede(rig, namespace, "JobDefinition")
+    namespace = await rig.fresh_namespace()
+    with rig.built_in():
+        theirs = await _stampede(rig, namespace, "CronJob")
+    namespace = await rig.fresh_namespace()
+    rig.operator.lead()
+    ours = await _stampede(rig, namespace, "JobDefinition")
     seen = f"{ours:.1f} s; CronJob {theirs:.1f} s: {theirs / ours:.1f}x"
     yield Row(f"{SCHEDULES} schedules due at once", seen, "2x", theirs / ours >= 2)

@@ -9,7 +9,7 @@ import sys
 import time
 from collections import Counter
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Iterator
-from contextlib import asynccontextmanager, contextmanager
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -155,18 +155,15 @@ class Rig:
                     )
         return counts
 
-    @asynccontextmanager
-    async def namespace(self) -> AsyncIterator[str]:
-        """Emptied afterwards, with the store, so that no measure pays for an earlier one."""
-        namespace = Namespace(self.kube, f"bench-{secrets.token_hex(4)}")
-        try:
-            yield namespace.name
-        finally:
-            self.operator.stop()
-            for kind in ("CronJob", "Job", "JobRun", "JobDefinition", "JobConstraint"):
-                await self._delete_all(namespace.name, kind)
-            await self._delete_all(namespace.name, "Pod")
-            self.mongo.drop_database(self.database)
+    async def fresh_namespace(self) -> str:
+        """Stops the operator and empties the last one, with the store, so that no measure pays for an earlier one."""
+        self.operator.stop()
+        self.mongo.drop_database(self.database)
+        for raw in (await self.call("GET", KINDS["Namespace"].path(None)))["items"]:
+            if raw["metadata"]["name"].startswith("bench-"):
+                for kind in ("CronJob", "Job", "JobRun", "JobDefinition", "Pod"):
+                    await self._delete_all(raw["metadata"]["name"], kind)
+        return Namespace(self.kube, f"bench-{secrets.token_hex(4)}").name
 
     async def _delete_all(self, namespace: str, kind: str) -> None:
         def let_go(raw: Json) -> Awaitable[Json]:

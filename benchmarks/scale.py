@@ -47,95 +47,93 @@ async def _growth(rig: Rig, namespace: str, what: str, most: int, add: Callable[
 
 async def queues(rig: Rig) -> AsyncIterator[Row]:
     for what, most, slots in (("queued runs", 1000, 1), ("holders", 300, 1000)):
-        async with rig.namespace() as namespace:
-            await queue(rig, namespace, "ballast", 0, maxConcurrent=slots, timeouts={"start": "1d"})
+        namespace = await rig.fresh_namespace()
+        await queue(rig, namespace, "ballast", 0, maxConcurrent=slots, timeouts={"start": "1d"})
 
-            async def add(start: int, end: int, namespace: str = namespace) -> None:
-                await each(
-                    range(start, end),
-                    lambda number: rig.create(namespace, "JobRun", f"ballast-{number}", {"job": "ballast"}),
-                )
-                await rig.until(
-                    namespace, "JobRun", end, lambda raw: raw["spec"]["job"] == "ballast" and has_status(raw)
-                )
+        async def add(start: int, end: int, namespace: str = namespace) -> None:
+            await each(
+                range(start, end),
+                lambda number: rig.create(namespace, "JobRun", f"ballast-{number}", {"job": "ballast"}),
+            )
+            await rig.until(namespace, "JobRun", end, lambda raw: raw["spec"]["job"] == "ballast" and has_status(raw))
 
-            yield await _growth(rig, namespace, what, most, add)
+        yield await _growth(rig, namespace, what, most, add)
 
 
 async def definitions(rig: Rig) -> AsyncIterator[Row]:
-    async with rig.namespace() as namespace:
+    namespace = await rig.fresh_namespace()
 
-        async def add(start: int, end: int) -> None:
-            await each(
-                range(start, end),
-                lambda number: rig.create(namespace, "JobDefinition", f"job-{number}", {"template": POD}),
-            )
-            await rig.until(
-                namespace,
-                "JobDefinition",
-                end,
-                lambda raw: "status" in raw and raw["metadata"]["name"].startswith("job-"),
-            )
-
-        yield await _growth(rig, namespace, "definitions", DEFINITIONS, add)
-
-        rig.operator.stop()
-        await rig.create(namespace, "JobRun", "first", {"job": "job-0"})
-        start = time.perf_counter()
-        rig.operator.start(ready=False)
+    async def add(start: int, end: int) -> None:
+        await each(
+            range(start, end),
+            lambda number: rig.create(namespace, "JobDefinition", f"job-{number}", {"template": POD}),
+        )
         await rig.until(
             namespace,
-            "Pod",
-            1,
-            lambda pod: pod["metadata"]["name"].startswith("first") and not pod["spec"].get("schedulingGates"),
+            "JobDefinition",
+            end,
+            lambda raw: "status" in raw and raw["metadata"]["name"].startswith("job-"),
         )
-        ready = time.perf_counter() - start
-        await asyncio.sleep(30)
-        cpu, before = rig.cpu_seconds()["operator"], await rig.writes()
-        await asyncio.sleep(_IDLE_SECONDS)
-        share, memory = (rig.cpu_seconds()["operator"] - cpu) / _IDLE_SECONDS, _memory(rig)
-        writes = sum(count for name, count in (await rig.writes() - before).items() if "leases" not in name)
-        seen = f"{memory:.0f} MiB at peak, {share:.1%} of a core, {writes} writes, first pod {ready:.0f} s after start"
-        met = memory < 300 and share < 0.03 and not writes and ready <= 30
-        yield Row(f"{DEFINITIONS:,} definitions, idle", seen, "300 MiB, 3%, 0, 30 s", met)
+
+    yield await _growth(rig, namespace, "definitions", DEFINITIONS, add)
+
+    rig.operator.stop()
+    await rig.create(namespace, "JobRun", "first", {"job": "job-0"})
+    start = time.perf_counter()
+    rig.operator.start(ready=False)
+    await rig.until(
+        namespace,
+        "Pod",
+        1,
+        lambda pod: pod["metadata"]["name"].startswith("first") and not pod["spec"].get("schedulingGates"),
+    )
+    ready = time.perf_counter() - start
+    await asyncio.sleep(30)
+    cpu, before = rig.cpu_seconds()["operator"], await rig.writes()
+    await asyncio.sleep(_IDLE_SECONDS)
+    share, memory = (rig.cpu_seconds()["operator"] - cpu) / _IDLE_SECONDS, _memory(rig)
+    writes = sum(count for name, count in (await rig.writes() - before).items() if "leases" not in name)
+    seen = f"{memory:.0f} MiB at peak, {share:.1%} of a core, {writes} writes, first pod {ready:.0f} s after start"
+    met = memory < 300 and share < 0.03 and not writes and ready <= 30
+    yield Row(f"{DEFINITIONS:,} definitions, idle", seen, "300 MiB, 3%, 0, 30 s", met)
 
 
 async def records(rig: Rig) -> AsyncIterator[Row]:
-    async with rig.namespace() as namespace:
-        store = MongoStore(rig.cluster.mongodb_uri, rig.database.name, timeout_seconds=600)
-        await store.prepare()
-        now, filled = datetime.now(UTC), 0
-        model = documents.run_document(
-            Run(id="", namespace=namespace, job="", name="", created_at=now, phase=Phase.SUCCEEDED)
-        )
-        query, pages = RunQuery(namespace=namespace, job="job-7"), {}
+    namespace = await rig.fresh_namespace()
+    store = MongoStore(rig.cluster.mongodb_uri, rig.database.name, timeout_seconds=600)
+    await store.prepare()
+    now, filled = datetime.now(UTC), 0
+    model = documents.run_document(
+        Run(id="", namespace=namespace, job="", name="", created_at=now, phase=Phase.SUCCEEDED)
+    )
+    query, pages = RunQuery(namespace=namespace, job="job-7"), {}
 
-        def document(number: int) -> RawBSONDocument:
-            at = now - timedelta(seconds=RECORDS - number)
-            own = {
-                "_id": f"{number:08}",
-                "job": f"job-{number % 100}",
-                "name": f"run-{number:08}",
-                "at": at,
-                "finishedAt": at,
-            }
-            return RawBSONDocument(bson.encode(model | own))
+    def document(number: int) -> RawBSONDocument:
+        at = now - timedelta(seconds=RECORDS - number)
+        own = {
+            "_id": f"{number:08}",
+            "job": f"job-{number % 100}",
+            "name": f"run-{number:08}",
+            "at": at,
+            "finishedAt": at,
+        }
+        return RawBSONDocument(bson.encode(model | own))
 
-        async def add(_: int, end: int) -> None:
-            nonlocal filled
-            chunks = [range(first, min(first + 5000, end)) for first in range(filled, end, 5000)]
-            await each(chunks, lambda chunk: store.database["runs"].insert_many(map(document, chunk)), at_once=2)
-            filled, times = end, []
-            for _ in range(50):
-                start = time.perf_counter()
-                await store.find_runs(query)
-                times.append(time.perf_counter() - start)
-            pages[end] = median(times)
+    async def add(_: int, end: int) -> None:
+        nonlocal filled
+        chunks = [range(first, min(first + 5000, end)) for first in range(filled, end, 5000)]
+        await each(chunks, lambda chunk: store.database["runs"].insert_many(map(document, chunk)), at_once=2)
+        filled, times = end, []
+        for _ in range(50):
+            start = time.perf_counter()
+            await store.find_runs(query)
+            times.append(time.perf_counter() - start)
+        pages[end] = median(times)
 
-        await add(0, 10_000)
-        yield await _growth(rig, namespace, "records", RECORDS, add)
-        explained = await store.search(query).explain()
-        await store.close()
+    await add(0, 10_000)
+    yield await _growth(rig, namespace, "records", RECORDS, add)
+    explained = await store.search(query).explain()
+    await store.close()
     examined, few, many = explained["executionStats"]["totalDocsExamined"], pages[10_000], pages[RECORDS]
     indexed = "IXSCAN" in str(explained["queryPlanner"]["winningPlan"]) and examined < 2 * query.limit
     how = f"{examined} documents read, {'by' if indexed else 'NOT by'} index"

@@ -46,45 +46,45 @@ async def _rate(rig: Rig, namespace: str, count: int) -> float:
 
 
 async def _on_pods(rig: Rig) -> float:
-    async with rig.namespace() as namespace:
-        rig.operator.lead()
+    namespace = await rig.fresh_namespace()
+    rig.operator.lead()
 
-        async def kubelet() -> None:
-            async for pod in rig.schedulable(namespace):
-                await rig.finish(pod)
+    async def kubelet() -> None:
+        async for pod in rig.schedulable(namespace):
+            await rig.finish(pod)
 
-        playing = asyncio.create_task(kubelet())
-        await rig.create(
-            namespace, "JobDefinition", "empty", {"template": POD, "history": {"succeeded": 1000}, **_slices(POD_TASKS)}
-        )
-        try:
-            return await _rate(rig, namespace, POD_TASKS)
-        finally:
-            playing.cancel()
+    playing = asyncio.create_task(kubelet())
+    await rig.create(
+        namespace, "JobDefinition", "empty", {"template": POD, "history": {"succeeded": 1000}, **_slices(POD_TASKS)}
+    )
+    try:
+        return await _rate(rig, namespace, POD_TASKS)
+    finally:
+        playing.cancel()
 
 
 async def _on_worker(rig: Rig) -> float:
-    async with rig.namespace() as namespace:
-        rig.operator.lead()
-        account = {"kind": "ServiceAccount", "name": "default", "namespace": namespace}
-        role = {"apiGroup": "rbac.authorization.k8s.io", "kind": "ClusterRole", "name": "jobgate-worker"}
-        binding = {"metadata": {"name": "worker"}, "roleRef": role, "subjects": [account]}
-        await rig.call("POST", KINDS["RoleBinding"].path(namespace), binding)
-        token = rig.operator.log.with_name("token")
-        token.write_text(rig.kube.token(namespace, "default"))
-        settings = {"JOBGATE_URL": rig.operator.url, "JOBGATE_TOKEN_FILE": str(token), "JOBGATE_NAMESPACE": namespace}
-        await rig.create(namespace, "JobDefinition", "empty", {"worker": {}, **_slices(TASKS)})
-        eventually(lambda: rig.database.runs.find_one({"namespace": namespace}))
-        quiet = subprocess.DEVNULL
-        worker = await asyncio.create_subprocess_exec(
-            sys.executable, "-c", _WORKER, env=os.environ | settings, stdout=quiet, stderr=quiet
-        )
-        try:
-            with rig.profile(f"{TASKS} tasks"):
-                return await _rate(rig, namespace, TASKS)
-        finally:
-            worker.kill()
-            await worker.wait()
+    namespace = await rig.fresh_namespace()
+    rig.operator.lead()
+    account = {"kind": "ServiceAccount", "name": "default", "namespace": namespace}
+    role = {"apiGroup": "rbac.authorization.k8s.io", "kind": "ClusterRole", "name": "jobgate-worker"}
+    binding = {"metadata": {"name": "worker"}, "roleRef": role, "subjects": [account]}
+    await rig.call("POST", KINDS["RoleBinding"].path(namespace), binding)
+    token = rig.operator.log.with_name("token")
+    token.write_text(rig.kube.token(namespace, "default"))
+    settings = {"JOBGATE_URL": rig.operator.url, "JOBGATE_TOKEN_FILE": str(token), "JOBGATE_NAMESPACE": namespace}
+    await rig.create(namespace, "JobDefinition", "empty", {"worker": {}, **_slices(TASKS)})
+    eventually(lambda: rig.database.runs.find_one({"namespace": namespace}))
+    quiet = subprocess.DEVNULL
+    worker = await asyncio.create_subprocess_exec(
+        sys.executable, "-c", _WORKER, env=os.environ | settings, stdout=quiet, stderr=quiet
+    )
+    try:
+        with rig.profile(f"{TASKS} tasks"):
+            return await _rate(rig, namespace, TASKS)
+    finally:
+        worker.kill()
+        await worker.wait()
 
 
 async def _bare(rig: Rig) -> float:

@@ -6,12 +6,15 @@ from collections.abc import Callable
 from typing import Generic, Protocol, TypeVar
 
 from jobgate.core.objects import Meta
-from jobgate.core.ports import Cluster
+from jobgate.core.ports import Cluster, Refused, Unavailable
 from jobgate.core.records import key_of
 from jobgate.resources.base import Json
 from jobgate.resources.kinds import Kind
 
 log = logging.getLogger(__name__)
+
+# However many objects there are, repairs keep the API server busy for at most this share of the time.
+_LISTING_SHARE = 0.05
 
 
 class Object(Protocol):
@@ -41,6 +44,7 @@ class Cache(Generic[T]):
         self._versions: dict[str, int] = {}
         self._listed_version = 0
         self._listing = asyncio.Lock()
+        self._listing_seconds = 0.0
         self.unannounced = 0
         """Listings in a row that found changes, with no word from the watch in between."""
 
@@ -81,7 +85,9 @@ class Cache(Generic[T]):
 
     async def relist(self) -> None:
         async with self._listing:
+            began = asyncio.get_running_loop().time()
             listed, version = await self._cluster.list_all(self.kind)
+            self._listing_seconds = asyncio.get_running_loop().time() - began
             # A listing older than the last one means that etcd was restored.
             rewound = version < self._listed_version
             newer = {} if rewound else {key: known for key, known in self._versions.items() if known > version}
@@ -99,6 +105,17 @@ class Cache(Generic[T]):
                 self._put(key, None)
             for key in changed:
                 self._put(key, self._try_read(current[key]))
+
+    async def keep_repaired(self, every: float) -> None:
+        """Makes up for events that the watch missed."""
+        while True:
+            await asyncio.sleep(every)
+            await asyncio.sleep(self._listing_seconds / _LISTING_SHARE - every)
+            try:
+                if not self._listing.locked():
+                    await self.relist()
+            except (Refused, Unavailable) as error:
+                log.warning("cannot list %s: %s", self.kind.plural, error)
 
     def _try_read(self, raw: Json) -> T | None:
         try:

@@ -60,6 +60,8 @@ class Controller:
             tasks.create_task(queues.rule_statuses.run(statuses.reconcile_rule))
             tasks.create_task(queues.pruning.run(Pruner(state).reconcile, workers=2))
             tasks.create_task(self._prune_regularly())
+            for cache in self._world.caches.values():
+                tasks.create_task(cache.keep_repaired(state.options.resync_seconds))
             while True:
                 state.want_recovery()
                 await asyncio.sleep(state.options.resync_seconds)

@@ -1,7 +1,7 @@
 """The workers that are connected, and their open claims."""
 
 import asyncio
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 
@@ -89,7 +89,8 @@ class Fleet:
         pod = None if attempt.pod_gone_at else await self._world.pods.find(claimed.pod, claimed.pod_uid)
         return WorkerSight(heard_at, pod or self._last_pods.get(claimed.pod_uid), pod_gone=pod is None)
 
-    async def forget_departed(self, holding: set[str]) -> None:
+    async def forget_departed(self, active: Iterable[Run]) -> None:
+        holding = {key_of(run.namespace, run.current.worker.id) for run in active if run.current and run.current.worker}
         cutoff = self._now() - FORGET_AFTER
         for key in [key for key, each in self.workers.items() if each.last_seen < cutoff and key not in holding]:
             await self._store.delete_worker(key)

@@ -1,13 +1,12 @@
 """The pass that frees and grants holds. It is the only writer of the ledger."""
 
 from collections.abc import Callable
-from contextlib import suppress
 
 from jobgate.controller import recovery
 from jobgate.controller.door import Requests
-from jobgate.controller.queue import Conflict, together
+from jobgate.controller.handout import Handout
 from jobgate.controller.state import State
-from jobgate.core import claims, evidence
+from jobgate.core import evidence
 from jobgate.core.ledger import Holder, Ledger
 from jobgate.core.planning import Plan
 from jobgate.core.ports import StoreUnavailable, UnusableStore
@@ -76,30 +75,12 @@ class Gate:
         state.wake_at(state.queues.gate, "", plan.review_at)
 
     async def _commit(self, ledger: Ledger, plan: Plan) -> None:
-        state, fleet = self._state, self._state.fleet
-        takers = {key: (fleet.workers[key], fleet.claims[key]) for key in plan.workers.values()}
-        for _, open_claim in takers.values():
-            open_claim.taken = True
-        state.being_claimed = set(plan.workers)
-
-        async def bind(run: Run) -> None:
-            worker, open_claim = takers[plan.workers[run.id]]
-            latest, holder = state.records.active.get(run.id), ledger.holder(run)
-            if holder and latest and latest.waiting and latest.launch == run.launch and not latest.orders.abort:
-                with suppress(Conflict):
-                    await state.records.save(
-                        claims.bind(latest, worker, open_claim.claim.number, holder.token, state.now())
-                    )
-
+        state = self._state
         try:
-            await recovery.commit(state, ledger)
-            await together(*(bind(run) for run in plan.grants if run.id in plan.workers))
+            with Handout(state, plan) as handout:
+                await recovery.commit(state, ledger)
+                await handout.bind(ledger)
         finally:
-            state.being_claimed = set()
-            for key, (_, open_claim) in takers.items():
-                open_claim.answered.set()
-                if fleet.claims.get(key) is open_claim:
-                    del fleet.claims[key]
             for run in plan.grants:
                 state.queues.runs.add(run.id)
 

@@ -82,7 +82,7 @@ async def relaunch_adapter(state: State, run: Run) -> Run:
 
 async def _create(state: State, run: Run, token: int) -> Pod | None:
     try:
-        created = await state.cluster.create(kinds.POD, pod_for(state, run, token))
+        created = await state.rush.urgent(state.cluster.create(kinds.POD, pod_for(state, run, token)))
     except Refused as refusal:
         # An earlier try may have landed. A quota then counts that very pod, and refuses before the name clashes.
         existing = await state.world.pods.fetch(key_of(run.namespace, pod_name(run)))
@@ -96,7 +96,7 @@ async def _create(state: State, run: Run, token: int) -> Pod | None:
 async def create_job_run(state: State, run: Run) -> Run:
     """A triggered run needs its JobRun before its pod, which that owns."""
     try:
-        created = await state.cluster.create(kinds.JOB_RUN, job_run_for(run))
+        created = await state.rush.urgent(state.cluster.create(kinds.JOB_RUN, job_run_for(run)))
     except Refused as refusal:
         existing = await state.world.requests.fetch(key_of(run.namespace, run.name))
         if existing is None:

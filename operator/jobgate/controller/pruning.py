@@ -22,6 +22,7 @@ class Pruner:
         state = self._state
         if state.ledger is None:
             return
+        state.rush.give_way(state.queues.pruning, job_key)
         namespace, _, job = job_key.partition("/")
         query = RunQuery(namespace=namespace, job=job, limit=1)
         history = await self._history(job_key, query)

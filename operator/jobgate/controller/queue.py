@@ -15,10 +15,15 @@ T = TypeVar("T")
 
 _LONGEST_BACKOFF = 5.0
 _TRIES = 30
+LONGEST_PUT_OFF = 30.0
 
 
 class Conflict(Exception):
     """Someone else wrote first. What was read is out of date, so start again."""
+
+
+class _PutOff(Exception):
+    pass
 
 
 class WorkQueue:
@@ -30,6 +35,7 @@ class WorkQueue:
         self._working: dict[str, float] = {}
         self._timers: dict[str, asyncio.TimerHandle] = {}
         self._failures: Counter[str] = Counter()
+        self._put_off_since: dict[str, float] = {}
 
     def add(self, key: str = "", after: float = 0) -> None:
         """Of several times for one key, the earliest counts: the handler sets its next one each time it runs."""
@@ -46,6 +52,12 @@ class WorkQueue:
         self._wanted.add(key)
         if key not in self._working:
             self._ready.put_nowait(key)
+
+    def put_off(self, key: str) -> None:
+        """For a handler: ends this turn and takes another shortly, unless the key has waited long enough."""
+        now = asyncio.get_running_loop().time()
+        if now < self._put_off_since.setdefault(key, now) + LONGEST_PUT_OFF:
+            raise _PutOff
 
     def busiest_seconds(self) -> float:
         """How long the slowest handler under way has taken."""
@@ -71,6 +83,9 @@ class WorkQueue:
             try:
                 await handle(key)
                 self._failures.pop(key, None)
+                self._put_off_since.pop(key, None)
+            except _PutOff:
+                self.add(key, after=1)
             except Exception as error:
                 failure = error
                 self._retry(key, error)

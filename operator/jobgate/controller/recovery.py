@@ -1,18 +1,18 @@
-"""Rebuilds what the operator knows from the store and the cluster, and adopts any work that has no hold."""
+"""Makes the ledger and the records agree with the pods, and adopts any work that has no hold."""
 
 import logging
+from collections import defaultdict
 from datetime import timedelta
 
+from jobgate.controller import resuming
 from jobgate.controller.queue import Conflict
 from jobgate.controller.records import new_version
 from jobgate.controller.state import State
 from jobgate.core import adoption, evidence, lifecycle
 from jobgate.core.ledger import Holder, Ledger
 from jobgate.core.pods import Pod
-from jobgate.core.ports import UnusableStore
-from jobgate.core.records import Run, RunQuery, key_of
+from jobgate.core.records import Run, key_of
 from jobgate.resources import kinds, names
-from jobgate.resources.run import RESULTS
 
 log = logging.getLogger(__name__)
 
@@ -38,58 +38,38 @@ async def recover(state: State) -> bool:
     # In this order: each read then explains all that the one before it shows.
     stored = await state.store.read_ledger()
     ours = state.ledger is not None and stored.version == state.ledger.version
-    if not ours:
+    if ours:
+        # Every grant since the last listing was this operator's, so the caches will do.
+        await state.records.reload_all()
+    else:
         state.ledger = None
-        cluster = await state.cluster.identity()
-        if stored.cluster not in ("", cluster, state.options.take_over_from):
-            raise UnusableStore(
-                f"this database belongs to another cluster. If that one runs no jobs any more, "
-                f"set JOBGATE_TAKE_OVER_FROM (the chart's takeOverFrom) to {stored.cluster}"
-            )
-        stored = stored.but(cluster=cluster)
-        await state.store.prepare()
-    await state.world.relist()
-    await state.records.reload_all()
-    if not ours:
-        await state.cursors.reload_all()
-        # The last operator may have died before it wrote these into their jobs' statuses.
-        state.new_results |= {
-            run.job_key: run.id for run in await state.store.find_runs(RunQuery(phases=RESULTS, limit=500))
-        }
-        state.new_results |= {
-            key: "unknown"
-            for key, job in state.world.jobs.items.items()
-            if job.status.get("running") or job.status.get("queued")
-        }
-        has_workers = any(job.spec and job.spec.worker for job in state.world.jobs.items.values())
-        may_have_lost_claims = has_workers and stored.version not in state.own_versions
-        await state.fleet.reload(state.options.roll_call if may_have_lost_claims else None)
-        # A crash may have come between storing a batch and deleting its messages.
-        batches = [run for run in state.records.active.values() if run.trigger == "Messages"]
-        await state.store.delete_messages([message.id for run in batches for message in run.messages])
+        stored = stored.but(cluster=await resuming.own_cluster(state, stored))
+        await resuming.read_everything(state, stored)
 
+    ledger = stored.adopting(await _holds_needed(state, stored))
+    await state.fleet.forget_departed(state.records.active.values())
+    adopted = ledger.holders.keys() - stored.holders.keys()
+    if ours and not adopted:
+        return False
+    for key in adopted:
+        log.warning("adopted %s, which the ledger did not list", key, extra={"run_id": ledger.holders[key].run})
+    state.ledger = None
+    await (_void_unused_grants if adopted else _void_old_grants)(state, ledger)
+    await _fence_gated_pods(state, ledger)
+    await commit(state, ledger)
+    return True
+
+
+async def _holds_needed(state: State, stored: Ledger) -> list[Holder]:
     pods = [pod for pod in state.world.pods.items.values() if pod.attempt and (pod.finalized or not pod.terminal)]
     runs = await state.records.get_many({pod.run_id for pod in pods})
     holders = [holder for pod in pods if (holder := await _account_for(state, pod, runs.get(pod.run_id), stored))]
+    held: dict[str, list[int]] = defaultdict(list)
+    for holder in stored.holders.values():
+        held[holder.run].append(holder.launch)
     for run in list(state.records.active.values()):
-        holders += await _holds_on_record(state, run, stored)
-
-    claimed = [(run, run.current.worker) for run in state.records.active.values() if run.current]
-    await state.fleet.forget_departed({key_of(run.namespace, worker.id) for run, worker in claimed if worker})
-
-    ledger = stored.adopting(holders)
-    for key in ledger.holders.keys() - stored.holders.keys():
-        log.warning("adopted %s, which the ledger did not list", key, extra={"run_id": ledger.holders[key].run})
-    adopted = len(ledger.holders) > len(stored.holders)
-    if adopted:
-        state.ledger = None
-        await _void_unused_grants(state, ledger)
-    elif not ours:
-        await _void_old_grants(state, ledger)
-    if adopted or not ours:
-        await _fence_gated_pods(state, ledger)
-        await commit(state, ledger)
-    return adopted or not ours
+        holders += await _holds_on_record(state, run, held[run.id])
+    return holders
 
 
 async def _void_unused_grants(state: State, ledger: Ledger) -> None:
@@ -159,10 +139,10 @@ async def _rebuild(state: State, pod: Pod) -> Run | None:
         return None
 
 
-async def _holds_on_record(state: State, run: Run, ledger: Ledger) -> list[Holder]:
+async def _holds_on_record(state: State, run: Run, held: list[int]) -> list[Holder]:
+    """`held` are the launches of the run that the ledger lists."""
     if attempt := run.current:
         return [Holder.of(run, attempt.launch, attempt.token, attempt.bound_at)]
-    held = [holder.launch for holder in ledger.holders.values() if holder.run == run.id] if ledger.holders else []
     if held and max(held) > run.launch:
         # The ledger is from a later time than the record. Skip ahead, or that hold could never be closed.
         await state.records.save(run.but(launch=max(held)))

@@ -8,6 +8,7 @@ from jobgate.controller.cursors import CursorBook
 from jobgate.controller.fleet import Fleet
 from jobgate.controller.queue import WorkQueue
 from jobgate.controller.records import Records
+from jobgate.controller.rush import Rush
 from jobgate.controller.world import World
 from jobgate.core.ledger import Holder, Ledger
 from jobgate.core.planning import Plan, plan
@@ -56,6 +57,7 @@ class State:
         self.cursors = CursorBook(store)
         self.fleet = Fleet(store, self.world, clock)
         self.queues = Queues()
+        self.rush = Rush()
         self.ledger: Ledger | None = None
         """As this operator last wrote it. While it is None, the store is in doubt and only recovery may act."""
         self.own_versions: set[str | None] = set()

@@ -54,13 +54,22 @@ class Statuses:
             await self._show_orphan(request)
             return
         if request.admitted_as is None:
-            marked = await state.cluster.mark(kinds.JOB_RUN, request.meta, annotations=admission_mark(run))
+            # A copy that was backed up without this would run again.
+            marking = state.cluster.mark(kinds.JOB_RUN, request.meta, annotations=admission_mark(run))
+            marked = await state.rush.urgent(marking)
             if marked is None:
                 return
             requests.observe(marked)
             request = Request.read(marked)
-        view = status.run_status(state.records.peek(run.id) or run)
-        if not request.phase.final and await self._write(requests, request.meta, request.status, view):
+        if not request.phase.final:
+            await self._show(request, status.run_status(state.records.peek(run.id) or run))
+
+    async def _show(self, request: Request, view: JobRunStatus) -> None:
+        state = self._state
+        if not view.phase.final:
+            state.rush.give_way(state.queues.run_statuses, request.meta.key)
+        writing = self._write(state.world.requests, request.meta, request.status, view)
+        if await (state.rush.urgent(writing) if view.phase.final else writing):
             await self._announce(request, view)
 
     async def _show_orphan(self, request: Request) -> None:
@@ -110,6 +119,7 @@ class Statuses:
             state.new_results.pop(key, None)
         if job is None or state.ledger is None:
             return
+        state.rush.give_way(state.queues.job_statuses, key)
         problem = await self._template_problem(job)
         rules, now = state.world.rules, state.now()
         view = status.job_status(job, problem, state.records.of_job(key), rules, now)

@@ -40,6 +40,9 @@ class Sweeper:
 
     async def _sweep_bound(self, pod: Pod, run: Run, attempt: Attempt) -> None:
         state = self._state
+        stopped = evidence.has_stopped(pod, state.world.node(pod.node), state.now())
+        if attempt.outcome and stopped and not pod.meta.deleting:
+            state.rush.give_way(state.queues.pods, pod.meta.key)
         # A deleted pod's log goes with its containers, so it cannot wait for the end.
         if attempt.outcome or pod.meta.deleting:
             await self._save_log(pod, run, attempt)
@@ -48,7 +51,7 @@ class Sweeper:
         if attempt.remote and pod.owner_uid is None:
             # No JobRun will take this adapter with it.
             await state.cluster.delete(kinds.POD, pod.meta)
-        elif not pod.meta.deleting and not evidence.has_stopped(pod, state.world.node(pod.node), state.now()):
+        elif not pod.meta.deleting and not stopped:
             # Closed on someone's word. If the node comes back, its kubelet must not carry on with the pod.
             await state.cluster.delete(kinds.POD, pod.meta)
         await self._let_go(pod)

@@ -81,8 +81,10 @@ class KubeCluster:
         return await self._change("PATCH", f"{kind.path(meta.namespace, meta.name)}/status", patch, JSON_PATCH)
 
     async def open_gate(self, pod: Meta) -> Json | None:
+        # Nobody applies these pods, and tracking who owns their fields doubles the cost of this and every later write.
+        untracked: Json = {"managedFields": [{}]}
         return await self._patch_pod(
-            pod, spec={"schedulingGates": [{"$patch": "delete", "name": names.SCHEDULING_GATE}]}
+            pod, untracked, spec={"schedulingGates": [{"$patch": "delete", "name": names.SCHEDULING_GATE}]}
         )
 
     async def stop_pod(self, pod: Meta) -> Json | None:

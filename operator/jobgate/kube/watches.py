@@ -23,10 +23,18 @@ class _ForEver:
         return itertools.chain([0.5, 1, 2], itertools.repeat(5))
 
 
+class _NoDiffs(kopf.AnnotationsDiffBaseStorage):
+    """kopf would copy every object to see what changed, which only handlers that we lack need to know."""
+
+    def build(self, **_: Any) -> kopf.BodyEssence:
+        return {}
+
+
 def _settings() -> kopf.OperatorSettings:
     settings = kopf.OperatorSettings()
     settings.scanning.disabled = True
     settings.posting.enabled = False
+    settings.persistence.diffbase_storage = _NoDiffs()
     settings.watching.label_selectors["v1", "pods"] = names.ROLE_LABEL
     settings.watching.server_timeout = 300
     settings.watching.client_timeout = 330
