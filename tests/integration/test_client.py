@@ -75,7 +75,7 @@ def test_in_a_pod_it_uses_the_pods_account(ns, cluster, tmp_path, monkeypatch):
     (tmp_path / "namespace").write_text(ns.name)
     monkeypatch.setattr("kubernetes.config.incluster_config.SERVICE_TOKEN_FILENAME", str(tmp_path / "token"))
     monkeypatch.setattr("kubernetes.config.incluster_config.SERVICE_CERT_FILENAME", str(cluster.ca_file))
-    monkeypatch.setattr("jobgate.sdk.credentials._OWN_NAMESPACE", tmp_path / "namespace")
+    monkeypatch.setattr(names, "OWN_NAMESPACE_FILE", tmp_path / "namespace")
     monkeypatch.delenv("KUBECONFIG", raising=False)
     monkeypatch.setenv("HOME", str(tmp_path))
     monkeypatch.setenv("KUBERNETES_SERVICE_HOST", ns.kube.http.base_url.host)

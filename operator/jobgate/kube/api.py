@@ -3,7 +3,6 @@
 import json
 import os
 from collections.abc import Callable
-from pathlib import Path
 from typing import Self
 
 import aiohttp
@@ -11,9 +10,9 @@ from kubernetes.aio import config
 from kubernetes.aio.client import ApiClient, Configuration
 
 from jobgate.core.ports import Refused, Unavailable
+from jobgate.resources import names
 from jobgate.resources.base import Json
 
-_OWN_NAMESPACE = Path("/var/run/secrets/kubernetes.io/serviceaccount/namespace")
 MERGE_PATCH = "application/merge-patch+json"
 STRATEGIC_PATCH = "application/strategic-merge-patch+json"
 JSON_PATCH = "application/json-patch+json"
@@ -48,7 +47,7 @@ class Api:
     @staticmethod
     def default_namespace() -> str:
         if _in_cluster():
-            return _OWN_NAMESPACE.read_text().strip()
+            return names.OWN_NAMESPACE_FILE.read_text().strip()
         return str(config.list_kube_config_contexts()[1]["context"].get("namespace", "default"))
 
     async def send(

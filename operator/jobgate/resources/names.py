@@ -1,4 +1,6 @@
-"""Names that jobgate puts on Kubernetes objects."""
+"""Names that jobgate puts on Kubernetes objects, or finds there."""
+
+from pathlib import Path
 
 GROUP = "jobgate.io"
 VERSION = "v1alpha1"
@@ -22,6 +24,9 @@ FINALIZER = f"{GROUP}/evidence"
 SCHEDULING_GATE = f"{GROUP}/hold"
 
 LEASE = "jobgate"
+
+# In a pod that has a ServiceAccount mounted.
+OWN_NAMESPACE_FILE = Path("/var/run/secrets/kubernetes.io/serviceaccount/namespace")
 
 TOKEN_AUDIENCE = "jobgate"
 # The API server's service proxy strips Authorization, so tokens may travel in this header instead.

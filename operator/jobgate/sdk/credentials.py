@@ -12,9 +12,9 @@ from typing import Any
 import httpx
 import yaml
 
+from jobgate.resources import names
 from jobgate.sdk.errors import AccessDenied, JobError, Unreachable
 
-_OWN_NAMESPACE = Path("/var/run/secrets/kubernetes.io/serviceaccount/namespace")
 _LOOPBACK = ("localhost", "127.0.0.1", "::1")
 # The kubernetes package keeps its temporary certificate files in a global.
 _LOADING = threading.Lock()
@@ -36,7 +36,7 @@ class Credentials:
         with _loading("the pod's ServiceAccount" if in_pod else f"the kubeconfig {paths}"):
             if in_pod:
                 config.load_incluster_config(settings)
-                self.namespace = _OWN_NAMESPACE.read_text().strip()
+                self.namespace = names.OWN_NAMESPACE_FILE.read_text().strip()
             else:
                 context, self.namespace = _choose_context(files, context)
                 config.load_kube_config(paths, context, settings)

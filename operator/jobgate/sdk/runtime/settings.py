@@ -10,13 +10,13 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 
+from jobgate.resources import names
 from jobgate.sdk.checks import name_of
 from jobgate.sdk.errors import AccessDenied, InvalidRequest
 
 log = logging.getLogger("jobgate.local")
 
 FilePath = str | os.PathLike[str]
-_OWN_NAMESPACE = Path("/var/run/secrets/kubernetes.io/serviceaccount/namespace")
 _SUFFIX = ".jobgate.db"
 
 
@@ -60,11 +60,11 @@ def remote_of(
     if not _is_url(url):
         raise InvalidRequest(f"{url!r} is not the operator's URL, such as http://jobgate.jobgate-system:8080")
     namespace = namespace or os.environ.get("JOBGATE_NAMESPACE")
-    if not namespace and not _OWN_NAMESPACE.exists():
+    if not namespace and not names.OWN_NAMESPACE_FILE.exists():
         raise InvalidRequest("a worker needs JOBGATE_NAMESPACE, the namespace of its jobs")
     ca_file = ca_file or os.environ.get("JOBGATE_CA_FILE")
     endpoint = Endpoint(url, Path(token_file).absolute(), os.fspath(ca_file) if ca_file else None)
-    return Remote(endpoint, name_of("namespace", namespace or _OWN_NAMESPACE.read_text().strip()))
+    return Remote(endpoint, name_of("namespace", namespace or names.OWN_NAMESPACE_FILE.read_text().strip()))
 
 
 def _is_url(text: str) -> bool:
