@@ -121,6 +121,22 @@ def test_a_token_file_needs_no_cluster(server, jobgate, tmp_path):
     assert (headers[names.TOKEN_HEADER], headers["Authorization"]) == ("projected", None)
 
 
+@pytest.mark.parametrize(
+    ("token", "ca_file", "code", "words"),
+    [
+        ("", None, 7, "does not hold a token"),
+        ("hush\nhush", None, 7, "does not hold a token"),
+        ("hush", "missing", 2, "cannot read certificates"),
+        ("hush", "token", 2, "cannot read certificates"),
+    ],
+)
+def test_a_bad_token_or_authority_is_named_and_not_quoted(server, jobgate, tmp_path, token, ca_file, code, words):
+    (tmp_path / "token").write_text(token)
+    files = {"JOBGATE_TOKEN_FILE": str(tmp_path / "token"), "JOBGATE_CA_FILE": ca_file and str(tmp_path / ca_file)}
+    (said,) = jobgate("history", code, JOBGATE_URL=server.url, **files).output.splitlines()
+    assert (words in said, "hush" in said, server.seen) == (True, False, [])
+
+
 def test_the_first_kubeconfig_chooses_the_context_and_plugins_log_in(server, jobgate, tmp_path):
     answer = {"apiVersion": "client.authentication.k8s.io/v1", "kind": "ExecCredential", "status": {"token": "new"}}
     first = write_kubeconfig(tmp_path / "first", server.url, plugin(f"print({json.dumps(answer)!r})"), "one")

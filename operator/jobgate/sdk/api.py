@@ -1,7 +1,6 @@
 """Calls to the operator's HTTP API. The user's own credential never goes there."""
 
 import os
-import ssl
 import threading
 from pathlib import Path
 from typing import NamedTuple, TypeVar
@@ -17,6 +16,7 @@ from jobgate.sdk import transport
 from jobgate.sdk.checks import qualified
 from jobgate.sdk.cluster import Cluster
 from jobgate.sdk.errors import AccessDenied, InvalidRequest, NotFound, Unreachable
+from jobgate.sdk.trust import read_token, tls_context
 
 M = TypeVar("M", bound=Model)
 
@@ -47,7 +47,7 @@ class Api:
         operator = operator or os.environ.get("JOBGATE_OPERATOR")
         self._service = Address(*qualified("Service", operator, _USUAL.namespace)) if operator else None
         self.is_named = bool(operator)
-        self._token_file = os.environ.get("JOBGATE_TOKEN_FILE") or (self._url and _POD_TOKEN.exists() and _POD_TOKEN)
+        self._token_file = None if self._account else _token_file(direct=bool(self._url))
         self._tokens: TTLCache[Address, str] = TTLCache(100, _TOKEN_SECONDS / 2)
         self._lock = threading.RLock()
         self._direct: httpx.Client | None = None
@@ -55,7 +55,7 @@ class Api:
 
     @property
     def speaks_as_job_pod(self) -> bool:
-        return bool(self._token_file and not self._account and "JOBGATE_RUN_ID" in os.environ)
+        return bool(self._token_file and "JOBGATE_RUN_ID" in os.environ)
 
     @property
     def url(self) -> str:
@@ -107,7 +107,7 @@ class Api:
         with self._lock:
             # A proxy from the environment would see the token.
             http = self._direct = self._direct or httpx.Client(
-                verify=ssl.create_default_context(cafile=os.environ.get("JOBGATE_CA_FILE")),
+                verify=tls_context(os.environ.get("JOBGATE_CA_FILE")),
                 trust_env=False,
                 timeout=transport.TIMEOUT,
             )
@@ -144,8 +144,8 @@ class Api:
             return self._service
 
     def _token(self, namespace: str) -> str:
-        if self._token_file and not self._account:
-            return _read_token(Path(self._token_file))
+        if self._token_file:
+            return read_token(self._token_file)
         with self._lock:
             if self._account:
                 account = Address(*qualified("ServiceAccount", self._account, namespace))
@@ -173,9 +173,7 @@ class Api:
             raise AccessDenied(f"this needs a token for ServiceAccount {account}{hint} ({error})") from None
 
 
-def _read_token(file: Path) -> str:
-    """For each call, since the kubelet rotates it."""
-    try:
-        return file.read_text("ascii").strip()
-    except (OSError, ValueError) as error:
-        raise AccessDenied(f"cannot read a token from {file}: {error}") from None
+def _token_file(direct: bool) -> Path | None:
+    if named := os.environ.get("JOBGATE_TOKEN_FILE"):
+        return Path(named)
+    return _POD_TOKEN if direct and _POD_TOKEN.exists() else None

@@ -63,3 +63,19 @@ class JobSuspended(JobRejected):
 
 def rejection_of(run: "RunView") -> JobRejected:
     return {"AlreadyQueued": JobAlreadyQueued, "Suspended": JobSuspended}.get(run.reason, JobRejected)(run)
+
+
+_BY_STATUS: dict[int, type[JobError]] = {
+    400: InvalidRequest,
+    401: AccessDenied,
+    403: AccessDenied,
+    404: NotFound,
+    409: WrongState,
+    413: InvalidRequest,
+    422: InvalidRequest,
+}
+
+
+def error_for_status(status: int, message: str) -> JobError:
+    """For an HTTP answer of Kubernetes or of the operator."""
+    return _BY_STATUS.get(status, Unreachable)(message)

@@ -7,20 +7,11 @@ from contextlib import contextmanager
 import httpx
 
 from jobgate.resources.base import Json
-from jobgate.sdk.errors import AccessDenied, InvalidRequest, JobError, NotFound, Unreachable, WrongState
+from jobgate.sdk.errors import JobError, Unreachable, error_for_status
 
 # A little longer than an admission webhook may take.
 TIMEOUT = httpx.Timeout(35, connect=5)
 _RETRY_DELAYS = (0.2, 0.5, 1, 2)
-_ERRORS: dict[int, type[JobError]] = {
-    400: InvalidRequest,
-    401: AccessDenied,
-    403: AccessDenied,
-    404: NotFound,
-    409: WrongState,
-    413: InvalidRequest,
-    422: InvalidRequest,
-}
 
 
 @contextmanager
@@ -53,7 +44,7 @@ def problem_of(reply: httpx.Response) -> Json:
 def error_of(reply: httpx.Response) -> JobError:
     problem = problem_of(reply)
     message = problem.get("error") or problem.get("message") or f"HTTP {reply.status_code} {reply.reason_phrase}"
-    return _ERRORS.get(reply.status_code, Unreachable)(str(message))
+    return error_for_status(reply.status_code, str(message))
 
 
 def json_of(reply: httpx.Response) -> Json:

@@ -1,6 +1,5 @@
 """A worker's and a job pod's line to the operator."""
 
-import ssl
 from typing import Protocol, Self, TypeVar
 
 import aiohttp
@@ -11,20 +10,14 @@ from jobgate.core.wire import Problem
 from jobgate.core.workers import Assignments, Claim, Instructions, Registered, Registration, Reports
 from jobgate.resources import names
 from jobgate.resources.base import Model, describe_errors
-from jobgate.sdk.errors import AccessDenied, InvalidRequest, JobError, Unreachable, WrongState
+from jobgate.sdk.errors import Unreachable, error_for_status
 from jobgate.sdk.runtime.settings import Endpoint
+from jobgate.sdk.trust import read_token, tls_context
 
 M = TypeVar("M", bound=Model)
 
 # Shorter than the roll call, which a connection to a dead operator must not use up.
 _ANSWER_SECONDS = 10
-_ERRORS: dict[int, type[JobError]] = {
-    400: InvalidRequest,
-    401: AccessDenied,
-    403: AccessDenied,
-    409: WrongState,
-    413: InvalidRequest,
-}
 
 
 class Link(Protocol):
@@ -44,10 +37,7 @@ class Connection:
 
     def __init__(self, endpoint: Endpoint) -> None:
         self._endpoint = endpoint
-        try:
-            trust = ssl.create_default_context(cafile=endpoint.ca_file) if endpoint.ca_file else True
-        except OSError as error:
-            raise InvalidRequest(f"cannot read certificates from {endpoint.ca_file}: {error}") from None
+        trust = tls_context(endpoint.ca_file) if endpoint.ca_file else True
         self._session = aiohttp.ClientSession(connector=aiohttp.TCPConnector(ssl=trust, limit=0))
 
     async def __aenter__(self) -> Self:
@@ -57,12 +47,12 @@ class Connection:
         await self._session.close()
 
     async def post(self, result: type[M], path: str, body: Model, wait_seconds: float = 0) -> M:
-        url = self._endpoint.url
+        url, token = self._endpoint.url, read_token(self._endpoint.token_file)
         try:
             async with self._session.post(
                 url.rstrip("/") + path,
                 data=body.model_dump_json(exclude_defaults=True).encode(),
-                headers={names.TOKEN_HEADER: self._endpoint.token(), "Content-Type": "application/json"},
+                headers={names.TOKEN_HEADER: token, "Content-Type": "application/json"},
                 timeout=aiohttp.ClientTimeout(total=_ANSWER_SECONDS + wait_seconds, sock_connect=2),
                 allow_redirects=False,
             ) as reply:
@@ -76,7 +66,7 @@ class Connection:
         except ValidationError as error:
             cause = describe_errors(error) if reply.status == 200 else f"HTTP {reply.status}"
             raise Unreachable(f"what answers at {url} is no operator, or another version ({cause})") from None
-        raise _ERRORS.get(reply.status, Unreachable)(problem.error)
+        raise error_for_status(reply.status, problem.error)
 
 
 class HttpLink:

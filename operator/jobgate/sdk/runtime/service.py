@@ -20,6 +20,7 @@ from jobgate.sdk.runtime.job import Job
 from jobgate.sdk.runtime.link import Connection, HttpLink, Link
 from jobgate.sdk.runtime.settings import Remote
 from jobgate.sdk.runtime.worker import Worker
+from jobgate.sdk.trust import read_token
 
 log = logging.getLogger("jobgate.worker")
 
@@ -82,7 +83,8 @@ class Service:
     async def _serve(self) -> None:
         place = self._place
         if isinstance(place, Remote):
-            place.endpoint.token()
+            # A wrong path is an error at the start, where later it would only be tried again.
+            read_token(place.endpoint.token_file)
             async with Connection(place.endpoint) as connection:
                 where = f"as worker {self._identity.id} of {place.endpoint.url}, in namespace {place.namespace}"
                 await self._work(HttpLink(connection, place.namespace), where)

@@ -12,7 +12,7 @@ from urllib.parse import urlsplit
 
 from jobgate.resources import names
 from jobgate.sdk.checks import name_of
-from jobgate.sdk.errors import AccessDenied, InvalidRequest
+from jobgate.sdk.errors import InvalidRequest
 
 log = logging.getLogger("jobgate.local")
 
@@ -25,16 +25,6 @@ class Endpoint:
     url: str
     token_file: Path
     ca_file: str | None = None
-
-    def token(self) -> str:
-        """Read for each call, since the kubelet rotates it."""
-        try:
-            token = self.token_file.read_text("ascii").strip()
-        except (OSError, ValueError) as error:
-            raise AccessDenied(f"cannot read a token from {self.token_file}: {error}") from None
-        if not token or not token.isprintable():
-            raise AccessDenied(f"{self.token_file} does not hold a token")
-        return token
 
 
 @dataclass(frozen=True)
