@@ -4,7 +4,8 @@ from jobgate.core import lifecycle, planning, why
 from tests.unit.builders import NOW, constraint, holding, job, policy, queued, rules, running, starting
 
 B = job("b")
-PAUSE = policy("a", suspend=True, labels={"jobgate.io/created-by": "cli"})
+OWN = {"jobgate.io/created-by": "client"}
+PAUSE = policy("a", suspend=True, labels=OWN)
 
 
 def explain(runs, *things, readable=("ns",)):
@@ -47,6 +48,7 @@ def test_nothing_is_told_of_a_namespace_that_the_caller_may_not_read():
         ([running()], [], []),
         ([queued()], [PAUSE], ["jobgate resume a -n ns"]),
         ([queued()], [job(suspend=True), policy(suspend=True)], ["kubectl patch", "kubectl delete jobpolicy p -n ns"]),
+        ([queued()], [policy("a", "b", suspend=True, labels=OWN)], ["kubectl delete jobpolicy p -n ns"]),
         ([queued()], [policy(namespace=None, suspend=True)], ["kubectl delete clusterjobpolicy p"]),
         ([queued()], [policy(quietHours={"windows": ["11:00-13:00"]})], ["kubectl delete jobpolicy p"]),
         ([queued().saying("QuotaExceeded", "")], [], ["kubectl describe resourcequota"]),
@@ -57,6 +59,22 @@ def test_nothing_is_told_of_a_namespace_that_the_caller_may_not_read():
 def test_the_commands_that_would_unblock_it(runs, things, commands):
     found = explain(runs, *things).commands
     assert [each[: len(start)] for each, start in zip(found, commands, strict=True)] == commands
+
+
+@pytest.mark.parametrize(
+    ("jobs", "fields", "command"),
+    [
+        (["a"], {"suspend": True}, "jobgate resume a -n ns"),
+        ([], {"suspend": True, "except": ["b"]}, "jobgate resume --all -n ns"),
+        ([], {"suspend": True, "namespace": None}, "jobgate resume --all -A"),
+        (["a", "b"], {"excludedNodes": ["n1"]}, "jobgate include-node n1 -n ns"),
+        ([], {"excludedNodes": ["n1"], "namespace": None}, "jobgate include-node n1 -A"),
+    ],
+)
+def test_what_a_command_made_is_undone_by_one_command(jobs, fields, command):
+    twice = [policy(*jobs, name=name, labels=OWN, **fields) for name in "pq"]
+    run = queued() if "suspend" in fields else starting().saying("Unschedulable", "")
+    assert [each for each in explain([run], *twice).commands if "describe" not in each] == [command]
 
 
 @pytest.mark.parametrize(

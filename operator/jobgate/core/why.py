@@ -1,6 +1,6 @@
 """Why a run is not running: the chain to the root blocker, and what would unblock it."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from datetime import datetime
 
 from jobgate.core import slices, ticks
@@ -103,12 +103,23 @@ def _next_cause(job: Job, now: datetime) -> str:
 
 
 def _remove(policy: Policy) -> str:
-    meta = policy.meta
-    if meta.namespace and names.CREATED_BY_LABEL in meta.labels and policy.spec.suspend and len(policy.spec.jobs) == 1:
-        return f"jobgate resume {policy.spec.jobs[0]} -n {meta.namespace}"
+    meta, spec = policy.meta, policy.spec
+    where = f"-n {meta.namespace}" if meta.namespace else "-A"
+    if names.CREATED_BY_LABEL in meta.labels:
+        if spec.suspend and meta.namespace and len(spec.jobs) == 1:
+            return f"jobgate resume {spec.jobs[0]} {where}"
+        if spec.suspend and not (spec.jobs or spec.selector):
+            return f"jobgate resume --all {where}"
+        if len(spec.excluded_nodes) == 1:
+            return f"jobgate include-node {spec.excluded_nodes[0]} {where}"
     if meta.namespace:
-        return f"kubectl delete jobpolicy {meta.name} -n {meta.namespace}"
+        return f"kubectl delete jobpolicy {meta.name} {where}"
     return f"kubectl delete clusterjobpolicy {meta.name}"
+
+
+def _remove_all(policies: Iterable[Policy]) -> list[str]:
+    """One command may undo several."""
+    return list(dict.fromkeys(map(_remove, policies)))
 
 
 def _unpause(job_key: str, rules: Rules, now: datetime) -> list[str]:
@@ -120,10 +131,11 @@ def _unpause(job_key: str, rules: Rules, now: datetime) -> list[str]:
         commands.append(
             f"""kubectl patch jobdefinition {name} -n {namespace} --type merge -p '{{"spec":{{"suspend":false}}}}'"""
         )
-    for policy in rules.policies(job_key, now):
-        if policy.spec.suspend or (policy.spec.quiet_hours and quiet_window(policy.spec.quiet_hours, now)):
-            commands.append(_remove(policy))
-    return commands
+    return commands + _remove_all(
+        each
+        for each in rules.policies(job_key, now)
+        if each.spec.suspend or (each.spec.quiet_hours and quiet_window(each.spec.quiet_hours, now))
+    )
 
 
 def _commands(root: Run, itself: bool, rules: Rules, now: datetime) -> list[str]:
@@ -143,7 +155,7 @@ def _commands(root: Run, itself: bool, rules: Rules, now: datetime) -> list[str]
             for each in rules.policies(root.job_key, now)
             if each.spec.excluded_nodes or each.spec.excluded_node_selector
         ]
-        lifts = [_remove(each) for each in excluding] if root.reason == "Unschedulable" else []
+        lifts = _remove_all(excluding) if root.reason == "Unschedulable" else []
         return [f"kubectl describe pod {root.current.pod} {where}", *lifts, *abort]
     if root.phase.final:
         return [f"jobgate logs {root.name} {where}"] if root.attempts and root.phase != Phase.SUCCEEDED else []
