@@ -7,6 +7,7 @@ import sys
 from typing import get_args
 
 import pytest
+import yaml
 from typer.testing import CliRunner
 
 import jobgate
@@ -122,3 +123,16 @@ def test_bad_input_gives_one_line(line, stdin, words, tmp_path):
 def test_table_cells_stay_text(text, shown, capsys):
     output.table([{"MESSAGE": text}])
     assert capsys.readouterr().out.splitlines() == ["MESSAGE", shown]
+
+
+@pytest.mark.parametrize("text", ["y", "N", "08", "1e3", "0o17"])
+def test_yaml_quotes_what_kubectl_would_not_read_as_text(text, capsys):
+    output.data({text: text}, "yaml")
+    assert capsys.readouterr().out == f'"{text}": "{text}"\n'
+
+
+@pytest.mark.parametrize("text", ["a\nb", "a\n\n", " a\n b \n", "\x1b[2J\n", "é\n\u202e"])
+def test_yaml_keeps_any_text_and_cannot_drive_a_terminal(text, capsys):
+    output.data({"log": text}, "yaml")
+    printed = capsys.readouterr().out
+    assert (yaml.safe_load(printed), printed.replace("\n", "").isprintable()) == ({"log": text}, True)

@@ -1,6 +1,5 @@
 """Commands that lead from CronJobs to jobgate."""
 
-import re
 import sys
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -38,6 +37,8 @@ def convert(
     all_namespaces: AllNamespaces = False,
 ) -> None:
     """Print CronJobs as suspended JobDefinitions, with what differs and how to switch over. It changes nothing."""
+    from jobgate.sdk.manifests import write_yaml
+
     if files and all_namespaces:
         raise InvalidRequest("-A reads the cluster, and -f reads files; give one")
     mains = arguments.pairs(
@@ -57,7 +58,7 @@ def convert(
     else:
         for line in advice:
             output.say(f"# {line}".rstrip())
-        sys.stdout.buffer.write(_yaml(definitions).encode())
+        sys.stdout.buffer.write(write_yaml(*definitions, explicit_start=True, allow_unicode=True).encode())
         sys.stdout.flush()
     if session.output == "json" or not sys.stdout.isatty():
         for line in advice:
@@ -146,19 +147,3 @@ def _advice(converted: list["Conversion"]) -> list[str]:
         *(f"       jobgate takeover {_reference(each)}" for each in converted),
         "  3. Set suspend: false in your copy of the definitions, and delete the CronJobs.",
     ]
-
-
-def _yaml(documents: list[dict[str, Any]]) -> str:
-    import yaml
-
-    class Dumper(yaml.SafeDumper):
-        def represent_text(self, text: str) -> yaml.ScalarNode:
-            # kubectl reads y, n, 08 and 1e3 as other types than text, though PyYAML does not.
-            risky = re.fullmatch(r"[yYnN]|[-+.]*\d[\da-fA-FoOxX_.+-]*", text)
-            quoted = risky or not text.replace("\n", "").isprintable()
-            return self.represent_scalar(
-                "tag:yaml.org,2002:str", text, '"' if quoted else "|" if "\n" in text else None
-            )
-
-    Dumper.add_representer(str, Dumper.represent_text)
-    return yaml.dump_all(documents, Dumper=Dumper, sort_keys=False, explicit_start=True, allow_unicode=True, width=120)

@@ -45,13 +45,13 @@ def log(lines: Iterable[str]) -> None:
 
 
 def data(value: object, form: str) -> None:
-    import yaml
+    from jobgate.sdk.manifests import write_yaml
 
     def to_json(model: Any) -> object:
         return model.to_json()
 
     text = json.dumps(value, indent=2, default=to_json)
-    print(text if form == "json" else yaml.safe_dump(json.loads(text), sort_keys=False).rstrip("\n"))
+    sys.stdout.write(f"{text}\n" if form == "json" else write_yaml(json.loads(text)))
 
 
 def table(rows: Sequence[Mapping[str, object]], *, header: bool = True) -> None:

@@ -4,13 +4,13 @@ import re
 from datetime import UTC, datetime, timedelta
 from urllib.parse import quote
 
-import yaml
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from jobgate.core.judging import NO_EVIDENCE
 from jobgate.resources.base import Model, format_duration
 from jobgate.resources.run import Phase, Priority
 from jobgate.resources.selector import Selector
+from jobgate.sdk.manifests import write_yaml
 
 
 def address(*parts: str) -> str:
@@ -51,7 +51,7 @@ def uncoloured(log: str) -> str:
 
 
 def as_yaml(model: Model) -> str:
-    return yaml.safe_dump(model.to_json(), sort_keys=False, allow_unicode=True)
+    return write_yaml(model.to_json(), allow_unicode=True)
 
 
 _TEMPLATES = Environment(

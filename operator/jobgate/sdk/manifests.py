@@ -1,6 +1,7 @@
-"""Reads jobgate's objects from YAML or JSON, as kubectl would."""
+"""Reads objects from YAML or JSON as kubectl would, and writes YAML that kubectl reads as it was meant."""
 
 import json
+import re
 from collections.abc import Hashable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -42,6 +43,28 @@ class _Loader(yaml.SafeLoader):
 _Loader.add_constructor("tag:yaml.org,2002:timestamp", _Loader.construct_text)
 _Loader.add_constructor("tag:yaml.org,2002:value", _Loader.construct_text)
 _Loader.add_constructor("tag:yaml.org,2002:int", _Loader.construct_int)
+
+
+class _Dumper(yaml.SafeDumper):
+    def represent_text(self, text: str) -> yaml.ScalarNode:
+        # kubectl reads y, n, 08 and 1e3 as other types than text, though PyYAML does not.
+        risky = re.fullmatch(r"[yYnN]|[-+.]*\d[\da-fA-FoOxX_.+-]*", text)
+        quoted = risky or not text.replace("\n", "").isprintable()
+        return self.represent_scalar("tag:yaml.org,2002:str", text, '"' if quoted else "|" if "\n" in text else None)
+
+
+_Dumper.add_representer(str, _Dumper.represent_text)
+
+
+def write_yaml(*documents: object, explicit_start: bool = False, allow_unicode: bool = False) -> str:
+    return yaml.dump_all(
+        documents,
+        Dumper=_Dumper,
+        sort_keys=False,
+        width=120,
+        explicit_start=explicit_start,
+        allow_unicode=allow_unicode,
+    )
 
 
 def _unique(pairs: list[tuple[str, Any]]) -> Json:
