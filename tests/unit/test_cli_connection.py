@@ -11,10 +11,12 @@ import pytest
 import yaml
 from typer.testing import CliRunner
 
+from jobgate import Client, WaitTimeout
 from jobgate.cli import app
 from jobgate.resources import names
 
 JOBS = "/apis/jobgate.io/v1alpha1/namespaces/shop/jobdefinitions"
+RUNS = JOBS.replace("definitions", "runs")
 EMPTY = {"items": [], "metadata": {}}
 
 
@@ -141,7 +143,7 @@ def test_the_first_kubeconfig_chooses_the_context_and_plugins_log_in(server, job
     answer = {"apiVersion": "client.authentication.k8s.io/v1", "kind": "ExecCredential", "status": {"token": "new"}}
     first = write_kubeconfig(tmp_path / "first", server.url, plugin(f"print({json.dumps(answer)!r})"), "one")
     second = write_kubeconfig(tmp_path / "second", server.url, {"token": "other"}, "two")
-    server.replies = {JOBS: [(200, EMPTY)], JOBS.replace("definitions", "runs"): [(200, EMPTY)]}
+    server.replies = {JOBS: [(200, EMPTY)], RUNS: [(200, EMPTY)]}
     for flags, token in (("", "new"), ("--context two", "other")):
         jobgate(f"status {flags}", KUBECONFIG=f"{first}:{second}")
         assert server.seen[-1][2]["Authorization"] == f"Bearer {token}"
@@ -167,15 +169,25 @@ def test_a_cluster_that_cannot_be_used_gives_one_line(server, jobgate, tmp_path)
     check("", 8, "cannot reach the cluster")
 
 
-def test_a_followed_log_survives_a_cut_and_takes_the_steps_in_order(server, jobgate):
-    def job_run(phase):
-        return {
-            "metadata": {"namespace": "shop", "name": "a-1", "uid": "u", "resourceVersion": "1"}
-            | {"creationTimestamp": "2027-01-05T08:00:00Z"},
-            "spec": {"job": "a"},
-            "status": {"phase": phase, "reason": phase, "message": "", "runId": "u", "pod": "p", "attempt": 1},
-        }
+def job_run(phase):
+    return {
+        "metadata": {"namespace": "shop", "name": "a-1", "uid": "u", "resourceVersion": "1"}
+        | {"creationTimestamp": "2027-01-05T08:00:00Z"},
+        "spec": {"job": "a"},
+        "status": {"phase": phase, "reason": phase, "message": "", "runId": "u", "pod": "p", "attempt": 1},
+    }
 
+
+def test_a_wait_with_no_time_looks_once(server, tmp_path):
+    server.replies = {f"{RUNS}/a-1": [(200, job_run(phase)) for phase in ("Running", "Running", "Succeeded")]}
+    with Client(kubeconfig=write_kubeconfig(tmp_path / "config", server.url, {"token": "mine"})) as client:
+        run = client.status("a-1")
+        with pytest.raises(WaitTimeout):
+            client.wait(run, timeout=0)
+        assert client.wait(run, timeout=0).ok
+
+
+def test_a_followed_log_survives_a_cut_and_takes_the_steps_in_order(server, jobgate):
     def pod(**states):
         launch = {"attempt": {"steps": {"prepare": "first", "main": "main"}}}
         return 200, {
@@ -190,11 +202,11 @@ def test_a_followed_log_survives_a_cut_and_takes_the_steps_in_order(server, jobg
     def log(*lines):
         return 200, "".join(f"2027-01-05T08:00:00.00000000{time}Z {text}\n" for time, text in lines)
 
-    runs, pods = JOBS.replace("definitions", "runs"), "/api/v1/namespaces/shop/pods/p"
+    pods = "/api/v1/namespaces/shop/pods/p"
     done, running = {"terminated": {"startedAt": "2027-01-05T08:00:00Z"}}, {"running": {}}
     server.replies = {
-        f"{runs}/a-1": [(200, job_run("Running"))],
-        runs: [(200, {"type": "MODIFIED", "object": job_run("Failed")})],
+        f"{RUNS}/a-1": [(200, job_run("Running"))],
+        RUNS: [(200, {"type": "MODIFIED", "object": job_run("Failed")})],
         pods: [pod(first=done), pod(first=done), *[pod(first=done, main=running)] * 2, pod(first=done, main=done)],
         f"{pods}/log": [
             *[log((1, "ready"))] * 2,

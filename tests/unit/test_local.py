@@ -6,10 +6,21 @@ import subprocess
 import sys
 import threading
 import time
+from datetime import timedelta
 
 import pytest
 
-from jobgate import InvalidRequest, Job, JobAlreadyQueued, JobNotFound, JobSuspended, Scheduler, Unreachable, WrongState
+from jobgate import (
+    InvalidRequest,
+    Job,
+    JobAlreadyQueued,
+    JobNotFound,
+    JobSuspended,
+    Scheduler,
+    Unreachable,
+    WaitTimeout,
+    WrongState,
+)
 from tests.support.kube import eventually
 
 
@@ -48,6 +59,8 @@ def test_the_operators_rules_hold(start):
     second = scheduler.submit("migrate")
     eventually(lambda: scheduler.history("migrate")[0].reason == "Constraint")
     assert not migrate.began.is_set()
+    with pytest.raises(WaitTimeout):
+        scheduler.wait(second, timedelta(0))
 
     migrate.gate.set()
     scheduler.abort(first)

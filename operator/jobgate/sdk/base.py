@@ -1,30 +1,13 @@
 """What every topic of the Client builds on."""
 
 import copy
-import math
 import os
-import time
-from datetime import timedelta
 from typing import Self
 
 from jobgate.resources.base import Json
 from jobgate.sdk.api import Api, M
 from jobgate.sdk.checks import name_of
 from jobgate.sdk.cluster import Cluster
-
-Timeout = float | timedelta | None
-# How long a running operator may take to react to a change.
-ANSWER_SECONDS = 30
-
-
-class Deadline:
-    def __init__(self, timeout: Timeout) -> None:
-        seconds = timeout.total_seconds() if isinstance(timeout, timedelta) else timeout
-        self._at = math.inf if seconds is None else time.monotonic() + seconds
-
-    @property
-    def left(self) -> float:
-        return max(0, self._at - time.monotonic())
 
 
 class Base:

@@ -9,7 +9,8 @@ from jobgate.core.objects import Job
 from jobgate.resources import kinds
 from jobgate.resources.base import Instant, Json, Model, format_time
 from jobgate.resources.kinds import Kind
-from jobgate.sdk.base import Base, Deadline, Timeout
+from jobgate.sdk.base import Base
+from jobgate.sdk.deadline import Deadline, Timeout
 from jobgate.sdk.errors import JobNotFound, NotFound, WaitTimeout, WrongState
 
 _CRON_JOB = Kind("CronJob", "cronjobs", "batch/v1")

@@ -10,14 +10,13 @@ import httpx
 from jobgate.resources import kinds, names
 from jobgate.resources.base import Json
 from jobgate.resources.run import Phase
-from jobgate.sdk.base import Deadline
+from jobgate.sdk.deadline import OUTAGE_SECONDS, Deadline
 from jobgate.sdk.errors import JobError, NotFound, Unreachable
 from jobgate.sdk.records import RunRef
 from jobgate.sdk.views import RunView
 from jobgate.sdk.watching import Watching
 
 _POLL_SECONDS = 0.5
-_OUTAGE_SECONDS = 120
 # The kubelet answers 200 with these words once a container's log is gone.
 _LOG_GONE = "unable to retrieve container logs for"
 
@@ -101,7 +100,7 @@ class Logs(Watching):
                 outage = None
             except Unreachable as error:
                 # Silence is no outage: a job may write nothing for hours.
-                outage = None if isinstance(error.__cause__, httpx.ReadTimeout) else outage or Deadline(_OUTAGE_SECONDS)
+                outage = None if isinstance(error.__cause__, httpx.ReadTimeout) else outage or Deadline(OUTAGE_SECONDS)
                 if not follow or (outage and not outage.left):
                     raise
             with suppress(Unreachable):

@@ -11,8 +11,8 @@ from jobgate.core.wire import Reason
 from jobgate.resources import kinds, names
 from jobgate.resources.base import Json
 from jobgate.resources.run import JobRunSpec, Phase, Priority
-from jobgate.sdk.base import ANSWER_SECONDS, Timeout
 from jobgate.sdk.checks import name_of, valid
+from jobgate.sdk.deadline import ANSWER_SECONDS, Timeout
 from jobgate.sdk.errors import (
     AccessDenied,
     JobError,

@@ -6,8 +6,9 @@ from datetime import datetime
 from typing import Literal
 
 from jobgate.core.coverage import BackfillCancel, BackfillRequest, BackfillView, Coverage, CursorMove
-from jobgate.sdk.base import ANSWER_SECONDS, Base, Deadline, Timeout
+from jobgate.sdk.base import Base
 from jobgate.sdk.checks import name_of, valid
+from jobgate.sdk.deadline import OUTAGE_SECONDS, Deadline, Timeout
 from jobgate.sdk.errors import NotFound, Unreachable, WaitTimeout
 
 BackfillMode = Literal["Missing", "Gaps", "Rerun"]
@@ -46,7 +47,7 @@ class Slicing(Base):
                     yield (last := view)
                 if view.finished:
                     return
-                patience = Deadline(4 * ANSWER_SECONDS)
+                patience = Deadline(OUTAGE_SECONDS)
             if not deadline.left:
                 raise WaitTimeout(f"backfill {id_} has not finished, and goes on")
             time.sleep(min(1, deadline.left))

@@ -10,8 +10,8 @@ from jobgate.core.records import key_of
 from jobgate.resources import kinds, names
 from jobgate.resources.base import parse_duration
 from jobgate.resources.policy import ClusterPolicySpec, PolicySpec
-from jobgate.sdk.base import ANSWER_SECONDS, Deadline, Timeout
 from jobgate.sdk.checks import name_of, qualified, valid
+from jobgate.sdk.deadline import ANSWER_SECONDS, Deadline, Timeout
 from jobgate.sdk.errors import AccessDenied, InvalidRequest, NotFound, Unreachable, WaitTimeout, WrongState
 from jobgate.sdk.jobs import Jobs
 from jobgate.sdk.views import JobView, Lifted, PolicyView

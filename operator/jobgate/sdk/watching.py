@@ -8,31 +8,29 @@ from collections.abc import Iterator
 
 from jobgate.resources import kinds, names
 from jobgate.resources.base import Json
-from jobgate.sdk.base import Deadline, Timeout
 from jobgate.sdk.checks import name_of
+from jobgate.sdk.deadline import OUTAGE_SECONDS, Deadline, Timeout
 from jobgate.sdk.errors import AccessDenied, RunNotFound, Unreachable, WaitTimeout
 from jobgate.sdk.records import Records, RunRef
 from jobgate.sdk.views import RunView
 
 # Shorter than the time limit on a read.
 _WATCH_SECONDS = 25
-# A long wait outlasts a restart of the API server or of the operator.
-_OUTAGE_SECONDS = 120
 
 
 class Watching(Records):
     def status(self, run: RunRef) -> RunView:
-        missing = None
+        denied = None
         try:
             if view := self._job_run(run):
                 return view
         except AccessDenied as error:
-            missing = error
+            denied = error
         try:
             return RunView.of_record(self.record(run))
         except AccessDenied as error:
             name, namespace = (run.name, run.namespace) if isinstance(run, RunView) else (run, self.namespace)
-            raise missing or RunNotFound(
+            raise denied or RunNotFound(
                 f"there is no JobRun {name} in namespace {namespace}, and records cannot be read: {error}"
             ) from None
 
@@ -49,7 +47,8 @@ class Watching(Records):
     def watch(self, run: RunRef, timeout: Timeout = None) -> Iterator[RunView]:
         """The status, and then each change until the run has ended."""
         deadline, outage = Deadline(timeout), None
-        view = run if isinstance(run, RunView) else self.status(run)
+        # With no time to hear of changes, a view that the caller has kept is read afresh.
+        view = run if isinstance(run, RunView) and (run.phase.final or deadline.left) else self.status(run)
         yield view
         while not view.phase.final:
             if not deadline.left:
@@ -63,7 +62,7 @@ class Watching(Records):
                         return
                 outage = None
             except Unreachable:
-                outage = outage or Deadline(_OUTAGE_SECONDS)
+                outage = outage or Deadline(OUTAGE_SECONDS)
                 if not outage.left or not deadline.left:
                     raise
                 time.sleep(min(1, deadline.left))

@@ -13,12 +13,13 @@ from jobgate.core.messages import Publication, Published
 from jobgate.core.wire import MAX_BODY_BYTES
 from jobgate.resources.triggers import Messages
 from jobgate.sdk.checks import seconds_of, valid
+from jobgate.sdk.deadline import Deadline
 from jobgate.sdk.errors import InvalidRequest, Unreachable
 
 Publisher = Callable[[str, Publication], Published]
 
 # Long enough for another operator to take over.
-PATIENCE_SECONDS = 30.0
+_PATIENCE_SECONDS = 30
 _RETRY_SECONDS = 0.5
 
 
@@ -50,12 +51,12 @@ def from_other_threads(send: Callable[[str, Publication], Coroutine[Any, Any, Pu
     loop = asyncio.get_running_loop()
 
     def deliver(topic: str, publication: Publication) -> Published:
-        deadline = time.monotonic() + PATIENCE_SECONDS
+        deadline = Deadline(_PATIENCE_SECONDS)
         while True:
             try:
                 return asyncio.run_coroutine_threadsafe(send(topic, publication), loop).result()
             except Unreachable:
-                if time.monotonic() >= deadline:
+                if not deadline.left:
                     raise
             time.sleep(_RETRY_SECONDS)
 

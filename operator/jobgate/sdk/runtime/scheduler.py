@@ -26,6 +26,7 @@ from jobgate.resources.base import describe_errors
 from jobgate.resources.constraint import ConstraintSpec
 from jobgate.resources.run import JobRunSpec, Phase, Priority
 from jobgate.sdk.checks import name_of, valid
+from jobgate.sdk.deadline import Deadline, Timeout
 from jobgate.sdk.errors import InvalidRequest, JobNotFound, RunNotFound, WaitTimeout, WrongState, rejection_of
 from jobgate.sdk.runtime import loading, logs, publishing, settings
 from jobgate.sdk.runtime.awaiting import THREAD_PREFIX
@@ -146,16 +147,15 @@ class Scheduler:
             raise rejection_of(RunView.of_record(run))
         return run
 
-    def wait(self, run: Run, timeout: float | None = None) -> Run:
+    def wait(self, run: Run, timeout: Timeout = None) -> Run:
         """The run's final record. A failed run is a result, not an exception."""
-        began = time.monotonic()
+        began, deadline = time.monotonic(), Deadline(timeout)
         while latest := self._ask(lambda link: link.record(run.id)):
-            waited = time.monotonic() - began
             if latest.phase.final:
                 return latest
-            if timeout is not None and waited >= timeout:
+            if not deadline.left:
                 raise WaitTimeout(f"{latest.name} is still {latest.phase}: {latest.message}")
-            time.sleep(min(0.002 + waited / 10, 0.2))
+            time.sleep(min(0.002 + (time.monotonic() - began) / 10, 0.2))
         raise RunNotFound(f"there is no record of {run.name}")
 
     def abort(self, run: Run) -> None:
