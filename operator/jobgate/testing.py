@@ -9,7 +9,7 @@ from jobgate.core.context import RunContext
 from jobgate.core.messages import Publication, Published
 from jobgate.core.records import Message, Report
 from jobgate.resources.run import Priority
-from jobgate.sdk.checks import valid
+from jobgate.sdk.checks import listed, valid
 from jobgate.sdk.errors import InvalidRequest
 from jobgate.sdk.runtime.definition import definition_of
 from jobgate.sdk.runtime.job import Job
@@ -47,7 +47,9 @@ def run_job(
     spec = definition.spec
     if unknown := sorted(set(parameters or ()) - spec.parameters.keys()):
         raise InvalidRequest(f"{definition.name} declares no parameter {unknown[0]}")
-    batch = [valid(Message, id=str(number), body=body, published_at=now) for number, body in enumerate(messages)]
+    batch = [
+        valid(Message, id=str(number), body=body, published_at=now) for number, body in enumerate(listed(messages))
+    ]
     sized = spec.slices or spec.messages
     context = valid(
         RunContext,

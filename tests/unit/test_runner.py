@@ -109,6 +109,10 @@ def test_the_helper_passes_the_context_in_and_the_effects_out():
     assert (trial.progress, trial.log) == (100, ["{'region': 'us', 'carrier': 'post'} 8"])
 
 
+def test_one_text_is_one_message():
+    assert run_job(job(execute=lambda ctx: len(ctx.messages)), messages="order-1").items == 1
+
+
 @pytest.mark.parametrize(
     ("step", "kind", "complaint"),
     [

@@ -2,6 +2,7 @@
 
 import math
 import re
+from collections.abc import Iterable
 from datetime import timedelta
 from typing import TypeVar
 
@@ -11,6 +12,7 @@ from jobgate.resources.base import NAME_PATTERN, Model, describe_errors, parse_d
 from jobgate.sdk.errors import InvalidRequest
 
 M = TypeVar("M", bound=Model)
+T = TypeVar("T")
 
 
 def name_of(what: str, name: str) -> str:
@@ -24,6 +26,11 @@ def qualified(what: str, text: str, namespace: str) -> tuple[str, str]:
     """Reads NAME or NAMESPACE/NAME."""
     first, slash, second = text.partition("/")
     return (name_of("namespace", first), name_of(what, second)) if slash else (namespace, name_of(what, text))
+
+
+def listed(given: str | Iterable[T]) -> list[str | T]:
+    """One text stands for a list of one, not for its characters."""
+    return [given] if isinstance(given, str) else list(given)
 
 
 def valid(model: type[M], **fields: object) -> M:

@@ -5,7 +5,7 @@ from typing import Literal
 
 from jobgate.resources import kinds, names
 from jobgate.resources.base import Json, Model
-from jobgate.sdk.checks import name_of
+from jobgate.sdk.checks import listed, name_of
 from jobgate.sdk.errors import InvalidRequest, NotFound, WrongState
 from jobgate.sdk.leader import Leader
 
@@ -23,8 +23,7 @@ class Cleanup(Leader):
         self, namespaces: Iterable[str] = (), *, force: bool = False, dry_run: bool = False
     ) -> list[CleanedPod]:
         """Removes jobgate's finalizer from pods, and deletes those behind its gate. By default in all namespaces."""
-        named = [namespaces] if isinstance(namespaces, str) else namespaces
-        scopes: list[str | None] = [name_of("namespace", each) for each in dict.fromkeys(named)]
+        scopes: list[str | None] = [name_of("namespace", each) for each in dict.fromkeys(listed(namespaces))]
         if not force and not dry_run and (leader := self._leader()):
             raise WrongState(
                 f"an operator is running ({leader}), and needs its finalizers to see how runs end; "

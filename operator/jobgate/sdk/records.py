@@ -12,7 +12,7 @@ from jobgate.resources.base import Json
 from jobgate.resources.run import Phase
 from jobgate.sdk.api import M
 from jobgate.sdk.base import Base
-from jobgate.sdk.checks import name_of
+from jobgate.sdk.checks import listed, name_of
 from jobgate.sdk.errors import NotFound, RunNotFound
 from jobgate.sdk.views import RunView
 
@@ -98,7 +98,7 @@ class Records(Base):
 def _filters(job: str | None, phases: Iterable[Phase | str], since: datetime | None, until: datetime | None) -> Json:
     return {
         "job": job,
-        "phase": [str(phases)] if isinstance(phases, str) else list(map(str, phases)),
+        "phase": list(map(str, listed(phases))),
         "since": since and since.isoformat(),
         "until": until and until.isoformat(),
     }

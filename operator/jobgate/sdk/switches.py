@@ -10,7 +10,7 @@ from jobgate.core.records import key_of
 from jobgate.resources import kinds, names
 from jobgate.resources.base import parse_duration
 from jobgate.resources.policy import ClusterPolicySpec, PolicySpec
-from jobgate.sdk.checks import name_of, qualified, valid
+from jobgate.sdk.checks import listed, name_of, qualified, valid
 from jobgate.sdk.deadline import ANSWER_SECONDS, Deadline, Timeout
 from jobgate.sdk.errors import AccessDenied, InvalidRequest, NotFound, Unreachable, WaitTimeout, WrongState
 from jobgate.sdk.jobs import Jobs
@@ -142,7 +142,7 @@ class Switches(Jobs):
     def _members(self, jobs: Iterable[str], all_namespaces: bool) -> list[str]:
         """As a policy names them. A misspelt name would be a switch that silently does nothing."""
         members = []
-        for job in [jobs] if isinstance(jobs, str) else jobs:
+        for job in listed(jobs):
             namespace, name = (
                 qualified("job", job, self.namespace) if all_namespaces else (self.namespace, name_of("job", job))
             )

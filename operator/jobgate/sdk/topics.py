@@ -10,7 +10,7 @@ from jobgate.core import messages as messaging
 from jobgate.core.errors import OverLimit
 from jobgate.core.messages import NewMessage, PendingMessage, PendingMessages, Publication, Published, Topic, Topics
 from jobgate.sdk.base import Base
-from jobgate.sdk.checks import name_of, valid
+from jobgate.sdk.checks import listed, name_of, valid
 from jobgate.sdk.errors import InvalidRequest, JobError, Unreachable
 
 _RETRY_DELAYS = (0.5, 2)
@@ -28,7 +28,7 @@ class Publishing(Base):
     ) -> Published:
         """Checks every message before it sends any. A call repeated with the same `request_id` stores none twice."""
         path, request_id = _path(topic), request_id or secrets.token_hex(8)
-        given = [messages] if isinstance(messages, str) else list(messages)
+        given = listed(messages)
         if key is not None and (len(given) != 1 or not isinstance(given[0], str)):
             raise InvalidRequest(f"a key belongs to one message's text, and {len(given)} messages were given")
         new = [each if isinstance(each, NewMessage) else valid(NewMessage, body=each, key=key) for each in given]

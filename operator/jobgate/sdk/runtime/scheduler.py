@@ -25,7 +25,7 @@ from jobgate.core.workers import MAX_SLOTS, Identity, NewJob
 from jobgate.resources.base import describe_errors
 from jobgate.resources.constraint import ConstraintSpec
 from jobgate.resources.run import JobRunSpec, Phase, Priority
-from jobgate.sdk.checks import name_of, valid
+from jobgate.sdk.checks import listed, name_of, valid
 from jobgate.sdk.deadline import Deadline, Timeout
 from jobgate.sdk.errors import InvalidRequest, JobNotFound, RunNotFound, WaitTimeout, WrongState, rejection_of
 from jobgate.sdk.runtime import loading, logs, publishing, settings
@@ -176,10 +176,9 @@ class Scheduler:
 
     def history(self, job: str | None = None, *, phases: Iterable[Phase | str] = (), limit: int = 50) -> list[Run]:
         """Records, newest first. It only reads the file, so it works whichever process runs the jobs, or none."""
-        wanted = [phases] if isinstance(phases, str) else list(phases)
         from jobgate.sdk.runtime import local
 
-        query = valid(RunQuery, namespace=NAMESPACE, job=job, phases=wanted or list(Phase), limit=limit)
+        query = valid(RunQuery, namespace=NAMESPACE, job=job, phases=listed(phases) or list(Phase), limit=limit)
         if not (path := self._path()).exists():
             return []
         # On a thread of its own, since the caller's may be running a loop.
