@@ -1,15 +1,22 @@
 import threading
 from datetime import UTC, datetime, timedelta
 
+import aiohttp
 import pytest
+from aiohttp.test_utils import TestServer
+from yarl import URL
 
 from jobgate.console.drawing import Scale, stretches, traces
+from jobgate.console.guard import Guard
 from jobgate.console.pages.overview import overdue_since
 from jobgate.console.pages.run import step_results
 from jobgate.console.recent import Recent
+from jobgate.console.server import make_app
+from jobgate.console.source import Source
 from jobgate.core.records import Attempt, Outcome, Run
 from jobgate.resources.definition import JobStatus
 from jobgate.sdk.views import JobView
+from sandbox.host import free_ports
 
 
 def at(minute):
@@ -96,3 +103,14 @@ def test_a_slow_read_is_shared_and_the_last_answer_serves_meanwhile():
     go.set()
     recent.outdate()
     assert recent.get("jobs", lambda: "after an action") == "after an action"
+
+
+@pytest.mark.parametrize(
+    ("path", "status"), [("/static/console.css", 200), ("/", 403), ("/static/../a", 403), ("/static%2Fa", 403)]
+)
+async def test_only_static_files_are_served_before_the_link_is_opened(path, status):
+    (port,) = free_ports(1)
+    guard = Guard(port)
+    async with TestServer(make_app(Source(None, "a"), guard), port=port), aiohttp.ClientSession() as session:
+        reply = await session.get(URL(f"http://127.0.0.1:{port}{path}", encoded=True))
+        assert (reply.status, guard.csrf in await reply.text()) == (status, False)

@@ -45,7 +45,8 @@ class Guard:
         host = request.headers.get("Host")
         if host not in self._hosts:
             raise web.HTTPForbidden(text=f"this console answers only at {self._hosts[0]}")
-        if request.path.startswith("/static/"):
+        # By the route, since a path such as /static/../a leads to a page.
+        if isinstance(request.match_info.route.resource, web.StaticResource):
             return await handler(request)
         known = _same(request.cookies.get(self._cookie, ""), self._session)
         if (request.method, request.path) == ("GET", ENTRY):
