@@ -1,16 +1,16 @@
-"""Constraints, the policies of one job, and the removal of one policy."""
+"""Reading constraints and policies."""
 
 from contextlib import suppress
+from datetime import UTC, datetime
 
 from jobgate.core.objects import Constraint, Policy
-from jobgate.core.records import key_of
 from jobgate.resources import kinds
-from jobgate.sdk.errors import AccessDenied, NotFound, WrongState
-from jobgate.sdk.switches import Switches
+from jobgate.sdk.base import Base
+from jobgate.sdk.errors import AccessDenied
 from jobgate.sdk.views import JobView, PolicyView
 
 
-class Rules(Switches):
+class Rules(Base):
     def constraints(self, *, all_namespaces: bool = False) -> list[Constraint]:
         """With the ClusterJobConstraints if the user may list them."""
         found = self._cluster.find(kinds.CONSTRAINT, self._scope(all_namespaces))
@@ -18,19 +18,25 @@ class Rules(Switches):
             found += self._cluster.find(kinds.CLUSTER_CONSTRAINT, None)
         return list(map(Constraint.read, found))
 
+    def policies(self, *, all_namespaces: bool = False) -> list[PolicyView]:
+        """Those in force, with the ClusterJobPolicies if the user may list them."""
+        return list(map(PolicyView.of, self._in_force(all_namespaces)[0]))
+
     def policies_of(self, job: JobView) -> list[PolicyView]:
         """Those in force that apply to the job."""
         policies, _ = self.in_namespace(job.namespace)._in_force(all_namespaces=False)
-        return [PolicyView.of(each) for each in policies if each.covers(key_of(job.namespace, job.name), job.labels)]
+        return [PolicyView.of(each) for each in policies if each.covers(job.key, job.labels)]
 
-    def lift_policy(self, name: str, *, cluster: bool = False) -> PolicyView:
-        """Deletes one pause or exclusion that jobgate made."""
-        kind = kinds.CLUSTER_POLICY if cluster else kinds.POLICY
-        raw = self._cluster.get(kind, self.namespace, name)
-        if raw is None:
-            raise NotFound(f"there is no {kind.name} {name}")
-        policy = PolicyView.of(Policy.read(raw))
-        if not policy.own:
-            raise WrongState(f"jobgate did not make {kind.name} {name}; remove it where it is defined")
-        self._cluster.call("DELETE", kind.path(self.namespace, name))
-        return policy
+    def _find_policies(self, cluster: bool, namespace: str | None) -> list[Policy]:
+        return list(map(Policy.read, self._cluster.find(policy_kind(cluster), namespace)))
+
+    def _in_force(self, all_namespaces: bool) -> tuple[list[Policy], bool]:
+        """Also whether the ClusterJobPolicies could be listed."""
+        policies, complete = self._find_policies(False, self._scope(all_namespaces)), False
+        with suppress(AccessDenied):
+            policies, complete = policies + self._find_policies(True, None), True
+        return [each for each in policies if each.in_force(datetime.now(UTC))], complete
+
+
+def policy_kind(cluster: bool) -> kinds.Kind:
+    return kinds.CLUSTER_POLICY if cluster else kinds.POLICY

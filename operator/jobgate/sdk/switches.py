@@ -14,12 +14,14 @@ from jobgate.sdk.checks import listed, name_of, qualified, valid
 from jobgate.sdk.deadline import ANSWER_SECONDS, Deadline, Timeout
 from jobgate.sdk.errors import AccessDenied, InvalidRequest, NotFound, Unreachable, WaitTimeout, WrongState
 from jobgate.sdk.jobs import Jobs
+from jobgate.sdk.rules import Rules, policy_kind
 from jobgate.sdk.views import JobView, Lifted, PolicyView
 
 Length = timedelta | str | None
+_HELD = ("Suspended", "Invalid")
 
 
-class Switches(Jobs):
+class Switches(Jobs, Rules):
     def pause(self, *jobs: str, duration: Length = None, reason: str | None = None) -> list[PolicyView]:
         """Suspends the jobs, until `resume` or for `duration`. Running runs finish."""
         if not jobs:
@@ -96,13 +98,21 @@ class Switches(Jobs):
         return Lifted(
             removed=removed,
             policies=[PolicyView.of(each) for each in policies if excludes(each.spec)],
-            jobs=[_key(job) for job in jobs if job.spec and node in job.spec.excluded_nodes],
+            jobs=[job.key for job in jobs if job.spec and node in job.spec.excluded_nodes],
             complete=complete,
         )
 
-    def policies(self, *, all_namespaces: bool = False) -> list[PolicyView]:
-        """Those in force, with the ClusterJobPolicies if the user may list them."""
-        return list(map(PolicyView.of, self._in_force(all_namespaces)[0]))
+    def lift_policy(self, name: str, *, cluster: bool = False) -> PolicyView:
+        """Deletes one pause or exclusion that jobgate made."""
+        kind = policy_kind(cluster)
+        raw = self._cluster.get(kind, self.namespace, name)
+        if raw is None:
+            raise NotFound(f"there is no {kind.name} {name}")
+        policy = PolicyView.of(Policy.read(raw))
+        if not policy.own:
+            raise WrongState(f"jobgate did not make {kind.name} {name}; remove it where it is defined")
+        self._cluster.call("DELETE", kind.path(self.namespace, name))
+        return policy
 
     def wait_until_idle(
         self,
@@ -115,7 +125,7 @@ class Switches(Jobs):
         while True:
             policies = [self._still_in_force(each) for each in pauses]
             jobs = self.jobs(all_namespaces=any(each.namespace != self.namespace for each in pauses))
-            jobs = [job for job in jobs if any(each.covers(_key(job), job.labels) for each in policies)]
+            jobs = [job for job in jobs if any(each.covers(job.key, job.labels) for each in policies)]
             running = [job for job in jobs if job.status and job.status.running]
             # A count from before the operator saw the pause says nothing.
             seen = all(each.status for each in policies)
@@ -127,17 +137,21 @@ class Switches(Jobs):
             if not seen and not answer.left:
                 raise Unreachable("the pause is saved, but no operator has seen it")
             if not idle and not deadline.left:
-                state = f"still running: {', '.join(map(_key, running))}" if running else "no operator has confirmed it"
+                state = (
+                    f"still running: {', '.join(job.key for job in running)}"
+                    if running
+                    else "no operator has confirmed it"
+                )
                 raise WaitTimeout(f"stopped waiting, and the pause stays; {state}")
             if running and on_wait:
                 on_wait(running)
             time.sleep(1)
 
     def _still_in_force(self, pause: PolicyView) -> Policy:
-        raw = self._cluster.get(_kind(pause.namespace is None), pause.namespace, pause.name)
-        if raw is None or not Policy.read(raw).in_force(datetime.now(UTC)):
+        raw = self._cluster.get(policy_kind(pause.namespace is None), pause.namespace, pause.name)
+        if raw is None or not (policy := Policy.read(raw)).in_force(datetime.now(UTC)):
             raise WrongState(f"the pause {pause.name} ended before the running runs did")
-        return Policy.read(raw)
+        return policy
 
     def _members(self, jobs: Iterable[str], all_namespaces: bool) -> list[str]:
         """As a policy names them. A misspelt name would be a switch that silently does nothing."""
@@ -152,55 +166,35 @@ class Switches(Jobs):
 
     def _add(self, prefix: str, cluster: bool, duration: Length, reason: str | None, **fields: object) -> PolicyView:
         spec = valid(ClusterPolicySpec if cluster else PolicySpec, until=_until(duration), reason=reason, **fields)
-        for policy in map(PolicyView.of, self._find(cluster, self.namespace)):
+        for policy in map(PolicyView.of, self._find_policies(cluster, self.namespace)):
             if policy.own and policy.spec.to_json() == spec.to_json():
                 return policy
         with suppress(AccessDenied):
-            self._remove(cluster, lambda _: False)
+            self._remove(cluster, lambda _: False)  # Only the expired ones.
         body = spec.model_dump(mode="json", exclude_defaults=True)
-        created = self._cluster.create(_kind(cluster), self.namespace, {"generateName": f"{prefix}-"}, body)
+        created = self._cluster.create(policy_kind(cluster), self.namespace, {"generateName": f"{prefix}-"}, body)
         return PolicyView.of(Policy.read(created))
 
     def _remove(self, cluster: bool, wanted: Callable[[PolicyView], bool]) -> list[PolicyView]:
         """Also clears away our own policies that expired long enough ago for no clock to disagree."""
         removed, long_ago = [], datetime.now(UTC) - timedelta(hours=1)
-        for policy in self._find(cluster, self.namespace):
+        for policy in self._find_policies(cluster, self.namespace):
             view = PolicyView.of(policy)
             if wanted(view) or (view.own and not policy.in_force(long_ago)):
                 with suppress(NotFound):
-                    self._cluster.call("DELETE", _kind(cluster).path(view.namespace, view.name))
+                    self._cluster.call("DELETE", policy_kind(cluster).path(view.namespace, view.name))
                     removed += [view] if wanted(view) else []
         return removed
 
     def _left(self, removed: list[PolicyView], all_namespaces: bool, jobs: list[JobView]) -> Lifted:
         policies, complete = self._in_force(all_namespaces)
-        covering = [each for each in policies if any(each.covers(_key(job), job.labels) for job in jobs)]
+        covering = [each for each in policies if any(each.covers(job.key, job.labels) for job in jobs)]
         return Lifted(
             removed=removed,
             policies=list(map(PolicyView.of, covering)),
-            jobs=[_key(job) for job in jobs if job.spec and job.spec.suspend],
+            jobs=[job.key for job in jobs if job.spec and job.spec.suspend],
             complete=complete,
         )
-
-    def _find(self, cluster: bool, namespace: str | None) -> list[Policy]:
-        return list(map(Policy.read, self._cluster.find(_kind(cluster), namespace)))
-
-    def _in_force(self, all_namespaces: bool) -> tuple[list[Policy], bool]:
-        policies, complete = self._find(False, self._scope(all_namespaces)), False
-        with suppress(AccessDenied):
-            policies, complete = policies + self._find(True, None), True
-        return [each for each in policies if each.in_force(datetime.now(UTC))], complete
-
-
-_HELD = ("Suspended", "Invalid")
-
-
-def _kind(cluster: bool) -> kinds.Kind:
-    return kinds.CLUSTER_POLICY if cluster else kinds.POLICY
-
-
-def _key(job: JobView) -> str:
-    return key_of(job.namespace, job.name)
 
 
 def _until(duration: Length) -> datetime | None:

@@ -5,7 +5,7 @@ from typing import Self
 from pydantic import Field
 
 from jobgate.core.objects import Job, Policy, Request
-from jobgate.core.records import Run
+from jobgate.core.records import Run, key_of
 from jobgate.core.status import run_status
 from jobgate.resources import names
 from jobgate.resources.base import Instant, Json, Model
@@ -24,6 +24,10 @@ class JobView(Model):
     """None if it is invalid. The status says why."""
     status: JobStatus | None
     """None until the operator has seen the job."""
+
+    @property
+    def key(self) -> str:
+        return key_of(self.namespace, self.name)
 
     @classmethod
     def read(cls, raw: Json) -> Self:

@@ -3,7 +3,6 @@
 from jobgate.console import drawing
 from jobgate.console.pages.overview import state
 from jobgate.console.visit import Page, Visit
-from jobgate.core.records import key_of
 from jobgate.core.status import speed
 from jobgate.core.wire import RunPage
 from jobgate.resources.run import ACTIVE_PHASES, FAILURES, FINAL_PHASES, Phase
@@ -35,7 +34,7 @@ def show(visit: Visit) -> Page:
         if not past.runs and not visit.text("phase"):
             raise
         return Page("deleted_job.html", name=name, history=past)
-    key, spec = key_of(job.namespace, name), job.spec
+    spec = job.spec
     active = visit.runs(
         lambda: client.search(name, phases=ACTIVE_PHASES, limit=25).runs,
         lambda run: run.job == name and not run.phase.final,
@@ -59,6 +58,6 @@ def show(visit: Visit) -> Page:
         speeds=drawing.columns(charted, lambda run: speed([run]) if run.phase == Phase.SUCCEEDED else None),
         coverage=coverage,
         coverage_map=drawing.coverage_map(coverage) if coverage else [],
-        constraints=[each for each in constraints if each.covers(key, job.labels)],
+        constraints=[each for each in constraints if each.covers(job.key, job.labels)],
         policies=visit.if_allowed(lambda: client.policies_of(job)) or [],
     )

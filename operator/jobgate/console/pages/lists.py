@@ -5,7 +5,6 @@ from dataclasses import dataclass, field
 
 from jobgate.console.pages.job import history
 from jobgate.console.visit import Page, Visit
-from jobgate.core.records import key_of
 from jobgate.resources.run import FAILURES, Phase
 from jobgate.sdk.views import JobView
 
@@ -18,7 +17,7 @@ def workers(visit: Visit) -> Page:
 
 def constraints(visit: Visit) -> Page:
     sheet = visit.sheet(visit.source.constraints(visit.namespace), 25)
-    labels = {key_of(job.namespace, job.name): job.labels for job in visit.source.jobs(visit.namespace)}
+    labels = {job.key: job.labels for job in visit.source.jobs(visit.namespace)}
     active, rows = visit.active_runs(), []
     for rule in sheet.rows:
         # As at the gate, a run counts by the labels that it was admitted with, and by its job's labels now.

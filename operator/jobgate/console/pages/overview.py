@@ -27,7 +27,7 @@ def overdue_since(job: JobView, now: datetime) -> datetime | None:
 def matches(job: JobView, search: str) -> bool:
     labels = (f"{key}={value}" for key, value in job.labels.items())
     title = (job.spec and job.spec.display_name) or ""
-    text = " ".join((f"{job.namespace}/{job.name}", title, *labels)).casefold()
+    text = " ".join((job.key, title, *labels)).casefold()
     return all(word in text for word in search.casefold().split())
 
 

@@ -6,7 +6,7 @@ from datetime import datetime
 from jobgate.console import drawing
 from jobgate.console.pages.overview import matches
 from jobgate.console.visit import Page, Visit
-from jobgate.core.records import Run, key_of
+from jobgate.core.records import Run
 from jobgate.resources.base import parse_duration
 from jobgate.resources.run import FINAL_PHASES, Phase
 from jobgate.sdk.views import JobView
@@ -25,7 +25,7 @@ def _chosen(visit: Visit) -> list[JobView] | None:
     jobs = [job for job in visit.source.jobs(visit.namespace) if matches(job, search)]
     if constraint:
         rules = [each for each in visit.source.constraints(visit.namespace) if each.meta.key == constraint]
-        jobs = [job for job in jobs if any(each.covers(key_of(job.namespace, job.name), job.labels) for each in rules)]
+        jobs = [job for job in jobs if any(each.covers(job.key, job.labels) for each in rules)]
     return jobs
 
 
@@ -51,7 +51,7 @@ def show(visit: Visit) -> Page:
         [run for run in visit.source.job_runs(visit.namespace) if run.finished_at and run.finished_at >= scale.start],
         None,
     )
-    keys = None if jobs is None else {key_of(job.namespace, job.name) for job in jobs}
+    keys = None if jobs is None else {job.key for job in jobs}
     # A run that has just ended may be in both lists.
     runs = [run for run in {run.id: run for run in active + finished}.values() if keys is None or run.job_key in keys]
     lanes = defaultdict(list)
