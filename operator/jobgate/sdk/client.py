@@ -8,10 +8,9 @@ from jobgate.sdk.logs import Logs
 from jobgate.sdk.runs import Runs
 from jobgate.sdk.slices import Slicing
 from jobgate.sdk.switches import Switches
-from jobgate.sdk.tails import Tails
 from jobgate.sdk.topics import Publishing
 from jobgate.sdk.workers import Workers
 
 
-class Client(Runs, Logs, Tails, Switches, Slicing, Publishing, CronJobs, Workers, Doctor, Audit, Cleanup):
+class Client(Runs, Logs, Switches, Slicing, Publishing, CronJobs, Workers, Doctor, Audit, Cleanup):
     """Runs, controls and queries the jobs of a namespace. It connects on first use, and threads may share it."""

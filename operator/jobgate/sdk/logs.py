@@ -11,12 +11,13 @@ from jobgate.resources import kinds, names
 from jobgate.resources.base import Json
 from jobgate.resources.run import Phase
 from jobgate.sdk.deadline import OUTAGE_SECONDS, Deadline
-from jobgate.sdk.errors import JobError, NotFound, Unreachable
+from jobgate.sdk.errors import InvalidRequest, JobError, NotFound, Unreachable
 from jobgate.sdk.records import RunRef
 from jobgate.sdk.views import RunView
 from jobgate.sdk.watching import Watching
 
 _POLL_SECONDS = 0.5
+_MOST_TAIL_BYTES = 1024 * 1024
 # The kubelet answers 200 with these words once a container's log is gone.
 _LOG_GONE = "unable to retrieve container logs for"
 
@@ -52,6 +53,20 @@ class Logs(Watching):
         if tails and record.report.lines:
             yield "==> reported <==\n"
         yield from (f"{line.text}\n" for line in record.report.lines)
+
+    def log_tails(self, run: RunRef, lines: int = 200) -> dict[str, str]:
+        """The last lines of each step that the latest attempt's pod has begun. Empty if there is no pod."""
+        view = run if isinstance(run, RunView) else self.status(run)
+        pod = self._pod(view, view.pod) if view.pod else None
+        if pod is None:
+            return {}
+        tails = {}
+        for step, container in _steps(pod).items():
+            query = {"container": container, "tailLines": lines, "limitBytes": _MOST_TAIL_BYTES}
+            # The kubelet answers 400 for a container that is still waiting to start.
+            with suppress(InvalidRequest, NotFound):
+                tails[step] = "".join(self._cluster.lines(f"{kinds.POD.path(view.namespace, view.pod)}/log", query))
+        return tails
 
     def _instead_of_pod(self, view: RunView, problem: JobError | None) -> Iterator[str]:
         try:
@@ -113,9 +128,14 @@ class Logs(Watching):
                 time.sleep(_POLL_SECONDS)
 
 
+def _steps(pod: Json) -> dict[str, str]:
+    """Each step's container."""
+    return dict(json.loads(pod["metadata"]["annotations"][names.LAUNCH_ANNOTATION])["attempt"]["steps"])
+
+
 def _work_containers(pod: Json) -> list[str]:
     """Init containers and steps, in the order that they run. Sidecars are left out."""
-    steps = json.loads(pod["metadata"]["annotations"][names.LAUNCH_ANNOTATION])["attempt"]["steps"].values()
+    steps = _steps(pod).values()
     first = [each["name"] for each in pod["spec"].get("initContainers", []) if each.get("restartPolicy") != "Always"]
     return first + [each["name"] for each in pod["spec"]["containers"] if each["name"] in steps]
 
