@@ -127,12 +127,12 @@ def test_table_cells_stay_text(text, shown, capsys):
 
 @pytest.mark.parametrize("text", ["y", "N", "08", "1e3", "0o17"])
 def test_yaml_quotes_what_kubectl_would_not_read_as_text(text, capsys):
-    output.data({text: text}, "yaml")
+    output.data({text: text}, as_json=False)
     assert capsys.readouterr().out == f'"{text}": "{text}"\n'
 
 
 @pytest.mark.parametrize("text", ["a\nb", "a\n\n", " a\n b \n", "\x1b[2J\n", "é\n\u202e"])
 def test_yaml_keeps_any_text_and_cannot_drive_a_terminal(text, capsys):
-    output.data({"log": text}, "yaml")
+    output.data({"log": text}, as_json=False)
     printed = capsys.readouterr().out
     assert (yaml.safe_load(printed), printed.replace("\n", "").isprintable()) == ({"log": text}, True)

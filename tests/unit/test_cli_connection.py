@@ -187,6 +187,13 @@ def test_a_wait_with_no_time_looks_once(server, tmp_path):
         assert client.wait(run, timeout=0).ok
 
 
+def test_a_rejected_run_is_still_printed_as_data(server, jobgate):
+    definition = {"metadata": job_run("")["metadata"], "spec": {}}
+    server.replies = {f"{JOBS}/a": [(200, definition)], RUNS: [(201, job_run("Rejected"))]}
+    assert json.loads(jobgate("run a -o json", 3).stdout)["phase"] == "Rejected"
+    assert jobgate("run a", 3).stdout == ""
+
+
 def test_a_followed_log_survives_a_cut_and_takes_the_steps_in_order(server, jobgate):
     def pod(**states):
         launch = {"attempt": {"steps": {"prepare": "first", "main": "main"}}}

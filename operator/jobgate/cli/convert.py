@@ -54,7 +54,7 @@ def convert(
 
     advice, definitions = _advice(converted), [each.definition for each in converted]
     if session.output == "json":
-        output.data({"apiVersion": "v1", "kind": "List", "items": definitions}, "json")
+        output.data({"apiVersion": "v1", "kind": "List", "items": definitions}, as_json=True)
     else:
         for line in advice:
             output.say(f"# {line}".rstrip())

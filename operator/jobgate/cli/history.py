@@ -58,7 +58,7 @@ def history(
     if records:
         show_runs(list(map(RunView.of_record, records)), all_namespaces)
     else:
-        output.note("no records match" + ("" if all_namespaces else f" in namespace {session.client.namespace}"))
+        output.note(f"no records match{session.scope(all_namespaces)}")
 
 
 @commands.command()
@@ -72,12 +72,12 @@ def logs(
     ] = False,
 ) -> None:
     """Print a run's log. It comes from its pod, or from the record once the pod is gone."""
-    if follow and (saved or session.output in ("json", "yaml")):
+    if follow and (saved or session.wants_data):
         raise InvalidRequest("--follow goes with neither --saved nor -o")
     client = session.client
     view = client.status(run)
     lines = client.recorded_logs(view) if saved else client.logs(view, follow=follow)
-    if session.output in ("json", "yaml"):
+    if session.wants_data:
         session.printed_as_data({"run": view.name, "log": "".join(lines)})
         return
     if view.attempt is None:

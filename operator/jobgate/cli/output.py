@@ -44,14 +44,14 @@ def log(lines: Iterable[str]) -> None:
         sys.stdout.flush()
 
 
-def data(value: object, form: str) -> None:
+def data(value: object, *, as_json: bool) -> None:
     from jobgate.sdk.manifests import write_yaml
 
     def to_json(model: Any) -> object:
         return model.to_json()
 
     text = json.dumps(value, indent=2, default=to_json)
-    sys.stdout.write(f"{text}\n" if form == "json" else write_yaml(json.loads(text)))
+    sys.stdout.write(f"{text}\n" if as_json else write_yaml(json.loads(text)))
 
 
 def table(rows: Sequence[Mapping[str, object]], *, header: bool = True) -> None:

@@ -37,7 +37,7 @@ def manifest(
     # What the module prints as it is imported must not end up in the manifest.
     with redirect_stdout(sys.stderr):
         body = manifest(target, image or None, session.namespace)
-    output.data(body, "json" if session.output == "json" else "yaml")
+    output.data(body, as_json=session.output == "json")
 
 
 @commands.command("exec")
@@ -72,7 +72,7 @@ def workers(
     if found:
         output.table([({"NAMESPACE": each.namespace} if all_namespaces else {}) | _row(each) for each in found])
     else:
-        output.note("there are no workers" + ("" if all_namespaces else f" in namespace {client.namespace}"))
+        output.note(f"there are no workers{session.scope(all_namespaces)}")
 
 
 def _state(worker: "Worker") -> str:

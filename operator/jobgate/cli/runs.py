@@ -8,7 +8,7 @@ import typer
 
 from jobgate.cli import arguments, exits, output
 from jobgate.cli.session import Session, with_session
-from jobgate.sdk.errors import InvalidRequest, JobError, JobRejected
+from jobgate.sdk.errors import InvalidRequest, JobError
 
 if TYPE_CHECKING:
     from jobgate.sdk.client import Client
@@ -17,6 +17,7 @@ if TYPE_CHECKING:
 commands = typer.Typer()
 
 Priority = Literal["CheckPreconditions", "IgnorePreconditions", "ForceExecution"]
+Wait = Annotated[bool, typer.Option("--wait", help="Wait for the end. The exit code says how it ended.")]
 Follow = Annotated[bool, typer.Option("--follow", help="Wait, and print the log meanwhile.")]
 # The log of a pod on a lost node never ends.
 _WITHOUT_LAST_LINES = ("Released", "NodeLost")
@@ -45,7 +46,7 @@ def run(
     start_by: Annotated[
         str | None, typer.Option(metavar="TIME", help="Never start later than this time, or this long from now.")
     ] = None,
-    wait: Annotated[bool, typer.Option("--wait", help="Wait for the end. The exit code says how it ended.")] = False,
+    wait: Wait = False,
     follow: Follow = False,
     timeout: arguments.Timeout = None,
     answer_timeout: Annotated[
@@ -54,10 +55,8 @@ def run(
 ) -> None:
     """Request a run of a job, and print the run's name."""
     values, limit = arguments.pairs("-p", parameters or []), arguments.duration("--timeout", timeout)
-    latest, patience = (
-        arguments.instant("--start-by", start_by, ahead=True),
-        arguments.duration("--answer-timeout", answer_timeout),
-    )
+    latest = arguments.instant("--start-by", start_by, ahead=True)
+    patience = arguments.duration("--answer-timeout", answer_timeout)
     if timeout and not (wait or follow):
         raise InvalidRequest("--timeout limits --wait or --follow; to limit when the run may start, use --start-by")
     _check_follow(session, follow)
@@ -66,11 +65,7 @@ def run(
         client, job = _apply(session, file, job)
     if job is None:
         raise InvalidRequest("name a job, or a file with -f")
-    try:
-        view = client.submit(job, priority=priority, parameters=values, start_by=latest, answer_timeout=patience)
-    except JobRejected as error:
-        session.printed_as_data(error.run)
-        raise
+    view = client.submit(job, priority=priority, parameters=values, start_by=latest, answer_timeout=patience)
     _see_through(session, client, view, wait, follow, limit)
 
 
@@ -83,7 +78,7 @@ def rerun(
         list[str] | None, typer.Option("--parameter", "-p", metavar="NAME=VALUE", help="Change one. May be repeated.")
     ] = None,
     priority: Annotated[Priority, typer.Option(metavar="PRIORITY", help="As for run.")] = "CheckPreconditions",
-    wait: Annotated[bool, typer.Option("--wait", help="Wait for the end. The exit code says how it ended.")] = False,
+    wait: Wait = False,
     follow: Follow = False,
     timeout: arguments.Timeout = None,
 ) -> None:
@@ -92,18 +87,14 @@ def rerun(
     if timeout and not (wait or follow):
         raise InvalidRequest("--timeout limits --wait or --follow")
     _check_follow(session, follow)
-    try:
-        view = session.client.rerun(run, priority=priority, parameters=values)
-    except JobRejected as error:
-        session.printed_as_data(error.run)
-        raise
+    view = session.client.rerun(run, priority=priority, parameters=values)
     _see_through(session, session.client, view, wait, follow, limit)
 
 
 def _see_through(
     session: Session, client: "Client", view: "RunView", wait: bool, follow: bool, limit: timedelta | None
 ) -> None:
-    if not follow and session.output in (None, "table"):
+    if not follow and not session.wants_data:
         output.say(view.name)
     if wait or follow:
         view = _wait(client, view, limit, follow)
@@ -157,7 +148,7 @@ def release(
 
 
 def _check_follow(session: Session, follow: bool) -> None:
-    if follow and session.output in ("json", "yaml"):
+    if follow and session.wants_data:
         raise InvalidRequest(f"--follow and -o {session.output} would mix on stdout; use --wait")
 
 

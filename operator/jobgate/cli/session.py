@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 import typer
 
 from jobgate.cli import exits, output
-from jobgate.sdk.errors import JobError
+from jobgate.sdk.errors import JobError, JobRejected
 
 if TYPE_CHECKING:
     from jobgate.sdk.client import Client
@@ -62,12 +62,19 @@ class Session:
             service_account=self.service_account,
         )
 
+    @property
+    def wants_data(self) -> bool:
+        return self.output in ("json", "yaml")
+
+    def scope(self, all_namespaces: bool) -> str:
+        """To end a sentence that says what was not found."""
+        return "" if all_namespaces else f" in namespace {self.client.namespace}"
+
     def printed_as_data(self, value: object) -> bool:
         """Prints it if -o asks for JSON or YAML."""
-        if self.output not in ("json", "yaml"):
-            return False
-        output.data(value, self.output)
-        return True
+        if self.wants_data:
+            output.data(value, as_json=self.output == "json")
+        return self.wants_data
 
 
 def with_session(command: Callable[..., None]) -> Callable[..., None]:
@@ -79,9 +86,12 @@ def with_session(command: Callable[..., None]) -> Callable[..., None]:
 
     @wraps(command)
     def call(ctx: typer.Context, **arguments: object) -> None:
+        session = Session.of(ctx)
         try:
-            command(Session.of(ctx), **{each.name: arguments[each.name] for each in own})
+            command(session, **{each.name: arguments[each.name] for each in own})
         except JobError as error:
+            if isinstance(error, JobRejected):
+                session.printed_as_data(error.run)
             output.note(f"error: {error}")
             raise typer.Exit(exits.of_error(error)) from None
 

@@ -104,7 +104,7 @@ def backfill(
             raise WrongState(f"to wait for a backfill under way, use --wait --id {' or '.join(others)}")
         session.printed_as_data(view)
         return
-    if session.output in (None, "table"):
+    if not session.wants_data:
         output.say(f"{'would run' if dry_run else f'backfill {view.id} runs'} {output.counted(view.total, 'slice')}:")
         _list(view.remaining, zone)
     if wait:

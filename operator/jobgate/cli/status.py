@@ -47,7 +47,7 @@ def status(
     if jobs:
         output.table(_without_empty([_where(job, all_namespaces) | _job_row(job) for job in jobs], "TRIGGER", "SPEED"))
     else:
-        output.note("there are no jobs" + ("" if all_namespaces else f" in namespace {client.namespace}"))
+        output.note(f"there are no jobs{session.scope(all_namespaces)}")
     if subject and (trigger := facts.trigger_facts(subject)):
         output.say("")
         output.details(trigger)
