@@ -137,11 +137,8 @@ class Switches(Jobs, Rules):
             if not seen and not answer.left:
                 raise Unreachable("the pause is saved, but no operator has seen it")
             if not idle and not deadline.left:
-                state = (
-                    f"still running: {', '.join(job.key for job in running)}"
-                    if running
-                    else "no operator has confirmed it"
-                )
+                keys = ", ".join(job.key for job in running)
+                state = f"still running: {keys}" if running else "no operator has confirmed it"
                 raise WaitTimeout(f"stopped waiting, and the pause stays; {state}")
             if running and on_wait:
                 on_wait(running)
