@@ -153,6 +153,7 @@ async def schedules(rig: Rig) -> AsyncIterator[Row]:
         theirs = await _stampede(rig, namespace, "CronJob")
     namespace = await rig.fresh_namespace()
     rig.operator.lead()
-    ours = await _stampede(rig, namespace, "JobDefinition")
+    with rig.profile(f"creating and firing {SCHEDULES} schedules"):
+        ours = await _stampede(rig, namespace, "JobDefinition")
     seen = f"{ours:.1f} s; CronJob {theirs:.1f} s: {theirs / ours:.1f}x"
     yield Row(f"{SCHEDULES} schedules due at once", seen, "2x", theirs / ours >= 2)

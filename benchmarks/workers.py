@@ -90,11 +90,14 @@ async def _on_worker(rig: Rig) -> float:
 async def _bare(rig: Rig) -> float:
     client: AsyncMongoClient[Json] = AsyncMongoClient(rig.cluster.mongodb_uri)
     tasks = client[rig.database.name].get_collection("bare", write_concern=WriteConcern(w="majority", j=True))
-    await tasks.create_index("state")
-    await tasks.insert_many({"_id": number, "state": "queued"} for number in range(TASKS))
+    await tasks.create_index([("slot", 1), ("state", 1)])
+    await tasks.insert_many({"_id": number, "slot": number % SLOTS, "state": "queued"} for number in range(TASKS))
 
-    async def loop(_: int) -> None:
-        while task := await tasks.find_one_and_update({"state": "queued"}, {"$set": {"state": "running"}}):
+    async def loop(slot: int) -> None:
+        # Each has its own share. On one queue they would all go for its head, and the loop be far easier to beat.
+        while task := await tasks.find_one_and_update(
+            {"slot": slot, "state": "queued"}, {"$set": {"state": "running"}}
+        ):
             await tasks.update_one({"_id": task["_id"], "state": "running"}, {"$set": {"state": "done"}})
 
     start = time.perf_counter()

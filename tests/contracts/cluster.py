@@ -42,6 +42,7 @@ class ClusterContract:
         for _ in range(2):
             assert (await server.open_gate(meta))["spec"]["schedulingGates"] == [{"name": "theirs"}]
         assert Pod.read(await server.stop_pod(meta)).deadline_seconds == 1
+        assert "managedFields" not in (await server.get(kinds.POD, namespace, "p"))["metadata"]
 
     async def test_the_finalizer_keeps_a_deleted_pod(self, server, namespace):
         meta = Meta.read(await server.create(kinds.POD, pod(namespace)))

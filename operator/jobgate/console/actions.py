@@ -6,9 +6,9 @@ from typing import TypedDict, cast, get_args
 
 from jobgate.console.rendering import address, utc
 from jobgate.console.visit import Visit
+from jobgate.core.slices import BackfillMode
 from jobgate.resources.run import Priority
 from jobgate.sdk.errors import InvalidRequest, WrongState
-from jobgate.sdk.slices import BackfillMode
 from jobgate.sdk.views import RunView
 
 _JOB = "/jobs/{namespace}/{job}"

@@ -6,7 +6,7 @@ from typing import Self, TypeVar
 from jobgate.console.recent import Recent
 from jobgate.core.objects import Constraint
 from jobgate.core.records import Attempt, Outcome, Report, Run
-from jobgate.resources.run import FAILURES, Phase
+from jobgate.resources.run import FAILURES, LAUNCHED_PHASES, Phase
 from jobgate.sdk.client import Client
 from jobgate.sdk.errors import AccessDenied, Unreachable
 from jobgate.sdk.views import JobView, PolicyView, RunView
@@ -14,7 +14,6 @@ from jobgate.sdk.views import JobView, PolicyView, RunView
 T = TypeVar("T")
 
 _OPERATOR_SECONDS = 10
-_HOLDING = (Phase.STARTING, Phase.RUNNING, Phase.STOPPING)
 
 
 class Source:
@@ -58,7 +57,7 @@ class Source:
 
     def active(self, namespace: str | None) -> list[Run]:
         """Asked apart, so that a long queue cannot crowd out the runs that hold it up."""
-        return self._records(namespace, _HOLDING, 5000) + self._records(namespace, (Phase.QUEUED,), 500)
+        return self._records(namespace, LAUNCHED_PHASES, 5000) + self._records(namespace, (Phase.QUEUED,), 500)
 
     def failures(self, namespace: str | None) -> list[Run]:
         return self._records(namespace, FAILURES, 100)

@@ -13,8 +13,9 @@ from jobgate.resources.kinds import Kind
 
 log = logging.getLogger(__name__)
 
-# However many objects there are, repairs keep the API server busy for at most this share of the time.
+# A kind whose listing would take more than this share of the time is repaired less often, up to a point.
 _LISTING_SHARE = 0.05
+_LONGEST_STRETCH = 5
 
 
 class Object(Protocol):
@@ -110,12 +111,14 @@ class Cache(Generic[T]):
         """Makes up for events that the watch missed."""
         while True:
             await asyncio.sleep(every)
-            await asyncio.sleep(self._listing_seconds / _LISTING_SHARE - every)
+            await asyncio.sleep(min(self._listing_seconds / _LISTING_SHARE, every * _LONGEST_STRETCH) - every)
             try:
                 if not self._listing.locked():
                     await self.relist()
             except (Refused, Unavailable) as error:
                 log.warning("cannot list %s: %s", self.kind.plural, error)
+            except Exception:
+                log.exception("cannot list %s", self.kind.plural)
 
     def _try_read(self, raw: Json) -> T | None:
         try:

@@ -35,8 +35,8 @@ async def launch(state: State, run: Run, holder: Holder) -> Run:
     if run.spec.worker:
         return lifecycle.put_back(run, "ClaimLost", "its worker's claim was lost; waiting for another", state.now())
     # The grant may be old, if the operator was down since.
-    if pause := state.world.rules.pause(run.job_key, state.now()):
-        return lifecycle.put_back(run, pause.reason, pause.message, state.now())
+    if paused := _put_back_if_paused(state, run):
+        return paused
     if state.fleet.roll_call_until() and state.world.rules.worker_reach()(run):
         return lifecycle.put_back(run, ROLL_CALL.reason, ROLL_CALL.message, state.now())
     try:
@@ -58,7 +58,13 @@ async def launch(state: State, run: Run, holder: Holder) -> Run:
     if not await state.store.has_hold(holder):
         state.want_recovery()
         raise Conflict
-    return lifecycle.bind(run, pod.bound_attempt().but(bound_at=state.now()))
+    # A create can be slow, and whoever paused the job meanwhile has been shown that nothing runs.
+    return _put_back_if_paused(state, run) or lifecycle.bind(run, pod.bound_attempt().but(bound_at=state.now()))
+
+
+def _put_back_if_paused(state: State, run: Run) -> Run | None:
+    pause = state.world.rules.pause(run.job_key, state.now())
+    return lifecycle.put_back(run, pause.reason, pause.message, state.now()) if pause else None
 
 
 async def relaunch_adapter(state: State, run: Run) -> Run:

@@ -31,7 +31,7 @@ async def _pause_job(state: State, run: Run, failures: int) -> None:
         "metadata": {
             "namespace": run.namespace,
             "name": names.failure_pause_name(run.job),
-            "labels": {names.CREATED_BY_LABEL: "operator", names.JOB_LABEL: run.job},
+            "labels": {names.CREATED_BY_LABEL: names.BY_OPERATOR, names.JOB_LABEL: run.job},
         },
         "spec": {"jobs": [run.job], "suspend": True, "reason": reason},
     }

@@ -21,6 +21,7 @@ class Pruner:
     async def reconcile(self, job_key: str) -> None:
         state = self._state
         if state.ledger is None:
+            state.queues.pruning.add(job_key, after=state.options.resync_seconds)
             return
         state.rush.give_way(state.queues.pruning, job_key)
         namespace, _, job = job_key.partition("/")

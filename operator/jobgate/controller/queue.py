@@ -15,7 +15,6 @@ T = TypeVar("T")
 
 _LONGEST_BACKOFF = 5.0
 _TRIES = 30
-LONGEST_PUT_OFF = 30.0
 
 
 class Conflict(Exception):
@@ -53,10 +52,10 @@ class WorkQueue:
         if key not in self._working:
             self._ready.put_nowait(key)
 
-    def put_off(self, key: str) -> None:
+    def put_off(self, key: str, at_most: float) -> None:
         """For a handler: ends this turn and takes another shortly, unless the key has waited long enough."""
         now = asyncio.get_running_loop().time()
-        if now < self._put_off_since.setdefault(key, now) + LONGEST_PUT_OFF:
+        if now < self._put_off_since.setdefault(key, now) + at_most:
             raise _PutOff
 
     def busiest_seconds(self) -> float:

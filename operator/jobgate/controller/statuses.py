@@ -20,6 +20,9 @@ from jobgate.resources.run import FAILURES, RESULTS, JobRunStatus, Phase
 
 log = logging.getLogger(__name__)
 
+# Within the 30 s that `kubectl wait` allows by default.
+_RUN_STATUS_PATIENCE = 20
+
 
 class Statuses:
     def __init__(self, state: State) -> None:
@@ -66,8 +69,8 @@ class Statuses:
 
     async def _show(self, request: Request, view: JobRunStatus) -> None:
         state = self._state
-        if not view.phase.final:
-            state.rush.give_way(state.queues.run_statuses, request.meta.key)
+        if not view.phase.final and not status.is_awaited(request):
+            state.rush.give_way(state.queues.run_statuses, request.meta.key, _RUN_STATUS_PATIENCE)
         writing = self._write(state.world.requests, request.meta, request.status, view)
         if await (state.rush.urgent(writing) if view.phase.final else writing):
             await self._announce(request, view)
@@ -119,7 +122,8 @@ class Statuses:
             state.new_results.pop(key, None)
         if job is None or state.ledger is None:
             return
-        state.rush.give_way(state.queues.job_statuses, key)
+        if status.is_routine(job, state.world.rules, state.now()):
+            state.rush.give_way(state.queues.job_statuses, key)
         problem = await self._template_problem(job)
         rules, now = state.world.rules, state.now()
         view = status.job_status(job, problem, state.records.of_job(key), rules, now)

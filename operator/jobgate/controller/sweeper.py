@@ -17,11 +17,16 @@ _LOG_TRIES = 3
 class Sweeper:
     def __init__(self, state: State) -> None:
         self._state = state
+        self._logs_saved: dict[str, str] = {}
+        """The UID, by key, of each stopped pod that has only its finalizer left to drop."""
 
     async def reconcile(self, key: str) -> None:
         state = self._state
         pod = state.world.pods.items.get(key)
-        if pod is None or state.ledger is None or (not pod.finalized and (pod.terminal or pod.meta.deleting)):
+        if pod is None or (not pod.finalized and (pod.terminal or pod.meta.deleting)):
+            self._logs_saved.pop(key, None)
+            return
+        if state.ledger is None:
             return
         run = await state.records.get(pod.run_id) if pod.run_id else None
         if run and run.namespace != pod.meta.namespace:
@@ -40,14 +45,15 @@ class Sweeper:
 
     async def _sweep_bound(self, pod: Pod, run: Run, attempt: Attempt) -> None:
         state = self._state
-        stopped = evidence.has_stopped(pod, state.world.node(pod.node), state.now())
-        if attempt.outcome and stopped and not pod.meta.deleting:
-            state.rush.give_way(state.queues.pods, pod.meta.key)
         # A deleted pod's log goes with its containers, so it cannot wait for the end.
-        if attempt.outcome or pod.meta.deleting:
+        if (attempt.outcome or pod.meta.deleting) and self._logs_saved.get(pod.meta.key) != pod.meta.uid:
             await self._save_log(pod, run, attempt)
         if attempt.outcome is None or remote.is_leaving(pod, attempt):
             return
+        stopped = evidence.has_stopped(pod, state.world.node(pod.node), state.now())
+        if stopped and not pod.meta.deleting:
+            self._logs_saved[pod.meta.key] = pod.meta.uid
+            state.rush.give_way(state.queues.pods, pod.meta.key)
         if attempt.remote and pod.owner_uid is None:
             # No JobRun will take this adapter with it.
             await state.cluster.delete(kinds.POD, pod.meta)

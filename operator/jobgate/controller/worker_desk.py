@@ -127,9 +127,9 @@ class WorkerDesk:
             if claim <= reports.settled and (run.id, run.launch) not in listed:
                 await state.records.save(claims.never_arrived(run, state.now()))
         if not reply.unknown:
-            self._fleet.answered_roll_call(worker.key)
             if self._fleet.roll_call_until():
                 state.queues.gate.add()
+            self._fleet.answered_roll_call(worker.key)
         return reply
 
     async def _take_report(self, worker: Worker, report: RunReport, reply: Instructions) -> None:

@@ -1,13 +1,12 @@
 """What people see of a slice cursor, and do to it: backfills and moves."""
 
 from datetime import datetime
-from typing import Literal
 
 from jobgate.core import slices as slicing
 from jobgate.core import spans
 from jobgate.core.errors import Denied
 from jobgate.core.grid import Grid
-from jobgate.core.slices import Backfill, SliceCursor
+from jobgate.core.slices import Backfill, BackfillMode, SliceCursor
 from jobgate.core.spans import Span
 from jobgate.core.wire import Input
 from jobgate.resources.base import Instant, Model, format_time
@@ -38,7 +37,7 @@ class BackfillRequest(Input):
     """Rounded down to a slice's start. By default, the first slice ever issued."""
     end: Second | None = None
     """Rounded up to a slice's end. By default, and at most, the cursor."""
-    mode: Literal["Missing", "Gaps", "Rerun"] = "Missing"
+    mode: BackfillMode = "Missing"
     """Missing: all that has not succeeded. Gaps: only what was issued before. Rerun: everything."""
     dry_run: bool = False
 

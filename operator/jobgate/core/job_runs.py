@@ -18,7 +18,7 @@ def job_run_for(run: Run) -> Json:
         "metadata": {
             "namespace": run.namespace,
             "name": run.name,
-            "labels": {names.JOB_LABEL: run.job, names.CREATED_BY_LABEL: "operator"},
+            "labels": {names.JOB_LABEL: run.job, names.CREATED_BY_LABEL: names.BY_OPERATOR},
             "annotations": admission_mark(run),
         },
         "spec": {"job": run.job},

@@ -20,12 +20,14 @@ from jobgate.resources.triggers import Slices, SlicesStatus
 # Bounds the cursor's document. Past it, the shortest successes between two gaps count as part of one gap.
 MAX_DONE_SPANS = 2000
 
+BackfillMode = Literal["Missing", "Gaps", "Rerun"]
+
 
 class Backfill(Model):
     id: str
     start: Instant
     end: Instant
-    mode: Literal["Missing", "Gaps", "Rerun"]
+    mode: BackfillMode
     requested_by: str
     created_at: Instant
     total: int

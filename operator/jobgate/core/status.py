@@ -8,6 +8,7 @@ from jobgate.core.cursors import Cursors
 from jobgate.core.objects import Constraint, Job, Policy, Request
 from jobgate.core.records import Run
 from jobgate.core.rules import Rules
+from jobgate.resources import names
 from jobgate.resources.base import Condition, Json, format_duration
 from jobgate.resources.constraint import RuleStatus
 from jobgate.resources.definition import JobStatus
@@ -65,6 +66,19 @@ def run_status(run: Run) -> JobRunStatus:
         data=report.data or None,
         conditions=_ended(run.phase, run.reason, run.message, finished) if finished else None,
     )
+
+
+def is_awaited(request: Request) -> bool:
+    """Whether someone has asked something of the run, and waits for its status to answer."""
+    if request.spec and (request.spec.abort or request.spec.release):
+        return True
+    return not request.status and request.meta.labels.get(names.CREATED_BY_LABEL) == names.BY_CLIENT
+
+
+def is_routine(job: Job, rules: Rules, now: datetime) -> bool:
+    """Whether the job's status may lag. A paused job's may not: people start maintenance once it shows no runs."""
+    current = job.status.get("observedGeneration") == job.meta.generation
+    return current and job.status.get("state") != "Suspended" and rules.suspension(job.meta.key, now) is None
 
 
 def orphan_status(request: Request, now: datetime) -> JobRunStatus:

@@ -13,6 +13,7 @@ RUN_ID_LABEL = f"{GROUP}/run-id"
 ROLE_LABEL = f"{GROUP}/role"
 # On objects that jobgate made itself, and so may delete.
 CREATED_BY_LABEL = f"{GROUP}/created-by"
+BY_OPERATOR, BY_CLIENT = "operator", "client"
 
 ADMITTED_ANNOTATION = f"{GROUP}/admitted-as"
 REQUESTED_BY_ANNOTATION = f"{GROUP}/requested-by"

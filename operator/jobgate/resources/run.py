@@ -23,7 +23,8 @@ class Phase(StrEnum):
         return self not in ACTIVE_PHASES
 
 
-ACTIVE_PHASES = (Phase.QUEUED, Phase.STARTING, Phase.RUNNING, Phase.STOPPING)
+LAUNCHED_PHASES = (Phase.STARTING, Phase.RUNNING, Phase.STOPPING)
+ACTIVE_PHASES = (Phase.QUEUED, *LAUNCHED_PHASES)
 FINAL_PHASES = tuple(phase for phase in Phase if phase.final)
 FAILURES = (Phase.FAILED, Phase.TIMED_OUT)
 # A refused request says nothing of how the job itself is doing.

@@ -124,7 +124,7 @@ class Cluster:
 
     def create(self, kind: Kind, namespace: str | None, metadata: Json, spec: Json) -> Json:
         """Labelled as jobgate's own, so that jobgate may delete it."""
-        metadata = {**metadata, "labels": {names.CREATED_BY_LABEL: "client", **metadata.get("labels", {})}}
+        metadata = {**metadata, "labels": {names.CREATED_BY_LABEL: names.BY_CLIENT, **metadata.get("labels", {})}}
         if user := self.user():
             metadata["annotations"] = {names.REQUESTED_BY_ANNOTATION: user, **metadata.get("annotations", {})}
         body = {"apiVersion": kind.api_version, "kind": kind.name, "metadata": metadata, "spec": spec}

@@ -13,7 +13,7 @@ from jobgate.resources import kinds, names
 from jobgate.resources.base import Json
 from jobgate.resources.crds import CRDS
 from jobgate.resources.kinds import Kind
-from jobgate.resources.run import Phase
+from jobgate.resources.run import LAUNCHED_PHASES
 from jobgate.sdk import transport
 from jobgate.sdk.api import OPERATOR_LABELS
 from jobgate.sdk.errors import AccessDenied, JobError
@@ -92,7 +92,7 @@ class Doctor(Records, Leader):
                     yield _readiness(meta["name"], reply)
 
     def _check_holds(self, all_namespaces: bool) -> list[Finding]:
-        runs = list(self.history(phases=(Phase.STARTING, Phase.RUNNING, Phase.STOPPING), all_namespaces=all_namespaces))
+        runs = list(self.history(phases=LAUNCHED_PHASES, all_namespaces=all_namespaces))
         findings = [finding for run in runs for finding in diagnosis.of_run(run)]
         return findings or [ok(f"the API answers; {len(runs)} under way, none without evidence")]
 

@@ -3,15 +3,13 @@
 import time
 from collections.abc import Iterator
 from datetime import datetime
-from typing import Literal
 
 from jobgate.core.coverage import BackfillCancel, BackfillRequest, BackfillView, Coverage, CursorMove
+from jobgate.core.slices import BackfillMode
 from jobgate.sdk.base import Base
 from jobgate.sdk.checks import name_of, valid
 from jobgate.sdk.deadline import OUTAGE_SECONDS, Deadline, Timeout
 from jobgate.sdk.errors import NotFound, Unreachable, WaitTimeout
-
-BackfillMode = Literal["Missing", "Gaps", "Rerun"]
 
 
 class Slicing(Base):

@@ -40,6 +40,6 @@ class Settings(BaseSettings):
     take_over_from: str | None = None
     """The id of the cluster that the database belonged to, to move it to this one."""
     resync_seconds: Annotated[float, Field(gt=0)] = 60
-    """How often everything is listed again, to repair missed watch events."""
+    """How often each kind is listed again, to repair missed events. A kind that is slow to list: up to 5 times this."""
     log_level: Annotated[Literal["DEBUG", "INFO", "WARNING", "ERROR"], BeforeValidator(str.upper)] = "INFO"
     """How much to log."""

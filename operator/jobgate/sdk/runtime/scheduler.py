@@ -15,12 +15,13 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal, Self, TypeVar
+from typing import TYPE_CHECKING, Any, Self, TypeVar
 
 from pydantic import ValidationError
 
 from jobgate.core.coverage import BackfillRequest, BackfillView
 from jobgate.core.records import Run, RunQuery
+from jobgate.core.slices import BackfillMode
 from jobgate.core.workers import MAX_SLOTS, Identity, NewJob
 from jobgate.resources.base import describe_errors
 from jobgate.resources.constraint import ConstraintSpec
@@ -168,7 +169,7 @@ class Scheduler:
         start: datetime | str | None = None,
         end: datetime | str | None = None,
         *,
-        mode: Literal["Missing", "Gaps", "Rerun"] = "Missing",
+        mode: BackfillMode = "Missing",
     ) -> BackfillView:
         """Runs the slices of a range behind the cursor: by default, all that have not succeeded."""
         name, request = self._known(job), valid(BackfillRequest, start=start, end=end, mode=mode)
