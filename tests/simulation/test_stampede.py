@@ -12,17 +12,22 @@ JOBS = 1000
 
 
 class SlowToCreate(ApiServer):
-    under_way = most_at_once = 0
+    under_way = most_at_once = opened = waiting_at_gates = 0
+
+    async def open_gate(self, pod):
+        self.opened += 1
+        return await super().open_gate(pod)
 
     async def create(self, kind, body, *, dry_run=False):
         self.under_way += 1
         self.most_at_once = max(self.most_at_once, self.under_way)
         await asyncio.sleep(0.02)
+        self.waiting_at_gates = max(self.waiting_at_gates, len(self.objects.get(kinds.POD, ())) - self.opened)
         self.under_way -= 1
         return await super().create(kind, body, dry_run=dry_run)
 
 
-def test_a_thousand_ticks_at_once_reach_the_api_server_a_few_at_a_time():
+def test_a_thousand_ticks_at_once_are_launched_a_few_at_a_time():
     async def main():
         api, store = SlowToCreate(now), SqliteStore(":memory:")
         for number in range(JOBS):
@@ -39,4 +44,4 @@ def test_a_thousand_ticks_at_once_reach_the_api_server_a_few_at_a_time():
         api = runner.run(main())
     opened = [pod for pod in api.all(kinds.POD) if not pod["spec"]["schedulingGates"]]
     assert (len(opened), len(api.all(kinds.POD)), len(api.all(kinds.JOB_RUN))) == (JOBS, JOBS, JOBS)
-    assert api.most_at_once <= 40
+    assert api.most_at_once <= 40 and api.waiting_at_gates <= 40

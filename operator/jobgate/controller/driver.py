@@ -21,45 +21,58 @@ class Driver:
         self._state = state
 
     async def reconcile(self, run_id: str) -> None:
+        # A launch goes through all its steps in one turn, or in a crowd the first pod would start with the last.
+        while await self._step(run_id):
+            pass
+
+    async def _step(self, run_id: str) -> bool:
+        """Returns whether a launch has got one step further, and has more to go."""
         state = self._state
         saved = state.records.active.get(run_id)
         if saved is None or state.ledger is None or run_id in state.being_claimed:
-            return
+            return False
         run = adoption.catch_up(saved, state.world.pods_of(saved.namespace, saved.id), state.now())
-        sight = await self._look(run)
-        if sight.pod and self._looks_idle(run):
-            run, sight = await self._read_activity(run, sight, sight.pod)
-        if sight.pod and advancing.is_slow_to_start(run, sight.pod, state.now()):
-            with suppress(Refused, Unavailable):
-                sight = replace(sight, warning=await state.cluster.last_warning(sight.pod.meta))
+        run, sight = await self._look_closer(run, await self._look(run))
         now = state.now()
         run = advancing.advance(run, sight, now)
 
         if needs_job_run(run):
-            if run.not_before is None or run.not_before <= state.now():
-                run = await launching.create_job_run(state, run)
-            if run != saved:
-                await save_judged(state, run)
-            state.wake_at(state.queues.runs, run.id, run.not_before)
-            return
+            return await self._give_job_run(run, saved)
         if run_id in state.being_claimed:
-            return
+            return False
         if (attempt := run.current) and attempt.remote and (due := attempt.remote.relaunch_at) and not attempt.pod:
             if due <= state.now() and run == saved:
                 await state.records.save(await launching.relaunch_adapter(state, run))
-                return
+                return False
             state.wake_at(state.queues.runs, run.id, due)
         if run.waiting and state.ledger and (holder := state.ledger.holder(run)):
-            # Saving wakes this loop again, and that pass opens the gate.
-            await save_judged(state, await launching.launch(state, run, holder))
-            return
+            # The next step opens the gate.
+            return (await save_judged(state, await launching.launch(state, run, holder))).current is not None
         if run != saved:
             run = await save_judged(state, run)
-        if run.phase.final:
-            return
-        state.wake_at(state.queues.runs, run.id, advancing.review_at(run, sight, now))
-        if run.current and sight.pod and run.current.pod_uid == sight.pod.meta.uid:
-            await self._act(run, sight.pod)
+        if not run.phase.final:
+            state.wake_at(state.queues.runs, run.id, advancing.review_at(run, sight, now))
+            if run.current and sight.pod and run.current.pod_uid == sight.pod.meta.uid:
+                await self._act(run, sight.pod)
+        return False
+
+    async def _give_job_run(self, run: Run, saved: Run) -> bool:
+        state = self._state
+        if run.not_before is None or run.not_before <= state.now():
+            run = await launching.create_job_run(state, run)
+        if run != saved:
+            await save_judged(state, run)
+        state.wake_at(state.queues.runs, run.id, run.not_before)
+        return run.job_run_uid is not None
+
+    async def _look_closer(self, run: Run, sight: Sight) -> tuple[Run, Sight]:
+        """Reads logs and Events, where the pod's status cannot tell what is going on."""
+        if sight.pod and self._looks_idle(run):
+            run, sight = await self._read_activity(run, sight, sight.pod)
+        if sight.pod and advancing.is_slow_to_start(run, sight.pod, self._state.now()):
+            with suppress(Refused, Unavailable):
+                sight = replace(sight, warning=await self._state.cluster.last_warning(sight.pod.meta))
+        return run, sight
 
     async def _look(self, run: Run) -> Sight:
         world, attempt = self._state.world, run.current

@@ -8,6 +8,7 @@ from jobgate.controller.queue import WorkQueue
 
 T = TypeVar("T")
 
+PATIENCE = 60
 _CALLS_AT_ONCE = 4
 _LULL_SECONDS = 0.5
 
@@ -26,7 +27,7 @@ class Rush:
                 self._ends_at = asyncio.get_running_loop().time() + _LULL_SECONDS
             self._under_way -= 1
 
-    def give_way(self, queue: WorkQueue, key: str, at_most: float = 60) -> None:
+    def give_way(self, queue: WorkQueue, key: str, at_most: float = PATIENCE) -> None:
         """Ends the key's turn if there is a rush. Much of what waits is overtaken, and need never be written."""
         if self._under_way >= _CALLS_AT_ONCE or asyncio.get_running_loop().time() < self._ends_at:
             queue.put_off(key, at_most)

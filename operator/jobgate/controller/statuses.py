@@ -6,6 +6,7 @@ from typing import Any
 from jobgate.controller import launching
 from jobgate.controller.cache import Cache
 from jobgate.controller.queue import Conflict
+from jobgate.controller.rush import PATIENCE
 from jobgate.controller.state import State
 from jobgate.core import advancing, status
 from jobgate.core.affinity import UnbuildablePod
@@ -21,7 +22,7 @@ from jobgate.resources.run import FAILURES, RESULTS, JobRunStatus, Phase
 log = logging.getLogger(__name__)
 
 # Within the 30 s that `kubectl wait` allows by default.
-_RUN_STATUS_PATIENCE = 20
+_REQUEST_PATIENCE = 20
 
 
 class Statuses:
@@ -70,7 +71,10 @@ class Statuses:
     async def _show(self, request: Request, view: JobRunStatus) -> None:
         state = self._state
         if not view.phase.final and not status.is_awaited(request):
-            state.rush.give_way(state.queues.run_statuses, request.meta.key, _RUN_STATUS_PATIENCE)
+            triggered = request.meta.labels.get(names.CREATED_BY_LABEL) == names.BY_OPERATOR
+            state.rush.give_way(
+                state.queues.run_statuses, request.meta.key, PATIENCE if triggered else _REQUEST_PATIENCE
+            )
         writing = self._write(state.world.requests, request.meta, request.status, view)
         if await (state.rush.urgent(writing) if view.phase.final else writing):
             await self._announce(request, view)
