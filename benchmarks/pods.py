@@ -28,6 +28,7 @@ async def handovers(rig: Rig, namespace: str, count: int, job: str | None = None
         if sent:
             times.append(time.perf_counter() - sent)
         if len(times) == count:
+            await rig.finish(pod)
             break
         await asyncio.sleep(_POD_SECONDS)
         sent = await rig.finish(pod)

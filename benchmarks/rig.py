@@ -85,7 +85,7 @@ class Rig:
 
     async def watch(self, namespace: str, kind: str) -> AsyncIterator[Json]:
         """Every object, as it is and as it changes. A burst can drop the watch, so it resumes."""
-        listing = await self.call("GET", KINDS[kind].path(namespace))
+        listing = await self.call("GET", f"{KINDS[kind].path(namespace)}?resourceVersion=0")
         version = listing["metadata"]["resourceVersion"]
         for raw in listing["items"]:
             yield raw

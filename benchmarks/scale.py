@@ -1,6 +1,7 @@
 """What grows when there is more of everything."""
 
 import asyncio
+import secrets
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable
 from datetime import UTC, datetime, timedelta
@@ -11,7 +12,7 @@ from bson.raw_bson import RawBSONDocument
 
 from benchmarks.pods import handovers, has_status, queue
 from benchmarks.results import Row, median
-from benchmarks.rig import POD, Rig, each
+from benchmarks.rig import POD, Rig, each, job_of
 from jobgate.core.records import Run, RunQuery
 from jobgate.resources.run import Phase
 from jobgate.store import documents
@@ -20,7 +21,8 @@ from jobgate.store.mongo import MongoStore
 DEFINITIONS = 10_000
 RECORDS = 1_000_000
 _SAMPLES = 12
-_IDLE_SECONDS = 60
+# Long enough to take in a repair listing, however far it is stretched.
+_IDLE_SECONDS = 400
 
 
 def _memory(rig: Rig) -> float:
@@ -62,40 +64,39 @@ async def queues(rig: Rig) -> AsyncIterator[Row]:
 
 async def definitions(rig: Rig) -> AsyncIterator[Row]:
     namespace = await rig.fresh_namespace()
+    spec = {"template": POD, "schedule": {"cron": f"0 3 1 {(datetime.now(UTC) + timedelta(days=180)).month} *"}}
 
     async def add(start: int, end: int) -> None:
-        await each(
-            range(start, end),
-            lambda number: rig.create(namespace, "JobDefinition", f"job-{number}", {"template": POD}),
-        )
-        await rig.until(
-            namespace,
-            "JobDefinition",
-            end,
-            lambda raw: "status" in raw and raw["metadata"]["name"].startswith("job-"),
-        )
+        await each(range(start, end), lambda number: rig.create(namespace, "JobDefinition", f"job-{number}", spec))
+        await rig.until(namespace, "JobDefinition", end, lambda raw: "schedule" in raw.get("status", {}))
 
     yield await _growth(rig, namespace, "definitions", DEFINITIONS, add)
+    async for row in _restart_and_idle(rig, namespace):
+        yield row
 
+
+async def _restart_and_idle(rig: Rig, namespace: str) -> AsyncIterator[Row]:
     rig.operator.stop()
-    await rig.create(namespace, "JobRun", "first", {"job": "job-0"})
     start = time.perf_counter()
     rig.operator.start(ready=False)
-    await rig.until(
-        namespace,
-        "Pod",
-        1,
-        lambda pod: pod["metadata"]["name"].startswith("first") and not pod["spec"].get("schedulingGates"),
-    )
+    with rig.profile("starting"):
+        await rig.create(namespace, "JobRun", f"first-{secrets.token_hex(4)}", {"job": "job-0"})
+        async for pod in rig.schedulable(namespace):
+            if job_of(pod) == "job-0" and pod["status"]["phase"] == "Pending":
+                break
     ready = time.perf_counter() - start
+    yield Row(f"{DEFINITIONS:,} definitions, from start to the first pod", f"{ready:.0f} s", "30 s", ready <= 30)
+
+    await rig.finish(pod)
     await asyncio.sleep(30)
     cpu, before = rig.cpu_seconds()["operator"], await rig.writes()
     await asyncio.sleep(_IDLE_SECONDS)
     share, memory = (rig.cpu_seconds()["operator"] - cpu) / _IDLE_SECONDS, _memory(rig)
     writes = sum(count for name, count in (await rig.writes() - before).items() if "leases" not in name)
-    seen = f"{memory:.0f} MiB at peak, {share:.1%} of a core, {writes} writes, first pod {ready:.0f} s after start"
-    met = memory < 300 and share < 0.03 and not writes and ready <= 30
-    yield Row(f"{DEFINITIONS:,} definitions, idle", seen, "300 MiB, 3%, 0, 30 s", met)
+    seen = f"{memory:.0f} MiB at peak, {share:.1%} of a core, {writes} writes but the Lease"
+    yield Row(
+        f"{DEFINITIONS:,} definitions, idle", seen, "300 MiB, 3%, 0", memory < 300 and share < 0.03 and not writes
+    )
 
 
 async def records(rig: Rig) -> AsyncIterator[Row]:

@@ -28,6 +28,10 @@ def test_a_run_goes_from_request_to_record(ns, kubelet, record, holds):
     assert (stored["format"], stored["job"], stored["requestedBy"]) == (1, "backup", "tests")
     assert (attempt["node"], attempt["pod"], attempt["outcome"]["exitCode"]) == ("node-1", pod["metadata"]["name"], 0)
     assert ns.list("Event") == []
+    assert {each["manager"] for each in ns.get("JobRun", "backup-1")["metadata"]["managedFields"]} == {
+        "tests",
+        "jobgate",
+    }
 
     header, row = ns.kubectl("get", "jr", "--field-selector=spec.job=backup").stdout.splitlines()
     assert header.split()[:6] == ["NAME", "JOB", "PHASE", "PRIORITY", "NODE", "DURATION"]

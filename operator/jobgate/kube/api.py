@@ -31,6 +31,7 @@ class Api:
         self.configuration = configuration
         self.on_error: Callable[[], None] = lambda: None
         self._client = ApiClient(configuration)
+        self._client.user_agent = "jobgate"
 
     @classmethod
     async def connect(cls) -> Self:
@@ -64,7 +65,7 @@ class Api:
             method,
             path,
             query_params=list((query or {}).items()),
-            header_params={"Content-Type": content_type, "User-Agent": "jobgate"},
+            header_params={"Content-Type": content_type},
             auth_settings=["BearerToken"],
         )
         try:
