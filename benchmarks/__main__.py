@@ -26,6 +26,7 @@ ON_CONTROL_PLANE = [
     workers.workers,
     pods.schedules,
     scale.queues,
+    scale.holders,
     scale.records,
     scale.definitions,
 ]

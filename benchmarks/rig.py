@@ -107,6 +107,11 @@ class Rig:
                 if len(passed) >= count:
                     return
 
+    async def until_recorded(self, match: Json, count: int) -> None:
+        async with asyncio.timeout(900):
+            while self.database.runs.count_documents(match) < count:  # noqa: ASYNC110
+                await asyncio.sleep(2)
+
     async def schedulable(self, namespace: str) -> AsyncIterator[Json]:
         seen = set()
         async for pod in self.watch(namespace, "Pod"):

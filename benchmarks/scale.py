@@ -3,8 +3,10 @@
 import asyncio
 import secrets
 import time
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
+from contextlib import AsyncExitStack
 from datetime import UTC, datetime, timedelta
+from itertools import pairwise
 from pathlib import Path
 
 import bson
@@ -13,7 +15,13 @@ from bson.raw_bson import RawBSONDocument
 from benchmarks.pods import handovers, has_status, queue
 from benchmarks.results import Row, median
 from benchmarks.rig import POD, Rig, each, job_of
+from benchmarks.workers import worker
+from jobgate.core.admission import MAX_QUEUE
 from jobgate.core.records import Run, RunQuery
+from jobgate.core.workers import MAX_SLOTS
+from jobgate.resources.base import Json
+from jobgate.resources.definition import JobSpec
+from jobgate.resources.executors import WorkerSpec
 from jobgate.resources.run import Phase
 from jobgate.store import documents
 from jobgate.store.mongo import MongoStore
@@ -36,30 +44,65 @@ async def _handover(rig: Rig, namespace: str, job: str) -> float:
     return median(await handovers(rig, namespace, _SAMPLES, job))
 
 
-async def _growth(rig: Rig, namespace: str, what: str, most: int, add: Callable[[int, int], Awaitable[None]]) -> Row:
-    seen = []
+async def _growth(
+    rig: Rig, namespace: str, what: str, sizes: list[int], add: Callable[[int, int], Awaitable[None]]
+) -> Row:
+    times, memory = [], []
     rig.operator.lead()
-    for start, end in ((0, most // 10), (most // 10, most)):
+    for start, end in pairwise([0, *sizes]):
         await add(start, end)
-        seen.append((await _handover(rig, namespace, f"probe-{end}"), _memory(rig)))
-    (few, small), (many, large) = seen
-    text = f"handover {few * 1000:.0f} to {many * 1000:.0f} ms: {many / few:.1f}x; {small:.0f} to {large:.0f} MiB"
-    return Row(f"{most // 10:,} to {most:,} {what}", text, "2x; linear", many / few <= 2 and large / small <= 10)
+        with rig.profile(f"{_SAMPLES} handovers beside {end:,} {what}"):
+            times.append(await _handover(rig, namespace, f"probe-{end}"))
+        memory.append(_memory(rig))
+    worst = max(many / few for few, many in pairwise(times))
+    seen = f"handover {_listed(each * 1000 for each in times)} ms: {worst:.1f}x; {_listed(memory)} MiB"
+    met = worst <= 2 and all(large / small <= 10 for small, large in pairwise(memory))
+    return Row(f"{_listed(sizes)} {what}", seen, "2x; linear", met)
+
+
+def _listed(numbers: Iterable[float]) -> str:
+    return " / ".join(f"{number:,.0f}" for number in numbers)
+
+
+def _enqueue(rig: Rig, namespace: str, job: str, count: int, slots: int) -> None:
+    """Straight into the store, as JobRuns would take the API server minutes. A restart reads them."""
+    spec, now = JobSpec(worker=WorkerSpec(), max_concurrent=slots), datetime.now(UTC)
+    shared: Json = {"namespace": namespace, "job": job, "definition": spec, "created_at": now, "queued_at": now}
+    ids = [secrets.token_hex(8) for _ in range(count)]
+    runs = [Run(id=id_, name=id_, revision="1", sequence=number, **shared) for number, id_ in enumerate(ids)]
+    rig.database.runs.insert_many({"_id": run.id, **documents.run_document(run)} for run in runs)
 
 
 async def queues(rig: Rig) -> AsyncIterator[Row]:
-    for what, most, slots in (("queued runs", 1000, 1), ("holders", 300, 1000)):
-        namespace = await rig.fresh_namespace()
-        await queue(rig, namespace, "ballast", 0, maxConcurrent=slots, timeouts={"start": "1d"})
+    namespace = await rig.fresh_namespace()
+    await rig.create(namespace, "JobDefinition", "ballast", {"worker": {}})
 
-        async def add(start: int, end: int, namespace: str = namespace) -> None:
-            await each(
-                range(start, end),
-                lambda number: rig.create(namespace, "JobRun", f"ballast-{number}", {"job": "ballast"}),
-            )
-            await rig.until(namespace, "JobRun", end, lambda raw: raw["spec"]["job"] == "ballast" and has_status(raw))
+    async def add(start: int, end: int) -> None:
+        rig.operator.stop()
+        _enqueue(rig, namespace, "ballast", end - start, slots=1)
+        rig.operator.lead()
+        await rig.until_recorded({"job": "ballast", "reason": "NoFreeSlot"}, end - 1)
 
-        yield await _growth(rig, namespace, what, most, add)
+    async with worker(rig, namespace, "ballast", slots=1, seconds=3600):
+        yield await _growth(rig, namespace, "queued runs of one job", [100, 1000, MAX_QUEUE], add)
+
+
+async def holders(rig: Rig) -> AsyncIterator[Row]:
+    namespace = await rig.fresh_namespace()
+
+    async def add(start: int, end: int) -> None:
+        rig.operator.stop()
+        shares = {f"ballast-{first}": min(MAX_SLOTS, end - first) for first in range(start, end, MAX_SLOTS)}
+        for job, count in shares.items():
+            await rig.create(namespace, "JobDefinition", job, {"worker": {}, "maxConcurrent": count})
+            _enqueue(rig, namespace, job, count, slots=count)
+        rig.operator.lead()
+        for job, count in shares.items():
+            await running.enter_async_context(worker(rig, namespace, job, slots=count, seconds=3600))
+        await rig.until_recorded({"phase": "Running"}, end)
+
+    async with AsyncExitStack() as running:
+        yield await _growth(rig, namespace, "holders", [49, 490, 4900], add)
 
 
 async def definitions(rig: Rig) -> AsyncIterator[Row]:
@@ -70,7 +113,7 @@ async def definitions(rig: Rig) -> AsyncIterator[Row]:
         await each(range(start, end), lambda number: rig.create(namespace, "JobDefinition", f"job-{number}", spec))
         await rig.until(namespace, "JobDefinition", end, lambda raw: "schedule" in raw.get("status", {}))
 
-    yield await _growth(rig, namespace, "definitions", DEFINITIONS, add)
+    yield await _growth(rig, namespace, "definitions", [DEFINITIONS // 10, DEFINITIONS], add)
     async for row in _restart_and_idle(rig, namespace):
         yield row
 
@@ -132,7 +175,7 @@ async def records(rig: Rig) -> AsyncIterator[Row]:
         pages[end] = median(times)
 
     await add(0, 10_000)
-    yield await _growth(rig, namespace, "records", RECORDS, add)
+    yield await _growth(rig, namespace, "records", [RECORDS // 10, RECORDS], add)
     explained = await store.search(query).explain()
     await store.close()
     examined, few, many = explained["executionStats"]["totalDocsExamined"], pages[10_000], pages[RECORDS]

@@ -6,6 +6,7 @@ import subprocess
 import sys
 import time
 from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
 from datetime import UTC, datetime, timedelta
 
 from pymongo import AsyncMongoClient, WriteConcern
@@ -13,20 +14,42 @@ from pymongo import AsyncMongoClient, WriteConcern
 from benchmarks.results import Row
 from benchmarks.rig import POD, Rig, each
 from jobgate.resources.base import Json, format_time
-from tests.support.kube import KINDS, eventually
+from tests.support.kube import KINDS
 
 TASKS = 5000
 POD_TASKS = 150
 SLOTS = 64
-_WORKER = f"""
+_WORKER = """
+import time
 from jobgate import Job, Scheduler
 
-class Empty(Job):
-    max_concurrent = {SLOTS}
-    def execute(self, ctx): return 0
+class Task(Job):
+    name = {job!r}
+    def execute(self, ctx):
+        time.sleep({seconds})
 
-Scheduler([Empty()]).run()
+Scheduler([Task()], slots={slots}).run()
 """
+
+
+@asynccontextmanager
+async def worker(rig: Rig, namespace: str, job: str, slots: int, seconds: float = 0) -> AsyncIterator[None]:
+    account = {"kind": "ServiceAccount", "name": "default", "namespace": namespace}
+    role = {"apiGroup": "rbac.authorization.k8s.io", "kind": "ClusterRole", "name": "jobgate-worker"}
+    binding = {"metadata": {"generateName": "worker-"}, "roleRef": role, "subjects": [account]}
+    await rig.call("POST", KINDS["RoleBinding"].path(namespace), binding)
+    token = rig.operator.log.with_name(f"token-{job}")
+    token.write_text(rig.kube.token(namespace, "default"))
+    settings = {"JOBGATE_URL": rig.operator.url, "JOBGATE_TOKEN_FILE": str(token), "JOBGATE_NAMESPACE": namespace}
+    script, quiet = _WORKER.format(job=job, slots=slots, seconds=seconds), subprocess.DEVNULL
+    process = await asyncio.create_subprocess_exec(
+        sys.executable, "-c", script, env=os.environ | settings, stdout=quiet, stderr=quiet
+    )
+    try:
+        yield
+    finally:
+        process.kill()
+        await process.wait()
 
 
 def _slices(count: int) -> Json:
@@ -38,9 +61,7 @@ def _slices(count: int) -> Json:
 async def _rate(rig: Rig, namespace: str, count: int) -> float:
     """From the records themselves, so each task counted was recorded."""
     runs, mine = rig.database.runs, {"namespace": namespace, "phase": "Succeeded"}
-    async with asyncio.timeout(900):
-        while runs.count_documents(mine) < count:  # noqa: ASYNC110
-            await asyncio.sleep(2)
+    await rig.until_recorded(mine, count)
     first, last = (runs.find(mine).sort("at", order).limit(1)[0] for order in (1, -1))
     return float(count / (last["finishedAt"] - first["attempts"][0]["boundAt"]).total_seconds())
 
@@ -66,25 +87,10 @@ async def _on_pods(rig: Rig) -> float:
 async def _on_worker(rig: Rig) -> float:
     namespace = await rig.fresh_namespace()
     rig.operator.lead()
-    account = {"kind": "ServiceAccount", "name": "default", "namespace": namespace}
-    role = {"apiGroup": "rbac.authorization.k8s.io", "kind": "ClusterRole", "name": "jobgate-worker"}
-    binding = {"metadata": {"name": "worker"}, "roleRef": role, "subjects": [account]}
-    await rig.call("POST", KINDS["RoleBinding"].path(namespace), binding)
-    token = rig.operator.log.with_name("token")
-    token.write_text(rig.kube.token(namespace, "default"))
-    settings = {"JOBGATE_URL": rig.operator.url, "JOBGATE_TOKEN_FILE": str(token), "JOBGATE_NAMESPACE": namespace}
     await rig.create(namespace, "JobDefinition", "empty", {"worker": {}, **_slices(TASKS)})
-    eventually(lambda: rig.database.runs.find_one({"namespace": namespace}))
-    quiet = subprocess.DEVNULL
-    worker = await asyncio.create_subprocess_exec(
-        sys.executable, "-c", _WORKER, env=os.environ | settings, stdout=quiet, stderr=quiet
-    )
-    try:
+    async with worker(rig, namespace, "empty", SLOTS):
         with rig.profile(f"{TASKS} tasks"):
             return await _rate(rig, namespace, TASKS)
-    finally:
-        worker.kill()
-        await worker.wait()
 
 
 async def _bare(rig: Rig) -> float:

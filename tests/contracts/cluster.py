@@ -63,7 +63,7 @@ class ClusterContract:
     async def test_a_listing_has_only_our_pods_and_is_as_new_as_any_of_them(self, server, namespace):
         ours = await server.create(kinds.POD, pod(namespace))
         await server.create(kinds.POD, pod(namespace) | {"metadata": {"namespace": namespace, "name": "theirs"}})
-        listed, version = await server.list_all(kinds.POD)
+        listed, version = await server.list_all(kinds.POD, dict)
         assert [each["metadata"]["name"] for each in listed if each["metadata"]["namespace"] == namespace] == ["p"]
         assert version >= Meta.read(ours).version
 

@@ -1,28 +1,12 @@
 """doctor, audit and cleanup, against a real API server and operator."""
 
 import json
-import shlex
 
-import pytest
-from typer.testing import CliRunner
-
-from jobgate.cli import app
 from jobgate.resources import names
 from sandbox.host import free_ports
 from tests.support.kube import eventually, template
 from tests.support.kubelet import set_node
 from tests.support.operator import SYSTEM
-
-
-@pytest.fixture
-def jobgate(ns, cluster, operator):
-    def call(line, code=0, **env):
-        env = {"KUBECONFIG": str(cluster.kubeconfig), "JOBGATE_URL": operator.url, **env}
-        result = CliRunner().invoke(app, ["-n", ns.name, *shlex.split(line)], env=env, catch_exceptions=False)
-        assert result.exit_code == code, result.output
-        return result
-
-    return call
 
 
 def test_doctor_names_what_is_wrong(ns, kube, kubelet, jobgate, tmp_path):

@@ -19,8 +19,8 @@ class Replies:
 
     listing, found, meanwhile = ([], 0), None, None
 
-    async def list_all(self, kind):
-        return self.listing
+    async def list_all(self, kind, keep):
+        return list(map(keep, self.listing[0])), self.listing[1]
 
     async def get(self, kind, namespace, name):
         if self.meanwhile:

@@ -87,14 +87,14 @@ class Cache(Generic[T]):
     async def relist(self) -> None:
         async with self._listing:
             began = asyncio.get_running_loop().time()
-            listed, version = await self._cluster.list_all(self.kind)
+            listed, version = await self._cluster.list_all(self.kind, self._entry)
             self._listing_seconds = asyncio.get_running_loop().time() - began
             # A listing older than the last one means that etcd was restored.
             rewound = version < self._listed_version
             newer = {} if rewound else {key: known for key, known in self._versions.items() if known > version}
-            current = {_key(raw): raw for raw in listed}
+            current = {key: item for key, _, item in listed}
             self._listed_version = version
-            self._versions = {key: int(raw["metadata"]["resourceVersion"]) for key, raw in current.items()} | newer
+            self._versions = {key: own_version for key, own_version, _ in listed} | newer
             gone = [key for key in self.items if key not in current and key not in newer]
             changed = [
                 key
@@ -105,7 +105,13 @@ class Cache(Generic[T]):
             for key in gone:
                 self._put(key, None)
             for key in changed:
-                self._put(key, self._try_read(current[key]))
+                self._put(key, current[key])
+
+    def _entry(self, raw: Json) -> tuple[str, int, T | None]:
+        """A long listing would not fit in memory as it comes, and most of it is known already."""
+        key, version = _key(raw), int(raw["metadata"]["resourceVersion"])
+        known = self.items.get(key)
+        return key, version, known if known and known.meta.version == version else self._try_read(raw)
 
     async def keep_repaired(self, every: float) -> None:
         """Makes up for events that the watch missed."""

@@ -150,7 +150,7 @@ class Controller:
             return
         if not new.phase.final:
             self._queues.run_statuses.add(new.meta.key, after=_RUN_STATUS_DELAY)
-            if old is None or old.meta.uid != new.meta.uid:
+            if new.may_be_admitted and (old is None or old.meta.uid != new.meta.uid):
                 self._gate.requests.keys.add(new.meta.key)
                 self._queues.gate.add()
         elif old is None or not old.phase.final:

@@ -1,4 +1,4 @@
-"""What workers ask of the controller: to register jobs, claim runs and report on them."""
+"""What workers ask of the controller: to claim runs and report on them."""
 
 import asyncio
 import logging
@@ -15,15 +15,12 @@ from jobgate.core import claims
 from jobgate.core.errors import Denied, Missing, OverLimit
 from jobgate.core.judging import NO_EVIDENCE
 from jobgate.core.planning import MAX_HOLDS
-from jobgate.core.ports import Refused
 from jobgate.core.records import Run, key_of
 from jobgate.core.workers import (
     Assignments,
     Claim,
     Identity,
     Instructions,
-    Registered,
-    Registration,
     Reports,
     RunReport,
     Worker,
@@ -48,32 +45,6 @@ class WorkerDesk:
     def __init__(self, state: State, namespace: str) -> None:
         state.require_store()
         self._state, self._fleet, self._namespace = state, state.fleet, namespace
-
-    async def register(self, registration: Registration, allowed: bool) -> Registered:
-        state, result = self._state, Registered(created=[], existing=[], differences={}, refused={})
-        for job in registration.jobs:
-            if stored := await state.world.jobs.find(key_of(self._namespace, job.name)):
-                result.existing.append(job.name)
-                if differences := job.differences(stored):
-                    result.differences[job.name] = differences
-            elif not allowed:
-                result.refused[job.name] = "it has no JobDefinition, and this worker may not create one"
-            elif not job.spec.worker or job.spec.template or job.spec.remote:
-                result.refused[job.name] = "a worker can register only jobs that run on workers"
-            else:
-                metadata = {"namespace": self._namespace, "name": job.name, "labels": job.labels}
-                body = {"apiVersion": names.API_VERSION, "kind": kinds.JOB_DEFINITION.name, "metadata": metadata}
-                try:
-                    state.world.jobs.observe(
-                        await state.cluster.create(kinds.JOB_DEFINITION, body | {"spec": job.spec.to_json()})
-                    )
-                    result.created.append(job.name)
-                except Refused as refusal:
-                    if refusal.status == 409:
-                        result.existing.append(job.name)
-                    else:
-                        result.refused[job.name] = refusal.message
-        return result
 
     async def claim(self, claim: Claim, credentials: Credentials) -> Assignments:
         worker = await self._greet(claim.worker, credentials)

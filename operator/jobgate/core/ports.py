@@ -1,8 +1,8 @@
 """What the controller needs of a store and of a cluster."""
 
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from datetime import datetime
-from typing import Protocol
+from typing import Protocol, TypeVar
 
 from jobgate.core.cursors import Cursors
 from jobgate.core.ledger import Holder, Ledger
@@ -12,6 +12,8 @@ from jobgate.core.records import Report, Run, RunQuery
 from jobgate.core.workers import Worker
 from jobgate.resources.base import Json
 from jobgate.resources.kinds import Kind
+
+T = TypeVar("T")
 
 
 class Unavailable(Exception):
@@ -111,8 +113,8 @@ class Cluster(Protocol):
 
     async def identity(self) -> str: ...
 
-    async def list_all(self, kind: Kind) -> tuple[list[Json], int]:
-        """The objects and the version of the listing. Of pods, only jobgate's."""
+    async def list_all(self, kind: Kind, keep: Callable[[Json], T]) -> tuple[list[T], int]:
+        """What `keep` makes of each object as it arrives, and the version of the listing. Of pods, only jobgate's."""
 
     async def get(self, kind: Kind, namespace: str, name: str) -> Json | None: ...
 

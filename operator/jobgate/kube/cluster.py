@@ -1,9 +1,10 @@
 """The controller's view of a real cluster."""
 
 import asyncio
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from datetime import datetime
+from typing import TypeVar
 
 from jobgate.core.objects import Meta
 from jobgate.core.ports import Refused
@@ -13,16 +14,9 @@ from jobgate.resources import kinds, names
 from jobgate.resources.base import Json
 from jobgate.resources.kinds import Kind
 
+T = TypeVar("T")
+
 _LOG_READ_BYTES = 1024 * 1024
-
-
-def _slim(raw: Json) -> Json:
-    """Drops bookkeeping that is larger than the object, so that a long listing fits in memory."""
-    metadata = raw["metadata"]
-    metadata.get("annotations", {}).pop("kubectl.kubernetes.io/last-applied-configuration", None)
-    for entry in metadata.get("managedFields", []):
-        entry["fieldsV1"] = dict.fromkeys(entry.get("fieldsV1", {}))
-    return raw
 
 
 class KubeCluster:
@@ -32,22 +26,24 @@ class KubeCluster:
     async def identity(self) -> str:
         return str((await self._api.call("GET", kinds.NAMESPACE.path(name="kube-system")))["metadata"]["uid"])
 
-    async def list_all(self, kind: Kind) -> tuple[list[Json], int]:
+    async def list_all(self, kind: Kind, keep: Callable[[Json], T]) -> tuple[list[T], int]:
         first, *others = self._namespaces if kind.namespaced and self._namespaces else [None]
-        items, version = await self._list(kind, first, {})
+        items, version = await self._list(kind, first, {}, keep)
         # At the very same version, so that together they are one listing.
         exact = {"resourceVersion": version, "resourceVersionMatch": "Exact"}
-        for more, _ in await asyncio.gather(*(self._list(kind, each, exact) for each in others)):
+        for more, _ in await asyncio.gather(*(self._list(kind, each, exact, keep) for each in others)):
             items += more
         return items, version
 
-    async def _list(self, kind: Kind, namespace: str | None, first_page: Json) -> tuple[list[Json], int]:
+    async def _list(
+        self, kind: Kind, namespace: str | None, first_page: Json, keep: Callable[[Json], T]
+    ) -> tuple[list[T], int]:
         query: Json = {"limit": 500, **({"labelSelector": names.ROLE_LABEL} if kind == kinds.POD else {})}
-        items: list[Json] = []
+        items: list[T] = []
         position = first_page
         while True:
             page = await self._api.call("GET", kind.path(namespace), query=query | position)
-            items += map(_slim, page["items"])
+            items += map(keep, page.pop("items"))
             if not page["metadata"].get("continue"):
                 return items, int(page["metadata"]["resourceVersion"])
             position = {"continue": page["metadata"]["continue"]}

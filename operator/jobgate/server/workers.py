@@ -1,5 +1,6 @@
 """Endpoints for workers and for remote jobs' adapters."""
 
+from jobgate.controller.registration import register
 from jobgate.controller.worker_desk import Credentials, WorkerDesk
 from jobgate.core.records import key_of
 from jobgate.core.remote import AdapterNews, AdapterOrders
@@ -33,7 +34,8 @@ def _credentials(call: Call) -> Credentials:
 @routes.add("POST", f"{IN_NAMESPACE}/registrations", right=("create", "claims"), leader=True)
 async def register_jobs(call: Call, registration: Registration) -> Registered:
     """Creates a worker's JobDefinitions where they are missing, if it may create `registrations` too."""
-    return await _desk(call).register(registration, await call.may("create", "registrations", call.namespace))
+    may_create = await call.may("create", "registrations", call.namespace)
+    return await register(call.state, call.namespace, registration, may_create)
 
 
 @routes.add("POST", f"{IN_NAMESPACE}/claims", right=("create", "claims"), leader=True)

@@ -3,7 +3,9 @@
 import logging
 import uuid
 from collections import defaultdict
+from collections.abc import Callable
 from datetime import UTC, datetime
+from typing import TypeVar
 
 from jobgate.core.objects import Meta
 from jobgate.core.ports import Refused
@@ -12,6 +14,8 @@ from jobgate.resources.base import Json
 from jobgate.resources.kinds import Kind
 
 log = logging.getLogger("jobgate.local")
+
+T = TypeVar("T")
 
 NAMESPACE = "local"
 
@@ -30,8 +34,8 @@ class LocalCluster:
     async def identity(self) -> str:
         return "local"
 
-    async def list_all(self, kind: Kind) -> tuple[list[Json], int]:
-        return list(self._objects[kind].values()), self._version
+    async def list_all(self, kind: Kind, keep: Callable[[Json], T]) -> tuple[list[T], int]:
+        return list(map(keep, self._objects[kind].values())), self._version
 
     async def get(self, kind: Kind, namespace: str, name: str) -> Json | None:
         return self._objects[kind].get(name)
