@@ -69,7 +69,8 @@ def main() -> None:
         sys.exit(f"unknown measure {', '.join(sorted(unknown))}; choose from {', '.join(known)}")
     emulated = [name for name in ("kube-apiserver", "mongod") if programs.package(name).emulated]
     machine = f"{platform.machine()}, {os.cpu_count()} cores, load {os.getloadavg()[0]:.1f}"
-    print(f"{machine}; emulated: {', '.join(emulated) or 'nothing'}\n")
+    etcd = subprocess.check_output([programs.path("etcd"), "--version"], text=True).split("Version: ")[1].split()[0]
+    print(f"{machine}; etcd {etcd}; emulated: {', '.join(emulated) or 'nothing'}\n")
     print("| Measure | Seen | Target | |\n|---|---|---|---|")
     for row in startup() if "startup" in wanted else ():
         print(row, flush=True)

@@ -73,6 +73,8 @@ def emulated_libraries() -> Path:
 
 
 def _command(name: str) -> list[str]:
+    if name == "etcd" and (chosen := os.environ.get("JOBGATE_SANDBOX_ETCD")):
+        return [str(Path(chosen).resolve())]
     if name == "etcd" and not _environment(PINS[name], native=True):
         # Debian's native build beats an emulated one. etcd 3.4 wants to be told that Arm is meant.
         return ["env", "ETCD_UNSUPPORTED_ARCH=arm64", str(debian.program("etcd-server", "etcd"))]
