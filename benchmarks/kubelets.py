@@ -1,13 +1,17 @@
 """The handover on real kubelets, by the containers' own clocks."""
 
+import json
 import secrets
-from collections.abc import Iterator
+import sys
+import time
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from itertools import pairwise
 
 from benchmarks.results import Row, median, spread
 from jobgate.resources.base import Json
 from sandbox.cluster import Cluster
-from tests.support.kube import Kube, Namespace, eventually, template
+from tests.support.kube import Kube, Namespace, template
 
 HANDOVERS = 15
 
@@ -23,27 +27,66 @@ def _chain(cluster: Cluster, name: str) -> Json:
     return pod
 
 
-def _gaps(cluster: Cluster, name: str) -> list[float]:
-    file = cluster.shared_dir / name
-    eventually(lambda: file.exists() and len(file.read_text().split()) == 2 * (HANDOVERS + 1), name, timeout=600)
-    times = list(map(float, file.read_text().split()))
-    return [start - end for end, start in list(pairwise(times))[1::2]]
+def _uptime() -> float:
+    return time.clock_gettime(time.CLOCK_BOOTTIME)
+
+
+def _milestones(ns: Namespace, name: str) -> dict[str, list[float]]:
+    """When the API server showed each of the chain's pods reach each state."""
+    seen: dict[str, dict[str, float]] = {"schedulable": {}, "exited": {}, "final": {}}
+    version = ns.kube.call("GET", ns.path("Pod"))["metadata"]["resourceVersion"]
+    with ns.kube.http.stream("GET", ns.path("Pod"), params={"watch": "1", "resourceVersion": version}) as reply:
+        for line in reply.iter_lines():
+            pod = json.loads(line)["object"]
+            reached = {
+                "schedulable": not pod["spec"].get("schedulingGates"),
+                "exited": any("terminated" in each["state"] for each in pod["status"].get("containerStatuses", [])),
+                "final": pod["status"]["phase"] == "Succeeded",
+            }
+            for state in filter(reached.get, seen) if pod["metadata"]["name"].startswith(name) else ():
+                seen[state].setdefault(pod["metadata"]["uid"], _uptime())
+            if len(seen["final"]) > HANDOVERS:
+                break
+    return {state: list(times.values()) for state, times in seen.items()}
+
+
+def _gaps(cluster: Cluster, ns: Namespace, name: str, begin: Callable[[Json], object]) -> list[float]:
+    file = cluster.shared_dir / f"{ns.name}-{name}"
+    with ThreadPoolExecutor(1) as pool:
+        watching = pool.submit(_milestones, ns, name)
+        begin(_chain(cluster, file.name))
+        shown = watching.result()
+    noted = list(map(float, file.read_text().split()))
+    steps = {
+        "exit": noted[1:-1:2],
+        "shown as exited": shown["exited"][:-1],
+        "final phase": shown["final"][:-1],
+        "next pod schedulable": shown["schedulable"][1:],
+        "started": noted[2::2],
+    }
+    legs = (f"{step} {median(_between(steps[last], steps[step])) * 1000:.0f}" for last, step in pairwise(steps))
+    print(f"Median ms until each step, {name}: {', '.join(legs)}", file=sys.stderr, flush=True)
+    return _between(steps["exit"], steps["started"])
+
+
+def _between(starts: list[float], ends: list[float]) -> list[float]:
+    return [end - start for start, end in zip(starts, ends, strict=True)]
 
 
 def kubelets() -> Iterator[Row]:
     with Cluster.for_tests() as cluster:
         cluster.deploy()
         ns = Namespace(Kube(cluster), f"bench-{secrets.token_hex(4)}")
-        ns.create(
-            "Job",
-            "theirs",
-            {"template": _chain(cluster, f"{ns.name}-job"), "parallelism": 1, "completions": HANDOVERS + 1},
-        )
-        theirs = _gaps(cluster, f"{ns.name}-job")
-        ns.job("ours", template=_chain(cluster, ns.name), whenBusy="Queue")
-        for number in range(HANDOVERS + 1):
-            ns.run(f"ours-{number}")
-        ours = _gaps(cluster, ns.name)
+
+        def job(pod: Json) -> None:
+            ns.create("Job", "job", {"template": pod, "parallelism": 1, "completions": HANDOVERS + 1})
+
+        def runs(pod: Json) -> None:
+            ns.job("runs", template=pod, whenBusy="Queue")
+            for number in range(HANDOVERS + 1):
+                ns.run(f"runs-{number}")
+
+        theirs, ours = _gaps(cluster, ns, "job", job), _gaps(cluster, ns, "runs", runs)
         ns.delete("Namespace", ns.name)
     ratio = median(theirs) / median(ours)
     yield Row(
