@@ -144,8 +144,10 @@ async def _stampede(rig: Rig, namespace: str, kind: str) -> float:
     await each(range(SCHEDULES), lambda number: rig.create(namespace, kind, f"job-{number}", spec))
     if time.time() > due:
         raise RuntimeError("the schedules came due before they had all been created")
-    await rig.until(namespace, "Pod", SCHEDULES, lambda pod: not pod["spec"].get("schedulingGates"))
-    return time.time() - due
+    await asyncio.sleep(due - time.time())
+    with rig.profile(f"{SCHEDULES} ticks of {kind}s"):
+        await rig.until(namespace, "Pod", SCHEDULES, lambda pod: not pod["spec"].get("schedulingGates"))
+        return time.time() - due
 
 
 async def schedules(rig: Rig) -> AsyncIterator[Row]:
@@ -154,7 +156,6 @@ async def schedules(rig: Rig) -> AsyncIterator[Row]:
         theirs = await _stampede(rig, namespace, "CronJob")
     namespace = await rig.fresh_namespace()
     rig.operator.lead()
-    with rig.profile(f"creating and firing {SCHEDULES} schedules"):
-        ours = await _stampede(rig, namespace, "JobDefinition")
+    ours = await _stampede(rig, namespace, "JobDefinition")
     seen = f"{ours:.1f} s; CronJob {theirs:.1f} s: {theirs / ours:.1f}x"
     yield Row(f"{SCHEDULES} schedules due at once", seen, "2x", theirs / ours >= 2)

@@ -132,8 +132,9 @@ class Rig:
     def cpu_seconds(self) -> Counter[str]:
         """Used so far, by program."""
         pids = {name: self.cluster.processes.pid(name) for name in ("kube-apiserver", "etcd", "mongod")}
+        pids |= {"operator": self.operator.process.pid} if self.operator.process else {}
         used: Counter[str] = Counter()
-        for name, pid in (pids | {"operator": self.operator.process.pid}).items():
+        for name, pid in pids.items():
             fields = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()
             used[name] += (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
         return used
