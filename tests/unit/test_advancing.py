@@ -183,3 +183,10 @@ def test_a_kubelet_that_is_obeying_a_stop_gives_no_cause_for_release_until_it_is
     sight = Sight(pod=pod(run, "Failed", status={"reason": "DeadlineExceeded"}, main=RUNS), node=READY)
     assert state(advance(run, sight, at(1))) == "Stopping/IdleTimeout"
     assert state(advance(run, sight, at(90))) == "Stopping/NoEvidence"
+
+
+@pytest.mark.parametrize(("shown", "recorded"), [(20, 20), (-1, 0), (99, 60)])
+def test_a_run_that_a_restore_reopened_keeps_the_end_that_its_job_run_shows(shown, recorded):
+    view = request(status={"phase": "Succeeded", "reason": "Completed", "message": "done", "finishedAt": stamp(shown)})
+    ended = advance(RUN, Sight(view), at(60))
+    assert ended.finished_at == ended.attempts[-1].finished_at == at(recorded)

@@ -75,3 +75,10 @@ def shown_outcome(run: Run, request: Request | None) -> Outcome | None:
     if request is None or request.meta.uid != run.job_run_uid or not request.phase.final:
         return None
     return Outcome.model_validate(request.status)
+
+
+def shown_end(run: Run, request: Request | None, now: datetime) -> datetime:
+    """When it really ended. Dated by the restore, it would seem to overlap the runs that followed it."""
+    text = request.status.get("finishedAt") if request else None
+    began = (run.current.started_at or run.current.bound_at) if run.current else run.created_at
+    return min(max(datetime.fromisoformat(text), began), now) if text else now

@@ -37,7 +37,7 @@ class Sight:
 
 def advance(run: Run, sight: Sight, now: datetime) -> Run:
     if (shown := adoption.shown_outcome(run, sight.request)) and not (run.current and sight.pod):
-        return lifecycle.finish(run, shown, now)
+        return lifecycle.finish(run, shown, adoption.shown_end(run, sight.request, now))
     run = _take_orders(run, sight.request)
     if run.current and sight.pod and _is_deleted(run, sight) and judging.was_cut_short_by_deletion(run, sight.pod):
         # The pod went because its JobRun did, so this is no failure.
