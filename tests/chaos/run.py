@@ -221,10 +221,18 @@ class Chaos:
             return
         report = json.loads(audit.stdout)
         self._result.counts["records that jobgate audit checked"] = report["records"]
-        for each in report["violations"]:
-            # It is right to miss these, as it cannot know of a wipe.
-            if not (each["check"] == "NoRecord" and each["runId"] in stage.load.accounts.removed):
-                self._result.problems.append(f"jobgate audit: {each}")
+        self._result.problems += [
+            f"jobgate audit: {each}" for each in report["violations"] if not self._is_excused(each)
+        ]
+
+    def _is_excused(self, violation):
+        """The audit assumes that nothing was wiped or restored. What really ran together is the judge's to say."""
+        stage = self._stage
+        if violation["check"] == "Overlap" and stage.last_loss:
+            # A restore reopens runs that had ended, and their second end falls after what was granted in between.
+            attempts = stage.mongodb.database.runs.find_one({"_id": violation["runId"]})["attempts"]
+            return any(each["token"] < stage.last_loss[0].timestamp() * 1000 for each in attempts)
+        return violation["check"] == "NoRecord" and violation["runId"] in stage.load.accounts.removed
 
 
 def run(cluster, plan, logs):

@@ -64,7 +64,6 @@ TWICE = RETRY.but(attempts=RETRY.attempts * 2)
 UNENDED = running().but(attempts=[*running().attempts, RETRY.attempts[0].but(number=2, launch=2)], launch=3)
 MEETING = (ran("a1", 10, 50), ran("b1", 20, 60))
 LOST = ran("a1", 10, 50).with_attempt(outcome=lifecycle.failed("RecordLost", ""))
-RELEASED = LOST.with_attempt(outcome=lifecycle.aborted("Released", ""))
 BY_LABEL = constraint("b", selector={"matchLabels": {"db": "x"}})
 
 CASES = {
@@ -84,7 +83,6 @@ CASES = {
     "clock skew": (reading(A, ran("a1", 10, 50), ran("a2", 45, 60)), None),
     "maxConcurrent lowered since": (reading(A, ran("a1", 10, 50), ran("a2", 20, 60), edited=70), None),
     "end lost in a restore": (reading(A, LOST, ran("a2", 20, 60)), None),
-    "released, so its end is unknown": (reading(A, RELEASED, ran("a2", 20, 60)), None),
     "one attempt twice": (reading(TWICE), "StartedTwice"),
     "retry beside its attempt": (reading(UNENDED), "StartedTwice"),
     "hold of a finished run": (reading(ran("a1", 10, 50), hold(OPEN)), "LeakedHold"),

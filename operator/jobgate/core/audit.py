@@ -97,8 +97,8 @@ def _stays(runs: Iterable[Run], skew: timedelta) -> list[_Stay]:
         _Stay(each.bound_at, each.finished_at - skew if each.finished_at else _NEVER, each.token, run)
         for run in runs
         for each in run.attempts
-        # A restore can reopen an attempt that had ended. Closed again without evidence, it has no true end.
-        if not (each.outcome and each.outcome.reason in ("RecordLost", "Released"))
+        # Its end is when a restore was noticed, and not when it stopped.
+        if not (each.outcome and each.outcome.reason == "RecordLost")
     )
     return sorted(stays, key=lambda stay: stay.start)
 
