@@ -32,7 +32,11 @@ class Rig:
     def __init__(self):
         self.api, self.store = ApiServer(now), Store(":memory:")
         self.state = self.running = None
-        self.api.watchers.append(lambda *event: self.state and self.state.world.observe(*event))
+        self.api.watchers.append(self._deliver)
+
+    def _deliver(self, kind, raw, gone):
+        if self.state and kind in self.state.world.caches:
+            self.state.world.observe(kind, raw, gone)
 
     async def start(self, options=OPTIONS):
         controller = Controller(self.store, self.api, options, now)

@@ -158,3 +158,12 @@ def test_a_rebuilt_record_knows_that_the_job_may_be_running(definition, lost, co
     raw = raw_adapter(lost, container=container)
     run = adoption.catch_up(adoption.rebuild(raw, definition), [Pod.read(raw)], NOW)
     assert (run.spec.remote, run.current.remote.uri) == (NEW.spec.remote, uri)
+
+
+@pytest.mark.parametrize(("lost", "container"), [(NEW, RUNS), (FOLLOWED, waits())])
+@pytest.mark.parametrize(("execution", "expected"), [("2h", "Running/Running"), ("1h", "Stopping/ExecutionTimeout")])
+def test_a_rebuilt_record_counts_its_time_from_the_real_start(lost, container, execution, expected):
+    raw = raw_adapter(lost, container=container)
+    pod, definition = Pod.read(raw), job(template=None, remote=SPEC, timeouts={"execution": execution})
+    run = adoption.catch_up(adoption.rebuild(raw, definition), [pod], at(3600)).but(job_run_uid=None)
+    assert state(advancing.advance(run, Sight(pod=pod, node=READY), at(3600))) == expected

@@ -8,7 +8,7 @@ from jobgate.controller.pausing import save_judged
 from jobgate.controller.state import State
 from jobgate.core import adoption, advancing
 from jobgate.core.advancing import PodAction, Sight
-from jobgate.core.deadlines import last_activity
+from jobgate.core.deadlines import idle_since
 from jobgate.core.job_runs import needs_job_run
 from jobgate.core.pods import Node, Pod
 from jobgate.core.ports import Refused, Unavailable
@@ -95,6 +95,7 @@ class Driver:
             node=await self._node(node, pod, suspect=bool(worker and worker.pod_gone)),
             job_exists=not run.waiting or await world.jobs.find(run.job_key) is not None,
             wait=self._state.waits.get(run.id) if run.waiting else None,
+            listening_since=self._state.fleet.listening_since,
         )
 
     async def _node(self, name: str | None, pod: Pod | None, suspect: bool) -> Node | None:
@@ -112,12 +113,17 @@ class Driver:
 
     def _looks_idle(self, run: Run) -> bool:
         attempt, idle = run.attempts[-1], run.spec.timeouts.idle
-        return bool(idle and attempt.started_at and not attempt.stop and last_activity(run) + idle <= self._state.now())
+        if not idle or not attempt.started_at or attempt.stop:
+            return False
+        return idle_since(run, self._state.fleet.listening_since) + idle <= self._state.now()
 
     async def _read_activity(self, run: Run, sight: Sight, pod: Pod) -> tuple[Run, Sight]:
         # A sidecar's chatter says nothing of the work.
         work = [each for each in pod.containers.values() if each.init or each.name in run.attempts[-1].steps.values()]
-        times = [last_activity(run), *(time for each in work for time in (each.started_at, each.finished_at) if time)]
+        times = [
+            idle_since(run, None),
+            *(time for each in work for time in (each.started_at, each.finished_at) if time),
+        ]
         try:
             for container in work:
                 if container.running and (time := await self._state.cluster.last_log_time(pod.meta, container.name)):

@@ -33,7 +33,8 @@ class Fleet:
         self.saved: dict[str, Worker] = {}
         self._store, self._world, self._now = store, world, now
         self._last_pods: dict[str, Pod] = {}
-        self._listening_since = now()
+        self.listening_since = now()
+        """Before this, what workers and pods reported may have gone unheard, or been lost with the store."""
         self._unheard: set[str] = set()
         self._first_contact: datetime | None = None
         self._roll_call_end: datetime | None = None
@@ -42,7 +43,7 @@ class Fleet:
         """After a roll call is started, work that the store may have lost gets time to be reported."""
         self.saved = {worker.key: worker for worker in await self._store.workers()}
         self.workers = self.saved | self.workers
-        self._listening_since = now = self._now()
+        self.listening_since = now = self._now()
         if roll_call:
             self._unheard = {key for key, each in self.workers.items() if not each.draining or each.busy}
             self._first_contact, self._roll_call_end = None, now + roll_call
@@ -83,7 +84,7 @@ class Fleet:
         assert claimed
         worker = self.workers.get(key_of(run.namespace, claimed.id))
         # Its claim was open until the run was bound, however long ago it last spoke.
-        heard_at = max(self._listening_since, attempt.bound_at, worker.last_seen if worker else attempt.bound_at)
+        heard_at = max(self.listening_since, attempt.bound_at, worker.last_seen if worker else attempt.bound_at)
         if not claimed.pod or not claimed.pod_uid:
             return WorkerSight(heard_at)
         pod = None if attempt.pod_gone_at else await self._world.pods.find(claimed.pod, claimed.pod_uid)

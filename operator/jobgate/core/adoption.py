@@ -62,12 +62,18 @@ def catch_up(run: Run, pods: list[Pod], now: datetime) -> Run:
     launch, _, pod = max(opened)
     if launch < run.launch or (launch == run.launch and run.current):
         return run
-    # An adapter may have sent its start. If it is alive, it will say so.
-    sent = RemoteState() if run.definition.remote and pod.ran else None
-    if run.definition.remote and pod.attempt and (noted := pod.attempt.remote):
-        # A later adapter proves that the job was started, even before it runs.
-        sent = RemoteState(uri=noted.uri)
-    return lifecycle.bind(close_outdated(run, now), pod.bound_attempt().but(remote=sent))
+    bound = lifecycle.bind(close_outdated(run, now), pod.bound_attempt())
+    return _with_remote_start(bound, pod, now) if run.definition.remote else bound
+
+
+def _with_remote_start(run: Run, adapter: Pod, now: datetime) -> Run:
+    """An adapter that ran may have sent the start. A later one proves it, even before it runs."""
+    noted = adapter.attempt
+    assert noted
+    if not adapter.ran and not noted.remote:
+        return run
+    sent = run.with_attempt(remote=RemoteState(uri=noted.remote.uri if noted.remote else None))
+    return lifecycle.started(sent, min(noted.started_at or adapter.started_at or now, now))
 
 
 def shown_outcome(run: Run, request: Request | None) -> Outcome | None:

@@ -33,6 +33,8 @@ class Sight:
     """The record has just been given the time of the pod's last log line."""
     warning: str | None = None
     """The latest that the cluster gave about a pod that is slow to start."""
+    listening_since: datetime | None = None
+    """Reports from before this may have been missed, so that time does not count as idle."""
 
 
 def advance(run: Run, sight: Sight, now: datetime) -> Run:
@@ -88,7 +90,7 @@ def _interrupt(run: Run, sight: Sight, now: datetime) -> Run:
         return lifecycle.stop(run, lifecycle.aborted("AbortRequested", run.orders.abort), now)
     if run.waiting and not sight.job_exists:
         return lifecycle.stop(run, lifecycle.aborted("JobDeleted", f"JobDefinition {run.job} was deleted"), now)
-    for deadline in deadlines(run, _stalled_since(run, sight)):
+    for deadline in _limits(run, sight):
         if deadline.at <= now and not _needs_logs(deadline, sight):
             # Work that has ended keeps its result, even if a sidecar is slow to follow.
             ended = judging.result(run, sight.pod) if run.current and sight.pod and not run.current.remote else None
@@ -102,8 +104,9 @@ def _needs_logs(deadline: Deadline, sight: Sight) -> bool:
     return deadline.outcome.reason == "IdleTimeout" and sight.pod is not None and not sight.logs_read
 
 
-def _stalled_since(run: Run, sight: Sight) -> datetime | None:
-    return judging.stalled_since(run, sight.pod) if run.current and not run.current.remote else None
+def _limits(run: Run, sight: Sight) -> list[Deadline]:
+    stalled_since = judging.stalled_since(run, sight.pod) if run.current and not run.current.remote else None
+    return deadlines(run, stalled_since, sight.listening_since)
 
 
 def _is_being_set_up(run: Run, pod: Pod | None) -> bool:
@@ -116,7 +119,7 @@ def is_slow_to_start(run: Run, pod: Pod, now: datetime) -> bool:
 
 def review_at(run: Run, sight: Sight, now: datetime) -> datetime | None:
     """When the record may next change with time alone."""
-    limits = deadlines(run, _stalled_since(run, sight))
+    limits = _limits(run, sight)
     times = [deadline.at for deadline in limits]
     if run.current:
         times += (

@@ -16,12 +16,12 @@ class Deadline(NamedTuple):
     outcome: Outcome
 
 
-def last_activity(run: Run) -> datetime:
+def idle_since(run: Run, listening_since: datetime | None) -> datetime:
     attempt = run.attempts[-1]
-    return max(time for time in (attempt.started_at, attempt.logged_at, run.latest_report.at) if time)
+    return max(time for time in (attempt.started_at, attempt.logged_at, run.latest_report.at, listening_since) if time)
 
 
-def _deadlines(run: Run, stalled_since: datetime | None) -> Iterator[Deadline]:
+def _deadlines(run: Run, stalled_since: datetime | None, listening_since: datetime | None) -> Iterator[Deadline]:
     attempt = run.current
     if attempt and attempt.stop:
         return
@@ -59,9 +59,11 @@ def _deadlines(run: Run, stalled_since: datetime | None) -> Iterator[Deadline]:
         yield Deadline(attempt.started_at + limits.execution, timed_out("ExecutionTimeout", message))
     if attempt.started_at and limits.idle:
         message = f"no log line or report for {format_duration(limits.idle)}"
-        yield Deadline(last_activity(run) + limits.idle, timed_out("IdleTimeout", message))
+        yield Deadline(idle_since(run, listening_since) + limits.idle, timed_out("IdleTimeout", message))
 
 
-def deadlines(run: Run, stalled_since: datetime | None = None) -> list[Deadline]:
+def deadlines(
+    run: Run, stalled_since: datetime | None = None, listening_since: datetime | None = None
+) -> list[Deadline]:
     """Earliest first. `stalled_since` is when a pod that has begun last got anywhere, if a later step cannot start."""
-    return sorted(_deadlines(run, stalled_since), key=lambda deadline: deadline.at)
+    return sorted(_deadlines(run, stalled_since, listening_since), key=lambda deadline: deadline.at)
