@@ -6,6 +6,7 @@ import httpx
 import yaml
 
 from sandbox.host import CHECKOUT
+from tests.e2e.space import until
 from tests.support.kube import eventually, template
 
 EXAMPLE = CHECKOUT / "examples/remote"
@@ -24,13 +25,26 @@ def deploy_example(ns, token):
             ns.apply(manifest)
 
 
-def log(ns, pod):
-    return ns.kube.http.get(f"{ns.path('Pod', pod)}/log").text
+def log_with(text, ns, pod):
+    """An adapter's news can reach its run before the kubelet admits that the container has started."""
+
+    def check():
+        reply = ns.kube.http.get(f"{ns.path('Pod', pod)}/log")
+        assert reply.is_success and text in reply.text, f"the log of {pod} lacks {text!r}: {reply.text}"
+        return reply.text
+
+    return until(check)
+
+
+def end_runs(ns):
+    """While the executor is there to report it. Without its word a run would stay held."""
+    ns.delete("JobRun")
+    until(lambda: ns.api("/holds") == {"holds": []}, "every hold to be freed")
 
 
 def test_a_remote_job_outlives_its_adapter_and_stops_on_abort(cluster, ns, request):
     token = secrets.token_hex(8)
-    request.addfinalizer(lambda: ns.delete("Deployment", "executor"))
+    request.addfinalizer(lambda: end_runs(ns))
     deploy_example(ns, token)
     ns.job("rival", template=template())
     ns.constraint("apart", jobs=["count", "rival"])
@@ -51,23 +65,23 @@ def test_a_remote_job_outlives_its_adapter_and_stops_on_abort(cluster, ns, reque
     ns.run("count-1", parameters={"to": "600"})
     ns.run("greet-1", parameters={"name": "$(HOME)"})
     first = ns.wait("count-1", message="count is running as process")["pod"]
-    link = httpx.URL(log(ns, first).split("started ")[1].split()[0]).path
+    link = httpx.URL(log_with("started ", ns, first).split("started ")[1].split()[0]).path
     ns.run("rival-1")
     ns.wait("rival-1", reason="Constraint")
 
     ns.delete("Pod", first, gracePeriodSeconds=0)
     eventually(lambda: ns.status("count-1").get("pod") not in (None, first), "another adapter")
     second = ns.status("count-1")["pod"]
-    eventually(lambda: log(ns, second).startswith("1\n2\n"), "the new adapter to follow the job")
+    assert log_with("2\n", ns, second).startswith("1\n2\n")
     assert ask_executor(link).json()["status"] == "RUNNING"
     assert (ns.status("count-1")["attempt"], ns.status("rival-1")["phase"]) == (1, "Queued")
-    assert ns.get("Pod", first) is None
+    until(lambda: ns.get("Pod", first) is None, "the lost adapter to go")
 
     ns.patch("JobRun", "count-1", {"spec": {"abort": True}})
     ns.wait("count-1", phase="Aborted", exitCode=143)
     assert ask_executor(link).json()["status"] == "FINISHED"
     ns.wait("rival-1", phase="Succeeded")
     (executor,) = ns.list("Pod", labelSelector="app=executor")
-    assert log(ns, executor["metadata"]["name"]).count("POST /jobs/count/start") == 1
-    assert "Hello, $(HOME)\n" in log(ns, ns.wait("greet-1", phase="Succeeded")["pod"])
+    assert log_with("/stop", ns, executor["metadata"]["name"]).count("POST /jobs/count/start") == 1
+    log_with("Hello, $(HOME)\n", ns, ns.wait("greet-1", phase="Succeeded")["pod"])
     ns.wait("silent-1", phase="TimedOut", reason="IdleTimeout", exitCode=143)
