@@ -14,6 +14,8 @@ from jobgate.core.records import Run, key_of
 from jobgate.core.workers import Claim, Worker
 
 FORGET_AFTER = timedelta(minutes=10)
+# In seconds. A roll call can end early, and the few who wait for that look again this often.
+ROLL_CALL_POLL = 1
 # Once one worker has got through, the others will have within a heartbeat or two.
 _AFTER_FIRST_CONTACT = timedelta(seconds=3)
 
@@ -59,6 +61,10 @@ class Fleet:
         if end and end <= self._now():
             self._roll_call_end = end = None
         return end
+
+    def may_have(self, run: Run) -> bool:
+        """Whether a worker may yet report a run that the store shows as waiting. Its launch must then stay open."""
+        return run.waiting and run.spec.worker is not None and self.roll_call_until() is not None
 
     def offers(self) -> Iterator[Offer]:
         now = self._now()

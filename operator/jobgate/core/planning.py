@@ -101,7 +101,7 @@ def plan(
     lacks = {
         key: market.lack(key, rules.exclusions(key, now)) for key in {run.job_key for run in queue if run.spec.worker}
     }
-    meets_workers = rules.worker_reach() if roll_call_until else None
+    meets_workers = rules.worker_reach(queue) if roll_call_until else None
 
     pauses = {job_key: rules.pause(job_key, now) for job_key in {run.job_key for run in queue}}
     for job_key in pauses:

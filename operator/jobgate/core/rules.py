@@ -60,10 +60,11 @@ class Rules:
             if each.covers(job_key, saved_labels) or (labels is not None and each.covers(job_key, labels))
         ]
 
-    def worker_reach(self) -> Callable[[Run], bool]:
-        """A test for whether a run could conflict with a run on a worker."""
-        jobs = [key for key, job in self.jobs.items() if job.spec and job.spec.worker]
-        shared = {each.meta.key for key in jobs for each in self.constraints(key, self.jobs[key].meta.labels)}
+    def worker_reach(self, runs: Iterable[Run]) -> Callable[[Run], bool]:
+        """A test for whether a run could conflict with one on a worker. `runs` stand in for deleted definitions."""
+        jobs = {run.job_key: run.labels for run in runs if run.waiting and run.spec.worker}
+        defined = [(key, job.meta.labels) for key, job in self.jobs.items() if job.spec and job.spec.worker]
+        shared = {each.meta.key for key, labels in (*jobs.items(), *defined) for each in self.constraints(key, labels)}
         return lambda run: (
             bool(run.spec.worker) or any(each.meta.key in shared for each in self.constraints(run.job_key, run.labels))
         )
