@@ -31,7 +31,7 @@ def tick(minute, through=None):
 
 
 def slice_(start, end, epoch=""):
-    id_ = drafts.run_id(SLICED, "slice", epoch, stamp(start * 60))
+    id_ = drafts.run_id(SLICED.meta.key, "slice", epoch, stamp(start * 60))
     return drafts.draft(SLICED, "Slice", id_, at(start * 60), at(end * 60), slice=(at(start * 60), at(end * 60)))
 
 

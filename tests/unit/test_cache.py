@@ -115,3 +115,9 @@ async def test_an_unreadable_object_does_not_hide_the_others(cache, server):
     server.listing = ([{"metadata": meta("bad")}, raw(2)], 2)
     await cache.relist()
     assert version(cache) == 2
+
+
+async def test_an_unreadable_object_is_not_taken_for_news_that_the_watch_missed(cache, server):
+    server.listing = ([raw(3) | {"spec": None}], 3)
+    await cache.relist()
+    assert (cache.items, cache.unannounced) == ({}, 0)

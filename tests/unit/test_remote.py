@@ -167,3 +167,11 @@ def test_a_rebuilt_record_counts_its_time_from_the_real_start(lost, container, e
     pod, definition = Pod.read(raw), job(template=None, remote=SPEC, timeouts={"execution": execution})
     run = adoption.catch_up(adoption.rebuild(raw, definition), [pod], at(3600)).but(job_run_uid=None)
     assert state(advancing.advance(run, Sight(pod=pod, node=READY), at(3600))) == expected
+
+
+@pytest.mark.parametrize("uid", ["a", "z"])
+def test_a_rebuilt_record_is_bound_to_the_latest_adapter(uid):
+    relaunched = remote.judge(FOLLOWED, None, None, NOW).with_attempt(pod="second")
+    first, second = raw_adapter(NEW, uid="m"), raw_adapter(relaunched, uid=uid)
+    run = adoption.catch_up(adoption.rebuild(first, None), [Pod.read(first), Pod.read(second)], NOW)
+    assert (run.current.pod_uid, run.current.remote.uri) == (uid, URI)

@@ -16,7 +16,7 @@ CONTEXT = RunContext.of(running(), running().current)
 KEYED = messages.to_store(Publication(messages=[NewMessage(body="", key="k")]), OWNER.meta.namespace, "t", "", 0, NOW)
 
 
-@pytest.mark.parametrize("claimed", [{"run_id": drafts.run_id(OWNER, "tick", NOW)}, {"messages": KEYED}])
+@pytest.mark.parametrize("claimed", [{"run_id": drafts.run_id(OWNER.meta.key, "tick", NOW)}, {"messages": KEYED}])
 def test_a_record_is_rebuilt_only_with_its_own_namespaces_ids(claimed):
     own = CONTEXT.but(namespace=OWNER.meta.namespace, **claimed)
     assert adoption.from_context(own, OWNER.spec, {}, NOW).id == own.run_id

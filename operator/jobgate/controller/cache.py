@@ -30,6 +30,10 @@ def _key(raw: Json) -> str:
     return key_of(raw["metadata"].get("namespace", ""), raw["metadata"]["name"])
 
 
+def _version(item: Object | None) -> int | None:
+    return item.meta.version if item else None
+
+
 class Cache(Generic[T]):
     """The three sources arrive in any order, so each is ignored unless it is newer than what is known."""
 
@@ -98,8 +102,8 @@ class Cache(Generic[T]):
             gone = [key for key in self.items if key not in current and key not in newer]
             changed = [
                 key
-                for key in current
-                if key not in newer and (key not in self.items or self.items[key].meta.version != self._versions[key])
+                for key, item in current.items()
+                if key not in newer and _version(self.items.get(key)) != _version(item)
             ]
             self.unannounced += bool(gone or changed)
             for key in gone:

@@ -43,7 +43,8 @@ class Desk:
             records.note_report(run_id, report)
             return records.peek(run_id) or run
 
-        return await retrying(attempt)
+        with self._state.fleet.listening():
+            return await retrying(attempt)
 
     async def hear_adapter(self, pod: tuple[str, str, str], news: AdapterNews) -> AdapterOrders:
         async def attempt() -> AdapterOrders:

@@ -6,9 +6,8 @@ from jobgate.controller.queue import together
 from jobgate.controller.state import State
 from jobgate.core import admission, lifecycle
 from jobgate.core.admission import Admission
-from jobgate.core.objects import Job, Request
+from jobgate.core.objects import Request
 from jobgate.core.records import Run
-from jobgate.resources.definition import WhenBusy
 
 # Bounds a pass, so that a flood of requests does not hold up handovers.
 _BATCH = 100
@@ -21,13 +20,6 @@ def decide(state: State, draft: Run, unsaved: dict[str, Run] | None = None) -> A
     known |= {run.id: run for run in unsaved.values() if run.job_key == draft.job_key}
     siblings = [run for run in known.values() if not run.phase.final and run.id != draft.id]
     return admission.admit(draft, siblings, _grant_forecast(state, unsaved), state.world.rules, state.now())
-
-
-def awaits_workers(state: State, job: Job | None) -> bool:
-    """Whether a new run of the job could displace one that seems to wait, and that a worker may really have."""
-    if job is None or job.spec is None or job.spec.when_busy == WhenBusy.QUEUE:
-        return False
-    return any(map(state.fleet.may_have, state.records.of_job(job.meta.key)))
 
 
 def _grant_forecast(state: State, unsaved: dict[str, Run]) -> Callable[[Run], bool]:
@@ -117,8 +109,7 @@ class Requests:
                 continue
             # Its status may lag, and a worker have it after all. That is only known once the roll call is over.
             job, until = state.world.jobs.items.get(request.job_key), state.fleet.roll_call_until()
-            unrecorded = record is None and request.admitted_as and job and job.spec and job.spec.worker
-            if until and (unrecorded or awaits_workers(state, job)):
+            if until and record is None and request.admitted_as and job and job.spec and job.spec.worker:
                 state.wake_at(state.queues.gate, "", until)
                 continue
             last_chance = request.meta.created_at + admission.DEFINITION_PATIENCE

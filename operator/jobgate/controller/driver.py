@@ -4,7 +4,6 @@ from contextlib import suppress
 from dataclasses import replace
 
 from jobgate.controller import launching
-from jobgate.controller.fleet import ROLL_CALL_POLL
 from jobgate.controller.pausing import save_judged
 from jobgate.controller.state import State
 from jobgate.core import adoption, advancing
@@ -37,8 +36,9 @@ class Driver:
         now = state.now()
         run = advancing.advance(run, sight, now)
 
-        if state.fleet.may_have(saved) and (run.phase.final or state.ledger.holder(run)):
-            state.queues.runs.add(run_id, after=ROLL_CALL_POLL)
+        if run.phase.final and state.fleet.may_have(saved):
+            # A restored record may only seem to be queued. The roll call can end early, so look again soon.
+            state.queues.runs.add(run_id, after=1)
             return False
         if needs_job_run(run):
             return await self._give_job_run(run, saved)

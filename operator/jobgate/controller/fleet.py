@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 
@@ -9,13 +10,11 @@ from jobgate.controller.world import World
 from jobgate.core.claims import SILENCE, WorkerSight
 from jobgate.core.offers import Offer
 from jobgate.core.pods import Pod
-from jobgate.core.ports import Store
+from jobgate.core.ports import Store, StoreUnavailable
 from jobgate.core.records import Run, key_of
 from jobgate.core.workers import Claim, Worker
 
 FORGET_AFTER = timedelta(minutes=10)
-# In seconds. A roll call can end early, and the few who wait for that look again this often.
-ROLL_CALL_POLL = 1
 # Once one worker has got through, the others will have within a heartbeat or two.
 _AFTER_FIRST_CONTACT = timedelta(seconds=3)
 
@@ -29,11 +28,11 @@ class OpenClaim:
 
 
 class Fleet:
-    def __init__(self, store: Store, world: World, now: Callable[[], datetime]) -> None:
+    def __init__(self, store: Store, world: World, now: Callable[[], datetime], roll_call: timedelta) -> None:
         self.workers: dict[str, Worker] = {}
         self.claims: dict[str, OpenClaim] = {}
         self.saved: dict[str, Worker] = {}
-        self._store, self._world, self._now = store, world, now
+        self._store, self._world, self._now, self._roll_call = store, world, now, roll_call
         self._last_pods: dict[str, Pod] = {}
         self.listening_since = now()
         """Before this, what workers and pods reported may have gone unheard, or been lost with the store."""
@@ -41,14 +40,25 @@ class Fleet:
         self._first_contact: datetime | None = None
         self._roll_call_end: datetime | None = None
 
-    async def reload(self, roll_call: timedelta | None) -> None:
-        """After a roll call is started, work that the store may have lost gets time to be reported."""
+    async def reload(self, may_have_lost_claims: bool) -> None:
+        """Work that the store may have lost gets time to be reported. A roll call that was cut short begins again."""
         self.saved = {worker.key: worker for worker in await self._store.workers()}
         self.workers = self.saved | self.workers
         self.listening_since = now = self._now()
-        if roll_call:
+        if may_have_lost_claims or self._roll_call_end:
             self._unheard = {key for key, each in self.workers.items() if not each.draining or each.busy}
-            self._first_contact, self._roll_call_end = None, now + roll_call
+            self._first_contact, self._roll_call_end = None, now + self._roll_call
+
+    @contextmanager
+    def listening(self) -> Iterator[None]:
+        """Around the taking of a report. One that the store could not take must not count as silence."""
+        try:
+            yield
+        except StoreUnavailable:
+            self.listening_since = self._now()
+            if self._roll_call_end:
+                self._roll_call_end = self.listening_since + self._roll_call
+            raise
 
     def answered_roll_call(self, worker_key: str) -> None:
         self._unheard.discard(worker_key)
@@ -63,7 +73,7 @@ class Fleet:
         return end
 
     def may_have(self, run: Run) -> bool:
-        """Whether a worker may yet report a run that the store shows as waiting. Its launch must then stay open."""
+        """Whether a worker may yet report a run that the store shows as waiting."""
         return run.waiting and run.spec.worker is not None and self.roll_call_until() is not None
 
     def offers(self) -> Iterator[Offer]:

@@ -82,7 +82,7 @@ async def _void_unused_grants(state: State, ledger: Ledger) -> None:
 async def _void_old_grants(state: State, ledger: Ledger) -> None:
     """In a restored copy, one may have been used by a pod that has left no trace. Its token must not serve twice."""
     for run in list(state.records.active.values()):
-        holder = ledger.holder(run) if run.waiting and not state.fleet.may_have(run) else None
+        holder = ledger.holder(run) if run.waiting else None
         if holder is None or state.now() < holder.since + _FRESH_GRANT:
             continue
         pods = state.world.pods_of(run.namespace, run.id)

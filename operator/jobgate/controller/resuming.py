@@ -26,7 +26,7 @@ async def read_everything(state: State, stored: Ledger) -> None:
     specs = [job.spec for job in state.world.jobs.items.values()]
     specs += [run.definition for run in state.records.active.values()]
     may_have_lost_claims = any(spec and spec.worker for spec in specs) and stored.version not in state.own_versions
-    await state.fleet.reload(state.options.roll_call if may_have_lost_claims else None)
+    await state.fleet.reload(may_have_lost_claims)
     # A crash may have come between storing a batch and deleting its messages.
     batches = [run for run in state.records.active.values() if run.trigger == "Messages"]
     await state.store.delete_messages([message.id for run in batches for message in run.messages])

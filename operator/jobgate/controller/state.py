@@ -55,7 +55,7 @@ class State:
         self.world = World(cluster)
         self.records = Records(store)
         self.cursors = CursorBook(store)
-        self.fleet = Fleet(store, self.world, clock)
+        self.fleet = Fleet(store, self.world, clock, options.roll_call)
         self.queues = Queues()
         self.rush = Rush()
         self.ledger: Ledger | None = None

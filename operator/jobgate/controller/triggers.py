@@ -3,7 +3,6 @@
 from datetime import datetime, timedelta
 
 from jobgate.controller import door
-from jobgate.controller.fleet import ROLL_CALL_POLL
 from jobgate.controller.queue import Conflict, together
 from jobgate.controller.state import State
 from jobgate.core import admission, messages, slices, ticks
@@ -73,9 +72,6 @@ class Triggers:
         cursor = aligned.cursor
         await self._save_ticks(job, cursor)
         if cursor is None:
-            return
-        if door.awaits_workers(state, job):
-            state.queues.triggers.add(key, after=ROLL_CALL_POLL)
             return
 
         now = state.now()

@@ -11,7 +11,7 @@ from jobgate.controller.fleet import OpenClaim
 from jobgate.controller.pausing import save_judged
 from jobgate.controller.queue import retrying, together
 from jobgate.controller.state import State
-from jobgate.core import claims
+from jobgate.core import claims, strays
 from jobgate.core.errors import Denied, Missing, OverLimit
 from jobgate.core.judging import NO_EVIDENCE
 from jobgate.core.planning import MAX_HOLDS
@@ -82,6 +82,10 @@ class WorkerDesk:
         ]
 
     async def report(self, reports: Reports, credentials: Credentials) -> Instructions:
+        with self._fleet.listening():
+            return await self._take_reports(reports, credentials)
+
+    async def _take_reports(self, reports: Reports, credentials: Credentials) -> Instructions:
         state = self._state
         busy = sum(each.verdict is None for each in reports.runs)
         worker = await self._greet(
@@ -91,9 +95,9 @@ class WorkerDesk:
             waiting.answered.set()
         reply = Instructions(stop={}, stale=[], unknown=[], disabled=worker.disabled)
         await state.records.get_many([each.run_id for each in reports.runs])
-        await together(*(self._take_report(worker, each, reply) for each in reports.runs))
+        listed: set[tuple[str, int]] = set()
+        await together(*(self._take_report(worker, each, reply, listed) for each in reports.runs))
 
-        listed = {(each.run_id, each.launch) for each in reports.runs}
         for run, claim in self._bound_to(worker):
             if claim <= reports.settled and (run.id, run.launch) not in listed:
                 await state.records.save(claims.never_arrived(run, state.now()))
@@ -103,16 +107,23 @@ class WorkerDesk:
             self._fleet.answered_roll_call(worker.key)
         return reply
 
-    async def _take_report(self, worker: Worker, report: RunReport, reply: Instructions) -> None:
-        state = self._state
-        run = state.records.peek(report.run_id)
-        if run is None or (run.namespace == self._namespace and self._is_behind(run, report)):
+    async def _take_report(
+        self, worker: Worker, report: RunReport, reply: Instructions, listed: set[tuple[str, int]]
+    ) -> None:
+        state, reported_id, original = self._state, report.run_id, None
+        run = state.records.peek(reported_id)
+        if run and run.namespace == self._namespace and strays.is_stray(run, report):
+            original, report = run, strays.under_own_id(report, run)
+            run = await state.records.get(report.run_id)
+        listed.add((report.run_id, report.launch))
+        lost = run is None or (run.namespace == self._namespace and strays.is_behind(run, report))
+        if lost and not (original and report.verdict):
             if report.assignment is None:
-                reply.unknown.append(report.run_id)
+                reply.unknown.append(reported_id)
                 return
-            run = await self._adopt(run, worker, report)
+            run = await self._adopt(run, worker, report, original)
         if not self._is_open(run, worker, report):
-            reply.stale.append(report.run_id)
+            reply.stale.append(reported_id)
             return
         assert run
         if report.update:
@@ -128,13 +139,9 @@ class WorkerDesk:
         if report.verdict:
             await retrying(end)
         elif stop := run.attempts[-1].stop:
-            reply.stop[run.id] = stop.message
+            reply.stop[reported_id] = stop.message
         if run.reason == NO_EVIDENCE:
             state.queues.runs.add(run.id)
-
-    @staticmethod
-    def _is_behind(run: Run, report: RunReport) -> bool:
-        return not run.phase.final and (run.launch < report.launch or (run.launch == report.launch and not run.current))
 
     def _is_open(self, run: Run | None, worker: Worker, report: RunReport) -> bool:
         attempt = run.current if run and run.namespace == self._namespace else None
@@ -142,7 +149,7 @@ class WorkerDesk:
             attempt and attempt.token == report.token and attempt.worker and attempt.worker.id == worker.identity.id
         )
 
-    async def _adopt(self, run: Run | None, worker: Worker, report: RunReport) -> Run | None:
+    async def _adopt(self, run: Run | None, worker: Worker, report: RunReport, original: Run | None) -> Run | None:
         state, held = self._state, report.assignment
         assert held
         job_key = key_of(held.context.namespace, held.context.job)
@@ -170,7 +177,7 @@ class WorkerDesk:
         request = state.world.requests.items.get(key_of(self._namespace, adopted.name))
         if request and request.run_id == adopted.id:
             adopted = adopted.but(job_run_uid=request.meta.uid)
-        adopted = await state.records.save(adopted)
+        adopted = await state.records.save(strays.aborted(adopted, original) if original else adopted)
         log.warning("adopted %s from worker %s", adopted.name, worker.identity.host, extra={"run_id": adopted.id})
         state.want_recovery()
         return adopted

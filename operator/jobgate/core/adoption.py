@@ -7,7 +7,7 @@ from jobgate.core.context import RunContext
 from jobgate.core.objects import Job, Request
 from jobgate.core.ownership import owns_message, owns_run
 from jobgate.core.pods import Pod
-from jobgate.core.records import Outcome, RemoteState, Run
+from jobgate.core.records import Attempt, Outcome, RemoteState, Run
 from jobgate.resources import names
 from jobgate.resources.base import Json
 from jobgate.resources.definition import JobSpec
@@ -56,14 +56,19 @@ def close_outdated(run: Run, now: datetime) -> Run:
 
 def catch_up(run: Run, pods: list[Pod], now: datetime) -> Run:
     """Binds the run to its newest pod if that was let through its gate without the record knowing."""
-    opened = [(pod.attempt.launch, pod.meta.uid, pod) for pod in pods if pod.attempt and not pod.gated]
+    opened = [(_age_order(pod.attempt), pod.meta.uid, pod) for pod in pods if pod.attempt and not pod.gated]
     if not opened or run.phase.final or run.definition is None or run.definition.worker:
         return run
-    launch, _, pod = max(opened)
+    (launch, _), _, pod = max(opened)
     if launch < run.launch or (launch == run.launch and run.current):
         return run
     bound = lifecycle.bind(close_outdated(run, now), pod.bound_attempt())
     return _with_remote_start(bound, pod, now) if run.definition.remote else bound
+
+
+def _age_order(noted: Attempt) -> tuple[int, int]:
+    """One launch of a remote job can have had several adapters."""
+    return noted.launch, noted.remote.adapters if noted.remote else 0
 
 
 def _with_remote_start(run: Run, adapter: Pod, now: datetime) -> Run:

@@ -202,7 +202,7 @@ def _broken_ticks(reading: Reading) -> Iterator[Violation]:
 
 def _is_of_unmoved_cursor(run: Run, job: Job) -> bool:
     """Moving a cursor skips or repeats slices on purpose. It shows only in the ids of the records that follow."""
-    return run.id == drafts.run_id(job, "slice", "", format_time(_covered(run)[0]))
+    return run.id == drafts.run_id(job.meta.key, "slice", "", format_time(_covered(run)[0]))
 
 
 def _is_live_slice(run: Run) -> bool:

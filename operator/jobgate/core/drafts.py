@@ -9,10 +9,10 @@ from jobgate.core.ownership import marked
 from jobgate.core.records import Run, Trigger
 
 
-def run_id(job: Job, *identity: object) -> str:
+def run_id(job_key: str, *identity: object) -> str:
     """The same for every operator and every try, so that the store lets only one record in."""
-    id_ = uuid.uuid5(uuid.NAMESPACE_URL, " ".join(["jobgate", job.meta.key, *map(str, identity)]))
-    return marked(str(id_), job.meta.namespace)
+    id_ = uuid.uuid5(uuid.NAMESPACE_URL, " ".join(["jobgate", job_key, *map(str, identity)]))
+    return marked(str(id_), job_key.partition("/")[0])
 
 
 def run_name(job: str, id_: str, time: datetime | None = None) -> str:

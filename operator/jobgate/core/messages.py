@@ -116,5 +116,5 @@ def _carried(message: PendingMessage) -> Message:
 
 
 def batch_run(job: Job, batch: list[PendingMessage], now: datetime) -> Run:
-    id_ = drafts.run_id(job, "batch", batch[0].id, batch[0].order)
+    id_ = drafts.run_id(job.meta.key, "batch", batch[0].id, batch[0].order)
     return drafts.draft(job, "Messages", id_, None, now, messages=list(map(_carried, batch)), sequence=batch[0].order)

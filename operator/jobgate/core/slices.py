@@ -99,11 +99,11 @@ def next_due(slices: Slices, now: datetime) -> datetime | None:
 
 
 def live_id(cursor: SliceCursor, job: Job) -> str:
-    return drafts.run_id(job, "slice", cursor.epoch, format_time(cursor.position))
+    return drafts.run_id(job.meta.key, "slice", cursor.epoch, format_time(cursor.position))
 
 
 def backfill_id(backfill: Backfill, job: Job) -> str:
-    return drafts.run_id(job, "backfill", backfill.id, format_time(backfill.remaining[0][0]))
+    return drafts.run_id(job.meta.key, "backfill", backfill.id, format_time(backfill.remaining[0][0]))
 
 
 def next_ids(cursor: SliceCursor, job: Job) -> dict[str, str | None]:

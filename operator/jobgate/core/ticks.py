@@ -83,7 +83,9 @@ def _postponed_to(old: Schedule, new: Schedule | None) -> datetime | None:
 
 
 def tick_run(job: Job, tick: datetime, now: datetime) -> Run:
-    return drafts.draft(job, "Schedule", drafts.run_id(job, "tick", format_time(tick)), tick, now, scheduled_time=tick)
+    return drafts.draft(
+        job, "Schedule", drafts.run_id(job.meta.key, "tick", format_time(tick)), tick, now, scheduled_time=tick
+    )
 
 
 def _skipped(job: Job, schedule: Schedule, first: datetime, last: datetime, why: str, now: datetime) -> Run:
