@@ -122,14 +122,16 @@ class Cluster(Sandbox):
             raise SandboxError(f"{error}\n{self.diagnosis()}") from None
 
     def diagnosis(self) -> str:
-        """The state of the installation's pods, and the end of the operator's log."""
+        """The end of the operator's log, and the state of the whole cluster."""
         commands = [
-            ("get", "pods", "-o", "wide"),
-            ("events", "--types=Warning"),
-            ("logs", "-l", "app.kubernetes.io/component=operator", "--tail=200", "--prefix"),
+            ("logs", "-n", NAMESPACE, "-l", "app.kubernetes.io/component=operator", "--tail=200", "--prefix"),
+            ("events", "-A", "--types=Warning"),
+            ("get", "-A", "-o", "wide", "nodes,pods,jobruns"),
         ]
-        results = (self.kubectl("-n", NAMESPACE, *command, check=False) for command in commands)
-        return "\n".join(result.stdout + result.stderr for result in results)
+        results = (self.kubectl(*command, check=False) for command in commands)
+        ended = [name for name in self.nodes if not self.processes.running(name)]
+        ends = [f"{name} has ended:\n{self.processes.log(name).read_text()[-2000:]}" for name in ended]
+        return "\n".join([*(result.stdout + result.stderr for result in results), *ends])
 
     def _start(self) -> None:
         if reason := obstacle():

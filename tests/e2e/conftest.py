@@ -68,7 +68,7 @@ def pytest_runtest_makereport(item, call):
     report = yield
     cluster = getattr(item, "funcargs", {}).get("cluster")
     if report.failed and cluster is not None and cluster.running:
-        report.sections.append(("The operator", cluster.diagnosis()))
+        report.sections.append(("The cluster", cluster.diagnosis()))
     return report
 
 
