@@ -46,6 +46,12 @@ def duration(flag: str, text: str | None) -> timedelta | None:
         raise InvalidRequest(f"{flag}: {error}") from None
 
 
+def wait_limit(timeout: str | None, waits: bool, needs: str = "--wait") -> timedelta | None:
+    if timeout and not waits:
+        raise InvalidRequest(f"--timeout limits {needs}")
+    return duration("--timeout", timeout)
+
+
 def instant(flag: str, text: str | None, *, ahead: bool = False, zone: str = "UTC") -> datetime | None:
     """A time, in `zone` unless it says otherwise, or a duration from now."""
     from jobgate.resources.base import parse_duration

@@ -54,11 +54,10 @@ def run(
     ] = "30s",
 ) -> None:
     """Request a run of a job, and print the run's name."""
-    values, limit = arguments.pairs("-p", parameters or []), arguments.duration("--timeout", timeout)
+    needs = "--wait or --follow; to limit when the run may start, use --start-by"
+    values, limit = arguments.pairs("-p", parameters or []), arguments.wait_limit(timeout, wait or follow, needs)
     latest = arguments.instant("--start-by", start_by, ahead=True)
     patience = arguments.duration("--answer-timeout", answer_timeout)
-    if timeout and not (wait or follow):
-        raise InvalidRequest("--timeout limits --wait or --follow; to limit when the run may start, use --start-by")
     _check_follow(session, follow)
     client = session.client
     if file is not None:
@@ -83,9 +82,8 @@ def rerun(
     timeout: arguments.Timeout = None,
 ) -> None:
     """Run a finished run again, with its parameters, tick, slice and messages. Prints the new run's name."""
-    values, limit = arguments.pairs("-p", parameters or []), arguments.duration("--timeout", timeout)
-    if timeout and not (wait or follow):
-        raise InvalidRequest("--timeout limits --wait or --follow")
+    values = arguments.pairs("-p", parameters or [])
+    limit = arguments.wait_limit(timeout, wait or follow, "--wait or --follow")
     _check_follow(session, follow)
     view = session.client.rerun(run, priority=priority, parameters=values)
     _see_through(session, session.client, view, wait, follow, limit)
@@ -124,7 +122,7 @@ def abort(
     timeout: arguments.Timeout = None,
 ) -> None:
     """Stop a run. Its hold lasts until the work has stopped."""
-    limit = arguments.duration("--timeout", timeout)
+    limit = arguments.wait_limit(timeout, wait)
     view = session.client.abort(run)
     if wait:
         view = session.client.wait(view, limit)

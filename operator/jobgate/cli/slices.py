@@ -82,11 +82,10 @@ def backfill(
         (rerun and gaps, "--rerun and --gaps exclude each other"),
         (rerun and not start, "--rerun needs --from"),
         (dry_run and wait, "--dry-run starts nothing to --wait for"),
-        (timeout and not wait, "--timeout limits --wait"),
     ):
         if wrong:
             raise InvalidRequest(why)
-    limit, client = arguments.duration("--timeout", timeout), session.client
+    limit, client = arguments.wait_limit(timeout, wait), session.client
     if cancel:
         _cancel(session, job, id_)
         return

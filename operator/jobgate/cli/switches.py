@@ -46,7 +46,7 @@ def pause(
     _check_choice(jobs, everything, all_namespaces)
     if spared and not everything:
         raise InvalidRequest("--except needs --all")
-    duration, limit = arguments.duration("--for", length), arguments.duration("--timeout", timeout)
+    duration, limit = arguments.duration("--for", length), arguments.wait_limit(timeout, wait)
     client = session.client
     if everything:
         pauses = [
