@@ -5,10 +5,10 @@ from collections.abc import Awaitable
 from typing import TypeVar
 
 from jobgate.controller.queue import WorkQueue
+from jobgate.core.status import ROUTINE_PATIENCE
 
 T = TypeVar("T")
 
-PATIENCE = 60
 _CALLS_AT_ONCE = 4
 _LULL_SECONDS = 0.5
 
@@ -27,7 +27,7 @@ class Rush:
                 self._ends_at = asyncio.get_running_loop().time() + _LULL_SECONDS
             self._under_way -= 1
 
-    def give_way(self, queue: WorkQueue, key: str, at_most: float = PATIENCE) -> None:
+    def give_way(self, queue: WorkQueue, key: str, at_most: float = ROUTINE_PATIENCE) -> None:
         """Ends the key's turn if there is a rush. Much of what waits is overtaken, and need never be written."""
         if self._under_way >= _CALLS_AT_ONCE or asyncio.get_running_loop().time() < self._ends_at:
             queue.put_off(key, at_most)

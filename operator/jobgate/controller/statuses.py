@@ -6,7 +6,6 @@ from typing import Any
 from jobgate.controller import launching
 from jobgate.controller.cache import Cache
 from jobgate.controller.queue import Conflict
-from jobgate.controller.rush import PATIENCE
 from jobgate.controller.state import State
 from jobgate.core import advancing, status
 from jobgate.core.affinity import UnbuildablePod
@@ -20,9 +19,6 @@ from jobgate.resources.definition import JobStatus
 from jobgate.resources.run import FAILURES, RESULTS, JobRunStatus, Phase
 
 log = logging.getLogger(__name__)
-
-# Within the 30 s that `kubectl wait` allows by default.
-_REQUEST_PATIENCE = 20
 
 
 class Statuses:
@@ -66,15 +62,12 @@ class Statuses:
             requests.observe(marked)
             request = Request.read(marked)
         if not request.phase.final:
-            await self._show(request, status.run_status(state.records.peek(run.id) or run))
+            await self._show(request, state.records.peek(run.id) or run)
 
-    async def _show(self, request: Request, view: JobRunStatus) -> None:
+    async def _show(self, request: Request, run: Run) -> None:
         state = self._state
-        if not view.phase.final and not status.is_awaited(request):
-            triggered = request.meta.labels.get(names.CREATED_BY_LABEL) == names.BY_OPERATOR
-            state.rush.give_way(
-                state.queues.run_statuses, request.meta.key, PATIENCE if triggered else _REQUEST_PATIENCE
-            )
+        state.rush.give_way(state.queues.run_statuses, request.meta.key, status.patience(request, run.phase))
+        view = status.run_status(run)
         writing = self._write(state.world.requests, request.meta, request.status, view)
         if await (state.rush.urgent(writing) if view.phase.final else writing):
             await self._announce(request, view)

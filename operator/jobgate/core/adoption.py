@@ -90,6 +90,6 @@ def shown_outcome(run: Run, request: Request | None) -> Outcome | None:
 
 def shown_end(run: Run, request: Request | None, now: datetime) -> datetime:
     """When it really ended. Dated by the restore, it would seem to overlap the runs that followed it."""
-    text = request.status.get("finishedAt") if request else None
+    shown = request.finished_at if request else None
     began = (run.current.started_at or run.current.bound_at) if run.current else run.created_at
-    return min(max(datetime.fromisoformat(text), began), now) if text else now
+    return min(max(shown, began), now) if shown else now

@@ -9,8 +9,7 @@ from jobgate.resources.run import Phase
 
 
 def finished_at(request: Request) -> datetime:
-    text = request.status.get("finishedAt")
-    return datetime.fromisoformat(text) if text else request.meta.created_at
+    return request.finished_at or request.meta.created_at
 
 
 def beyond_history(requests: Iterable[Request], history: History) -> list[Request]:

@@ -121,6 +121,11 @@ class Request:
         return Phase(self.status.get("phase", Phase.QUEUED))
 
     @property
+    def finished_at(self) -> datetime | None:
+        text = self.status.get("finishedAt")
+        return datetime.fromisoformat(text) if text else None
+
+    @property
     def may_be_admitted(self) -> bool:
         """Whether it is to be run if no record of it exists: it is no copy, and shows no sign of having started."""
         return self.run_id == self.meta.uid and self.phase == Phase.QUEUED and "attempt" not in self.status

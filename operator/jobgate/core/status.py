@@ -18,6 +18,9 @@ from jobgate.resources.triggers import MessagesStatus
 
 _LISTED_MEMBERS = 200
 INVALID_TEMPLATE = "InvalidTemplate"
+ROUTINE_PATIENCE = 60
+# Within the 30 s that `kubectl wait` allows by default.
+_REQUEST_PATIENCE = 20
 
 
 def _second(time: datetime | None) -> datetime | None:
@@ -68,11 +71,13 @@ def run_status(run: Run) -> JobRunStatus:
     )
 
 
-def is_awaited(request: Request) -> bool:
-    """Whether someone has asked something of the run, and waits for its status to answer."""
-    if request.spec and (request.spec.abort or request.spec.release):
-        return True
-    return not request.status and request.meta.labels.get(names.CREATED_BY_LABEL) == names.BY_CLIENT
+def patience(request: Request, phase: Phase) -> float:
+    """For how many seconds a rush may put off showing that the run is in this phase."""
+    creator = request.meta.labels.get(names.CREATED_BY_LABEL)
+    ordered = request.spec and (request.spec.abort or request.spec.release)
+    if phase.final or ordered or (creator == names.BY_CLIENT and not request.status):
+        return 0
+    return ROUTINE_PATIENCE if creator == names.BY_OPERATOR else _REQUEST_PATIENCE
 
 
 def is_routine(job: Job, rules: Rules, now: datetime) -> bool:
