@@ -1,6 +1,7 @@
 import secrets
 
 import pytest
+from bson import json_util
 from kubernetes.aio import config
 from kubernetes.aio.client import Configuration
 
@@ -9,6 +10,7 @@ from jobgate.kube.api import Api
 from jobgate.kube.cluster import KubeCluster
 from jobgate.store.mongo import MongoStore
 from tests.contracts.cluster import ClusterContract
+from tests.contracts.formats import SAMPLES, assert_opens_whole
 from tests.contracts.store import StoreContract, ended
 from tests.support.kube import Namespace
 from tests.unit.builders import at
@@ -22,6 +24,13 @@ class TestMongo(StoreContract):
         yield store
         await store.client.drop_database(store.database)
         await store.close()
+
+    @pytest.mark.parametrize("sample", SAMPLES, ids=lambda path: path.name)
+    async def test_a_database_of_a_released_format_opens_whole(self, store, sample):
+        for line in (sample / "mongodb.jsonl").read_text(encoding="utf-8").splitlines():
+            collection, document = json_util.loads(line)
+            await store.database[collection].insert_one(document)
+        await assert_opens_whole(store, sample)
 
     async def test_a_history_page_reads_one_page_of_an_index(self, store):
         for number in range(60):
