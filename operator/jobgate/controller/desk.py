@@ -43,7 +43,7 @@ class Desk:
             records.note_report(run_id, report)
             return records.peek(run_id) or run
 
-        with self._state.fleet.listening():
+        with self._state.fleet.listening([run_id]):
             return await retrying(attempt)
 
     async def hear_adapter(self, pod: tuple[str, str, str], news: AdapterNews) -> AdapterOrders:

@@ -99,7 +99,7 @@ class Driver:
             node=await self._node(node, pod, suspect=bool(worker and worker.pod_gone)),
             job_exists=not run.waiting or await world.jobs.find(run.job_key) is not None,
             wait=self._state.waits.get(run.id) if run.waiting else None,
-            listening_since=self._state.fleet.listening_since,
+            listening_since=self._state.fleet.listening_since(run),
         )
 
     async def _node(self, name: str | None, pod: Pod | None, suspect: bool) -> Node | None:
@@ -119,7 +119,7 @@ class Driver:
         attempt, idle = run.attempts[-1], run.spec.timeouts.idle
         if not idle or not attempt.started_at or attempt.stop:
             return False
-        return idle_since(run, self._state.fleet.listening_since) + idle <= self._state.now()
+        return idle_since(run, self._state.fleet.listening_since(run)) + idle <= self._state.now()
 
     async def _read_activity(self, run: Run, sight: Sight, pod: Pod) -> tuple[Run, Sight]:
         # A sidecar's chatter says nothing of the work.

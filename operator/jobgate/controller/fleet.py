@@ -1,7 +1,7 @@
 """The workers that are connected, and their open claims."""
 
 import asyncio
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
@@ -34,9 +34,11 @@ class Fleet:
         self.saved: dict[str, Worker] = {}
         self._store, self._world, self._now, self._roll_call = store, world, now, roll_call
         self._last_pods: dict[str, Pod] = {}
-        self.listening_since = now()
-        """Before this, what workers and pods reported may have gone unheard, or been lost with the store."""
+        self._listening_since = now()
+        self._missed_at: dict[str, datetime] = {}
+        """By run, when the store last refused a report of it."""
         self._unheard: set[str] = set()
+        self._heard: set[str] = set()
         self._first_contact: datetime | None = None
         self._roll_call_end: datetime | None = None
 
@@ -44,23 +46,30 @@ class Fleet:
         """Work that the store may have lost gets time to be reported. A roll call that was cut short begins again."""
         self.saved = {worker.key: worker for worker in await self._store.workers()}
         self.workers = self.saved | self.workers
-        self.listening_since = now = self._now()
+        self._listening_since = now = self._now()
         if may_have_lost_claims or self._roll_call_end:
             self._unheard = {key for key, each in self.workers.items() if not each.draining or each.busy}
-            self._first_contact, self._roll_call_end = None, now + self._roll_call
+            self._heard, self._first_contact, self._roll_call_end = set(), None, now + self._roll_call
 
     @contextmanager
-    def listening(self) -> Iterator[None]:
+    def listening(self, run_ids: Iterable[str], worker_key: str | None = None) -> Iterator[None]:
         """Around the taking of a report. One that the store could not take must not count as silence."""
         try:
             yield
         except StoreUnavailable:
-            self.listening_since = self._now()
-            if self._roll_call_end:
-                self._roll_call_end = self.listening_since + self._roll_call
+            self._missed_at |= dict.fromkeys(run_ids, self._now())
+            if self._roll_call_end and worker_key and worker_key not in self._heard:
+                self._unheard.add(worker_key)
+                self._roll_call_end = self._now() + self._roll_call
             raise
 
+    def listening_since(self, run: Run) -> datetime:
+        """Before this, what the run reported may have gone unheard, or been lost with the store."""
+        return max(self._listening_since, self._missed_at.get(run.id, self._listening_since))
+
     def answered_roll_call(self, worker_key: str) -> None:
+        if self._roll_call_end:
+            self._heard.add(worker_key)
         self._unheard.discard(worker_key)
         self._first_contact = self._first_contact or self._now()
 
@@ -100,14 +109,16 @@ class Fleet:
         assert claimed
         worker = self.workers.get(key_of(run.namespace, claimed.id))
         # Its claim was open until the run was bound, however long ago it last spoke.
-        heard_at = max(self.listening_since, attempt.bound_at, worker.last_seen if worker else attempt.bound_at)
+        heard_at = max(self._listening_since, attempt.bound_at, worker.last_seen if worker else attempt.bound_at)
         if not claimed.pod or not claimed.pod_uid:
             return WorkerSight(heard_at)
         pod = None if attempt.pod_gone_at else await self._world.pods.find(claimed.pod, claimed.pod_uid)
         return WorkerSight(heard_at, pod or self._last_pods.get(claimed.pod_uid), pod_gone=pod is None)
 
-    async def forget_departed(self, active: Iterable[Run]) -> None:
-        holding = {key_of(run.namespace, run.current.worker.id) for run in active if run.current and run.current.worker}
+    async def forget_departed(self, active: Mapping[str, Run]) -> None:
+        self._missed_at = {run_id: time for run_id, time in self._missed_at.items() if run_id in active}
+        runs = active.values()
+        holding = {key_of(run.namespace, run.current.worker.id) for run in runs if run.current and run.current.worker}
         cutoff = self._now() - FORGET_AFTER
         for key in [key for key, each in self.workers.items() if each.last_seen < cutoff and key not in holding]:
             await self._store.delete_worker(key)

@@ -47,7 +47,7 @@ async def recover(state: State) -> bool:
         await resuming.read_everything(state, stored)
 
     ledger = stored.adopting(await _holds_needed(state, stored))
-    await state.fleet.forget_departed(state.records.active.values())
+    await state.fleet.forget_departed(state.records.active)
     adopted = ledger.holders.keys() - stored.holders.keys()
     if ours and not adopted:
         return False

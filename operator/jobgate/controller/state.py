@@ -1,6 +1,6 @@
 """What the controller's loops share."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
 
@@ -73,9 +73,10 @@ class State:
         self.recovery_wanted = False
         self.message_order = 0
 
-    def plan(self, runs: Iterable[Run], holders: Mapping[str, Holder]) -> Plan:
+    def plan(self, runs: Collection[Run], holders: Mapping[str, Holder]) -> Plan:
         waiting, fleet = [run for run in runs if run.waiting], self.fleet
-        return plan(waiting, holders, self.world.rules, self.now(), fleet.offers(), fleet.roll_call_until())
+        strays = {run.stray_of: run for run in runs if run.stray_of and run.current}
+        return plan(waiting, holders, self.world.rules, self.now(), fleet.offers(), fleet.roll_call_until(), strays)
 
     def require_store(self) -> Ledger:
         if self.ledger is None:

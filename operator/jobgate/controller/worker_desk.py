@@ -1,7 +1,6 @@
 """What workers ask of the controller: to claim runs and report on them."""
 
 import asyncio
-import logging
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import timedelta
@@ -11,10 +10,10 @@ from jobgate.controller.fleet import OpenClaim
 from jobgate.controller.pausing import save_judged
 from jobgate.controller.queue import retrying, together
 from jobgate.controller.state import State
+from jobgate.controller.taking_back import take_back
 from jobgate.core import claims, strays
 from jobgate.core.errors import Denied, Missing, OverLimit
 from jobgate.core.judging import NO_EVIDENCE
-from jobgate.core.planning import MAX_HOLDS
 from jobgate.core.records import Run, key_of
 from jobgate.core.workers import (
     Assignments,
@@ -26,8 +25,6 @@ from jobgate.core.workers import (
     Worker,
 )
 from jobgate.resources import kinds, names
-
-log = logging.getLogger(__name__)
 
 _SAVE_EVERY = timedelta(seconds=60)
 
@@ -82,7 +79,11 @@ class WorkerDesk:
         ]
 
     async def report(self, reports: Reports, credentials: Credentials) -> Instructions:
-        with self._fleet.listening():
+        speaker, news = (
+            key_of(self._namespace, reports.worker.id),
+            [each.run_id for each in reports.runs if each.update],
+        )
+        with self._fleet.listening(news, speaker):
             return await self._take_reports(reports, credentials)
 
     async def _take_reports(self, reports: Reports, credentials: Credentials) -> Instructions:
@@ -95,11 +96,11 @@ class WorkerDesk:
             waiting.answered.set()
         reply = Instructions(stop={}, stale=[], unknown=[], disabled=worker.disabled)
         await state.records.get_many([each.run_id for each in reports.runs])
-        listed: set[tuple[str, int]] = set()
-        await together(*(self._take_report(worker, each, reply, listed) for each in reports.runs))
+        await together(*(self._take_report(worker, each, reply) for each in reports.runs))
 
+        listed = {(each.run_id, each.launch) for each in reports.runs}
         for run, claim in self._bound_to(worker):
-            if claim <= reports.settled and (run.id, run.launch) not in listed:
+            if claim <= reports.settled and (run.stray_of or run.id, run.launch) not in listed:
                 await state.records.save(claims.never_arrived(run, state.now()))
         if not reply.unknown:
             if self._fleet.roll_call_until():
@@ -107,39 +108,33 @@ class WorkerDesk:
             self._fleet.answered_roll_call(worker.key)
         return reply
 
-    async def _take_report(
-        self, worker: Worker, report: RunReport, reply: Instructions, listed: set[tuple[str, int]]
-    ) -> None:
-        state, reported_id, original = self._state, report.run_id, None
-        run = state.records.peek(reported_id)
-        if run and run.namespace == self._namespace and strays.is_stray(run, report):
-            original, report = run, strays.under_own_id(report, run)
-            run = await state.records.get(report.run_id)
-        listed.add((report.run_id, report.launch))
-        lost = run is None or (run.namespace == self._namespace and strays.is_behind(run, report))
-        if lost and not (original and report.verdict):
+    async def _take_report(self, worker: Worker, report: RunReport, reply: Instructions) -> None:
+        state = self._state
+        record = await state.records.get(report.run_id)
+        run = record if self._is_open(record, worker, report) else self._stray_for(worker, report)
+        lost = record is None or (record.namespace == self._namespace and not strays.is_accounted_for(record, report))
+        if run is None and lost:
             if report.assignment is None:
-                reply.unknown.append(reported_id)
+                reply.unknown.append(report.run_id)
                 return
-            run = await self._adopt(run, worker, report, original)
-        if not self._is_open(run, worker, report):
-            reply.stale.append(reported_id)
+            run = await take_back(state, record, worker, report)
+        if run is None or not self._is_open(run, worker, report):
+            reply.stale.append(report.run_id)
             return
-        assert run
         if report.update:
             # The verdict matters more than whatever came with it.
             with suppress(OverLimit, Denied):
                 await Desk(state).report(run.id, report.launch, report.update)
 
         async def end() -> None:
-            latest = await state.records.get(report.run_id)
+            latest = await state.records.get(run.id)
             if latest and report.verdict and self._is_open(latest, worker, report):
                 await save_judged(state, claims.end(latest, report.verdict, state.now()))
 
         if report.verdict:
             await retrying(end)
         elif stop := run.attempts[-1].stop:
-            reply.stop[reported_id] = stop.message
+            reply.stop[report.run_id] = stop.message
         if run.reason == NO_EVIDENCE:
             state.queues.runs.add(run.id)
 
@@ -149,38 +144,9 @@ class WorkerDesk:
             attempt and attempt.token == report.token and attempt.worker and attempt.worker.id == worker.identity.id
         )
 
-    async def _adopt(self, run: Run | None, worker: Worker, report: RunReport, original: Run | None) -> Run | None:
-        state, held = self._state, report.assignment
-        assert held
-        job_key = key_of(held.context.namespace, held.context.job)
-        job = await state.world.jobs.find(job_key) if held.context.namespace == self._namespace else None
-        spec = (run.definition if run else None) or (job.spec if job else None)
-        own = (held.context.namespace, held.context.run_id, held.launch) == (
-            self._namespace,
-            report.run_id,
-            report.launch,
-        )
-        # A worker may bring back its own work, and nothing else.
-        if (
-            not own
-            or held.context.job not in worker.identity.jobs
-            or (spec and not spec.worker)
-            or (run and run.job_key != job_key)
-        ):
-            return None
-        if len(state.require_store().holders) >= MAX_HOLDS:
-            return None
-        try:
-            adopted = claims.adopt(run, held, worker, job, state.now())
-        except ValueError:
-            return None
-        request = state.world.requests.items.get(key_of(self._namespace, adopted.name))
-        if request and request.run_id == adopted.id:
-            adopted = adopted.but(job_run_uid=request.meta.uid)
-        adopted = await state.records.save(strays.aborted(adopted, original) if original else adopted)
-        log.warning("adopted %s from worker %s", adopted.name, worker.identity.host, extra={"run_id": adopted.id})
-        state.want_recovery()
-        return adopted
+    def _stray_for(self, worker: Worker, report: RunReport) -> Run | None:
+        mine = (run for run, _ in self._bound_to(worker) if run.stray_of == report.run_id)
+        return next((run for run in mine if self._is_open(run, worker, report)), None)
 
     async def _greet(self, identity: Identity, credentials: Credentials, **news: object) -> Worker:
         fleet, now = self._fleet, self._state.now()

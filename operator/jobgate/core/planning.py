@@ -92,8 +92,12 @@ def plan(
     now: datetime,
     offers: Iterable[Offer] = (),
     roll_call_until: datetime | None = None,
+    strays: Mapping[str, Run] | None = None,
 ) -> Plan:
-    """During a roll call, workers may have runs that the ledger lacks, so nothing starts that could meet one."""
+    """During a roll call, workers may have runs that the ledger lacks, so nothing starts that could meet one.
+
+    `strays` are by the id that their workers know them by. A worker could not tell that run from them.
+    """
     result, market = Plan(), Market(offers)
     queue = sorted((run for run in waiting if launch_key(run.id, run.launch) not in holders), key=queue_order)
     holding = {holder.run for holder in holders.values()}
@@ -114,6 +118,9 @@ def plan(
         if meets_workers and meets_workers(run):
             result.waits[run.id] = ROLL_CALL
             result.review_by(roll_call_until)
+            return False
+        if strays and (stray := strays.get(run.id)) and stray.job_key == run.job_key:
+            result.waits[run.id] = Wait("Recovering", f"waiting for {stray.name}, an earlier start of it", stray.id)
             return False
         if pause := pauses[run.job_key] or (lacks[run.job_key] if run.spec.worker else None):
             result.waits[run.id] = pause

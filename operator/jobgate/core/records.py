@@ -147,6 +147,8 @@ class Run(Model):
     parameters: dict[str, str] = {}
     start_by: Instant | None = None
     rerun_of: str | None = None
+    stray_of: str | None = None
+    """The id that its worker knows this work by, if a restore had left that record unable to take it."""
     scheduled_time: Instant | None = None
     skipped_through: Instant | None = None
     """For a stretch of skipped ticks, the last of them."""

@@ -1,12 +1,19 @@
 """Work that a worker has, although its record has ended or moved on without it.
 
-A restored record can be older than the claim, and time out, be aborted or be granted anew before the worker reports. It
+A restored record can be older than the claim, and be superseded, skipped or cut anew before the worker reports. It
 cannot be reopened, so the work gets a record of its own, which keeps a hold until the work has stopped.
 """
 
 from jobgate.core import drafts
+from jobgate.core.context import RunContext
 from jobgate.core.records import Run
 from jobgate.core.workers import RunReport
+
+
+def is_accounted_for(run: Run, report: RunReport) -> bool:
+    """Whether the record has the attempt, or the work has ended too late for the record to take it."""
+    on_record = any(attempt.token == report.token for attempt in run.attempts)
+    return on_record or (report.verdict is not None and not is_behind(run, report))
 
 
 def is_behind(run: Run, report: RunReport) -> bool:
@@ -14,28 +21,25 @@ def is_behind(run: Run, report: RunReport) -> bool:
     return not run.phase.final and (run.launch < report.launch or (run.launch == report.launch and not run.current))
 
 
-def is_stray(run: Run, report: RunReport) -> bool:
-    return not is_behind(run, report) and all(attempt.token != report.token for attempt in run.attempts)
+def has_same_work(run: Run, context: RunContext) -> bool:
+    """A batch or a slice that is cut again has the same id if it starts at the same place."""
+    ours, theirs = ([each.id for each in messages or []] for messages in (run.messages, context.messages))
+    return run.definition is None or (ours == theirs and (run.slice[1] if run.slice else None) == context.slice_end)
 
 
-def under_own_id(report: RunReport, original: Run) -> RunReport:
-    """Without the tick, slice or messages, which the original record accounts for."""
-    id_ = drafts.run_id(original.job_key, "stray", original.id, report.token)
-    if (held := report.assignment) is None:
-        return report.but(run_id=id_)
-    context = held.context.but(
-        run_id=id_,
-        run=drafts.run_name(original.job, id_),
+def set_apart(adopted: Run, original: Run | None) -> Run:
+    """It gives up its tick, slice or messages to the records that have them. The abort keeps it from being retried."""
+    id_ = drafts.run_id(adopted.job_key, "stray", adopted.id, adopted.attempts[-1].token)
+    reason = f"its worker had {adopted.name}, but the restored records had moved on without it"
+    return adopted.but(
+        id=id_,
+        name=drafts.run_name(adopted.job, id_),
+        stray_of=adopted.id,
         trigger="Request",
         scheduled_time=None,
-        slice_start=None,
-        slice_end=None,
-        messages=None,
+        slice=None,
+        messages=[],
+        definition=(original and original.definition) or adopted.definition,
+        labels=(original.labels if original else {}) | adopted.labels,
+        orders=adopted.orders.but(abort=reason),
     )
-    return report.but(run_id=id_, assignment=held.but(context=context))
-
-
-def aborted(stray: Run, original: Run) -> Run:
-    """The order also keeps it from being retried, which it could not be without its data."""
-    reason = f"its worker had {original.name}, whose restored record had moved on without it"
-    return stray.but(labels=original.labels | stray.labels, orders=stray.orders.but(abort=reason))

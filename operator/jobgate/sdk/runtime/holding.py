@@ -70,7 +70,9 @@ class Holdings(dict[str, Held]):
                 continue
             held.unknown = run_id in unknown
             if held.unknown:
-                held.runner.journal.resend_data()
+                # More to send would hold back the verdict, and work that has ended would be taken for running.
+                if report.verdict or held.verdict is None:
+                    held.runner.journal.resend_data()
                 urgent |= report.assignment is None
             elif run_id in stale or report.verdict:
                 del self[run_id]
