@@ -3,9 +3,11 @@
 import asyncio
 from contextlib import suppress
 from datetime import timedelta
+from unittest.mock import patch
 
 import pytest
 
+from jobgate.controller.driver import Driver
 from jobgate.controller.trigger_desk import TriggerDesk
 from jobgate.core.messages import Publication
 from jobgate.core.ports import StoreUnavailable
@@ -46,11 +48,11 @@ def every_minute_from(seconds):
 @pytest.mark.parametrize(
     ("spec", "meanwhile", "told_to_stop"),
     [
-        pytest.param({"timeouts": {"queue": "1m"}}, None, False, id="its queue timeout passes"),
+        pytest.param({"timeouts": {"queue": "1m"}}, None, True, id="its queue timeout passes"),
         pytest.param({"retry": {"limit": 3}}, abort, True, id="it is aborted"),
         pytest.param({"abortable": False}, abort, False, id="it is aborted but not abortable"),
         pytest.param({}, lambda rig, request: rig.api.remove(kinds.JOB_RUN, request), True, id="it is deleted"),
-        pytest.param({}, delete_job, False, id="its job is deleted"),
+        pytest.param({}, delete_job, True, id="its job is deleted"),
         pytest.param({}, outrank, True, id="it is outranked"),
         pytest.param({"whenBusy": "Replace", "schedule": every_minute_from(100)}, None, True, id="a tick replaces it"),
     ],
@@ -84,11 +86,28 @@ def test_work_that_has_ended_too_gets_no_record():
     play(story)
 
 
-def test_a_queue_timeout_takes_effect_once_no_worker_turns_out_to_have_the_run():
+def test_a_finished_run_that_was_restored_as_queued_goes_to_no_worker_however_slow_the_driver_is():
     async def story(rig):
-        await restore_as_queued(rig, {"timeouts": {"queue": "1m"}})
-        await report(rig)
-        await until(lambda: rig.reason("ship") == "QueueTimeout", seconds=5)
+        define(rig)
+        await rig.start()
+        rig.request("ship")
+        await until(lambda: rig.reason("ship"))
+        queued = rig.store.back_up()
+        await report(rig, await claim(rig), verdict={"result": "Succeeded"})
+        await until(lambda: rig.reason("ship") == "Completed")
+        await rig.stop()
+
+        async def reconcile_slowly(driver, run_id, reconcile=Driver.reconcile):
+            await asyncio.sleep(15)
+            await reconcile(driver, run_id)
+
+        rig.store.restore(queued)
+        with patch.object(Driver, "reconcile", reconcile_slowly):
+            await rig.start()
+        worker = Process(rig, slots=1)
+        await worker.beat(5)
+        assert await worker.claim() == []
+        await until(lambda: not rig.state.records.active and not rig.state.ledger.holders)
 
     play(story)
 

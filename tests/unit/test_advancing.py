@@ -190,3 +190,8 @@ def test_a_run_that_a_restore_reopened_keeps_the_end_that_its_job_run_shows(show
     view = request(status={"phase": "Succeeded", "reason": "Completed", "message": "done", "finishedAt": stamp(shown)})
     ended = advance(RUN, Sight(view), at(60))
     assert ended.finished_at == ended.attempts[-1].finished_at == at(recorded)
+
+
+def test_the_end_that_a_job_run_shows_frees_no_work_that_was_bound_after_it():
+    view = request(status={"phase": "Succeeded", "reason": "Completed", "message": "done", "finishedAt": stamp(-3)})
+    assert state(advance(RUN, Sight(view), at(60))) == "Running/NoEvidence"

@@ -36,10 +36,6 @@ class Driver:
         now = state.now()
         run = advancing.advance(run, sight, now)
 
-        if run.phase.final and state.fleet.may_have(saved):
-            # A restored record may only seem to be queued. The roll call can end early, so look again soon.
-            state.queues.runs.add(run_id, after=1)
-            return False
         if needs_job_run(run):
             return await self._give_job_run(run, saved)
         if run_id in state.being_claimed:

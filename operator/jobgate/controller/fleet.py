@@ -32,6 +32,8 @@ class Fleet:
         self.workers: dict[str, Worker] = {}
         self.claims: dict[str, OpenClaim] = {}
         self.saved: dict[str, Worker] = {}
+        self.recorded_jobs: dict[str, Mapping[str, str]] = {}
+        """The labels of each worker job that had a record when the roll call began. Its definition may be gone."""
         self._store, self._world, self._now, self._roll_call = store, world, now, roll_call
         self._last_pods: dict[str, Pod] = {}
         self._listening_since = now()
@@ -42,12 +44,14 @@ class Fleet:
         self._first_contact: datetime | None = None
         self._roll_call_end: datetime | None = None
 
-    async def reload(self, may_have_lost_claims: bool) -> None:
+    async def reload(self, may_have_lost_claims: bool, on_record: Iterable[Run]) -> None:
         """Work that the store may have lost gets time to be reported. A roll call that was cut short begins again."""
         self.saved = {worker.key: worker for worker in await self._store.workers()}
         self.workers = self.saved | self.workers
         self._listening_since = now = self._now()
         if may_have_lost_claims or self._roll_call_end:
+            earlier = self.recorded_jobs if self._roll_call_end else {}
+            self.recorded_jobs = earlier | {run.job_key: run.labels for run in on_record}
             self._unheard = {key for key, each in self.workers.items() if not each.draining or each.busy}
             self._heard, self._first_contact, self._roll_call_end = set(), None, now + self._roll_call
 
@@ -80,10 +84,6 @@ class Fleet:
         if end and end <= self._now():
             self._roll_call_end = end = None
         return end
-
-    def may_have(self, run: Run) -> bool:
-        """Whether a worker may yet report a run that the store shows as waiting."""
-        return run.waiting and run.spec.worker is not None and self.roll_call_until() is not None
 
     def offers(self) -> Iterator[Offer]:
         now = self._now()

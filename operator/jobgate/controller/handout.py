@@ -5,10 +5,10 @@ from typing import Self
 
 from jobgate.controller.queue import Conflict, together
 from jobgate.controller.state import State
-from jobgate.core import claims
+from jobgate.core import adoption, claims
 from jobgate.core.ledger import Ledger
 from jobgate.core.planning import Plan
-from jobgate.core.records import Run
+from jobgate.core.records import Run, key_of
 
 
 class Handout:
@@ -39,7 +39,9 @@ class Handout:
         state = self._state
         worker, open_claim = self._takers[self._plan.workers[run.id]]
         latest, holder = state.records.active.get(run.id), ledger.holder(run)
-        if holder and latest and latest.waiting and latest.launch == run.launch and not latest.orders.abort:
+        # After a restore the driver may not have got to it yet.
+        over = adoption.shown_outcome(run, state.world.requests.items.get(key_of(run.namespace, run.name)))
+        if holder and latest and latest.waiting and latest.launch == run.launch and not (latest.orders.abort or over):
             with suppress(Conflict):
                 await state.records.save(
                     claims.bind(latest, worker, open_claim.claim.number, holder.token, state.now())

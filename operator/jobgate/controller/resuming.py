@@ -23,10 +23,9 @@ async def read_everything(state: State, stored: Ledger) -> None:
     await state.records.reload_all()
     await state.cursors.reload_all()
     await _note_unshown_results(state)
-    specs = [job.spec for job in state.world.jobs.items.values()]
-    specs += [run.definition for run in state.records.active.values()]
-    may_have_lost_claims = any(spec and spec.worker for spec in specs) and stored.version not in state.own_versions
-    await state.fleet.reload(may_have_lost_claims)
+    on_record = [run for run in state.records.active.values() if run.definition and run.spec.worker]
+    has_workers = bool(on_record) or any(job.spec and job.spec.worker for job in state.world.jobs.items.values())
+    await state.fleet.reload(has_workers and stored.version not in state.own_versions, on_record)
     # A crash may have come between storing a batch and deleting its messages.
     batches = [run for run in state.records.active.values() if run.trigger == "Messages"]
     await state.store.delete_messages([message.id for run in batches for message in run.messages])

@@ -76,7 +76,16 @@ class State:
     def plan(self, runs: Collection[Run], holders: Mapping[str, Holder]) -> Plan:
         waiting, fleet = [run for run in runs if run.waiting], self.fleet
         strays = {run.stray_of: run for run in runs if run.stray_of and run.current}
-        return plan(waiting, holders, self.world.rules, self.now(), fleet.offers(), fleet.roll_call_until(), strays)
+        return plan(
+            waiting,
+            holders,
+            self.world.rules,
+            self.now(),
+            fleet.offers(),
+            fleet.roll_call_until(),
+            fleet.recorded_jobs,
+            strays,
+        )
 
     def require_store(self) -> Ledger:
         if self.ledger is None:

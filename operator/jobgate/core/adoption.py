@@ -1,6 +1,6 @@
 """Brings records back in line with the cluster after MongoDB was wiped or restored."""
 
-from datetime import datetime
+from datetime import datetime, timedelta
 
 from jobgate.core import lifecycle, remote
 from jobgate.core.context import RunContext
@@ -11,6 +11,9 @@ from jobgate.core.records import Attempt, Outcome, RemoteState, Run
 from jobgate.resources import names
 from jobgate.resources.base import Json
 from jobgate.resources.definition import JobSpec
+
+# A status has whole seconds, and operators' clocks differ.
+_CLOCK_MARGIN = timedelta(seconds=2)
 
 
 def from_context(context: RunContext, spec: JobSpec, labels: dict[str, str], created_at: datetime) -> Run:
@@ -85,6 +88,8 @@ def shown_outcome(run: Run, request: Request | None) -> Outcome | None:
     """The end that the run's own JobRun shows. Only the operator writes that, and only from a finished record."""
     if request is None or request.meta.uid != run.job_run_uid or not request.phase.final:
         return None
+    if run.current and request.finished_at and run.current.bound_at > request.finished_at + _CLOCK_MARGIN:
+        return None  # It says nothing of work that was bound later.
     return Outcome.model_validate(request.status)
 
 

@@ -60,11 +60,12 @@ class Rules:
             if each.covers(job_key, saved_labels) or (labels is not None and each.covers(job_key, labels))
         ]
 
-    def worker_reach(self, runs: Iterable[Run]) -> Callable[[Run], bool]:
-        """A test for whether a run could conflict with one on a worker. `runs` stand in for deleted definitions."""
-        jobs = {run.job_key: run.labels for run in runs if run.waiting and run.spec.worker}
+    def worker_reach(self, recorded: Mapping[str, Mapping[str, str]]) -> Callable[[Run], bool]:
+        """A test for whether a run could conflict with one on a worker. `recorded` has further jobs, with labels."""
         defined = [(key, job.meta.labels) for key, job in self.jobs.items() if job.spec and job.spec.worker]
-        shared = {each.meta.key for key, labels in (*jobs.items(), *defined) for each in self.constraints(key, labels)}
+        shared = {
+            each.meta.key for key, labels in (*recorded.items(), *defined) for each in self.constraints(key, labels)
+        }
         return lambda run: (
             bool(run.spec.worker) or any(each.meta.key in shared for each in self.constraints(run.job_key, run.labels))
         )

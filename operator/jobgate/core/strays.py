@@ -1,6 +1,6 @@
 """Work that a worker has, although its record has ended or moved on without it.
 
-A restored record can be older than the claim, and be superseded, skipped or cut anew before the worker reports. It
+A restored record can be older than the claim, and time out, be skipped or be cut anew before the worker reports. It
 cannot be reopened, so the work gets a record of its own, which keeps a hold until the work has stopped.
 """
 
