@@ -190,6 +190,33 @@ def test_a_workers_runs_are_adopted_after_a_wipe(ns, new_worker, database, holds
     ns.wait("resize-1", phase="Succeeded")
 
 
+def test_a_run_whose_restored_record_has_ended_gets_a_hold_of_its_own(ns, new_worker, database, holds):
+    ns.job("resize", worker={})
+    ns.job("backup")
+    ns.constraint("db", selector={})
+    worker = new_worker("resize")
+    ns.run("resize-1")
+    queued = {"_id": ns.wait("resize-1", reason="NoWorker")["runId"]}
+    copies = [(database.runs, database.runs.find_one(queued)), (database.ledger, database.ledger.find_one())]
+    (context,) = worker.claim()
+    ns.wait("resize-1", phase="Running")
+    for collection, copy in copies:
+        collection.replace_one({"_id": copy["_id"]}, copy)
+    ns.run("backup-1")
+    ns.wait("backup-1", reason="Recovering")
+    ns.patch("JobRun", "resize-1", {"spec": {"abort": True}})
+    ns.wait("resize-1", phase="Aborted")
+
+    assert worker.report()["unknown"] == [context["runId"]]
+    worker.report(assignment=worker.held[context["runId"]])
+    stray = database.runs.find_one({"strayOf": context["runId"]})["name"]
+    ns.wait("backup-1", message=f"waiting for {stray}")
+    assert holds(ns) == [stray]
+    eventually(lambda: context["runId"] in worker.report()["stop"], "the worker to be told to stop")
+    worker.finish()
+    ns.wait("backup-1", phase="Starting")
+
+
 def test_registration_never_overwrites_and_never_makes_pods(ns, new_worker):
     ns.job("tuned", worker={}, maxConcurrent=9)
     pod = {"template": {"spec": {"containers": [{"name": "a", "image": "x"}]}}}

@@ -108,7 +108,7 @@ class Requests:
                 self.keys.discard(key)
                 continue
             # Its status may lag, and a worker have it after all. That is only known once the roll call is over.
-            job, until = state.world.jobs.items.get(request.job_key), state.fleet.roll_call_until()
+            job, until = state.world.jobs.items.get(request.job_key), state.fleet.roll_call.until()
             if until and record is None and request.admitted_as and job and job.spec and job.spec.worker:
                 state.wake_at(state.queues.gate, "", until)
                 continue

@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 
+from jobgate.controller.roll_call import RollCall
 from jobgate.controller.world import World
 from jobgate.core.claims import SILENCE, WorkerSight
 from jobgate.core.offers import Offer
@@ -15,8 +16,6 @@ from jobgate.core.records import Run, key_of
 from jobgate.core.workers import Claim, Worker
 
 FORGET_AFTER = timedelta(minutes=10)
-# Once one worker has got through, the others will have within a heartbeat or two.
-_AFTER_FIRST_CONTACT = timedelta(seconds=3)
 
 
 @dataclass
@@ -32,28 +31,23 @@ class Fleet:
         self.workers: dict[str, Worker] = {}
         self.claims: dict[str, OpenClaim] = {}
         self.saved: dict[str, Worker] = {}
-        self.recorded_jobs: dict[str, Mapping[str, str]] = {}
-        """The labels of each worker job that had a record when the roll call began. Its definition may be gone."""
-        self._store, self._world, self._now, self._roll_call = store, world, now, roll_call
+        self.roll_call = RollCall(roll_call, now)
+        self._store, self._world, self._now = store, world, now
         self._last_pods: dict[str, Pod] = {}
         self._listening_since = now()
         self._missed_at: dict[str, datetime] = {}
         """By run, when the store last refused a report of it."""
-        self._unheard: set[str] = set()
-        self._heard: set[str] = set()
-        self._first_contact: datetime | None = None
-        self._roll_call_end: datetime | None = None
 
     async def reload(self, may_have_lost_claims: bool, on_record: Iterable[Run]) -> None:
-        """Work that the store may have lost gets time to be reported. A roll call that was cut short begins again."""
+        """Work that the store may have lost gets time to be reported."""
         self.saved = {worker.key: worker for worker in await self._store.workers()}
         self.workers = self.saved | self.workers
-        self._listening_since = now = self._now()
-        if may_have_lost_claims or self._roll_call_end:
-            earlier = self.recorded_jobs if self._roll_call_end else {}
-            self.recorded_jobs = earlier | {run.job_key: run.labels for run in on_record}
-            self._unheard = {key for key, each in self.workers.items() if not each.draining or each.busy}
-            self._heard, self._first_contact, self._roll_call_end = set(), None, now + self._roll_call
+        self._listening_since = self._now()
+        if may_have_lost_claims:
+            expected = [key for key, each in self.workers.items() if not each.draining or each.busy]
+            self.roll_call.begin(expected, on_record)
+        else:
+            self.roll_call.resume()
 
     @contextmanager
     def listening(self, run_ids: Iterable[str], worker_key: str | None = None) -> Iterator[None]:
@@ -62,28 +56,13 @@ class Fleet:
             yield
         except StoreUnavailable:
             self._missed_at |= dict.fromkeys(run_ids, self._now())
-            if self._roll_call_end and worker_key and worker_key not in self._heard:
-                self._unheard.add(worker_key)
-                self._roll_call_end = self._now() + self._roll_call
+            if worker_key:
+                self.roll_call.missed(worker_key)
             raise
 
     def listening_since(self, run: Run) -> datetime:
         """Before this, what the run reported may have gone unheard, or been lost with the store."""
         return max(self._listening_since, self._missed_at.get(run.id, self._listening_since))
-
-    def answered_roll_call(self, worker_key: str) -> None:
-        if self._roll_call_end:
-            self._heard.add(worker_key)
-        self._unheard.discard(worker_key)
-        self._first_contact = self._first_contact or self._now()
-
-    def roll_call_until(self) -> datetime | None:
-        end = self._roll_call_end
-        if end and self._first_contact and not self._unheard:
-            end = min(end, self._first_contact + _AFTER_FIRST_CONTACT)
-        if end and end <= self._now():
-            self._roll_call_end = end = None
-        return end
 
     def offers(self) -> Iterator[Offer]:
         now = self._now()

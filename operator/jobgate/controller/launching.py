@@ -37,7 +37,7 @@ async def launch(state: State, run: Run, holder: Holder) -> Run:
     # The grant may be old, if the operator was down since.
     if paused := _put_back_if_paused(state, run):
         return paused
-    if state.fleet.roll_call_until() and state.world.rules.worker_reach(state.fleet.recorded_jobs)(run):
+    if state.fleet.roll_call.until() and state.world.rules.worker_reach(state.fleet.roll_call.recorded_jobs)(run):
         return lifecycle.put_back(run, ROLL_CALL.reason, ROLL_CALL.message, state.now())
     try:
         pod = await _create(state, run, holder.token)

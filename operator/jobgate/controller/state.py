@@ -82,8 +82,8 @@ class State:
             self.world.rules,
             self.now(),
             fleet.offers(),
-            fleet.roll_call_until(),
-            fleet.recorded_jobs,
+            fleet.roll_call.until(),
+            fleet.roll_call.recorded_jobs,
             strays,
         )
 

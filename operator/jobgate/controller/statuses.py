@@ -80,7 +80,7 @@ class Statuses:
         if await state.store.ledger_version() != state.require_store().version:
             state.queues.gate.add()
             raise Conflict
-        if request.status.get("worker") and (until := state.fleet.roll_call_until()):
+        if request.status.get("worker") and (until := state.fleet.roll_call.until()):
             state.wake_at(state.queues.run_statuses, request.meta.key, until)
             return
         await self._write(

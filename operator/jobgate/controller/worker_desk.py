@@ -103,9 +103,9 @@ class WorkerDesk:
             if claim <= reports.settled and (run.stray_of or run.id, run.launch) not in listed:
                 await state.records.save(claims.never_arrived(run, state.now()))
         if not reply.unknown:
-            if self._fleet.roll_call_until():
+            if self._fleet.roll_call.until():
                 state.queues.gate.add()
-            self._fleet.answered_roll_call(worker.key)
+            self._fleet.roll_call.answered(worker.key)
         return reply
 
     async def _take_report(self, worker: Worker, report: RunReport, reply: Instructions) -> None:

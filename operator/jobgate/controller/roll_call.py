@@ -1,0 +1,52 @@
+"""The wait for workers to report their runs, when the store may have lost some."""
+
+from collections.abc import Callable, Iterable, Mapping
+from datetime import datetime, timedelta
+
+from jobgate.core.records import Run
+
+# Once one worker has got through, the others will have within a heartbeat or two.
+_AFTER_FIRST_CONTACT = timedelta(seconds=3)
+
+
+class RollCall:
+    def __init__(self, length: timedelta, now: Callable[[], datetime]) -> None:
+        self.recorded_jobs: dict[str, Mapping[str, str]] = {}
+        """The labels of each worker job that had a record when it began. The job's definition may be gone."""
+        self._length, self._now = length, now
+        self._unheard: set[str] = set()
+        self._heard: set[str] = set()
+        self._first_contact: datetime | None = None
+        self._end: datetime | None = None
+
+    def begin(self, worker_keys: Iterable[str], on_record: Iterable[Run]) -> None:
+        earlier = self.recorded_jobs if self._end else {}
+        self.recorded_jobs = earlier | {run.job_key: run.labels for run in on_record}
+        self._unheard, self._heard = set(worker_keys), set()
+        self._first_contact, self._end = None, self._now() + self._length
+
+    def resume(self) -> None:
+        """After a time in which nobody could answer, those who have not get their full time again."""
+        if self._end:
+            self._end = self._now() + self._length
+            self._first_contact = self._first_contact and self._now()
+
+    def answered(self, worker_key: str) -> None:
+        if self._end:
+            self._heard.add(worker_key)
+            self._unheard.discard(worker_key)
+            self._first_contact = self._first_contact or self._now()
+
+    def missed(self, worker_key: str) -> None:
+        """The worker tried to answer, but the store was away."""
+        if self._end and worker_key not in self._heard:
+            self._unheard.add(worker_key)
+            self.resume()
+
+    def until(self) -> datetime | None:
+        end = self._end
+        if end and self._first_contact and not self._unheard:
+            end = min(end, self._first_contact + _AFTER_FIRST_CONTACT)
+        if end and end <= self._now():
+            self._end = end = None
+        return end
