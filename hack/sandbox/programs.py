@@ -1,13 +1,14 @@
 """Pinned programs from conda-forge: the native build if there is one, else linux-64 under emulation."""
 
 import asyncio
+import multiprocessing
 import os
 import platform
 import re
 import shlex
 import shutil
 import sys
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -106,14 +107,22 @@ def _environment(spec: str, *, native: bool) -> Path | None:
     done, absent = prefix / ".done", prefix / ".absent"
     with cache_lock("conda"):
         if not done.exists() and not absent.exists():
-            with ThreadPoolExecutor(1) as pool:  # The caller's thread may already run an event loop.
-                found = pool.submit(asyncio.run, _install(spec, prefix, native)).result()
+            # In a process of its own, since rattler's threads can crash an interpreter that is exiting.
+            with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+                found = pool.submit(_install, spec, prefix, native).result()
             prefix.mkdir(parents=True, exist_ok=True)
             (done if found else absent).touch()
     return prefix if done.exists() else None
 
 
-async def _install(spec: str, prefix: Path, native: bool) -> bool:
+def _install(spec: str, prefix: Path, native: bool) -> bool:
+    try:
+        return asyncio.run(_solve_and_install(spec, prefix, native))
+    except Exception as error:  # rattler's own cannot be sent to another process.
+        raise SandboxError(f"cannot fetch {spec} from conda-forge: {error}") from None
+
+
+async def _solve_and_install(spec: str, prefix: Path, native: bool) -> bool:
     import rattler  # Slow to import, and not needed once the cache is full.
     from rattler.exceptions import SolverError
 
