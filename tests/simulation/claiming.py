@@ -95,6 +95,10 @@ def ask_for_backup(rig):
     rig.request("backup", priority="ForceExecution")
 
 
+def delete_job(rig, _):
+    rig.api.remove(kinds.JOB_DEFINITION, rig.api.find(kinds.JOB_DEFINITION, "shop", "ship"))
+
+
 def outrank(rig, _):
     rig.add(kinds.JOB_RUN, "ship-2", job="ship", priority="IgnorePreconditions")
 

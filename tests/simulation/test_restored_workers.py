@@ -24,6 +24,7 @@ from tests.simulation.claiming import (
     claim,
     copy_at_first_grant,
     define,
+    delete_job,
     outrank,
     report,
     restore_as_queued,
@@ -37,10 +38,6 @@ def abort(rig, request):
     rig.api.change(kinds.JOB_RUN, request, lambda raw: raw["spec"].update(abort=True))
 
 
-def delete_job(rig, _):
-    rig.api.remove(kinds.JOB_DEFINITION, rig.api.find(kinds.JOB_DEFINITION, "shop", "ship"))
-
-
 def every_minute_from(seconds):
     return {"cron": "* * * * *", "start": format_time(EPOCH + timedelta(seconds=seconds))}
 
@@ -52,7 +49,7 @@ def every_minute_from(seconds):
         pytest.param({"retry": {"limit": 3}}, abort, True, id="it is aborted"),
         pytest.param({"abortable": False}, abort, False, id="it is aborted but not abortable"),
         pytest.param({}, lambda rig, request: rig.api.remove(kinds.JOB_RUN, request), True, id="it is deleted"),
-        pytest.param({}, delete_job, True, id="its job is deleted"),
+        pytest.param({}, delete_job, False, id="its job is deleted"),
         pytest.param({}, outrank, True, id="it is outranked"),
         pytest.param({"whenBusy": "Replace", "schedule": every_minute_from(100)}, None, True, id="a tick replaces it"),
     ],

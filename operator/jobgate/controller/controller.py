@@ -11,6 +11,7 @@ from jobgate.controller.state import Clock, Options, State, wall_clock
 from jobgate.controller.statuses import Statuses
 from jobgate.controller.sweeper import Sweeper
 from jobgate.controller.triggers import Triggers
+from jobgate.core import strays
 from jobgate.core.objects import Constraint, Job, Policy, Request
 from jobgate.core.pods import Node, Pod
 from jobgate.core.ports import Cluster, Store, Unavailable
@@ -102,6 +103,9 @@ class Controller:
             self._wake_rule_statuses(None)
 
     def _record_changed(self, old: Run | None, run: Run) -> None:
+        if old and strays.lost_its_claim(old, run):
+            # A copy from between a grant and its claim has the very ledger that this operator wrote.
+            self.state.fleet.call_the_roll([run])
         queues = self._queues
         handover = _HANDOVER if self.state.waits else 0
         queues.run_statuses.add(

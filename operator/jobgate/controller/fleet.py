@@ -33,6 +33,8 @@ class Fleet:
         self.saved: dict[str, Worker] = {}
         self.roll_call = RollCall(roll_call, now)
         self._store, self._world, self._now = store, world, now
+        self._owing: set[str] = set()
+        """Workers with runs that the store lacks. Until they hand them back, they could be given them again."""
         self._last_pods: dict[str, Pod] = {}
         self._listening_since = now()
         self._missed_at: dict[str, datetime] = {}
@@ -44,10 +46,23 @@ class Fleet:
         self.workers = self.saved | self.workers
         self._listening_since = self._now()
         if may_have_lost_claims:
-            expected = [key for key, each in self.workers.items() if not each.draining or each.busy]
-            self.roll_call.begin(expected, on_record)
-        else:
-            self.roll_call.resume()
+            self.call_the_roll(on_record)
+
+    def call_the_roll(self, on_record: Iterable[Run]) -> None:
+        self.roll_call.begin([key for key, each in self.workers.items() if not each.draining or each.busy], on_record)
+
+    def note_unknown_runs(self, worker_key: str) -> None:
+        # Only once, or a worker that never hands them back would keep the roll call open.
+        if worker_key not in self._owing:
+            self._owing.add(worker_key)
+            self.roll_call.missed(worker_key)
+
+    def note_full_report(self, worker_key: str) -> bool:
+        """Returns whether any run may have waited for it."""
+        awaited = worker_key in self._owing or self.roll_call.until() is not None
+        self._owing.discard(worker_key)
+        self.roll_call.answered(worker_key)
+        return awaited
 
     @contextmanager
     def listening(self, run_ids: Iterable[str], worker_key: str | None = None) -> Iterator[None]:
@@ -74,7 +89,7 @@ class Fleet:
                 worker=key,
                 jobs=tuple(key_of(worker.namespace, job) for job in worker.identity.jobs),
                 node=worker.node,
-                free=open_claim.claim.free if open_claim else 0,
+                free=open_claim.claim.free if open_claim and key not in self._owing else 0,
                 node_labels=node.meta.labels if node else {},
             )
 
@@ -103,5 +118,6 @@ class Fleet:
             await self._store.delete_worker(key)
             self.workers.pop(key, None)
             self.saved.pop(key, None)
+            self._owing.discard(key)
         uids = {each.pod_uid for each in self.workers.values()}
         self._last_pods = {uid: pod for uid, pod in self._last_pods.items() if uid in uids}

@@ -62,6 +62,8 @@ class Gate:
         if plan is None or plan.grants:
             await state.world.refresh_rules()
             plan = state.plan(active, ledger.holders)
+        if any(before.lacks_hold_of(run) for run in active):
+            state.want_recovery()  # An adoption that seemed to fail was stored after all.
         if state.recovery_wanted:
             return  # Work may have been adopted since this pass began, and the ledger lacks it.
         if plan.grants or len(ledger.holders) != len(before.holders):

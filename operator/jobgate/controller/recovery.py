@@ -57,6 +57,7 @@ async def recover(state: State) -> bool:
     await (_void_unused_grants if adopted else _void_old_grants)(state, ledger)
     await _fence_gated_pods(state, ledger)
     await commit(state, ledger)
+    state.fleet.roll_call.resume()  # Workers are refused while there is no ledger.
     return True
 
 

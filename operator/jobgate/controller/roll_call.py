@@ -1,9 +1,10 @@
 """The wait for workers to report their runs, when the store may have lost some."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable
 from datetime import datetime, timedelta
 
 from jobgate.core.records import Run
+from jobgate.core.rules import LabelledJob
 
 # Once one worker has got through, the others will have within a heartbeat or two.
 _AFTER_FIRST_CONTACT = timedelta(seconds=3)
@@ -11,8 +12,8 @@ _AFTER_FIRST_CONTACT = timedelta(seconds=3)
 
 class RollCall:
     def __init__(self, length: timedelta, now: Callable[[], datetime]) -> None:
-        self.recorded_jobs: dict[str, Mapping[str, str]] = {}
-        """The labels of each worker job that had a record when it began. The job's definition may be gone."""
+        self.recorded_jobs: set[LabelledJob] = set()
+        """The worker jobs that had a record when it began. Their definitions may have changed or gone."""
         self._length, self._now = length, now
         self._unheard: set[str] = set()
         self._heard: set[str] = set()
@@ -20,8 +21,8 @@ class RollCall:
         self._end: datetime | None = None
 
     def begin(self, worker_keys: Iterable[str], on_record: Iterable[Run]) -> None:
-        earlier = self.recorded_jobs if self._end else {}
-        self.recorded_jobs = earlier | {run.job_key: run.labels for run in on_record}
+        earlier = self.recorded_jobs if self._end else set()
+        self.recorded_jobs = earlier | {(run.job_key, frozenset(run.labels.items())) for run in on_record}
         self._unheard, self._heard = set(worker_keys), set()
         self._first_contact, self._end = None, self._now() + self._length
 
@@ -38,7 +39,7 @@ class RollCall:
             self._first_contact = self._first_contact or self._now()
 
     def missed(self, worker_key: str) -> None:
-        """The worker tried to answer, but the store was away."""
+        """The worker tried to answer, but the store was away or needs to be told more."""
         if self._end and worker_key not in self._heard:
             self._unheard.add(worker_key)
             self.resume()

@@ -102,10 +102,10 @@ class WorkerDesk:
         for run, claim in self._bound_to(worker):
             if claim <= reports.settled and (run.stray_of or run.id, run.launch) not in listed:
                 await state.records.save(claims.never_arrived(run, state.now()))
-        if not reply.unknown:
-            if self._fleet.roll_call.until():
-                state.queues.gate.add()
-            self._fleet.roll_call.answered(worker.key)
+        if reply.unknown:
+            self._fleet.note_unknown_runs(worker.key)
+        elif self._fleet.note_full_report(worker.key):
+            state.queues.gate.add()
         return reply
 
     async def _take_report(self, worker: Worker, report: RunReport, reply: Instructions) -> None:

@@ -88,8 +88,11 @@ def shown_outcome(run: Run, request: Request | None) -> Outcome | None:
     """The end that the run's own JobRun shows. Only the operator writes that, and only from a finished record."""
     if request is None or request.meta.uid != run.job_run_uid or not request.phase.final:
         return None
-    if run.current and request.finished_at and run.current.bound_at > request.finished_at + _CLOCK_MARGIN:
+    attempt = run.current
+    if attempt and request.finished_at and attempt.bound_at > request.finished_at + _CLOCK_MARGIN:
         return None  # It says nothing of work that was bound later.
+    if attempt and attempt.worker and request.status.get("attempt", 0) < attempt.number:
+        return None  # Nor of an attempt that it does not know.
     return Outcome.model_validate(request.status)
 
 

@@ -50,6 +50,10 @@ class Ledger(Model):
         """The hold of the run's open launch."""
         return self.holders.get(launch_key(run.id, run.launch))
 
+    def lacks_hold_of(self, run: Run) -> bool:
+        attempt = run.current
+        return attempt is not None and launch_key(run.id, attempt.launch) not in self.holders
+
     def without(self, keys: Iterable[str]) -> "Ledger":
         gone = set(keys)
         return self.but(holders={key: holder for key, holder in self.holders.items() if key not in gone})

@@ -10,7 +10,7 @@ from jobgate.core.ledger import Holder, launch_key
 from jobgate.core.objects import Constraint
 from jobgate.core.offers import Market, Offer
 from jobgate.core.records import Run
-from jobgate.core.rules import Rules, Wait
+from jobgate.core.rules import LabelledJob, Rules, Wait
 
 # The ledger is one document that is rewritten with every grant.
 MAX_HOLDS = 5000
@@ -92,7 +92,7 @@ def plan(
     now: datetime,
     offers: Iterable[Offer] = (),
     roll_call_until: datetime | None = None,
-    recorded_jobs: Mapping[str, Mapping[str, str]] | None = None,
+    recorded_jobs: Iterable[LabelledJob] = (),
     strays: Mapping[str, Run] | None = None,
 ) -> Plan:
     """During a roll call, workers may have runs that the ledger lacks, so nothing starts that could meet one.
@@ -106,7 +106,7 @@ def plan(
     lacks = {
         key: market.lack(key, rules.exclusions(key, now)) for key in {run.job_key for run in queue if run.spec.worker}
     }
-    meets_workers = rules.worker_reach(recorded_jobs or {}) if roll_call_until else None
+    meets_workers = rules.worker_reach(recorded_jobs) if roll_call_until else None
 
     pauses = {job_key: rules.pause(job_key, now) for job_key in {run.job_key for run in queue}}
     for job_key in pauses:

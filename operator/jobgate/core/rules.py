@@ -12,6 +12,9 @@ from jobgate.core.records import Run
 from jobgate.resources.base import format_time
 from jobgate.resources.policy import QuietHours
 
+LabelledJob = tuple[str, frozenset[tuple[str, str]]]
+"""A job's key, and the labels that one of its runs was admitted with."""
+
 
 @dataclass(frozen=True, slots=True)
 class Wait:
@@ -60,11 +63,11 @@ class Rules:
             if each.covers(job_key, saved_labels) or (labels is not None and each.covers(job_key, labels))
         ]
 
-    def worker_reach(self, recorded: Mapping[str, Mapping[str, str]]) -> Callable[[Run], bool]:
-        """A test for whether a run could conflict with one on a worker. `recorded` has further jobs, with labels."""
-        defined = [(key, job.meta.labels) for key, job in self.jobs.items() if job.spec and job.spec.worker]
+    def worker_reach(self, recorded: Iterable[LabelledJob]) -> Callable[[Run], bool]:
+        """A test for whether a run could conflict with one on a worker. `recorded` has further worker jobs."""
+        defined = [(key, job.meta.labels.items()) for key, job in self.jobs.items() if job.spec and job.spec.worker]
         shared = {
-            each.meta.key for key, labels in (*recorded.items(), *defined) for each in self.constraints(key, labels)
+            each.meta.key for key, labels in (*recorded, *defined) for each in self.constraints(key, dict(labels))
         }
         return lambda run: (
             bool(run.spec.worker) or any(each.meta.key in shared for each in self.constraints(run.job_key, run.labels))

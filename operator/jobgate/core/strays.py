@@ -18,7 +18,14 @@ def is_accounted_for(run: Run, report: RunReport) -> bool:
 
 def is_behind(run: Run, report: RunReport) -> bool:
     """Whether the record can still be bound to the reported launch."""
+    if any(attempt.token > report.token for attempt in run.attempts):
+        return False  # Launch numbers repeat after a restore, but tokens only rise.
     return not run.phase.final and (run.launch < report.launch or (run.launch == report.launch and not run.current))
+
+
+def lost_its_claim(old: Run, new: Run) -> bool:
+    """Whether a record has gone back to before a worker took it, which only a restore does."""
+    return bool(old.current and old.current.worker and new.waiting and new.launch <= old.launch)
 
 
 def has_same_work(run: Run, context: RunContext) -> bool:
