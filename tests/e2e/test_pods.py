@@ -4,6 +4,7 @@ import base64
 from contextlib import suppress
 from pathlib import Path
 
+import httpx
 import pytest
 
 from sandbox import host
@@ -219,16 +220,39 @@ def test_nodes_are_excluded_by_label(space):
     space.wait("picky-1", phase="Succeeded", node="node-1", attempt=1)
 
 
-def test_a_namespace_with_a_live_run_can_be_deleted(ns, space):
-    spanning = {"jobs": [f"{ns.name}/doomed", f"{space.name}/heir"]}
-    space.create("ClusterJobConstraint", space.name, spanning)
+def line_up_heir(ns, space, heir):
+    """A run in `space` that waits for one in `ns`, which never ends."""
+    spanning = {"jobs": [f"{ns.name}/doomed", f"{space.name}/{heir}"]}
+    space.create("ClusterJobConstraint", ns.name, spanning)
     ns.job("doomed", template=pod(FOREVER))
     ns.run("doomed-1")
     ns.wait("doomed-1", phase="Running")
-    space.job("heir", template=pod())
-    space.run("heir-1")
-    space.wait("heir-1", reason="Constraint")
+    space.job(heir, template=pod())
+    space.run(f"{heir}-1")
+    space.wait(f"{heir}-1", reason="Constraint")
 
+
+def test_a_namespace_with_a_live_run_can_be_deleted(ns, space):
+    line_up_heir(ns, space, "heir")
     ns.delete("Namespace", ns.name)
     space.wait("heir-1", phase="Succeeded")
     until(lambda: ns.get("Namespace", ns.name) is None, "the namespace to go")
+
+
+def test_a_namespace_deleted_while_mongodb_is_away_keeps_its_evidence_until_it_is_back(ns, space, cluster):
+    line_up_heir(ns, space, "patient")
+    cluster.stop_mongod()
+    try:
+        ns.delete("Namespace", ns.name)
+        until(lambda: [each["status"]["phase"] for each in ns.pods()] == ["Failed"], "the pod to end and stay")
+        assert space.pods("patient-1") == []
+    finally:
+        cluster.start_mongod()
+    space.wait("patient-1", phase="Succeeded")
+    until(lambda: ns.get("Namespace", ns.name) is None, "the namespace to go")
+    until(lambda: is_serving(cluster), "the operator to be back in its Service")
+
+
+def is_serving(cluster):
+    with suppress(httpx.TransportError):
+        return httpx.get(f"{cluster.operator_url}/readyz", trust_env=False).is_success
