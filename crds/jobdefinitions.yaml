@@ -580,7 +580,7 @@ spec:
                   nextTime:
                     format: date-time
                     type: string
-                    description: When the next tick runs, jitter included.
+                    description: When the next tick runs, jitter included. Absent while the job is suspended.
                   lastTime:
                     format: date-time
                     type: string

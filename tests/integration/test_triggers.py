@@ -79,6 +79,15 @@ def test_ticks_owed_to_a_busy_job_become_one_skipped_record_and_one_run(ns, kube
     assert second["scheduledTime"] == skipped["skippedThrough"] + timedelta(seconds=1)
 
 
+def test_a_suspended_job_promises_no_next_run(ns):
+    ns.job("yearly", schedule={"cron": "0 0 1 1 *", "start": "2100-06-01T00:00:00Z"})
+    trigger_status(ns, "yearly", "schedule", nextTime="2101-01-01T00:00:00Z")
+    ns.create("JobPolicy", "upgrade", {"suspend": True})
+    assert "nextTime" not in ns.wait("yearly", "JobDefinition", state="Suspended")["schedule"]
+    ns.delete("JobPolicy", "upgrade")
+    trigger_status(ns, "yearly", "schedule", nextTime="2101-01-01T00:00:00Z")
+
+
 def test_slices_leave_a_gap_that_a_backfill_fills(ns, kubelet, api, records):
     ns.job("load", maxConcurrent=2, slices={"start": DAY(0), "end": DAY(3), "step": "1h", "batchSize": 500})
     first, second = live(ns, 2)

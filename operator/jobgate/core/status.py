@@ -198,7 +198,10 @@ def with_trigger(status: JobStatus, job: Job, cursors: Cursors, backlog: int, no
         return status.but(schedule=before.schedule, slices=before.slices)
     if spec.schedule:
         brief = spec.schedule.cron or f"every {format_duration(spec.schedule.every or timedelta(0))}"
-        return status.but(trigger=brief, schedule=cursors.ticks and ticks.status(cursors.ticks, job.meta.key, now))
+        schedule = cursors.ticks and ticks.status(cursors.ticks, job.meta.key, now)
+        if schedule and status.state == "Suspended":
+            schedule = schedule.but(next_time=None)
+        return status.but(trigger=brief, schedule=schedule)
     if spec.slices:
         cursor = cursors.slices or slices.new_cursor(job, spec.slices)
         return status.but(trigger=f"slices of {spec.slices.step}", slices=slices.status(cursor, spec.slices, now))

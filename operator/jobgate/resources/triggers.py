@@ -116,7 +116,7 @@ class ScheduleStatus(Model):
     description: str
     """The schedule in words."""
     next_time: Instant | None = None
-    """When the next tick runs, jitter included."""
+    """When the next tick runs, jitter included. Absent while the job is suspended."""
     last_time: Instant | None = None
     """The latest tick that has a record."""
     owed_since: Instant | None = None
