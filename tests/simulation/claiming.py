@@ -103,19 +103,24 @@ def outrank(rig, _):
     rig.add(kinds.JOB_RUN, "ship-2", job="ship", priority="IgnorePreconditions")
 
 
-async def restore_as_queued(rig, spec, meanwhile=None):
-    """The worker has the run that is returned, but the store says that it is queued."""
+async def copy_while_queued(rig, **spec):
+    """Starts the operator and asks for a run. Returns a copy of the store in which it is queued."""
     define(rig, **spec)
     await rig.start()
-    request = rig.request("ship")
+    rig.request("ship")
     await until(lambda: rig.reason("ship"))
-    queued = rig.store.back_up()
+    return rig.store.back_up()
+
+
+async def restore_as_queued(rig, spec, meanwhile=None):
+    """The worker has the run that is returned, but the store says that it is queued."""
+    queued = await copy_while_queued(rig, **spec)
     held = await claim(rig)
     await rig.stop()
 
     await asyncio.sleep(130)
     if meanwhile:
-        meanwhile(rig, request)
+        meanwhile(rig, rig.api.find(kinds.JOB_RUN, "shop", "ship-1"))
     rig.store.restore(queued)
     ask_for_backup(rig)
     await rig.start()

@@ -1,6 +1,7 @@
 """The real controller under seeded faults. JOBGATE_SEEDS=100-5000 plays others, and JOBGATE_SEEDS=17 just that one."""
 
 import os
+import re
 
 import pytest
 
@@ -46,10 +47,17 @@ def without_evidence_rule(monkeypatch):
     monkeypatch.setattr(evidence, "has_stopped", lambda pod, node, now: pod.terminal or pod.meta.deleting)
 
 
+def broken_promise(seed):
+    try:
+        play(seed)
+    except Broken as broken:
+        return str(broken)
+    return ""
+
+
 @pytest.mark.parametrize("weaken", [without_version_condition, without_bind_condition, without_evidence_rule])
 def test_the_check_fails_without_each_safeguard(weaken, monkeypatch):
     weaken(monkeypatch)
-    with pytest.raises(Broken, match=r"overlap|with no hold|changed after it ended|while its work runs|twice"):
-        for seed in range(1, 100):
-            if seed % 3:  # The others lose data, which excuses some of these.
-                play(seed)
+    seeds = (seed for seed in range(1, 100) if seed % 3)  # The others lose data, which excuses some of these.
+    unsafe = "overlap|with no hold|changed after it ended|while its work runs|twice"
+    assert any(re.search(unsafe, broken_promise(seed)) for seed in seeds)

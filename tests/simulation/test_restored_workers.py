@@ -23,6 +23,7 @@ from tests.simulation.claiming import (
     assert_held_until_it_ends,
     claim,
     copy_at_first_grant,
+    copy_while_queued,
     define,
     delete_job,
     outrank,
@@ -85,11 +86,7 @@ def test_work_that_has_ended_too_gets_no_record():
 
 def test_a_finished_run_that_was_restored_as_queued_goes_to_no_worker_however_slow_the_driver_is():
     async def story(rig):
-        define(rig)
-        await rig.start()
-        rig.request("ship")
-        await until(lambda: rig.reason("ship"))
-        queued = rig.store.back_up()
+        queued = await copy_while_queued(rig)
         await report(rig, await claim(rig), verdict={"result": "Succeeded"})
         await until(lambda: rig.reason("ship") == "Completed")
         await rig.stop()
@@ -178,11 +175,7 @@ def test_a_copy_that_shows_an_earlier_attempt_on_another_worker():
 
 def test_a_restore_under_a_running_operator():
     async def story(rig):
-        define(rig)
-        await rig.start()
-        rig.request("ship")
-        await until(lambda: rig.reason("ship"))
-        queued = rig.store.back_up()
+        queued = await copy_while_queued(rig)
         held = await claim(rig)
         await report(rig, held, update={"progress": 1})
         await asyncio.sleep(5)

@@ -18,6 +18,7 @@ from tests.simulation.claiming import (
     ask_for_backup,
     claim,
     copy_at_first_grant,
+    copy_while_queued,
     define,
     delete_job,
     outrank,
@@ -73,11 +74,7 @@ def test_an_adoption_that_times_out_but_lands(meanwhile, times_out):
 def test_a_late_workers_older_attempt_does_not_close_a_live_one():
     async def story(rig):
         second = WORKER.but(id="process-2", host="w2")
-        define(rig, retry={"limit": 1, "delay": "1s"})
-        await rig.start()
-        rig.request("ship")
-        await until(lambda: rig.reason("ship"))
-        queued = rig.store.back_up()
+        queued = await copy_while_queued(rig, retry={"limit": 1, "delay": "1s"})
         await report(rig, await claim(rig), verdict={"result": "Failed"})
         process = Process(rig, slots=1)
         process.settled = 1
@@ -122,11 +119,7 @@ def test_a_worker_that_reports_just_after_its_run_was_shown_as_lost(late_by):
 
 def test_an_old_copy_and_then_a_newer_one():
     async def story(rig):
-        define(rig, timeouts={"queue": "1m"})
-        await rig.start()
-        rig.request("ship")
-        await until(lambda: rig.reason("ship"))
-        older = rig.store.back_up()
+        older = await copy_while_queued(rig, timeouts={"queue": "1m"})
         held = await claim(rig)
         newer = rig.store.back_up()
         await rig.stop()
@@ -208,11 +201,7 @@ def test_two_records_of_a_job_with_different_labels(second_run):
 
 def test_a_late_worker_whose_claim_comes_before_its_assignment():
     async def story(rig):
-        define(rig)
-        await rig.start()
-        rig.request("ship")
-        await until(lambda: rig.reason("ship"))
-        queued = rig.store.back_up()
+        queued = await copy_while_queued(rig)
         worker = Process(rig, slots=2)
         await worker.beat(5)
         (first,) = await worker.claim()
@@ -233,11 +222,7 @@ def test_a_late_worker_whose_claim_comes_before_its_assignment():
 
 def test_a_slow_recovery_does_not_use_up_the_roll_call():
     async def story(rig):
-        define(rig)
-        await rig.start()
-        rig.request("ship")
-        await until(lambda: rig.reason("ship"))
-        queued = rig.store.back_up()
+        queued = await copy_while_queued(rig)
         held = await claim(rig)
         await rig.stop()
         rig.store.restore(queued)
