@@ -8,6 +8,7 @@ import httpx
 
 from jobgate.resources.run import FINAL_PHASES
 from sandbox.cluster import NAMESPACE
+from sandbox.host import wait_until
 from tests.support.kube import KINDS, Namespace, eventually, template
 
 PATIENCE = 150
@@ -40,6 +41,16 @@ def operator_pod(kube):
     pods = kube.call("GET", KINDS["Pod"].path(NAMESPACE), labelSelector="app.kubernetes.io/component=operator")
     (live,) = (each for each in pods["items"] if "deletionTimestamp" not in each["metadata"])
     return live
+
+
+def wait_for_operator(cluster):
+    def ready():
+        try:
+            return httpx.get(f"{cluster.operator_url}/readyz", trust_env=False).is_success
+        except httpx.TransportError:
+            return False
+
+    wait_until(ready, "the operator to answer on its Service", timeout=60, interval=0.5)
 
 
 def kill_operator(kube):

@@ -3,14 +3,13 @@
 import json
 from urllib.parse import urlsplit
 
-import httpx
 import pytest
 from pymongo import MongoClient
 from pymongo.errors import OperationFailure
 
 from sandbox.cluster import NAMESPACE, RELEASE
 from sandbox.host import run, wait_until
-from tests.e2e.space import JOURNAL, pod
+from tests.e2e.space import JOURNAL, pod, wait_for_operator
 from tests.support.certificates import issue_certificate
 from tests.support.operator import JOBGATE
 
@@ -46,16 +45,6 @@ def passwords(cluster):
 def pod_uids(cluster):
     pods = json.loads(cluster.get(f"/api/v1/namespaces/{NAMESPACE}/pods"))["items"]
     return {pod["metadata"]["uid"] for pod in pods if "deletionTimestamp" not in pod["metadata"]}
-
-
-def wait_for_operator(cluster):
-    def ready():
-        try:
-            return httpx.get(f"{cluster.operator_url}/readyz", trust_env=False).is_success
-        except httpx.TransportError:
-            return False
-
-    wait_until(ready, "the operator to answer on its Service", timeout=60, interval=0.5)
 
 
 def test_mongodb_refuses_reads_without_the_password(cluster):

@@ -4,11 +4,10 @@ import base64
 from contextlib import suppress
 from pathlib import Path
 
-import httpx
 import pytest
 
 from sandbox import host
-from tests.e2e.space import FOREVER, JOURNAL, pod, until
+from tests.e2e.space import FOREVER, JOURNAL, pod, until, wait_for_operator
 from tests.support.kube import ApiRefusal
 
 SIDECAR = {"name": "proxy", "image": "busybox:1.37", "command": ["sh", "-c", f"touch /jobgate/work/up; {FOREVER}"]}
@@ -250,9 +249,4 @@ def test_a_namespace_deleted_while_mongodb_is_away_keeps_its_evidence_until_it_i
         cluster.start_mongod()
     space.wait("patient-1", phase="Succeeded")
     until(lambda: ns.get("Namespace", ns.name) is None, "the namespace to go")
-    until(lambda: is_serving(cluster), "the operator to be back in its Service")
-
-
-def is_serving(cluster):
-    with suppress(httpx.TransportError):
-        return httpx.get(f"{cluster.operator_url}/readyz", trust_env=False).is_success
+    wait_for_operator(cluster)

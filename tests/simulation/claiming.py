@@ -46,6 +46,14 @@ class Process:
     def __init__(self, rig, slots):
         self.rig, self.identity, self.holdings, self.settled = rig, WORKER.but(slots=slots), Holdings(), 0
 
+    @classmethod
+    def running(cls, rig, assignment):
+        """One whose only slot has the run from its first claim."""
+        process = cls(rig, slots=1)
+        process.holdings.add(Held(assignment, Runner(None, assignment.context, None)))
+        process.settled = 1
+        return process
+
     async def claim(self, free=1):
         asked = Claim(worker=self.identity, number=self.settled + 1, free=free, wait_seconds=1)
         reply = await WorkerDesk(self.rig.state, "shop").claim(asked, Credentials("worker"))

@@ -14,8 +14,6 @@ from jobgate.core.ports import StoreUnavailable
 from jobgate.core.records import RunQuery, Verdict
 from jobgate.resources import kinds
 from jobgate.resources.base import format_time
-from jobgate.sdk.runtime.holding import Held
-from jobgate.sdk.runtime.runner import Runner
 from tests.simulation.claiming import (
     WORKER,
     Process,
@@ -220,9 +218,7 @@ def test_a_stray_keeps_its_hold_when_its_worker_claims_the_original_again(aborta
 def test_a_stray_keeps_its_hold_when_a_resync_comes_during_a_report():
     async def story(rig):
         held = await restore_as_queued(rig, {}, outrank)
-        worker = Process(rig, slots=1)
-        worker.holdings.add(Held(held, Runner(None, held.context, None)))
-        worker.settled = 1
+        worker = Process.running(rig, held)
         await worker.beat(10)
         assert rig.live_jobs() == []
         rig.state.want_recovery()  # The resync of each minute, in the same turn of the loop as the next report.
@@ -235,9 +231,7 @@ def test_a_stray_keeps_its_hold_when_a_resync_comes_during_a_report():
 def test_a_stray_keeps_its_hold_when_the_original_record_is_pruned():
     async def story(rig):
         held = await restore_as_queued(rig, {"history": {"records": "1s"}, "abortable": False}, outrank)
-        worker = Process(rig, slots=1)
-        worker.holdings.add(Held(held, Runner(None, held.context, None)))
-        worker.settled = 1
+        worker = Process.running(rig, held)
         await worker.beat(10)
         assert (await rig.store.runs([held.context.run_id]), rig.live_jobs()) == ([], [])
         rig.state.want_recovery()  # The resync of each minute.

@@ -10,8 +10,6 @@ from jobgate.controller.queue import Conflict
 from jobgate.core.ports import StoreUnavailable
 from jobgate.core.records import Verdict
 from jobgate.resources import kinds
-from jobgate.sdk.runtime.holding import Held
-from jobgate.sdk.runtime.runner import Runner
 from tests.simulation.claiming import (
     WORKER,
     Process,
@@ -246,9 +244,7 @@ def test_a_slow_recovery_does_not_use_up_the_roll_call():
 def test_a_worker_that_is_slow_to_hand_a_run_back_gets_its_time_again_but_only_once():
     async def story(rig):
         held = await restore_as_queued(rig, {})
-        worker = Process(rig, slots=1)
-        worker.holdings.add(Held(held, Runner(None, held.context, None)))
-        worker.settled = 1
+        worker = Process.running(rig, held)
         await asyncio.sleep(16)
         for seconds in range(30):
             await worker.report(reply_lost=True)

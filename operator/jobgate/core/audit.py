@@ -11,7 +11,7 @@ from itertools import dropwhile, pairwise
 from typing import Literal, NamedTuple
 
 from jobgate.core import drafts, ticks
-from jobgate.core.ledger import Holder, launch_key
+from jobgate.core.ledger import Holder, Ledger
 from jobgate.core.objects import Constraint, Job, Request
 from jobgate.core.records import Run
 from jobgate.resources.base import Json, Model, format_time
@@ -147,9 +147,9 @@ def _leaked_holds(reading: Reading) -> Iterator[Violation]:
 
 
 def _missing_holds(reading: Reading) -> Iterator[Violation]:
-    held = {hold.key for hold in reading.holds}
+    ledger = Ledger(holders={hold.key: hold for hold in reading.holds})
     for run in reading.runs.values():
-        if run.current and launch_key(run.id, run.current.launch) not in held:
+        if ledger.lacks_hold_of(run):
             yield _violation("NoHold", run, f"is {run.phase} with no hold in the ledger")
 
 
