@@ -129,9 +129,8 @@ class Cluster(Sandbox):
             ("get", "-A", "-o", "wide", "nodes,pods,jobruns"),
         ]
         results = (self.kubectl(*command, check=False) for command in commands)
-        ended = [name for name in self.nodes if not self.processes.running(name)]
-        ends = [f"{name} has ended:\n{self.processes.log(name).read_text()[-2000:]}" for name in ended]
-        return "\n".join([*(result.stdout + result.stderr for result in results), *ends])
+        troubles = (node.trouble() for node in self.nodes.values())
+        return "\n".join([*(result.stdout + result.stderr for result in results), *troubles])
 
     def _start(self) -> None:
         if reason := obstacle():

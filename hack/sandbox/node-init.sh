@@ -34,6 +34,10 @@ until [ -S containerd.sock ]; do
   kill -0 $! || { cat containerd.log; exit 1; }
   sleep 0.1
 done
-"$@" &
-echo $! >kubelet-pid
-wait $!
+
+# As on a real machine, containers outlive a crash of the kubelet. One that keeps crashing ends the node.
+for _ in 1 2 3; do
+  "$@" &
+  echo $! >kubelet-pid
+  wait $! || echo "the kubelet exited with $?"
+done

@@ -55,6 +55,14 @@ class Node:
         pid = (self._folder / "kubelet-pid").read_text().strip()
         run("nsenter", f"--pid={namespace}", "sh", "-c", f"kill -s {signal} {pid}")
 
+    def trouble(self) -> str:
+        """Its log just before its kubelet last crashed or the node ended, if either has happened."""
+        log = self._processes.log(self.name).read_text()
+        before, crash, after = log.rpartition("the kubelet exited with")
+        if not self._processes.running(self.name):
+            return f"{self.name} has ended:\n{log[-2000:]}"
+        return f"{self.name}:\n{before[-2000:]}{crash}{after.splitlines()[0]}" if crash else ""
+
     def _ctr(self, *args: str | Path) -> None:
         run(debian.program("containerd", "ctr"), "--address", self._socket, "--namespace", "k8s.io", *args)
 
@@ -109,7 +117,8 @@ class Node:
             # A collected image could not be pulled again, and a full host disk is no reason to evict.
             "imageGCHighThresholdPercent": 100,
             "evictionHard": {"nodefs.available": "0%"},
+            # Without cgroups a resize crashes the kubelet, and a pod that is deleted just as it starts can set one off.
+            "featureGates": {"InPlacePodVerticalScaling": False, "KubeletCrashLoopBackOffMax": True},
             # An operator that tests kill again and again comes back at once.
-            "featureGates": {"KubeletCrashLoopBackOffMax": True},
             "crashLoopBackOff": {"maxContainerRestartPeriod": "2s"},
         }

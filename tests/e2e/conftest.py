@@ -74,5 +74,5 @@ def pytest_runtest_makereport(item, call):
 
 def pytest_collection_modifyitems(items):
     """These take the release and the nodes apart, so a failure in one of them must not fail all that follow."""
-    last = {"test_install.py": 1, "test_chaos.py": 2}
+    last = {"test_install.py": 1, "test_chaos.py": 2, "test_nodes.py": 3}
     items.sort(key=lambda item: last.get(item.path.name, 0))
