@@ -254,3 +254,24 @@ def test_a_worker_that_is_slow_to_hand_a_run_back_gets_its_time_again_but_only_o
         assert rig.live_jobs() == ["backup"]
 
     play(story)
+
+
+def test_a_worker_is_not_told_to_forget_a_stray_whose_save_timed_out_but_landed():
+    async def story(rig):
+        held = await restore_as_queued(rig, {}, outrank)
+        save, worker = rig.store.save_run, Process.running(rig, held)
+
+        async def land_and_time_out(run, expected):
+            rig.store.save_run = save
+            await save(run, expected)
+            raise StoreUnavailable("timed out")
+
+        await worker.report()  # It is told "unknown".
+        rig.store.save_run = land_and_time_out
+        with pytest.raises(StoreUnavailable):
+            await worker.report()
+        await worker.beat(10)
+        assert rig.live_jobs() == []
+        await keeps_backup_out(rig, held)
+
+    play(story)

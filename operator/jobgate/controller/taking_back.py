@@ -29,8 +29,9 @@ async def take_back(state: State, record: Run | None, worker: Worker, report: Ru
         return None
     if not fits:
         run = strays.set_apart(run, record)
-        if report.verdict or await state.records.get(run.id):
-            return None
+        # A save that seemed to fail may have landed.
+        if (stored := await state.records.get(run.id)) or report.verdict:
+            return stored
     request = state.world.requests.items.get(key_of(run.namespace, run.name))
     if request and request.run_id == run.id:
         run = run.but(job_run_uid=request.meta.uid)
