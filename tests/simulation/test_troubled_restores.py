@@ -275,3 +275,25 @@ def test_a_worker_is_not_told_to_forget_a_stray_whose_save_timed_out_but_landed(
         await keeps_backup_out(rig, held)
 
     play(story)
+
+
+def test_a_job_that_was_changed_to_pods_waits_for_its_own_run_on_a_worker():
+    async def story(rig):
+        ship = rig.add(kinds.JOB_DEFINITION, "ship", worker={}, whenBusy="Queue")
+        await rig.start()
+        rig.request("ship")
+        await until(lambda: rig.reason("ship"))
+        queued = rig.store.back_up()
+        held = await claim(rig)
+        rig.api.change(kinds.JOB_DEFINITION, ship, lambda raw: raw.update(spec=POD | {"whenBusy": "Queue"}))
+        rig.add(kinds.JOB_RUN, "ship-2", job="ship")
+        await stays_out(rig, held, seconds=3)
+        await rig.stop()
+        rig.store.restore(queued)
+        await rig.start()
+        await asyncio.sleep(1)
+        await stays_out(rig, held)
+        await report(rig, held, verdict={"result": "Succeeded"})
+        await until(lambda: rig.live_jobs() == ["ship"])
+
+    play(story)

@@ -66,11 +66,13 @@ class Rules:
     def worker_reach(self, recorded: Iterable[LabelledJob]) -> Callable[[Run], bool]:
         """A test for whether a run could conflict with one on a worker. `recorded` has further worker jobs."""
         defined = [(key, job.meta.labels.items()) for key, job in self.jobs.items() if job.spec and job.spec.worker]
-        shared = {
-            each.meta.key for key, labels in (*recorded, *defined) for each in self.constraints(key, dict(labels))
-        }
+        jobs = [*recorded, *defined]
+        keys = {key for key, _ in jobs}
+        shared = {each.meta.key for key, labels in jobs for each in self.constraints(key, dict(labels))}
         return lambda run: (
-            bool(run.spec.worker) or any(each.meta.key in shared for each in self.constraints(run.job_key, run.labels))
+            bool(run.spec.worker)
+            or run.job_key in keys
+            or any(each.meta.key in shared for each in self.constraints(run.job_key, run.labels))
         )
 
     def policies(self, job_key: str, now: datetime) -> list[Policy]:
