@@ -42,6 +42,16 @@ async def stays_out(rig, held, worker=WORKER, seconds=10):
         assert rig.live_jobs() == []
 
 
+def define_by_label(rig):
+    def labelled(name, spec):
+        metadata = {"namespace": "shop", "name": name, "labels": {"uses": "db"}}
+        return rig.api.add(kinds.JOB_DEFINITION, {"metadata": metadata, "spec": spec})
+
+    labelled("backup", POD)
+    rig.add(kinds.CONSTRAINT, "db", selector={"matchLabels": {"uses": "db"}})
+    return labelled("ship", {"worker": {}, "whenBusy": "Queue"})
+
+
 async def wipe(rig):
     empty = Store(":memory:")
     await empty.prepare()
@@ -169,13 +179,7 @@ def test_a_copy_with_the_grant_but_not_the_claim_under_a_running_operator():
 @pytest.mark.parametrize("second_run", [False, True])
 def test_two_records_of_a_job_with_different_labels(second_run):
     async def story(rig):
-        def labelled(name, spec):
-            metadata = {"namespace": "shop", "name": name, "labels": {"uses": "db"}}
-            return rig.api.add(kinds.JOB_DEFINITION, {"metadata": metadata, "spec": spec})
-
-        ship = labelled("ship", {"worker": {}, "whenBusy": "Queue"})
-        labelled("backup", POD)
-        rig.add(kinds.CONSTRAINT, "db", selector={"matchLabels": {"uses": "db"}})
+        ship = define_by_label(rig)
         await rig.start()
         rig.request("ship")
         await until(lambda: rig.reason("ship"))
@@ -295,5 +299,24 @@ def test_a_job_that_was_changed_to_pods_waits_for_its_own_run_on_a_worker():
         await stays_out(rig, held)
         await report(rig, held, verdict={"result": "Succeeded"})
         await until(lambda: rig.live_jobs() == ["ship"])
+
+    play(story)
+
+
+def test_a_stray_keeps_the_labels_that_its_run_was_admitted_with():
+    async def story(rig):
+        copies = copy_at_first_grant(rig)
+        ship = define_by_label(rig)
+        await rig.start()
+        rig.request("ship")
+        held = await claim(rig)
+        rig.api.change(kinds.JOB_DEFINITION, ship, lambda raw: raw["metadata"].update(labels={"uses": "cache"}))
+        ask_for_backup(rig)
+        await stays_out(rig, held, seconds=5)
+        await rig.stop()
+        rig.store.restore(*copies)
+        await rig.start()
+        await asyncio.sleep(1)
+        await keeps_backup_out(rig, held)
 
     play(story)

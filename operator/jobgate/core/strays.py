@@ -47,6 +47,6 @@ def set_apart(adopted: Run, original: Run | None) -> Run:
         slice=None,
         messages=[],
         definition=(original and original.definition) or adopted.definition,
-        labels=(original.labels if original else {}) | adopted.labels,
+        labels=original.labels if original and original.definition else adopted.labels,
         orders=adopted.orders.but(abort=reason),
     )
