@@ -320,3 +320,21 @@ def test_a_stray_keeps_the_labels_that_its_run_was_admitted_with():
         await keeps_backup_out(rig, held)
 
     play(story)
+
+
+def test_the_report_that_brings_a_restore_to_light_does_not_answer_the_roll_call():
+    async def story(rig):
+        copies = copy_at_first_grant(rig)
+        define(rig)
+        await rig.start()
+        rig.request("ship")
+        held = await claim(rig)
+        await report(rig, held, update={"progress": 1})
+        await asyncio.sleep(5)
+        rig.store.restore(*copies)
+        await report(rig, held, update={"progress": 2})
+        ask_for_backup(rig)
+        await asyncio.sleep(5)
+        await keeps_backup_out(rig, held)
+
+    play(story)

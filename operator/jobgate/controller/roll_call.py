@@ -14,6 +14,8 @@ class RollCall:
     def __init__(self, length: timedelta, now: Callable[[], datetime]) -> None:
         self.recorded_jobs: set[LabelledJob] = set()
         """The worker jobs that had a record when it began. Their definitions may have changed or gone."""
+        self.number = 0
+        """Counts up each time that it begins."""
         self._length, self._now = length, now
         self._unheard: set[str] = set()
         self._heard: set[str] = set()
@@ -21,6 +23,7 @@ class RollCall:
         self._end: datetime | None = None
 
     def begin(self, worker_keys: Iterable[str], on_record: Iterable[Run]) -> None:
+        self.number += 1
         earlier = self.recorded_jobs if self._end else set()
         self.recorded_jobs = earlier | {(run.job_key, frozenset(run.labels.items())) for run in on_record}
         self._unheard, self._heard = set(worker_keys), set()

@@ -87,7 +87,7 @@ class WorkerDesk:
             return await self._take_reports(reports, credentials)
 
     async def _take_reports(self, reports: Reports, credentials: Credentials) -> Instructions:
-        state = self._state
+        state, roll_call = self._state, self._fleet.roll_call.number
         busy = sum(each.verdict is None for each in reports.runs)
         worker = await self._greet(
             reports.worker, credentials, busy=busy, totals=reports.totals, draining=reports.draining
@@ -104,7 +104,8 @@ class WorkerDesk:
                 await state.records.save(claims.never_arrived(run, state.now()))
         if reply.unknown:
             self._fleet.note_unknown_runs(worker.key)
-        elif self._fleet.note_full_report(worker.key):
+        # If a roll call has begun meanwhile, this report was compared with records from before the restore.
+        elif roll_call == self._fleet.roll_call.number and self._fleet.note_full_report(worker.key):
             state.queues.gate.add()
         return reply
 
