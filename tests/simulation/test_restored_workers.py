@@ -27,6 +27,7 @@ from tests.simulation.claiming import (
     outrank,
     report,
     restore_as_queued,
+    store_away,
 )
 from tests.simulation.clock import EPOCH
 from tests.simulation.history import POD
@@ -304,5 +305,26 @@ def test_a_record_is_not_bound_to_work_that_has_only_some_of_its_messages():
         await worker.beat(5)
         (batch,) = rig.state.records.of_job("shop/ship")
         assert (batch.waiting, [each.body for each in batch.messages]) == (True, ["a", "b"])
+
+    play(story)
+
+
+def test_a_stray_is_not_idle_for_the_time_in_which_the_store_refused_its_reports():
+    async def story(rig):
+        held = await restore_as_queued(rig, {"abortable": False, "timeouts": {"idle": "30s"}}, outrank)
+        await Process.running(rig, held).beat(20)
+        await report(rig, held, update={"message": "busy"})
+        rig.state.want_recovery()  # After the resync of each minute, the original must be read from the store.
+        await asyncio.sleep(1)
+        with store_away(rig):
+            for _ in range(3):
+                await asyncio.sleep(9)
+                with pytest.raises(StoreUnavailable):
+                    await report(rig, held, update={"message": "busy"})
+        rig.state.want_recovery()
+        await asyncio.sleep(29)
+        assert (await report(rig, held)).stop == {}
+        await asyncio.sleep(2)
+        assert (await report(rig, held)).stop == {held.context.run_id: "no log line or report for 30s"}
 
     play(story)

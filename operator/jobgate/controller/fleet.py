@@ -38,7 +38,7 @@ class Fleet:
         self._last_pods: dict[str, Pod] = {}
         self._listening_since = now()
         self._missed_at: dict[str, datetime] = {}
-        """By run, when the store last refused a report of it."""
+        """By reported id, when the store last refused a report of a run."""
 
     async def reload(self, may_have_lost_claims: bool, on_record: Iterable[Run]) -> None:
         """Work that the store may have lost gets time to be reported."""
@@ -77,7 +77,7 @@ class Fleet:
 
     def listening_since(self, run: Run) -> datetime:
         """Before this, what the run reported may have gone unheard, or been lost with the store."""
-        return max(self._listening_since, self._missed_at.get(run.id, self._listening_since))
+        return max(self._listening_since, self._missed_at.get(run.reported_id, self._listening_since))
 
     def offers(self) -> Iterator[Offer]:
         now = self._now()
@@ -110,8 +110,9 @@ class Fleet:
         return WorkerSight(heard_at, pod or self._last_pods.get(claimed.pod_uid), pod_gone=pod is None)
 
     async def forget_departed(self, active: Mapping[str, Run]) -> None:
-        self._missed_at = {run_id: time for run_id, time in self._missed_at.items() if run_id in active}
         runs = active.values()
+        reported = {run.reported_id for run in runs}
+        self._missed_at = {run_id: time for run_id, time in self._missed_at.items() if run_id in reported}
         holding = {key_of(run.namespace, run.current.worker.id) for run in runs if run.current and run.current.worker}
         cutoff = self._now() - FORGET_AFTER
         for key in [key for key, each in self.workers.items() if each.last_seen < cutoff and key not in holding]:

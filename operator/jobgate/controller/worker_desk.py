@@ -100,7 +100,7 @@ class WorkerDesk:
 
         listed = {(each.run_id, each.launch) for each in reports.runs}
         for run, claim in self._bound_to(worker):
-            if claim <= reports.settled and (run.stray_of or run.id, run.launch) not in listed:
+            if claim <= reports.settled and (run.reported_id, run.launch) not in listed:
                 await state.records.save(claims.never_arrived(run, state.now()))
         if reply.unknown:
             self._fleet.note_unknown_runs(worker.key)

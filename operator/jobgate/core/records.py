@@ -188,6 +188,11 @@ class Run(Model):
         return key_of(self.namespace, self.job)
 
     @property
+    def reported_id(self) -> str:
+        """The id that the work knows itself by."""
+        return self.stray_of or self.id
+
+    @property
     def spec(self) -> JobSpec:
         assert self.definition, "the run has not been admitted"
         return self.definition
