@@ -328,3 +328,23 @@ def test_a_stray_is_not_idle_for_the_time_in_which_the_store_refused_its_reports
         assert (await report(rig, held)).stop == {held.context.run_id: "no log line or report for 30s"}
 
     play(story)
+
+
+def test_a_stray_batch_cannot_be_run_again_without_its_messages():
+    async def story(rig):
+        worker, runs = await restore_with_batches_cut_anew(rig)
+        await worker.beat(5)
+        stray = next(run for run in rig.state.records.active.values() if run.stray_of)
+        for held in runs:
+            held.verdict = Verdict(result="Failed")
+        await worker.beat(3)
+        rig.finish(*rig.live_pods())
+        await worker.beat(3)
+        (batch,) = await worker.claim()
+        batch.verdict = Verdict(result="Succeeded")
+        await worker.beat(3)
+        rig.request("ship", rerunOf=stray.id)
+        assert [held.assignment.context.messages for held in await worker.claim()] == []
+        assert rig.reason("ship") == "InvalidRequest"
+
+    play(story)

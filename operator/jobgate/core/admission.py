@@ -125,6 +125,9 @@ def repeating(draft: Run, original: Run | None, spec: JobSpec | None, now: datet
         return reject(draft, "RunNotFound", f"job {draft.job} has no record with the id {draft.rerun_of}", now)
     if not original.phase.final:
         return reject(draft, "AlreadyQueued", f"{original.name} is still {original.phase}", now, blocker=original.id)
+    if original.stray_of and (original.spec.schedule or original.spec.slices or original.spec.messages):
+        message = f"{original.name} was set apart after a restore, and has no tick, slice or messages to repeat"
+        return reject(draft, "InvalidRequest", message, now)
     declared = {name: value for name, value in original.parameters.items() if spec is None or name in spec.parameters}
     return draft.but(
         parameters=declared | draft.parameters,
