@@ -338,3 +338,20 @@ def test_the_report_that_brings_a_restore_to_light_does_not_answer_the_roll_call
         await keeps_backup_out(rig, held)
 
     play(story)
+
+
+def test_a_copy_with_the_same_record_but_an_earlier_report_under_a_running_operator():
+    async def story(rig):
+        define(rig)
+        await rig.start()
+        rig.request("ship")
+        held = await claim(rig)
+        await asyncio.sleep(1)
+        copy = rig.store.back_up()
+        await report(rig, held, update={"progress": 1})
+        rig.store.restore(copy)
+        ask_for_backup(rig)
+        await report(rig, held, update={"progress": 2}, verdict={"result": "Succeeded"})
+        await until(lambda: rig.live_jobs() == ["backup"])
+
+    play(story)

@@ -70,32 +70,29 @@ class Records:
             self._remember(run.but(report=report))
 
     async def reload(self, ids: Collection[str]) -> dict[str, Run]:
-        before = {run_id: self._revision(run_id) for run_id in sorted(ids)}
+        before = {run_id: self.peek(run_id) for run_id in sorted(ids)}
         stored = {run.id: run for run in await self._store.runs(ids)}
         self._replace(before, stored)
         return {run_id: self.peek(run_id) or run for run_id, run in stored.items()}
 
     async def reload_all(self) -> None:
         self._finished.clear()
-        before = {run_id: run.revision for run_id, run in self.active.items()}
+        before = dict(self.active)
         stored = {run.id: run for run in await self._store.active_runs()}
         self._replace({run_id: before.get(run_id) for run_id in stored}, stored)
         if ended := [run_id for run_id in before if run_id not in stored]:
             await self.reload(ended)
 
-    def _revision(self, run_id: str) -> str | None:
-        run = self.peek(run_id)
-        return run.revision if run else None
-
-    def _replace(self, before: dict[str, str | None], stored: dict[str, Run]) -> None:
-        for run_id, revision in before.items():
-            # If we saved it while the read was under way, ours is the newer.
-            if self._revision(run_id) != revision:
+    def _replace(self, before: dict[str, Run | None], stored: dict[str, Run]) -> None:
+        for run_id, earlier in before.items():
+            # What we saved while the read was under way is the newer. Nothing else is: the store may have gone back.
+            ours = self.peek(run_id)
+            if (ours and ours.revision) != (earlier and earlier.revision):
                 continue
             if run_id not in stored:
                 self._forget(run_id)
-            elif stored[run_id] != self.peek(run_id):
-                self._remember(stored[run_id], keep_report=stored[run_id].revision == revision)
+            elif stored[run_id] != ours:
+                self._remember(stored[run_id], keep_report=ours != earlier)
 
     def _forget(self, run_id: str) -> None:
         self._finished.pop(run_id, None)
