@@ -355,3 +355,28 @@ def test_a_copy_with_the_same_record_but_an_earlier_report_under_a_running_opera
         await until(lambda: rig.live_jobs() == ["backup"])
 
     play(story)
+
+
+def test_a_restart_after_the_record_has_ended_of_a_job_that_was_changed_to_pods():
+    async def story(rig):
+        define(rig, timeouts={"queue": "1m"})
+        await rig.start()
+        await report(rig, settled=0)
+        rig.request("ship")
+        await until(lambda: rig.reason("ship"))
+        queued = rig.store.back_up()
+        held = await claim(rig)
+        await rig.stop()
+        ship = rig.api.find(kinds.JOB_DEFINITION, "shop", "ship")
+        rig.api.change(kinds.JOB_DEFINITION, ship, lambda raw: raw.update(spec=POD))
+        await asyncio.sleep(130)
+        rig.store.restore(queued)
+        await rig.start()
+        await until(lambda: rig.reason("ship") == "QueueTimeout")
+        await rig.stop()
+        ask_for_backup(rig)
+        await rig.start()
+        await asyncio.sleep(1)
+        await keeps_backup_out(rig, held)
+
+    play(story)

@@ -40,16 +40,14 @@ class Fleet:
         self._missed_at: dict[str, datetime] = {}
         """By reported id, when the store last refused a report of a run."""
 
-    async def reload(self, may_have_lost_claims: bool, on_record: Iterable[Run]) -> None:
-        """Work that the store may have lost gets time to be reported."""
+    async def reload(self) -> None:
         self.saved = {worker.key: worker for worker in await self._store.workers()}
         self.workers = self.saved | self.workers
         self._listening_since = self._now()
-        if may_have_lost_claims:
-            self.call_the_roll(on_record)
 
     def call_the_roll(self, on_record: Iterable[Run]) -> None:
-        self.roll_call.begin([key for key, each in self.workers.items() if not each.draining or each.busy], on_record)
+        """Work that the store may have lost gets time to be reported."""
+        self.roll_call.begin([each for each in self.workers.values() if not each.draining or each.busy], on_record)
 
     def note_unknown_runs(self, worker_key: str) -> None:
         # Only once, or a worker that never hands them back would keep the roll call open.

@@ -1,10 +1,11 @@
 """The wait for workers to report their runs, when the store may have lost some."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 from datetime import datetime, timedelta
 
-from jobgate.core.records import Run
+from jobgate.core.records import Run, key_of
 from jobgate.core.rules import LabelledJob
+from jobgate.core.workers import Worker
 
 # Once one worker has got through, the others will have within a heartbeat or two.
 _AFTER_FIRST_CONTACT = timedelta(seconds=3)
@@ -13,7 +14,7 @@ _AFTER_FIRST_CONTACT = timedelta(seconds=3)
 class RollCall:
     def __init__(self, length: timedelta, now: Callable[[], datetime]) -> None:
         self.recorded_jobs: set[LabelledJob] = set()
-        """The worker jobs that had a record when it began. Their definitions may have changed or gone."""
+        """The jobs that workers or their records had when it began. Their definitions may have changed or gone."""
         self.number = 0
         """Counts up each time that it begins."""
         self._length, self._now = length, now
@@ -22,11 +23,14 @@ class RollCall:
         self._first_contact: datetime | None = None
         self._end: datetime | None = None
 
-    def begin(self, worker_keys: Iterable[str], on_record: Iterable[Run]) -> None:
+    def begin(self, workers: Collection[Worker], on_record: Iterable[Run]) -> None:
         self.number += 1
         earlier = self.recorded_jobs if self._end else set()
         self.recorded_jobs = earlier | {(run.job_key, frozenset(run.labels.items())) for run in on_record}
-        self._unheard, self._heard = set(worker_keys), set()
+        self.recorded_jobs |= {
+            (key_of(each.namespace, job), frozenset()) for each in workers for job in each.identity.jobs
+        }
+        self._unheard, self._heard = {each.key for each in workers}, set()
         self._first_contact, self._end = None, self._now() + self._length
 
     def resume(self) -> None:
