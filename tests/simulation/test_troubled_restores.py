@@ -380,3 +380,19 @@ def test_a_restart_after_the_record_has_ended_of_a_job_that_was_changed_to_pods(
         await keeps_backup_out(rig, held)
 
     play(story)
+
+
+def test_a_report_that_the_store_is_slow_to_take_keeps_the_roll_call_open():
+    async def story(rig):
+        held = await restore_as_queued(rig, {})
+        await asyncio.sleep(15)
+        save = rig.store.save_worker
+
+        async def slowly(worker):
+            await asyncio.sleep(4)
+            await save(worker)
+
+        rig.store.save_worker = slowly
+        await keeps_backup_out(rig, held)
+
+    play(story)

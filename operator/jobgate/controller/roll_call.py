@@ -1,6 +1,7 @@
 """The wait for workers to report their runs, when the store may have lost some."""
 
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection, Iterable, Iterator
+from contextlib import contextmanager
 from datetime import datetime, timedelta
 
 from jobgate.core.records import Run, key_of
@@ -9,6 +10,7 @@ from jobgate.core.workers import Worker
 
 # Once one worker has got through, the others will have within a heartbeat or two.
 _AFTER_FIRST_CONTACT = timedelta(seconds=3)
+_LOOK_AGAIN = timedelta(seconds=1)
 
 
 class RollCall:
@@ -20,6 +22,7 @@ class RollCall:
         self._length, self._now = length, now
         self._unheard: set[str] = set()
         self._heard: set[str] = set()
+        self._under_way: list[tuple[str, datetime]] = []
         self._first_contact: datetime | None = None
         self._end: datetime | None = None
 
@@ -39,6 +42,15 @@ class RollCall:
             self._end = self._now() + self._length
             self._first_contact = self._first_contact and self._now()
 
+    @contextmanager
+    def hearing(self, worker_key: str) -> Iterator[None]:
+        """An answer that came in time is waited for, however long the store takes over it."""
+        self._under_way.append(answer := (worker_key, self._now()))
+        try:
+            yield
+        finally:
+            self._under_way.remove(answer)
+
     def answered(self, worker_key: str) -> None:
         if self._end:
             self._heard.add(worker_key)
@@ -56,5 +68,7 @@ class RollCall:
         if end and self._first_contact and not self._unheard:
             end = min(end, self._first_contact + _AFTER_FIRST_CONTACT)
         if end and end <= self._now():
+            if any(since < end and key not in self._heard for key, since in self._under_way):
+                return self._now() + _LOOK_AGAIN
             self._end = end = None
         return end

@@ -83,7 +83,7 @@ class WorkerDesk:
             key_of(self._namespace, reports.worker.id),
             [each.run_id for each in reports.runs if each.update],
         )
-        with self._fleet.listening(news, speaker):
+        with self._fleet.roll_call.hearing(speaker), self._fleet.listening(news, speaker):
             return await self._take_reports(reports, credentials)
 
     async def _take_reports(self, reports: Reports, credentials: Credentials) -> Instructions:
