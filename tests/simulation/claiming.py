@@ -43,8 +43,8 @@ async def claim(rig, worker=WORKER):
 class Process:
     """A worker with the SDK's own bookkeeping. Its runs go on until a test gives them a verdict."""
 
-    def __init__(self, rig, slots):
-        self.rig, self.identity, self.holdings, self.settled = rig, WORKER.but(slots=slots), Holdings(), 0
+    def __init__(self, rig, slots, worker=WORKER):
+        self.rig, self.identity, self.holdings, self.settled = rig, worker.but(slots=slots), Holdings(), 0
 
     @classmethod
     def running(cls, rig, assignment):
@@ -54,8 +54,8 @@ class Process:
         process.settled = 1
         return process
 
-    async def claim(self, free=1):
-        asked = Claim(worker=self.identity, number=self.settled + 1, free=free, wait_seconds=1)
+    async def claim(self, free=1, wait_seconds=1):
+        asked = Claim(worker=self.identity, number=self.settled + 1, free=free, wait_seconds=wait_seconds)
         reply = await WorkerDesk(self.rig.state, "shop").claim(asked, Credentials("worker"))
         started = [Held(each, Runner(None, each.context, None)) for each in reply.runs]
         for held in started:
@@ -64,11 +64,11 @@ class Process:
         return started
 
     async def report(self, reply_lost=False):
+        """Returns whether it has more to say at once."""
         snapshot = self.holdings.snapshot()
         reports = Reports(worker=self.identity, settled=self.settled, runs=[each for _, each in snapshot])
         reply = await WorkerDesk(self.rig.state, "shop").report(reports, Credentials("worker"))
-        if not reply_lost:
-            self.holdings.hear(snapshot, reply)
+        return not reply_lost and self.holdings.hear(snapshot, reply)
 
     async def beat(self, seconds):
         for _ in range(seconds):

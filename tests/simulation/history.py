@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import os
 import random
 from contextlib import suppress
 from datetime import timedelta
@@ -30,18 +31,69 @@ STORM_SECONDS = 240
 LONGEST_DRAIN = 1800
 
 
-class History:
+def seeds(default):
+    """JOBGATE_SEEDS=100-5000 plays others, and JOBGATE_SEEDS=17 just that one."""
+    first, _, last = os.environ.get("JOBGATE_SEEDS", default).partition("-")
+    return range(int(first), int(last or first) + 1)
+
+
+class Seeded:
+    """A `storm` and then a `drain`, cut short by the first task that fails."""
+
     namespace = "shop"
 
     def __init__(self, seed):
-        self.dice = dice = random.Random(seed)
+        self.dice, self._tasks = random.Random(seed), set()
         self.broken = asyncio.get_running_loop().create_future()
+
+    def spawn(self, work):
+        def finished(task):
+            self._tasks.discard(task)
+            if not task.cancelled() and task.exception() and not self.broken.done():
+                self.broken.set_exception(task.exception())
+
+        self._tasks.add(task := asyncio.ensure_future(work))
+        task.add_done_callback(finished)
+        return task
+
+    def apply(self, kind, name, spec):
+        if existing := self.api.find(kind, self.namespace, name):
+            return self.api.change(kind, existing, lambda raw: raw.update(spec=spec))
+        return self.api.add(kind, {"metadata": {"namespace": self.namespace, "name": name}, "spec": spec})
+
+    def pick(self, kind, test=lambda raw: True):
+        found = [raw for raw in self.api.all(kind) if test(raw)]
+        return self.dice.choice(found) if found else None
+
+    async def play(self):
+        async def both():
+            await self.storm()
+            await self.drain()
+            if not self.broken.done():
+                self.broken.set_result(None)
+
+        self.spawn(both())
+        try:
+            await self.broken
+        finally:
+            while self._tasks:
+                for task in list(self._tasks):
+                    task.cancel()
+                await asyncio.wait(self._tasks)
+            await self.store.close()
+        return self
+
+
+class History(Seeded):
+    def __init__(self, seed):
+        super().__init__(seed)
+        dice = self.dice
         self.fault_rate = dice.choice([0.002, 0.01, 0.04])
         self.loses_data = seed % 3 == 0
         self.api, self.promises = ApiServer(now), Promises(self)
         self.store = CheckedStore(self.promises)
         self._empty = self._backup = self.store.dump()
-        self._tasks, self._schedules, self._asked = set(), [], 0
+        self._schedules, self._asked = [], 0
         self.nodes = Nodes(self)
         self.operators, self.workers, self.constraints = [], [], []
         retry = {"limit": 2, "delay": "3s", "keepHold": dice.random() < 0.5}
@@ -74,16 +126,6 @@ class History:
             each for (since, each), until in zip(self._schedules, ends, strict=True) if since <= end and until >= start
         ]
 
-    def spawn(self, work):
-        def finished(task):
-            self._tasks.discard(task)
-            if not task.cancelled() and task.exception() and not self.broken.done():
-                self.broken.set_exception(task.exception())
-
-        self._tasks.add(task := asyncio.ensure_future(work))
-        task.add_done_callback(finished)
-        return task
-
     async def ask(self, request):
         """Through the Service, which picks any operator."""
 
@@ -96,11 +138,6 @@ class History:
         operator = self.dice.choice(self.operators)
         return await operator.serve(serve(operator))
 
-    def apply(self, kind, name, spec):
-        if existing := self.api.find(kind, self.namespace, name):
-            return self.api.change(kind, existing, lambda raw: raw.update(spec=spec))
-        return self.api.add(kind, {"metadata": {"namespace": self.namespace, "name": name}, "spec": spec})
-
     def define(self, job, **changes):
         self.specs[job] = self.specs[job] | changes
         recreated = self.api.find(kinds.JOB_DEFINITION, self.namespace, job) is None
@@ -111,10 +148,6 @@ class History:
     def constrain(self, name, members, limit=None, since=None):
         self.apply(kinds.CONSTRAINT, name, {"jobs": members, **({"maxRunning": limit} if limit else {})})
         self.constraints.append((members, limit, since))
-
-    def pick(self, kind, test=lambda raw: True):
-        found = [raw for raw in self.api.all(kind) if test(raw)]
-        return self.dice.choice(found) if found else None
 
     # What users do.
 
@@ -254,24 +287,6 @@ class History:
             if quiet > 6:
                 break
         await self.promises.at_rest()
-        if not self.broken.done():
-            self.broken.set_result(None)
-
-    async def play(self):
-        async def both():
-            await self.storm()
-            await self.drain()
-
-        self.spawn(both())
-        try:
-            await self.broken
-        finally:
-            while self._tasks:
-                for task in list(self._tasks):
-                    task.cancel()
-                await asyncio.wait(self._tasks)
-            await self.store.close()
-        return self
 
 
 class _Errors(logging.Handler):
@@ -285,9 +300,9 @@ class _Errors(logging.Handler):
         self._history.promises.require(False, self.format(record))
 
 
-def play(seed):
+def play(seed, kind=History):
     async def main():
-        history = History(seed)
+        history = kind(seed)
         logging.getLogger("jobgate").addHandler(errors := _Errors(history))
         try:
             with patch("secrets.token_hex", lambda size: history.dice.randbytes(size).hex()):

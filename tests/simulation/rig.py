@@ -23,7 +23,6 @@ class Store(SqliteStore):
 
     def restore(self, copy):
         copy.backup(self._db)
-        copy.close()
 
 
 class Rig:
@@ -38,9 +37,12 @@ class Rig:
         if self.state and kind in self.state.world.caches:
             self.state.world.observe(kind, raw, gone)
 
-    async def start(self, options=OPTIONS):
+    def launch(self, options):
         controller = Controller(self.store, self.api, options, now)
         self.state, self.running = controller.state, asyncio.create_task(controller.run())
+
+    async def start(self, options=OPTIONS):
+        self.launch(options)
         await until(lambda: self.state.has_recovered)
 
     async def stop(self):

@@ -1,19 +1,16 @@
-"""The real controller under seeded faults. JOBGATE_SEEDS=100-5000 plays others, and JOBGATE_SEEDS=17 just that one."""
+"""The real controller under seeded faults."""
 
-import os
 import re
 
 import pytest
 
 from jobgate.core import evidence
 from jobgate.store.sqlite import SqliteStore
-from tests.simulation.history import play
+from tests.simulation.history import play, seeds
 from tests.simulation.promises import Broken
 
-_first, _, _last = os.environ.get("JOBGATE_SEEDS", "1-24").partition("-")
 
-
-@pytest.mark.parametrize("seed", range(int(_first), int(_last or _first) + 1))
+@pytest.mark.parametrize("seed", seeds("1-24"))
 def test_the_promises_hold(seed):
     history = play(seed)
     assert len(history.promises.started) > 5
@@ -58,6 +55,6 @@ def broken_promise(seed):
 @pytest.mark.parametrize("weaken", [without_version_condition, without_bind_condition, without_evidence_rule])
 def test_the_check_fails_without_each_safeguard(weaken, monkeypatch):
     weaken(monkeypatch)
-    seeds = (seed for seed in range(1, 100) if seed % 3)  # The others lose data, which excuses some of these.
+    lossless = (seed for seed in range(1, 100) if seed % 3)  # The others lose data, which excuses some of these.
     unsafe = "overlap|with no hold|changed after it ended|while its work runs|twice"
-    assert any(re.search(unsafe, broken_promise(seed)) for seed in seeds)
+    assert any(re.search(unsafe, broken_promise(seed)) for seed in lossless)
