@@ -4,7 +4,7 @@ import asyncio
 from datetime import timedelta
 
 from jobgate.core.cursors import Cursors
-from jobgate.core.ledger import Holder, Ledger
+from jobgate.core.ledger import AwaitedJob, Holder, Ledger
 from jobgate.core.messages import PendingMessage
 from jobgate.core.records import Message, Report, RunQuery
 from jobgate.core.slices import SliceCursor
@@ -40,7 +40,7 @@ class StoreContract:
     async def test_the_ledger_is_written_only_over_the_version_that_was_read(self, store):
         assert (await store.read_ledger(), await store.ledger_version()) == (Ledger(), None)
         holder = Holder.of(run(labels={"a.b/c": "$d"}), 1, 7, NOW)
-        first = Ledger(version="1").adopting([holder])
+        first = Ledger(version="1", awaited=[AwaitedJob(job=holder.job, labels=holder.labels)]).adopting([holder])
         assert not await store.commit_ledger(first, "absent")
         assert await store.commit_ledger(first, None)
         assert not await store.commit_ledger(Ledger(version="2"), None)

@@ -49,7 +49,7 @@ def every_minute_from(seconds):
         pytest.param({"retry": {"limit": 3}}, abort, True, id="it is aborted"),
         pytest.param({"abortable": False}, abort, False, id="it is aborted but not abortable"),
         pytest.param({}, lambda rig, request: rig.api.remove(kinds.JOB_RUN, request), True, id="it is deleted"),
-        pytest.param({}, delete_job, False, id="its job is deleted"),
+        pytest.param({}, delete_job, True, id="its job is deleted"),
         pytest.param({}, outrank, True, id="it is outranked"),
         pytest.param({"whenBusy": "Replace", "schedule": every_minute_from(100)}, None, True, id="a tick replaces it"),
     ],

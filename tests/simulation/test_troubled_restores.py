@@ -357,11 +357,13 @@ def test_a_copy_with_the_same_record_but_an_earlier_report_under_a_running_opera
     play(story)
 
 
-def test_a_restart_after_the_record_has_ended_of_a_job_that_was_changed_to_pods():
+@pytest.mark.parametrize("listed", [True, False])
+def test_a_restart_after_the_record_has_ended_of_a_job_that_was_changed_to_pods(listed):
     async def story(rig):
         define(rig, timeouts={"queue": "1m"})
         await rig.start()
-        await report(rig, settled=0)
+        if listed:
+            await report(rig, settled=0)
         rig.request("ship")
         await until(lambda: rig.reason("ship"))
         queued = rig.store.back_up()
@@ -394,5 +396,32 @@ def test_a_report_that_the_store_is_slow_to_take_keeps_the_roll_call_open():
 
         rig.store.save_worker = slowly
         await keeps_backup_out(rig, held)
+
+    play(story)
+
+
+def test_a_deleted_jobs_kept_hold_is_freed_when_the_roll_call_ends_early():
+    async def story(rig):
+        define(rig, retry={"limit": 1, "delay": "1h", "keepHold": True})
+        await rig.start()
+        rig.request("ship")
+        await report(rig, await claim(rig), verdict={"result": "Failed"})
+        await rig.stop()
+        delete_job(rig, None)
+        ask_for_backup(rig)
+        await rig.start()
+        await asyncio.sleep(1)
+        await report(rig)
+        await until(rig.live_jobs, seconds=6)
+
+    play(story)
+
+
+def test_the_ledger_names_a_roll_calls_jobs_only_until_the_first_grant_after_it():
+    async def story(rig):
+        held = await restore_as_queued(rig, {})
+        assert [each.job for each in (await rig.store.read_ledger()).awaited] == ["shop/ship"]
+        await keeps_backup_out(rig, held)
+        assert (await rig.store.read_ledger()).awaited == []
 
     play(story)

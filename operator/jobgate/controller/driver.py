@@ -33,10 +33,6 @@ class Driver:
             return False
         run = adoption.catch_up(saved, state.world.pods_of(saved.namespace, saved.id), state.now())
         run, sight = await self._look_closer(run, await self._look(run))
-        if not sight.job_exists and run.definition and run.spec.worker and (until := state.fleet.roll_call.until()):
-            # Should this operator die, only an unfinished record tells the next to wait for the job's workers.
-            state.wake_at(state.queues.runs, run.id, until)
-            return False
         now = state.now()
         run = advancing.advance(run, sight, now)
 

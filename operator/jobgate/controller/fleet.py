@@ -9,6 +9,7 @@ from datetime import datetime, timedelta
 from jobgate.controller.roll_call import RollCall
 from jobgate.controller.world import World
 from jobgate.core.claims import SILENCE, WorkerSight
+from jobgate.core.ledger import AwaitedJob
 from jobgate.core.offers import Offer
 from jobgate.core.pods import Pod
 from jobgate.core.ports import Store, StoreUnavailable
@@ -45,9 +46,10 @@ class Fleet:
         self.workers = self.saved | self.workers
         self._listening_since = self._now()
 
-    def call_the_roll(self, on_record: Iterable[Run]) -> None:
+    def call_the_roll(self, on_record: Iterable[Run], inherited: Iterable[AwaitedJob] = ()) -> None:
         """Work that the store may have lost gets time to be reported."""
-        self.roll_call.begin([each for each in self.workers.values() if not each.draining or each.busy], on_record)
+        jobs = [*inherited, *(AwaitedJob(job=run.job_key, labels=run.labels) for run in on_record)]
+        self.roll_call.begin([each for each in self.workers.values() if not each.draining or each.busy], jobs)
 
     def note_unknown_runs(self, worker_key: str) -> None:
         # Only once, or a worker that never hands them back would keep the roll call open.

@@ -22,7 +22,7 @@ _FRESH_GRANT = timedelta(seconds=3)
 
 async def commit(state: State, ledger: Ledger) -> None:
     """The only way the ledger is written."""
-    committed = ledger.but(version=new_version())
+    committed = ledger.but(version=new_version(), awaited=state.fleet.roll_call.awaited())
     state.own_versions.add(committed.version)
     try:
         if not await state.store.commit_ledger(committed, ledger.version):

@@ -26,8 +26,8 @@ async def read_everything(state: State, stored: Ledger) -> None:
     on_record = [run for run in state.records.active.values() if run.definition and run.spec.worker]
     await state.fleet.reload()
     defined = any(job.spec and job.spec.worker for job in state.world.jobs.items.values())
-    if (defined or on_record or state.fleet.workers) and stored.version not in state.own_versions:
-        state.fleet.call_the_roll(on_record)
+    if (defined or on_record or stored.awaited or state.fleet.workers) and stored.version not in state.own_versions:
+        state.fleet.call_the_roll(on_record, stored.awaited)
     # A crash may have come between storing a batch and deleting its messages.
     batches = [run for run in state.records.active.values() if run.trigger == "Messages"]
     await state.store.delete_messages([message.id for run in batches for message in run.messages])

@@ -4,7 +4,8 @@ from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import contextmanager
 from datetime import datetime, timedelta
 
-from jobgate.core.records import Run, key_of
+from jobgate.core.ledger import AwaitedJob
+from jobgate.core.records import key_of
 from jobgate.core.rules import LabelledJob
 from jobgate.core.workers import Worker
 
@@ -26,15 +27,20 @@ class RollCall:
         self._first_contact: datetime | None = None
         self._end: datetime | None = None
 
-    def begin(self, workers: Collection[Worker], on_record: Iterable[Run]) -> None:
+    def begin(self, workers: Collection[Worker], jobs: Iterable[AwaitedJob]) -> None:
         self.number += 1
         earlier = self.recorded_jobs if self._end else set()
-        self.recorded_jobs = earlier | {(run.job_key, frozenset(run.labels.items())) for run in on_record}
+        self.recorded_jobs = earlier | {(each.job, frozenset(each.labels.items())) for each in jobs}
         self.recorded_jobs |= {
             (key_of(each.namespace, job), frozenset()) for each in workers for job in each.identity.jobs
         }
         self._unheard, self._heard = {each.key for each in workers}, set()
         self._first_contact, self._end = None, self._now() + self._length
+
+    def awaited(self) -> list[AwaitedJob]:
+        # Not `until`, which would close a roll call that is about to be resumed.
+        jobs = self.recorded_jobs if self._end else ()
+        return [AwaitedJob(job=job, labels=dict(labels)) for job, labels in jobs]
 
     def resume(self) -> None:
         """After a time in which nobody could answer, those who have not get their full time again."""

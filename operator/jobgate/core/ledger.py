@@ -39,12 +39,21 @@ class Holder(Model):
         return run.is_closed(self.launch) and not (run.waiting and run.keeps_hold)
 
 
+class AwaitedJob(Model):
+    """A job whose workers may have runs that the store has lost."""
+
+    job: str
+    labels: dict[str, str]
+
+
 class Ledger(Model):
     version: str | None = None
     """Random, so that a restored or rebuilt ledger can never pass for the one that was last read."""
     cluster: str = ""
     token: int = 0
     holders: dict[str, Holder] = {}
+    awaited: list[AwaitedJob] = []
+    """The jobs of an open roll call. Their records may end during it, and the next operator must still wait."""
 
     def holder(self, run: Run) -> Holder | None:
         """The hold of the run's open launch."""
