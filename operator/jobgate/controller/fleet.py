@@ -48,8 +48,8 @@ class Fleet:
 
     def call_the_roll(self, on_record: Iterable[Run], inherited: Iterable[AwaitedJob] = ()) -> None:
         """Work that the store may have lost gets time to be reported."""
-        jobs = [*inherited, *(AwaitedJob(job=run.job_key, labels=run.labels) for run in on_record)]
-        self.roll_call.begin([each for each in self.workers.values() if not each.draining or each.busy], jobs)
+        expected = [each for each in self.workers.values() if not each.draining or each.busy]
+        self.roll_call.begin(expected, on_record, inherited)
 
     def note_unknown_runs(self, worker_key: str) -> None:
         # Only once, or a worker that never hands them back would keep the roll call open.
@@ -87,7 +87,7 @@ class Fleet:
             node, open_claim = self._world.node(worker.node), self.claims.get(key)
             yield Offer(
                 worker=key,
-                jobs=tuple(key_of(worker.namespace, job) for job in worker.identity.jobs),
+                jobs=worker.job_keys,
                 node=worker.node,
                 free=open_claim.claim.free if open_claim and key not in self._owing else 0,
                 node_labels=node.meta.labels if node else {},

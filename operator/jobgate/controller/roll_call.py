@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from datetime import datetime, timedelta
 
 from jobgate.core.ledger import AwaitedJob
-from jobgate.core.records import key_of
+from jobgate.core.records import Run
 from jobgate.core.rules import LabelledJob
 from jobgate.core.workers import Worker
 
@@ -27,12 +27,13 @@ class RollCall:
         self._first_contact: datetime | None = None
         self._end: datetime | None = None
 
-    def begin(self, workers: Collection[Worker], jobs: Iterable[AwaitedJob]) -> None:
+    def begin(self, workers: Collection[Worker], on_record: Iterable[Run], inherited: Iterable[AwaitedJob]) -> None:
         self.number += 1
-        earlier = self.recorded_jobs if self._end else set()
-        self.recorded_jobs = earlier | {(each.job, frozenset(each.labels.items())) for each in jobs}
-        self.recorded_jobs |= {
-            (key_of(each.namespace, job), frozenset()) for each in workers for job in each.identity.jobs
+        self.recorded_jobs = {
+            *(self.recorded_jobs if self._end else ()),
+            *((each.job, frozenset(each.labels.items())) for each in inherited),
+            *((run.job_key, frozenset(run.labels.items())) for run in on_record),
+            *((job, frozenset()) for each in workers for job in each.job_keys),
         }
         self._unheard, self._heard = {each.key for each in workers}, set()
         self._first_contact, self._end = None, self._now() + self._length

@@ -73,8 +73,8 @@ class WorkerDesk:
     def _bound_to(self, worker: Worker) -> list[tuple[Run, int]]:
         return [
             (run, claimed.claim)
-            for job in worker.identity.jobs
-            for run in self._state.records.of_job(key_of(self._namespace, job))
+            for job in worker.job_keys
+            for run in self._state.records.of_job(job)
             if run.current and (claimed := run.current.worker) and claimed.id == worker.identity.id
         ]
 

@@ -6,7 +6,7 @@ from pydantic import AfterValidator, Field
 
 from jobgate.core.context import RunContext
 from jobgate.core.objects import Job
-from jobgate.core.records import Count, Verdict
+from jobgate.core.records import Count, Verdict, key_of
 from jobgate.core.reports import Update
 from jobgate.core.wire import Input
 from jobgate.resources.base import Instant, Model, Name, PositiveDuration
@@ -136,6 +136,10 @@ class Worker(Model):
     @property
     def key(self) -> str:
         return f"{self.namespace}/{self.identity.id}"
+
+    @property
+    def job_keys(self) -> tuple[str, ...]:
+        return tuple(key_of(self.namespace, job) for job in self.identity.jobs)
 
     @property
     def speed(self) -> float:
