@@ -1,5 +1,5 @@
 import asyncio
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 
 import pytest
 
@@ -109,3 +109,23 @@ async def test_together_lets_all_finish_before_it_raises():
     with pytest.raises(Conflict):
         await together(fail(), write())
     assert finished
+
+
+async def test_it_stops_even_if_a_handler_swallows_the_cancellation():
+    queue, busy, taken = WorkQueue("test"), asyncio.Event(), []
+
+    async def handle(key):
+        taken.append(key)
+        if key == "second":
+            raise asyncio.CancelledError  # Ends a worker that went on, so that the test fails and does not hang.
+        busy.set()
+        with suppress(asyncio.CancelledError):
+            await asyncio.sleep(NEVER)
+
+    queue.add("first")
+    queue.add("second")
+    running = asyncio.create_task(queue.run(handle))
+    await busy.wait()
+    running.cancel()
+    await asyncio.wait([running])
+    assert (running.cancelled(), taken) == (True, ["first"])

@@ -64,17 +64,20 @@ class WorkQueue:
         return now - min(self._working.values(), default=now)
 
     async def run(self, handle: Callable[[str], Awaitable[None]], workers: int = 1) -> None:
+        # Cancelled with this task. A worker's own cancellation can be swallowed by a call that is just ending.
+        running = asyncio.get_running_loop().create_future()
         try:
             async with asyncio.TaskGroup() as tasks:
                 for _ in range(workers):
-                    tasks.create_task(self._work(handle))
+                    tasks.create_task(self._work(handle, running))
+                await running
         finally:
             for timer in self._timers.values():
                 timer.cancel()
 
-    async def _work(self, handle: Callable[[str], Awaitable[None]]) -> None:
+    async def _work(self, handle: Callable[[str], Awaitable[None]], running: asyncio.Future[None]) -> None:
         loop = asyncio.get_running_loop()
-        while True:
+        while not running.done():
             key = await self._ready.get()
             self._wanted.discard(key)
             self._working[key] = loop.time()
