@@ -8,9 +8,9 @@ from contextlib import contextmanager, suppress
 from dataclasses import replace
 
 import pytest
+from jobgate.controller.roll_call import RollCall
 
 from jobgate.controller.queue import Conflict
-from jobgate.controller.roll_call import RollCall
 from jobgate.controller.trigger_desk import TriggerDesk
 from jobgate.core.messages import Publication
 from jobgate.core.ports import StoreUnavailable

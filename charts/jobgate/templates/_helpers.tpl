@@ -49,11 +49,15 @@ checksum/password: {{ print .Values.mongodb.rootPassword .Values.mongodb.passwor
   resources: [{{ include "jobgate.namespacedKinds" . }}]
   verbs: [get, list, watch]
 - apiGroups: [jobgate.io]
-  resources: [jobdefinitions/status, jobruns/status, jobconstraints/status, jobpolicies/status]
+  resources: [jobdefinitions/status, jobruns/status, jobconstraints/status, jobpolicies/status, jobworkers/status]
   verbs: [patch]
 - apiGroups: [jobgate.io]
   resources: [jobruns]
   verbs: [create, patch, delete]
+# What each worker may be running.
+- apiGroups: [jobgate.io]
+  resources: [jobworkers]
+  verbs: [get, list, watch, create, patch, delete]
 # On behalf of workers that register their jobs.
 - apiGroups: [jobgate.io]
   resources: [jobdefinitions]

@@ -1856,4 +1856,215 @@ spec:
             - state
             type: object
             description: What jobgate reports.
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: jobworkers.jobgate.io
+  annotations:
+    helm.sh/resource-policy: keep
+spec:
+  group: jobgate.io
+  scope: Namespaced
+  names:
+    kind: JobWorker
+    plural: jobworkers
+    singular: jobworker
+    shortNames:
+    - jw
+    categories:
+    - jobgate
+  versions:
+  - name: v1alpha1
+    served: true
+    storage: true
+    subresources:
+      status: {}
+    additionalPrinterColumns:
+    - name: App
+      type: string
+      jsonPath: .spec.app
+    - name: Host
+      type: string
+      jsonPath: .spec.host
+    - name: State
+      type: string
+      jsonPath: .status.state
+    - name: Jobs
+      type: string
+      jsonPath: .status.jobs
+    - name: Pod
+      type: string
+      jsonPath: .spec.pod
+      priority: 1
+    - name: Node
+      type: string
+      jsonPath: .spec.node
+      priority: 1
+    - name: Age
+      type: date
+      jsonPath: .metadata.creationTimestamp
+    - name: Message
+      type: string
+      jsonPath: .status.message
+    schema:
+      openAPIV3Schema:
+        type: object
+        description: The jobs that one worker process may be running. jobgate creates and removes it.
+        required:
+        - spec
+        properties:
+          spec:
+            properties:
+              jobs:
+                description: The jobs that the worker may be running. A job is listed before the worker gets a run
+                  of it.
+                items:
+                  properties:
+                    name:
+                      description: A JobDefinition in the same namespace.
+                      maxLength: 63
+                      pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                      type: string
+                    labels:
+                      description: Each set of labels that the job has had since the worker's runs of it were admitted.
+                      items:
+                        additionalProperties:
+                          type: string
+                        type: object
+                      type: array
+                    maxRuns:
+                      description: The most runs of it that the worker can have.
+                      minimum: 1
+                      type: integer
+                    releaseAfter:
+                      maxLength: 32
+                      type: string
+                      x-kubernetes-validations:
+                      - message: must be a duration such as 90s, 1h30m or 7d
+                        rule: self != '' && self.matches('^([0-9]{1,5}d)?([0-9]{1,6}h)?([0-9]{1,7}m)?([0-9]{1,9}s)?$')
+                      - message: must be at least 1s
+                        rule: self.matches('[1-9]')
+                      description: The job's worker.releaseAfter.
+                  required:
+                  - name
+                  - labels
+                  - maxRuns
+                  type: object
+                type: array
+              revision:
+                description: New with each write, so that an earlier write that is still on its way fails.
+                type: string
+              app:
+                description: The name of the worker's program.
+                type: string
+              host:
+                description: The host name that the worker gave.
+                type: string
+              pid:
+                description: The id of its process on that host.
+                type: integer
+              startedAt:
+                description: When that process started.
+                format: date-time
+                type: string
+              slots:
+                description: How many runs it takes at once.
+                type: integer
+              user:
+                description: The account that it calls with. No other account can answer for it.
+                type: string
+              node:
+                description: Its pod's node, or its host if it has no pod.
+                type: string
+              pod:
+                type: string
+                description: Its pod, as namespace/name.
+              podUid:
+                type: string
+                description: That pod's UID.
+              container:
+                type: string
+                description: Its container in that pod.
+            required:
+            - revision
+            - app
+            - host
+            - pid
+            - startedAt
+            - slots
+            - user
+            - node
+            type: object
+            description: jobgate writes this. Do not edit it.
+          status:
+            properties:
+              state:
+                description: 'Recovering: jobgate waits for the worker to say what it runs. NoEvidence: it has waited
+                  for 30s or more.'
+                enum:
+                - Connected
+                - Recovering
+                - NoEvidence
+                type: string
+              jobs:
+                items:
+                  type: string
+                type: array
+                description: The names in spec.jobs.
+              message:
+                type: string
+                description: What jobgate waits for, and how to end the wait.
+            required:
+            - state
+            type: object
+            description: What jobgate reports.
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: jobepochs.jobgate.io
+  annotations:
+    helm.sh/resource-policy: keep
+spec:
+  group: jobgate.io
+  scope: Cluster
+  names:
+    kind: JobEpoch
+    plural: jobepochs
+    singular: jobepoch
+  versions:
+  - name: v1alpha1
+    served: true
+    storage: true
+    additionalPrinterColumns:
+    - name: Operator
+      type: string
+      jsonPath: .spec.operator
+    - name: Epoch
+      type: string
+      jsonPath: .spec.epoch
+    - name: Age
+      type: date
+      jsonPath: .metadata.creationTimestamp
+    schema:
+      openAPIV3Schema:
+        type: object
+        description: Names the operator that may start work. jobgate creates it.
+        required:
+        - spec
+        properties:
+          spec:
+            properties:
+              epoch:
+                description: Random, and new each time that an operator reads its records afresh.
+                type: string
+              operator:
+                description: The operator that began this epoch.
+                type: string
+            required:
+            - epoch
+            - operator
+            type: object
+            description: jobgate writes this. Do not edit it.
 {{- end }}

@@ -12,7 +12,7 @@ metadata:
     rbac.authorization.k8s.io/aggregate-to-admin: "true"
 rules:
   - apiGroups: [jobgate.io]
-    resources: [{{ include "jobgate.namespacedKinds" . }}]
+    resources: [{{ include "jobgate.namespacedKinds" . }}, jobworkers]
     verbs: [get, list, watch]
   - apiGroups: [jobgate.io]
     resources: [records, workers]

@@ -76,7 +76,7 @@ def workers(
 
 
 def _state(worker: "Worker") -> str:
-    from jobgate.core.claims import SILENCE
+    from jobgate.core.worker_evidence import SILENCE
 
     if worker.draining and not worker.busy:
         return "Stopped"

@@ -1,6 +1,7 @@
 """Starts the loops, and says which change wakes which."""
 
 import asyncio
+from dataclasses import replace
 from functools import partial
 
 from jobgate.controller.cache import Object
@@ -11,8 +12,8 @@ from jobgate.controller.state import Clock, Options, State, wall_clock
 from jobgate.controller.statuses import Statuses
 from jobgate.controller.sweeper import Sweeper
 from jobgate.controller.triggers import Triggers
-from jobgate.core import strays
-from jobgate.core.objects import Constraint, Job, Policy, Request
+from jobgate.controller.worker_reconciler import WorkerReconciler
+from jobgate.core.objects import Constraint, Job, JobWorker, Policy, Request
 from jobgate.core.pods import Node, Pod
 from jobgate.core.ports import Cluster, Store, Unavailable
 from jobgate.core.records import Run, key_of
@@ -45,6 +46,7 @@ class Controller:
         state.world.requests.listeners.append(self._request_changed)
         state.world.pods.listeners.append(self._pod_changed)
         state.world.nodes.listeners.append(self._node_changed)
+        state.world.job_workers.listeners.append(self._job_worker_changed)
         for cache in state.world.rule_caches:
             cache.listeners.append(partial(self._rule_changed, cache.kind))
 
@@ -54,17 +56,19 @@ class Controller:
         async with asyncio.TaskGroup() as tasks:
             tasks.create_task(queues.gate.run(self._gate.reconcile))
             tasks.create_task(queues.runs.run(Driver(state).reconcile, workers=32))
+            tasks.create_task(queues.workers.run(WorkerReconciler(state).reconcile, workers=32))
             tasks.create_task(queues.triggers.run(Triggers(state).reconcile, workers=16))
             tasks.create_task(queues.pods.run(Sweeper(state).reconcile, workers=8))
             tasks.create_task(queues.run_statuses.run(statuses.reconcile_run, workers=8))
             tasks.create_task(queues.job_statuses.run(statuses.reconcile_job, workers=4))
             tasks.create_task(queues.rule_statuses.run(statuses.reconcile_rule))
+            tasks.create_task(queues.worker_statuses.run(statuses.reconcile_worker, workers=2))
             tasks.create_task(queues.pruning.run(Pruner(state).reconcile, workers=2))
             tasks.create_task(self._prune_regularly())
             for cache in self._world.caches.values():
                 tasks.create_task(cache.keep_repaired(state.options.resync_seconds))
             while True:
-                state.want_recovery()
+                state.want_resync()
                 await asyncio.sleep(state.options.resync_seconds)
 
     async def _prune_regularly(self) -> None:
@@ -83,9 +87,15 @@ class Controller:
     def _after_recovery(self, was_in_doubt: bool) -> None:
         """While the store was in doubt the other loops dropped their work, so all of it is queued again."""
         queues, world = self._queues, self._world
+        if was_in_doubt:
+            self.state.fleet.start_listening()
         for run in self.state.records.active.values():
-            if was_in_doubt or not run.waiting or (self.state.ledger and self.state.ledger.holder(run)):
+            if was_in_doubt or not run.waiting or self.state.semaphore.grant_of(run):
                 queues.runs.add(run.id)
+            if run.worker_key:
+                queues.workers.add(run.worker_key)
+        for key in world.job_workers.items:
+            queues.workers.add(key)
         for key, pod in world.pods.items.items():
             if pod.finalized or not pod.terminal:
                 queues.pods.add(key)
@@ -103,10 +113,10 @@ class Controller:
             self._wake_rule_statuses(None)
 
     def _record_changed(self, old: Run | None, run: Run) -> None:
-        if old and strays.lost_its_claim(old, run):
-            # A copy from between a grant and its claim has the very ledger that this operator wrote.
-            self.state.fleet.call_the_roll([run])
         queues = self._queues
+        if (before := old.worker_key if old else None) != run.worker_key:
+            for key in filter(None, (before, run.worker_key)):
+                queues.workers.add(key, after=_SUMMARY_DELAY)
         handover = _HANDOVER if self.state.waits else 0
         queues.run_statuses.add(
             key_of(run.namespace, run.name), after=handover if run.phase.final else _RUN_STATUS_DELAY
@@ -144,6 +154,8 @@ class Controller:
             return
         self._wake_job(job.meta.key)
         self._wake_rule_statuses(job.meta.namespace)
+        for session in self.state.fleet.sessions_holding(job):
+            self._queues.workers.add(session.worker.key)
         if old and new:
             self._queues.pruning.add(job.meta.key, after=_SUMMARY_DELAY)
 
@@ -164,16 +176,19 @@ class Controller:
         pod = new or old
         assert pod
         self._queues.pods.add(pod.meta.key)
-        if any(worker.pod_uid == pod.meta.uid for worker in self.state.fleet.workers.values()):
-            self.state.fleet.note_pod(pod)
-            for run in self.state.records.active.values():
-                if run.current and run.current.worker and run.current.worker.pod_uid == pod.meta.uid:
-                    self._queues.runs.add(run.id)
+        for key, session in self.state.fleet.sessions.items():
+            if session.worker.pod_uid == pod.meta.uid:
+                session.pod = replace(session.pod, last=pod)
+                self._queues.workers.add(key)
         if pod.run_id in self.state.records.active:
             self._queues.runs.add(pod.run_id)
-        if pod.meta.deleting:
-            # A stray may have been what kept a hold.
+        if pod.meta.key in self.state.semaphore.counted_pods and not (new and new.gated and not new.meta.deleting):
             self._queues.gate.add()
+
+    def _job_worker_changed(self, old: JobWorker | None, new: JobWorker | None) -> None:
+        stored = new or old
+        assert stored
+        self._queues.workers.add(stored.meta.key, after=0 if stored.meta.deleting else _SUMMARY_DELAY)
 
     def _node_changed(self, old: Node | None, new: Node | None) -> None:
         node = new or old
@@ -188,6 +203,9 @@ class Controller:
         for run in self.state.records.active.values():
             if run.current and run.current.node == node.meta.name:
                 self._queues.runs.add(run.id)
+        for key, session in self.state.fleet.sessions.items():
+            if session.worker.pod and session.worker.node == node.meta.name:
+                self._queues.workers.add(key)
 
     def _rule_changed(self, kind: Kind, old: Constraint | Policy | None, new: Constraint | Policy | None) -> None:
         rule = new or old

@@ -19,7 +19,7 @@ class Desk:
 
     async def run_of_pod(self, namespace: str, name: str, uid: str) -> Run:
         """The run whose open launch is bound to this pod."""
-        self._state.require_store()
+        self._state.semaphore.require_ready()
         pod = await self._state.world.pods.find(key_of(namespace, name), uid)
         run = await self._state.records.get(pod.run_id) if pod and pod.run_id else None
         if pod and pod.attempt and (run is None or (run.waiting and not run.is_closed(pod.attempt.launch))):
@@ -68,6 +68,8 @@ class Desk:
 
     async def release(self, run_id: str, reason: str) -> Run:
         def change(run: Run) -> Run:
+            if run.waiting and run.reason == judging.NO_EVIDENCE:
+                raise Denied(f"{run.name} holds nothing, and waits for a worker: {run.message}")
             if run.reason != judging.NO_EVIDENCE:
                 raise Denied(
                     f"{run.name} is {run.phase} ({run.reason}); only a hold that shows NoEvidence can be released"
@@ -76,8 +78,18 @@ class Desk:
 
         return await self._change(run_id, change)
 
+    async def release_with_worker(self, bound: Run, reason: str) -> Run:
+        """For a run whose worker is being released, and which may not show NoEvidence yet."""
+
+        def change(run: Run) -> Run:
+            if run.current is None or run.current.token != bound.attempts[-1].token:
+                raise Denied("this attempt is over")
+            return judging.release(run, reason, self._state.now())
+
+        return await self._change(bound.id, change)
+
     async def _change(self, run_id: str, change: Callable[[Run], Run]) -> Run:
-        self._state.require_store()
+        self._state.semaphore.require_ready()
 
         async def attempt() -> Run:
             run = await self._state.records.get(run_id)
@@ -88,14 +100,16 @@ class Desk:
         return await retrying(attempt)
 
     async def explain_run(self, run: Run, may_read: Callable[[str], Awaitable[bool]]) -> why.Explanation:
-        self._state.require_store()
+        self._state.semaphore.require_ready()
         state = self._state
         chain = why.chain_of(state.records.peek(run.id) or run, state.records.active, state.waits)
-        readable = {namespace for namespace in {each.namespace for each in chain} if await may_read(namespace)}
-        return why.explain_run(chain, readable, state.world.rules, state.now())
+        worker = wait.worker if (wait := state.waits.get(chain[-1].id)) and chain[-1].waiting else None
+        namespaces = {each.namespace for each in chain} | ({worker.partition("/")[0]} if worker else set())
+        readable = {namespace for namespace in namespaces if await may_read(namespace)}
+        return why.explain_run(chain, readable, state.world.rules, state.now(), worker)
 
     async def explain_job(self, job_key: str, may_read: Callable[[str], Awaitable[bool]]) -> why.Explanation:
-        self._state.require_store()
+        self._state.semaphore.require_ready()
         state = self._state
         runs = sorted(
             state.records.of_job(job_key), key=lambda run: (run.current is not None, planning.queue_order(run))

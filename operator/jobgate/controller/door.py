@@ -29,14 +29,9 @@ def _grant_forecast(state: State, unsaved: dict[str, Run]) -> Callable[[Run], bo
     def forecast(run: Run) -> bool:
         nonlocal granted
         if granted is None:
-            runs = state.records.active | unsaved
-            holders = {
-                key: holder
-                for key, holder in state.require_store().holders.items()
-                if not ((owner := runs.get(holder.run) or state.records.peek(holder.run)) and holder.is_spent(owner))
-            }
-            plan = state.plan(runs.values(), holders)
-            granted = {each.id for each in plan.grants} | {holder.run for holder in holders.values()}
+            runs = (state.records.active | unsaved).values()
+            holds = state.semaphore.holds(runs)
+            granted = {each.id for each in state.semaphore.plan(runs, holds).grants} | {hold.run for hold in holds}
         return run.id in granted
 
     return forecast
@@ -106,11 +101,6 @@ class Requests:
             record = state.records.peek(request.run_id) if request else None
             if request is None or not request.may_be_admitted or (record and (record.definition or record.phase.final)):
                 self.keys.discard(key)
-                continue
-            # Its status may lag, and a worker have it after all. That is only known once the roll call is over.
-            job, until = state.world.jobs.items.get(request.job_key), state.fleet.roll_call.until()
-            if until and record is None and request.admitted_as and job and job.spec and job.spec.worker:
-                state.wake_at(state.queues.gate, "", until)
                 continue
             last_chance = request.meta.created_at + admission.DEFINITION_PATIENCE
             if record is None or request.job_key in state.world.jobs.items or last_chance <= state.now():

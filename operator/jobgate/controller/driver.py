@@ -6,11 +6,12 @@ from dataclasses import replace
 from jobgate.controller import launching
 from jobgate.controller.pausing import save_judged
 from jobgate.controller.state import State
-from jobgate.core import adoption, advancing
+from jobgate.core import adoption, advancing, labels
 from jobgate.core.advancing import PodAction, Sight
 from jobgate.core.deadlines import idle_since
 from jobgate.core.job_runs import needs_job_run
-from jobgate.core.pods import Node, Pod
+from jobgate.core.pod_template import later_labels_note
+from jobgate.core.pods import Pod
 from jobgate.core.ports import Refused, Unavailable
 from jobgate.core.records import Run, key_of
 from jobgate.resources import kinds
@@ -29,25 +30,25 @@ class Driver:
         """Returns whether a launch has got one step further, and has more to go."""
         state = self._state
         saved = state.records.active.get(run_id)
-        if saved is None or state.ledger is None or run_id in state.being_claimed:
+        if saved is None or not state.semaphore.ready or self._is_being_handed_out(saved):
             return False
-        run = adoption.catch_up(saved, state.world.pods_of(saved.namespace, saved.id), state.now())
+        run = self._catch_up(saved)
         run, sight = await self._look_closer(run, await self._look(run))
         now = state.now()
         run = advancing.advance(run, sight, now)
 
         if needs_job_run(run):
             return await self._give_job_run(run, saved)
-        if run_id in state.being_claimed:
+        if self._is_being_handed_out(saved):
             return False
         if (attempt := run.current) and attempt.remote and (due := attempt.remote.relaunch_at) and not attempt.pod:
             if due <= state.now() and run == saved:
                 await state.records.save(await launching.relaunch_adapter(state, run))
                 return False
             state.wake_at(state.queues.runs, run.id, due)
-        if run.waiting and state.ledger and (holder := state.ledger.holder(run)):
+        if grant := state.semaphore.grant_of(run):
             # The next step opens the gate.
-            return (await save_judged(state, await launching.launch(state, run, holder))).current is not None
+            return (await save_judged(state, await launching.launch(state, run, grant))).current is not None
         if run != saved:
             run = await save_judged(state, run)
         if not run.phase.final:
@@ -55,6 +56,17 @@ class Driver:
             if run.current and sight.pod and run.current.pod_uid == sight.pod.meta.uid:
                 await self._act(run, sight.pod)
         return False
+
+    def _is_being_handed_out(self, run: Run) -> bool:
+        return bool(self._state.semaphore.grant_of(run) and run.spec.worker)
+
+    def _catch_up(self, run: Run) -> Run:
+        """With the pods, after a restore or another operator, and with the job's labels."""
+        state, pods = self._state, self._state.world.pods_of(run.namespace, run.id)
+        run = adoption.with_noted_labels(adoption.catch_up(run, pods, state.now()), pods)
+        if not state.semaphore.grant_of(run):
+            run = adoption.close_ungranted(run, pods, state.now())
+        return state.semaphore.with_later_labels(run)
 
     async def _give_job_run(self, run: Run, saved: Run) -> bool:
         state = self._state
@@ -84,32 +96,17 @@ class Driver:
             if attempt and attempt.pod
             else None
         )
-        worker = await self._state.fleet.sight(run) if attempt and attempt.worker else None
-        # A worker outside the cluster has a host, but no Node.
-        on_node = attempt and (attempt.worker.pod if attempt.worker else True)
-        node = (pod.node if pod else None) or (attempt.node if attempt and on_node else None)
+        worker = self._state.fleet.sight(run) if attempt and attempt.worker else None
+        node = (pod.node if pod else None) or (attempt.node if attempt and not worker else None)
         return Sight(
             request=request,
             pod=pod,
             worker=worker,
-            node=await self._node(node, pod, suspect=bool(worker and worker.pod_gone)),
+            node=await world.node_as_evidence(node, pod),
             job_exists=not run.waiting or await world.jobs.find(run.job_key) is not None,
             wait=self._state.waits.get(run.id) if run.waiting else None,
             listening_since=self._state.fleet.listening_since(run),
         )
-
-    async def _node(self, name: str | None, pod: Pod | None, suspect: bool) -> Node | None:
-        if name is None:
-            return None
-        nodes, cached = self._state.world.nodes, self._state.world.node(name)
-        # Where the node's state could free a hold, a cached one will not do.
-        decisive = (
-            suspect
-            or cached is None
-            or cached.out_of_service
-            or (pod is not None and pod.terminal and pod.meta.deleting)
-        )
-        return await nodes.fetch(key_of("", name)) if decisive else cached
 
     def _looks_idle(self, run: Run) -> bool:
         attempt, idle = run.attempts[-1], run.spec.timeouts.idle
@@ -150,3 +147,7 @@ class Driver:
                 await cluster.delete(kinds.POD, pod.meta, unchanged=True)
         if pod.node is None:
             state.wake_at(state.queues.runs, run.id, rules.next_change(run.job_key, now))
+        if not pod.terminal and not labels.includes(pod.label_history, run.later_labels):
+            # So that they outlast a wipe. A webhook may forbid the change.
+            with suppress(Refused):
+                state.world.pods.observe(await cluster.mark(kinds.POD, pod.meta, annotations=later_labels_note(run)))

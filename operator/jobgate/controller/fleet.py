@@ -1,20 +1,26 @@
-"""The workers that are connected, and their open claims."""
+"""The workers that the operator knows, each with its open claim and what it may be running."""
 
 import asyncio
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 
-from jobgate.controller.roll_call import RollCall
+from jobgate.controller.records import Records
 from jobgate.controller.world import World
-from jobgate.core.claims import SILENCE, WorkerSight
-from jobgate.core.ledger import AwaitedJob
+from jobgate.core import job_workers, labels
+from jobgate.core.claims import WorkerSight
+from jobgate.core.holds import Hold, OnWorker
+from jobgate.core.ledger import Holder
+from jobgate.core.objects import Job
 from jobgate.core.offers import Offer
-from jobgate.core.pods import Pod
 from jobgate.core.ports import Store, StoreUnavailable
-from jobgate.core.records import Run, key_of
+from jobgate.core.records import Outcome, Run, key_of
+from jobgate.core.worker_evidence import SILENCE, WorkerPod, silence
+from jobgate.core.worker_holds import WorkerHolds, combined, listing_for
 from jobgate.core.workers import Claim, Worker
+from jobgate.resources.base import format_time
+from jobgate.resources.worker import ListedJob
 
 FORGET_AFTER = timedelta(minutes=10)
 
@@ -22,103 +28,174 @@ FORGET_AFTER = timedelta(minutes=10)
 @dataclass
 class OpenClaim:
     claim: Claim
-    taken: bool = False
-    """The gate is granting to it, so it must not be answered yet."""
+    grants: list[tuple[Run, Holder]] = field(default_factory=list)
+    """Once it has some, it is answered only after they have been handed out or withdrawn."""
     answered: asyncio.Event = field(default_factory=asyncio.Event)
 
 
+@dataclass
+class Session:
+    worker: Worker
+    holds: WorkerHolds
+    saved: Worker | None = None
+    claim: OpenClaim | None = None
+    pod: WorkerPod = field(default_factory=WorkerPod)
+    end: Outcome | None = None
+    """Set once the worker is known to have ended."""
+    problem: str | None = None
+    """Why it can be given nothing."""
+
+    def give(self, claim: OpenClaim | None, grants: list[tuple[Run, Holder]]) -> bool:
+        """False if that claim has been answered meanwhile."""
+        if claim is None or claim is not self.claim:
+            return False
+        claim.grants = grants
+        self.holds.give(grants, claim.claim.number, self.worker.identity.slots)
+        return True
+
+    def close(self, claim: OpenClaim) -> None:
+        claim.answered.set()
+        if self.claim is claim:
+            self.claim = None
+
+    def close_idle_claim(self) -> None:
+        if self.claim and not self.claim.grants:
+            self.close(self.claim)
+
+
 class Fleet:
-    def __init__(self, store: Store, world: World, now: Callable[[], datetime], roll_call: timedelta) -> None:
-        self.workers: dict[str, Worker] = {}
-        self.claims: dict[str, OpenClaim] = {}
-        self.saved: dict[str, Worker] = {}
-        self.roll_call = RollCall(roll_call, now)
-        self._store, self._world, self._now = store, world, now
-        self._owing: set[str] = set()
-        """Workers with runs that the store lacks. Until they hand them back, they could be given them again."""
-        self._last_pods: dict[str, Pod] = {}
+    def __init__(self, store: Store, world: World, records: Records, now: Callable[[], datetime]) -> None:
+        self.sessions: dict[str, Session] = {}
+        self._store, self._world, self._records, self._now = store, world, records, now
         self._listening_since = now()
         self._missed_at: dict[str, datetime] = {}
-        """By reported id, when the store last refused a report of a run."""
+        """By run id, when the store last refused a report of it."""
+        records.listeners.append(self._record_changed)
+        world.jobs.listeners.append(self._job_changed)
 
-    async def reload(self) -> None:
-        self.saved = {worker.key: worker for worker in await self._store.workers()}
-        self.workers = self.saved | self.workers
+    def session(self, worker: Worker) -> Session:
+        """The one that the worker has, or a new one."""
+        if worker.key not in self.sessions:
+            self.sessions[worker.key] = Session(worker, WorkerHolds((), self._now()))
+        return self.sessions[worker.key]
+
+    def session_of(self, run: Run) -> Session:
+        """A restored record can name a worker of which nothing else is known."""
+        return self.sessions.get(run.worker_key or "") or self.session(job_workers.worker_of_run(run))
+
+    async def begin_epoch(self) -> None:
+        """Each worker now counts as running all that its JobWorker lists, until it says what it runs."""
+        saved = {worker.key: worker for worker in await self._store.workers()}
+        listed = self._world.job_workers.items
+        for worker in (*saved.values(), *map(job_workers.worker_of, listed.values())):
+            self.session(worker)
+        for key, session in self.sessions.items():
+            session.holds = WorkerHolds(listed[key].spec.jobs if key in listed else (), self._now())
+            session.saved = saved.get(key)
+            if session.claim:
+                session.close(session.claim)
+            for name in list(session.holds.unanswered):
+                if job := self._world.jobs.items.get(key_of(session.worker.namespace, name)):
+                    session.holds.relabel(name, [job.meta.labels])
+
+    async def forget_departed(self) -> None:
+        self._missed_at = {run_id: time for run_id, time in self._missed_at.items() if run_id in self._records.active}
+        for key, session in list(self.sessions.items()):
+            if self._has_departed(session):
+                await self._store.delete_worker(key)
+                session.saved = None
+                if self._has_departed(session):
+                    del self.sessions[key]
+
+    def _has_departed(self, session: Session) -> bool:
+        worker = session.worker
+        in_use = session.claim or self.listing(session) or worker.key in self._world.job_workers.items
+        return not in_use and worker.last_seen + FORGET_AFTER < self._now()
+
+    # Silence.
+
+    def start_listening(self) -> None:
+        """The time in which no report could be taken does not count as silence."""
         self._listening_since = self._now()
 
-    def call_the_roll(self, on_record: Iterable[Run], inherited: Iterable[AwaitedJob] = ()) -> None:
-        """Work that the store may have lost gets time to be reported."""
-        expected = [each for each in self.workers.values() if not each.draining or each.busy]
-        self.roll_call.begin(expected, on_record, inherited)
-
-    def note_unknown_runs(self, worker_key: str) -> None:
-        # Only once, or a worker that never hands them back would keep the roll call open.
-        if worker_key not in self._owing:
-            self._owing.add(worker_key)
-            self.roll_call.missed(worker_key)
-
-    def note_full_report(self, worker_key: str) -> bool:
-        """Returns whether any run may have waited for it."""
-        awaited = worker_key in self._owing or self.roll_call.until() is not None
-        self._owing.discard(worker_key)
-        self.roll_call.answered(worker_key)
-        return awaited
-
     @contextmanager
-    def listening(self, run_ids: Iterable[str], worker_key: str | None = None) -> Iterator[None]:
+    def listening(self, run_ids: Iterable[str]) -> Iterator[None]:
         """Around the taking of a report. One that the store could not take must not count as silence."""
         try:
             yield
         except StoreUnavailable:
             self._missed_at |= dict.fromkeys(run_ids, self._now())
-            if worker_key:
-                self.roll_call.missed(worker_key)
             raise
 
     def listening_since(self, run: Run) -> datetime:
         """Before this, what the run reported may have gone unheard, or been lost with the store."""
-        return max(self._listening_since, self._missed_at.get(run.reported_id, self._listening_since))
+        return max(self._listening_since, self._missed_at.get(run.id, self._listening_since))
+
+    def heard_at(self, session: Session) -> datetime:
+        return max(self._listening_since, session.worker.last_seen)
+
+    def sight(self, run: Run) -> WorkerSight:
+        session = self.session_of(run)
+        # Its claim was open until the run was bound, however long ago it last spoke.
+        return WorkerSight(max(self.heard_at(session), run.attempts[-1].bound_at), session.pod, session.end)
+
+    def doubt(self, session: Session) -> str | None:
+        """Why jobgate cannot tell whether the worker's work has stopped, if it may have any."""
+        host, now, holds = session.worker.identity.host, self._now(), session.holds
+        if not holds and not self._records.of_worker(session.worker.key):
+            return None
+        overdue = holds.unanswered and now >= max(holds.began, self._listening_since) + SILENCE
+        unanswered = f"worker {host} has not said what it runs since {format_time(holds.began)}" if overdue else None
+        return silence(host, self.heard_at(session), now) or unanswered
+
+    # What workers hold, and what they can take.
+
+    def holds(self) -> Iterator[Hold]:
+        for session in self.sessions.values():
+            if session.holds:
+                yield from self.holds_of(session)
+
+    def holds_of(self, session: Session) -> Iterator[Hold]:
+        worker = session.worker
+        return session.holds.holds(
+            worker.namespace, OnWorker(worker.identity.id, worker.identity.host, self.doubt(session))
+        )
+
+    def listing(self, session: Session) -> list[ListedJob]:
+        """What its JobWorker must list. Records count too, since those of format 1 began with no JobWorker."""
+        runs = self._records.of_worker(session.worker.key)
+        on_record = [listing_for(run, min(len(runs), run.spec.max_concurrent)) for run in runs]
+        return combined([*session.holds.listing(), *on_record])
 
     def offers(self) -> Iterator[Offer]:
         now = self._now()
-        for key, worker in self.workers.items():
-            if worker.disabled or worker.draining or now >= worker.last_seen + SILENCE:
+        for key, session in self.sessions.items():
+            worker, claim = session.worker, session.claim
+            if worker.disabled or worker.draining or session.end or now >= worker.last_seen + SILENCE:
                 continue
-            node, open_claim = self._world.node(worker.node), self.claims.get(key)
+            node = self._world.node(worker.node)
             yield Offer(
                 worker=key,
                 jobs=worker.job_keys,
                 node=worker.node,
-                free=open_claim.claim.free if open_claim and key not in self._owing else 0,
+                free=claim.claim.free if claim and not claim.grants else 0,
                 node_labels=node.meta.labels if node else {},
+                problem=session.problem,
             )
 
-    def note_pod(self, pod: Pod) -> None:
-        """A worker's pod has no finalizer, so its last status may be gone from the cache before anyone has looked."""
-        self._last_pods[pod.meta.uid] = pod
+    def _record_changed(self, old: Run | None, run: Run) -> None:
+        # No other end of a record frees what a worker holds: a restored record can end while the work goes on.
+        session = self.sessions.get(old.worker_key or "") if old else None
+        if old and session and run.was_released(token := old.attempts[-1].token):
+            session.holds.drop([(run.id, token)])
 
-    async def sight(self, run: Run) -> WorkerSight:
-        attempt = run.attempts[-1]
-        claimed = attempt.worker
-        assert claimed
-        worker = self.workers.get(key_of(run.namespace, claimed.id))
-        # Its claim was open until the run was bound, however long ago it last spoke.
-        heard_at = max(self._listening_since, attempt.bound_at, worker.last_seen if worker else attempt.bound_at)
-        if not claimed.pod or not claimed.pod_uid:
-            return WorkerSight(heard_at)
-        pod = None if attempt.pod_gone_at else await self._world.pods.find(claimed.pod, claimed.pod_uid)
-        return WorkerSight(heard_at, pod or self._last_pods.get(claimed.pod_uid), pod_gone=pod is None)
+    def _job_changed(self, old: Job | None, new: Job | None) -> None:
+        job = new or old
+        if job and not (old and new and old.meta.labels == new.meta.labels):
+            history = labels.merged(each.meta.labels for each in (old, new) if each)
+            for session in self.sessions_holding(job):
+                session.holds.relabel(job.meta.name, history)
 
-    async def forget_departed(self, active: Mapping[str, Run]) -> None:
-        runs = active.values()
-        reported = {run.reported_id for run in runs}
-        self._missed_at = {run_id: time for run_id, time in self._missed_at.items() if run_id in reported}
-        holding = {key_of(run.namespace, run.current.worker.id) for run in runs if run.current and run.current.worker}
-        cutoff = self._now() - FORGET_AFTER
-        for key in [key for key, each in self.workers.items() if each.last_seen < cutoff and key not in holding]:
-            await self._store.delete_worker(key)
-            self.workers.pop(key, None)
-            self.saved.pop(key, None)
-            self._owing.discard(key)
-        uids = {each.pod_uid for each in self.workers.values()}
-        self._last_pods = {uid: pod for uid, pod in self._last_pods.items() if uid in uids}
+    def sessions_holding(self, job: Job) -> list[Session]:
+        in_namespace = (each for each in self.sessions.values() if each.worker.namespace == job.meta.namespace)
+        return [each for each in in_namespace if job.meta.name in each.holds.jobs()]

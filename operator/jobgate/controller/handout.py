@@ -1,48 +1,52 @@
-"""Gives granted runs to the workers that claim them."""
+"""The launch of runs on a worker: list their jobs in its JobWorker, confirm the epoch, bind them, and answer."""
 
-from contextlib import suppress
-from typing import Self
-
-from jobgate.controller.queue import Conflict, together
+from jobgate.controller.fleet import OpenClaim, Session
+from jobgate.controller.job_workers import JobWorkerWriter
+from jobgate.controller.queue import retrying, together
 from jobgate.controller.state import State
 from jobgate.core import adoption, claims
-from jobgate.core.ledger import Ledger
-from jobgate.core.planning import Plan
-from jobgate.core.records import Run, key_of
+from jobgate.core.ledger import Holder
+from jobgate.core.records import key_of
 
 
 class Handout:
-    """While it is open, the plan's claims stay unanswered and the driver leaves their runs alone."""
+    def __init__(self, state: State, session: Session, claim: OpenClaim) -> None:
+        self._state, self._session, self._claim = state, session, claim
+        self._epoch, self._holds = state.semaphore.epoch.value, session.holds
+        self._bound: set[str] = set()
 
-    def __init__(self, state: State, plan: Plan) -> None:
-        self._state, self._plan = state, plan
-        self._takers = {key: (state.fleet.workers[key], state.fleet.claims[key]) for key in plan.workers.values()}
-
-    def __enter__(self) -> Self:
-        for _, open_claim in self._takers.values():
-            open_claim.taken = True
-        self._state.being_claimed = set(self._plan.workers)
-        return self
-
-    def __exit__(self, *_: object) -> None:
+    async def run(self) -> None:
         state = self._state
-        state.being_claimed = set()
-        for key, (_worker, open_claim) in self._takers.items():
-            open_claim.answered.set()
-            if state.fleet.claims.get(key) is open_claim:
-                del state.fleet.claims[key]
+        state.semaphore.require_ready()
+        writer = JobWorkerWriter(state, self._session)
+        await retrying(writer.list_before_grant, tries=3)
+        await state.semaphore.confirm(self._epoch)
+        await together(*(self._bind(grant) for _, grant in self._claim.grants))
 
-    async def bind(self, ledger: Ledger) -> None:
-        await together(*(self._bind(run, ledger) for run in self._plan.grants if run.id in self._plan.workers))
-
-    async def _bind(self, run: Run, ledger: Ledger) -> None:
+    def answer(self) -> None:
+        """Call this however `run` has ended. A run whose bind may have failed is never sent, so it holds nothing."""
         state = self._state
-        worker, open_claim = self._takers[self._plan.workers[run.id]]
-        latest, holder = state.records.active.get(run.id), ledger.holder(run)
-        # After a restore the driver may not have got to it yet.
-        over = adoption.shown_outcome(run, state.world.requests.items.get(key_of(run.namespace, run.name)))
-        if holder and latest and latest.waiting and latest.launch == run.launch and not (latest.orders.abort or over):
-            with suppress(Conflict):
-                await state.records.save(
-                    claims.bind(latest, worker, open_claim.claim.number, holder.token, state.now())
-                )
+        for _, grant in self._claim.grants:
+            if grant.run not in self._bound:
+                state.semaphore.withdraw(grant)
+                self._holds.drop([(grant.run, grant.token)])
+                state.queues.runs.add(grant.run)
+                state.queues.gate.add()
+        self._session.close(self._claim)
+
+    async def _bind(self, grant: Holder) -> None:
+        state = self._state
+
+        async def attempt() -> None:
+            run = state.records.active.get(grant.run)
+            if run is None or state.semaphore.grant_of(run) != grant or run.orders.abort:
+                return
+            # After a restore the driver may not have got to it yet.
+            over = adoption.shown_outcome(run, state.world.requests.items.get(key_of(run.namespace, run.name)))
+            if over or state.world.rules.pause(run.job_key, state.now()):
+                return
+            run, number = state.semaphore.with_later_labels(run), self._claim.claim.number
+            await state.records.save(claims.bind(run, self._session.worker, number, grant.token, state.now()))
+            self._bound.add(run.id)
+
+        await retrying(attempt)

@@ -1,4 +1,4 @@
-"""Steps two and three of a launch: create the gated pod, confirm the hold, and bind the pod to the record."""
+"""Steps two and three of a launch: create the gated pod, confirm the grant, and bind the pod to the record."""
 
 from datetime import timedelta
 
@@ -9,7 +9,6 @@ from jobgate.core import advancing, drafts, lifecycle
 from jobgate.core.affinity import UnbuildablePod
 from jobgate.core.job_runs import job_run_for
 from jobgate.core.ledger import Holder
-from jobgate.core.planning import ROLL_CALL
 from jobgate.core.pod_template import build_pod, pod_name, steps_of
 from jobgate.core.pods import Pod
 from jobgate.core.ports import Refused
@@ -32,13 +31,10 @@ def pod_for(state: State, run: Run, token: int) -> Json:
 
 async def launch(state: State, run: Run, holder: Holder) -> Run:
     """The record to save. Until it is saved, the pod cannot run."""
-    if run.spec.worker:
-        return lifecycle.put_back(run, "ClaimLost", "its worker's claim was lost; waiting for another", state.now())
-    # The grant may be old, if the operator was down since.
+    semaphore, epoch = state.semaphore, state.semaphore.epoch.value
+    # The grant may be old, if MongoDB or the API server was away since.
     if paused := _put_back_if_paused(state, run):
         return paused
-    if state.fleet.roll_call.until() and state.world.rules.worker_reach(state.fleet.roll_call.recorded_jobs)(run):
-        return lifecycle.put_back(run, ROLL_CALL.reason, ROLL_CALL.message, state.now())
     try:
         pod = await _create(state, run, holder.token)
     except Refused as refusal:
@@ -49,14 +45,13 @@ async def launch(state: State, run: Run, holder: Holder) -> Run:
     built_for_this_hold = pod and pod.run_id == run.id and pod.attempt and pod.attempt.token == holder.token
     if pod is None or pod.meta.deleting or not built_for_this_hold:
         if pod and not pod.gated and pod.run_id == run.id:
-            state.want_recovery()
-            raise Conflict
+            raise Conflict  # The next step adopts it.
         return lifecycle.put_back(
             run, "PodRemoved", "its pod was removed before it started; launching another", state.now()
         )
-    # After the create: so either this sees that the ledger was wiped, or the recovery from that sees the pod.
-    if not await state.store.has_hold(holder):
-        state.want_recovery()
+    # After the create. From here on the pod counts by itself, for this operator and for every later one.
+    await semaphore.confirm(epoch)
+    if semaphore.grant_of(run) != holder:
         raise Conflict
     # A create can be slow, and whoever paused the job meanwhile has been shown that nothing runs.
     return _put_back_if_paused(state, run) or lifecycle.bind(run, pod.bound_attempt().but(bound_at=state.now()))

@@ -20,7 +20,7 @@ class Pruner:
 
     async def reconcile(self, job_key: str) -> None:
         state = self._state
-        if state.ledger is None:
+        if not state.semaphore.ready:
             state.queues.pruning.add(job_key, after=state.options.resync_seconds)
             return
         state.rush.give_way(state.queues.pruning, job_key)
@@ -31,9 +31,8 @@ class Pruner:
         for request in beyond_history(requests, history):
             await self._prune(request)
 
-        # A record that is still needed: to free a hold, to let go of a pod, or to keep a JobRun from running again.
+        # A record that is still needed: to let go of a pod, or to keep a JobRun from running again.
         keep = {run.id for run in await state.store.find_runs(query.but(phases=(Phase.SUCCEEDED,)))}
-        keep |= {holder.run for holder in state.require_store().holders.values() if holder.job == job_key}
         keep |= {request.run_id for request in requests if not request.phase.final}
         keep |= {pod.run_id for pod in state.world.pods.items.values() if pod.finalized or not pod.terminal}
         await state.store.delete_runs(job_key, state.now() - history.records, keep)

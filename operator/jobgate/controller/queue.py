@@ -113,9 +113,9 @@ async def together(*work: Awaitable[object]) -> None:
             raise result
 
 
-async def retrying(attempt: Callable[[], Awaitable[T]]) -> T:
+async def retrying(attempt: Callable[[], Awaitable[T]], tries: int = _TRIES) -> T:
     """For a caller who waits for the answer, and so cannot be put back in a queue."""
-    for _ in range(_TRIES):
+    for _ in range(tries):
         with suppress(Conflict):
             return await attempt()
     return await attempt()

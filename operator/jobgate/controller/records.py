@@ -18,16 +18,28 @@ def new_version() -> str:
     return secrets.token_hex(8)
 
 
+def _unindex(index: dict[str, dict[str, Run]], key: str | None, run_id: str) -> None:
+    if key and key in index:
+        index[key].pop(run_id, None)
+        if not index[key]:
+            del index[key]
+
+
 class Records:
     def __init__(self, store: Store) -> None:
         self.active: dict[str, Run] = {}
         self.listeners: list[Callable[[Run | None, Run], None]] = []
         self._store = store
         self._by_job: dict[str, dict[str, Run]] = {}
+        self._by_worker: dict[str, dict[str, Run]] = {}
         self._finished: OrderedDict[str, Run] = OrderedDict()
 
     def of_job(self, job_key: str) -> Collection[Run]:
         return self._by_job.get(job_key, {}).values()
+
+    def of_worker(self, worker_key: str) -> Collection[Run]:
+        """Those whose open attempt the worker has."""
+        return self._by_worker.get(worker_key, {}).values()
 
     def peek(self, run_id: str) -> Run | None:
         return self.active.get(run_id) or self._finished.get(run_id)
@@ -97,9 +109,8 @@ class Records:
     def _forget(self, run_id: str) -> None:
         self._finished.pop(run_id, None)
         if run := self.active.pop(run_id, None):
-            del self._by_job[run.job_key][run_id]
-            if not self._by_job[run.job_key]:
-                del self._by_job[run.job_key]
+            _unindex(self._by_job, run.job_key, run_id)
+            _unindex(self._by_worker, run.worker_key, run_id)
 
     def _remember(self, run: Run, keep_report: bool = True) -> None:
         old = self.peek(run.id)
@@ -114,5 +125,9 @@ class Records:
         else:
             self._finished.pop(run.id, None)
             self.active[run.id] = self._by_job.setdefault(run.job_key, {})[run.id] = run
+            if old and old.worker_key != run.worker_key:
+                _unindex(self._by_worker, old.worker_key, run.id)
+            if run.worker_key:
+                self._by_worker.setdefault(run.worker_key, {})[run.id] = run
         for listener in self.listeners:
             listener(old, run)

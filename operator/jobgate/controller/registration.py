@@ -8,7 +8,7 @@ from jobgate.resources import kinds, names
 
 
 async def register(state: State, namespace: str, registration: Registration, may_create: bool) -> Registered:
-    state.require_store()
+    state.semaphore.require_ready()
     result = Registered(created=[], existing=[], differences={}, refused={})
     for job in registration.jobs:
         if stored := await state.world.jobs.find(key_of(namespace, job.name)):

@@ -6,19 +6,24 @@ from typing import Any
 from jobgate.controller import launching
 from jobgate.controller.cache import Cache
 from jobgate.controller.queue import Conflict
+from jobgate.controller.semaphore import SemaphoreState
 from jobgate.controller.state import State
-from jobgate.core import advancing, status
+from jobgate.core import advancing, job_workers, status
 from jobgate.core.affinity import UnbuildablePod
 from jobgate.core.judging import NO_EVIDENCE
 from jobgate.core.objects import Job, Meta, Policy, Request, admission_mark
+from jobgate.core.planning import wait_for_worker
 from jobgate.core.ports import Refused, Unavailable
 from jobgate.core.records import Run, RunQuery
+from jobgate.core.rules import Wait
 from jobgate.resources import kinds, names
 from jobgate.resources.base import Json, Model, format_time
 from jobgate.resources.definition import JobStatus
 from jobgate.resources.run import FAILURES, RESULTS, JobRunStatus, Phase
 
 log = logging.getLogger(__name__)
+
+_LOST_WORK_SECONDS = 2
 
 
 class Statuses:
@@ -40,9 +45,11 @@ class Statuses:
         request = requests.items.get(key)
         if request is None or request.phase.final:
             return
-        if state.ledger is None:
-            if state.problem and not request.status and request.may_be_admitted:
-                message = f"nothing starts until jobgate can use its store. {state.problem}"
+        if not state.semaphore.ready:
+            # An operator that has been superseded leaves the status to the one that is at work.
+            problem = state.semaphore.state is not SemaphoreState.SUPERSEDED and state.semaphore.problem
+            if problem and not request.status and request.may_be_admitted:
+                message = f"nothing starts until jobgate can use its store. {problem}"
                 waiting = JobRunStatus(
                     phase=Phase.QUEUED, reason="StoreUnavailable", message=message, run_id=request.run_id
                 )
@@ -77,15 +84,22 @@ class Statuses:
         if request.may_be_admitted:
             return
         # The record may have gone in a wipe that recovery has yet to notice, and to repair from the pod.
-        if await state.store.ledger_version() != state.require_store().version:
+        if not await state.semaphore.has_own_ledger():
             state.queues.gate.add()
             raise Conflict
-        if request.status.get("worker") and (until := state.fleet.roll_call.until()):
-            state.wake_at(state.queues.run_statuses, request.meta.key, until)
-            return
-        await self._write(
-            state.world.requests, request.meta, request.status, status.orphan_status(request, state.now())
-        )
+        view = status.orphan_status(request, state.now())
+        if wait := self._wait_for_lost_work(request):
+            # Its work may still run, and a worker may yet bring its record back.
+            state.queues.run_statuses.add(request.meta.key, after=_LOST_WORK_SECONDS)
+            view = status.doubtful_status(request, wait)
+        await self._write(state.world.requests, request.meta, request.status, view)
+
+    def _wait_for_lost_work(self, request: Request) -> Wait | None:
+        for hold in self._state.fleet.holds() if request.status else ():
+            if hold.worker and hold.job == request.job_key and hold.run in ("", request.run_id):
+                cause = "its record was lost from MongoDB"
+                return wait_for_worker(request.meta.namespace, hold.job, hold.worker, cause, answered=bool(hold.run))
+        return None
 
     async def _announce(self, before: Request, view: JobRunStatus) -> None:
         """Events are for what someone may have to act on. A run that goes well has none."""
@@ -117,7 +131,7 @@ class Statuses:
         job = state.world.jobs.items.get(key)
         if job is None:
             state.new_results.pop(key, None)
-        if job is None or state.ledger is None:
+        if job is None or not state.semaphore.ready:
             return
         if status.is_routine(job, state.world.rules, state.now()):
             state.rush.give_way(state.queues.job_statuses, key)
@@ -174,8 +188,17 @@ class Statuses:
         plural, _, object_key = key.partition(":")
         cache = next(each for each in state.world.rule_caches if each.kind.plural == plural)
         rule = cache.items.get(object_key)
-        if rule is None or state.ledger is None:
+        if rule is None or not state.semaphore.ready:
             return
         await self._write(cache, rule.meta, rule.status, status.rule_status(rule, state.world.rules, state.now()))
         if isinstance(rule, Policy) and rule.in_force(state.now()):
             state.wake_at(state.queues.rule_statuses, key, rule.spec.until)
+
+    async def reconcile_worker(self, key: str) -> None:
+        state = self._state
+        stored, session = state.world.job_workers.items.get(key), state.fleet.sessions.get(key)
+        if stored is None or session is None or not state.semaphore.ready:
+            return
+        state.rush.give_way(state.queues.worker_statuses, key)
+        view = job_workers.status(stored, not session.holds.unanswered, state.fleet.doubt(session))
+        await self._write(state.world.job_workers, stored.meta, stored.status, view)

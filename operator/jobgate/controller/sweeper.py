@@ -26,7 +26,7 @@ class Sweeper:
         if pod is None or (not pod.finalized and (pod.terminal or pod.meta.deleting)):
             self._logs_saved.pop(key, None)
             return
-        if state.ledger is None:
+        if not state.semaphore.ready:
             return
         run = await state.records.get(pod.run_id) if pod.run_id else None
         if run and run.namespace != pod.meta.namespace:

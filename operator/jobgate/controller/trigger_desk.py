@@ -15,7 +15,7 @@ from jobgate.resources.triggers import Slices
 
 class TriggerDesk:
     def __init__(self, state: State) -> None:
-        state.require_store()
+        state.semaphore.require_ready()
         self._state = state
 
     async def publish(self, namespace: str, topic: str, publication: Publication) -> Published:

@@ -30,7 +30,7 @@ class Triggers:
     async def _follow(self, job_key: str) -> None:
         state = self._state
         job = state.world.jobs.items.get(job_key)
-        if state.ledger is None:
+        if not state.semaphore.ready:
             return
         if job and job.spec and ticks.is_outdated(job, state.cursors.of(job_key).ticks):
             job = await state.world.jobs.fetch(job_key)

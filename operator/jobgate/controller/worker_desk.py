@@ -1,30 +1,24 @@
-"""What workers ask of the controller: to claim runs and report on them."""
+"""What workers ask of the controller, to claim runs and report on them, and what people ask of workers."""
 
 import asyncio
+import logging
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import timedelta
 
 from jobgate.controller.desk import Desk
-from jobgate.controller.fleet import OpenClaim
-from jobgate.controller.pausing import save_judged
-from jobgate.controller.queue import retrying, together
+from jobgate.controller.fleet import OpenClaim, Session
 from jobgate.controller.state import State
-from jobgate.controller.taking_back import take_back
-from jobgate.core import claims, strays
-from jobgate.core.errors import Denied, Missing, OverLimit
-from jobgate.core.judging import NO_EVIDENCE
-from jobgate.core.records import Run, key_of
-from jobgate.core.workers import (
-    Assignments,
-    Claim,
-    Identity,
-    Instructions,
-    Reports,
-    RunReport,
-    Worker,
-)
+from jobgate.controller.worker_reports import ReportTaker
+from jobgate.core import claims
+from jobgate.core.errors import Denied, Missing
+from jobgate.core.ports import Unavailable
+from jobgate.core.records import key_of
+from jobgate.core.worker_evidence import SILENCE
+from jobgate.core.workers import Assignment, Assignments, Claim, Identity, Instructions, Reports, Worker
 from jobgate.resources import kinds, names
+
+log = logging.getLogger(__name__)
 
 _SAVE_EVERY = timedelta(seconds=60)
 
@@ -40,134 +34,80 @@ class Credentials:
 
 class WorkerDesk:
     def __init__(self, state: State, namespace: str) -> None:
-        state.require_store()
+        state.semaphore.require_ready()
         self._state, self._fleet, self._namespace = state, state.fleet, namespace
 
     async def claim(self, claim: Claim, credentials: Credentials) -> Assignments:
-        worker = await self._greet(claim.worker, credentials)
-        earlier = self._fleet.claims.get(worker.key)
-        if earlier and earlier.taken:
-            await earlier.answered.wait()
-        if not self._claimed(worker, claim.number):
-            await self._wait_for_grant(worker.key, claim)
-        return Assignments(runs=[claims.assignment(run) for run in self._claimed(worker, claim.number)])
+        session = await self._greet(claim.worker, credentials)
+        if claim.epoch is None:
+            self._refuse_old_protocol(session)
+        await self._save_if_due(session)
+        while session.claim and session.claim.grants:
+            await session.claim.answered.wait()
+        if not self._assignments(session, claim):
+            await self._wait_for_grant(session, claim)
+        return Assignments(runs=self._assignments(session, claim))
 
-    async def _wait_for_grant(self, worker_key: str, claim: Claim) -> None:
-        open_claims = self._fleet.claims
-        if earlier := open_claims.get(worker_key):
-            earlier.answered.set()
-        mine = open_claims[worker_key] = OpenClaim(claim)
+    def _refuse_old_protocol(self, session: Session) -> None:
+        problem = (
+            f"worker {session.worker.identity.host} speaks an older protocol, and gets no new runs. "
+            "Upgrade its jobgate package and restart it"
+        )
+        if session.problem != problem:
+            session.problem = problem
+            self._state.queues.gate.add()
+        raise Denied(problem)
+
+    async def _wait_for_grant(self, session: Session, claim: Claim) -> None:
+        session.close_idle_claim()
+        mine = session.claim = OpenClaim(claim)
         self._state.queues.gate.add()
         try:
             with suppress(TimeoutError):
                 await asyncio.wait_for(mine.answered.wait(), claim.wait_seconds)
-            if mine.taken:
+            if mine.grants:
                 await mine.answered.wait()
         finally:
-            if open_claims.get(worker_key) is mine:
-                del open_claims[worker_key]
+            if not mine.grants:
+                session.close(mine)
 
-    def _claimed(self, worker: Worker, number: int) -> list[Run]:
-        return [run for run, claim in self._bound_to(worker) if claim == number]
-
-    def _bound_to(self, worker: Worker) -> list[tuple[Run, int]]:
-        return [
-            (run, claimed.claim)
-            for job in worker.job_keys
-            for run in self._state.records.of_job(job)
-            if run.current and (claimed := run.current.worker) and claimed.id == worker.identity.id
-        ]
+    def _assignments(self, session: Session, claim: Claim) -> list[Assignment]:
+        """Only what this operator has handed out in this epoch, and never what a record alone says."""
+        self._state.semaphore.require_ready()
+        if claim.epoch != self._state.semaphore.epoch.value:
+            raise Unavailable("the operator has begun a new epoch, and needs a report before the next claim")
+        given = session.holds.sent_with(claim.number)
+        runs = self._state.records.of_worker(session.worker.key)
+        return [claims.assignment(run) for run in runs if (run.id, run.attempts[-1].token) in given]
 
     async def report(self, reports: Reports, credentials: Credentials) -> Instructions:
-        speaker, news = (
-            key_of(self._namespace, reports.worker.id),
-            [each.run_id for each in reports.runs if each.update],
-        )
-        with self._fleet.roll_call.hearing(speaker), self._fleet.listening(news, speaker):
-            return await self._take_reports(reports, credentials)
-
-    async def _take_reports(self, reports: Reports, credentials: Credentials) -> Instructions:
-        state, roll_call = self._state, self._fleet.roll_call.number
         busy = sum(each.verdict is None for each in reports.runs)
-        worker = await self._greet(
+        session = await self._greet(
             reports.worker, credentials, busy=busy, totals=reports.totals, draining=reports.draining
         )
-        if reports.draining and (waiting := self._fleet.claims.get(worker.key)) and not waiting.taken:
-            waiting.answered.set()
-        reply = Instructions(stop={}, stale=[], unknown=[], disabled=worker.disabled)
-        await state.records.get_many([each.run_id for each in reports.runs])
-        await together(*(self._take_report(worker, each, reply) for each in reports.runs))
-
-        listed = {(each.run_id, each.launch) for each in reports.runs}
-        for run, claim in self._bound_to(worker):
-            if claim <= reports.settled and (run.reported_id, run.launch) not in listed:
-                await state.records.save(claims.never_arrived(run, state.now()))
-        if reply.unknown:
-            self._fleet.note_unknown_runs(worker.key)
-        # If a roll call has begun meanwhile, this report was compared with records from before the restore.
-        elif roll_call == self._fleet.roll_call.number and self._fleet.note_full_report(worker.key):
-            state.queues.gate.add()
+        if reports.draining:
+            session.close_idle_claim()
+        reply = await ReportTaker(self._state, session).take(reports)
+        await self._save_if_due(session)
         return reply
 
-    async def _take_report(self, worker: Worker, report: RunReport, reply: Instructions) -> None:
-        state = self._state
-        record = await state.records.get(report.run_id)
-        run = record if self._is_open(record, worker, report) else self._stray_for(worker, report)
-        lost = record is None or (record.namespace == self._namespace and not strays.is_accounted_for(record, report))
-        if run is None and lost:
-            if report.assignment is None:
-                reply.unknown.append(report.run_id)
-                return
-            run = await take_back(state, record, worker, report)
-        if run is None or not self._is_open(run, worker, report):
-            reply.stale.append(report.run_id)
-            return
-        if report.update:
-            # The verdict matters more than whatever came with it.
-            with suppress(OverLimit, Denied):
-                await Desk(state).report(run.id, report.launch, report.update)
-
-        async def end() -> None:
-            latest = await state.records.get(run.id)
-            if latest and report.verdict and self._is_open(latest, worker, report):
-                await save_judged(state, claims.end(latest, report.verdict, state.now()))
-
-        if report.verdict:
-            await retrying(end)
-        elif stop := run.attempts[-1].stop:
-            reply.stop[report.run_id] = stop.message
-        if run.reason == NO_EVIDENCE:
-            state.queues.runs.add(run.id)
-
-    def _is_open(self, run: Run | None, worker: Worker, report: RunReport) -> bool:
-        attempt = run.current if run and run.namespace == self._namespace else None
-        return bool(
-            attempt and attempt.token == report.token and attempt.worker and attempt.worker.id == worker.identity.id
-        )
-
-    def _stray_for(self, worker: Worker, report: RunReport) -> Run | None:
-        mine = (run for run, _ in self._bound_to(worker) if run.stray_of == report.run_id)
-        return next((run for run in mine if self._is_open(run, worker, report)), None)
-
-    async def _greet(self, identity: Identity, credentials: Credentials, **news: object) -> Worker:
-        fleet, now = self._fleet, self._state.now()
-        key = key_of(self._namespace, identity.id)
-        worker = fleet.workers.get(key) or await self._meet(identity, credentials)
-        worker = fleet.workers.get(key, worker)
+    async def _greet(self, identity: Identity, credentials: Credentials, **news: object) -> Session:
+        state, key = self._state, key_of(self._namespace, identity.id)
+        session = self._fleet.sessions.get(key)
+        if session is None or not session.worker.user:
+            met = await self._meet(identity, credentials)
+            state.semaphore.require_ready()
+            session = self._fleet.session(met)
+            if not session.worker.user and session.worker.pod_uid == met.pod_uid:
+                session.worker = met
+        worker, now = session.worker, state.now()
         if (worker.user, worker.pod_uid) != (credentials.user, credentials.pod_uid):
             raise Denied(f"the worker id {identity.id} belongs to another account or pod")
-        if now >= worker.last_seen + claims.SILENCE:
-            self._state.queues.gate.add()
-        worker = fleet.workers[key] = worker.but(last_seen=now, **news)
-        saved = fleet.saved.get(key)
-        if (
-            saved is None
-            or saved.last_seen + _SAVE_EVERY <= now
-            or (worker.draining and saved.busy != worker.busy)
-            or saved.draining != worker.draining
-        ):
-            await self._save(worker)
-        return worker
+        session.worker = worker.but(identity=identity, last_seen=now, **news)
+        if now >= worker.last_seen + SILENCE or session.worker.draining:
+            state.worker_holds_changed(session)
+            state.queues.workers.add(key)
+        return session
 
     async def _meet(self, identity: Identity, credentials: Credentials) -> Worker:
         state, node = self._state, identity.host
@@ -185,21 +125,57 @@ class WorkerDesk:
             namespace=self._namespace, identity=identity, node=node, last_seen=state.now(), **vars(credentials)
         )
 
-    async def _save(self, worker: Worker) -> None:
-        await self._state.store.save_worker(worker)
-        self._fleet.saved[worker.key] = worker
+    async def _save_if_due(self, session: Session) -> None:
+        worker, saved = session.worker, session.saved
+        if (
+            saved is None
+            or saved.last_seen + _SAVE_EVERY <= worker.last_seen
+            or (worker.draining and saved.busy != worker.busy)
+            or (saved.draining, saved.disabled) != (worker.draining, worker.disabled)
+        ):
+            await self._state.store.save_worker(worker)
+            session.saved = worker
 
     def workers(self) -> list[Worker]:
-        found = [each for each in self._fleet.workers.values() if self._namespace in ("", each.namespace)]
+        sessions = self._fleet.sessions.values()
+        found = [self._describe(each) for each in sessions if self._namespace in ("", each.worker.namespace)]
         return sorted(
             found, key=lambda each: (each.namespace, each.identity.app, each.identity.host, each.identity.started_at)
         )
 
+    def _describe(self, session: Session) -> Worker:
+        on_record = {run.job for run in self._state.records.of_worker(session.worker.key)}
+        return session.worker.but(
+            holding=sorted(on_record | session.holds.jobs()),
+            no_evidence=self._fleet.doubt(session),
+            problem=session.problem,
+        )
+
+    def _find(self, worker_id: str) -> Session:
+        if session := self._fleet.sessions.get(key_of(self._namespace, worker_id)):
+            return session
+        raise Missing(f"there is no worker {worker_id} in namespace {self._namespace}")
+
     async def switch(self, worker_id: str, disabled: bool) -> Worker:
-        key = key_of(self._namespace, worker_id)
-        if key not in self._fleet.workers:
-            raise Missing(f"there is no worker {worker_id} in namespace {self._namespace}")
-        worker = self._fleet.workers[key] = self._fleet.workers[key].but(disabled=disabled)
+        session = self._find(worker_id)
+        session.worker = session.worker.but(disabled=disabled)
         self._state.queues.gate.add()
-        await self._save(worker)
-        return worker
+        await self._save_if_due(session)
+        return self._describe(session)
+
+    async def release(self, worker_id: str, reason: str) -> Worker:
+        """On a person's word that its work has stopped. Returns the worker as it was before."""
+        state, session = self._state, self._find(worker_id)
+        before = self._describe(session)
+        if not before.no_evidence:
+            cause = "is in contact" if before.holding else "holds nothing"
+            raise Denied(f"worker {worker_id} {cause}; only a worker that shows NoEvidence can be released")
+        log.warning("worker %s was released without evidence: %s", before.key, reason)
+        if state.now() >= self._fleet.heard_at(session) + SILENCE:
+            for run in list(state.records.of_worker(before.key)):
+                with suppress(Denied):
+                    await Desk(state).release_with_worker(run, reason)
+        session.holds.clear()
+        state.worker_holds_changed(session)
+        state.queues.workers.add(before.key)
+        return before

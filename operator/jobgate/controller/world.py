@@ -4,7 +4,7 @@ from typing import Any
 
 from jobgate.controller.cache import Cache
 from jobgate.controller.queue import together
-from jobgate.core.objects import Constraint, Job, Policy, Request
+from jobgate.core.objects import Constraint, Job, JobWorker, Policy, Request
 from jobgate.core.pods import Node, Pod
 from jobgate.core.ports import Cluster
 from jobgate.core.records import key_of
@@ -13,7 +13,7 @@ from jobgate.resources import kinds
 from jobgate.resources.base import Json
 from jobgate.resources.kinds import Kind
 
-WATCHED = (*kinds.OWN_KINDS, kinds.POD, kinds.NODE)
+WATCHED = (*kinds.USER_KINDS, kinds.JOB_WORKER, kinds.POD, kinds.NODE)
 
 
 def _topic_of(job: Job) -> str:
@@ -26,12 +26,20 @@ class World:
         self.requests = Cache(cluster, kinds.JOB_RUN, Request.read, lambda request: request.job_key)
         self.pods = Cache(cluster, kinds.POD, Pod.read, lambda pod: key_of(pod.meta.namespace, pod.run_id))
         self.nodes = Cache(cluster, kinds.NODE, Node.read)
+        self.job_workers = Cache(cluster, kinds.JOB_WORKER, JobWorker.read)
         self.constraints = [
             Cache(cluster, kind, Constraint.read) for kind in (kinds.CONSTRAINT, kinds.CLUSTER_CONSTRAINT)
         ]
         self.policies = [Cache(cluster, kind, Policy.read) for kind in (kinds.POLICY, kinds.CLUSTER_POLICY)]
         self.rule_caches: list[Cache[Any]] = [*self.constraints, *self.policies]
-        caches: list[Cache[Any]] = [self.jobs, self.requests, self.pods, self.nodes, *self.rule_caches]
+        caches: list[Cache[Any]] = [
+            self.jobs,
+            self.requests,
+            self.pods,
+            self.nodes,
+            self.job_workers,
+            *self.rule_caches,
+        ]
         self.caches = {cache.kind: cache for cache in caches}
         self._rules: Rules | None = None
         for cache in self.rule_caches:
@@ -58,8 +66,25 @@ class World:
     def pods_of(self, namespace: str, run_id: str) -> list[Pod]:
         return self.pods.group(key_of(namespace, run_id))
 
+    def unsettled_pods(self) -> list[Pod]:
+        """The pods of runs, except those that have ended and whose end is on record."""
+        return [pod for pod in self.pods.items.values() if pod.attempt and (pod.finalized or not pod.terminal)]
+
     def node(self, name: str | None) -> Node | None:
         return self.nodes.items.get(key_of("", name or ""))
+
+    async def node_as_evidence(self, name: str | None, pod: Pod | None, suspect: bool = False) -> Node | None:
+        if name is None:
+            return None
+        cached = self.node(name)
+        # Where the node's state could free a hold, a cached one will not do.
+        decisive = (
+            suspect
+            or cached is None
+            or cached.out_of_service
+            or (pod is not None and pod.terminal and pod.meta.deleting)
+        )
+        return await self.nodes.fetch(key_of("", name)) if decisive else cached
 
     async def refresh_rules(self) -> None:
         """Watches are unordered across kinds, so a constraint applied before a run may be seen after it."""

@@ -84,6 +84,21 @@ def _with_remote_start(run: Run, adapter: Pod, now: datetime) -> Run:
     return lifecycle.started(sent, min(noted.started_at or adapter.started_at or now, now))
 
 
+def with_noted_labels(run: Run, pods: list[Pod]) -> Run:
+    if run.phase.final or run.definition is None:
+        return run
+    return run.with_labels(labels for pod in pods if pod.attempt for labels in pod.label_history)
+
+
+def close_ungranted(run: Run, pods: list[Pod], now: datetime) -> Run:
+    """For a run with no grant. A pod made under an earlier one is removed once its launch is closed."""
+    launches = [pod.attempt.launch for pod in pods if pod.attempt and pod.gated and pod.attempt.launch >= run.launch]
+    if not run.waiting or not launches:
+        return run
+    message = "its pod was made under a grant that has lapsed; waiting for a new one"
+    return lifecycle.put_back(run.but(launch=max(launches)), "GrantLapsed", message, now)
+
+
 def shown_outcome(run: Run, request: Request | None) -> Outcome | None:
     """The end that the run's own JobRun shows. Only the operator writes that, and only from a finished record."""
     if request is None or request.meta.uid != run.job_run_uid or not request.phase.final:

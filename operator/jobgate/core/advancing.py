@@ -62,7 +62,7 @@ def advance(run: Run, sight: Sight, now: datetime) -> Run:
 
 def _judge(run: Run, sight: Sight, now: datetime) -> Run:
     if sight.worker:
-        return claims.judge(run, sight.worker, sight.node, now)
+        return claims.judge(run, sight.worker, now)
     if run.attempts[-1].remote:
         return remote.judge(run, sight.pod, sight.node, now)
     return judging.judge(run, sight.pod, sight.node, now)
@@ -122,11 +122,7 @@ def review_at(run: Run, sight: Sight, now: datetime) -> datetime | None:
     limits = _limits(run, sight)
     times = [deadline.at for deadline in limits]
     if run.current:
-        times += (
-            claims.review_at(run, sight.worker, sight.node)
-            if sight.worker
-            else judging.review_at(run, sight.pod, sight.node)
-        )
+        times += claims.review_at(run, sight.worker) if sight.worker else judging.review_at(run, sight.pod, sight.node)
         times += [run.current.stop_at + _DEADLINE_PATIENCE] if run.current.stop_at else []
     if _is_being_set_up(run, sight.pod):
         times.append(now + _WARNING_INTERVAL)

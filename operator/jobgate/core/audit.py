@@ -1,4 +1,4 @@
-"""Checks a reading of the records and the ledger against the promises.
+"""Checks a reading of the records and the holds against the promises.
 
 A reading is not taken in one instant, so what moved during it can look wrong. Believe only what two readings agree on.
 """
@@ -11,7 +11,7 @@ from itertools import dropwhile, pairwise
 from typing import Literal, NamedTuple
 
 from jobgate.core import drafts, ticks
-from jobgate.core.ledger import Holder, Ledger
+from jobgate.core.ledger import Holder
 from jobgate.core.objects import Constraint, Job, Request
 from jobgate.core.records import Run
 from jobgate.resources.base import Json, Model, format_time
@@ -138,8 +138,9 @@ def _double_starts(reading: Reading) -> Iterator[Violation]:
 
 def _leaked_holds(reading: Reading) -> Iterator[Violation]:
     for hold in reading.holds:
+        if hold.worker:
+            continue  # The worker may still be at work, whatever the records say.
         run = reading.runs.get(hold.run)
-        # Not Holder.is_spent, which needs the definition that listed records lack.
         if run is None:
             yield Violation(check="LeakedHold", job=hold.job, run_id=hold.run, message=f"{hold.name} has no record")
         elif run.is_closed(hold.launch) and not (run.keeps_hold and run.current is None):
@@ -147,10 +148,10 @@ def _leaked_holds(reading: Reading) -> Iterator[Violation]:
 
 
 def _missing_holds(reading: Reading) -> Iterator[Violation]:
-    ledger = Ledger(holders={hold.key: hold for hold in reading.holds})
+    held = {(hold.run, hold.launch) for hold in reading.holds}
     for run in reading.runs.values():
-        if ledger.lacks_hold_of(run):
-            yield _violation("NoHold", run, f"is {run.phase} with no hold in the ledger")
+        if run.current and (run.id, run.current.launch) not in held:
+            yield _violation("NoHold", run, f"is {run.phase} with no hold")
 
 
 def is_owed_a_record(request: Request, reading: Reading) -> bool:

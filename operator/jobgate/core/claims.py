@@ -1,20 +1,15 @@
 """The life of a run on a worker: claimed, reported on, and judged when the worker falls silent."""
 
-from dataclasses import dataclass
-from datetime import datetime, timedelta
+from dataclasses import dataclass, field
+from datetime import datetime
 
-from jobgate.core import adoption, evidence, judging, lifecycle
+from jobgate.core import adoption, judging, lifecycle
 from jobgate.core.context import RunContext
-from jobgate.core.objects import Job
-from jobgate.core.pods import Container, Node, Pod
 from jobgate.core.records import Attempt, ClaimedBy, Outcome, Run, Verdict
-from jobgate.core.workers import Assignment, Worker
-from jobgate.resources.base import format_duration, format_time
-from jobgate.resources.definition import JobSpec
-from jobgate.resources.executors import WorkerSpec
+from jobgate.core.worker_evidence import SILENCE, WorkerPod, silence
+from jobgate.core.workers import Assignment, RunReport, Worker
+from jobgate.resources.base import format_duration
 from jobgate.resources.run import Phase
-
-SILENCE = timedelta(seconds=30)
 
 
 def bind(run: Run, worker: Worker, claim: int, token: int, now: datetime) -> Run:
@@ -43,14 +38,29 @@ def assignment(run: Run) -> Assignment:
     )
 
 
-def adopt(run: Run | None, held: Assignment, worker: Worker, job: Job | None, now: datetime) -> Run:
-    """Binds a run that the worker has, and that the store lost in a wipe or a restore."""
-    if run is None or run.definition is None:
-        spec = job.spec if job and job.spec else JobSpec(worker=WorkerSpec())
-        rebuilt = adoption.from_context(held.context, spec, dict(job.meta.labels) if job else {}, now)
-        run = rebuilt.but(revision=run.revision, job_run_uid=run.job_run_uid) if run else rebuilt
-    run = adoption.close_outdated(run, now).but(launch=held.launch)
-    return bind(run, worker, held.claim, held.context.fencing_token, now).with_attempt(number=held.context.attempt)
+def can_take(record: Run, report: RunReport) -> bool:
+    """Whether a record that a restore has put back can still be bound to the reported work."""
+    if record.phase.final or (record.definition and not record.definition.worker):
+        return False
+    # A run that was put back leaves no attempt, so its verdict may have been taken already.
+    if report.verdict and report.verdict.result == "Delayed" and record.launch > report.launch:
+        return False
+    # Launch numbers repeat after a restore, but tokens only rise.
+    return all(attempt.token < report.token for attempt in record.attempts)
+
+
+def has_same_work(record: Run, context: RunContext) -> bool:
+    """A batch or a slice that is cut again has the same id if it starts at the same place."""
+    ours, theirs = ([each.id for each in messages or []] for messages in (record.messages, context.messages))
+    return ours == theirs and (record.slice[1] if record.slice else None) == context.slice_end
+
+
+def adopt(run: Run, held: Assignment, worker: Worker, now: datetime) -> Run:
+    """Binds a run that the worker has, and whose attempt the store lost in a wipe or a restore."""
+    launch = max(run.launch + bool(run.current), held.launch)
+    number = max(lifecycle.next_attempt_number(run), held.context.attempt)
+    run = adoption.close_outdated(run, now).but(launch=launch)
+    return bind(run, worker, held.claim, held.context.fencing_token, now).with_attempt(number=number)
 
 
 def end(run: Run, verdict: Verdict, now: datetime) -> Run:
@@ -70,69 +80,30 @@ def never_arrived(run: Run, now: datetime) -> Run:
 class WorkerSight:
     heard_at: datetime
     """When the worker was last heard from, or when this operator began to listen."""
-    pod: Pod | None = None
-    """The worker's pod as last seen, even if it has since gone."""
-    pod_gone: bool = False
+    pod: WorkerPod = field(default_factory=WorkerPod)
+    end: Outcome | None = None
+    """Set once the worker is known to have ended."""
 
 
-def _has_ended(container: Container, process_start: datetime) -> bool:
-    """By the node's own clock. Restart counts won't do, since a new process can connect before they are updated."""
-    times = (container.finished_at, container.last_finished_at, container.started_at if container.running else None)
-    return any(time and time > process_start for time in times)
-
-
-def _death(claimed: ClaimedBy, pod: Pod, node: Node | None, now: datetime) -> Outcome | None:
-    own = pod.containers.get(claimed.container or "")
-    candidates = [own] if own else [each for each in pod.containers.values() if not each.init]
-    if not evidence.has_stopped(pod, node, now) and not all(
-        _has_ended(each, claimed.started_at) for each in candidates
-    ):
-        return None
-    cause = next((f" ({each.last_reason})" for each in candidates if each.last_reason), "")
-    return lifecycle.failed("WorkerDied", f"the container of worker {claimed.host} ended{cause}")
-
-
-def judge(run: Run, sight: WorkerSight, node: Node | None, now: datetime) -> Run:
+def judge(run: Run, sight: WorkerSight, now: datetime) -> Run:
     claimed = run.attempts[-1].worker
     assert claimed and run.spec.worker
-    limit = run.spec.worker.release_after
-    if claimed.pod:
-        run = judging.note_node(run, node, now)
-        if sight.pod and sight.pod.grace_seconds != run.attempts[-1].grace_seconds:
-            # Not worth a write of its own until it matters.
-            in_doubt = sight.pod_gone or run.attempts[-1].node_lost_at
-            run = run.with_attempt(grace_seconds=sight.pod.grace_seconds) if in_doubt else run
-        if sight.pod_gone and not run.attempts[-1].pod_gone_at:
-            run = run.with_attempt(pod_gone_at=now)
-    attempt = run.attempts[-1]
-
-    outcome = (_death(claimed, sight.pod, node, now) if sight.pod else None) or judging.node_loss(attempt, node, now)
-    if not outcome and (cleared := _cleared_at(attempt, node)) and now >= max(cleared, sight.heard_at + SILENCE):
-        outcome = lifecycle.failed("WorkerDied", f"the pod of worker {claimed.host} was deleted")
+    outcome, limit = sight.end, run.spec.worker.release_after
     if not outcome and limit and now >= sight.heard_at + limit:
         outcome = lifecycle.failed(
             "WorkerSilent", f"worker {claimed.host} was silent for {format_duration(limit)} (releaseAfter)"
         )
     if outcome:
-        return lifecycle.end_attempt(run, attempt.stop or outcome, now)
+        run = run.with_attempt(pod_gone_at=sight.pod.gone_at, node_lost_at=sight.pod.node_lost_at)
+        return lifecycle.end_attempt(run, run.attempts[-1].stop or outcome, now)
 
-    doubt = judging.overdue_stop(attempt, f"worker {claimed.host}", now)
-    if now >= sight.heard_at + SILENCE:
-        doubt = f"worker {claimed.host} has been silent since {format_time(sight.heard_at)}"
-    return judging.hold_or_release(_describe(run), doubt, now)
-
-
-def _cleared_at(attempt: Attempt, node: Node | None) -> datetime | None:
-    """When a healthy kubelet must have ended the containers of a pod that was deleted unseen, or by force."""
-    if attempt.pod_gone_at is None or node is None or not node.ready:
-        return None
-    return max(attempt.pod_gone_at + timedelta(seconds=attempt.grace_seconds), node.since) + evidence.KUBELET_CATCH_UP
+    overdue = judging.overdue_stop(run.attempts[-1], f"worker {claimed.host}", now)
+    return judging.hold_or_release(_describe(run), silence(claimed.host, sight.heard_at, now) or overdue, now)
 
 
-def review_at(run: Run, sight: WorkerSight, node: Node | None) -> list[datetime]:
-    attempt, limit = run.attempts[-1], run.spec.worker.release_after if run.spec.worker else None
-    times = [sight.heard_at + SILENCE, sight.heard_at + limit if limit else None, _cleared_at(attempt, node)]
-    return [*filter(None, times), *judging.review_at(run, sight.pod, node)]
+def review_at(run: Run, sight: WorkerSight) -> list[datetime]:
+    limit = run.spec.worker.release_after if run.spec.worker else None
+    return [sight.heard_at + wait for wait in (SILENCE, limit) if wait] + judging.review_at(run, None, None)
 
 
 def _describe(run: Run) -> Run:

@@ -50,8 +50,8 @@ def is_former_adapter(pod: Pod, run: Run) -> bool:
 
 
 def is_unaccounted(pod: Pod, run: Run | None, node: Node | None, now: datetime) -> bool:
-    """Whether the pod may be running although the record does not know of it, as after a restore."""
+    """Whether the pod may be running, or may yet be let through its gate, although no record knows of it."""
     known = run is not None and (
         is_former_adapter(pod, run) or any(each.pod_uid == pod.meta.uid for each in run.attempts)
     )
-    return not known and not pod.gated and not is_over(pod, node, now)
+    return not known and not is_over(pod, node, now)

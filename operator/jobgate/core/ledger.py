@@ -1,4 +1,4 @@
-"""The semaphore: one document that lists every hold."""
+"""The one document that every grant is written to. It keeps a grant only until that is bound to a pod or a worker."""
 
 from collections.abc import Iterable
 from datetime import datetime
@@ -15,7 +15,10 @@ def launch_key(run_id: str, launch: int) -> str:
 
 
 class Holder(Model):
+    """A grant in the ledger, or any hold in the API."""
+
     run: str
+    """Empty for a worker that has yet to say what it runs."""
     launch: int
     job: str
     """namespace/name"""
@@ -23,6 +26,8 @@ class Holder(Model):
     labels: dict[str, str]
     token: int
     since: Instant
+    worker: str | None = None
+    """The worker's id, if the hold is for work on it that no record shows."""
 
     @property
     def key(self) -> str:
@@ -34,54 +39,26 @@ class Holder(Model):
             run=run.id, launch=launch, job=run.job_key, name=run.name, labels=run.labels, token=token, since=since
         )
 
-    def is_spent(self, run: Run) -> bool:
-        """Whether the record allows this hold to be freed."""
-        return run.is_closed(self.launch) and not (run.waiting and run.keeps_hold)
-
-
-class AwaitedJob(Model):
-    """A job whose workers may have runs that the store has lost."""
-
-    job: str
-    labels: dict[str, str]
-
 
 class Ledger(Model):
     version: str | None = None
-    """Random, so that a restored or rebuilt ledger can never pass for the one that was last read."""
+    """Random, so that a rebuilt ledger can never pass for the one that was last read."""
     cluster: str = ""
     token: int = 0
     holders: dict[str, Holder] = {}
-    awaited: list[AwaitedJob] = []
-    """The jobs of an open roll call. Their records may end during it, and the next operator must still wait."""
+    """The grants that were unbound when it was written. Format 1 has the bound ones too."""
 
     def holder(self, run: Run) -> Holder | None:
-        """The hold of the run's open launch."""
+        """The grant for the run's open launch."""
         return self.holders.get(launch_key(run.id, run.launch))
 
-    def lacks_hold_of(self, run: Run) -> bool:
-        attempt = run.current
-        return attempt is not None and launch_key(run.id, attempt.launch) not in self.holders
+    def above(self, tokens: Iterable[int]) -> "Ledger":
+        return self.but(token=max([self.token, *(min(token, _HIGHEST_ADOPTED) for token in tokens)]))
 
-    def without(self, keys: Iterable[str]) -> "Ledger":
-        gone = set(keys)
-        return self.but(holders={key: holder for key, holder in self.holders.items() if key not in gone})
-
-    def adopting(self, holders: Iterable[Holder]) -> "Ledger":
-        merged = {holder.key: holder for holder in holders} | self.holders
-        return self.but(
-            holders=merged,
-            token=max([self.token, *(min(holder.token, _HIGHEST_ADOPTED) for holder in merged.values())]),
-        )
-
-    def granting(self, runs: list[Run], now: datetime) -> "Ledger":
-        """Each run gets a hold for its open launch, in exchange for any that it kept from its last."""
-        swapping = {run.id for run in runs if run.keeps_hold}
-        holders = {key: holder for key, holder in self.holders.items() if holder.run not in swapping}
-        token = self.token
+    def granting(self, runs: list[Run], unbound: Iterable[Holder], now: datetime) -> "Ledger":
+        holders, token = list(unbound), self.token
         for run in runs:
             # The clock keeps tokens rising even after the ledger has been wiped.
             token = max(token + 1, int(now.timestamp() * 1000))
-            holder = Holder.of(run, run.launch, token, now)
-            holders[holder.key] = holder
-        return self.but(holders=holders, token=token)
+            holders.append(Holder.of(run, run.launch, token, now))
+        return self.but(holders={holder.key: holder for holder in holders}, token=token)

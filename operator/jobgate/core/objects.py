@@ -8,6 +8,7 @@ from typing import TypeVar
 
 from pydantic import ValidationError
 
+from jobgate.core.labels import Labels, ever_matched
 from jobgate.core.records import Run, key_of
 from jobgate.resources import names
 from jobgate.resources.base import Json, Model, describe_errors
@@ -15,10 +16,11 @@ from jobgate.resources.constraint import ClusterConstraintSpec, ConstraintSpec
 from jobgate.resources.definition import JobSpec
 from jobgate.resources.policy import ClusterPolicySpec, PolicySpec
 from jobgate.resources.run import JobRunSpec, Phase
+from jobgate.resources.worker import JobWorkerSpec
 
 SpecT = TypeVar("SpecT", bound=Model)
 
-# Every hold has a copy of its job's labels, and the ledger must fit in one document.
+# Every grant has a copy of its job's labels, and the ledger must fit in one document.
 MAX_LABEL_BYTES = 2048
 
 
@@ -153,6 +155,19 @@ def admission_mark(run: Run) -> dict[str, str]:
     return {names.ADMITTED_ANNOTATION: f"{run.name}/{run.id}"}
 
 
+@dataclass(frozen=True, slots=True)
+class JobWorker:
+    meta: Meta
+    spec: JobWorkerSpec
+    finalizers: list[str]
+    status: Json
+
+    @classmethod
+    def read(cls, raw: Json) -> "JobWorker":
+        spec = JobWorkerSpec.model_validate(raw["spec"])
+        return cls(Meta.read(raw), spec, raw["metadata"].get("finalizers", []), raw.get("status", {}))
+
+
 def _reference(meta: Meta, job_key: str) -> str | None:
     """How a rule would name the job, or None if the job is out of its reach."""
     namespace, _, name = job_key.partition("/")
@@ -179,9 +194,12 @@ class Constraint:
     def title(self) -> str:
         return f"{'' if self.meta.namespace else 'cluster '}constraint {self.meta.name}"
 
-    def covers(self, job_key: str, labels: Mapping[str, str]) -> bool:
+    def covers(self, job_key: str, *history: Labels) -> bool:
+        """Whether the job is a member under any of these sets of labels."""
         name, selector = _reference(self.meta, job_key), self.spec.selector
-        return name is not None and (name in self.spec.jobs or (selector is not None and selector.matches(labels)))
+        return name is not None and (
+            name in self.spec.jobs or (selector is not None and ever_matched(selector, history))
+        )
 
 
 @dataclass(frozen=True, slots=True)

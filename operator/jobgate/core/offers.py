@@ -17,6 +17,8 @@ class Offer:
     free: int
     """0 for a live worker that is not claiming just now."""
     node_labels: Mapping[str, str] = field(default_factory=dict)
+    problem: str | None = None
+    """Why the worker can be given nothing."""
 
 
 class Market:
@@ -32,14 +34,13 @@ class Market:
     def lack(self, job_key: str, exclusions: Exclusions) -> Wait | None:
         """Call this once for a job before `take`."""
         offers = self._by_job[job_key]
-        self._eligible[job_key] = [each for each in offers if not exclusions.bar(each.node, each.node_labels)]
+        allowed = [each for each in offers if not exclusions.bar(each.node, each.node_labels)]
+        self._eligible[job_key] = [each for each in allowed if not each.problem]
         if not offers:
             return Wait("NoWorker", "no worker that has this job is connected and enabled")
-        return (
-            None
-            if self._eligible[job_key]
-            else Wait("NoWorker", "every worker that has this job is on an excluded node")
-        )
+        if not allowed:
+            return Wait("NoWorker", "every worker that has this job is on an excluded node")
+        return None if self._eligible[job_key] else Wait("NoWorker", allowed[0].problem or "")
 
     def take(self, job_key: str) -> str | None:
         worker = max((each.worker for each in self._eligible[job_key]), key=self._free.__getitem__)

@@ -1,20 +1,23 @@
 """Which waiting runs get a hold now, and what each of the others waits for."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
 from typing import NamedTuple
 
-from jobgate.core.ledger import Holder, launch_key
+from jobgate.core.holds import Hold, OnWorker
+from jobgate.core.judging import NO_EVIDENCE
+from jobgate.core.labels import Labels
 from jobgate.core.objects import Constraint
 from jobgate.core.offers import Market, Offer
-from jobgate.core.records import Run
-from jobgate.core.rules import LabelledJob, Rules, Wait
+from jobgate.core.records import Run, key_of
+from jobgate.core.rules import Rules, Wait
+from jobgate.core.worker_evidence import release_command
 
-# The ledger is one document that is rewritten with every grant.
-MAX_HOLDS = 5000
-ROLL_CALL = Wait("Recovering", "waiting for workers to say what they are running")
+# The ledger is one document, and has every grant until it is bound.
+MAX_UNBOUND_GRANTS = 5000
+RECOVERING = "Recovering"
 
 
 @dataclass
@@ -41,6 +44,11 @@ class _Occupant(NamedTuple):
     name: str
     reserving: bool = False
     """It holds nothing yet, but those behind it may not take what it waits for."""
+    worker: OnWorker | None = None
+
+    @classmethod
+    def of(cls, hold: Hold) -> "_Occupant":
+        return cls(hold.run, hold.job, hold.name, worker=hold.worker)
 
 
 class _Board:
@@ -51,10 +59,15 @@ class _Board:
         self.slots: dict[str, list[_Occupant]] = defaultdict(list)
         self.members: dict[str, list[_Occupant]] = defaultdict(list)
 
-    def seat(self, occupant: _Occupant, labels: Mapping[str, str]) -> None:
-        self.slots[occupant.job].append(occupant)
+    def seat(self, occupant: _Occupant, labels: Sequence[Labels], places: int = 1) -> None:
+        self.slots[occupant.job] += [occupant] * places
         for constraint in self.rules.constraints(occupant.job, labels):
-            self.members[constraint.meta.key].append(occupant)
+            self.members[constraint.meta.key] += [occupant] * places
+
+    def seat_holds(self, holds: Iterable[Hold]) -> None:
+        # Those with a record first, since the first is the one that a wait names.
+        for hold in sorted(holds, key=lambda each: (each.worker is not None, each.token)):
+            self.seat(_Occupant.of(hold), hold.labels, hold.places)
 
     def slot_blocker(self, job_key: str) -> _Occupant | None:
         spec = self.rules.jobs[job_key].spec
@@ -62,7 +75,7 @@ class _Board:
         return _last_in_line(self.slots[job_key], spec.max_concurrent)
 
     def constraint_blocker(self, run: Run) -> tuple[Constraint, _Occupant] | None:
-        for constraint in self.rules.constraints(run.job_key, run.labels):
+        for constraint in self.rules.constraints(run.job_key, run.label_history):
             seated = self.members[constraint.meta.key]
             if limit := constraint.spec.max_running:
                 blocker = _last_in_line(seated, limit)
@@ -80,51 +93,67 @@ def _last_in_line(seated: list[_Occupant], limit: int) -> _Occupant | None:
 
 
 def _wait_for(run: Run, blocker: _Occupant, reason: str, cause: str) -> Wait:
+    if blocker.worker:
+        return wait_for_worker(run.namespace, blocker.job, blocker.worker, cause, answered=bool(blocker.run))
     # Naming the run just ahead, and not the holder, means that a handover changes few statuses.
     name = blocker.name if blocker.job.startswith(f"{run.namespace}/") else "a run in another namespace"
     return Wait(reason, f"{'queued behind' if blocker.reserving else 'waiting for'} {name} ({cause})", blocker.run)
 
 
+def wait_for_worker(viewer: str, job_key: str, worker: OnWorker, cause: str, *, answered: bool) -> Wait:
+    """`viewer` is the namespace in which the message is shown."""
+    namespace, _, job = job_key.partition("/")
+    if namespace != viewer:
+        message = f"waiting for a worker in another namespace ({cause})"
+    elif worker.doubt:
+        command = release_command(namespace, worker.id)
+        message = f"{worker.doubt}, and may be running {job} ({cause}). Once you know that it has stopped: {command}"
+    elif answered:
+        message = f"waiting for a run of {job} on worker {worker.host} ({worker.id}) that has no record ({cause})"
+    else:
+        message = f"waiting for worker {worker.host} ({worker.id}) to say whether it is running {job} ({cause})"
+    return Wait(NO_EVIDENCE if worker.doubt else RECOVERING, message, worker=key_of(namespace, worker.id))
+
+
 def plan(
     waiting: Iterable[Run],
-    holders: Mapping[str, Holder],
+    holds: Collection[Hold],
     rules: Rules,
     now: datetime,
     offers: Iterable[Offer] = (),
-    roll_call_until: datetime | None = None,
-    recorded_jobs: Iterable[LabelledJob] = (),
-    strays: Mapping[str, Run] | None = None,
+    unbound_grants: int = 0,
 ) -> Plan:
-    """During a roll call, workers may have runs that the ledger lacks, so nothing starts that could meet one.
-
-    `strays` are by the id that their workers know them by. A worker could not tell that run from them.
-    """
+    """`waiting` are the runs that have no grant."""
     result, market = Plan(), Market(offers)
-    queue = sorted((run for run in waiting if launch_key(run.id, run.launch) not in holders), key=queue_order)
-    holding = {holder.run for holder in holders.values()}
-    keeping = {run.id for run in queue if run.keeps_hold and run.id in holding}
+    queue = sorted(waiting, key=queue_order)
     lacks = {
         key: market.lack(key, rules.exclusions(key, now)) for key in {run.job_key for run in queue if run.spec.worker}
     }
-    meets_workers = rules.worker_reach(recorded_jobs) if roll_call_until else None
-
     pauses = {job_key: rules.pause(job_key, now) for job_key in {run.job_key for run in queue}}
     for job_key in pauses:
         result.review_by(rules.next_change(job_key, now))
+
+    under_way = [hold for hold in holds if not hold.kept]
+    starts = {(hold.job, hold.run): hold for hold in under_way}
+    unheard = _Board(rules)
+    unheard.seat_holds(hold for hold in holds if hold.worker and (hold.worker.doubt or not hold.run))
+
+    def unheard_or_started(run: Run) -> Wait | None:
+        """Such a wait may be long, so it reserves nothing: only the jobs that could meet this work wait for it."""
+        if hold := starts.get((run.job_key, run.id)) or starts.get((run.job_key, "")):
+            if hold.worker:
+                return _wait_for(run, _Occupant.of(hold), RECOVERING, "the same job")
+            return Wait(RECOVERING, "waiting for an earlier pod of this run to stop")
+        conflict = unheard.constraint_blocker(run) if unheard.members else None
+        return conflict and _wait_for(run, conflict[1], "Constraint", conflict[0].title)
 
     def ready(run: Run) -> bool:
         if run.not_before and now < run.not_before:
             result.review_by(run.not_before)
             return False
-        if meets_workers and meets_workers(run):
-            result.waits[run.id] = ROLL_CALL
-            result.review_by(roll_call_until)
-            return False
-        if strays and (stray := strays.get(run.id)) and stray.job_key == run.job_key:
-            result.waits[run.id] = Wait("Recovering", f"waiting for {stray.name}, an earlier start of it", stray.id)
-            return False
-        if pause := pauses[run.job_key] or (lacks[run.job_key] if run.spec.worker else None):
-            result.waits[run.id] = pause
+        lack = lacks[run.job_key] if run.spec.worker else None
+        if wait := pauses[run.job_key] or unheard_or_started(run) or lack:
+            result.waits[run.id] = wait
             return False
         return True
 
@@ -138,29 +167,26 @@ def plan(
             ahead[run.job_key] = me._replace(reserving=True)
         elif conflict := board.constraint_blocker(run):
             result.waits[run.id] = _wait_for(run, conflict[1], "Constraint", conflict[0].title)
-            if run.id not in keeping:
-                board.seat(me._replace(reserving=True), run.labels)
-        elif len(holders) + len(result.grants) >= MAX_HOLDS and run.id not in keeping:
-            result.waits[run.id] = Wait("LedgerFull", f"jobgate allows {MAX_HOLDS} holds at once, and all are taken")
+            if not run.keeps_hold:
+                board.seat(me._replace(reserving=True), run.label_history)
+        elif unbound_grants + len(result.grants) >= MAX_UNBOUND_GRANTS:
+            result.waits[run.id] = Wait("LedgerFull", f"{MAX_UNBOUND_GRANTS} other runs are being launched just now")
         elif (worker := market.take(run.job_key) if run.spec.worker else "") is None:
             result.waits[run.id] = Wait("WorkersBusy", "every worker that has this job is busy")
         else:
             result.workers |= {run.id: worker} if worker else {}
             result.grants.append(run)
-            board.seat(me, run.labels)
-
-    def seat_holders(runs: set[str]) -> None:
-        for holder in sorted((each for each in holders.values() if each.run in runs), key=lambda each: each.token):
-            board.seat(_Occupant(holder.run, holder.job, holder.name), holder.labels)
+            board.seat(me, run.label_history)
 
     # A run that kept its hold yields only to work under way. If it yielded to those who wait for it, or to another
     # idle hold under a newer constraint, neither would ever move.
-    seat_holders(holding - keeping)
+    board.seat_holds(under_way)
     for run in queue:
-        if run.id in keeping and ready(run):
+        if run.keeps_hold and ready(run):
             offer(run)
-    seat_holders(keeping - {run.id for run in result.grants})
+    granted = {run.id for run in result.grants}
+    board.seat_holds(hold for hold in holds if hold.kept and hold.run not in granted)
     for run in queue:
-        if run.id not in keeping and ready(run):
+        if not run.keeps_hold and ready(run):
             offer(run)
     return result

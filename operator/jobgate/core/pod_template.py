@@ -104,6 +104,10 @@ def _template(spec: JobSpec, attempt: Attempt, installation: Installation) -> Js
     return adapter_template(spec.remote, attempt.remote.uri if attempt.remote else None, installation.image)
 
 
+def later_labels_note(run: Run) -> dict[str, str]:
+    return {names.LATER_LABELS_ANNOTATION: json.dumps(run.later_labels)}
+
+
 def build_pod(run: Run, attempt: Attempt, exclusions: Exclusions, installation: Installation) -> Json:
     try:
         return _build(run, attempt, exclusions, installation)
@@ -150,13 +154,14 @@ def _build(run: Run, attempt: Attempt, exclusions: Exclusions, installation: Ins
                 names.RUN_LABEL: run.name,
                 names.RUN_ID_LABEL: run.id,
                 # A restored pod would run with no hold.
-                "velero.io/exclude-from-backup": "true",
+                names.NO_BACKUP_LABEL: "true",
             },
             "annotations": {
                 "kubectl.kubernetes.io/default-container": attempt.steps["main"],
                 **metadata.get("annotations", {}),
                 **files,
                 names.LAUNCH_ANNOTATION: json.dumps(launch),
+                **(later_labels_note(run) if run.later_labels else {}),
             },
             "finalizers": [names.FINALIZER],
             "ownerReferences": [{**owner, "controller": True}] if run.job_run_uid else [],

@@ -5,8 +5,9 @@ from dataclasses import dataclass
 from datetime import datetime, timedelta
 from typing import Annotated
 
-from pydantic import Field
+from pydantic import ConfigDict, Field, RootModel
 
+from jobgate.core.labels import merged
 from jobgate.core.objects import Meta, labels_fit
 from jobgate.core.records import Attempt
 from jobgate.resources import names
@@ -34,6 +35,18 @@ class _LaunchNote(Model):
     run_id: Annotated[str, Field(max_length=64)]
     attempt: Attempt
     labels: dict[str, str]
+
+
+class _LaterLabels(RootModel[list[dict[str, str]]]):
+    model_config = ConfigDict(defer_build=True)
+
+
+def _later_labels(annotations: Json) -> list[dict[str, str]]:
+    try:
+        history = _LaterLabels.model_validate_json(annotations[names.LATER_LABELS_ANNOTATION]).root
+    except (KeyError, ValueError):
+        return []
+    return merged(filter(labels_fit, history))
 
 
 @dataclass(frozen=True, slots=True)
@@ -107,6 +120,8 @@ class Pod:
     attempt: Attempt | None
     """The attempt that it was built for. None if jobgate did not build it."""
     job_labels: dict[str, str]
+    later_labels: list[dict[str, str]]
+    """Those that the job has had since the run was admitted."""
     owner_uid: str | None
 
     @classmethod
@@ -149,8 +164,13 @@ class Pod:
             run_id=note.run_id if note else metadata.get("labels", {}).get(names.RUN_ID_LABEL, ""),
             attempt=note.attempt if note else None,
             job_labels=note.labels if note else {},
+            later_labels=_later_labels(metadata["annotations"]) if note else [],
             owner_uid=next((each["uid"] for each in metadata.get("ownerReferences", [])), None),
         )
+
+    @property
+    def label_history(self) -> list[dict[str, str]]:
+        return [self.job_labels, *self.later_labels]
 
     @property
     def terminal(self) -> bool:

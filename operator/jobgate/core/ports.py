@@ -5,7 +5,7 @@ from datetime import datetime
 from typing import Protocol, TypeVar
 
 from jobgate.core.cursors import Cursors
-from jobgate.core.ledger import Holder, Ledger
+from jobgate.core.ledger import Ledger
 from jobgate.core.messages import PendingMessage
 from jobgate.core.objects import Meta
 from jobgate.core.records import Report, Run, RunQuery
@@ -49,8 +49,6 @@ class Store(Protocol):
     async def commit_ledger(self, ledger: Ledger, expected: str | None) -> bool: ...
 
     async def ledger_version(self) -> str | None: ...
-
-    async def has_hold(self, holder: Holder) -> bool: ...
 
     async def save_run(self, run: Run, expected: str | None) -> bool:
         """Writes everything but the report. With no expected revision, only if the id is new."""
@@ -125,6 +123,9 @@ class Cluster(Protocol):
 
     async def mark(self, kind: Kind, meta: Meta, **metadata: dict[str, str]) -> Json | None:
         """Adds labels or annotations."""
+
+    async def write_spec(self, kind: Kind, meta: Meta, spec: Json, finalizers: list[str]) -> Json | None:
+        """Replaces both. None if the object has changed since it was read."""
 
     async def write_status(self, kind: Kind, meta: Meta, status: Json) -> Json | None:
         """None if the object has changed since it was read."""

@@ -1,17 +1,19 @@
 """A run's record: what the store keeps, and what the API returns."""
 
+from collections.abc import Iterable
 from datetime import datetime
 from typing import Annotated, Literal
 
 from pydantic import Field
 
+from jobgate.core.labels import Labels, merged
 from jobgate.core.spans import Span
 from jobgate.resources.base import Duration, Instant, Model
 from jobgate.resources.definition import JobSpec
 from jobgate.resources.run import Phase, Priority
 
 # The version of everything that jobgate stores. Raise it, with a migration, when older code would misread the data.
-FORMAT = 1
+FORMAT = 2
 
 # A termination message that starts with this goes on with a Verdict as JSON.
 VERDICT_PREFIX = "jobgate:"
@@ -89,6 +91,7 @@ class Attempt(Model):
     node: str | None = None
     node_lost_at: Instant | None = None
     pod_gone_at: Instant | None = None
+    """When its worker's pod was found to be gone."""
     started_at: Instant | None = None
     logged_at: Instant | None = None
     stop: Outcome | None = None
@@ -148,7 +151,7 @@ class Run(Model):
     start_by: Instant | None = None
     rerun_of: str | None = None
     stray_of: str | None = None
-    """The id that its worker knows this work by, if a restore had left that record unable to take it."""
+    """Only in records from format 1: the run that this was an earlier start of, found after a restore."""
     scheduled_time: Instant | None = None
     skipped_through: Instant | None = None
     """For a stretch of skipped ticks, the last of them."""
@@ -161,6 +164,9 @@ class Run(Model):
     definition: JobSpec | None = None
     """The job as it was when the run was admitted. None before that."""
     labels: dict[str, str] = {}
+    """The job's, when the run was admitted."""
+    later_labels: list[dict[str, str]] = []
+    """Each other set of labels that the job has had since. Its hold counts under all of them."""
 
     phase: Phase = Phase.QUEUED
     reason: str = "Admitted"
@@ -188,9 +194,8 @@ class Run(Model):
         return key_of(self.namespace, self.job)
 
     @property
-    def reported_id(self) -> str:
-        """The id that the work knows itself by."""
-        return self.stray_of or self.id
+    def label_history(self) -> list[dict[str, str]]:
+        return [self.labels, *self.later_labels]
 
     @property
     def spec(self) -> JobSpec:
@@ -201,6 +206,12 @@ class Run(Model):
     def current(self) -> Attempt | None:
         """The attempt that the open launch is bound to."""
         return self.attempts[-1] if self.attempts and self.attempts[-1].outcome is None else None
+
+    @property
+    def worker_key(self) -> str | None:
+        """The worker that has the open attempt."""
+        attempt = self.current
+        return key_of(self.namespace, attempt.worker.id) if attempt and attempt.worker else None
 
     @property
     def waiting(self) -> bool:
@@ -250,6 +261,13 @@ class Run(Model):
 
     def is_closed(self, launch: int) -> bool:
         return self.phase.final or launch < self.launch
+
+    def was_released(self, token: int) -> bool:
+        return self.reason == "Released" and bool(self.attempts) and self.attempts[-1].token == token
+
+    def with_labels(self, history: Iterable[Labels]) -> "Run":
+        later = merged(self.label_history, history)[1:]
+        return self if later == self.later_labels else self.but(later_labels=later)
 
     def with_attempt(self, **changes: object) -> "Run":
         return self.but(attempts=[*self.attempts[:-1], self.attempts[-1].but(**changes)])

@@ -1,19 +1,16 @@
 """What the definitions, constraints and policies say of one job at one time."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from zoneinfo import ZoneInfo
 
 from jobgate.core.affinity import Exclusions
+from jobgate.core.labels import Labels
 from jobgate.core.objects import Constraint, Job, Policy
-from jobgate.core.records import Run
 from jobgate.resources.base import format_time
 from jobgate.resources.policy import QuietHours
-
-LabelledJob = tuple[str, frozenset[tuple[str, str]]]
-"""A job's key, and the labels that one of its runs was admitted with."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -23,6 +20,8 @@ class Wait:
     reason: str
     message: str
     blocker: str | None = None
+    worker: str | None = None
+    """The worker that it waits for, as namespace/id."""
 
 
 def quiet_window(hours: QuietHours, now: datetime) -> str | None:
@@ -53,27 +52,16 @@ class Rules:
         job = self.jobs.get(job_key)
         return job.meta.labels if job else None
 
-    def constraints(self, job_key: str, saved_labels: Mapping[str, str]) -> list[Constraint]:
-        """By the labels a run was admitted with, or the job's current ones: relabelling must not free a hold."""
+    def constraints(self, job_key: str, history: Sequence[Labels]) -> list[Constraint]:
+        """By the labels that the job has had, and by its current ones: relabelling must not free a hold."""
         labels = self._labels(job_key)
+        history = history if labels is None or labels in history else [*history, labels]
         return [
             each
             for scope in (job_key.partition("/")[0], "")
             for each in self._constraints.get(scope, ())
-            if each.covers(job_key, saved_labels) or (labels is not None and each.covers(job_key, labels))
+            if each.covers(job_key, *history)
         ]
-
-    def worker_reach(self, recorded: Iterable[LabelledJob]) -> Callable[[Run], bool]:
-        """A test for whether a run could conflict with one on a worker. `recorded` has further worker jobs."""
-        defined = [(key, job.meta.labels.items()) for key, job in self.jobs.items() if job.spec and job.spec.worker]
-        jobs = [*recorded, *defined]
-        keys = {key for key, _ in jobs}
-        shared = {each.meta.key for key, labels in jobs for each in self.constraints(key, dict(labels))}
-        return lambda run: (
-            bool(run.spec.worker)
-            or run.job_key in keys
-            or any(each.meta.key in shared for each in self.constraints(run.job_key, run.labels))
-        )
 
     def policies(self, job_key: str, now: datetime) -> list[Policy]:
         labels = self._labels(job_key) or {}

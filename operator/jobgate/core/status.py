@@ -7,7 +7,7 @@ from jobgate.core import slices, ticks
 from jobgate.core.cursors import Cursors
 from jobgate.core.objects import Constraint, Job, Policy, Request
 from jobgate.core.records import Run
-from jobgate.core.rules import Rules
+from jobgate.core.rules import Rules, Wait
 from jobgate.resources import names
 from jobgate.resources.base import Condition, Json, format_duration
 from jobgate.resources.constraint import RuleStatus
@@ -109,6 +109,11 @@ def orphan_status(request: Request, now: datetime) -> JobRunStatus:
         finished_at=_second(now),
         conditions=conditions,
     )
+
+
+def doubtful_status(request: Request, wait: Wait) -> JobRunStatus:
+    """For a JobRun whose record is lost, while a worker may still have its run."""
+    return JobRunStatus.model_validate(request.status).but(reason=wait.reason, message=wait.message)
 
 
 def ready_condition(status: Json) -> Json:

@@ -8,6 +8,7 @@ from jobgate.core.judging import NO_EVIDENCE
 from jobgate.core.objects import Job, Policy
 from jobgate.core.records import Run
 from jobgate.core.rules import Rules, Wait, quiet_window
+from jobgate.core.worker_evidence import release_command
 from jobgate.resources import names
 from jobgate.resources.base import Model, format_time
 from jobgate.resources.run import Phase
@@ -63,15 +64,22 @@ def _link(run: Run, readable: Collection[str]) -> Link:
     )
 
 
-def explain_run(chain: list[Run], readable: Collection[str], rules: Rules, now: datetime) -> Explanation:
+def explain_run(
+    chain: list[Run], readable: Collection[str], rules: Rules, now: datetime, worker: str | None = None
+) -> Explanation:
+    """`worker` is the one that the last run of the chain waits for, as namespace/id."""
     run, root = chain[0], chain[-1]
+    if worker:
+        commands = _worker_commands(worker, root, readable)
+    else:
+        commands = _commands(root, root is run, rules, now) if root.namespace in readable else []
     shown = chain if len(chain) <= _SHOWN_LINKS else [*chain[: _SHOWN_LINKS - 1], root]
     return Explanation(
         summary=f"{run.name} is {run.phase}: {run.message}",
         position=sum(each.phase == Phase.QUEUED for each in chain) if run.waiting else None,
         chain=[_link(each, readable) for each in shown],
         omitted=len(chain) - len(shown),
-        commands=_commands(root, root is run, rules, now) if root.namespace in readable else [],
+        commands=commands,
     )
 
 
@@ -138,10 +146,17 @@ def _unpause(job_key: str, rules: Rules, now: datetime) -> list[str]:
     )
 
 
+def _worker_commands(worker: str, waiting: Run, readable: Collection[str]) -> list[str]:
+    namespace, _, worker_id = worker.partition("/")
+    look = f"kubectl get jobworker {worker_id} -n {namespace} -o wide"
+    release = [release_command(namespace, worker_id)] if waiting.reason == NO_EVIDENCE else []
+    return [look, *release] if namespace in readable else []
+
+
 def _commands(root: Run, itself: bool, rules: Rules, now: datetime) -> list[str]:
     where = f"-n {root.namespace}"
     abort = [] if itself or (root.current and not root.spec.abortable) else [f"jobgate abort {root.name} {where}"]
-    if root.reason == NO_EVIDENCE:
+    if root.reason == NO_EVIDENCE and root.current:
         return [f"jobgate release {root.name} {where} --reason '...'"]
     if root.reason in ("Suspended", "QuietHours", "InvalidDefinition"):
         return _unpause(root.job_key, rules, now)

@@ -1,8 +1,8 @@
 """What a worker and the operator say to each other."""
 
-from typing import Annotated
+from typing import Annotated, Self
 
-from pydantic import AfterValidator, Field
+from pydantic import AfterValidator, Field, model_validator
 
 from jobgate.core.context import RunContext
 from jobgate.core.objects import Job
@@ -17,11 +17,12 @@ MAX_SLOTS = 1000
 # A busy worker reports at least this often, in seconds.
 HEARTBEAT = 1.0
 _Text = Annotated[str, Field(max_length=253)]
+_Epoch = Annotated[str, Field(max_length=64)]
 
 
 class Identity(Input):
     id: Annotated[str, Field(pattern=r"^[a-z0-9][a-z0-9-]{7,62}$")]
-    """Random, and new for each process."""
+    """Random, and new for each process. It names the JobWorker, so do not end it with a hyphen."""
     app: _Text
     host: _Text
     pid: Count
@@ -43,6 +44,8 @@ class Totals(Input):
 
 class Claim(Input):
     worker: Identity
+    epoch: _Epoch | None = None
+    """From the latest answer to a report. A claim without it is refused."""
     number: Count
     """Counts up. Repeating one returns the same runs, so a worker moves on only once it has had an answer."""
     free: Annotated[int, Field(ge=1, le=MAX_SLOTS)]
@@ -63,6 +66,8 @@ class Assignments(Model):
 
 class RunReport(Input):
     run_id: Annotated[str, Field(max_length=64)]
+    job: Name | None = None
+    """Required in a report that has an epoch."""
     launch: Count
     token: Count
     update: Update | None = None
@@ -74,6 +79,8 @@ class RunReport(Input):
 
 class Reports(Input):
     worker: Identity
+    epoch: _Epoch | None = None
+    """From the latest answer to a report. Give up any open claim before you send a new one."""
     settled: Count
     """The highest claim that has been answered or given up. Any run from these that is not listed never arrived."""
     runs: Annotated[list[RunReport], Field(max_length=MAX_SLOTS)] = []
@@ -82,12 +89,18 @@ class Reports(Input):
     draining: bool = False
     """It will claim no more."""
 
+    @model_validator(mode="after")
+    def _names_its_jobs(self) -> Self:
+        if self.epoch and not all(each.job for each in self.runs):
+            raise ValueError("a report that has an epoch must give the job of each run")
+        return self
+
 
 class Instructions(Model):
+    epoch: str
+    """If it is not the one that was sent, give up any open claim and report again."""
     stop: dict[str, str] = {}
-    """By run id, why it is to stop."""
-    stale: list[str] = []
-    """Runs whose launch is closed. What was said of them was refused, and any work on them must stop."""
+    """By run id, why its latest launch is to stop. List a run until it has ended, even so."""
     unknown: list[str] = []
     """Runs that the store has lost. Report them again, with their assignments."""
     disabled: bool = False
@@ -132,6 +145,12 @@ class Worker(Model):
     totals: Totals = Totals()
     draining: bool = False
     disabled: bool = False
+    holding: list[str] = []
+    """In a listing: the jobs that it has, or may have, runs of."""
+    no_evidence: str | None = None
+    """In a listing: why jobgate cannot tell whether those have stopped. It can then be released."""
+    problem: str | None = None
+    """In a listing: why it gets no new runs, although it is connected."""
 
     @property
     def key(self) -> str:

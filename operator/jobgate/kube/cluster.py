@@ -69,12 +69,20 @@ class KubeCluster:
         patch = {"metadata": {"uid": meta.uid, **metadata}}
         return await self._change("PATCH", kind.path(meta.namespace, meta.name), patch, MERGE_PATCH)
 
+    async def write_spec(self, kind: Kind, meta: Meta, spec: Json, finalizers: list[str]) -> Json | None:
+        fields = {"/spec": spec, "/metadata/finalizers": finalizers}
+        return await self._write_if_unchanged(kind.path(meta.namespace, meta.name), meta, fields)
+
     async def write_status(self, kind: Kind, meta: Meta, status: Json) -> Json | None:
+        path = f"{kind.path(meta.namespace, meta.name)}/status"
+        return await self._write_if_unchanged(path, meta, {"/status": status})
+
+    async def _write_if_unchanged(self, path: str, meta: Meta, fields: Json) -> Json | None:
         patch = [
             {"op": "replace", "path": "/metadata/resourceVersion", "value": str(meta.version)},
-            {"op": "add", "path": "/status", "value": status},
+            *({"op": "add", "path": pointer, "value": value} for pointer, value in fields.items()),
         ]
-        return await self._change("PATCH", f"{kind.path(meta.namespace, meta.name)}/status", patch, JSON_PATCH)
+        return await self._change("PATCH", path, patch, JSON_PATCH)
 
     async def open_gate(self, pod: Meta) -> Json | None:
         # Nobody applies these pods, and tracking who owns their fields doubles the cost of this and every later write.

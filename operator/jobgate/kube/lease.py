@@ -1,4 +1,4 @@
-"""Leader election. It only saves duplicate work: the ledger keeps two leaders at once safe."""
+"""Leader election. It only saves duplicate work: the epoch and the ledger keep two leaders at once safe."""
 
 import asyncio
 import logging

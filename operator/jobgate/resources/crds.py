@@ -8,9 +8,11 @@ from jobgate.resources import kinds
 from jobgate.resources.base import Json, Model, cel
 from jobgate.resources.constraint import ClusterConstraintSpec, ConstraintSpec, RuleStatus
 from jobgate.resources.definition import JobSpec, JobStatus
+from jobgate.resources.epoch import JobEpochSpec
 from jobgate.resources.names import GROUP, VERSION
 from jobgate.resources.policy import ClusterPolicySpec, PolicySpec, PolicyStatus
 from jobgate.resources.run import JobRunSpec, JobRunStatus
+from jobgate.resources.worker import JobWorkerSpec, JobWorkerStatus
 
 
 def _column(name: str, path: str, type_: str = "string", *, wide: bool = False) -> Json:
@@ -62,15 +64,25 @@ _POLICY_COLUMNS = [
     _column("Unmatched", ".status.unmatched", wide=True),
     _AGE,
 ]
+_WORKER_COLUMNS = [
+    _column("App", ".spec.app"),
+    _column("Host", ".spec.host"),
+    _column("State", ".status.state"),
+    _column("Jobs", ".status.jobs"),
+    _column("Pod", ".spec.pod", wide=True),
+    _column("Node", ".spec.node", wide=True),
+    _AGE,
+    _column("Message", ".status.message"),
+]
 
 
 @dataclass(frozen=True)
 class Crd:
     kind: kinds.Kind
-    short_name: str
+    short_name: str | None
     description: str
     spec: type[Model]
-    status: type[Model]
+    status: type[Model] | None
     columns: list[Json]
 
     def manifest(self) -> Json:
@@ -78,7 +90,7 @@ class Crd:
             "name": VERSION,
             "served": True,
             "storage": True,
-            "subresources": {"status": {}},
+            **({"subresources": {"status": {}}} if self.status else {}),
             "additionalPrinterColumns": self.columns,
             "schema": {"openAPIV3Schema": self.schema()},
         }
@@ -95,22 +107,26 @@ class Crd:
                     "kind": self.kind.name,
                     "plural": self.kind.plural,
                     "singular": self.kind.name.lower(),
-                    "shortNames": [self.short_name],
-                    "categories": ["jobgate"],
+                    **({"shortNames": [self.short_name], "categories": ["jobgate"]} if self.short_name else {}),
                 },
                 "versions": [version],
             },
         }
 
     def schema(self) -> Json:
+        owner = (
+            "What you ask for. jobgate never edits it."
+            if self.kind in kinds.USER_KINDS
+            else "jobgate writes this. Do not edit it."
+        )
+        properties = {"spec": {**structural_schema(self.spec), "description": owner}}
+        if self.status:
+            properties["status"] = {**structural_schema(self.status), "description": "What jobgate reports."}
         schema: Json = {
             "type": "object",
             "description": self.description,
             "required": ["spec"],
-            "properties": {
-                "spec": {**structural_schema(self.spec), "description": "What you ask for. jobgate never edits it."},
-                "status": {**structural_schema(self.status), "description": "What jobgate reports."},
-            },
+            "properties": properties,
         }
         if self.kind in (kinds.JOB_DEFINITION, kinds.JOB_RUN):
             schema |= cel(
@@ -153,6 +169,22 @@ CRDS = [
         ClusterPolicySpec,
         PolicyStatus,
         _POLICY_COLUMNS,
+    ),
+    Crd(
+        kinds.JOB_WORKER,
+        "jw",
+        "The jobs that one worker process may be running. jobgate creates and removes it.",
+        JobWorkerSpec,
+        JobWorkerStatus,
+        _WORKER_COLUMNS,
+    ),
+    Crd(
+        kinds.JOB_EPOCH,
+        None,
+        "Names the operator that may start work. jobgate creates it.",
+        JobEpochSpec,
+        None,
+        [_column("Operator", ".spec.operator"), _column("Epoch", ".spec.epoch"), _AGE],
     ),
 ]
 

@@ -27,8 +27,12 @@ CONSTRAINT = Kind("JobConstraint", "jobconstraints")
 CLUSTER_CONSTRAINT = Kind("ClusterJobConstraint", "clusterjobconstraints", namespaced=False)
 POLICY = Kind("JobPolicy", "jobpolicies")
 CLUSTER_POLICY = Kind("ClusterJobPolicy", "clusterjobpolicies", namespaced=False)
+JOB_WORKER = Kind("JobWorker", "jobworkers")
+JOB_EPOCH = Kind("JobEpoch", "jobepochs", namespaced=False)
 RULE_KINDS = (CONSTRAINT, CLUSTER_CONSTRAINT, POLICY, CLUSTER_POLICY)
-OWN_KINDS = (JOB_DEFINITION, JOB_RUN, *RULE_KINDS)
+# Those that people apply. Only the operator writes the other two.
+USER_KINDS = (JOB_DEFINITION, JOB_RUN, *RULE_KINDS)
+OWN_KINDS = (*USER_KINDS, JOB_WORKER, JOB_EPOCH)
 
 POD = Kind("Pod", "pods", "v1")
 NODE = Kind("Node", "nodes", "v1", namespaced=False)

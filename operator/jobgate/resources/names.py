@@ -14,12 +14,14 @@ ROLE_LABEL = f"{GROUP}/role"
 # On objects that jobgate made itself, and so may delete.
 CREATED_BY_LABEL = f"{GROUP}/created-by"
 BY_OPERATOR, BY_CLIENT = "operator", "client"
+NO_BACKUP_LABEL = "velero.io/exclude-from-backup"
 
 ADMITTED_ANNOTATION = f"{GROUP}/admitted-as"
 REQUESTED_BY_ANNOTATION = f"{GROUP}/requested-by"
 CONTEXT_ANNOTATION = f"{GROUP}/context"
 AUTHORITY_ANNOTATION = f"{GROUP}/ca"
 LAUNCH_ANNOTATION = f"{GROUP}/launch"
+LATER_LABELS_ANNOTATION = f"{GROUP}/later-labels"
 
 FINALIZER = f"{GROUP}/evidence"
 SCHEDULING_GATE = f"{GROUP}/hold"

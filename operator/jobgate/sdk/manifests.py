@@ -14,7 +14,7 @@ from jobgate.resources.base import Json
 from jobgate.resources.kinds import Kind
 from jobgate.sdk.errors import InvalidRequest
 
-_KINDS = {kind.name: kind for kind in kinds.OWN_KINDS}
+_KINDS = {kind.name: kind for kind in kinds.USER_KINDS}
 # What `kubectl get -o yaml` adds, and an apply refuses or trips over.
 _SERVER_METADATA = ("uid", "resourceVersion", "generation", "creationTimestamp", "managedFields")
 

@@ -30,8 +30,8 @@ def add_probes(app: web.Application, backend: Backend) -> None:
                 await backend.store.ledger_version()
         except (Unavailable, UnusableStore, TimeoutError) as error:
             return web.Response(status=503, text=f"{str(error) or 'MongoDB does not answer'}\n")
-        if backend.state and backend.state.problem:
-            return web.Response(status=503, text=f"{backend.state.problem}\n")
+        if backend.state and backend.state.semaphore.problem:
+            return web.Response(status=503, text=f"{backend.state.semaphore.problem}\n")
         if backend.state and not backend.state.has_recovered:
             return web.Response(status=503, text="reading the store and the cluster\n")
         return web.Response(text="ok\n")

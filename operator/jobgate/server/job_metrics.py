@@ -57,9 +57,7 @@ class JobMetrics:
         self._jobs = dict(state.world.jobs.items)
         self._runs = list(state.records.active.values())
         self._tallies = dict(tallies.by_job)
-        # From the records too, since the ledger is unknown while MongoDB is away.
-        self._holds = [(run.job_key, run.current.bound_at) for run in self._runs if run.current]
-        self._holds += [(each.job, each.since) for each in state.ledger.holders.values()] if state.ledger else []
+        self._holds = state.semaphore.holds()
 
     def collect(self) -> Iterator[Metric]:
         yield from self._of_tallies()
@@ -85,9 +83,11 @@ class JobMetrics:
         # A request may name any job, and must not make series for it.
         queued = Counter(run.job_key for run in self._runs if run.waiting)
         yield _gauge("runs_queued", "Admitted runs that wait.", queued.items())
-        doubted = Counter(run.job_key for run in self._runs if run.reason == NO_EVIDENCE)
+        doubted = Counter(run.job_key for run in self._runs if run.current and run.reason == NO_EVIDENCE)
+        doubted.update(hold.job for hold in self._holds if hold.worker and hold.worker.doubt)
         yield _gauge("holds_without_evidence", "Holds whose work cannot be seen to run or to stop.", doubted.items())
-        yield _gauge("oldest_hold_age_seconds", "The age of the oldest hold.", self._oldest(self._holds).items())
+        ages = self._oldest((hold.job, hold.since) for hold in self._holds)
+        yield _gauge("oldest_hold_age_seconds", "The age of the oldest hold.", ages.items())
 
     def _of_statuses(self) -> Iterator[Metric]:
         """Statuses outlive the operator, so these are right after a restart."""

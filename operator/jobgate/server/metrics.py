@@ -10,6 +10,7 @@ from prometheus_client.core import GaugeMetricFamily, Metric
 from prometheus_client.exposition import CONTENT_TYPE_PLAIN_0_0_4
 
 from jobgate.controller.queue import Conflict
+from jobgate.controller.semaphore import SemaphoreState
 from jobgate.controller.state import State
 from jobgate.server.job_metrics import JobMetrics
 from jobgate.server.tallies import Tallies
@@ -53,8 +54,11 @@ class Metrics:
     def collect(self) -> Iterator[Metric]:
         yield GaugeMetricFamily("jobgate_leader", "1 on the replica that leads.", self._leading is not None)
         if self._leading:
-            usable = self._leading[0].problem is None
+            semaphore = self._leading[0].semaphore
+            superseded = semaphore.state is SemaphoreState.SUPERSEDED
+            usable = superseded or semaphore.problem is None
             yield GaugeMetricFamily("jobgate_mongodb_up", "0 while the leader cannot use MongoDB.", usable)
+            yield GaugeMetricFamily("jobgate_superseded", "1 while a leader yields to a second leader.", superseded)
 
 
 def _pass_done(passes: Histogram, failures: Counter, seconds: float, error: Exception | None) -> None:

@@ -136,11 +136,13 @@ async def release_run(call: Call, body: Reason) -> Run:
     return await call.desk.release((await find_run(call)).id, body.reason)
 
 
-@routes.add("GET", f"{IN_NAMESPACE}/holds", "/v1/holds", right=("list", "records"))
+@routes.add("GET", f"{IN_NAMESPACE}/holds", "/v1/holds", right=("list", "records"), leader=True)
 async def list_holds(call: Call) -> Holds:
-    """The ledger's current holds."""
-    holders = (await call.store.read_ledger()).holders.values()
-    return Holds(holds=[each for each in holders if call.namespace in ("", each.job.partition("/")[0])])
+    """All that is occupied just now."""
+    semaphore = call.state.semaphore
+    semaphore.require_ready()
+    holds = [each for each in semaphore.holds() if call.namespace in ("", each.job.partition("/")[0])]
+    return Holds(holds=[each.as_holder() for each in holds])
 
 
 @routes.add("POST", "/v1/report", right=None, leader=True)

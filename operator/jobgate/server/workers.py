@@ -4,6 +4,7 @@ from jobgate.controller.registration import register
 from jobgate.controller.worker_desk import Credentials, WorkerDesk
 from jobgate.core.records import key_of
 from jobgate.core.remote import AdapterNews, AdapterOrders
+from jobgate.core.wire import Reason
 from jobgate.core.workers import (
     Assignments,
     Claim,
@@ -52,7 +53,7 @@ async def report_runs(call: Call, reports: Reports) -> Instructions:
 
 @routes.add("GET", f"{IN_NAMESPACE}/workers", "/v1/workers", right=("list", "workers"), leader=True)
 async def list_workers(call: Call) -> Workers:
-    """The workers heard from in the last ten minutes, and any that still hold a run."""
+    """The workers heard from in the last ten minutes, and any that may still be running something."""
     return Workers(workers=_desk(call).workers())
 
 
@@ -60,6 +61,12 @@ async def list_workers(call: Call) -> Workers:
 async def switch_worker(call: Call, switch: Switch) -> Worker:
     """Disables or enables one worker process. A disabled one finishes what it has."""
     return await _desk(call).switch(call.path["worker"], switch.disabled)
+
+
+@routes.add("POST", f"{IN_NAMESPACE}/workers/{{worker}}/release", right=("update", "workers"), leader=True)
+async def release_worker(call: Call, body: Reason) -> Worker:
+    """Frees all that a worker with no evidence holds. It answers with the worker as it was before."""
+    return await _desk(call).release(call.path["worker"], body.reason)
 
 
 @routes.add("POST", "/v1/remote", right=None, leader=True)

@@ -22,6 +22,7 @@ from jobgate.kube.cluster import KubeCluster
 from jobgate.kube.lease import Election
 from jobgate.resources import kinds
 from jobgate.resources.base import Json
+from jobgate.resources.epoch import epoch_name
 from jobgate.server.app import create_app
 from jobgate.server.auth import Auth
 from jobgate.server.health import add_probes
@@ -47,7 +48,9 @@ class Operator:
         self._settings, self._api = settings, api
         # The same after a container restarts, so that it takes its own Lease back at once.
         identity = f"{socket.gethostname()}:{settings.port}"
-        self._election = Election(api, settings.namespace or api.default_namespace(), identity, _own_address(settings))
+        namespace = settings.namespace or api.default_namespace()
+        self._name = f"{identity} with its Lease in namespace {namespace}"
+        self._election = Election(api, namespace, identity, _own_address(settings))
 
     @property
     def leader_address(self) -> str | None:
@@ -63,6 +66,8 @@ class Operator:
             installation=Installation(settings.url, settings.image, self.tls.authority if self.tls else None),
             take_over_from=settings.take_over_from,
             resync_seconds=settings.resync_seconds,
+            epoch_name=epoch_name(self.namespaces),
+            operator_name=self._name,
         )
         controller = Controller(self.store, KubeCluster(self._api, self.namespaces), options)
         self.state = controller.state

@@ -13,7 +13,7 @@ from pymongo.read_concern import ReadConcern
 from pymongo.write_concern import WriteConcern
 
 from jobgate.core.cursors import Cursors
-from jobgate.core.ledger import Holder, Ledger
+from jobgate.core.ledger import Ledger
 from jobgate.core.messages import MAX_COUNTED, PendingMessage
 from jobgate.core.ports import StoreUnavailable
 from jobgate.core.records import Report, Run, RunQuery, key_of
@@ -132,13 +132,6 @@ class MongoStore:
     async def ledger_version(self) -> str | None:
         document = await self._ledger.find_one({"_id": _LEDGER}, {"version": True})
         return document["version"] if document else None
-
-    @translated
-    async def has_hold(self, holder: Holder) -> bool:
-        entry = {"run": holder.run, "launch": holder.launch, "token": holder.token}
-        return (
-            await self._ledger.find_one({"_id": _LEDGER, "holders": {"$elemMatch": entry}}, {"_id": True}) is not None
-        )
 
     async def save_run(self, run: Run, expected: str | None) -> bool:
         return await self._run_writes.add((run, expected))

@@ -11,7 +11,7 @@ from typing import Any
 from pydantic_core import to_json
 
 from jobgate.core.cursors import Cursors
-from jobgate.core.ledger import Holder, Ledger
+from jobgate.core.ledger import Ledger
 from jobgate.core.messages import MAX_COUNTED, PendingMessage
 from jobgate.core.ports import StoreUnavailable
 from jobgate.core.records import FORMAT, Report, Run, RunQuery, key_of
@@ -95,10 +95,6 @@ class SqliteStore:
         return next(
             (version for (version,) in self._rows("SELECT revision FROM documents WHERE kind = 'ledger'")), None
         )
-
-    async def has_hold(self, holder: Holder) -> bool:
-        stored = (await self.read_ledger()).holders.get(holder.key)
-        return stored is not None and stored.token == holder.token
 
     async def save_run(self, run: Run, expected: str | None) -> bool:
         values = (

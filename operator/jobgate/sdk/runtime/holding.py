@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from jobgate.core.records import Verdict
 from jobgate.core.wire import MAX_BODY_BYTES
-from jobgate.core.workers import Assignment, Instructions, RunReport
+from jobgate.core.workers import Assignment, Assignments, Claim, Identity, Instructions, RunReport
 from jobgate.sdk.runtime.runner import Runner
 
 # The rest is for the worker's identity, and for naming each of its runs.
@@ -25,6 +25,7 @@ class Held:
         update = journal.next_update() if with_news else None
         return RunReport(
             run_id=context.run_id,
+            job=context.job,
             launch=self.assignment.launch,
             token=context.fencing_token,
             update=update,
@@ -37,19 +38,45 @@ class Held:
 Snapshot = list[tuple[Held, RunReport]]
 
 
-class Holdings(dict[str, Held]):
-    """By run id: all that is running, or whose verdict the operator has yet to take."""
+class Holdings:
+    """All that is running, or whose verdict the operator has yet to take. Nothing else makes it forget a run."""
+
+    def __init__(self) -> None:
+        self.epoch: str | None = None
+        self.settled = 0
+        """The highest claim that has been answered or given up."""
+        self._asked = 0
+        self._held: dict[tuple[str, int], Held] = {}
+
+    def __len__(self) -> int:
+        return len(self._held)
+
+    def claim(self, worker: Identity, free: int) -> Claim:
+        self._asked = self.settled + 1
+        return Claim(worker=worker, epoch=self.epoch, number=self._asked, free=free)
+
+    def is_open(self, claim: Claim) -> bool:
+        return claim.number > self.settled
+
+    def settle(self, claim: Claim, answer: Assignments | None) -> list[Assignment]:
+        """The runs to start. Add them before any await, so that no report can settle the claim and lack them."""
+        if not self.is_open(claim):
+            return []
+        self.settled = claim.number
+        return answer.runs if answer else []
 
     def add(self, held: Held) -> None:
-        # Answers name runs, not launches. Being given a later launch shows that the earlier one is closed.
-        if earlier := self.get(held.assignment.context.run_id):
-            earlier.runner.stop.request(_CLOSED)
-        self[held.assignment.context.run_id] = held
+        context = held.assignment.context
+        # Being given a later launch shows that the earlier one is closed.
+        for (run_id, _), earlier in self._held.items():
+            if run_id == context.run_id:
+                earlier.runner.stop.request(_CLOSED)
+        self._held[context.run_id, context.fencing_token] = held
 
     def snapshot(self) -> Snapshot:
         """Lists every run. Those whose news does not fit come first next time."""
         snapshot, used = [], 0
-        for run_id, held in list(self.items()):
+        for key, held in list(self._held.items()):
             report = held.report(with_news=True)
             if report.update or report.verdict or report.assignment:
                 size = len(report.model_dump_json(exclude_defaults=True).encode())
@@ -57,31 +84,29 @@ class Holdings(dict[str, Held]):
                     report = held.report(with_news=False)
                 else:
                     used += size
-                    self[run_id] = self.pop(run_id)
+                    self._held[key] = self._held.pop(key)
             snapshot.append((held, report))
         return snapshot
 
     def hear(self, snapshot: Snapshot, reply: Instructions) -> bool:
         """Returns whether there is more to say that should not wait for a heartbeat."""
-        stale, unknown, urgent = set(reply.stale), set(reply.unknown), False
+        unknown, urgent = set(reply.unknown), reply.epoch != self.epoch
+        if urgent:
+            # An answer from the last epoch may still be on its way, and the next report will not list its runs.
+            self.epoch, self.settled = reply.epoch, self._asked
         for held, report in snapshot:
-            run_id = report.run_id
-            if self.get(run_id) is not held:
-                continue
-            held.unknown = run_id in unknown
+            held.unknown = report.run_id in unknown
             if held.unknown:
                 # More to send would hold back the verdict, and work that has ended would be taken for running.
                 if report.verdict or held.verdict is None:
                     held.runner.journal.resend_data()
                 urgent |= report.assignment is None
-            elif run_id in stale or report.verdict:
-                del self[run_id]
-                if held.verdict is None:
-                    held.runner.stop.request(_CLOSED)
+            elif report.verdict:
+                del self._held[report.run_id, report.token]
             else:
                 if report.update:
                     held.runner.journal.confirm()
-                if run_id in reply.stop:
-                    held.runner.stop.request(reply.stop[run_id])
+                if report.run_id in reply.stop:
+                    held.runner.stop.request(reply.stop[report.run_id])
                 urgent |= held.verdict is not None
         return urgent

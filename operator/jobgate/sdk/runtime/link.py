@@ -16,7 +16,7 @@ from jobgate.sdk.trust import read_token, tls_context
 
 M = TypeVar("M", bound=Model)
 
-# Shorter than the roll call, which a connection to a dead operator must not use up.
+# Well below the 30 s after which a worker counts as silent, which a connection to a dead operator must not use up.
 _ANSWER_SECONDS = 10
 
 

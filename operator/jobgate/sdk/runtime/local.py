@@ -6,7 +6,6 @@ import time
 import uuid
 from collections.abc import AsyncIterator, Iterable, Iterator, Mapping
 from contextlib import asynccontextmanager, contextmanager, suppress
-from datetime import timedelta
 from pathlib import Path
 
 from jobgate.controller import door
@@ -34,8 +33,7 @@ from jobgate.store.sqlite import SqliteStore
 
 log = logging.getLogger("jobgate.local")
 
-# The lock shows that no other worker lives, so there is no one to wait for.
-_OPTIONS = Options(roll_call=timedelta(0), resync_seconds=5)
+_OPTIONS = Options(resync_seconds=5)
 _OWNER = Credentials("local")
 
 
@@ -79,7 +77,7 @@ class LocalLink:
         fields = {"priority": request.priority, "parameters": request.parameters, "requested_by": _OWNER.user}
         draft = drafts.draft(job, "Request", id_, None, state.now(), sequence=time.time_ns() // 1000, **fields)
         with _as_job_errors():
-            state.require_store()
+            state.semaphore.require_ready()
             return await retrying(lambda: door.enter(state, door.decide(state, draft)))
 
     async def abort(self, run_id: str) -> Run:
@@ -130,9 +128,9 @@ async def controlling(
         await _close_last_holders_work(state)
         control = asyncio.create_task(controller.run())
         try:
-            while state.ledger is None:
-                if state.problem or control.done():
-                    raise Unreachable(f"cannot use {path}: {state.problem or control.exception()}")
+            while not state.semaphore.ready:
+                if state.semaphore.problem or control.done():
+                    raise Unreachable(f"cannot use {path}: {state.semaphore.problem or control.exception()}")
                 await asyncio.sleep(0.005)
             yield LocalLink(state)
         finally:

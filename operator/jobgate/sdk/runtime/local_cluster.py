@@ -50,11 +50,18 @@ class LocalCluster:
             log.warning("%s keeps failing, and is paused until the program is restarted", *body["spec"]["jobs"])
         # With a new uid, a restart would count as deleting the job, and the ticks that it owes would be skipped.
         uid = str(uuid.uuid5(uuid.NAMESPACE_URL, f"jobgate {kind.plural} {name}"))
-        own = {"namespace": NAMESPACE, "uid": uid, "generation": 1, "creationTimestamp": datetime.now(UTC).isoformat()}
+        own = {"uid": uid, "generation": 1, "creationTimestamp": datetime.now(UTC).isoformat()}
+        own |= {"namespace": NAMESPACE} if kind.namespaced else {}
         return self._put(kind, body | {"metadata": body["metadata"] | own})
 
     async def delete(self, kind: Kind, meta: Meta, *, unchanged: bool = False) -> None:
         self._objects[kind].pop(meta.name, None)
+
+    async def write_spec(self, kind: Kind, meta: Meta, spec: Json, finalizers: list[str]) -> Json | None:
+        body = self._objects[kind].get(meta.name)
+        return body and self._put(
+            kind, body | {"spec": spec, "metadata": body["metadata"] | {"finalizers": finalizers}}
+        )
 
     async def write_status(self, kind: Kind, meta: Meta, status: Json) -> Json | None:
         body = self._objects[kind].get(meta.name)

@@ -15,6 +15,7 @@ from jobgate.core.workers import (
     HEARTBEAT,
     MAX_SLOTS,
     Assignment,
+    Assignments,
     Claim,
     Identity,
     NewJob,
@@ -64,10 +65,10 @@ class Worker:
         self._inbox: SimpleQueue[Held | None] = SimpleQueue()
         self._news, self._room, self._introduced = asyncio.Event(), asyncio.Event(), asyncio.Event()
         self._totals = Totals()
-        self._settled = 0
         self._contact = 0.0
         """When the latest report that was answered had been sent."""
         self._trouble: str | None = None
+        self._asking: asyncio.Task[Assignments] | None = None
         self._claiming = self._disabled = self._draining = self._aborting = False
 
     def drain(self, abort: bool = False) -> None:
@@ -128,16 +129,16 @@ class Worker:
             await self._introduced.wait()
             free = min(self._identity.slots - len(self._running), MAX_SLOTS - len(self._held))
             if free > 0 and not self._draining:
-                await self._claim(Claim(worker=self._identity, number=self._settled + 1, free=free))
+                await self._claim(self._held.claim(self._identity, free))
             else:
                 await _wait(self._room, HEARTBEAT)
         self._news.set()
 
     async def _claim(self, claim: Claim) -> None:
-        self._claiming = True
-        while not self._draining:
+        self._claiming, answer = True, None
+        while answer is None and self._held.is_open(claim) and not self._draining:
             try:
-                answer = await self._link.claim(claim)
+                answer = await self._ask(claim)
             except JobError as error:
                 self._note_trouble(error)
                 # It may be a new operator that answers next, and that one waits to hear what we have.
@@ -145,12 +146,18 @@ class Worker:
                 self._news.set()
                 await _pause()
                 await self._introduced.wait()
-                continue
-            for assignment in answer.runs:
-                self._start(assignment)
-            break
-        # With no await since the runs were added, so that no report can settle the claim and lack them.
-        self._settled, self._claiming = claim.number, False
+        for assignment in self._held.settle(claim, answer):
+            self._start(assignment)
+        self._claiming = False
+
+    async def _ask(self, claim: Claim) -> Assignments | None:
+        """None if a new epoch has ended the claim, which the last operator may never answer."""
+        self._asking = asking = asyncio.create_task(self._link.claim(claim))
+        try:
+            await asyncio.wait([asking])
+        finally:
+            asking.cancel()
+        return None if asking.cancelled() else asking.result()
 
     def _start(self, assignment: Assignment) -> None:
         held = Held(assignment, Runner(self._jobs[assignment.context.job], assignment.context, self.publisher))
@@ -199,9 +206,11 @@ class Worker:
         failing_since: float | None = None
         while True:
             last = self._draining and not self._running and not self._claiming
+            epoch = self._held.epoch
             self._news.clear()
             if await self._report():
-                if last and not self._held:
+                # A report from before a new epoch tells that operator nothing.
+                if last and not self._held and epoch == self._held.epoch:
                     return
                 failing_since = None
                 await self._wait_for_news()
@@ -223,7 +232,8 @@ class Worker:
         snapshot, sent = self._held.snapshot(), time.monotonic()
         reports = Reports(
             worker=self._identity,
-            settled=self._settled,
+            epoch=self._held.epoch,
+            settled=self._held.settled,
             runs=[report for _, report in snapshot],
             totals=self._totals,
             draining=self._draining,
@@ -238,6 +248,8 @@ class Worker:
         self._introduced.set()
         if self._held.hear(snapshot, reply):
             self._news.set()
+        if reply.epoch != reports.epoch and self._asking:
+            self._asking.cancel()
         if reply.disabled != self._disabled:
             self._disabled = reply.disabled
             log.info("this worker has been %s", "disabled" if reply.disabled else "enabled")

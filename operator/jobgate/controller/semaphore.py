@@ -1,0 +1,224 @@
+"""Owns the ledger and the epoch, and computes what is occupied. Nothing else decides whether work may start."""
+
+import logging
+from collections.abc import Callable, Collection, Iterator
+from dataclasses import replace
+from datetime import datetime
+from enum import Enum, auto
+
+from jobgate.controller.epoch import Epoch
+from jobgate.controller.fleet import Fleet
+from jobgate.controller.queue import Conflict
+from jobgate.controller.records import Records, new_version
+from jobgate.controller.world import World
+from jobgate.core import evidence, holds, labels
+from jobgate.core.holds import Hold
+from jobgate.core.ledger import Holder, Ledger
+from jobgate.core.objects import Job, labels_fit
+from jobgate.core.planning import Plan, plan
+from jobgate.core.pods import Pod
+from jobgate.core.ports import Store, StoreUnavailable
+from jobgate.core.records import Run, key_of
+
+log = logging.getLogger(__name__)
+
+
+class SemaphoreState(Enum):
+    RECOVERING = auto()
+    """At start, and when someone else has written the ledger or the epoch. It must begin a new epoch."""
+    INTERRUPTED = auto()
+    """A call to the store failed. If the ledger is still its own, only the records need to be read again."""
+    SUPERSEDED = auto()
+    """Another operator has begun an epoch, and is still at work."""
+    READY = auto()
+
+
+class Semaphore:
+    def __init__(
+        self,
+        store: Store,
+        epoch: Epoch,
+        records: Records,
+        world: World,
+        fleet: Fleet,
+        now: Callable[[], datetime],
+        on_lost_epoch: Callable[[], None],
+    ) -> None:
+        self.state = SemaphoreState.RECOVERING
+        self.problem: str | None = None
+        """Why it cannot get ready."""
+        self.epoch = epoch
+        self.counted_pods: set[str] = set()
+        """The keys of those that last counted although no record showed them."""
+        self._store, self._records, self._world, self._fleet, self._now = store, records, world, fleet, now
+        self._on_lost_epoch = on_lost_epoch
+        self._ledger = Ledger()
+        self._own_versions: set[str | None] = set()
+        """The last that this operator wrote, and any that it has tried to write since."""
+        self._grants: dict[str, Holder] = {}
+        """By run id, those of this epoch that are not bound yet."""
+        self._later_labels: dict[tuple[str, str], list[dict[str, str]]] = {}
+        """By job and run id, from the moment of a relabelling. The record and the pod get them a little later."""
+        records.listeners.append(self._record_changed)
+        world.jobs.listeners.append(self._job_changed)
+
+    # Its state.
+
+    @property
+    def ready(self) -> bool:
+        return self.state is SemaphoreState.READY
+
+    def require_ready(self) -> None:
+        if not self.ready:
+            raise StoreUnavailable(self.problem or "the operator is catching up with its store")
+
+    def interrupt(self, problem: str) -> None:
+        self.problem = problem
+        if self.ready:
+            self.state = SemaphoreState.INTERRUPTED
+
+    def resume(self) -> None:
+        """Not if the epoch was found to be lost while the records were being read."""
+        if self.state is SemaphoreState.INTERRUPTED:
+            self.state, self.problem = SemaphoreState.READY, None
+
+    def yield_to(self, operator: str) -> None:
+        problem = (
+            f"another operator, {operator}, has taken over. This one starts nothing while that one is at work. "
+            "Stop one of them, or give both the same JOBGATE_NAMESPACE, so that they elect one leader"
+        )
+        if problem != self.problem:
+            log.warning(problem)
+        self.state, self.problem = SemaphoreState.SUPERSEDED, problem
+
+    async def check_ledger(self) -> None:
+        """Notices a wipe, a restore or another operator."""
+        if self.state not in (SemaphoreState.READY, SemaphoreState.INTERRUPTED):
+            return
+        version = await self._store.ledger_version()
+        if version in self._own_versions:
+            self._ledger = self._ledger.but(version=version)
+        else:
+            log.warning("the ledger has changed: MongoDB was wiped or restored, or another operator uses it")
+            self.state = SemaphoreState.RECOVERING
+
+    async def has_own_ledger(self) -> bool:
+        return self.ready and await self._store.ledger_version() in self._own_versions
+
+    async def begin_epoch(self) -> None:
+        """List the pods and the JobWorkers after this: whatever an earlier operator can still start is among them."""
+        self.state, self._grants = SemaphoreState.RECOVERING, {}
+        await self.epoch.begin()
+
+    async def open(self, stored: Ledger) -> None:
+        """Ends a recovery. `stored` was read before the epoch began."""
+        tokens = (hold.token for hold in self.holds() if hold.worker is None)
+        self._ledger = stored.but(holders={}).above([self._ledger.token, *tokens])
+        await self._commit()
+        self.state, self.problem = SemaphoreState.READY, None
+
+    # Granting.
+
+    async def grant(self, runs: list[Run]) -> list[tuple[Run, Holder]]:
+        """Returns the grants of those that still wait for one."""
+        self._ledger = self._ledger.granting(runs, self._grants.values(), self._now())
+        await self._commit()
+        granted = []
+        for run in runs:
+            grant, latest = self._ledger.holder(run), self._records.active.get(run.id)
+            if grant and latest and _awaits(latest, grant):
+                self._grants[run.id] = grant
+                granted.append((self.with_later_labels(latest), grant))
+        return granted
+
+    async def _commit(self) -> None:
+        committed = self._ledger.but(version=new_version())
+        self._own_versions.add(committed.version)
+        if not await self._store.commit_ledger(committed, self._ledger.version):
+            raise Conflict
+        self._ledger, self._own_versions = committed, {committed.version}
+
+    def grant_of(self, run: Run) -> Holder | None:
+        grant = self._grants.get(run.id)
+        return grant if grant and _awaits(run, grant) else None
+
+    def withdraw(self, grant: Holder) -> None:
+        if self._grants.get(grant.run) == grant:
+            del self._grants[grant.run]
+
+    async def confirm(self, epoch: str) -> None:
+        """Call this once the work's trace is in Kubernetes. Either it fails, or every later operator sees the trace."""
+        if await self.epoch.is_stored(epoch):
+            return
+        if epoch == self.epoch.value and self.state is not SemaphoreState.SUPERSEDED:
+            self.state = SemaphoreState.RECOVERING
+            self._on_lost_epoch()
+        raise Conflict
+
+    def _record_changed(self, _: Run | None, run: Run) -> None:
+        # For good: a restored record that waits again must not use the same token twice.
+        if (grant := self._grants.get(run.id)) and not _awaits(run, grant):
+            self.withdraw(grant)
+
+    # What is occupied.
+
+    def holds(self, runs: Collection[Run] | None = None) -> list[Hold]:
+        """`runs` stands in for the unfinished records."""
+        pods = list(self._unrecorded_pods())
+        self.counted_pods = {pod.meta.key for pod in pods}
+        on_record = holds.of_records(self._records.active.values() if runs is None else runs, self._grants)
+        found = holds.occupied(on_record, map(holds.of_pod, pods), self._fleet.holds())
+        return [
+            replace(each, labels=labels.merged(each.labels, later))
+            if (later := self._later_labels.get((each.job, each.run)))
+            else each
+            for each in found
+        ]
+
+    def plan(self, runs: Collection[Run], held: Collection[Hold]) -> Plan:
+        waiting = [self.with_later_labels(run) for run in runs if run.waiting and not self.grant_of(run)]
+        return plan(waiting, held, self._world.rules, self._now(), self._fleet.offers(), len(self._grants))
+
+    def _unrecorded_pods(self) -> Iterator[Pod]:
+        now = self._now()
+        for pod in self._world.unsettled_pods():
+            run = self._records.peek(pod.run_id)
+            own = run if run and run.namespace == pod.meta.namespace else None
+            if evidence.is_unaccounted(pod, own, self._world.node(pod.node), now):
+                yield pod
+
+    async def look_up_pods(self) -> None:
+        """Fetches what memory may lack of the pods that count by themselves: their records, and their nodes."""
+        pods = self._world.unsettled_pods()
+        for node in sorted({pod.node for pod in pods if pod.node and pod.meta.deleting}):
+            await self._world.nodes.find(key_of("", node))
+        await self._records.get_many({pod.run_id for pod in self._unrecorded_pods()})
+
+    # Labels.
+
+    def with_later_labels(self, run: Run) -> Run:
+        later = self._later_labels.get((run.job_key, run.id))
+        return run.with_labels(filter(labels_fit, later)) if later and run.definition else run
+
+    def _job_changed(self, old: Job | None, new: Job | None) -> None:
+        if old and new and old.meta.labels == new.meta.labels:
+            return
+        job = new or old
+        assert job
+        history, key = labels.merged(each.meta.labels for each in (old, new) if each), job.meta.key
+        ids = {run.id for run in self._records.of_job(key) if run.definition}
+        # A job that has just appeared counts by its current labels, so a first listing need not search the pods.
+        pods = self._world.unsettled_pods() if old else []
+        ids |= {hold.run for hold in map(holds.of_pod, pods) if hold.job == key}
+        for run_id in ids:
+            self._later_labels[key, run_id] = labels.merged(self._later_labels.get((key, run_id), ()), history)
+
+    def forget_ended(self) -> None:
+        active = self._records.active
+        live = active.keys() | {pod.run_id for pod in self._world.unsettled_pods()}
+        self._later_labels = {key: history for key, history in self._later_labels.items() if key[1] in live}
+        self._grants = {run_id: grant for run_id, grant in self._grants.items() if run_id in active}
+
+
+def _awaits(run: Run, grant: Holder) -> bool:
+    return run.waiting and run.launch == grant.launch

@@ -1,0 +1,101 @@
+"""Moves one worker forward: hands out its grants, looks for evidence of its end, and keeps its JobWorker true."""
+
+import asyncio
+import logging
+from datetime import timedelta
+
+from jobgate.controller.fleet import OpenClaim, Session
+from jobgate.controller.handout import Handout
+from jobgate.controller.job_workers import JobWorkerWriter
+from jobgate.controller.state import State
+from jobgate.core import job_workers, worker_evidence
+from jobgate.core.pods import Node
+from jobgate.core.ports import Refused, Unavailable
+from jobgate.core.worker_evidence import SILENCE
+
+log = logging.getLogger(__name__)
+
+_PAUSE_AFTER_FAILURE = timedelta(seconds=2)
+
+
+class WorkerReconciler:
+    def __init__(self, state: State) -> None:
+        self._state, self._fleet = state, state.fleet
+
+    async def reconcile(self, key: str) -> None:
+        state, session = self._state, self._session(key)
+        if session is None:
+            return
+        if session.claim and session.claim.grants:
+            await self._hand_out(session, session.claim)
+        if not state.semaphore.ready:
+            return
+        node = await self._look_at_pod(session)
+        if not state.semaphore.ready:
+            return
+        self._free(session)
+        self._wake_later(session, node)
+        state.queues.worker_statuses.add(key, after=1)
+        await JobWorkerWriter(state, session).bring_up_to_date()
+
+    def _session(self, key: str) -> Session | None:
+        state = self._state
+        if key in self._fleet.sessions or not state.semaphore.ready:
+            return self._fleet.sessions.get(key)
+        # One that appeared after this epoch began is an earlier operator's late write, which no grant can follow.
+        if stored := state.world.job_workers.items.get(key):
+            return self._fleet.session(job_workers.worker_of(stored))
+        return next(map(self._fleet.session_of, state.records.of_worker(key)), None)
+
+    async def _hand_out(self, session: Session, claim: OpenClaim) -> None:
+        handout = Handout(self._state, session, claim)
+        try:
+            await handout.run()
+        except (Refused, Unavailable) as error:
+            log.warning("cannot give runs to worker %s: %s", session.worker.key, error)
+            self._pause(session, f"worker {session.worker.identity.host} cannot be given runs: {error}")
+        finally:
+            handout.answer()
+
+    def _pause(self, session: Session, problem: str) -> None:
+        """Or the gate would grant the same runs to it again at once, and never try another worker."""
+
+        def resume() -> None:
+            if session.problem == problem:
+                session.problem = None
+                self._state.queues.gate.add()
+
+        session.problem = problem
+        asyncio.get_running_loop().call_later(_PAUSE_AFTER_FAILURE.total_seconds(), resume)
+
+    async def _look_at_pod(self, session: Session) -> Node | None:
+        """Returns the pod's node. A worker outside the cluster has neither, and so leaves no evidence."""
+        state, worker = self._state, session.worker
+        if not worker.pod or not worker.pod_uid:
+            return None
+        pod = None if session.pod.gone_at else await state.world.pods.find(worker.pod, worker.pod_uid)
+        node = await state.world.node_as_evidence(worker.node, pod, suspect=pod is None)
+        session.pod = session.pod.seeing(pod, node, state.now())
+        session.end = worker_evidence.end_of(worker, session.pod, node, self._fleet.heard_at(session), state.now())
+        return node
+
+    def _free(self, session: Session) -> None:
+        state, holds, key = self._state, session.holds, session.worker.key
+        before = (len(holds.unanswered), len(holds.runs))
+        if session.end:
+            holds.clear()
+            for run in state.records.of_worker(key):
+                state.queues.runs.add(run.id)
+        stored = state.world.job_workers.items.get(key)
+        leaving = session.worker.draining or (stored is not None and stored.meta.deleting)
+        holds.expire(self._fleet.heard_at(session), state.now(), leaving=leaving)
+        if before != (len(holds.unanswered), len(holds.runs)) or self._fleet.doubt(session):
+            state.worker_holds_changed(session)
+
+    def _wake_later(self, session: Session, node: Node | None) -> None:
+        state, heard_at, key = self._state, self._fleet.heard_at(session), session.worker.key
+        if not self._fleet.listing(session) and key not in state.world.job_workers.items:
+            return
+        silent_at = [heard_at + SILENCE, session.worker.last_seen + SILENCE, session.holds.began + SILENCE]
+        times = [*silent_at, *session.holds.review_at(heard_at), *worker_evidence.review_at(session.pod, node)]
+        state.wake_at(state.queues.workers, key, min((time for time in times if time > state.now()), default=None))

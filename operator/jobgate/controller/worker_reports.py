@@ -1,0 +1,124 @@
+"""Takes one report of a worker: first what it means for the worker's holds, then what it means for the records."""
+
+from contextlib import suppress
+
+from jobgate.controller import rebinding
+from jobgate.controller.desk import Desk
+from jobgate.controller.fleet import Session
+from jobgate.controller.pausing import save_judged
+from jobgate.controller.queue import retrying, together
+from jobgate.controller.state import State
+from jobgate.core import claims
+from jobgate.core.errors import Denied, OverLimit
+from jobgate.core.judging import NO_EVIDENCE
+from jobgate.core.records import Run, key_of
+from jobgate.core.workers import Instructions, Reports, RunReport
+
+_CLOSED = "the operator has closed this attempt"
+_NO_RECORD = "MongoDB was wiped or restored, and its records have moved on without this run"
+
+
+class ReportTaker:
+    def __init__(self, state: State, session: Session) -> None:
+        self._state, self._session, self._holds = state, session, session.holds
+        self._epoch = state.semaphore.epoch.value
+        self._stops: dict[int, str] = {}
+        """By token."""
+        self._unknown: list[str] = []
+
+    async def take(self, reports: Reports) -> Instructions:
+        state, holds = self._state, self._holds
+        answers = bool(holds.unanswered) and reports.epoch == self._epoch
+        if answers:
+            holds.answer(reports)
+        if holds.drop_absent(reports) or answers:
+            self._holds_changed()
+
+        bound = {run.attempts[-1].token: run for run in self._bound_runs()}
+        with state.fleet.listening(
+            bound[each.token].id for each in reports.runs if each.update and each.token in bound
+        ):
+            await together(*(self._take(bound[each.token], each) for each in reports.runs if each.token in bound))
+        # One by one, since each may use up the worker's limit.
+        for report in [each for each in reports.runs if each.token not in bound]:
+            await self._take_unbound(report)
+        await self._put_back_absent(reports)
+
+        latest = {each.run_id: each.token for each in sorted(reports.runs, key=lambda each: each.token)}
+        stop = {run_id: self._stops[token] for run_id, token in latest.items() if token in self._stops}
+        return Instructions(epoch=self._epoch, stop=stop, unknown=self._unknown, disabled=self._session.worker.disabled)
+
+    def _bound_runs(self) -> list[Run]:
+        return list(self._state.records.of_worker(self._session.worker.key))
+
+    def _holds_changed(self) -> None:
+        self._state.worker_holds_changed(self._session)
+        self._state.queues.workers.add(self._session.worker.key, after=0 if self._session.worker.draining else 1)
+
+    def _drop(self, report: RunReport) -> None:
+        if self._holds.drop([(report.run_id, report.token)]):
+            self._holds_changed()
+
+    async def _take(self, run: Run, report: RunReport) -> None:
+        state, attempt = self._state, run.attempts[-1]
+        if report.update:
+            # The verdict matters more than whatever came with it.
+            with suppress(OverLimit, Denied):
+                await Desk(state).report(run.id, attempt.launch, report.update)
+
+        async def end() -> None:
+            latest = state.records.active.get(run.id)
+            if report.verdict and latest and latest.current and latest.current.token == report.token:
+                await save_judged(state, claims.end(latest, report.verdict, state.now()))
+                self._drop(report)
+            else:
+                await self._take_unbound(report)
+
+        if report.verdict:
+            await retrying(end)
+        elif attempt.stop:
+            self._stops[report.token] = attempt.stop.message
+        if run.reason == NO_EVIDENCE:
+            state.queues.runs.add(run.id)
+
+    async def _take_unbound(self, report: RunReport) -> None:
+        """Work that no open attempt shows. Either that attempt was closed, or a wipe or a restore has lost it."""
+        state, worker = self._state, self._session.worker
+        if report.job in self._holds.unanswered:
+            self._unknown.append(report.run_id)
+            return
+        # From the store, since an operator that has taken over unnoticed may have bound it.
+        record = (await state.records.reload([report.run_id])).get(report.run_id)
+        if record and record.worker_key == worker.key and record.attempts[-1].token == report.token:
+            await self._take(record, report)
+            return
+        released = record is not None and record.was_released(report.token)
+        held = None if released else self._holds.runs.get((report.run_id, report.token))
+        if held and rebinding.may_rebind(state, record, worker, report, held.job):
+            if report.assignment is None:
+                self._unknown.append(report.run_id)
+                return
+            if run := await rebinding.rebind(state, record, worker, report, held.job):
+                await self._take(run, report)
+                return
+        if report.verdict or not held:
+            self._drop(report)
+        if report.verdict:
+            return
+        if not held:
+            self._stops[report.token] = _CLOSED
+        elif self._is_abortable(record, key_of(worker.namespace, held.job.name)):
+            self._stops[report.token] = _NO_RECORD
+
+    def _is_abortable(self, record: Run | None, job_key: str) -> bool:
+        job = self._state.world.jobs.items.get(job_key)
+        spec = record.definition if record and record.job_key == job_key else None
+        spec = spec or (job.spec if job else None)
+        return spec is not None and spec.abortable
+
+    async def _put_back_absent(self, reports: Reports) -> None:
+        listed = {each.token for each in reports.runs}
+        for run in self._bound_runs():
+            attempt = run.attempts[-1]
+            if attempt.worker and attempt.worker.claim <= reports.settled and attempt.token not in listed:
+                await self._state.records.save(claims.never_arrived(run, self._state.now()))

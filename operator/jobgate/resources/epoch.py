@@ -1,0 +1,19 @@
+"""JobEpoch: which operator may start work, kept where a restore of MongoDB cannot bring back an old value."""
+
+import hashlib
+from collections.abc import Collection
+
+from jobgate.resources.base import Model
+
+
+class JobEpochSpec(Model):
+    epoch: str
+    """Random, and new each time that an operator reads its records afresh."""
+    operator: str
+    """The operator that began this epoch."""
+
+
+def epoch_name(namespaces: Collection[str]) -> str:
+    """Operators share an epoch if they serve the same namespaces, wherever they themselves run."""
+    digest = hashlib.sha256(",".join(sorted(set(namespaces))).encode()).hexdigest()[:10]
+    return f"namespaces-{digest}" if namespaces else "all-namespaces"
