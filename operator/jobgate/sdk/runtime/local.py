@@ -7,6 +7,7 @@ import uuid
 from collections.abc import AsyncIterator, Iterable, Iterator, Mapping
 from contextlib import asynccontextmanager, contextmanager, suppress
 from datetime import timedelta
+from functools import partial
 from pathlib import Path
 
 from jobgate.controller import door
@@ -30,11 +31,12 @@ from jobgate.resources.executors import WorkerSpec
 from jobgate.resources.run import JobRunSpec
 from jobgate.sdk.errors import InvalidRequest, Unreachable, WrongState
 from jobgate.sdk.runtime.local_cluster import NAMESPACE, LocalCluster
+from jobgate.sdk.runtime.orphans import Orphans
 from jobgate.store.sqlite import SqliteStore
 
 log = logging.getLogger("jobgate.local")
 
-# The lock shows that no other worker lives, so there is no one to wait for.
+# The lock shows that no other worker lives, and what a dead one was running is in the records.
 _OPTIONS = Options(roll_call=timedelta(0), resync_seconds=5)
 _OWNER = Credentials("local")
 
@@ -127,26 +129,41 @@ async def controlling(
     async with _opened(path) as store:
         controller = Controller(store, cluster, _OPTIONS)
         state = controller.state
-        await _close_last_holders_work(state)
+        waiting = await _take_over(state)
         control = asyncio.create_task(controller.run())
+        tasks = [control]
         try:
             while state.ledger is None:
                 if state.problem or control.done():
                     raise Unreachable(f"cannot use {path}: {state.problem or control.exception()}")
                 await asyncio.sleep(0.005)
-            yield LocalLink(state)
+            link = LocalLink(state)
+            tasks += [asyncio.create_task(each.watch(link)) for each in waiting]
+            yield link
         finally:
-            control.cancel()
-            with suppress(asyncio.CancelledError):
-                await control
+            for task in reversed(tasks):
+                task.cancel()
+                with suppress(asyncio.CancelledError):
+                    await task
 
 
-async def _close_last_holders_work(state: State) -> None:
-    """Whoever had the lock before is dead, and that is the evidence."""
-    died = lifecycle.failed("WorkerDied", "the process that was running it ended")
-    for run in await state.store.active_runs():
-        if attempt := run.current:
-            log.warning("%s was cut short when the last process ended", run.name)
-            await save_judged(state, lifecycle.end_attempt(run, attempt.stop or died, state.now()))
+async def _take_over(state: State) -> list[Orphans]:
+    """Whoever had the lock before is dead. Returns the attempts whose processes live on, and closes the others."""
     for worker in await state.store.workers():
         await state.store.delete_worker(worker.key)
+    left = Orphans.among(await state.store.active_runs(), partial(_close_attempt, state))
+    return [each for each in left if not await each.close_if_ended()]
+
+
+async def _close_attempt(state: State, left: Run) -> None:
+    died = lifecycle.failed("WorkerDied", "the process that was running it ended")
+
+    async def close() -> None:
+        run = await state.records.get(left.id)
+        # A later launch is a retry, which this Scheduler is running.
+        if run and run.launch == left.launch and (attempt := run.current):
+            await save_judged(state, lifecycle.end_attempt(run, attempt.stop or died, state.now()))
+            log.warning("%s was cut short when the last process ended", run.name)
+
+    with _as_job_errors():
+        await retrying(close)

@@ -9,15 +9,14 @@ from contextlib import asynccontextmanager, suppress
 from pathlib import Path
 from typing import Any, TypeVar
 
-import filelock
-
 from jobgate.core.workers import Identity, NewJob
 from jobgate.resources.constraint import ConstraintSpec
 from jobgate.sdk.errors import InvalidRequest, WrongState
-from jobgate.sdk.runtime import local
+from jobgate.sdk.runtime import local, orphans
 from jobgate.sdk.runtime.awaiting import THREAD_PREFIX
 from jobgate.sdk.runtime.job import Job
 from jobgate.sdk.runtime.link import Connection, HttpLink, Link
+from jobgate.sdk.runtime.locking import RecordsLock
 from jobgate.sdk.runtime.settings import Remote
 from jobgate.sdk.runtime.worker import Worker
 from jobgate.sdk.trust import read_token
@@ -89,6 +88,7 @@ class Service:
                 where = f"as worker {self._identity.id} of {place.endpoint.url}, in namespace {place.namespace}"
                 await self._work(HttpLink(connection, place.namespace), where)
             return
+        self._identity = orphans.marked(self._identity)
         async with self._locked(place) as locked:
             if locked:
                 async with local.controlling(place, self._definitions, self._constraints) as link:
@@ -108,20 +108,22 @@ class Service:
 
     @asynccontextmanager
     async def _locked(self, path: Path) -> AsyncIterator[bool]:
-        """The system frees this lock when its holder dies, and at no other time."""
-        lock = filelock.FileLock(f"{path}.lock")
-        while not self._stopping:
-            try:
-                lock.acquire(blocking=False)
-                break
-            except filelock.Timeout:
-                if not self.settled.is_set():
-                    log.info("standing by: another process is running the jobs in %s", path)
-                    self.settled.set()
-            except OSError as error:
-                raise InvalidRequest(f"cannot keep records in {path}: {error}") from None
-            await asyncio.sleep(_POLL_SECONDS)
+        lock = RecordsLock(path)
         try:
-            yield lock.is_locked
+            yield await self._stand_by(lock, path)
         finally:
             lock.release()
+
+    async def _stand_by(self, lock: RecordsLock, path: Path) -> bool:
+        """Returns whether it got the lock before it was told to stop."""
+        while not self._stopping:
+            try:
+                if lock.acquire():
+                    return True
+            except OSError as error:
+                raise InvalidRequest(f"cannot keep records in {path}: {error}") from None
+            if not self.settled.is_set():
+                log.info("standing by: another process is running the jobs in %s", path)
+                self.settled.set()
+            await asyncio.sleep(_POLL_SECONDS)
+        return False

@@ -1,0 +1,107 @@
+"""Lets one Scheduler at a time run the jobs in a file."""
+
+import os
+import struct
+import sys
+import threading
+from pathlib import Path
+
+import filelock
+
+
+class RecordsLock:
+    """The system frees this lock when its holder dies, and at no other time.
+
+    It has two parts, so that removing or replacing either file lets no one in.
+    """
+
+    def __init__(self, path: Path) -> None:
+        self._on_file = _InodeLock(path) if sys.platform == "linux" else None
+        self._on_name = filelock.FileLock(f"{path}.lock")
+
+    def acquire(self) -> bool:
+        """It does not wait. Call `release` even if it never succeeded."""
+        if self._on_file and not self._on_file.acquire():
+            return False
+        try:
+            self._on_name.acquire(blocking=False)
+        except filelock.Timeout:
+            return False
+        return True
+
+    def release(self) -> None:
+        self._on_name.release()
+        if self._on_file:
+            self._on_file.release()
+
+
+# SQLite locks the 512 bytes from 2**30, and no others.
+_OUR_BYTE = 2**30 + 512
+# Every descriptor that an _InodeLock has open, and whether it is still needed.
+_descriptors: dict[int, bool] = {}
+_changing_descriptors = threading.Lock()
+
+
+class _InodeLock:
+    """A lock on the database itself, by whatever name it is reached.
+
+    It belongs to the descriptor. A POSIX lock belongs to the process, so it would not keep out a second Scheduler in
+    this one, and a job that merely read the file would drop it.
+    """
+
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        self._fd: int | None = None
+
+    def acquire(self) -> bool:
+        while True:
+            if self._fd is None:
+                with _changing_descriptors:
+                    self._fd = os.open(self._path, os.O_RDWR | os.O_CREAT, 0o644)
+                    _descriptors[self._fd] = True
+            if not _set_lock(self._fd, _OUR_BYTE, 1):
+                return False
+            if self._path.exists() and os.path.samestat(self._path.stat(), os.fstat(self._fd)):
+                return True
+            # The file was removed or replaced while we waited for its holder.
+            self.release()
+
+    def release(self) -> None:
+        if self._fd is None:
+            return
+        with _changing_descriptors:
+            _set_lock(self._fd, _OUR_BYTE, 1, locked=False)
+            _descriptors[self._fd], self._fd = False, None
+            for fd, needed in list(_descriptors.items()):
+                # A close drops all of SQLite's locks on that file in this process. Getting a lock on the whole file
+                # shows that there are none. Otherwise the descriptor stays open until a later release.
+                if not needed and _set_lock(fd, 0, 0):
+                    del _descriptors[fd]
+                    os.close(fd)
+
+
+def _set_lock(fd: int, start: int, length: int, *, locked: bool = True) -> bool:
+    """A length of 0 means all the rest."""
+    import fcntl  # Windows has none.
+
+    request = struct.pack("hhqqi0q", fcntl.F_WRLCK if locked else fcntl.F_UNLCK, os.SEEK_SET, start, length, 0)
+    try:
+        fcntl.fcntl(fd, fcntl.F_OFD_SETLK, request)
+    except BlockingIOError:
+        return False
+    return True
+
+
+def _close_in_child() -> None:
+    """Or a forked child would keep the lock after its Scheduler had died. filelock does the same for its own."""
+    while _descriptors:
+        os.close(_descriptors.popitem()[0])
+    _changing_descriptors.release()
+
+
+if sys.platform == "linux":
+    os.register_at_fork(
+        before=_changing_descriptors.acquire,
+        after_in_parent=_changing_descriptors.release,
+        after_in_child=_close_in_child,
+    )

@@ -1,0 +1,91 @@
+"""Finds the processes that a Scheduler started, even after it has died.
+
+Its process takes a random number as a mark, which children inherit in two ways. On Linux it is the soft limit on file
+locks, which the kernel does not enforce, and which outlasts a new session, a new environment and closed descriptors.
+It is also in a variable, for other systems and for a child that sets that limit anew, as a Scheduler of its own does.
+"""
+
+import logging
+import os
+import re
+import secrets
+import sys
+import threading
+from contextlib import suppress
+from pathlib import Path
+
+import psutil
+
+log = logging.getLogger("jobgate.local")
+
+_VARIABLE = "JOBGATE_MARKS"
+# A program that keeps starting its own successor must not outgrow the environment.
+_MOST_INHERITED = 15
+_LIMIT = re.compile(rb"^Max file locks +(\d+)", re.MULTILINE)
+
+# By pid, since a forked child that runs a Scheduler needs a mark of its own.
+_own: dict[int, str] = {}
+_marking = threading.Lock()
+
+
+def mark_this_process() -> str:
+    """For good: a pool or a fork server that starts under one Scheduler may go on to work for the next."""
+    with _marking:
+        if os.getpid() not in _own:
+            mark = _own[os.getpid()] = str(2**62 + secrets.randbits(62))
+            os.environ[_VARIABLE] = " ".join([*os.environ.get(_VARIABLE, "").split()[-_MOST_INHERITED:], mark])
+            _set_limit(mark)
+        return _own[os.getpid()]
+
+
+def _set_limit(mark: str) -> None:
+    if sys.platform != "linux":
+        return
+    me = psutil.Process()
+    with suppress(psutil.Error, OSError, ValueError, OverflowError):
+        me.rlimit(psutil.RLIMIT_LOCKS, (int(mark), me.rlimit(psutil.RLIMIT_LOCKS)[1]))
+    if mark not in _marks_of(me, in_environment=False):
+        log.warning("cannot set the limit on file locks, so after a crash only processes with %s are seen", _VARIABLE)
+
+
+def _marks_of(process: psutil.Process, *, in_environment: bool = True) -> set[str]:
+    marks: set[str] = set()
+    # Not psutil's rlimit, which is refused for a child that runs as another user.
+    with suppress(OSError):
+        marks.update(map(bytes.decode, _LIMIT.findall(Path(f"/proc/{process.pid}/limits").read_bytes())))
+    if in_environment:
+        with suppress(psutil.Error, OSError):
+            marks.update(process.environ().get(_VARIABLE, "").split())
+    return marks
+
+
+def _name_if_survivor(pid: int, mark: str) -> str | None:
+    with suppress(psutil.NoSuchProcess):
+        process = psutil.Process(pid)
+        marks = _marks_of(process)
+        if mark not in marks or pid == os.getpid():
+            return None
+        # If the dead Scheduler started this one, then our own children have its mark too.
+        if _own.get(os.getpid()) in marks and mark in os.environ.get(_VARIABLE, "").split():
+            return None
+        try:
+            # A process whose first thread has ended looks like a zombie while its others work.
+            ended = process.status() == psutil.STATUS_ZOMBIE and process.num_threads() <= 1
+            return None if ended else process.name()
+        except psutil.AccessDenied:
+            return "unknown"
+    return None
+
+
+def survivors(mark: str, known: dict[int, str]) -> dict[int, str]:
+    """Names by pid of living processes with the mark. It is empty only if there are none.
+
+    While any of those `known` lives, it spares itself the search for others.
+    """
+    found = {pid: name for pid in known if (name := _name_if_survivor(pid, mark)) is not None}
+    seen: set[int] = set()
+    # Again and again, since a process may start another and end between the listing and our look at it.
+    while not found and (new := set(psutil.pids()) - seen):
+        found = {pid: name for pid in sorted(new) if (name := _name_if_survivor(pid, mark)) is not None}
+        seen |= new
+    return found
