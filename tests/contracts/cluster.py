@@ -21,6 +21,15 @@ def pod(namespace, name="p", **spec):
     return {"metadata": metadata, "spec": {"containers": [{"name": "main", "image": "x"}], **gates, **spec}}
 
 
+WORKER = {"revision": "1", "app": "a", "host": "h", "pid": 1, "slots": 1, "user": "u", "node": "n"}
+WORKER |= {"startedAt": "2026-01-01T00:00:00Z"}
+
+
+def job_worker(namespace):
+    metadata = {"namespace": namespace, "name": "w", "finalizers": [names.FINALIZER]}
+    return {"apiVersion": names.API_VERSION, "kind": "JobWorker", "metadata": metadata, "spec": WORKER}
+
+
 class ClusterContract:
     async def test_a_name_is_taken_once_and_a_dry_run_takes_none(self, server, namespace):
         await server.create(kinds.POD, pod(namespace), dry_run=True)
@@ -75,3 +84,22 @@ class ClusterContract:
         assert await server.write_status(kinds.JOB_RUN, meta, status) is None
         assert (await server.write_status(kinds.JOB_RUN, written, status))["status"] == status
         assert written.generation == meta.generation
+
+    async def test_a_spec_is_replaced_only_if_nothing_has_changed(self, server, namespace):
+        kind = kinds.JOB_WORKER
+        meta = Meta.read(await server.create(kind, job_worker(namespace)))
+        await server.delete(kind, meta)
+        assert await server.write_spec(kind, meta, WORKER | {"revision": "2"}, []) is None
+
+        deleting = Meta.read(await server.get(kind, namespace, "w"))
+        written = await server.write_spec(kind, deleting, WORKER | {"revision": "3"}, [names.FINALIZER])
+        assert written["spec"] == WORKER | {"revision": "3"}
+        await server.write_spec(kind, Meta.read(written), WORKER, [])
+        assert await server.get(kind, namespace, "w") is await server.write_spec(kind, deleting, WORKER, []) is None
+
+    async def test_a_version_does_not_fit_a_later_object_of_the_same_name(self, server, namespace):
+        kind = kinds.JOB_WORKER
+        first = Meta.read(await server.create(kind, job_worker(namespace)))
+        await server.delete(kind, Meta.read(await server.write_spec(kind, first, WORKER, [])), unchanged=True)
+        await server.create(kind, job_worker(namespace))
+        assert await server.write_spec(kind, first, WORKER, []) is None

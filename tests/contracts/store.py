@@ -4,7 +4,7 @@ import asyncio
 from datetime import timedelta
 
 from jobgate.core.cursors import Cursors
-from jobgate.core.ledger import AwaitedJob, Holder, Ledger
+from jobgate.core.ledger import Holder, Ledger
 from jobgate.core.messages import PendingMessage
 from jobgate.core.records import Message, Report, RunQuery
 from jobgate.core.slices import SliceCursor
@@ -40,15 +40,14 @@ class StoreContract:
     async def test_the_ledger_is_written_only_over_the_version_that_was_read(self, store):
         assert (await store.read_ledger(), await store.ledger_version()) == (Ledger(), None)
         holder = Holder.of(run(labels={"a.b/c": "$d"}), 1, 7, NOW)
-        first = Ledger(version="1", awaited=[AwaitedJob(job=holder.job, labels=holder.labels)]).adopting([holder])
+        first = Ledger(version="1", token=7, holders={holder.key: holder})
         assert not await store.commit_ledger(first, "absent")
         assert await store.commit_ledger(first, None)
         assert not await store.commit_ledger(Ledger(version="2"), None)
         assert not await store.commit_ledger(Ledger(version="2"), "0")
         assert (await store.read_ledger(), await store.ledger_version()) == (first, "1")
-        assert await store.has_hold(holder) and not await store.has_hold(holder.but(token=8))
         assert await store.commit_ledger(Ledger(version="2"), "1")
-        assert not await store.has_hold(holder)
+        assert await store.read_ledger() == Ledger(version="2")
 
     async def test_a_record_reads_back_whole_and_is_written_only_over_its_revision(self, store):
         spec = JobSpec(template={"spec": {"containers": [{"name": "a", "$ref": {"x.y": 2**70}}]}})

@@ -110,11 +110,20 @@ class ApiServer:
 
         return self._change(kind, meta, edit)
 
-    async def write_status(self, kind, meta, status):
+    def _change_if_unchanged(self, kind, meta, edit):
         raw = self.find(kind, meta.namespace, meta.name)
-        if raw is None or raw["metadata"]["resourceVersion"] != str(meta.version):
-            return None
-        return self.change(kind, raw, lambda found: found.update(status=status))
+        return self.change(kind, raw, edit) if raw and raw["metadata"]["resourceVersion"] == str(meta.version) else None
+
+    async def write_spec(self, kind, meta, spec, finalizers):
+        def edit(raw):
+            if "deletionTimestamp" in raw["metadata"] and set(finalizers) - set(raw["metadata"].get("finalizers", [])):
+                raise Refused(422, "no new finalizers can be added if the object is being deleted")
+            raw["spec"], raw["metadata"]["finalizers"] = spec, finalizers
+
+        return self._change_if_unchanged(kind, meta, edit)
+
+    async def write_status(self, kind, meta, status):
+        return self._change_if_unchanged(kind, meta, lambda raw: raw.update(status=status))
 
     async def open_gate(self, pod):
         def edit(raw):

@@ -4,7 +4,7 @@ import itertools
 import json
 from datetime import UTC, datetime, timedelta
 
-from jobgate.core import lifecycle, objects, pods
+from jobgate.core import holds, lifecycle, objects, pods
 from jobgate.core.affinity import Exclusions
 from jobgate.core.ledger import Ledger
 from jobgate.core.pod_template import Installation, build_pod, pod_name, steps_of
@@ -109,8 +109,9 @@ def retrying(name="r", of=None, keep_hold=False, **fields):
 
 
 def holding(*runs):
-    """A ledger with a hold for each run's latest launch."""
-    return Ledger().granting([run.but(launch=run.attempts[-1].launch) if run.attempts else run for run in runs], NOW)
+    """The holds of these runs, in this order. One that waits and keeps no hold has a grant."""
+    grants = Ledger().granting([run for run in runs if run.waiting and not run.keeps_hold], [], NOW).holders
+    return list(holds.of_records(runs, {grant.run: grant for grant in grants.values()}))
 
 
 RUNS = {"running": {"startedAt": stamp(0)}}

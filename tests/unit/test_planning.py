@@ -4,7 +4,7 @@ from collections import Counter
 import pytest
 
 from jobgate.core import planning
-from jobgate.core.ledger import Ledger
+from jobgate.core.holds import Hold, OnWorker
 from tests.unit.builders import (
     CHECK,
     FORCE,
@@ -28,7 +28,7 @@ BY_LABEL = constraint(selector={"matchLabels": DB})
 
 
 def plan(waiting, holders, *things, now=NOW):
-    return planning.plan(waiting, holding(*holders).holders, rules(A, B, C, *things), now)
+    return planning.plan(waiting, holding(*holders), rules(A, B, C, *things), now)
 
 
 def verdicts(result):
@@ -100,9 +100,47 @@ def test_a_run_without_a_slot_reserves_nothing():
     assert verdicts(result) == {"second": "NoFreeSlot", "other": "go"}
 
 
-def test_a_granted_launch_is_not_granted_again():
-    run = queued()
-    assert verdicts(plan([run], [run], job(maxConcurrent=2))) == {}
+def test_a_run_does_not_start_beside_an_earlier_start_of_itself():
+    assert verdicts(plan([queued()], [running()], job(maxConcurrent=2))) == {"r": "Recovering"}
+
+
+def unanswered(of=B, places=1, doubt=None):
+    worker = OnWorker("process-1", "w1", doubt)
+    return Hold(of.meta.key, "", 0, 0, "worker process-1", [of.meta.labels], NOW, places, worker=worker)
+
+
+@pytest.mark.parametrize(
+    ("of", "hold", "things", "expected"),
+    [
+        (A, unanswered(), [], "go"),
+        (B, unanswered(), [job("b", maxConcurrent=9)], "Recovering"),
+        (A, unanswered(), [constraint("a", "b")], "Recovering"),
+        (A, unanswered(doubt="it is silent"), [constraint("a", "b")], "NoEvidence"),
+        (A, unanswered(places=2), [constraint("a", "b", maxRunning=3)], "go"),
+        (A, unanswered(places=3), [constraint("a", "b", maxRunning=3)], "Recovering"),
+        (A, unanswered(job("gone", labels=DB)), [constraint("a", selector={"matchLabels": DB})], "Recovering"),
+    ],
+)
+def test_only_runs_that_could_meet_an_unanswered_workers_wait_for_it(of, hold, things, expected):
+    assert verdicts(planning.plan([queued(of=of)], [hold], rules(A, B, *things), NOW)) == {"r": expected}
+
+
+def test_a_run_that_waits_for_a_worker_keeps_no_other_job_waiting():
+    both = constraint("a", "b", name="x"), constraint("a", "c", name="y")
+    result = planning.plan([queued("wide"), queued("narrow", C)], [unanswered()], rules(A, B, C, *both), NOW)
+    assert verdicts(result) == {"wide": "Recovering", "narrow": "go"}
+
+
+def test_a_wait_names_a_silent_worker_and_its_release_but_not_across_namespaces():
+    def message(hold, rule):
+        return planning.plan([queued()], [hold], rules(A, rule), NOW).waits["r"].message
+
+    assert message(unanswered(doubt="worker w1 is silent"), constraint("a", "b")) == (
+        "worker w1 is silent, and may be running b (constraint c). "
+        "Once you know that it has stopped: jobgate release --worker process-1 -n ns --reason '...'"
+    )
+    far = unanswered(job("b", "far"), doubt="worker w1 is silent"), constraint("ns/a", "far/b", namespace=None)
+    assert message(*far) == "waiting for a worker in another namespace (cluster constraint c)"
 
 
 def test_a_kept_hold_bars_others_and_not_its_owner():
@@ -123,30 +161,30 @@ def test_the_plan_is_reviewed_when_a_pause_ends():
 
 
 def test_a_full_ledger_grants_nothing_more(monkeypatch):
-    monkeypatch.setattr(planning, "MAX_HOLDS", 2)
-    result = plan([queued("x", B), queued("y", C)], [running("h")])
+    monkeypatch.setattr(planning, "MAX_UNBOUND_GRANTS", 2)
+    result = planning.plan([queued("x", B), queued("y", C)], [], rules(B, C), NOW, unbound_grants=1)
     assert verdicts(result) == {"x": "go", "y": "LedgerFull"}
 
 
 def drain(jobs, constraints, waiting, rng, arrivals=lambda step: [], steps=1000):
     """Grants and ends runs at random, checking the limits at each step. Returns the step at which each was granted."""
-    known, ledger, granted = rules(*jobs, *constraints), Ledger(), {}
+    known, holds, granted = rules(*jobs, *constraints), [], {}
     for step in range(steps):
         waiting = [*waiting, *arrivals(step)]
-        result = planning.plan(rng.sample(waiting, len(waiting)), ledger.holders, known, NOW)
-        ledger = ledger.granting(result.grants, NOW)
+        result = planning.plan(rng.sample(waiting, len(waiting)), holds, known, NOW)
+        holds += holding(*result.grants)
         granted |= {run.name: step for run in result.grants}
         waiting = [run for run in waiting if run.name not in granted]
         assert result.waits.keys() == {run.id for run in waiting}
 
-        counts = Counter(holder.job.removeprefix("ns/") for holder in ledger.holders.values())
+        counts = Counter(holder.job.removeprefix("ns/") for holder in holds)
         assert all(counts[each.meta.name] <= each.spec.max_concurrent for each in jobs)
         for spec in (each.spec for each in constraints):
             busy = [counts[name] for name in spec.jobs if counts[name]]
             assert sum(busy) <= spec.max_running if spec.max_running else len(busy) <= 1
-        if not ledger.holders:
+        if not holds:
             break
-        ledger = ledger.without([rng.choice(sorted(ledger.holders))])
+        holds.remove(rng.choice(holds))
     return granted
 
 

@@ -90,4 +90,4 @@ def test_an_unreadable_rule_holds_back_all_that_it_could_mean_and_no_more():
     known = rules(*JOBS, bad_zone, constraint("a", maxRunning=0))
     assert [key for key in known.jobs if known.pause(key, NOW)] == ["ns/a"]
     assert "Mars/Olympus" in known.pause("ns/a", NOW).message
-    assert [key for key in known.jobs if known.constraints(key, {})] == ["ns/a", "ns/b"]
+    assert [key for key in known.jobs if known.constraints(key, [{}])] == ["ns/a", "ns/b"]

@@ -15,12 +15,13 @@ from jobgate.core import reports
 from jobgate.core.context import RunContext
 from jobgate.core.records import VERDICT_PREFIX, Report, Verdict
 from jobgate.core.wire import MAX_BODY_BYTES
-from jobgate.core.workers import Assignment, Instructions
+from jobgate.core.workers import Assignment, Assignments, Identity, Instructions
 from jobgate.sdk.runtime.holding import Held, Holdings
 from jobgate.sdk.runtime.journal import Journal
 from jobgate.sdk.runtime.pod import termination_message
 from jobgate.sdk.runtime.runner import Runner
 from jobgate.testing import run_job
+from tests.unit.builders import NOW
 
 
 def job(**steps):
@@ -199,10 +200,17 @@ def test_a_verdict_fits_in_a_termination_message(character):
     assert Verdict.model_validate_json(text.removeprefix(VERDICT_PREFIX.encode())).message.startswith(character * 400)
 
 
+WORKER = Identity(id="process-1", app="app", host="w1", pid=1, started_at=NOW, jobs=["a"], slots=1)
+
+
 def hold(holdings, run_id, launch=1, verdict=None):
-    held = Held(Assignment(context=context(run_id), launch=launch, claim=1), Runner(job(), context(), fail), verdict)
-    holdings.add(held)
+    assignment = Assignment(context=context(run_id).but(fencing_token=launch), launch=launch, claim=1)
+    holdings.add(held := Held(assignment, Runner(job(), context(), fail), verdict))
     return held
+
+
+def reply(epoch="e1", **fields):
+    return Instructions(epoch=epoch, **fields)
 
 
 def test_news_that_does_not_fit_in_one_report_follows_at_once():
@@ -215,25 +223,43 @@ def test_news_that_does_not_fit_in_one_report_follows_at_once():
         assert len(snapshot) == len(holdings)
         assert sum(len(report.model_dump_json()) for _, report in snapshot) < MAX_BODY_BYTES
         ended += [report.run_id for _, report in snapshot if report.verdict and report.update]
-        urgent = holdings.hear(snapshot, Instructions())
-    assert (sorted(ended), holdings) == (sorted(map(str, range(20))), {})
+        urgent = holdings.hear(snapshot, reply())
+    assert (sorted(ended), len(holdings)) == (sorted(map(str, range(20))), 0)
 
 
 def test_a_verdict_is_kept_while_the_run_is_unknown():
     holdings = Holdings()
     held = hold(holdings, "a", verdict=Verdict(result="Succeeded"))
-    assert holdings.hear(holdings.snapshot(), Instructions(unknown=["a"]))
+    assert holdings.hear(holdings.snapshot(), reply(unknown=["a"]))
     ((_, report),) = snapshot = holdings.snapshot()
     assert (report.assignment, report.verdict) == (held.assignment, held.verdict)
-    holdings.hear(snapshot, Instructions())
-    assert holdings == {}
+    holdings.hear(snapshot, reply())
+    assert len(holdings) == 0
 
 
 def test_an_answer_about_one_launch_does_not_stop_the_next():
     holdings = Holdings()
     first, snapshot = hold(holdings, "a"), holdings.snapshot()
     second = hold(holdings, "a", launch=2)
-    holdings.hear(snapshot, Instructions(stale=["a"]))
+    holdings.hear(snapshot, reply(stop={"a": "closed"}))
     assert (bool(first.runner.stop.reason), second.runner.stop.reason) == (True, None)
-    holdings.hear(holdings.snapshot(), Instructions(stale=["a"]))
-    assert (bool(second.runner.stop.reason), holdings) == (True, {})
+
+
+def test_a_run_is_listed_until_it_has_ended_although_it_was_told_to_stop_or_given_again():
+    holdings = Holdings()
+    first, second = hold(holdings, "a"), hold(holdings, "a", launch=2)
+    holdings.hear(holdings.snapshot(), reply(stop={"a": "closed"}))
+    assert (second.runner.stop.reason, [each.launch for _, each in holdings.snapshot()]) == ("closed", [1, 2])
+    first.verdict = Verdict(result="Failed")
+    holdings.hear(holdings.snapshot(), reply())
+    assert [each.launch for _, each in holdings.snapshot()] == [2]
+
+
+@pytest.mark.parametrize(("epoch", "started"), [("e1", 1), ("e2", 0)])
+def test_a_new_epoch_ends_the_open_claim_so_that_a_late_answer_starts_nothing(epoch, started):
+    holdings = Holdings()
+    holdings.hear([], reply("e1"))
+    claim = holdings.claim(WORKER, free=1)
+    assert holdings.hear([], reply(epoch)) is (epoch != "e1")
+    answer = Assignments(runs=[Assignment(context=context(), launch=1, claim=claim.number)])
+    assert (len(holdings.settle(claim, answer)), holdings.settled, holdings.epoch) == (started, 1, epoch)

@@ -10,8 +10,8 @@ PAUSE = policy("a", suspend=True, labels=OWN)
 
 def explain(runs, *things, readable=("ns",)):
     """Explains the last of the runs."""
-    known, ledger = rules(job(), B, *things), holding(*(run for run in runs if run.current))
-    plan = planning.plan([run for run in runs if run.waiting], ledger.holders, known, NOW)
+    known, holds = rules(job(), B, *things), holding(*(run for run in runs if run.current))
+    plan = planning.plan([run for run in runs if run.waiting], holds, known, NOW)
     return why.explain_run(why.chain_of(runs[-1], {run.id: run for run in runs}, plan.waits), readable, known, NOW)
 
 
