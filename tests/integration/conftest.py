@@ -10,7 +10,8 @@ from sandbox.control_plane import ControlPlane
 from tests.support.installation import install_without_pods
 from tests.support.kube import Namespace, eventually
 from tests.support.kubelet import Kubelet, is_live
-from tests.support.operator import Operator
+from tests.support.operator import SYSTEM, Operator
+from tests.support.worker import Worker
 
 
 @pytest.fixture(scope="session")
@@ -47,11 +48,13 @@ def new_log(operator):
     return operator.log.read_bytes()[operator.seen :].decode()
 
 
-@pytest.fixture
-def holds(database):
+@pytest.fixture(scope="session")
+def holds(kube, operator_process):
+    api = operator_process.api(kube.token(SYSTEM, "jobgate-client"))
+
     def of(namespace):
-        ledger = database.ledger.find_one() or {"holders": []}
-        return sorted(each["name"] for each in ledger["holders"] if each["job"].startswith(f"{namespace.name}/"))
+        reply = eventually(lambda: (got := api.get(f"/v1/namespaces/{namespace.name}/holds")).is_success and got)
+        return sorted(each["name"] for each in reply.json()["holds"])
 
     return of
 
@@ -74,6 +77,19 @@ def new_namespace(kube, operator, holds):
                 Kubelet(namespace).finish_pod(pod, 143)
     for namespace in made:
         eventually(lambda namespace=namespace: holds(namespace) == [], "every hold to be freed")
+
+
+@pytest.fixture
+def new_worker(ns, operator):
+    made = []
+
+    def make(*jobs, node=None):
+        made.append(Worker(ns, operator, list(jobs), node))
+        return made[-1]
+
+    yield make
+    for worker in made:
+        worker.leave()
 
 
 @pytest.fixture

@@ -1,69 +1,10 @@
 """The operator's side of the worker protocol, spoken by hand."""
 
-import secrets
 from concurrent.futures import ThreadPoolExecutor
 
-import pytest
-
+from jobgate.resources import names
 from tests.support.kube import eventually
-from tests.support.kubelet import Kubelet, exited, now, running
-
-
-class Worker:
-    def __init__(self, ns, operator, jobs, node=None):
-        self.ns, self.number, self.held = ns, 0, {}
-        account = ns.account("worker", "jobgate-worker")
-        self.identity = {"id": secrets.token_hex(8), "app": "shop", "host": "box", "pid": 1, "jobs": jobs, "slots": 4}
-        self.identity["startedAt"] = "2026-01-01T00:00:00Z"
-        self.pod = None
-        if node:
-            spec = {"serviceAccountName": account, "nodeName": node, "containers": [{"name": "app", "image": "x"}]}
-            self.pod = ns.create("Pod", f"worker-{self.identity['id']}", spec)
-            Kubelet(ns).report(self.pod, "Running", {"running": {"startedAt": "2026-01-01T00:00:00Z"}})
-        self.http = operator.api(ns.kube.token(ns.name, account, pod=self.pod and self.pod["metadata"]["name"]))
-
-    def post(self, path, **body):
-        reply = eventually(
-            lambda: (
-                (reply := self.http.post(f"/v1/namespaces/{self.ns.name}/{path}", json=body)).status_code != 503
-                and reply
-            )
-        )
-        assert reply.status_code == 200, reply.text
-        return reply.json()
-
-    def claim(self, free=4, wait=25, again=False):
-        self.number += not again
-        runs = self.post("claims", worker=self.identity, number=self.number, free=free, waitSeconds=wait)["runs"]
-        self.held |= {each["context"]["runId"]: each for each in runs}
-        return [each["context"] for each in runs]
-
-    def report(self, forget=False, **news):
-        runs = [
-            {"runId": id_, "launch": each["launch"], "token": each["context"]["fencingToken"], **news}
-            for id_, each in self.held.items()
-        ]
-        reply = self.post("claims/reports", worker=self.identity, settled=self.number, runs=runs)
-        if forget:
-            self.held = {}
-        return reply
-
-    def finish(self, result="Succeeded", **verdict):
-        return self.report(forget=True, verdict={"result": result, **verdict})
-
-
-@pytest.fixture
-def new_worker(ns, operator):
-    made = []
-
-    def make(*jobs, node=None):
-        made.append(Worker(ns, operator, list(jobs), node))
-        return made[-1]
-
-    yield make
-    for worker in made:
-        worker.finish()
-        worker.post("claims/reports", worker=worker.identity, settled=worker.number, draining=True)
+from tests.support.kubelet import exited, now, running
 
 
 def test_a_claim_is_repeatable_and_shares_constraints_with_pods(ns, kubelet, new_worker):
@@ -98,7 +39,8 @@ def test_a_run_that_never_arrived_costs_no_attempt_and_an_old_token_is_refused(n
     (context,) = other.claim()
     assert (context["attempt"], context["fencingToken"] > lost["fencingToken"]) == (1, True)
     deaf.held = held
-    assert deaf.finish("Failed")["stale"] == [context["runId"]]
+    assert list(deaf.report()["stop"]) == [context["runId"]]
+    deaf.finish("Failed")
     other.finish()
     ns.wait("resize-1", phase="Succeeded")
 
@@ -180,7 +122,8 @@ def test_a_workers_runs_are_adopted_after_a_wipe(ns, new_worker, database, holds
     ns.wait("resize-1", phase="Running")
     database.client.drop_database(database)
     ns.run("backup-1")
-    ns.wait("backup-1", reason="Recovering")
+    ns.wait("backup-1", reason="Recovering", message=worker.id)
+    ns.wait("resize-1", phase="Running", reason="Recovering", message=worker.id)
 
     assert worker.report()["unknown"] == [context["runId"]]
     worker.report(assignment=worker.held[context["runId"]])
@@ -190,7 +133,7 @@ def test_a_workers_runs_are_adopted_after_a_wipe(ns, new_worker, database, holds
     ns.wait("resize-1", phase="Succeeded")
 
 
-def test_a_run_whose_restored_record_has_ended_gets_a_hold_of_its_own(ns, new_worker, database, holds):
+def test_a_run_whose_restored_record_has_ended_stays_held_and_is_told_to_stop(ns, new_worker, database, holds):
     ns.job("resize", worker={})
     ns.job("backup")
     ns.constraint("db", selector={})
@@ -207,14 +150,65 @@ def test_a_run_whose_restored_record_has_ended_gets_a_hold_of_its_own(ns, new_wo
     ns.patch("JobRun", "resize-1", {"spec": {"abort": True}})
     ns.wait("resize-1", phase="Aborted")
 
-    assert worker.report()["unknown"] == [context["runId"]]
-    worker.report(assignment=worker.held[context["runId"]])
-    stray = database.runs.find_one({"strayOf": context["runId"]})["name"]
-    ns.wait("backup-1", message=f"waiting for {stray}")
-    assert holds(ns) == [stray]
-    eventually(lambda: context["runId"] in worker.report()["stop"], "the worker to be told to stop")
+    assert list(worker.report()["stop"]) == [context["runId"]]
+    ns.wait("backup-1", message=f"a run of resize on worker box ({worker.id}) that has no record")
+    assert holds(ns) == [f"worker {worker.id}"]
     worker.finish()
     ns.wait("backup-1", phase="Starting")
+
+
+def test_a_job_is_listed_in_kubernetes_before_a_worker_has_a_run_of_it_and_until_that_has_ended(ns, new_worker):
+    ns.job("resize", worker={}, labels={"db": "x"}, maxConcurrent=2)
+    worker = new_worker("resize", "other")
+    ns.run("resize-1")
+    worker.claim()
+    stored = ns.get("JobWorker", worker.id)
+    assert stored["spec"]["jobs"] == [{"name": "resize", "labels": [{"db": "x"}], "maxRuns": 2}]
+    assert stored["metadata"]["finalizers"] == [names.FINALIZER]
+
+    ns.delete("JobWorker", worker.id)
+    ns.wait(worker.id, "JobWorker", state="Connected", jobs=["resize"])
+    worker.finish()
+    eventually(lambda: ns.get("JobWorker", worker.id) is None, "the deletion to go through")
+
+
+def test_a_worker_that_drains_leaves_no_job_worker(ns, new_worker):
+    ns.job("resize", worker={})
+    worker = new_worker("resize")
+    ns.run("resize-1")
+    worker.claim()
+    worker.leave()
+    eventually(lambda: ns.list("JobWorker") == [], "the JobWorker to go")
+
+
+def test_a_worker_cannot_invent_holds(ns, new_worker, operator, holds):
+    ns.job("resize", worker={})
+    ns.job("ship", worker={})
+    liar = new_worker("resize", "ship")
+    ns.run("resize-1")
+    liar.claim()
+    (real,) = liar.held.values()
+    for number in range(50):
+        made_up = {"runId": f"made-up-{number}", "job": ("resize", "ship")[number % 2]}
+        liar.held[made_up["runId"]] = real | {"context": real["context"] | made_up | {"fencingToken": number}}
+    assert len(liar.report()["stop"]) == 50
+    assert holds(ns) == ["resize-1"]
+
+    operator.kill()
+    operator.start()
+    liar.report()
+    assert len(holds(ns)) <= 2, "its own run, and at most the one run of resize that it was listed for"
+    ns.run("ship-1")
+    assert [each["job"] for each in new_worker("ship").claim()] == ["ship"]
+
+
+def test_a_worker_of_the_old_protocol_gets_no_run_and_is_told_why(ns, new_worker):
+    ns.job("resize", worker={})
+    old = new_worker("resize")
+    ns.run("resize-1")
+    reply = old.send("claims", worker=old.identity, number=1, free=1)
+    assert (reply.status_code, "Upgrade its jobgate package" in reply.json()["error"]) == (409, True)
+    ns.wait("resize-1", reason="NoWorker", message="older protocol")
 
 
 def test_registration_never_overwrites_and_never_makes_pods(ns, new_worker):

@@ -2,7 +2,6 @@
 
 import json
 import random
-from datetime import UTC, datetime
 
 from jobgate.resources import names
 from tests.support.kube import eventually
@@ -156,7 +155,6 @@ def test_a_restored_grant_whose_pod_left_no_trace_is_not_used_again(ns, kubelet,
     ns.patch("Pod", first["metadata"]["name"], {"metadata": {"finalizers": None}})
     ns.delete("Pod", first["metadata"]["name"])
     database.runs.update_one({"namespace": ns.name}, {"$set": {"phase": "Queued", "attempts": []}})
-    database.ledger.update_one({}, {"$set": {"holders.$[].since": datetime(2020, 1, 1, tzinfo=UTC)}})
     operator.start()
 
     assert token(kubelet.pod("backup-1")) > token(first)
