@@ -4,14 +4,17 @@ import asyncio
 import logging
 import os
 import random
+from collections import Counter
 from contextlib import suppress
 from datetime import timedelta
+from functools import partial
 from unittest.mock import patch
 
 from jobgate.controller.desk import Desk
 from jobgate.controller.queue import Conflict
 from jobgate.controller.trigger_desk import TriggerDesk
-from jobgate.core.errors import Denied
+from jobgate.controller.worker_desk import WorkerDesk
+from jobgate.core.errors import Denied, Missing
 from jobgate.core.messages import NewMessage, Publication
 from jobgate.core.ports import Refused, Unavailable
 from jobgate.resources import kinds
@@ -19,14 +22,23 @@ from jobgate.resources.base import format_time
 from jobgate.resources.run import Priority
 from jobgate.resources.triggers import Schedule
 from tests.simulation import workers
-from tests.simulation.api_server import ApiServer
+from tests.simulation.api_server import ApiServer, has_ended
 from tests.simulation.clock import EPOCH, VirtualLoop, now
+from tests.simulation.faults import Faults
 from tests.simulation.nodes import GRACE, Nodes
 from tests.simulation.operators import Operator
 from tests.simulation.promises import CheckedStore, Promises
 
 POD = {"template": {"spec": {"terminationGracePeriodSeconds": GRACE, "containers": [{"name": "main"}]}}}
 ZONES = ["UTC", "Europe/Berlin", "Europe/London", "America/New_York", "Australia/Lord_Howe", "Asia/Kathmandu"]
+WORKER = {"worker": {}}
+DB = {"db": "catalog"}
+CONSTRAINTS = {
+    "db": {"jobs": ["backup", "migrate", "ship"]},
+    "pool": {"jobs": ["migrate", "sync", "load", "tick"], "maxRunning": 3},
+    "labelled": {"selector": {"matchLabels": DB}},
+    "few": {"jobs": ["sync", "resize", "crunch"], "maxRunning": 3},
+}
 STORM_SECONDS = 240
 LONGEST_DRAIN = 1800
 
@@ -56,10 +68,14 @@ class Seeded:
         task.add_done_callback(finished)
         return task
 
-    def apply(self, kind, name, spec):
+    def apply(self, kind, name, spec, labels=None):
+        def edit(raw):
+            raw["spec"], raw["metadata"]["labels"] = spec, labels
+
         if existing := self.api.find(kind, self.namespace, name):
-            return self.api.change(kind, existing, lambda raw: raw.update(spec=spec))
-        return self.api.add(kind, {"metadata": {"namespace": self.namespace, "name": name}, "spec": spec})
+            return self.api.change(kind, existing, edit)
+        metadata = {"namespace": self.namespace, "name": name, "labels": labels}
+        return self.api.add(kind, {"metadata": metadata, "spec": spec})
 
     def pick(self, kind, test=lambda raw: True):
         found = [raw for raw in self.api.all(kind) if test(raw)]
@@ -89,24 +105,32 @@ class History(Seeded):
         super().__init__(seed)
         dice = self.dice
         self.fault_rate = dice.choice([0.002, 0.01, 0.04])
-        self.loses_data = seed % 3 == 0
-        self.api, self.promises = ApiServer(now), Promises(self)
-        self.store = CheckedStore(self.promises)
-        self._empty = self._backup = self.store.dump()
+        self.loses_data = seed % 3 != 0
+        # Operators that serve different lists of namespaces have only the ledger in common, which a restore can undo.
+        self.shares_epoch = self.loses_data or seed % 2 == 0
+        self.api = ApiServer(now)
+        self.promises, self.store = Promises(self), CheckedStore(self)
         self._schedules, self._asked = [], 0
         self.nodes = Nodes(self)
-        self.operators, self.workers, self.constraints = [], [], []
+        self.operators, self.workers, self.processes = [], [], {}
+        self.faults, self.lost_calls = Counter(), 0
+        self.labels = {"pack": DB, "resize": DB}
         retry = {"limit": 2, "delay": "3s", "keepHold": dice.random() < 0.5}
+        end = format_time(EPOCH + timedelta(seconds=STORM_SECONDS))
         self.specs = {
             "backup": POD | {"whenBusy": "Queue", "excludedNodes": ["n1"], "timeouts": {"execution": "12s"}},
             "migrate": POD | {"retry": retry, "timeouts": {"queue": "60s", "start": "30s"}},
             "sync": POD | {"whenBusy": "Replace", "maxConcurrent": 2, "history": {"succeeded": 0, "failed": 0}},
             "tick": POD | {"schedule": self._schedule()},
             "load": POD | {"maxConcurrent": 2, "slices": self._slices()},
-            "ship": {"worker": {}, "maxConcurrent": 2, "retry": retry, "messages": {"topic": "orders", "batchSize": 3}},
+            "ship": WORKER | {"maxConcurrent": 2, "retry": retry, "messages": {"topic": "orders", "batchSize": 3}},
             "pack": POD | {"messages": {"topic": "orders", "batchSize": 2}},
-            "resize": {"worker": {}, "whenBusy": "Queue"},
+            "resize": WORKER | {"whenBusy": "Queue", "abortable": dice.random() < 0.7, "timeouts": {"queue": "90s"}},
+            "crunch": WORKER | {"maxConcurrent": 3, "slices": {"start": format_time(EPOCH), "step": "2s", "end": end}},
         }
+
+    def count_lost_call(self, lost):
+        self.lost_calls += lost
 
     def _schedule(self):
         when = self.dice.choice([{"every": "7s"}, {"every": "25s"}, {"cron": "*/20 * * * * *"}, {"cron": "* * * * *"}])
@@ -128,32 +152,28 @@ class History(Seeded):
 
     async def ask(self, request):
         """Through the Service, which picks any operator."""
-
-        async def serve(operator):
-            await asyncio.sleep(0.005)
-            return await request(operator.state)
-
         if not self.operators:
             raise Unavailable("no operator")
         operator = self.dice.choice(self.operators)
-        return await operator.serve(serve(operator))
+        return await operator.serve(request)
 
     def define(self, job, **changes):
-        self.specs[job] = self.specs[job] | changes
+        self.specs[job] = {key: value for key, value in (self.specs[job] | changes).items() if value is not None}
+        self.promises.rules.limit(job, self.specs[job].get("maxConcurrent", 1))
         recreated = self.api.find(kinds.JOB_DEFINITION, self.namespace, job) is None
         if job == "tick" and (recreated or "schedule" in changes):
             self._schedules.append((now(), Schedule.model_validate(self.specs[job]["schedule"])))
-        self.apply(kinds.JOB_DEFINITION, job, self.specs[job])
+        self.apply(kinds.JOB_DEFINITION, job, self.specs[job], self.labels.get(job, {}))
 
-    def constrain(self, name, members, limit=None, since=None):
-        self.apply(kinds.CONSTRAINT, name, {"jobs": members, **({"maxRunning": limit} if limit else {})})
-        self.constraints.append((members, limit, since))
+    def constrain(self, name):
+        self.apply(kinds.CONSTRAINT, name, CONSTRAINTS[name])
+        self.promises.rules.constrain(name, CONSTRAINTS[name])
 
     # What users do.
 
     async def request(self):
         self._asked += 1
-        job = self.dice.choice(["backup", "migrate", "sync", "resize"])
+        job = self.dice.choice(["backup", "migrate", "sync", "resize", "resize"])
         self.apply(kinds.JOB_RUN, f"{job}-{self._asked}", {"job": job, "priority": self.dice.choice(list(Priority))})
 
     async def publish(self):
@@ -198,83 +218,96 @@ class History(Seeded):
             kinds.POLICY, "switch", spec | {"until": format_time(now() + timedelta(seconds=self.dice.randint(2, 25)))}
         )
 
-    async def constrain_late(self):
-        if not self.api.find(kinds.CONSTRAINT, self.namespace, "late"):
-            self.constrain(
-                "late", ["sync", "resize"], since={raw["metadata"]["uid"] for raw in self.api.all(kinds.JOB_RUN)}
-            )
+    async def relabel(self):
+        job = self.dice.choice(["backup", "sync", "ship", "resize", "pack", "crunch"])
+        self.labels[job] = labels = self.dice.choice([{}, {}, DB, DB | {"tier": "gold"}])
+        if self.api.find(kinds.JOB_DEFINITION, self.namespace, job):
+            self.define(job)
+        # A label counts from when jobgate has seen it. After this long it must also outlast any restart or restore.
+        running, operators = self.promises.running_of(job), list(self.operators)
+        for _ in range(20):
+            await asyncio.sleep(0.5)
+            if self.operators != operators or len(operators) != 1 or not self._sees(operators[0], job, labels):
+                return
+        for work in running:
+            work.labels.append((labels, now()))
 
-    # What goes wrong.
+    def _sees(self, operator, job, labels):
+        state = operator.state
+        seen = state.world.jobs.items.get(f"{self.namespace}/{job}")
+        return operator.thawed.is_set() and state.semaphore.ready and seen and seen.meta.labels == labels
 
-    async def crash(self):
-        if self.operators:
-            self.operators.pop(self.dice.randrange(len(self.operators))).crash()
-            await asyncio.sleep(self.dice.choice([0, 1, 8]))
-            self.operators.append(Operator(self))
+    async def change_executor(self):
+        job = self.dice.choice(["ship", "resize"])
+        self.define(job, **{"worker": None, "template": None} | self.dice.choice([WORKER, WORKER, POD]))
 
-    async def second_operator(self):
-        if len(self.operators) == 1:
-            self.operators.append(Operator(self))
-            await asyncio.sleep(self.dice.uniform(10, 40))
-            if len(self.operators) > 1:
-                self.operators.pop(0).crash()
+    async def change_limit(self):
+        self.define(self.dice.choice(["ship", "resize", "sync", "crunch"]), maxConcurrent=self.dice.randint(1, 3))
 
-    async def freeze_operator(self):
-        if self.operators:
-            await self.dice.choice(self.operators).freeze(self.dice.uniform(1, 20))
+    async def delete_constraint(self):
+        if constraint := self.pick(kinds.CONSTRAINT):
+            self.api.remove(kinds.CONSTRAINT, constraint)
+            del self.promises.rules.constraints[name := constraint["metadata"]["name"]]
+            await asyncio.sleep(self.dice.uniform(0, 15))
+            self.constrain(name)
 
-    async def freeze_node(self):
-        if node := self.pick(kinds.NODE, lambda raw: raw["metadata"]["name"] != workers.NODE):
-            await self.nodes.freeze(
-                node["metadata"]["name"], self.dice.uniform(1, 30), then_delete=self.dice.random() < 0.4
-            )
-
-    async def kill_worker(self):
-        await self.dice.choice(self.workers).die()
-
-    async def exhaust_quota(self):
-        self.api.refuse_pods = "exceeded quota"
-        await asyncio.sleep(self.dice.uniform(1, 6))
-        self.api.refuse_pods = None
-
-    async def back_up(self):
-        self._backup = self.store.dump()
-
-    async def lose_data(self):
-        if self.loses_data:
-            self.promises.data_lost = True
-            self.store.load(self.dice.choice([self._empty, self._backup, self._backup]))
+    async def delete_own_object(self):
+        kind = self.dice.choice([kinds.JOB_WORKER, kinds.JOB_WORKER, kinds.JOB_EPOCH])
+        if found := self.pick(kind):
+            self.api.remove(kind, found)
 
     async def release_what_has_stopped(self):
-        """Only lost data may leave a hold that needs a person."""
+        """Only a dead worker outside the cluster, or a pod that lost data has outlived, may need a person."""
+        for raw in self.api.all(kinds.JOB_WORKER):
+            name, shown = raw["metadata"]["name"], raw.get("status", {}).get("state")
+            if shown == "NoEvidence" and "pod" not in raw["spec"] and not self.processes[name].alive:
+                await self._release(lambda state, name=name: WorkerDesk(state, self.namespace).release(name, "checked"))
         for run in await self.store.active_runs() if self.promises.data_lost else []:
-            if run.reason == "NoEvidence" and not self.promises.is_running(run.id):
-                with suppress(Unavailable, Denied, Conflict, Refused):
-                    await self.ask(lambda state, run=run: Desk(state).release(run.id, "checked"))
+            if run.reason == "NoEvidence" and run.current and run.current.pod and self._has_stopped(run):
+                await self._release(partial(self._release_run, run))
+
+    async def _release_run(self, checked, state):
+        """The person has checked one attempt, and a restore may have put another in its place."""
+        run = state.records.active.get(checked.id)
+        if run and run.current and run.current.token == checked.current.token:
+            await Desk(state).release_with_worker(checked, "checked")
+
+    def _has_stopped(self, run):
+        pod = self.api.find(kinds.POD, self.namespace, run.current.pod, run.current.pod_uid)
+        return (pod is None or has_ended(pod)) and not self.promises.is_running(run.id)
+
+    async def _release(self, request):
+        with suppress(Unavailable, Denied, Missing, Conflict, Refused):
+            await self.ask(request)
 
     async def storm(self):
-        for name in ("n1", "n2", "n3"):
+        for name in ("n1", "n2", "n3", workers.NODE):
             self.nodes.add(name)
-        self.nodes.add(workers.NODE)
         for job in self.specs:
             self.define(job)
-        self.constrain("db", ["backup", "migrate", "ship"])
-        self.constrain("pool", ["migrate", "sync", "load", "tick"], limit=3)
-        self.workers = [workers.Worker(self, name, ["ship", "resize"]) for name in ("w1", "w2")]
+        for name in CONSTRAINTS:
+            self.constrain(name)
+        jobs = ["ship", "resize", "crunch"]
+        self.workers = [workers.Worker(self, f"w{number}", jobs, in_pod=number < 2) for number in range(3)]
         self.operators.append(Operator(self))
-        weights = {
-            self.request: 30, self.publish: 8, self.abort: 6, self.delete_run: 3, self.delete_pod: 4,
-            self.delete_definition: 1, self.edit: 3, self.switch: 2, self.constrain_late: 1, self.crash: 7,
-            self.second_operator: 5, self.freeze_operator: 2, self.freeze_node: 1, self.kill_worker: 2,
-            self.exhaust_quota: 2, self.back_up: 4, self.lose_data: 2,
+        faults = Faults(self).weights()
+        weights = faults | {
+            self.request: 30, self.publish: 10, self.abort: 5, self.delete_run: 3, self.delete_pod: 3,
+            self.delete_definition: 1.5, self.edit: 2, self.switch: 1, self.relabel: 5, self.change_executor: 1,
+            self.change_limit: 1, self.delete_constraint: 1, self.delete_own_object: 2,
+            self.release_what_has_stopped: 5,
         }  # fmt: skip
+        # Each history has its own mix, so that in some the operator lives long, and in others nothing else happens.
+        weights = {event: weight * self.dice.choice([0.1, 1, 1, 3]) for event, weight in weights.items()}
         while now() < EPOCH + timedelta(seconds=STORM_SECONDS):
             await asyncio.sleep(self.dice.expovariate(1 / 1.5))
-            self.spawn(self.dice.choices(list(weights), list(weights.values()))[0]())
+            (event,) = self.dice.choices(list(weights), list(weights.values()))
+            self.faults.update([event.__name__] if event in faults else [])
+            self.spawn(event())
 
     async def drain(self):
         self.fault_rate = 0
-        await asyncio.sleep(45)
+        await asyncio.sleep(70)
         self.define("tick", schedule=self.specs["tick"]["schedule"] | {"end": format_time(now())})
         for operator in self.operators[1:]:
             operator.crash()
@@ -283,7 +316,8 @@ class History(Seeded):
         for _ in range(LONGEST_DRAIN // 10):
             await asyncio.sleep(10)
             await self.release_what_has_stopped()
-            quiet = 0 if await self.store.active_runs() else quiet + 1
+            listed = any(raw["spec"]["jobs"] for raw in self.api.all(kinds.JOB_WORKER))
+            quiet = 0 if listed or await self.store.active_runs() else quiet + 1
             if quiet > 6:
                 break
         await self.promises.at_rest()
@@ -300,9 +334,9 @@ class _Errors(logging.Handler):
         self._history.promises.require(False, self.format(record))
 
 
-def play(seed, kind=History):
+def play(seed):
     async def main():
-        history = kind(seed)
+        history = History(seed)
         logging.getLogger("jobgate").addHandler(errors := _Errors(history))
         try:
             with patch("secrets.token_hex", lambda size: history.dice.randbytes(size).hex()):

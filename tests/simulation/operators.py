@@ -30,6 +30,7 @@ class Line:
         async def call(*args, **kwargs):
             await self._operator.thawed.wait()
             fate = sim.dice.random() / sim.fault_rate if sim.fault_rate else 9
+            sim.count_lost_call(fate < 2)
             if fate < 0.3:
                 await asyncio.sleep(0.5)
                 raise self._failure("lost on the way there")
@@ -55,14 +56,20 @@ class Operator:
         self.thawed.set()
         skew = timedelta(milliseconds=sim.dice.randint(-500, 500))
         store, cluster = Line(self, sim.store, StoreUnavailable), Line(self, sim.api, Unavailable)
-        controller = Controller(store, cluster, Options(resync_seconds=30), lambda: now() + skew)
+        options = Options(
+            resync_seconds=30,
+            epoch_name="shared" if sim.shares_epoch else f"own-{sim.dice.getrandbits(32)}",
+            rival_patience=timedelta(seconds=sim.dice.choice([0, 2, 15])),
+        )
+        controller = Controller(store, cluster, options, lambda: now() + skew)
+        self._loses_events = False
         self.state = controller.state
         self._events = {kind: asyncio.Queue() for kind in WATCHED}
         self.tasks = [sim.spawn(controller.run()), *(sim.spawn(self._watch(kind)) for kind in WATCHED)]
         sim.api.watchers.append(self._on_event)
 
     def _on_event(self, kind, raw, gone):
-        if kind in self._events and is_watched(kind, raw):
+        if kind in self._events and is_watched(kind, raw) and not self._loses_events:
             self._events[kind].put_nowait((raw, gone))
 
     async def _watch(self, kind):
@@ -75,10 +82,17 @@ class Operator:
             if sim.dice.random() >= sim.fault_rate:
                 self.state.world.observe(kind, raw, gone)
 
-    async def serve(self, work):
+    async def serve(self, request):
         """A request to this operator, which a crash cuts short."""
+
+        async def handle():
+            await self.thawed.wait()
+            result = await request(self.state)
+            await self.thawed.wait()
+            return result
+
         self.tasks = [task for task in self.tasks if not task.done()]
-        self.tasks.append(task := asyncio.ensure_future(work))
+        self.tasks.append(task := asyncio.ensure_future(handle()))
         task.add_done_callback(lambda _: task.cancelled() or task.exception())  # The caller may have died.
         await asyncio.wait([task])
         if task.cancelled():
@@ -90,7 +104,16 @@ class Operator:
         for task in self.tasks:
             task.cancel()
 
-    async def freeze(self, seconds):
+    def sleep(self, loses_events=False):
+        """A watch that nobody reads for a while is broken off."""
         self.thawed.clear()
-        await asyncio.sleep(seconds)
+        self._loses_events = loses_events
+
+    def wake(self):
         self.thawed.set()
+        self._loses_events = False
+
+    async def freeze(self, seconds):
+        self.sleep()
+        await asyncio.sleep(seconds)
+        self.wake()

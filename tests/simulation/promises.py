@@ -12,6 +12,7 @@ from jobgate.resources import kinds, names
 from jobgate.resources.run import Phase
 from jobgate.store.sqlite import SqliteStore
 from tests.simulation.clock import now
+from tests.simulation.overlaps import ALWAYS, Rules, Work
 
 
 class Broken(AssertionError):
@@ -19,22 +20,28 @@ class Broken(AssertionError):
 
 
 class CheckedStore(SqliteStore):
-    """Every write is a step, after which the promises must still hold."""
+    """Every write is a step, after which the promises must still hold. A copy may be taken after any."""
 
-    def __init__(self, promises):
+    def __init__(self, sim):
         super().__init__(":memory:")
-        self._promises = promises
+        self._sim = sim
+        self.copies = [self.dump()]
+
+    def _change(self, sql, *values):
+        changed = super()._change(sql, *values)
+        self._maybe_copy()
+        return changed
 
     async def save_run(self, run, expected):
         before = next(iter(await self.runs([run.id])), None)
         if saved := await super().save_run(run, expected):
-            self._promises.after_save(before, run)
+            self._sim.promises.after_save(before, run)
+            self._maybe_copy()
         return saved
 
-    async def commit_ledger(self, ledger, expected):
-        if committed := await super().commit_ledger(ledger, expected):
-            self._promises.after_commit(ledger)
-        return committed
+    def _maybe_copy(self):
+        if self._sim.loses_data and self._sim.fault_rate and self._sim.dice.random() < 0.02:
+            self.copies.append(self.dump())
 
     def dump(self):
         self._db.backup(copy := sqlite3.connect(":memory:"))
@@ -45,54 +52,70 @@ class CheckedStore(SqliteStore):
 
 
 class Promises:
+    checks_traces = True
+
     def __init__(self, sim):
         self.sim = sim
+        self.rules = Rules()
         self.data_lost = False
         self.started = Counter()
         self.published = []
         self._running = []
+        self._tokens = set()
+        self._admitted_at, self._labelled_at, self._bound_labels = {}, {}, {}
+        sim.api.watchers.append(lambda kind, raw, gone: kind == kinds.JOB_WORKER and self._check_traces())
 
     def require(self, condition, problem):
         if not condition and not self.sim.broken.done():
             self.sim.broken.set_exception(Broken(f"{now():%M:%S.%f}: {problem}"))
 
     def is_running(self, run_id):
-        return any(each["runId"] == run_id for each in self._running)
+        return any(each.context["runId"] == run_id for each in self._running)
 
     @contextmanager
-    def running(self, context, node):
-        sim, job = self.sim, context["job"]
-        attempt = (context["runId"], context["attempt"])
-        self.started[attempt] += 1
-        self.require(self.started[attempt] == 1 or self.data_lost, f"{context['run']} started {attempt} twice")
-        self.require(node not in sim.specs[job].get("excludedNodes", []), f"{context['run']} ran on {node}")
-        self._running.append(context)
+    def running(self, context, node, worker=None, delays=False):
+        """With `delays` the job will put the run back, which costs no attempt."""
+        run_id, token = context["runId"], context["fencingToken"]
+        attempt = (run_id, context["attempt"])
+        self.require(self.started[attempt] == 0 or self.data_lost, f"{context['run']} started {attempt} twice")
+        self.require((run_id, token) not in self._tokens, f"{context['run']} started twice with token {token}")
+        self.require((run_id, token) in self._bound_labels, f"{context['run']} started with no hold on record")
+        self.require(node not in self.sim.specs[context["job"]].get("excludedNodes", []), f"{context} ran on {node}")
+        self.started[attempt] += not delays
+        self._tokens.add((run_id, token))
 
-        same = [each["run"] for each in self._running if each["job"] == job]
-        self.require(len(same) <= sim.specs[job].get("maxConcurrent", 1), f"overlap beyond maxConcurrent: {same}")
-        for members, limit, since in sim.constraints:
-            inside = [each for each in self._running if each["job"] in members]
-            # A constraint binds the runs that were asked for after it was applied.
-            bound = any(each["runId"] not in since for each in inside) if since is not None else True
-            broken = len(inside) > limit if limit else len({each["job"] for each in inside}) > 1
-            self.require(
-                not (bound and broken and job in members), f"forbidden overlap: {[each['run'] for each in inside]}"
-            )
+        work = Work(context, worker, self._admitted_at[run_id], list(self._bound_labels.get((run_id, token), [])))
+        self._running.append(work)
+        self.require(not (overlap := self.rules.overlap(work, self._running)), overlap)
+        self._check_traces()
         try:
             yield
         finally:
-            self._running.remove(context)
+            self._running.remove(work)
+
+    def running_of(self, job):
+        return [each for each in self._running if each.job == job]
+
+    def _check_traces(self):
+        """Finds in one history what would take a restore at the right moment to become an overlap."""
+        for work in self._running:
+            if work.worker and self.checks_traces and self.sim.shares_epoch:
+                stored = self.sim.api.find(kinds.JOB_WORKER, self.sim.namespace, work.worker)
+                listed = [each["name"] for each in stored["spec"]["jobs"]] if stored else []
+                self.require(work.job in listed, f"{work} runs, and its JobWorker lists only {listed}")
 
     def after_save(self, before, run):
         self.require(before is None or not before.phase.final, f"{run.name} changed after it ended")
         self.require(run.reason and run.message, f"{run.name} is {run.phase} and does not say why")
         if run.phase.final and not self.data_lost:
             self.require(not self.is_running(run.id), f"{run.name} ended {run.phase}/{run.reason} while its work runs")
-
-    def after_commit(self, ledger):
-        held = {holder.run for holder in ledger.holders.values()}
-        for each in self._running:
-            self.require(each["runId"] in held or self.data_lost, f"{each['run']} runs with no hold")
+        self._admitted_at.setdefault(run.id, now())
+        for labels in run.later_labels:
+            if before is None or labels not in before.later_labels:
+                self._labelled_at[run.id, str(labels)] = now()
+        if run.current:
+            later = [(labels, self._labelled_at[run.id, str(labels)]) for labels in run.later_labels]
+            self._bound_labels.setdefault((run.id, run.current.token), [(run.labels, ALWAYS), *later])
 
     async def at_rest(self):
         """Once the faults have stopped and the work has had time to drain."""
@@ -101,7 +124,10 @@ class Promises:
         by_id = {run.id: run for run in records}
         unfinished = [(run.name, run.phase, run.message) for run in records if not run.phase.final]
         self.require(not unfinished, f"never ended: {unfinished}")
-        self.require(not (holders := (await store.read_ledger()).holders), f"leaked holds: {holders}")
+        self.require(not (holds := self.sim.operators[0].state.semaphore.holds()), f"leaked holds: {holds}")
+        for raw in api.all(kinds.JOB_WORKER):
+            idle = not raw["spec"]["jobs"] and self.sim.processes[raw["metadata"]["name"]].alive
+            self.require(idle and raw.get("status") == {"state": "Connected"}, f"a JobWorker is left over: {raw}")
         stranded = [
             pod["metadata"]["name"]
             for pod in api.all(kinds.POD)
@@ -117,7 +143,8 @@ class Promises:
             )
         if not self.data_lost:
             self._check_ticks(records)
-            self._check_slices(records, (await store.cursors(f"{self.sim.namespace}/load"))[0].slices)
+            for job in ("load", "crunch"):
+                self._check_slices(job, records, (await store.cursors(f"{self.sim.namespace}/{job}"))[0].slices)
             await self._check_messages(records)
 
     def _check_ticks(self, records):
@@ -133,15 +160,15 @@ class Promises:
             missed = len(in_use) == 1 and ticks.next_tick(in_use[0], last) != later.scheduled_time
             self.require(not missed, f"ticks between {earlier.name} and {later.name} have no record")
 
-    def _check_slices(self, records, cursor):
-        spans = sorted(run.slice for run in records if run.trigger == "Slice")
-        start = datetime.fromisoformat(self.sim.specs["load"]["slices"]["start"])
+    def _check_slices(self, job, records, cursor):
+        spans = sorted(run.slice for run in records if run.trigger == "Slice" and run.job == job)
+        start = datetime.fromisoformat(self.sim.specs[job]["slices"]["start"])
         self.require(
             ((spans[0][0], spans[-1][1]) if spans else (start, start)) == (start, cursor.position),
             f"slices {spans} miss {cursor}",
         )
         self.require(all(one[1] == other[0] for one, other in pairwise(spans)), f"a gap or a repeat in {spans}")
-        failed = [run.slice for run in records if run.trigger == "Slice" and run.phase != Phase.SUCCEEDED]
+        failed = [run.slice for run in records if run.trigger == "Slice" and run.job == job and run.phase != Phase.SUCCEEDED]
         watermark = min((span[0] for span in failed), default=cursor.position)
         self.require(cursor.watermark == watermark and not cursor.open, f"the watermark is not {watermark}: {cursor}")
 

@@ -1,0 +1,36 @@
+"""Plays many histories and counts what happened in them: python -m tests.simulation FIRST-LAST"""
+
+import logging
+import sys
+from collections import Counter
+from concurrent.futures import ProcessPoolExecutor
+
+from tests.simulation.history import play
+from tests.simulation.promises import Broken
+
+
+def count(seed):
+    logging.getLogger("jobgate").setLevel(logging.ERROR)
+    try:
+        history = play(seed)
+    except Broken as broken:
+        print(f"seed {seed}: {broken}", flush=True)
+        return Counter({"broken histories": 1})
+    faults = Counter({f"  {name}": number for name, number in history.faults.items()})
+    totals = {"runs started": len({run for run, _ in history.promises.started}), "faults": faults.total()}
+    return Counter(histories=1, **totals, **{"calls lost or delayed": history.lost_calls}) + faults
+
+
+def main():
+    first, _, last = sys.argv[1].partition("-")
+    totals = Counter({"broken histories": 0})
+    with ProcessPoolExecutor() as pool:
+        for counts in pool.map(count, range(int(first), int(last or first) + 1)):
+            totals.update(counts)
+    for name, number in totals.items():
+        print(f"{name:28}{number:10,}")
+    sys.exit(bool(totals["broken histories"]))
+
+
+if __name__ == "__main__":
+    main()
