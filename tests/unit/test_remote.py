@@ -2,14 +2,15 @@ import json
 
 import pytest
 
-from jobgate.core import adoption, advancing, lifecycle, remote
+from jobgate.core import adoption, advancing, evidence, lifecycle, remote
 from jobgate.core.advancing import PodAction, Sight
 from jobgate.core.affinity import Exclusions, UnbuildablePod
 from jobgate.core.pod_template import Installation, build_pod, pod_name
-from jobgate.core.pods import Pod
+from jobgate.core.pods import START_ANNOTATION, Pod
 from jobgate.core.records import Report, Verdict
 from jobgate.core.remote import AdapterNews
-from tests.unit.builders import NOW, READY, RUNS, SILENT, at, exits, job, stamp, starting, state, waits
+from jobgate.resources.names import FINALIZER
+from tests.unit.builders import NOW, READY, RUNS, SILENT, at, bind, exits, job, request, stamp, starting, state, waits
 
 URI = "http://executor/jobs/a/1"
 SPEC = {"url": "http://executor/$(x)/", "scripts": "files", "secret": "login"}
@@ -25,11 +26,24 @@ def told(run, **news):
     return remote.hear(run, AdapterNews(**news), NOW)[0]
 
 
-def raw_adapter(run, phase="Running", container=RUNS, **metadata):
+def raw_adapter(run, phase="Running", container=RUNS, proxy=None, **metadata):
+    """`proxy` is the state of a container that a webhook has put first."""
     raw = build_pod(run, run.current, Exclusions(), Installation("http://operator", "image"))
     raw["metadata"] |= {"uid": run.current.pod_uid, "resourceVersion": "1", "creationTimestamp": stamp(0), **metadata}
     raw["spec"] |= {"nodeName": "n1", "schedulingGates": []}
-    return raw | {"status": {"phase": phase, "containerStatuses": [{"name": "adapter", "state": container}]}}
+    statuses = [{"name": "adapter", "state": container}]
+    if proxy:
+        raw["spec"]["containers"].insert(0, {"name": "proxy"})
+        statuses.append({"name": "proxy", "state": proxy})
+    return raw | {"status": {"phase": phase, "containerStatuses": statuses}}
+
+
+def noting(start, raw):
+    """With None, a pod from before the annotation."""
+    annotations = raw["metadata"]["annotations"]
+    del annotations[START_ANNOTATION]
+    annotations |= {START_ANNOTATION: start} if start else {}
+    return raw
 
 
 def adapter(run, *args, **metadata):
@@ -44,6 +58,7 @@ LOSSES = [
     (adapter(NEW, "Failed", exits(137)), READY),
     (adapter(NEW, "Succeeded", exits(0)), READY),
     (adapter(NEW, deletionTimestamp=stamp(30)), READY),
+    (adapter(NEW, "Running", exits(137), RUNS), READY),
     (adapter(NEW), SILENT),
     (adapter(NEW), None),
 ]
@@ -87,9 +102,14 @@ def test_a_verdict_on_anything_but_the_recorded_job_is_no_evidence(uri):
     assert told(FOLLOWED, uri=uri, verdict=FAILURE) == FOLLOWED
 
 
-def test_an_adapter_that_dies_before_asking_leave_is_judged_like_any_pod():
-    sight = Sight(pod=adapter(NEW, "Failed", exits(1)), node=READY)
-    assert state(advancing.advance(NEW, sight, NOW)) == "Failed/Error"
+@pytest.mark.parametrize(("phase", "proxy", "last"), [("Failed", None, "Failed"), ("Running", RUNS, "Stopping")])
+def test_an_adapter_that_dies_before_asking_leave_is_replaced_three_times(phase, proxy, last):
+    run, seen = NEW, []
+    for _ in range(4):
+        run = advancing.advance(run, Sight(pod=adapter(run, phase, exits(1), proxy), node=READY), NOW)
+        seen.append(state(run))
+        run = bind(run) if run.waiting else run
+    assert seen == [*["Queued/AdapterLost"] * 3, f"{last}/Error"]
 
 
 @pytest.mark.parametrize(("pod", "node"), LOSSES)
@@ -153,17 +173,70 @@ def test_a_later_adapter_gets_the_uri_as_text():
 
 
 @pytest.mark.parametrize("definition", [job(template=None, remote=SPEC), job(), None])
-@pytest.mark.parametrize(("lost", "container", "uri"), [(NEW, RUNS, None), (FOLLOWED, waits(), URI)])
-def test_a_rebuilt_record_knows_that_the_job_may_be_running(definition, lost, container, uri):
-    raw = raw_adapter(lost, container=container)
+@pytest.mark.parametrize(
+    ("lost", "start", "container", "uri"),
+    [
+        (NEW, "sent", waits(), None),
+        (NEW, URI, exits(137), URI),
+        (NEW, None, RUNS, None),
+        (FOLLOWED, URI, waits(), URI),
+        (FOLLOWED, None, waits(), URI),
+    ],
+)
+def test_a_rebuilt_record_knows_that_the_job_may_be_running(definition, lost, start, container, uri):
+    raw = noting(start, raw_adapter(lost, container=container, proxy=RUNS))
     run = adoption.catch_up(adoption.rebuild(raw, definition), [Pod.read(raw)], NOW)
     assert (run.spec.remote, run.current.remote.uri) == (NEW.spec.remote, uri)
+    assert adoption.catch_up(run, [Pod.read(raw)], at(9)) == run
+
+
+def test_a_run_that_is_rebuilt_after_its_job_moved_into_pods_can_still_get_an_adapter():
+    raw = raw_adapter(FOLLOWED)
+    run = adoption.rebuild(raw, job(prepare={"command": ["check"]}, mainContainer="main"))
+    spec = raw_adapter(adoption.catch_up(run, [Pod.read(raw)], NOW))["spec"]
+    assert (remote.spec_in(spec), "initContainers" in spec) == (NEW.spec.remote, False)
+
+
+@pytest.mark.parametrize(("start", "container"), [("unsent", exits(137)), (None, waits())])
+def test_an_adapter_that_never_had_leave_is_no_sign_of_a_job(start, container):
+    assert Pod.read(noting(start, raw_adapter(NEW, container=container))).remote is None
+
+
+@pytest.mark.parametrize(
+    ("run", "finalizers", "unaccounted"),
+    [
+        (None, [FINALIZER], True),
+        (NEW.but(attempts=[]), [FINALIZER], True),
+        (FOLLOWED, [FINALIZER], False),
+        (NEW.but(attempts=[], launch=2), [FINALIZER], False),
+        (None, [], False),
+    ],
+)
+def test_a_dead_adapter_counts_as_work_until_it_is_let_go(run, finalizers, unaccounted):
+    pod = adapter(FOLLOWED, "Failed", exits(137), finalizers=finalizers)
+    assert evidence.is_unaccounted(pod, run, READY, NOW) is unaccounted
+
+
+@pytest.mark.parametrize(("reason", "final"), [("Released", True), ("RecordLost", False)])
+@pytest.mark.parametrize("pod", [None, adapter(NEW, "Failed", exits(1))])
+def test_a_job_run_ends_its_rebuilt_record_only_with_a_real_result(reason, final, pod):
+    shown = request(status={"phase": "Aborted", "reason": reason, "message": ""})
+    run = advancing.advance(SENT.but(job_run_uid="r"), Sight(request=shown, pod=pod, node=READY), NOW)
+    assert run.phase.final is final
+
+
+@pytest.mark.parametrize(
+    ("container", "proxy", "outlived"),
+    [(exits(0), RUNS, True), (exits(0), waits(), True), (RUNS, RUNS, False), (exits(0), None, False)],
+)
+def test_only_a_pod_that_will_not_end_by_itself_is_stopped(container, proxy, outlived):
+    assert remote.is_outlived(adapter(NEW, "Running", container, proxy)) is outlived
 
 
 @pytest.mark.parametrize(("lost", "container"), [(NEW, RUNS), (FOLLOWED, waits())])
 @pytest.mark.parametrize(("execution", "expected"), [("2h", "Running/Running"), ("1h", "Stopping/ExecutionTimeout")])
 def test_a_rebuilt_record_counts_its_time_from_the_real_start(lost, container, execution, expected):
-    raw = raw_adapter(lost, container=container)
+    raw = noting(URI, raw_adapter(lost, container=container))
     pod, definition = Pod.read(raw), job(template=None, remote=SPEC, timeouts={"execution": execution})
     run = adoption.catch_up(adoption.rebuild(raw, definition), [pod], at(3600)).but(job_run_uid=None)
     assert state(advancing.advance(run, Sight(pod=pod, node=READY), at(3600))) == expected

@@ -10,7 +10,8 @@ from jobgate.adapter.executor import Executor
 from jobgate.adapter.operator import Dismissed, Operator
 from jobgate.adapter.output import note
 from jobgate.core.context import RunContext
-from jobgate.core.remote import SCRIPTS_FOLDER, SECRET_FOLDER, SETTINGS_VARIABLE, AdapterSettings
+from jobgate.core.pods import SETTINGS_VARIABLE
+from jobgate.core.remote import SCRIPTS_FOLDER, SECRET_FOLDER, AdapterSettings
 
 
 def main(root: str = "/") -> int:

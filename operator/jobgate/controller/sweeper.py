@@ -32,6 +32,8 @@ class Sweeper:
         if run and run.namespace != pod.meta.namespace:
             run = None
         attempt = next((each for each in run.attempts if each.pod_uid == pod.meta.uid), None) if run else None
+        for earlier in remote.predecessors(pod, self._pods_beside(pod)):
+            state.queues.pods.add(earlier.meta.key)
 
         if run and attempt:
             await self._sweep_bound(pod, run, attempt)
@@ -39,15 +41,20 @@ class Sweeper:
             # A gated one may be the next adapter, about to be bound.
             if not pod.gated or pod.meta.deleting or pod.meta.name != pod_name(run):
                 await state.cluster.delete(kinds.POD, pod.meta)
-                await self._let_go(pod)
+                await self._let_go(pod, run)
         elif self._is_stray(pod, run):
-            await self._remove_stray(pod)
+            await self._remove_stray(pod, run)
+
+    def _pods_beside(self, pod: Pod) -> list[Pod]:
+        return self._state.world.pods_of(pod.meta.namespace, pod.run_id)
 
     async def _sweep_bound(self, pod: Pod, run: Run, attempt: Attempt) -> None:
         state = self._state
         # A deleted pod's log goes with its containers, so it cannot wait for the end.
         if (attempt.outcome or pod.meta.deleting) and self._logs_saved.get(pod.meta.key) != pod.meta.uid:
             await self._save_log(pod, run, attempt)
+        if attempt.remote and remote.is_outlived(pod) and pod.deadline_seconds != 1:
+            await self._stop(pod)
         if attempt.outcome is None or remote.is_leaving(pod, attempt):
             return
         stopped = evidence.has_stopped(pod, state.world.node(pod.node), state.now())
@@ -60,7 +67,15 @@ class Sweeper:
         elif not pod.meta.deleting and not stopped:
             # Closed on someone's word. If the node comes back, its kubelet must not carry on with the pod.
             await state.cluster.delete(kinds.POD, pod.meta)
-        await self._let_go(pod)
+        await self._let_go(pod, run)
+
+    async def _stop(self, pod: Pod) -> None:
+        state = self._state
+        try:
+            state.world.pods.observe(await state.cluster.stop_pod(pod.meta))
+        except Refused:
+            # A webhook may forbid the change.
+            await state.cluster.delete(kinds.POD, pod.meta)
 
     @staticmethod
     def _is_stray(pod: Pod, run: Run | None) -> bool:
@@ -71,18 +86,18 @@ class Sweeper:
             return pod.gated
         return run.is_closed(pod.attempt.launch) or (run.current is not None and run.launch == pod.attempt.launch)
 
-    async def _remove_stray(self, pod: Pod) -> None:
+    async def _remove_stray(self, pod: Pod, run: Run | None) -> None:
         state = self._state
         if not pod.meta.deleting:
             await state.cluster.delete(kinds.POD, pod.meta)
         elif pod.attempt is None or evidence.is_over(pod, await self._node_of(pod), state.now()):
-            await self._let_go(pod)
+            await self._let_go(pod, run)
 
     async def _node_of(self, pod: Pod) -> Node | None:
         return await self._state.world.nodes.fetch(f"/{pod.node}") if pod.node else None
 
-    async def _let_go(self, pod: Pod) -> None:
-        if pod.finalized:
+    async def _let_go(self, pod: Pod, run: Run | None) -> None:
+        if pod.finalized and not remote.is_last_trace(pod, run, self._pods_beside(pod)):
             self._state.world.pods.observe(await self._state.cluster.drop_finalizer(pod.meta))
 
     async def _save_log(self, pod: Pod, run: Run, attempt: Attempt) -> None:

@@ -7,7 +7,7 @@ from jobgate.core.context import RunContext
 from jobgate.core.objects import Job, Request
 from jobgate.core.ownership import owns_message, owns_run
 from jobgate.core.pods import Pod
-from jobgate.core.records import Attempt, Outcome, RemoteState, Run
+from jobgate.core.records import Outcome, RemoteState, Run
 from jobgate.resources import names
 from jobgate.resources.base import Json
 from jobgate.resources.definition import JobSpec
@@ -45,7 +45,7 @@ def rebuild(raw_pod: Json, job: Job | None) -> Run:
     context = RunContext.model_validate_json(raw_pod["metadata"]["annotations"][names.CONTEXT_ANNOTATION])
     spec = job.spec if job and job.spec and not job.spec.worker else JobSpec(template={"spec": raw_pod["spec"]})
     if executor := remote.spec_in(raw_pod["spec"]):
-        spec = spec.but(template=None, remote=executor)
+        spec = spec.but(remote=executor, template=None, main_container=None, prepare=None, after_execution=None)
     # By where the pod is, and not by what it says.
     own = context.but(run_id=pod.run_id, namespace=pod.meta.namespace, job=pod.meta.labels[names.JOB_LABEL])
     return from_context(own, spec, pod.job_labels, pod.meta.created_at).but(job_run_uid=pod.owner_uid)
@@ -59,29 +59,39 @@ def close_outdated(run: Run, now: datetime) -> Run:
 
 def catch_up(run: Run, pods: list[Pod], now: datetime) -> Run:
     """Binds the run to its newest pod if that was let through its gate without the record knowing."""
-    opened = [(_age_order(pod.attempt), pod.meta.uid, pod) for pod in pods if pod.attempt and not pod.gated]
+    opened = [pod for pod in pods if pod.attempt and not pod.gated]
     if not opened or run.phase.final or run.definition is None or run.definition.worker:
         return run
-    (launch, _), _, pod = max(opened)
-    if launch < run.launch or (launch == run.launch and run.current):
+    pod = max(opened, key=_age_order)
+    assert pod.attempt
+    if pod.attempt.launch < run.launch:
         return run
-    bound = lifecycle.bind(close_outdated(run, now), pod.bound_attempt())
-    return _with_remote_start(bound, pod, now) if run.definition.remote else bound
+    if pod.attempt.launch > run.launch or not run.current:
+        run = lifecycle.bind(close_outdated(run, now), pod.bound_attempt())
+    return _with_remote_trace(run, pod, now) if run.spec.remote else run
 
 
-def _age_order(noted: Attempt) -> tuple[int, int]:
+def _age_order(pod: Pod) -> tuple[int, int, str]:
     """One launch of a remote job can have had several adapters."""
-    return noted.launch, noted.remote.adapters if noted.remote else 0
+    assert pod.attempt
+    return pod.attempt.launch, pod.remote.adapters if pod.remote else 0, pod.meta.uid
 
 
-def _with_remote_start(run: Run, adapter: Pod, now: datetime) -> Run:
-    """An adapter that ran may have sent the start. A later one proves it, even before it runs."""
-    noted = adapter.attempt
-    assert noted
-    if not adapter.ran and not noted.remote:
+def _with_remote_trace(run: Run, adapter: Pod, now: datetime) -> Run:
+    """Adds what the newest adapter's pod shows: that the start may have been sent, the job's address, and itself."""
+    attempt, shown, noted = run.attempts[-1], adapter.remote, adapter.attempt
+    if shown is None or noted is None:
         return run
-    sent = run.with_attempt(remote=RemoteState(uri=noted.remote.uri if noted.remote else None))
-    return lifecycle.started(sent, min(noted.started_at or adapter.started_at or now, now))
+    known = attempt.remote or RemoteState()
+    # Between two adapters, the record already counts the next.
+    last_bound = known.adapters if attempt.pod else known.adapters - 1
+    if shown.adapters > last_bound:
+        run = run.with_attempt(pod=adapter.meta.name, pod_uid=adapter.meta.uid, node=None, exclusions=noted.exclusions)
+        known = RemoteState(uri=known.uri, adapters=shown.adapters)
+    run = run.with_attempt(remote=known.but(uri=known.uri or shown.uri))
+    return (
+        run if attempt.started_at else lifecycle.started(run, min(noted.started_at or adapter.started_at or now, now))
+    )
 
 
 def shown_outcome(run: Run, request: Request | None) -> Outcome | None:
@@ -93,6 +103,8 @@ def shown_outcome(run: Run, request: Request | None) -> Outcome | None:
         return None  # It says nothing of work that was bound later.
     if attempt and attempt.worker and request.status.get("attempt", 0) < attempt.number:
         return None  # Nor of an attempt that it does not know.
+    if attempt and attempt.remote and request.status.get("reason") == "RecordLost":
+        return None  # That is written for want of a record, and is not the executor's word.
     return Outcome.model_validate(request.status)
 
 

@@ -38,7 +38,9 @@ class Sight:
 
 
 def advance(run: Run, sight: Sight, now: datetime) -> Run:
-    if (shown := adoption.shown_outcome(run, sight.request)) and not (run.current and sight.pod):
+    # A pod can say how its own work ended. An adapter's says nothing of the remote job.
+    pod_can_tell = run.current and sight.pod and not run.current.remote
+    if (shown := adoption.shown_outcome(run, sight.request)) and not pod_can_tell:
         return lifecycle.finish(run, shown, adoption.shown_end(run, sight.request, now))
     run = _take_orders(run, sight.request)
     if run.current and sight.pod and _is_deleted(run, sight) and judging.was_cut_short_by_deletion(run, sight.pod):
@@ -63,7 +65,7 @@ def advance(run: Run, sight: Sight, now: datetime) -> Run:
 def _judge(run: Run, sight: Sight, now: datetime) -> Run:
     if sight.worker:
         return claims.judge(run, sight.worker, sight.node, now)
-    if run.attempts[-1].remote:
+    if run.spec.remote:
         return remote.judge(run, sight.pod, sight.node, now)
     return judging.judge(run, sight.pod, sight.node, now)
 

@@ -49,9 +49,16 @@ def is_former_adapter(pod: Pod, run: Run) -> bool:
     return any(each.launch == launch and each.remote and each.pod_uid != pod.meta.uid for each in run.attempts)
 
 
+def shows_remote_job(pod: Pod, run: Run | None) -> bool:
+    """Whether the pod, alive or dead, stands for a remote job that is not known to have ended."""
+    if not (pod.attempt and pod.remote) or pod.gated or not pod.finalized:
+        return False
+    return run is None or not run.is_closed(pod.attempt.launch)
+
+
 def is_unaccounted(pod: Pod, run: Run | None, node: Node | None, now: datetime) -> bool:
-    """Whether the pod may be running although the record does not know of it, as after a restore."""
+    """Whether the pod's work may be running although the record does not know of it, as after a restore."""
     known = run is not None and (
         is_former_adapter(pod, run) or any(each.pod_uid == pod.meta.uid for each in run.attempts)
     )
-    return not known and not pod.gated and not is_over(pod, node, now)
+    return not known and not pod.gated and (shows_remote_job(pod, run) or not is_over(pod, node, now))

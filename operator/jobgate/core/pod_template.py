@@ -7,8 +7,9 @@ from dataclasses import dataclass
 
 from jobgate.core.affinity import Exclusions, UnbuildablePod, restrict_nodes
 from jobgate.core.context import RunContext
+from jobgate.core.pods import ADAPTER
 from jobgate.core.records import Attempt, Run, StepName
-from jobgate.core.remote import ADAPTER, adapter_template
+from jobgate.core.remote import adapter_template
 from jobgate.resources import kinds, names
 from jobgate.resources.base import Json
 from jobgate.resources.definition import JobSpec

@@ -8,10 +8,17 @@ from typing import Annotated
 from pydantic import Field
 
 from jobgate.core.objects import Meta, labels_fit
-from jobgate.core.records import Attempt
+from jobgate.core.records import Attempt, RemoteState
 from jobgate.resources import names
 from jobgate.resources.base import Json, Model
 
+ADAPTER = "adapter"
+SETTINGS_VARIABLE = "JOBGATE_REMOTE"
+# An adapter's pod says how far its job's start has got: one of these two words, and then the job's address.
+START_ANNOTATION = "jobgate.io/remote-start"
+UNSENT, SENT = "unsent", "sent"
+
+_MOST_ADAPTERS = 2**31
 _LONGEST_GRACE = 365 * 86400
 _ORDINARY_WAITS = ("PodInitializing", "ContainerCreating")
 
@@ -28,6 +35,21 @@ def _grace(seconds: int) -> int:
 
 def _condition(raw: Json, type_: str) -> Json:
     return next((each for each in raw.get("status", {}).get("conditions") or [] if each["type"] == type_), {})
+
+
+def adapter_settings(pod_spec: Json) -> str | None:
+    """None unless it is an adapter's pod. A webhook may have added containers, in any order."""
+    adapter: Json = next((each for each in pod_spec["containers"] if each["name"] == ADAPTER), {})
+    return next((each.get("value") for each in adapter.get("env", []) if each["name"] == SETTINGS_VARIABLE), None)
+
+
+def _remote_trace(noted: Attempt, start: str | None, adapter: "Container") -> RemoteState | None:
+    if noted.remote:
+        # Anyone who may create pods can write the note, and the store must be able to hold the number.
+        return RemoteState(uri=noted.remote.uri, adapters=max(1, min(noted.remote.adapters, _MOST_ADAPTERS)))
+    # A pod from an operator that did not write the annotation may have sent the start as soon as it ran.
+    start = start or (SENT if adapter.ran else UNSENT)
+    return None if start == UNSENT else RemoteState(uri=None if start == SENT else start)
 
 
 class _LaunchNote(Model):
@@ -106,6 +128,8 @@ class Pod:
     run_id: str
     attempt: Attempt | None
     """The attempt that it was built for. None if jobgate did not build it."""
+    remote: RemoteState | None
+    """What an adapter's pod shows of its job, once the start may have been sent. The job can outlive the pod."""
     job_labels: dict[str, str]
     owner_uid: str | None
 
@@ -132,6 +156,11 @@ class Pod:
             note = None
         if note and not labels_fit(note.labels):
             note = None
+        remote = (
+            _remote_trace(note.attempt, metadata["annotations"].get(START_ANNOTATION), containers[ADAPTER])
+            if note and adapter_settings(spec)
+            else None
+        )
         return cls(
             meta=Meta.read(raw),
             node=spec.get("nodeName"),
@@ -148,6 +177,7 @@ class Pod:
             scheduling=_condition(raw, "PodScheduled"),
             run_id=note.run_id if note else metadata.get("labels", {}).get(names.RUN_ID_LABEL, ""),
             attempt=note.attempt if note else None,
+            remote=remote,
             job_labels=note.labels if note else {},
             owner_uid=next((each["uid"] for each in metadata.get("ownerReferences", [])), None),
         )

@@ -5,20 +5,20 @@ from typing import Annotated
 
 from pydantic import Field
 
-from jobgate.core import judging, lifecycle
-from jobgate.core.pods import Node, Pod
+from jobgate.core import evidence, judging, lifecycle
+from jobgate.core.pods import ADAPTER, SENT, SETTINGS_VARIABLE, START_ANNOTATION, UNSENT, Node, Pod, adapter_settings
 from jobgate.core.records import Attempt, RemoteState, Run, Verdict
 from jobgate.core.wire import Input
 from jobgate.resources.base import Json, Model, format_time
 from jobgate.resources.executors import RemoteSpec
 from jobgate.resources.run import Phase
 
-ADAPTER = "adapter"
 SCRIPTS_FOLDER = "/remote/scripts"
 SECRET_FOLDER = "/remote/secret"
-SETTINGS_VARIABLE = "JOBGATE_REMOTE"
 _COMMAND = ["python", "-m", "jobgate.adapter"]
 _RELAUNCH_PAUSE = timedelta(seconds=5)
+# An adapter that can never get as far as the start must fail the run in the end.
+_SPARE_LAUNCHES = 3
 
 
 class AdapterSettings(Model):
@@ -66,23 +66,21 @@ def adapter_template(remote: RemoteSpec, uri: str | None, image: str) -> Json:
         },
     }
     return {
+        "metadata": {"annotations": {START_ANNOTATION: uri or UNSENT}},
         "spec": {
             "containers": [container],
             "volumes": [{"name": name, **source} for name, _, source in volumes],
             "automountServiceAccountToken": False,
             "enableServiceLinks": False,
             "securityContext": {"runAsNonRoot": True, "seccompProfile": {"type": "RuntimeDefault"}},
-        }
+        },
     }
 
 
 def spec_in(pod_spec: Json) -> RemoteSpec | None:
     """What an adapter's pod was built from. None for any other pod."""
-    container = pod_spec["containers"][0]
-    if container.get("command") != _COMMAND:
-        return None
-    variables = {each["name"]: each.get("value", "") for each in container["env"]}
-    return AdapterSettings.model_validate_json(variables[SETTINGS_VARIABLE].replace("$$", "$")).remote
+    settings = adapter_settings(pod_spec)
+    return AdapterSettings.model_validate_json(settings.replace("$$", "$")).remote if settings else None
 
 
 def hear(run: Run, news: AdapterNews, now: datetime) -> tuple[Run, AdapterOrders]:
@@ -107,12 +105,38 @@ def hear(run: Run, news: AdapterNews, now: datetime) -> tuple[Run, AdapterOrders
     return run, orders
 
 
+def missing_trace(run: Run, pod: Pod) -> dict[str, str]:
+    """The annotations that the run's adapter pod lacks, if the run is to be rebuilt from it."""
+    state = run.current.remote if run.current else None
+    if state is None or (pod.remote and state.uri in (None, pod.remote.uri)):
+        return {}
+    return {START_ANNOTATION: state.uri or SENT}
+
+
+def _has_exited(pod: Pod) -> bool:
+    """The pod's phase cannot tell, since it stays Running for as long as an injected container does."""
+    return ADAPTER in pod.containers and pod.containers[ADAPTER].ended
+
+
+def _is_lost(pod: Pod | None, node: Node | None) -> bool:
+    if pod is None or pod.terminal or pod.meta.deleting or _has_exited(pod):
+        return True
+    return pod.node is not None and (node is None or node.silent)
+
+
 def judge(run: Run, pod: Pod | None, node: Node | None, now: datetime) -> Run:
-    """For an attempt whose start has been sent. Until then the adapter is judged like any pod."""
     attempt = run.attempts[-1]
-    state = attempt.remote
-    assert state
-    adapter_lost = pod is None or pod.terminal or pod.meta.deleting or bool(pod.node and (node is None or node.silent))
+    if attempt.remote:
+        return _judge_started(run, attempt.remote, pod, node, now)
+    # Nothing has reached the executor, so the adapter is a pod like any other, except that its death costs no attempt.
+    wasted_launches = run.launch - attempt.number - run.delays
+    if pod and _has_exited(pod) and not attempt.stop and wasted_launches < _SPARE_LAUNCHES:
+        return lifecycle.put_back(run, "AdapterLost", "its adapter ended before the start; launching another", now)
+    return judging.judge(run, pod, node, now)
+
+
+def _judge_started(run: Run, state: RemoteState, pod: Pod | None, node: Node | None, now: datetime) -> Run:
+    attempt, adapter_lost = run.attempts[-1], _is_lost(pod, node)
     doubt = state.trouble or judging.overdue_stop(attempt, "the remote job", now)
     if adapter_lost and state.uri is None:
         doubt = state.trouble or "the start may have reached the executor, but the adapter was lost before the answer"
@@ -143,6 +167,25 @@ def _adapter_note(attempt: Attempt, pod: Pod | None) -> str:
 
 
 def is_leaving(pod: Pod, attempt: Attempt) -> bool:
-    """Whether the pod is an adapter that has reported the end, and is about to exit by itself."""
+    """Whether the pod is an adapter that has reported the end, and is about to stop without being deleted."""
     reported = attempt.remote and attempt.outcome and attempt.outcome.reason != "Released"
-    return bool(reported and not pod.terminal and not pod.meta.deleting)
+    return bool(reported and pod.node and not pod.stuck and not pod.terminal and not pod.meta.deleting)
+
+
+def is_outlived(pod: Pod) -> bool:
+    """Whether the adapter has ended, and an injected container will keep its pod running until that is stopped."""
+    lingers = any(not (each.ended or each.init or each.sidecar) for each in pod.containers.values())
+    return _has_exited(pod) and lingers and not pod.terminal and not pod.meta.deleting
+
+
+def predecessors(pod: Pod, others: list[Pod]) -> list[Pod]:
+    """The earlier adapters of its launch, if the pod can stand in for them. Recovery takes no gated pod as a trace."""
+    if not (pod.attempt and pod.remote) or pod.gated or not pod.finalized:
+        return []
+    same_launch = [each for each in others if each.attempt and each.attempt.launch == pod.attempt.launch]
+    return [each for each in same_launch if each.remote and each.remote.adapters < pod.remote.adapters]
+
+
+def is_last_trace(pod: Pod, run: Run | None, others: list[Pod]) -> bool:
+    """Whether, without this pod, a wipe of the store would leave no sign of a job that may be running."""
+    return evidence.shows_remote_job(pod, run) and not any(pod in predecessors(each, others) for each in others)
