@@ -7,10 +7,11 @@ from jobgate.controller.queue import Conflict, retrying
 from jobgate.controller.state import State
 from jobgate.core import judging, planning, remote, reports, why
 from jobgate.core.errors import Denied
-from jobgate.core.ports import Unavailable
+from jobgate.core.ports import Refused, Unavailable
 from jobgate.core.records import Run, key_of
 from jobgate.core.remote import AdapterNews, AdapterOrders
 from jobgate.core.reports import Update
+from jobgate.resources import kinds
 
 
 class Desk:
@@ -52,11 +53,26 @@ class Desk:
             if not run.spec.remote:
                 raise Denied(f"{run.job} is not a remote job")
             heard, orders = remote.hear(run, news, self._state.now())
+            try:
+                await self._leave_trace(heard, *pod)
+            except (Refused, Unavailable) as error:
+                # No job may start without a trace. Other news must not wait for one, and the adapter repeats it.
+                if orders.may_start:
+                    raise Unavailable(f"the start cannot be noted on this pod: {error}") from error
             if heard != run:
                 await save_judged(self._state, heard)
             return orders
 
         return await retrying(attempt)
+
+    async def _leave_trace(self, run: Run, namespace: str, name: str, uid: str) -> None:
+        pods = self._state.world.pods
+        pod = await pods.find(key_of(namespace, name), uid)
+        if pod and (trace := remote.missing_trace(run, pod)):
+            pods.observe(marked := await self._state.cluster.mark(kinds.POD, pod.meta, annotations=trace))
+            pod = pod if marked else None
+        if pod is None:
+            raise Unavailable("it is gone")
 
     async def abort(self, run_id: str, reason: str) -> Run:
         def change(run: Run) -> Run:
