@@ -120,7 +120,8 @@ class Executor(ThreadingHTTPServer):
                 job = Job(name, program.absolute(), folder, request)
             except (OSError, ValueError, EOFError, tarfile.TarError) as error:
                 folder.cleanup()
-                raise Refusal(500, f"{name} cannot be started: {error}") from error
+                # Not 500, which would leave open whether the job is running.
+                raise Refusal(422, f"{name} cannot be started: {error}") from error
             self.jobs[job.link] = job
             for link in [link for link, each in self.jobs.items() if not each.running][:-KEPT_JOBS]:
                 del self.jobs[link]

@@ -4,6 +4,7 @@ import json
 import subprocess
 import sys
 import threading
+from contextlib import suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 from sandbox.host import CHECKOUT, run
@@ -56,7 +57,9 @@ class _Handler(BaseHTTPRequestHandler):
             for name, value in headers.items():
                 self.send_header(name, value)
             self.end_headers()
-            self.wfile.write(body if isinstance(body, bytes) else json.dumps(body).encode())
+            # The adapter hangs up on an answer that it will not read.
+            with suppress(ConnectionError):
+                self.wfile.write(body if isinstance(body, bytes) else json.dumps(body).encode())
 
     do_GET = do_POST
 

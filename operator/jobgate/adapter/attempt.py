@@ -7,9 +7,10 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from datetime import timedelta
 
-from jobgate.adapter.executor import Executor, ExecutorError, NotStarted, Outage, Result, Status
+from jobgate.adapter.executor import Executor, ExecutorError, NotStarted, Outage
 from jobgate.adapter.operator import Away, Operator
 from jobgate.adapter.output import Log, note, one_line
+from jobgate.adapter.status import Result, Status
 from jobgate.core.context import RunContext
 from jobgate.core.records import Verdict
 from jobgate.core.remote import AdapterNews, AdapterSettings
@@ -31,6 +32,7 @@ class Attempt:
         self._message = ""
         self._unreported: Update | None = None
         self._failed_polls = 0
+        self._stop_confirmed = False
         self._noted: set[str] = set()
 
     def run(self) -> Verdict | None:
@@ -64,8 +66,8 @@ class Attempt:
             return _failed(str(error))
         except ExecutorError as error:
             return _trouble(str(error))
-        if job.already_running and (context.slice_start or context.messages):
-            # That job has other data, so its success would pass this slice or batch off as done.
+        if job.already_running and (context.parameters or context.slice_start or context.messages):
+            # That job may have other data, so its success would pass this run's work off as done.
             busy = "the executor is busy with another run of the job; waiting"
             return AdapterNews(verdict=Verdict(result="Delayed", message=busy, delay=_BUSY_DELAY))
         note(f"{'adopted' if job.already_running else 'started'} {job.uri}")
@@ -75,13 +77,16 @@ class Attempt:
 
     def _poll(self, uri: str, last: AdapterNews) -> AdapterNews:
         try:
-            status = self._executor.status(uri)
+            status, dropped = self._executor.status(uri)
+            logged = self._log.show(status.log_lines or [], dropped)
+            if status.is_guess and not self._stop_confirmed:
+                raise Outage(f"the executor gives exit code -1 and no finish time for {uri}, as if it cannot tell")
         except ExecutorError as error:
             self._failed_polls += 1
             passing = isinstance(error, Outage) and self._failed_polls < _FAILED_POLLS_BEFORE_TROUBLE
             return last if passing else _trouble(str(error)).but(uri=uri)
-        self._failed_polls = 0
-        logged, message = self._log.show(status.log_lines or []), one_line(status.message or "", 1000)
+        self._failed_polls, self._stop_confirmed = 0, False
+        message = one_line(status.message or "", 1000)
         if status.status == "FINISHED":
             return _ending(status).but(uri=uri)
         if logged or message != self._message:
@@ -92,7 +97,7 @@ class Attempt:
     def _stop(self, uri: str) -> None:
         self._note_once("stopping the job")
         try:
-            self._executor.stop(uri)
+            self._stop_confirmed |= self._executor.stop(uri)
         except ExecutorError as error:
             self._note_once(one_line(str(error), 500))
 

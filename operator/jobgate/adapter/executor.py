@@ -1,5 +1,6 @@
 """The client's side of Otto's executor protocol."""
 
+import codecs
 import json
 import re
 import time
@@ -7,21 +8,20 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Any
 
 import httpx
-from pydantic import BaseModel, Field, ValidationError
+from pydantic import ValidationError
 
 from jobgate.adapter import mounts
+from jobgate.adapter.status import Status, TooLong, read_status
 from jobgate.resources.base import Json, describe_errors
 
-MAX_STATUS_BYTES = 8 * 2**20
-_MAX_REFUSAL_BYTES = 2**16
+_MAX_REFUSAL = 2**16
 _MAX_URI = 2000
 _TIMEOUT = httpx.Timeout(60, connect=10)
-_BODY_SECONDS = 60
-# Other server errors come from gateways, which cannot know what the executor behind them did.
-_OWN_ERRORS = (500, 501, 503)
+# A long log earns more time, but no answer may keep the adapter from hearing of an abort for ever.
+_BODY_SECONDS, _SECONDS_PER_BYTE, _MOST_BODY_SECONDS = 60, 1 / 2**20, 600
 
 
 class ExecutorError(Exception):
@@ -34,19 +34,6 @@ class Outage(ExecutorError):
 
 class NotStarted(Exception):
     """The job has surely not been started."""
-
-
-class Result(BaseModel):
-    ok: bool
-    exit_code: int | None = None
-    message: str | None = None
-
-
-class Status(BaseModel):
-    status: Literal["RUNNING", "FINISHED"]
-    log_lines: Annotated[list[str], Field(fail_fast=True)] | None = None
-    message: str | None = None
-    result: Result | None = None
 
 
 @dataclass(frozen=True)
@@ -83,9 +70,11 @@ class Executor:
         code = reply.status_code
         if code in (201, 303) or (code == 200 and self._scripts):
             return Started(self._resolve(reply.headers.get("Link", "")), already_running=code != 201)
-        if 300 <= code < 500 or code in _OWN_ERRORS:
+        if 300 <= code < 500 or code == 501:
             raise NotStarted(f"the executor refused the start with {code}{_explanation(reply)}")
-        raise ExecutorError(f"the start was answered with {code}, which does not say whether the job is running")
+        # Otto's executor sends 500 for a fault after the start too, and a proxy 503 for a connection that broke.
+        unclear = f"the start was answered with {code}, which does not say whether the job is running"
+        raise ExecutorError(unclear + _explanation(reply))
 
     def _resolve(self, link: str) -> str:
         # Otto's executor sends a bare path. The standard form is <path>; rel=...
@@ -104,23 +93,29 @@ class Executor:
         ours, theirs = ((url.scheme, url.netloc, url.userinfo) for url in map(httpx.URL, (self._base, uri)))
         return ours == theirs
 
-    def status(self, uri: str) -> Status:
+    def status(self, uri: str) -> tuple[Status, int]:
+        """With the number of lines that were dropped from the start of a long log."""
         with self._call_job("GET", uri) as reply:
             if reply.status_code != 200:
                 kind = Outage if reply.is_server_error or reply.status_code in (408, 429) else ExecutorError
                 raise kind(f"the executor answers {reply.status_code} for {uri}")
             try:
-                return Status.model_validate(json.loads(_read(reply, MAX_STATUS_BYTES)))
+                return read_status(_text(reply))
+            except TooLong as error:
+                raise ExecutorError(f"the executor's answer for {uri} cannot be read: {error}") from error
             except (ValueError, RecursionError) as error:
                 cause = describe_errors(error) if isinstance(error, ValidationError) else "it is not JSON"
                 raise ExecutorError(f"the executor's answer for {uri} is not a job's status: {cause}") from error
 
-    def stop(self, uri: str) -> None:
-        """No answer to this is evidence. 403 should mean "not running", but a proxy may send it too."""
+    def stop(self, uri: str) -> bool:
+        """Returns whether the executor says that it has ended the job. A 403 does not: it may be a guess."""
         path, mark, query = uri.partition("#")[0].partition("?")
         with self._call_job("POST", f"{path.removesuffix('/')}/stop{mark}{query}") as reply:
             if not reply.is_success and reply.status_code != 403:
                 raise ExecutorError(f"the executor refused the stop with {reply.status_code}{_explanation(reply)}")
+            with suppress(TooLong, ValueError, RecursionError):
+                return reply.is_success and read_status(_text(reply))[0].status == "FINISHED"
+            return False
 
     @contextmanager
     def _call_job(self, method: str, uri: str) -> Iterator[httpx.Response]:
@@ -146,22 +141,22 @@ class Executor:
             yield reply
 
 
-def _read(reply: httpx.Response, limit: int) -> str:
-    body, deadline = bytearray(), time.monotonic() + _BODY_SECONDS
-    for chunk in reply.iter_raw():
-        body += chunk
-        if len(body) > limit:
-            raise ExecutorError(f"the executor's answer is longer than {limit} bytes")
-        if time.monotonic() > deadline:
-            raise Outage(f"the executor's answer takes longer than {_BODY_SECONDS}s")
-    return body.decode(errors="replace")
+def _text(reply: httpx.Response) -> Iterator[str]:
+    began = time.monotonic()
+    for chunk in codecs.iterdecode(reply.iter_raw(), "utf-8", errors="replace"):
+        allowed = min(_BODY_SECONDS + reply.num_bytes_downloaded * _SECONDS_PER_BYTE, _MOST_BODY_SECONDS)
+        if time.monotonic() > began + allowed:
+            raise Outage(f"the executor's answer takes longer than {allowed:.0f}s")
+        yield chunk
 
 
 def _explanation(reply: httpx.Response) -> str:
     """A refusal stands even if its body cannot be read."""
     text = ""
     with suppress(httpx.HTTPError, ExecutorError, ValueError, RecursionError):
-        text = _read(reply, _MAX_REFUSAL_BYTES)
+        for chunk in _text(reply):
+            if len(text := text + chunk) > _MAX_REFUSAL:
+                break
         match json.loads(text):
             case {"result": {"message": str(message)}} | {"message": str(message)}:
                 text = message

@@ -21,16 +21,19 @@ class Log:
         self._count = 0
         self._tail: list[str] = []
 
-    def show(self, lines: list[str]) -> bool:
-        """Prints the lines that are new. Returns whether there were any."""
+    def show(self, lines: list[str], dropped: int = 0) -> bool:
+        """Prints the lines that are new, and returns whether there were any. `dropped` more came before them."""
         if not lines:
             return False
+        latest = self._count - dropped
+        if latest < 0:
+            note(f"{-latest} lines of the log are left out")
         # The second try is for a last line that was still being written.
-        seen = _end_of(self._tail, lines, self._count) or _end_of(self._tail[:-1], lines, self._count - 1)
+        seen = _end_of(self._tail, lines, latest) or _end_of(self._tail[:-1], lines, latest - 1)
         for line in lines[seen:]:
             sys.stdout.buffer.write(line.removesuffix("\n").encode(errors="replace") + b"\n")
         sys.stdout.buffer.flush()
-        self._count, self._tail = len(lines), lines[-_REMEMBERED:]
+        self._count, self._tail = dropped + len(lines), lines[-_REMEMBERED:]
         return seen < len(lines)
 
 
