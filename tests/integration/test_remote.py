@@ -9,9 +9,10 @@ from contextlib import ExitStack, closing
 import httpx
 import pytest
 
+from jobgate.core.pods import START_ANNOTATION
 from jobgate.resources import names
 from tests.support.executors import ExampleExecutor, ScriptedExecutor, certificate
-from tests.support.kube import eventually
+from tests.support.kube import eventually, template
 from tests.support.kubelet import exited
 
 RUNNING = (200, {}, {"status": "RUNNING", "message": "at work"})
@@ -220,3 +221,46 @@ def test_an_adapter_rides_out_a_wipe_of_mongodb(ns, executor, adapter, database,
     operator.start()
     ns.wait("a-1", phase="Succeeded")
     assert (pod.exit(), executor.starts) == (0, 1)
+
+
+def test_a_job_is_found_again_when_its_adapter_and_its_record_are_lost_together(
+    ns, executor, adapter, database, operator, holds
+):
+    define(ns, executor)
+    ns.run("a-1")
+    first = adapter("a-1")
+    ns.wait("a-1", message="a is running")
+    assert ns.get("Pod", first.name)["metadata"]["annotations"][START_ANNOTATION].startswith(executor.url)
+    operator.stop()
+    first.process.kill()
+    first.exit()
+    database.runs.delete_many({"namespace": ns.name})
+    operator.start()
+
+    second = adapter("a-1")
+    eventually(lambda: ns.get("Pod", first.name) is None, "the first adapter to be removed", timeout=30)
+    assert holds(ns) == ["a-1"]
+    executor.done.touch()
+    ns.wait("a-1", phase="Succeeded")
+    assert (second.exit(), executor.starts) == (0, 1)
+
+
+def test_a_dead_adapter_stays_while_no_other_can_be_launched(ns, executor, adapter, holds):
+    define(ns, executor)
+    ns.run("a-1")
+    first = adapter("a-1")
+    ns.wait("a-1", message="a is running")
+    ns.apply({"apiVersion": "v1", "kind": "ResourceQuota", "metadata": {"name": "none"}, "spec": {"hard": {"pods": 0}}})
+    ns.patch("ResourceQuota", "none", {"status": {"hard": {"pods": 0}, "used": {"pods": 0}}}, "/status")
+    eventually(lambda: refuses_pods(ns), "the quota to take effect")
+    first.process.kill()
+    first.exit()
+    ns.wait("a-1", reason="NoEvidence", message="no adapter can be launched")
+    assert (holds(ns), ns.get("Pod", first.name)["metadata"]["finalizers"]) == (["a-1"], [names.FINALIZER])
+    ns.patch("JobRun", "a-1", {"spec": {"release": "it is not running"}})
+    eventually(lambda: ns.pods() == [], "the adapter to be removed", timeout=30)
+
+
+def refuses_pods(ns):
+    pod = {"metadata": {"name": "trial"}, **template()}
+    return ns.kube.http.post(ns.path("Pod"), params={"dryRun": "All"}, json=pod).status_code == 403
