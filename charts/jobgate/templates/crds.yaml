@@ -1951,6 +1951,7 @@ spec:
                   - labels
                   - maxRuns
                   type: object
+                maxItems: 1000
                 type: array
               revision:
                 description: New with each write, so that an earlier write that is still on its way fails.

@@ -53,6 +53,7 @@ class Epoch:
         """Callers share a read, but never one that was sent before they called."""
         if self._next_read is None:
             self._last_read = self._next_read = asyncio.create_task(self._read_after(self._last_read))
+            self._next_read.add_done_callback(_ignore_failure)
         return await asyncio.shield(self._next_read)
 
     async def _read_after(self, previous: asyncio.Task[Json | None] | None) -> Json | None:
@@ -60,3 +61,9 @@ class Epoch:
             await asyncio.wait([previous])
         self._next_read = None
         return await self._cluster.get(kinds.JOB_EPOCH, "", self._name)
+
+
+def _ignore_failure(read: asyncio.Task[Json | None]) -> None:
+    """Those who wait for it get the error. If all were cancelled, asyncio would log it."""
+    if not read.cancelled():
+        read.exception()

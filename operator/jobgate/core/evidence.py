@@ -49,9 +49,16 @@ def is_former_adapter(pod: Pod, run: Run) -> bool:
     return any(each.launch == launch and each.remote and each.pod_uid != pod.meta.uid for each in run.attempts)
 
 
+def shows_remote_job(pod: Pod, run: Run | None) -> bool:
+    """Whether the pod, alive or dead, stands for a remote job that is not known to have ended."""
+    if not (pod.attempt and pod.remote) or pod.gated or not pod.finalized:
+        return False
+    return run is None or not run.is_closed(pod.attempt.launch)
+
+
 def is_unaccounted(pod: Pod, run: Run | None, node: Node | None, now: datetime) -> bool:
-    """Whether the pod may be running, or may yet be let through its gate, although no record knows of it."""
+    """Whether the pod's work may be running, or may yet be let through its gate, although no record knows of it."""
     known = run is not None and (
         is_former_adapter(pod, run) or any(each.pod_uid == pod.meta.uid for each in run.attempts)
     )
-    return not known and not is_over(pod, node, now)
+    return not known and (shows_remote_job(pod, run) or not is_over(pod, node, now))

@@ -19,7 +19,7 @@ class ListedJob(Model):
 
 
 class JobWorkerSpec(Model):
-    jobs: list[ListedJob] = []
+    jobs: Annotated[list[ListedJob], Field(json_schema_extra={"maxItems": 1000})] = []
     """The jobs that the worker may be running. A job is listed before the worker gets a run of it."""
     revision: str
     """New with each write, so that an earlier write that is still on its way fails."""
