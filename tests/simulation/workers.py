@@ -79,7 +79,7 @@ class Process:
         except (Unavailable, Conflict):
             return None
         except Denied:
-            assert not self.alive
+            assert self.cut_off or not self.alive, "only a worker whose pod is gone is refused"
             return None
         return reply if await self._cross_network() else None
 
