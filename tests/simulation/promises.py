@@ -168,7 +168,9 @@ class Promises:
             f"slices {spans} miss {cursor}",
         )
         self.require(all(one[1] == other[0] for one, other in pairwise(spans)), f"a gap or a repeat in {spans}")
-        failed = [run.slice for run in records if run.trigger == "Slice" and run.job == job and run.phase != Phase.SUCCEEDED]
+        failed = [
+            run.slice for run in records if run.trigger == "Slice" and run.job == job and run.phase != Phase.SUCCEEDED
+        ]
         watermark = min((span[0] for span in failed), default=cursor.position)
         self.require(cursor.watermark == watermark and not cursor.open, f"the watermark is not {watermark}: {cursor}")
 

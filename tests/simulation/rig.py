@@ -28,8 +28,9 @@ class Store(SqliteStore):
 class Rig:
     """One operator at a time, on a cluster whose pods change only when a test says so."""
 
-    def __init__(self):
-        self.api, self.store = ApiServer(now), Store(":memory:")
+    def __init__(self, beside=None):
+        """With `beside`, it shares that rig's cluster and store."""
+        self.api, self.store = (beside.api, beside.store) if beside else (ApiServer(now), Store(":memory:"))
         self.state = self.running = None
         self.api.watchers.append(self._deliver)
 
@@ -69,7 +70,8 @@ class Rig:
         return [
             pod
             for pod in self.api.all(kinds.POD)
-            if not (pod["spec"]["schedulingGates"] or "deletionTimestamp" in pod["metadata"] or has_ended(pod))
+            if names.JOB_LABEL in pod["metadata"].get("labels", {})
+            and not (pod["spec"]["schedulingGates"] or "deletionTimestamp" in pod["metadata"] or has_ended(pod))
         ]
 
     def live_jobs(self):

@@ -7,39 +7,12 @@ import pytest
 
 from jobgate.controller.desk import Desk
 from jobgate.core.ports import StoreUnavailable
-from jobgate.core.records import RunQuery, Verdict
+from jobgate.core.records import Verdict
 from jobgate.core.reports import Update
 from jobgate.resources import kinds
-from tests.simulation.claiming import (
-    Process,
-    ask_for_backup,
-    assert_held_until_it_ends,
-    claim,
-    define,
-    report,
-    restore_as_queued,
-    store_away,
-)
+from tests.simulation.claiming import Process, define, start_busy_worker, store_away
 from tests.simulation.history import POD
 from tests.simulation.rig import OPTIONS, play, until
-
-
-@pytest.mark.parametrize("noticed_by_the_gate", [False, True])
-def test_the_roll_call_does_not_run_out_while_the_store_is_away(noticed_by_the_gate):
-    async def story(rig):
-        held = await restore_as_queued(rig, {})
-        with store_away(rig):
-            if noticed_by_the_gate:
-                rig.state.want_recovery()
-            for _ in range(25 if noticed_by_the_gate else 17):
-                await asyncio.sleep(1)
-                with pytest.raises(StoreUnavailable):
-                    await report(rig, held)
-        await until(lambda: rig.state.ledger)
-        await asyncio.sleep(1.5)
-        await assert_held_until_it_ends(rig, held, told_to_stop=False)
-
-    play(story)
 
 
 def stop_cause(rig):
@@ -51,8 +24,7 @@ def test_a_job_is_not_idle_for_the_time_in_which_the_operator_was_away():
     async def story(rig):
         define(rig, timeouts={"idle": "1m"})
         await rig.start()
-        rig.request("ship")
-        await claim(rig)
+        await start_busy_worker(rig)
         await rig.stop()
         await asyncio.sleep(600)
 
@@ -69,13 +41,13 @@ def test_a_job_is_not_idle_for_the_time_in_which_the_store_refused_its_reports()
     async def story(rig):
         define(rig, timeouts={"idle": "30s"})
         await rig.start(replace(OPTIONS, resync_seconds=60))
-        rig.request("ship")
-        held = await claim(rig)
+        worker, held = await start_busy_worker(rig)
         with store_away(rig):
             for _ in range(3):
                 await asyncio.sleep(9)
+                held.runner.journal.log("busy")
                 with pytest.raises(StoreUnavailable):
-                    await report(rig, held, update={"message": "busy"})
+                    await worker.report()
         await asyncio.sleep(29)
         assert stop_cause(rig) is None
         await asyncio.sleep(2)
@@ -84,7 +56,7 @@ def test_a_job_is_not_idle_for_the_time_in_which_the_store_refused_its_reports()
     play(story)
 
 
-def test_a_lost_reply_to_a_delayed_verdict_makes_no_stray():
+def test_a_lost_reply_to_a_delayed_verdict_does_not_put_the_run_back_twice():
     async def story(rig):
         define(rig, maxConcurrent=30, whenBusy="Queue")
         await rig.start()
@@ -101,7 +73,8 @@ def test_a_lost_reply_to_a_delayed_verdict_makes_no_stray():
 
         await worker.report(reply_lost=True)
         await worker.beat(10)
-        assert [(run.name, run.message) for run in await rig.store.find_runs(RunQuery(phases=("Aborted",)))] == []
+        delayed = rig.state.records.peek(runs[15].assignment.context.run_id)
+        assert (delayed.reason, delayed.delays, len(worker.holdings)) == ("Delayed", 1, 29)
 
     play(story)
 
@@ -130,24 +103,10 @@ async def start_beside_a_chatty_pod(rig, **spec):
 def test_a_hung_run_times_out_although_another_jobs_report_fails_now_and_then():
     async def story(rig):
         await start_beside_a_chatty_pod(rig, timeouts={"idle": "10m"})
-        rig.request("ship")
-        held = await claim(rig)
+        worker, held = await start_busy_worker(rig)
         for _ in range(6):
             await fail_one_report_in(rig, seconds=9 * 60, times=1)
-            reply = await report(rig, held)
-        assert list(reply.stop) == [held.context.run_id]
-
-    play(story)
-
-
-def test_the_roll_call_ends_although_a_pods_report_fails_now_and_then():
-    async def story(rig):
-        await start_beside_a_chatty_pod(rig)
-        await report(rig, settled=0)  # The worker is not heard from again.
-        await rig.stop()
-        await rig.start(replace(OPTIONS, resync_seconds=60))
-        ask_for_backup(rig)
-        await fail_one_report_in(rig, seconds=15, times=60)
-        assert rig.reason("backup") != "Recovering"
+            await worker.report()
+        assert held.runner.stop.reason
 
     play(story)

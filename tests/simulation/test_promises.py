@@ -4,10 +4,13 @@ import re
 
 import pytest
 
+from jobgate.controller.epoch import Epoch
+from jobgate.controller.job_workers import JobWorkerWriter
 from jobgate.core import evidence
+from jobgate.sdk.runtime.holding import Holdings
 from jobgate.store.sqlite import SqliteStore
 from tests.simulation.history import play, seeds
-from tests.simulation.promises import Broken
+from tests.simulation.promises import Broken, Promises
 
 
 @pytest.mark.parametrize("seed", seeds("1-24"))
@@ -44,6 +47,35 @@ def without_evidence_rule(monkeypatch):
     monkeypatch.setattr(evidence, "has_stopped", lambda pod, node, now: pod.terminal or pod.meta.deleting)
 
 
+def without_job_workers(monkeypatch):
+    async def nothing(*args, **options):
+        pass
+
+    monkeypatch.setattr(JobWorkerWriter, "_write", nothing)
+    monkeypatch.setattr(Promises, "checks_traces", False)
+
+
+def without_epoch_check(monkeypatch):
+    async def always(epoch, value):
+        return True
+
+    monkeypatch.setattr(Epoch, "is_stored", always)
+    monkeypatch.setattr(Promises, "checks_traces", False)
+
+
+def without_epoch_echo(monkeypatch):
+    """Any report counts as an answer, although an answer to a claim may still be on its way to the worker."""
+    hear = Holdings.hear
+
+    def keeping_the_claim(holdings, snapshot, reply):
+        settled, urgent = holdings.settled, hear(holdings, snapshot, reply)
+        holdings.settled = settled
+        return urgent
+
+    monkeypatch.setattr(Holdings, "hear", keeping_the_claim)
+    monkeypatch.setattr(Promises, "checks_traces", False)
+
+
 def broken_promise(seed):
     try:
         play(seed)
@@ -52,9 +84,24 @@ def broken_promise(seed):
     return ""
 
 
-@pytest.mark.parametrize("weaken", [without_version_condition, without_bind_condition, without_evidence_rule])
-def test_the_check_fails_without_each_safeguard(weaken, monkeypatch):
+# With these seeds the operators share no epoch, so the ledger and the records alone must keep them apart.
+APART = range(3, 300, 6)
+LOSING_DATA = [seed for seed in range(1, 300) if seed % 3]
+UNSAFE = "overlap|with no hold|changed after it ended|while its work runs|twice"
+
+
+@pytest.mark.parametrize(
+    ("weaken", "histories", "sign"),
+    [
+        (without_version_condition, APART, UNSAFE),
+        (without_bind_condition, APART, UNSAFE),
+        (without_evidence_rule, APART, UNSAFE),
+        (without_job_workers, LOSING_DATA, "overlap"),
+        (without_epoch_check, LOSING_DATA, "overlap"),
+        (without_epoch_echo, LOSING_DATA, "overlap"),
+    ],
+    ids=lambda value: getattr(value, "__name__", ""),
+)
+def test_the_check_fails_without_each_safeguard(weaken, histories, sign, monkeypatch):
     weaken(monkeypatch)
-    lossless = (seed for seed in range(1, 100) if seed % 3)  # The others lose data, which excuses some of these.
-    unsafe = "overlap|with no hold|changed after it ended|while its work runs|twice"
-    assert any(re.search(unsafe, broken_promise(seed)) for seed in lossless)
+    assert any(re.search(sign, broken_promise(seed)) for seed in histories)

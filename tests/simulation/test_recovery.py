@@ -1,21 +1,17 @@
 """What the controller does with a store that has forgotten things."""
 
 import asyncio
-from datetime import UTC, datetime, timedelta
-
-import pytest
+from datetime import UTC, datetime
 
 from jobgate.controller.trigger_desk import TriggerDesk
-from jobgate.controller.worker_desk import Credentials, WorkerDesk
 from jobgate.core.coverage import BackfillRequest, CursorMove
 from jobgate.core.pods import Pod
 from jobgate.core.ports import Refused
-from jobgate.core.workers import Identity, Reports
 from jobgate.resources import kinds
 from jobgate.resources.base import format_time
-from tests.simulation.clock import now
+from tests.simulation.claiming import store_away
 from tests.simulation.history import POD
-from tests.simulation.rig import OPTIONS, play, until
+from tests.simulation.rig import play, until
 
 
 def test_a_restored_grant_with_no_pod_is_voided_when_a_conflicting_pod_is_adopted():
@@ -32,7 +28,7 @@ def test_a_restored_grant_with_no_pod_is_voided_when_a_conflicting_pod_is_adopte
         rig.define_rivals()
         await rig.start()
         rig.request("backup")
-        await until(lambda: rig.state.ledger.holders)
+        await until(lambda: rig.state.semaphore.holds())
         granted = rig.store.back_up()
         rig.request("migrate", priority="ForceExecution")
         await until(lambda: rig.state.waits)
@@ -44,7 +40,7 @@ def test_a_restored_grant_with_no_pod_is_voided_when_a_conflicting_pod_is_adopte
         await rig.start()
         await until(lambda: rig.state.waits or "backup" in rig.live_jobs())
         assert rig.live_jobs() == ["migrate"]
-        assert [holder.job for holder in (await rig.store.read_ledger()).holders.values()] == ["shop/migrate"]
+        assert [hold.job for hold in rig.state.semaphore.holds()] == ["shop/migrate"]
 
         rig.finish(*rig.live_pods())
         await until(lambda: rig.live_jobs() == ["backup"])
@@ -61,7 +57,6 @@ def test_a_gated_pod_with_no_hold_is_deleted_before_any_grant_so_a_late_call_can
             await asyncio.Event().wait()
 
         async def delete_slowly(*args, **options):
-            # Or the sweeper, which nothing waits for, would happen to be in time.
             await asyncio.sleep(5)
             await delete(*args, **options)
 
@@ -77,57 +72,10 @@ def test_a_gated_pod_with_no_hold_is_deleted_before_any_grant_so_a_late_call_can
         rig.api.open_gate = open_gate
         rig.request("migrate", priority="ForceExecution")
         await rig.start()
-        await until(lambda: rig.state.ledger.holders)
+        await until(lambda: "shop/migrate" in [hold.job for hold in rig.state.semaphore.holds()])
         await open_gate(*on_its_way)
         await until(lambda: "migrate" in rig.live_jobs())
         assert rig.live_jobs() == ["migrate"]
-
-    play(story)
-
-
-async def report(rig, host):
-    identity = Identity(id=f"process-{host}", app="app", host=host, pid=1, started_at=now(), jobs=["ship"], slots=1)
-    await WorkerDesk(rig.state, "shop").report(Reports(worker=identity, settled=0), Credentials("worker"))
-
-
-async def begin_roll_call(rig):
-    """Of workers w1 and w2, whose job conflicts with backup but not with mail. Returns when its time is up."""
-    rig.add(kinds.JOB_DEFINITION, "ship", worker={})
-    for job in ("backup", "mail"):
-        rig.add(kinds.JOB_DEFINITION, job, **POD)
-    rig.add(kinds.CONSTRAINT, "db", jobs=["backup", "ship"])
-    await rig.start()
-    for host in ("w1", "w2"):
-        await report(rig, host)
-    await rig.stop()
-
-    time_up = now() + OPTIONS.roll_call
-    await rig.start()
-    for job in ("backup", "mail"):
-        rig.request(job)
-    await until(lambda: rig.reason("backup") and rig.reason("mail"))
-    assert (rig.reason("backup"), rig.live_jobs()) == ("Recovering", ["mail"])
-    return time_up
-
-
-def test_a_run_that_could_meet_a_workers_starts_once_all_workers_have_reported():
-    async def story(rig):
-        await begin_roll_call(rig)
-        for host in ("w1", "w2"):
-            await report(rig, host)
-        await until(lambda: "backup" in rig.live_jobs(), seconds=4)
-
-    play(story)
-
-
-@pytest.mark.parametrize("reporting", [[], ["w1"]], ids=["none reports", "one of two reports"])
-def test_a_run_that_could_meet_a_silent_workers_starts_when_the_time_is_up(reporting):
-    async def story(rig):
-        time_up = await begin_roll_call(rig)
-        for host in reporting:
-            await report(rig, host)
-        await until(lambda: "backup" in rig.live_jobs())
-        assert time_up <= now() < time_up + timedelta(seconds=1)
 
     play(story)
 
@@ -161,12 +109,21 @@ def test_a_backfills_slice_that_was_rebuilt_from_its_pod_moves_the_backfill_and_
     play(story)
 
 
-def test_the_roll_call_ends_when_the_last_worker_reports_late():
+def test_a_failed_read_of_the_store_costs_no_listing_and_no_new_epoch():
     async def story(rig):
-        await begin_roll_call(rig)
-        await report(rig, "w1")
-        await asyncio.sleep(5)
-        await report(rig, "w2")
-        await until(lambda: "backup" in rig.live_jobs(), seconds=1)
+        rig.define_rivals()
+        await rig.start()
+        list_all, listed, (epoch,) = rig.api.list_all, set(), rig.api.all(kinds.JOB_EPOCH)
+
+        async def counting(kind, keep):
+            listed.add(kind)
+            return await list_all(kind, keep)
+
+        rig.api.list_all = counting
+        with store_away(rig):
+            rig.request("backup")
+            await until(lambda: rig.reason("backup") == "StoreUnavailable")
+        await until(rig.live_pods)
+        assert (listed, rig.api.all(kinds.JOB_EPOCH)) == (set(kinds.RULE_KINDS), [epoch])
 
     play(story)

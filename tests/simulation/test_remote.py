@@ -290,7 +290,7 @@ def test_a_restore_under_a_running_operator_as_the_adapter_dies(play, copy):
         second = await story.next_adapter()
         story.rig.store.restore(story.copies[copy])
         story.exit(second)
-        story.rig.state.want_recovery()
+        story.rig.state.want_resync()
         await until(lambda: story.current(second) is None)
         await story.stays_held()
         await story.report_end(await story.next_adapter())

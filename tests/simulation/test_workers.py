@@ -1,0 +1,225 @@
+"""What people see and can do while jobgate cannot tell what a worker runs. test_promises.py searches for overlaps."""
+
+import asyncio
+
+import pytest
+
+from jobgate.controller.desk import Desk
+from jobgate.controller.worker_desk import Credentials
+from jobgate.core.errors import Denied
+from jobgate.core.ports import Refused
+from jobgate.resources import kinds
+from jobgate.resources.base import format_time
+from tests.simulation.claiming import Process, define, start_busy_worker
+from tests.simulation.clock import now
+from tests.simulation.history import POD
+from tests.simulation.rig import play, until
+
+RELEASE = "jobgate release --worker process-1 -n shop --reason '...'"
+
+
+async def wipe_under_a_busy_worker(rig, in_pod=False, **spec):
+    empty = rig.store.back_up()
+    define(rig, **spec)
+    rig.add(kinds.JOB_DEFINITION, "mail", **POD)
+    await rig.start()
+    worker, held = await start_busy_worker(rig, in_pod=in_pod)
+    await until(lambda: rig.reason("ship") == "Running")
+    rig.store.restore(empty)
+    for job in ("backup", "mail"):
+        rig.request(job)
+    await until(lambda: rig.reason("backup"))
+    return worker, held
+
+
+def status(rig, name):
+    return rig.api.find(kinds.JOB_RUN, "shop", name)["status"]
+
+
+async def anyone(_):
+    return True
+
+
+def test_only_conflicting_runs_wait_for_a_silent_worker_and_they_say_how_to_release_it():
+    async def story(rig):
+        worker, _ = await wipe_under_a_busy_worker(rig)
+        await asyncio.sleep(2)
+        assert (rig.reason("backup"), worker.job_worker()["status"]["state"]) == ("Recovering", "Recovering")
+        with pytest.raises(Denied, match="NoEvidence"):
+            await worker.desk.release("process-1", "too early")
+
+        await asyncio.sleep(3600)
+        assert "backup" not in rig.live_jobs() and rig.reason("mail") != "Recovering"
+        for shown in (status(rig, "backup-1"), status(rig, "ship-1"), worker.job_worker()["status"]):
+            assert (shown.get("reason") or shown["state"], shown["message"][-len(RELEASE) :]) == ("NoEvidence", RELEASE)
+        (waiting,) = rig.state.records.of_job("shop/backup")
+        assert (await Desk(rig.state).explain_run(waiting, anyone)).commands[-1] == RELEASE
+        with pytest.raises(Denied, match="release --worker"):
+            await Desk(rig.state).release(waiting.id, "the wrong one")
+
+        assert (await worker.desk.release("process-1", "the machine is off")).holding == ["ship"]
+        await until(lambda: "backup" in rig.live_jobs() and worker.job_worker() is None, seconds=2)
+        await until(lambda: rig.reason("ship") == "RecordLost", seconds=3)
+
+    play(story)
+
+
+def test_a_worker_that_returns_however_late_gets_its_record_back_and_keeps_its_result():
+    async def story(rig):
+        worker, held = await wipe_under_a_busy_worker(rig)
+        await asyncio.sleep(3600)
+        await worker.beat(5)
+        assert (status(rig, "backup-1")["message"], held.runner.stop.reason) == (
+            "waiting for ship-1 (constraint db)",
+            None,
+        )
+        await worker.finish(held)
+        await until(lambda: "backup" in rig.live_jobs() and rig.reason("ship") == "Completed", seconds=2)
+
+    play(story)
+
+
+def test_a_result_that_comes_with_the_answer_is_kept():
+    async def story(rig):
+        worker, held = await wipe_under_a_busy_worker(rig)
+        await worker.finish(held)
+        await until(lambda: rig.reason("ship") == "Completed", seconds=2)
+
+    play(story)
+
+
+def end_container(rig, worker):
+    ended = {"name": "app", "state": {"terminated": {"exitCode": 137, "finishedAt": format_time(now())}}}
+    rig.api.change(kinds.POD, worker.pod, lambda raw: raw["status"].update(containerStatuses=[ended]))
+
+
+@pytest.mark.parametrize(
+    ("evidence", "seconds"),
+    [
+        (end_container, 0),
+        (lambda rig, worker: rig.api.remove(kinds.POD, worker.pod, force=True), 120),
+        (lambda rig, _: rig.api.remove(kinds.NODE, *rig.api.all(kinds.NODE)), 30),
+    ],
+    ids=["its container ends", "its pod vanishes", "its node is deleted"],
+)
+def test_evidence_ends_the_wait_with_no_help(evidence, seconds):
+    async def story(rig):
+        worker, _ = await wipe_under_a_busy_worker(rig, in_pod=True)
+        await asyncio.sleep(100)
+        evidence(rig, worker)
+        began = now()
+        await until(lambda: "backup" in rig.live_jobs() and worker.job_worker() is None, seconds=200)
+        assert (now() - began).total_seconds() == pytest.approx(seconds, abs=1)
+
+    play(story)
+
+
+def test_release_after_ends_the_wait_although_the_record_is_lost():
+    async def story(rig):
+        empty = rig.store.back_up()
+        define(rig)
+        rig.api.change(
+            kinds.JOB_DEFINITION,
+            rig.api.find(kinds.JOB_DEFINITION, "shop", "ship"),
+            lambda raw: raw["spec"].update(worker={"releaseAfter": "2m"}),
+        )
+        await rig.start()
+        await start_busy_worker(rig)
+        rig.store.restore(empty)
+        rig.request("backup")
+        await asyncio.sleep(119)
+        assert rig.live_jobs() == []
+        await until(rig.live_jobs, seconds=2)
+
+    play(story)
+
+
+@pytest.mark.parametrize("abortable", [True, False])
+def test_work_whose_restored_record_has_ended_stays_held_and_is_stopped_if_it_may_be(abortable):
+    async def story(rig):
+        define(rig, abortable=abortable, timeouts={"queue": "1m"})
+        await rig.start()
+        rig.request("ship")
+        await until(lambda: rig.reason("ship"))
+        queued, worker = rig.store.back_up(), Process(rig)
+        (held,) = await worker.claim()
+        await asyncio.sleep(100)
+        rig.store.restore(queued)
+        rig.request("backup")
+        await until(lambda: rig.reason("ship") == "QueueTimeout")
+
+        await worker.beat(60)
+        assert (rig.live_jobs(), bool(held.runner.stop.reason)) == ([], abortable)
+        assert "a run of ship on worker w1 (process-1) that has no record" in status(rig, "backup-1")["message"]
+        await worker.finish(held)
+        await until(rig.live_jobs, seconds=1)
+
+    play(story)
+
+
+def test_releasing_a_worker_releases_its_runs_and_one_that_goes_on_is_not_held_again():
+    async def story(rig):
+        define(rig)
+        await rig.start()
+        worker, held = await start_busy_worker(rig)
+        await asyncio.sleep(31)
+        await worker.desk.release("process-1", "the machine is off")
+        await until(lambda: rig.reason("ship") == "Released")
+        await worker.beat(2)
+        assert held.runner.stop.reason and rig.state.semaphore.holds() == []
+
+    play(story)
+
+
+def test_no_other_account_can_answer_for_a_worker_after_a_wipe():
+    async def story(rig):
+        await wipe_under_a_busy_worker(rig)
+        await rig.stop()
+        await rig.start()
+        impostor = Process(rig)
+        impostor.credentials = Credentials("someone-else")
+        with pytest.raises(Denied, match="another account"):
+            await impostor.report()
+
+    play(story)
+
+
+def test_a_stream_of_runs_costs_one_write_and_the_job_leaves_the_list_soon_after():
+    async def story(rig):
+        revisions = set()
+        rig.api.watchers.append(
+            lambda kind, raw, _: kind == kinds.JOB_WORKER and revisions.add(raw["spec"]["revision"])
+        )
+        define(rig)
+        await rig.start()
+        worker = Process(rig)
+        for number in range(50):
+            rig.add(kinds.JOB_RUN, f"ship-{number}", job="ship")
+            await worker.finish(*await worker.claim())
+            await asyncio.sleep(2)
+        assert len(revisions) == 1
+        await worker.beat(15)
+        assert worker.job_worker()["spec"]["jobs"] == []
+
+    play(story)
+
+
+def test_a_worker_whose_job_worker_is_refused_gets_no_run_and_another_does():
+    async def story(rig):
+        create = rig.api.create
+
+        async def refuse_the_first(kind, body, **options):
+            if body["metadata"].get("name") == "process-1":
+                raise Refused(403, "exceeded quota")
+            return await create(kind, body, **options)
+
+        rig.api.create = refuse_the_first
+        define(rig)
+        await rig.start()
+        rig.request("ship")
+        assert await Process(rig).claim() == []
+        await until(lambda: rig.reason("ship") == "NoWorker")
+        assert "exceeded quota" in status(rig, "ship-1")["message"]
+        assert len(await Process(rig, id_="process-2").claim()) == 1
+
+    play(story)
