@@ -6,15 +6,14 @@ from collections import Counter
 from concurrent.futures import ProcessPoolExecutor
 
 from tests.simulation.history import play
-from tests.simulation.promises import Broken
 
 
 def count(seed):
     logging.getLogger("jobgate").setLevel(logging.ERROR)
     try:
         history = play(seed)
-    except Broken as broken:
-        print(f"seed {seed}: {broken}", flush=True)
+    except Exception as error:
+        print(f"seed {seed}: {error!r}", flush=True)
         return Counter({"broken histories": 1})
     faults = Counter({f"  {name}": number for name, number in history.faults.items()})
     totals = {"runs started": len({run for run, _ in history.promises.started}), "faults": faults.total()}

@@ -71,7 +71,7 @@ class ApiServer:
         raw = clone(body)
         meta = raw["metadata"]
         meta.setdefault("name", f"{meta.get('generateName')}{self.version}")
-        if kind == kinds.POD and self.refuse_pods:
+        if kind == kinds.POD and self.refuse_pods and "schedulingGates" in raw["spec"]:
             raise Refused(403, self.refuse_pods)
         if self.find(kind, meta.get("namespace", ""), meta["name"]):
             raise Refused(409, "already exists")

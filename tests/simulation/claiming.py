@@ -47,11 +47,13 @@ class Process:
             self.holdings.add(held)
         return started
 
-    async def report(self, reply_lost=False):
+    async def report(self, reply_lost=False, draining=False):
         """Returns whether it has more to say at once."""
         holdings, snapshot = self.holdings, self.holdings.snapshot()
         runs = [each for _, each in snapshot]
-        reports = Reports(worker=self.identity, epoch=holdings.epoch, settled=holdings.settled, runs=runs)
+        reports = Reports(
+            worker=self.identity, epoch=holdings.epoch, settled=holdings.settled, runs=runs, draining=draining
+        )
         reply = await self.desk.report(reports, self.credentials)
         return not reply_lost and holdings.hear(snapshot, reply)
 

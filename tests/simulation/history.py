@@ -106,7 +106,7 @@ class History(Seeded):
         dice = self.dice
         self.fault_rate = dice.choice([0.002, 0.01, 0.04])
         self.loses_data = seed % 3 != 0
-        # Operators that serve different lists of namespaces have only the ledger in common, which a restore can undo.
+        # The ledger and the records must keep operators apart by themselves for as long as no data is lost.
         self.shares_epoch = self.loses_data or seed % 2 == 0
         self.api = ApiServer(now)
         self.promises, self.store = Promises(self), CheckedStore(self)

@@ -56,9 +56,10 @@ class Operator:
         self.thawed.set()
         skew = timedelta(milliseconds=sim.dice.randint(-500, 500))
         store, cluster = Line(self, sim.store, StoreUnavailable), Line(self, sim.api, Unavailable)
+        served = [(), (), (sim.namespace,), (sim.namespace, "other")]
         options = Options(
             resync_seconds=30,
-            epoch_name="shared" if sim.shares_epoch else f"own-{sim.dice.getrandbits(32)}",
+            namespaces=sim.dice.choice(served) if sim.shares_epoch else (f"own-{sim.dice.getrandbits(32)}",),
             rival_patience=timedelta(seconds=sim.dice.choice([0, 2, 15])),
         )
         controller = Controller(store, cluster, options, lambda: now() + skew)

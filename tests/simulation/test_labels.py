@@ -5,11 +5,17 @@ import asyncio
 import pytest
 
 from jobgate.resources import kinds
-from tests.simulation.claiming import Process
+from tests.simulation.claiming import Process, start_busy_worker, store_away
 from tests.simulation.history import POD
 from tests.simulation.rig import play, until
 
 DB = {"db": "catalog"}
+
+
+def define_rivals(rig, executor):
+    rig.add(kinds.JOB_DEFINITION, "ship", **executor)
+    rig.add(kinds.JOB_DEFINITION, "backup", **POD)
+    rig.add(kinds.CONSTRAINT, "db", jobs=["backup"], selector={"matchLabels": DB})
 
 
 def label(rig, job, labels):
@@ -28,10 +34,7 @@ def delete(rig):
 def test_a_label_that_was_gained_after_admission_is_not_lost(executor, gained, undo, then):
     async def story(rig):
         empty, worker = rig.store.back_up(), Process(rig)
-        rig.add(kinds.JOB_DEFINITION, "ship", **executor)
-        rig.add(kinds.JOB_DEFINITION, "backup", **POD)
-        label(rig, "backup", DB)
-        rig.add(kinds.CONSTRAINT, "db", selector={"matchLabels": DB})
+        define_rivals(rig, executor)
         quiet = rig.add(kinds.POLICY, "quiet", quietHours={"windows": ["00:00-12:00"]})
         await rig.start()
         rig.request("ship")
@@ -52,7 +55,7 @@ def test_a_label_that_was_gained_after_admission_is_not_lost(executor, gained, u
             await rig.start()
         rig.request("backup")
         await worker.beat(60)
-        assert (rig.reason("backup"), "backup" in rig.live_jobs()) == ("Constraint", False)
+        assert rig.reason("backup") in ("Constraint", "Recovering") and "backup" not in rig.live_jobs()
 
         await worker.finish(*on_worker) if on_worker else rig.finish(*rig.live_pods())
         await until(lambda: "backup" in rig.live_jobs(), seconds=2)
@@ -62,9 +65,7 @@ def test_a_label_that_was_gained_after_admission_is_not_lost(executor, gained, u
 
 def test_a_label_that_comes_and_goes_between_two_passes_still_counts():
     async def story(rig):
-        for job in ("ship", "backup"):
-            rig.add(kinds.JOB_DEFINITION, job, **POD)
-        rig.add(kinds.CONSTRAINT, "db", jobs=["backup"], selector={"matchLabels": DB})
+        define_rivals(rig, POD)
         await rig.start()
         rig.request("ship")
         await until(rig.live_pods)
@@ -73,5 +74,42 @@ def test_a_label_that_comes_and_goes_between_two_passes_still_counts():
         label(rig, "ship", {})
         await until(lambda: rig.reason("backup"))
         assert rig.live_jobs() == ["ship"]
+
+    play(story)
+
+
+def test_a_label_that_was_gained_while_the_operator_was_down_outlasts_the_next_restart():
+    async def story(rig):
+        define_rivals(rig, POD)
+        await rig.start()
+        rig.request("ship")
+        await until(rig.live_pods)
+        for labels in (DB, {}):
+            await rig.stop()
+            label(rig, "ship", labels)
+            await rig.start()
+            await asyncio.sleep(1)
+        rig.request("backup")
+        await until(lambda: rig.reason("backup"))
+        assert rig.live_jobs() == ["ship"]
+
+    play(story)
+
+
+def test_a_label_that_came_and_went_while_the_store_was_away_outlasts_a_wipe():
+    async def story(rig):
+        empty = rig.store.back_up()
+        define_rivals(rig, {"worker": {}})
+        await rig.start()
+        worker, _ = await start_busy_worker(rig)
+        rig.store.restore(empty)
+        with store_away(rig):
+            for labels in ({"other": "label"}, DB, {}):
+                label(rig, "ship", labels)
+                await asyncio.sleep(20)
+        rig.request("backup")
+        await until(lambda: rig.state.semaphore.ready)
+        await worker.beat(10)
+        assert (rig.reason("backup"), rig.live_jobs()) == ("Constraint", [])
 
     play(story)

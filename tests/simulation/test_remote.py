@@ -7,13 +7,15 @@ from dataclasses import replace
 import pytest
 
 from jobgate.controller.desk import Desk
+from jobgate.core import lifecycle
 from jobgate.core.pod_template import Installation
 from jobgate.core.pods import START_ANNOTATION
 from jobgate.core.ports import Refused, Unavailable
-from jobgate.core.records import Verdict
+from jobgate.core.records import Attempt, RemoteState, Verdict
 from jobgate.core.remote import AdapterNews
 from jobgate.resources import kinds, names
 from jobgate.resources.base import format_time
+from jobgate.resources.definition import JobSpec
 from tests.simulation import rig as rigs
 from tests.simulation.api_server import has_ended
 from tests.simulation.clock import now
@@ -366,5 +368,45 @@ def test_only_the_start_waits_for_its_trace(play):
         await story.tell(first, uri=URI)
         assert story.run.current.remote.uri == URI
         await story.report_end(first)
+
+    play(tell)
+
+
+def put_back_often(run):
+    return run.but(launch=5)
+
+
+def failed_once(run):
+    attempt = Attempt(number=1, launch=1, token=1, bound_at=run.created_at, remote=RemoteState())
+    return run.but(launch=2, attempts=[attempt.but(outcome=lifecycle.failed("Error", "it broke"))])
+
+
+def started_earlier(run):
+    return lifecycle.bind(run, Attempt(number=1, launch=1, token=1, bound_at=run.created_at, remote=RemoteState()))
+
+
+def aborted(run):
+    return lifecycle.stop(run, lifecycle.aborted("AbortRequested", "on request"), run.created_at)
+
+
+def admitted_as_a_pod_job(run):
+    return run.but(definition=JobSpec.model_validate(POD))
+
+
+@pytest.mark.parametrize("adapter_dies", [False, True])
+@pytest.mark.parametrize("other_past", [put_back_often, failed_once, started_earlier, aborted, admitted_as_a_pod_job])
+def test_a_copy_from_a_past_that_an_earlier_restore_undid_does_not_end_the_job(play, other_past, adapter_dies):
+    async def tell(story, first):
+        await story.start_job(first)
+        store = story.rig.store
+        await story.rig.stop()
+        if adapter_dies:
+            story.exit(first)
+        store.restore(story.copies["queued"])
+        (queued,) = await store.runs([story.run_id])
+        assert await store.save_run(other_past(queued), queued.revision)
+        await story.rig.start(OPTIONS)
+        await story.stays_held()
+        await story.report_end(await story.next_adapter() if adapter_dies else first)
 
     play(tell)

@@ -7,9 +7,11 @@ import pytest
 from jobgate.controller.desk import Desk
 from jobgate.controller.worker_desk import Credentials
 from jobgate.core.errors import Denied
-from jobgate.core.ports import Refused
+from jobgate.core.ports import Refused, Unavailable
+from jobgate.core.records import RunQuery, Verdict
 from jobgate.resources import kinds
 from jobgate.resources.base import format_time
+from jobgate.sdk.runtime.holding import Held
 from tests.simulation.claiming import Process, define, start_busy_worker
 from tests.simulation.clock import now
 from tests.simulation.history import POD
@@ -221,5 +223,43 @@ def test_a_worker_whose_job_worker_is_refused_gets_no_run_and_another_does():
         await until(lambda: rig.reason("ship") == "NoWorker")
         assert "exceeded quota" in status(rig, "ship-1")["message"]
         assert len(await Process(rig, id_="process-2").claim()) == 1
+
+    play(story)
+
+
+@pytest.mark.parametrize("result", [None, "Succeeded", "Delayed"])
+def test_a_workers_word_creates_no_record(result):
+    async def story(rig):
+        define(rig, maxConcurrent=9)
+        await rig.start()
+        worker, real = await start_busy_worker(rig, slots=9)
+        await rig.stop()
+        for number in range(5):
+            context = real.assignment.context.but(run_id=f"made-up-{number}", fencing_token=2**52)
+            worker.holdings.add(
+                Held(real.assignment.but(context=context), real.runner, result and Verdict(result=result))
+            )
+        await rig.start()
+        await worker.beat(5)
+        assert [run.name for run in await rig.store.find_runs(RunQuery())] == ["ship-1"]
+
+    play(story)
+
+
+def test_a_last_report_is_answered_only_once_the_job_worker_is_gone():
+    async def story(rig):
+        async def unavailable(*_):
+            raise Unavailable("no answer")
+
+        define(rig)
+        await rig.start()
+        worker, held = await start_busy_worker(rig)
+        await worker.finish(held)
+        rig.api.write_spec = unavailable
+        with pytest.raises(Unavailable):
+            await worker.report(draining=True)
+        del rig.api.write_spec
+        await worker.report(draining=True)
+        assert worker.job_worker() is None
 
     play(story)

@@ -79,7 +79,7 @@ def attempt_for(run, bound=0):
     return Attempt(
         number=lifecycle.next_attempt_number(run),
         launch=run.launch,
-        token=7,
+        token=6 + run.launch,
         bound_at=at(bound),
         pod=pod_name(run),
         pod_uid=f"pod-{run.launch}",

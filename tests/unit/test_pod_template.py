@@ -46,7 +46,7 @@ def test_every_container_is_told_of_the_run_and_parameters_stay_text():
     built = build(retrying(of=of, priority=FORCE, parameters={"dry-run": "$(SECRET) $$ é"}))
     expected = [
         ("JOBGATE_ATTEMPT", "2"),
-        ("JOBGATE_FENCING_TOKEN", "7"),
+        ("JOBGATE_FENCING_TOKEN", "8"),
         ("JOBGATE_JOB", "a"),
         ("JOBGATE_PARAM_DRY_RUN", "$$(SECRET) $$$$ é"),
         ("JOBGATE_PRIORITY", "ForceExecution"),

@@ -38,7 +38,8 @@ def given(claim=6, **spec):
 def test_until_it_answers_a_worker_occupies_all_that_was_listed():
     holds = WorkerHolds([listed(), listed("b", max_runs=1)], NOW)
     holds.drop_absent(reports())
-    holds.expire(NOW, at(10**8), leaving=True)
+    holds.expire(NOW, at(10**8))
+    holds.forget_recent(at(10**8), leaving=True)
     assert occupied(holds) == [("ns/a", "", 2), ("ns/b", "", 1)]
 
 
@@ -79,14 +80,14 @@ def test_a_given_run_is_held_until_its_claim_is_settled_without_it(report, held)
 def test_a_job_leaves_the_list_soon_after_its_last_run(now, leaving, jobs):
     holds = given()
     holds.drop([("a1", 7)])
-    holds.expire(NOW, now, leaving=leaving)
+    holds.forget_recent(now, leaving=leaving)
     assert [each.name for each in holds.listing()] == jobs
 
 
 @pytest.mark.parametrize(("silent", "held"), [(59, True), (60, False)])
 def test_only_release_after_ends_a_hold_by_time(silent, held):
     for holds in (given(releaseAfter="1m"), WorkerHolds([listed(release_after=MINUTE)], NOW)):
-        holds.expire(at(100), at(100 + silent), leaving=False)
+        holds.expire(at(100), at(100 + silent))
         assert bool(holds) is held
 
 

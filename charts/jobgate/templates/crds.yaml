@@ -2063,6 +2063,11 @@ spec:
               operator:
                 description: The operator that began this epoch.
                 type: string
+              namespaces:
+                description: The namespaces that this object is for. Without any, it is for all.
+                items:
+                  type: string
+                type: array
             required:
             - epoch
             - operator

@@ -147,7 +147,7 @@ class Driver:
                 await cluster.delete(kinds.POD, pod.meta, unchanged=True)
         if pod.node is None:
             state.wake_at(state.queues.runs, run.id, rules.next_change(run.job_key, now))
-        if not pod.terminal and not labels.includes(pod.label_history, run.later_labels):
+        if pod.finalized and not labels.includes(pod.label_history, run.later_labels):
             # So that they outlast a wipe. A webhook may forbid the change.
             with suppress(Refused):
                 state.world.pods.observe(await cluster.mark(kinds.POD, pod.meta, annotations=later_labels_note(run)))

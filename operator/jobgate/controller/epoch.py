@@ -1,6 +1,7 @@
 """The JobEpoch object. Beginning an epoch stops every earlier operator from starting work, whatever MongoDB says."""
 
 import asyncio
+from collections.abc import Collection
 
 from jobgate.controller.queue import Conflict
 from jobgate.controller.records import new_version
@@ -8,26 +9,34 @@ from jobgate.core.objects import Meta
 from jobgate.core.ports import Cluster, Refused
 from jobgate.resources import kinds, names
 from jobgate.resources.base import Json
-from jobgate.resources.epoch import JobEpochSpec
+from jobgate.resources.epoch import JobEpochSpec, epoch_name
 
 
 class Epoch:
-    def __init__(self, cluster: Cluster, name: str, operator: str) -> None:
+    def __init__(self, cluster: Cluster, namespaces: Collection[str], operator: str) -> None:
         self.value = ""
         """The one that this operator last began."""
-        self._cluster, self._name, self._operator = cluster, name, operator
+        self._cluster, self._operator = cluster, operator
+        self._namespaces, self._name = sorted(set(namespaces)), epoch_name(namespaces)
         self._tried: set[str] = set()
         self._last_read: asyncio.Task[Json | None] | None = None
         self._next_read: asyncio.Task[Json | None] | None = None
 
     async def begin(self) -> None:
-        stored, spec = await self._read(), JobEpochSpec(epoch=new_version(), operator=self._operator)
+        spec = JobEpochSpec(epoch=new_version(), operator=self._operator, namespaces=self._namespaces)
         self._tried.add(spec.epoch)
-        if stored is None:
-            await self._create(spec)
-        elif not await self._cluster.write_spec(kinds.JOB_EPOCH, Meta.read(stored), spec.to_json(), []):
-            raise Conflict
+        stored = await self._read()
+        await (self._replace(stored, spec) if stored else self._create(spec))
         self.value, self._tried = spec.epoch, {spec.epoch}
+        # An operator with another list of namespaces has another object, and must stop too.
+        for other in (await self._cluster.list_all(kinds.JOB_EPOCH, dict))[0]:
+            theirs = JobEpochSpec.model_validate(other["spec"])
+            if other["metadata"]["name"] != self._name and theirs.overlaps(spec):
+                await self._replace(other, spec.but(namespaces=theirs.namespaces))
+
+    async def _replace(self, stored: Json, spec: JobEpochSpec) -> None:
+        if not await self._cluster.write_spec(kinds.JOB_EPOCH, Meta.read(stored), spec.to_json(), []):
+            raise Conflict
 
     async def _create(self, spec: JobEpochSpec) -> None:
         kind, metadata = kinds.JOB_EPOCH, {"name": self._name}

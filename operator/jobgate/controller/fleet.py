@@ -44,6 +44,8 @@ class Session:
     """Set once the worker is known to have ended."""
     problem: str | None = None
     """Why it can be given nothing."""
+    writing: asyncio.Lock = field(default_factory=asyncio.Lock)
+    """Held for each write to its JobWorker."""
 
     def give(self, claim: OpenClaim | None, grants: list[tuple[Run, Holder]]) -> bool:
         """False if that claim has been answered meanwhile."""
@@ -90,7 +92,11 @@ class Fleet:
         for worker in (*saved.values(), *map(job_workers.worker_of, listed.values())):
             self.session(worker)
         for key, session in self.sessions.items():
+            before = session.holds.listing()
             session.holds = WorkerHolds(listed[key].spec.jobs if key in listed else (), self._now())
+            # Nothing was written while the store was away.
+            for known in before:
+                session.holds.relabel(known.name, known.labels)
             session.saved = saved.get(key)
             if session.claim:
                 session.close(session.claim)

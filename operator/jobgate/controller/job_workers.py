@@ -1,4 +1,4 @@
-"""Writes one worker's JobWorker. Only that worker's turn in the queue may call this, so writes never cross."""
+"""Writes one worker's JobWorker, in the epoch in which the writer was made."""
 
 from jobgate.controller.fleet import Session
 from jobgate.controller.queue import Conflict
@@ -21,20 +21,26 @@ class JobWorkerWriter:
 
     async def list_before_grant(self) -> None:
         """Also once in each epoch and after each failed write, so that no earlier write can still remove the job."""
-        stored = self._cache.items.get(self._key)
-        own = stored and stored.spec.revision == self._holds.revision and names.FINALIZER in stored.finalizers
-        if not (stored and own and covers(stored.spec.jobs, self._holds.listing())):
-            await self._write(stored, remove=False)
+        async with self._session.writing:
+            stored = self._cache.items.get(self._key)
+            own = stored and stored.spec.revision == self._holds.revision and names.FINALIZER in stored.finalizers
+            if not (stored and own and covers(stored.spec.jobs, self._holds.listing())):
+                await self._write(stored, remove=False)
 
     async def bring_up_to_date(self) -> None:
-        stored, needed = self._cache.items.get(self._key), self._state.fleet.listing(self._session)
-        if stored is None:
-            if needed:
-                await self._write(None, remove=False)
-        elif not needed and (stored.meta.deleting or self._has_left()):
-            await self._write(stored, remove=True)
-        elif not job_workers.is_up_to_date(stored.spec.jobs, needed) or _lacks_finalizer(stored):
-            await self._write(stored, remove=False)
+        async with self._session.writing:
+            stored = self._cache.items.get(self._key)
+            self._holds.forget_recent(
+                self._state.now(), leaving=self._has_left() or bool(stored and stored.meta.deleting)
+            )
+            needed = self._state.fleet.listing(self._session)
+            if stored is None:
+                if needed:
+                    await self._write(None, remove=False)
+            elif not needed and (stored.meta.deleting or self._has_left()):
+                await self._write(stored, remove=True)
+            elif not job_workers.is_up_to_date(stored.spec.jobs, needed) or _lacks_finalizer(stored):
+                await self._write(stored, remove=False)
 
     def _has_left(self) -> bool:
         session = self._session

@@ -44,8 +44,6 @@ async def launch(state: State, run: Run, holder: Holder) -> Run:
 
     built_for_this_hold = pod and pod.run_id == run.id and pod.attempt and pod.attempt.token == holder.token
     if pod is None or pod.meta.deleting or not built_for_this_hold:
-        if pod and not pod.gated and pod.run_id == run.id:
-            raise Conflict  # The next step adopts it.
         return lifecycle.put_back(
             run, "PodRemoved", "its pod was removed before it started; launching another", state.now()
         )

@@ -98,9 +98,12 @@ class Recovery:
         runs = await state.records.get_many({pod.run_id for pod in pods})
         for pod in pods:
             run = state.records.peek(pod.run_id) or runs.get(pod.run_id)
-            if run is None and not pod.gated:
-                run = await self._rebuild(pod)
-            if run is None or run.namespace != pod.meta.namespace:
+            if run and run.namespace != pod.meta.namespace:
+                continue
+            if (run is None and not pod.gated) or (run and adoption.is_beyond_repair(run, pod)):
+                rebuilt = await self._rebuild(pod)
+                run = rebuilt and rebuilt.but(revision=run.revision if run else None)
+            if run is None:
                 continue
             own = state.world.pods_of(run.namespace, run.id)
             caught_up = adoption.with_noted_labels(adoption.catch_up(run, own, state.now()), own)

@@ -112,7 +112,7 @@ class Semaphore:
 
     async def open(self, stored: Ledger) -> None:
         """Ends a recovery. `stored` was read before the epoch began."""
-        tokens = (hold.token for hold in self.holds() if hold.worker is None)
+        tokens = (holds.of_pod(pod).token for pod in self._world.unsettled_pods())
         self._ledger = stored.but(holders={}).above([self._ledger.token, *tokens])
         await self._commit()
         self.state, self.problem = SemaphoreState.READY, None
@@ -197,8 +197,11 @@ class Semaphore:
     # Labels.
 
     def with_later_labels(self, run: Run) -> Run:
-        later = self._later_labels.get((run.job_key, run.id))
-        return run.with_labels(filter(labels_fit, later)) if later and run.definition else run
+        job = self._world.jobs.items.get(run.job_key)
+        seen = [*self._later_labels.get((run.job_key, run.id), ()), *([job.meta.labels] if job else [])]
+        if run.definition is None or labels.includes(run.label_history, seen):
+            return run
+        return run.with_labels(filter(labels_fit, seen))
 
     def _job_changed(self, old: Job | None, new: Job | None) -> None:
         if old and new and old.meta.labels == new.meta.labels:

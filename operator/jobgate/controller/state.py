@@ -16,7 +16,6 @@ from jobgate.core.pod_template import Installation
 from jobgate.core.ports import Cluster, Store
 from jobgate.core.records import key_of
 from jobgate.core.rules import Wait
-from jobgate.resources.epoch import epoch_name
 
 Clock = Callable[[], datetime]
 
@@ -31,7 +30,8 @@ class Options:
     installation: Installation = field(default_factory=Installation)
     take_over_from: str | None = None
     resync_seconds: float = 60
-    epoch_name: str = epoch_name(())
+    namespaces: tuple[str, ...] = ()
+    """Those that the operator serves. Without any, it serves all."""
     operator_name: str = "unnamed"
     """How another operator's messages name this one."""
     rival_patience: timedelta = timedelta(seconds=15)
@@ -62,7 +62,7 @@ class State:
         self.records = Records(store)
         self.cursors = CursorBook(store)
         self.fleet = Fleet(store, self.world, self.records, clock)
-        epoch = Epoch(cluster, options.epoch_name, options.operator_name)
+        epoch = Epoch(cluster, options.namespaces, options.operator_name)
         self.queues = Queues()
         self.semaphore = Semaphore(store, epoch, self.records, self.world, self.fleet, clock, self.queues.gate.add)
         self.rush = Rush()

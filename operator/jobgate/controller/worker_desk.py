@@ -8,6 +8,8 @@ from datetime import timedelta
 
 from jobgate.controller.desk import Desk
 from jobgate.controller.fleet import OpenClaim, Session
+from jobgate.controller.job_workers import JobWorkerWriter
+from jobgate.controller.queue import retrying
 from jobgate.controller.state import State
 from jobgate.controller.worker_reports import ReportTaker
 from jobgate.core import claims
@@ -89,6 +91,10 @@ class WorkerDesk:
             session.close_idle_claim()
         reply = await ReportTaker(self._state, session).take(reports)
         await self._save_if_due(session)
+        if reports.draining and not session.holds:
+            # This may be its last report. Once it has gone, only evidence could tell another operator that it is idle.
+            self._state.semaphore.require_ready()
+            await retrying(JobWorkerWriter(self._state, session).bring_up_to_date, tries=3)
         return reply
 
     async def _greet(self, identity: Identity, credentials: Credentials, **news: object) -> Session:

@@ -86,9 +86,7 @@ class WorkerReconciler:
             holds.clear()
             for run in state.records.of_worker(key):
                 state.queues.runs.add(run.id)
-        stored = state.world.job_workers.items.get(key)
-        leaving = session.worker.draining or (stored is not None and stored.meta.deleting)
-        holds.expire(self._fleet.heard_at(session), state.now(), leaving=leaving)
+        holds.expire(self._fleet.heard_at(session), state.now())
         if before != (len(holds.unanswered), len(holds.runs)) or self._fleet.doubt(session):
             state.worker_holds_changed(session)
 

@@ -11,11 +11,11 @@ from jobgate.controller.state import State
 from jobgate.core import claims
 from jobgate.core.errors import Denied, OverLimit
 from jobgate.core.judging import NO_EVIDENCE
-from jobgate.core.records import Run, key_of
+from jobgate.core.records import Run
 from jobgate.core.workers import Instructions, Reports, RunReport
 
 _CLOSED = "the operator has closed this attempt"
-_NO_RECORD = "MongoDB was wiped or restored, and its records have moved on without this run"
+_MOVED_ON = "MongoDB was wiped or restored, and the record of this run has moved on without it"
 
 
 class ReportTaker:
@@ -94,11 +94,11 @@ class ReportTaker:
             return
         released = record is not None and record.was_released(report.token)
         held = None if released else self._holds.runs.get((report.run_id, report.token))
-        if held and rebinding.may_rebind(state, record, worker, report, held.job):
+        if held and (fitting := rebinding.record_for(state, record, worker, report, held.job)):
             if report.assignment is None:
                 self._unknown.append(report.run_id)
                 return
-            if run := await rebinding.rebind(state, record, worker, report, held.job):
+            if run := await rebinding.rebind(state, fitting, worker, report, held.job):
                 await self._take(run, report)
                 return
         if report.verdict or not held:
@@ -107,14 +107,8 @@ class ReportTaker:
             return
         if not held:
             self._stops[report.token] = _CLOSED
-        elif self._is_abortable(record, key_of(worker.namespace, held.job.name)):
-            self._stops[report.token] = _NO_RECORD
-
-    def _is_abortable(self, record: Run | None, job_key: str) -> bool:
-        job = self._state.world.jobs.items.get(job_key)
-        spec = record.definition if record and record.job_key == job_key else None
-        spec = spec or (job.spec if job else None)
-        return spec is not None and spec.abortable
+        elif record and record.namespace == worker.namespace and record.definition and record.definition.abortable:
+            self._stops[report.token] = _MOVED_ON
 
     async def _put_back_absent(self, reports: Reports) -> None:
         listed = {each.token for each in reports.runs}

@@ -2,7 +2,7 @@
 
 from datetime import datetime, timedelta
 
-from jobgate.core import lifecycle, remote
+from jobgate.core import evidence, lifecycle, remote
 from jobgate.core.context import RunContext
 from jobgate.core.objects import Job, Request
 from jobgate.core.ownership import owns_message, owns_run
@@ -51,6 +51,12 @@ def rebuild(raw_pod: Json, job: Job | None) -> Run:
     return from_context(own, spec, pod.job_labels, pod.meta.created_at).but(job_run_uid=pod.owner_uid)
 
 
+def is_beyond_repair(run: Run, pod: Pod) -> bool:
+    """Whether the pod shows a remote job that this restored record cannot take. Only a record can end such a job."""
+    usable = not run.phase.final and run.definition is not None and run.definition.remote is not None
+    return not usable and run.job == pod.meta.labels.get(names.JOB_LABEL) and evidence.shows_remote_job(pod, run)
+
+
 def close_outdated(run: Run, now: datetime) -> Run:
     """A later launch exists, so the open one was closed on evidence. How it ended went with the lost data."""
     lost = lifecycle.failed("RecordLost", "its result was lost in a restore")
@@ -63,18 +69,23 @@ def catch_up(run: Run, pods: list[Pod], now: datetime) -> Run:
     if not opened or run.phase.final or run.definition is None or run.definition.worker:
         return run
     pod = max(opened, key=_age_order)
-    assert pod.attempt
-    if pod.attempt.launch < run.launch:
-        return run
-    if pod.attempt.launch > run.launch or not run.current:
-        run = lifecycle.bind(close_outdated(run, now), pod.bound_attempt())
+    noted = pod.bound_attempt()
+    if run.current is None or run.current.token != noted.token:
+        # Launch numbers repeat after a restore, but tokens only rise. A pod that is left out is removed, and counts
+        # until it has stopped. A remote job cannot be stopped that way.
+        put_back = noted.launch < run.launch and not evidence.shows_remote_job(pod, run)
+        if put_back or any(each.token >= noted.token for each in run.attempts):
+            return run
+        launch = max(noted.launch, run.launch + bool(run.current))
+        number = max(noted.number, lifecycle.next_attempt_number(run))
+        run = lifecycle.bind(close_outdated(run, now), noted.but(launch=launch, number=number))
     return _with_remote_trace(run, pod, now) if run.spec.remote else run
 
 
 def _age_order(pod: Pod) -> tuple[int, int, str]:
     """One launch of a remote job can have had several adapters."""
     assert pod.attempt
-    return pod.attempt.launch, pod.remote.adapters if pod.remote else 0, pod.meta.uid
+    return pod.attempt.token, pod.remote.adapters if pod.remote else 0, pod.meta.uid
 
 
 def _with_remote_trace(run: Run, adapter: Pod, now: datetime) -> Run:
@@ -116,10 +127,8 @@ def shown_outcome(run: Run, request: Request | None) -> Outcome | None:
     attempt = run.current
     if attempt and request.finished_at and attempt.bound_at > request.finished_at + _CLOCK_MARGIN:
         return None  # It says nothing of work that was bound later.
-    if attempt and attempt.worker and request.status.get("attempt", 0) < attempt.number:
+    if attempt and (attempt.worker or attempt.remote) and request.status.get("attempt", 0) < attempt.number:
         return None  # Nor of an attempt that it does not know.
-    if attempt and attempt.remote and request.status.get("reason") == "RecordLost":
-        return None  # That is written for want of a record, and is not the executor's word.
     return Outcome.model_validate(request.status)
 
 

@@ -40,7 +40,7 @@ def assignment(run: Run) -> Assignment:
 
 def can_take(record: Run, report: RunReport) -> bool:
     """Whether a record that a restore has put back can still be bound to the reported work."""
-    if record.phase.final or (record.definition and not record.definition.worker):
+    if record.phase.final or record.definition is None or not record.definition.worker:
         return False
     # A run that was put back leaves no attempt, so its verdict may have been taken already.
     if report.verdict and report.verdict.result == "Delayed" and record.launch > report.launch:

@@ -45,15 +45,18 @@ def is_over(pod: Pod, node: Node | None, now: datetime) -> bool:
 
 def is_former_adapter(pod: Pod, run: Run) -> bool:
     """It can only poll a remote job, so nothing depends on whether it has stopped."""
-    launch = pod.attempt.launch if pod.attempt else None
-    return any(each.launch == launch and each.remote and each.pod_uid != pod.meta.uid for each in run.attempts)
+    token = pod.attempt.token if pod.attempt else None
+    return any(each.token == token and each.remote and each.pod_uid != pod.meta.uid for each in run.attempts)
 
 
 def shows_remote_job(pod: Pod, run: Run | None) -> bool:
     """Whether the pod, alive or dead, stands for a remote job that is not known to have ended."""
     if not (pod.attempt and pod.remote) or pod.gated or not pod.finalized:
         return False
-    return run is None or not run.is_closed(pod.attempt.launch)
+    # By token, since a restored record can have closed a launch of the same number that never was this one.
+    # A later token shows its end too: a run is never granted beside an earlier start of itself.
+    token = pod.attempt.token
+    return run is None or not any(each.token > token or (each.token == token and each.outcome) for each in run.attempts)
 
 
 def is_unaccounted(pod: Pod, run: Run | None, node: Node | None, now: datetime) -> bool:

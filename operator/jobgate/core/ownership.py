@@ -1,6 +1,6 @@
 """Ids that can be worked out in advance carry a mark of their namespace.
 
-Records are rebuilt from what pods and workers say. Without the mark, one tenant could take the id of another's next
+Records are rebuilt from what pods say. Without the mark, one tenant could take the id of another's next
 tick, slice or message.
 """
 

@@ -182,7 +182,7 @@ def predecessors(pod: Pod, others: list[Pod]) -> list[Pod]:
     """The earlier adapters of its launch, if the pod can stand in for them. Recovery takes no gated pod as a trace."""
     if not (pod.attempt and pod.remote) or pod.gated or not pod.finalized:
         return []
-    same_launch = [each for each in others if each.attempt and each.attempt.launch == pod.attempt.launch]
+    same_launch = [each for each in others if each.attempt and each.attempt.token == pod.attempt.token]
     return [each for each in same_launch if each.remote and each.remote.adapters < pod.remote.adapters]
 
 

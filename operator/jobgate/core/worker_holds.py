@@ -120,14 +120,17 @@ class WorkerHolds:
         self.unanswered = {name: extended(job) for name, job in self.unanswered.items()}
         self.runs = {key: replace(each, job=extended(each.job)) for key, each in self.runs.items()}
 
-    def expire(self, heard_at: datetime, now: datetime, *, leaving: bool) -> None:
-        """Applies releaseAfter, and stops listing the jobs that the worker has not been given lately."""
+    def expire(self, heard_at: datetime, now: datetime) -> None:
+        """Applies releaseAfter."""
 
         def stays(job: ListedJob, since: datetime) -> bool:
             return job.release_after is None or now < max(heard_at, since) + job.release_after
 
         self.unanswered = {name: job for name, job in self.unanswered.items() if stays(job, self.began)}
         self.runs = {key: each for key, each in self.runs.items() if stays(each.job, each.since)}
+
+    def forget_recent(self, now: datetime, *, leaving: bool) -> None:
+        """Stops listing the jobs that the worker has no run of, unless it may well get another soon."""
         self._recent = {name: each for name, each in self._recent.items() if now < each[1] and not leaving}
 
     def review_at(self, heard_at: datetime) -> list[datetime]:

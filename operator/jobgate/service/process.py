@@ -22,7 +22,6 @@ from jobgate.kube.cluster import KubeCluster
 from jobgate.kube.lease import Election
 from jobgate.resources import kinds
 from jobgate.resources.base import Json
-from jobgate.resources.epoch import epoch_name
 from jobgate.server.app import create_app
 from jobgate.server.auth import Auth
 from jobgate.server.health import add_probes
@@ -66,7 +65,7 @@ class Operator:
             installation=Installation(settings.url, settings.image, self.tls.authority if self.tls else None),
             take_over_from=settings.take_over_from,
             resync_seconds=settings.resync_seconds,
-            epoch_name=epoch_name(self.namespaces),
+            namespaces=tuple(self.namespaces),
             operator_name=self._name,
         )
         controller = Controller(self.store, KubeCluster(self._api, self.namespaces), options)
