@@ -169,6 +169,9 @@ spec:
               pod:
                 type: string
                 description: The latest attempt's pod.
+              remoteStarted:
+                type: boolean
+                description: True once the start of the latest attempt may have reached a remote executor.
               worker:
                 type: string
                 description: The host of the latest attempt's worker.

@@ -124,6 +124,11 @@ spec:
               podUid:
                 type: string
                 description: That pod's UID.
+              graceSeconds:
+                maximum: 31536000
+                minimum: 0
+                type: integer
+                description: That pod's termination grace period, for which the worker may outlive the pod.
               container:
                 type: string
                 description: Its container in that pod.

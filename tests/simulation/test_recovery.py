@@ -2,7 +2,9 @@
 
 import asyncio
 from datetime import UTC, datetime
+from functools import partial
 
+from jobgate.controller.semaphore import Semaphore
 from jobgate.controller.trigger_desk import TriggerDesk
 from jobgate.core.coverage import BackfillRequest, CursorMove
 from jobgate.core.pods import Pod
@@ -125,5 +127,29 @@ def test_a_failed_read_of_the_store_costs_no_listing_and_no_new_epoch():
             await until(lambda: rig.reason("backup") == "StoreUnavailable")
         await until(rig.live_pods)
         assert (listed, rig.api.all(kinds.JOB_EPOCH)) == (set(kinds.RULE_KINDS), [epoch])
+
+    play(story)
+
+
+def test_a_run_is_not_shown_as_lost_if_its_record_was_rebuilt_while_the_ledger_was_being_read():
+    async def story(rig):
+        empty, semaphore_check = rig.store.back_up(), Semaphore.has_own_ledger
+
+        async def slowly(semaphore):
+            await asyncio.sleep(2)
+            return await semaphore_check(semaphore)
+
+        rig.define_rivals()
+        await rig.start()
+        rig.request("backup")
+        await until(lambda: rig.reason("backup") == "Launched")
+        rig.state.semaphore.has_own_ledger = partial(slowly, rig.state.semaphore)
+        rig.store.restore(empty)
+        await rig.state.records.reload_all()
+        rig.state.queues.run_statuses.add("shop/backup-1")
+        await asyncio.sleep(1)
+        rig.state.queues.gate.add()
+        await asyncio.sleep(5)
+        assert rig.reason("backup") == "Launched"
 
     play(story)

@@ -7,7 +7,7 @@ from dataclasses import replace
 import pytest
 
 from jobgate.controller.desk import Desk
-from jobgate.core import lifecycle
+from jobgate.core import lifecycle, status
 from jobgate.core.pod_template import Installation
 from jobgate.core.pods import START_ANNOTATION
 from jobgate.core.ports import Refused, Unavailable
@@ -408,5 +408,43 @@ def test_a_copy_from_a_past_that_an_earlier_restore_undid_does_not_end_the_job(p
         await story.rig.start(OPTIONS)
         await story.stays_held()
         await story.report_end(await story.next_adapter() if adapter_dies else first)
+
+    play(tell)
+
+
+def test_an_end_that_was_recorded_without_knowing_of_the_start_does_not_end_the_job(play):
+    async def tell(story, first):
+        await story.start_job(first)
+        store = story.rig.store
+        await story.rig.stop()
+        story.exit(first)
+        store.restore(story.copies["bound"])
+        (bound,) = await store.runs([story.run_id])
+        ended = lifecycle.finish(bound, lifecycle.failed("NodeLost", "node n1 was deleted"), now())
+        assert await store.save_run(ended, bound.revision)
+        request = story.api.find(kinds.JOB_RUN, "shop", "backup-1")
+        story.api.change(kinds.JOB_RUN, request, lambda raw: raw.update(status=status.run_status(ended).to_json()))
+        await story.rig.start(OPTIONS)
+        await story.stays_held()
+        await story.report_end(await story.next_adapter())
+
+    play(tell)
+
+
+def test_an_operator_that_missed_the_start_looks_at_the_pod_again_before_it_believes_a_lost_node(play):
+    async def tell(story, first):
+        await asyncio.sleep(5)
+        story.copy("own")
+        rig, second = story.rig, rigs.Rig(beside=story.rig)
+        deaf, rig.state = rig.state, None
+        await second.start(OPTIONS)
+        story.rig = second
+        await story.start_job(first)
+        await second.stop()
+        story.rig, rig.state = rig, deaf
+        rig.store.restore(story.copies["own"])
+        story.api.remove(kinds.NODE, *story.api.all(kinds.NODE))
+        await asyncio.sleep(800)
+        await story.stays_held()
 
     play(tell)

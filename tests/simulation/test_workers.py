@@ -15,7 +15,7 @@ from jobgate.sdk.runtime.holding import Held
 from tests.simulation.claiming import Process, define, start_busy_worker
 from tests.simulation.clock import now
 from tests.simulation.history import POD
-from tests.simulation.rig import play, until
+from tests.simulation.rig import Rig, play, until
 
 RELEASE = "jobgate release --worker process-1 -n shop --reason '...'"
 
@@ -182,6 +182,70 @@ def test_no_other_account_can_answer_for_a_worker_after_a_wipe():
         impostor.credentials = Credentials("someone-else")
         with pytest.raises(Denied, match="another account"):
             await impostor.report()
+
+    play(story)
+
+
+def test_nor_can_one_that_used_its_id_with_an_operator_that_had_been_replaced():
+    async def story(rig):
+        define(rig)
+        await rig.start()
+        first, second = rig.state, Rig(beside=rig)
+        rig.state = None  # It hears no events, and so does not notice the second.
+        await second.start()
+        await start_busy_worker(second)
+        impostor, rig.state = Process(rig), first
+        impostor.credentials = Credentials("someone-else")
+        await impostor.report()
+        await second.stop()
+        await rig.stop()
+        await rig.start()
+        with pytest.raises(Denied, match="another account"):
+            await impostor.report()
+
+    play(story)
+
+
+@pytest.mark.parametrize("wiped", [False, True])
+def test_the_grace_period_of_a_vanished_pod_is_still_known_after_a_restart(wiped):
+    async def story(rig):
+        empty = rig.store.back_up()
+        define(rig)
+        await rig.start()
+        rig.request("ship")
+        worker = Process(rig, in_pod=True)
+        rig.api.change(kinds.POD, worker.pod, lambda raw: raw["spec"].update(terminationGracePeriodSeconds=600))
+        await worker.claim()
+        await rig.stop()
+        rig.api.remove(kinds.POD, worker.pod, force=True)
+        if wiped:
+            rig.store.restore(empty)
+        await rig.start()
+        rig.request("backup")
+        await asyncio.sleep(689)
+        assert rig.live_jobs() == []
+        await until(rig.live_jobs, seconds=2)
+
+    play(story)
+
+
+def test_a_worker_cannot_finish_more_runs_than_it_was_listed_for_nor_one_that_another_has():
+    async def story(rig):
+        define(rig, maxConcurrent=2, whenBusy="Queue")
+        await rig.start()
+        await start_busy_worker(rig)
+        liar = Process(rig, id_="process-2")
+        for number in range(2, 7):
+            rig.add(kinds.JOB_RUN, f"ship-{number}", job="ship")
+        (own,) = await liar.claim()
+        await liar.finish(own)
+        await rig.stop()
+        await rig.start()
+        for run in rig.state.records.of_job("shop/ship"):
+            made_up = own.assignment.but(context=own.assignment.context.but(run_id=run.id, fencing_token=2**52))
+            liar.holdings.add(Held(made_up, own.runner, Verdict(result="Succeeded")))
+        await liar.beat(5)
+        assert sorted(run.phase for run in rig.state.records.of_job("shop/ship")) == ["Queued"] * 3 + ["Running"]
 
     play(story)
 

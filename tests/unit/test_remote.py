@@ -221,7 +221,10 @@ def test_a_dead_adapter_counts_as_work_until_it_is_let_go(run, finalizers, unacc
 @pytest.mark.parametrize(("reason", "final"), [("Released", True), ("RecordLost", False)])
 @pytest.mark.parametrize("pod", [None, adapter(NEW, "Failed", exits(1))])
 def test_a_job_run_ends_its_rebuilt_record_only_with_a_real_result(reason, final, pod):
-    shown = request(status={"phase": "Aborted", "reason": reason, "message": ""} | ({"attempt": 1} if final else {}))
+    shown = request(
+        status={"phase": "Aborted", "reason": reason, "message": ""}
+        | ({"attempt": 1, "remoteStarted": True} if final else {})
+    )
     run = advancing.advance(SENT.but(job_run_uid="r"), Sight(request=shown, pod=pod, node=READY), NOW)
     assert run.phase.final is final
 

@@ -9,6 +9,7 @@ from tests.unit.builders import NOW, OFF, READY, RUNS, SILENT, at, exits, meta, 
 
 IDENTITY = Identity(id="process-1", app="a", host="w1", pid=1, started_at=at(1), container="app", jobs=[], slots=1)
 WORKER = Worker(namespace="ns", identity=IDENTITY, user="u", pod="ns/w1", pod_uid="w1", node="n1", last_seen=NOW)
+WORKER = WORKER.but(grace_seconds=30)
 
 
 def pod(app=RUNS, proxy=RUNS):
@@ -43,3 +44,9 @@ def test_silence_alone_is_never_evidence(seen, node, seconds, reason):
 
 def test_a_worker_that_still_reports_has_not_ended_with_its_pod():
     assert end_of(WORKER, WorkerPod().seeing(None, READY, NOW), READY, at(999), at(1000)) is None
+
+
+@pytest.mark.parametrize(("grace", "seconds", "ended"), [(3600, 3689, False), (3600, 3690, True), (None, 10**6, False)])
+def test_a_worker_may_outlive_its_pod_by_its_own_grace_period(grace, seconds, ended):
+    gone = WorkerPod().seeing(None, READY, NOW)
+    assert bool(end_of(WORKER.but(grace_seconds=grace), gone, READY, NOW, at(seconds))) is ended

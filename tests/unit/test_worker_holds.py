@@ -50,12 +50,13 @@ def test_until_it_answers_a_worker_occupies_all_that_was_listed():
 def test_then_it_occupies_what_it_reports_within_what_was_listed(answer, counted):
     holds = WorkerHolds([listed()], NOW)
     holds.answer(reports(*answer))
-    assert [run for _, run, _ in occupied(holds)] == counted
+    assert [run for _, run, places in occupied(holds) if places] == counted
 
 
-def test_a_run_beyond_the_limit_counts_once_another_has_ended():
+def test_a_run_beyond_the_limit_cannot_start_again_and_takes_a_place_once_another_has_ended():
     holds = WorkerHolds([listed(max_runs=1)], NOW)
     holds.answer(reports("a1", "a2"))
+    assert occupied(holds) == [("ns/a", "a1", 0), ("ns/a", "a2", 1)]
     holds.drop_absent(reports("a1"))
     assert occupied(holds) == [("ns/a", "a1", 1)]
 

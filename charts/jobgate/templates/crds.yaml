@@ -851,6 +851,9 @@ spec:
               pod:
                 type: string
                 description: The latest attempt's pod.
+              remoteStarted:
+                type: boolean
+                description: True once the start of the latest attempt may have reached a remote executor.
               worker:
                 type: string
                 description: The host of the latest attempt's worker.
@@ -1984,6 +1987,11 @@ spec:
               podUid:
                 type: string
                 description: That pod's UID.
+              graceSeconds:
+                maximum: 31536000
+                minimum: 0
+                type: integer
+                description: That pod's termination grace period, for which the worker may outlive the pod.
               container:
                 type: string
                 description: Its container in that pod.

@@ -49,6 +49,7 @@ class Desk:
 
     async def hear_adapter(self, pod: tuple[str, str, str], news: AdapterNews) -> AdapterOrders:
         async def attempt() -> AdapterOrders:
+            epoch = self._state.semaphore.epoch.value
             run = await self.run_of_pod(*pod)
             if not run.spec.remote:
                 raise Denied(f"{run.job} is not a remote job")
@@ -59,6 +60,8 @@ class Desk:
                 # No job may start without a trace. Other news must not wait for one, and the adapter repeats it.
                 if orders.may_start:
                     raise Unavailable(f"the start cannot be noted on this pod: {error}") from error
+            if orders.may_start:
+                await self._state.semaphore.confirm(epoch)
             if heard != run:
                 await save_judged(self._state, heard)
             return orders

@@ -32,6 +32,7 @@ class Driver:
         saved = state.records.active.get(run_id)
         if saved is None or not state.semaphore.ready or self._is_being_handed_out(saved):
             return False
+        await self._refresh_pod(saved)
         run = self._catch_up(saved)
         run, sight = await self._look_closer(run, await self._look(run))
         now = state.now()
@@ -59,6 +60,11 @@ class Driver:
 
     def _is_being_handed_out(self, run: Run) -> bool:
         return bool(self._state.semaphore.grant_of(run) and run.spec.worker)
+
+    async def _refresh_pod(self, run: Run) -> None:
+        """The loss of its node is about to close the attempt, and a cached pod may not show that a remote job began."""
+        if run.current and run.current.pod and run.current.node_lost_at:
+            await self._state.world.pods.fetch(key_of(run.namespace, run.current.pod))
 
     def _catch_up(self, run: Run) -> Run:
         """With the pods, after a restore or another operator, and with the job's labels."""

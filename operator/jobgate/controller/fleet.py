@@ -89,14 +89,19 @@ class Fleet:
         """Each worker now counts as running all that its JobWorker lists, until it says what it runs."""
         saved = {worker.key: worker for worker in await self._store.workers()}
         listed = self._world.job_workers.items
-        for worker in (*saved.values(), *map(job_workers.worker_of, listed.values())):
+        for worker in saved.values():
             self.session(worker)
+        for worker in map(job_workers.worker_of, listed.values()):
+            known = self.session(worker).worker
+            # The account that got the runs, whoever has used the id with another operator since.
+            if worker.user and (known.user, known.pod_uid) != (worker.user, worker.pod_uid):
+                self.sessions[worker.key] = Session(worker, WorkerHolds((), self._now()))
         for key, session in self.sessions.items():
             before = session.holds.listing()
             session.holds = WorkerHolds(listed[key].spec.jobs if key in listed else (), self._now())
             # Nothing was written while the store was away.
-            for known in before:
-                session.holds.relabel(known.name, known.labels)
+            for listing in before:
+                session.holds.relabel(listing.name, listing.labels)
             session.saved = saved.get(key)
             if session.claim:
                 session.close(session.claim)

@@ -17,8 +17,6 @@ log = logging.getLogger(__name__)
 def record_for(state: State, record: Run | None, worker: Worker, report: RunReport, listed: ListedJob) -> Run | None:
     """The record that could take the reported run. `record` is the stored one with its id."""
     job_key = key_of(worker.namespace, listed.name)
-    if sum(run.job_key == job_key for run in state.records.of_worker(worker.key)) >= listed.max_runs:
-        return None
     record = record or _from_job_run(state, job_key, report.run_id)
     return record if record and record.job_key == job_key and claims.can_take(record, report) else None
 

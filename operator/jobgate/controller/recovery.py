@@ -100,7 +100,7 @@ class Recovery:
             run = state.records.peek(pod.run_id) or runs.get(pod.run_id)
             if run and run.namespace != pod.meta.namespace:
                 continue
-            if (run is None and not pod.gated) or (run and adoption.is_beyond_repair(run, pod)):
+            if (run is None and not pod.gated) or (run and adoption.is_beyond_repair(run, pod, state.now())):
                 rebuilt = await self._rebuild(pod)
                 run = rebuilt and rebuilt.but(revision=run.revision if run else None)
             if run is None:

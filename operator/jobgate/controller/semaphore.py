@@ -103,7 +103,7 @@ class Semaphore:
             self.state = SemaphoreState.RECOVERING
 
     async def has_own_ledger(self) -> bool:
-        return self.ready and await self._store.ledger_version() in self._own_versions
+        return await self._store.ledger_version() in self._own_versions and self.ready
 
     async def begin_epoch(self) -> None:
         """List the pods and the JobWorkers after this: whatever an earlier operator can still start is among them."""

@@ -58,7 +58,7 @@ class Statuses:
 
         run = await state.records.get(request.run_id)
         if run is None or (run.namespace, run.name) != (request.meta.namespace, request.meta.name):
-            await self._show_orphan(request)
+            await self._show_orphan(request, run)
             return
         if request.admitted_as is None:
             # A copy that was backed up without this would run again.
@@ -79,12 +79,13 @@ class Statuses:
         if await (state.rush.urgent(writing) if view.phase.final else writing):
             await self._announce(request, view)
 
-    async def _show_orphan(self, request: Request) -> None:
+    async def _show_orphan(self, request: Request, known: Run | None) -> None:
+        """`known` is a record that has its id, but is another run's."""
         state = self._state
         if request.may_be_admitted:
             return
         # The record may have gone in a wipe that recovery has yet to notice, and to repair from the pod.
-        if not await state.semaphore.has_own_ledger():
+        if not await state.semaphore.has_own_ledger() or state.records.peek(request.run_id) != known:
             state.queues.gate.add()
             raise Conflict
         view = status.orphan_status(request, state.now())

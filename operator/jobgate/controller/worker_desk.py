@@ -116,19 +116,24 @@ class WorkerDesk:
         return session
 
     async def _meet(self, identity: Identity, credentials: Credentials) -> Worker:
-        state, node = self._state, identity.host
+        state, node, grace = self._state, identity.host, None
         if credentials.pod:
             pod = await state.world.pods.find(credentials.pod, credentials.pod_uid)
             if pod is None or pod.node is None:
                 raise Denied(f"pod {credentials.pod}, which the token is bound to, is not running")
-            node = pod.node
+            node, grace = pod.node, pod.grace_seconds
             if names.ROLE_LABEL not in pod.meta.labels:
                 # This brings it into the watch, which is how its death is seen at once.
                 state.world.pods.observe(
                     await state.cluster.mark(kinds.POD, pod.meta, labels={names.ROLE_LABEL: "worker"})
                 )
         return Worker(
-            namespace=self._namespace, identity=identity, node=node, last_seen=state.now(), **vars(credentials)
+            namespace=self._namespace,
+            identity=identity,
+            node=node,
+            grace_seconds=grace,
+            last_seen=state.now(),
+            **vars(credentials),
         )
 
     async def _save_if_due(self, session: Session) -> None:

@@ -76,7 +76,11 @@ class WorkerReconciler:
         pod = None if session.pod.gone_at else await state.world.pods.find(worker.pod, worker.pod_uid)
         node = await state.world.node_as_evidence(worker.node, pod, suspect=pod is None)
         session.pod = session.pod.seeing(pod, node, state.now())
-        session.end = worker_evidence.end_of(worker, session.pod, node, self._fleet.heard_at(session), state.now())
+        if pod and session.worker.grace_seconds is None:
+            # A worker that was stored in format 1 has none.
+            session.worker = session.worker.but(grace_seconds=pod.grace_seconds)
+        heard_at = self._fleet.heard_at(session)
+        session.end = worker_evidence.end_of(session.worker, session.pod, node, heard_at, state.now())
         return node
 
     def _free(self, session: Session) -> None:
@@ -95,5 +99,9 @@ class WorkerReconciler:
         if not self._fleet.listing(session) and key not in state.world.job_workers.items:
             return
         silent_at = [heard_at + SILENCE, session.worker.last_seen + SILENCE, session.holds.began + SILENCE]
-        times = [*silent_at, *session.holds.review_at(heard_at), *worker_evidence.review_at(session.pod, node)]
+        times = [
+            *silent_at,
+            *session.holds.review_at(heard_at),
+            *worker_evidence.review_at(session.worker, session.pod, node),
+        ]
         state.wake_at(state.queues.workers, key, min((time for time in times if time > state.now()), default=None))

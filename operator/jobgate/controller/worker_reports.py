@@ -39,10 +39,9 @@ class ReportTaker:
             bound[each.token].id for each in reports.runs if each.update and each.token in bound
         ):
             await together(*(self._take(bound[each.token], each) for each in reports.runs if each.token in bound))
-        # One by one, since each may use up the worker's limit.
+        await self._put_back_absent(reports)
         for report in [each for each in reports.runs if each.token not in bound]:
             await self._take_unbound(report)
-        await self._put_back_absent(reports)
 
         latest = {each.run_id: each.token for each in sorted(reports.runs, key=lambda each: each.token)}
         stop = {run_id: self._stops[token] for run_id, token in latest.items() if token in self._stops}
@@ -92,22 +91,22 @@ class ReportTaker:
         if record and record.worker_key == worker.key and record.attempts[-1].token == report.token:
             await self._take(record, report)
             return
-        released = record is not None and record.was_released(report.token)
-        held = None if released else self._holds.runs.get((report.run_id, report.token))
-        if held and (fitting := rebinding.record_for(state, record, worker, report, held.job)):
+        key = (report.run_id, report.token)
+        held = None if record and record.was_released(report.token) else self._holds.runs.get(key)
+        fitting = rebinding.record_for(state, record, worker, report, held.job) if held else None
+        if held and fitting and self._holds.believe(key, held.job):
             if report.assignment is None:
                 self._unknown.append(report.run_id)
                 return
             if run := await rebinding.rebind(state, fitting, worker, report, held.job):
                 await self._take(run, report)
                 return
-        if report.verdict or not held:
-            self._drop(report)
         if report.verdict:
-            return
-        if not held:
+            self._drop(report)
+        elif not held:
+            self._drop(report)
             self._stops[report.token] = _CLOSED
-        elif record and record.namespace == worker.namespace and record.definition and record.definition.abortable:
+        elif record and record.namespace == worker.namespace and _has_moved_on(record):
             self._stops[report.token] = _MOVED_ON
 
     async def _put_back_absent(self, reports: Reports) -> None:
@@ -116,3 +115,8 @@ class ReportTaker:
             attempt = run.attempts[-1]
             if attempt.worker and attempt.worker.claim <= reports.settled and attempt.token not in listed:
                 await self._state.records.save(claims.never_arrived(run, self._state.now()))
+
+
+def _has_moved_on(record: Run) -> bool:
+    """A record that is bound to other work may yet be free, once that work's worker has reported."""
+    return record.definition is not None and record.definition.abortable and record.current is None

@@ -51,13 +51,14 @@ def rebuild(raw_pod: Json, job: Job | None) -> Run:
     return from_context(own, spec, pod.job_labels, pod.meta.created_at).but(job_run_uid=pod.owner_uid)
 
 
-def is_beyond_repair(run: Run, pod: Pod) -> bool:
+def is_beyond_repair(run: Run, pod: Pod, now: datetime) -> bool:
     """Whether the pod shows a remote job that this restored record cannot take. Only a record can end such a job."""
-    usable = not run.phase.final and run.definition is not None and run.definition.remote is not None
-    return not usable and run.job == pod.meta.labels.get(names.JOB_LABEL) and evidence.shows_remote_job(pod, run)
+    if run.job != pod.meta.labels.get(names.JOB_LABEL) or not evidence.shows_remote_job(pod, run):
+        return False
+    return not evidence.is_followed(pod, catch_up(run, [pod], now))
 
 
-def close_outdated(run: Run, now: datetime) -> Run:
+def _close_outdated(run: Run, now: datetime) -> Run:
     """A later launch exists, so the open one was closed on evidence. How it ended went with the lost data."""
     lost = lifecycle.failed("RecordLost", "its result was lost in a restore")
     return run.with_attempt(outcome=lost, finished_at=now) if run.current else run
@@ -78,7 +79,7 @@ def catch_up(run: Run, pods: list[Pod], now: datetime) -> Run:
             return run
         launch = max(noted.launch, run.launch + bool(run.current))
         number = max(noted.number, lifecycle.next_attempt_number(run))
-        run = lifecycle.bind(close_outdated(run, now), noted.but(launch=launch, number=number))
+        run = lifecycle.bind(_close_outdated(run, now), noted.but(launch=launch, number=number))
     return _with_remote_trace(run, pod, now) if run.spec.remote else run
 
 
@@ -129,6 +130,8 @@ def shown_outcome(run: Run, request: Request | None) -> Outcome | None:
         return None  # It says nothing of work that was bound later.
     if attempt and (attempt.worker or attempt.remote) and request.status.get("attempt", 0) < attempt.number:
         return None  # Nor of an attempt that it does not know.
+    if attempt and attempt.remote and not request.status.get("remoteStarted"):
+        return None  # Nor of a remote job that it does not know.
     return Outcome.model_validate(request.status)
 
 

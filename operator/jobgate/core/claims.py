@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from datetime import datetime
 
-from jobgate.core import adoption, judging, lifecycle
+from jobgate.core import judging, lifecycle
 from jobgate.core.context import RunContext
 from jobgate.core.records import Attempt, ClaimedBy, Outcome, Run, Verdict
 from jobgate.core.worker_evidence import SILENCE, WorkerPod, silence
@@ -22,6 +22,7 @@ def bind(run: Run, worker: Worker, claim: int, token: int, now: datetime) -> Run
         started_at=identity.started_at,
         pod=worker.pod,
         pod_uid=worker.pod_uid,
+        grace_seconds=worker.grace_seconds,
         container=identity.container,
     )
     number = lifecycle.next_attempt_number(run)
@@ -40,7 +41,7 @@ def assignment(run: Run) -> Assignment:
 
 def can_take(record: Run, report: RunReport) -> bool:
     """Whether a record that a restore has put back can still be bound to the reported work."""
-    if record.phase.final or record.definition is None or not record.definition.worker:
+    if not record.waiting or not record.spec.worker:
         return False
     # A run that was put back leaves no attempt, so its verdict may have been taken already.
     if report.verdict and report.verdict.result == "Delayed" and record.launch > report.launch:
@@ -57,9 +58,8 @@ def has_same_work(record: Run, context: RunContext) -> bool:
 
 def adopt(run: Run, held: Assignment, worker: Worker, now: datetime) -> Run:
     """Binds a run that the worker has, and whose attempt the store lost in a wipe or a restore."""
-    launch = max(run.launch + bool(run.current), held.launch)
     number = max(lifecycle.next_attempt_number(run), held.context.attempt)
-    run = adoption.close_outdated(run, now).but(launch=launch)
+    run = run.but(launch=max(run.launch, held.launch))
     return bind(run, worker, held.claim, held.context.fencing_token, now).with_attempt(number=number)
 
 

@@ -3,7 +3,7 @@
 from datetime import datetime, timedelta
 
 from jobgate.core.pods import Node, Pod
-from jobgate.core.records import Run
+from jobgate.core.records import Attempt, Run
 
 # Longer than a node can be dead and still show as Ready.
 KUBELET_CATCH_UP = timedelta(seconds=90)
@@ -56,7 +56,18 @@ def shows_remote_job(pod: Pod, run: Run | None) -> bool:
     # By token, since a restored record can have closed a launch of the same number that never was this one.
     # A later token shows its end too: a run is never granted beside an earlier start of itself.
     token = pod.attempt.token
-    return run is None or not any(each.token > token or (each.token == token and each.outcome) for each in run.attempts)
+    return run is None or not any(each.token > token or _saw_the_end(each, token) for each in run.attempts)
+
+
+def _saw_the_end(attempt: Attempt, token: int) -> bool:
+    """An attempt that ended without knowing of the start says nothing of the remote job, unless it was released."""
+    outcome = attempt.outcome if attempt.token == token else None
+    return outcome is not None and (attempt.remote is not None or outcome.reason == "Released")
+
+
+def is_followed(pod: Pod, run: Run | None) -> bool:
+    """Whether the record's open attempt is that of the pod's remote job."""
+    return bool(run and run.current and pod.attempt and run.current.token == pod.attempt.token and run.spec.remote)
 
 
 def is_unaccounted(pod: Pod, run: Run | None, node: Node | None, now: datetime) -> bool:
@@ -64,4 +75,6 @@ def is_unaccounted(pod: Pod, run: Run | None, node: Node | None, now: datetime) 
     known = run is not None and (
         is_former_adapter(pod, run) or any(each.pod_uid == pod.meta.uid for each in run.attempts)
     )
-    return not known and (shows_remote_job(pod, run) or not is_over(pod, node, now))
+    if shows_remote_job(pod, run):
+        return not is_followed(pod, run)
+    return not known and not is_over(pod, node, now)

@@ -31,7 +31,7 @@ class Hold:
     labels: Sequence[Labels]
     since: datetime
     places: int = 1
-    """How many runs it stands for."""
+    """How many runs it stands for. With none, it only keeps its own run from starting again."""
     kept: bool = False
     """Nothing runs. The run keeps the hold between two attempts."""
     worker: OnWorker | None = None

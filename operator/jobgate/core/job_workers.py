@@ -8,7 +8,7 @@ from jobgate.core.workers import Identity, Worker
 from jobgate.resources.worker import JobWorkerSpec, JobWorkerStatus, ListedJob
 
 _OF_IDENTITY = {"app", "host", "pid", "started_at", "slots", "container"}
-_OF_WORKER = {"user", "node", "pod", "pod_uid"}
+_OF_WORKER = {"user", "node", "pod", "pod_uid", "grace_seconds"}
 
 
 def spec_for(worker: Worker, jobs: list[ListedJob], revision: str) -> JobWorkerSpec:

@@ -60,6 +60,7 @@ class ClaimedBy(Model):
     """When the worker's process started."""
     pod: str | None = None
     pod_uid: str | None = None
+    grace_seconds: int | None = None
     container: str | None = None
 
 

@@ -55,6 +55,7 @@ def run_status(run: Run) -> JobRunStatus:
         messages=len(run.messages) or None,
         attempt=attempt and attempt.number,
         pod=attempt and attempt.pod,
+        remote_started=True if attempt and attempt.remote else None,
         worker=attempt.worker.host if attempt and attempt.worker else None,
         node=attempt and attempt.node,
         exit_code=outcome and outcome.exit_code,

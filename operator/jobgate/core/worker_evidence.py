@@ -10,7 +10,6 @@ from jobgate.core.workers import Worker
 from jobgate.resources.base import format_time
 
 SILENCE = timedelta(seconds=30)
-_USUAL_GRACE_SECONDS = 30
 
 
 @dataclass(frozen=True)
@@ -21,10 +20,6 @@ class WorkerPod:
     """It has no finalizer, so its last status may be gone from the cache before anyone has looked."""
     gone_at: datetime | None = None
     node_lost_at: datetime | None = None
-
-    @property
-    def grace(self) -> timedelta:
-        return timedelta(seconds=self.last.grace_seconds if self.last else _USUAL_GRACE_SECONDS)
 
     def seeing(self, pod: Pod | None, node: Node | None, now: datetime) -> "WorkerPod":
         """`pod` and `node` are None only if they are known to be gone."""
@@ -40,18 +35,18 @@ def end_of(worker: Worker, seen: WorkerPod, node: Node | None, heard_at: datetim
     """How the worker's runs end, if the worker is known to have ended."""
     if seen.last and (death := _death(worker, seen.last, node, now)):
         return death
-    if seen.node_lost_at and now >= seen.node_lost_at + seen.grace:
+    if (lost := _after_grace(worker, seen.node_lost_at)) and now >= lost:
         how = "was deleted" if node is None else "is silent and tainted out-of-service"
         return lifecycle.failed("NodeLost", f"node {worker.node} {how}")
-    if (cleared := _cleared_at(seen, node)) and now >= max(cleared, heard_at + SILENCE):
+    if (cleared := _cleared_at(worker, seen, node)) and now >= max(cleared, heard_at + SILENCE):
         return lifecycle.failed("WorkerDied", f"the pod of worker {worker.identity.host} was deleted")
     return None
 
 
-def review_at(seen: WorkerPod, node: Node | None) -> list[datetime]:
+def review_at(worker: Worker, seen: WorkerPod, node: Node | None) -> list[datetime]:
     """When `end_of` may change with time alone."""
     caught_up = node.since + evidence.KUBELET_CATCH_UP if node and seen.last and seen.last.terminal else None
-    times = [seen.node_lost_at and seen.node_lost_at + seen.grace, _cleared_at(seen, node), caught_up]
+    times = [_after_grace(worker, seen.node_lost_at), _cleared_at(worker, seen, node), caught_up]
     return list(filter(None, times))
 
 
@@ -81,8 +76,14 @@ def _death(worker: Worker, pod: Pod, node: Node | None, now: datetime) -> Outcom
     return lifecycle.failed("WorkerDied", f"the container of worker {identity.host} ended{cause}")
 
 
-def _cleared_at(seen: WorkerPod, node: Node | None) -> datetime | None:
+def _after_grace(worker: Worker, since: datetime | None) -> datetime | None:
+    """None if the grace period is not known: a guess that is too short would free a hold."""
+    return since + timedelta(seconds=worker.grace_seconds) if since and worker.grace_seconds is not None else None
+
+
+def _cleared_at(worker: Worker, seen: WorkerPod, node: Node | None) -> datetime | None:
     """When a healthy kubelet must have ended the containers of a pod that was deleted unseen, or by force."""
-    if seen.gone_at is None or node is None or not node.ready:
+    killed_by = _after_grace(worker, seen.gone_at)
+    if killed_by is None or node is None or not node.ready:
         return None
-    return max(seen.gone_at + seen.grace, node.since) + evidence.KUBELET_CATCH_UP
+    return max(killed_by, node.since) + evidence.KUBELET_CATCH_UP

@@ -1,6 +1,6 @@
 """What one worker may be running, by what its JobWorker listed, what it was given since, and what it has said."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
@@ -72,6 +72,7 @@ class WorkerHolds:
         self.revision: str | None = None
         """Of the JobWorker, if this epoch's last write to it is known to have landed."""
         self._recent: dict[str, tuple[ListedJob, datetime]] = {}
+        self._believed: dict[str, set[RunKey]] = defaultdict(set)
 
     def __bool__(self) -> bool:
         return bool(self.unanswered or self.runs)
@@ -83,7 +84,7 @@ class WorkerHolds:
         return {key for key, each in self.runs.items() if each.given and each.claim == claim}
 
     def give(self, grants: Iterable[tuple[Run, Holder]], claim: int, slots: int) -> None:
-        had = Counter(each.job.name for _, each in self._counted())
+        had = Counter(self.runs[key].job.name for key in self._within_limits())
         for run, grant in grants:
             had[run.job] += 1
             # A worker claims again before its last results are in, so it can have more runs than slots.
@@ -98,6 +99,13 @@ class WorkerHolds:
                 held = WorkerRun(job, report.launch, reports.settled, self.began, given=False)
                 self.runs.setdefault((report.run_id, report.token), held)
         self.unanswered = {}
+
+    def believe(self, key: RunKey, job: ListedJob) -> bool:
+        """Whether a record may be bound to a run on the worker's word alone. It cannot have had more than its limit."""
+        believed = self._believed[job.name]
+        if len(believed) < job.max_runs:
+            believed.add(key)
+        return key in believed
 
     def drop_absent(self, reports: Reports) -> bool:
         """A run from a settled claim that is not listed has ended, or never arrived. Returns whether there was one."""
@@ -144,20 +152,23 @@ class WorkerHolds:
         recent = [job for job, _ in self._recent.values()]
         return combined([*self.unanswered.values(), *(each.job for each in self.runs.values()), *recent])
 
-    def _counted(self) -> Iterator[tuple[RunKey, WorkerRun]]:
-        """Whatever the worker reports, it occupies no more than it can have been given."""
-        limits: Counter[str] = Counter()
+    def _within_limits(self) -> set[RunKey]:
+        """Whatever the worker reports, it takes no more places than it can have been given."""
+        room: Counter[str] = Counter()
         for each in self.runs.values():
-            limits[each.job.name] = max(limits[each.job.name], each.job.max_runs)
+            room[each.job.name] = max(room[each.job.name], each.job.max_runs)
+        counted = set()
         for key, each in reversed(self.runs.items()):
-            limits[each.job.name] -= 1
-            if limits[each.job.name] >= 0:
-                yield key, each
+            room[each.job.name] -= 1
+            if room[each.job.name] >= 0:
+                counted.add(key)
+        return counted
 
     def holds(self, namespace: str, worker: OnWorker) -> Iterator[Hold]:
         name = f"worker {worker.id}"
         for job in self.unanswered.values():
             yield Hold(key_of(namespace, job.name), "", 0, 0, name, job.labels, self.began, job.max_runs, worker=worker)
-        for (run_id, token), each in self._counted():
-            job_key = key_of(namespace, each.job.name)
-            yield Hold(job_key, run_id, each.launch, token, name, each.job.labels, each.since, worker=worker)
+        counted = self._within_limits()
+        for (run_id, token), each in self.runs.items():
+            job_key, places = key_of(namespace, each.job.name), int((run_id, token) in counted)
+            yield Hold(job_key, run_id, each.launch, token, name, each.job.labels, each.since, places, worker=worker)

@@ -139,6 +139,8 @@ class Worker(Model):
     pod: str | None = None
     """namespace/name"""
     pod_uid: str | None = None
+    grace_seconds: int | None = None
+    """Its pod's termination grace period."""
     node: str
     last_seen: Instant
     busy: int = 0

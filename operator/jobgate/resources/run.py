@@ -108,6 +108,8 @@ class JobRunStatus(Model):
     """The number of the latest attempt, from 1."""
     pod: str | None = None
     """The latest attempt's pod."""
+    remote_started: bool | None = None
+    """True once the start of the latest attempt may have reached a remote executor."""
     worker: str | None = None
     """The host of the latest attempt's worker."""
     node: str | None = None

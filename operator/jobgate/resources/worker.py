@@ -41,6 +41,8 @@ class JobWorkerSpec(Model):
     """Its pod, as namespace/name."""
     pod_uid: str | None = None
     """That pod's UID."""
+    grace_seconds: Annotated[int, Field(ge=0, le=365 * 86400)] | None = None
+    """That pod's termination grace period, for which the worker may outlive the pod."""
     container: str | None = None
     """Its container in that pod."""
 

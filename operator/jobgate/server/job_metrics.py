@@ -57,7 +57,7 @@ class JobMetrics:
         self._jobs = dict(state.world.jobs.items)
         self._runs = list(state.records.active.values())
         self._tallies = dict(tallies.by_job)
-        self._holds = state.semaphore.holds()
+        self._holds = [hold for hold in state.semaphore.holds() if hold.places]
 
     def collect(self) -> Iterator[Metric]:
         yield from self._of_tallies()

@@ -142,7 +142,7 @@ async def list_holds(call: Call) -> Holds:
     semaphore = call.state.semaphore
     semaphore.require_ready()
     holds = [each for each in semaphore.holds() if call.namespace in ("", each.job.partition("/")[0])]
-    return Holds(holds=[each.as_holder() for each in holds])
+    return Holds(holds=[each.as_holder() for each in holds if each.places])
 
 
 @routes.add("POST", "/v1/report", right=None, leader=True)
