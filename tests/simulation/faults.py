@@ -17,6 +17,8 @@ class Faults:
             self.kill_worker: 2, self.drain_worker: 1, self.lose_worker_pod: 0.3, self.pause_worker: 2,
             self.cut_off_worker: 2, self.exhaust_quota: 1,
         }  # fmt: skip
+        if not self.sim.shares_epoch:
+            always[self.second_operator] *= 10
         return always | ({self.wipe: 1.5, self.restore: 4, self.fail_over_and_back: 2} if self.sim.loses_data else {})
 
     def _seconds(self):

@@ -117,6 +117,8 @@ class History(Seeded):
         self.labels = {"pack": DB, "resize": DB}
         retry = {"limit": 2, "delay": "3s", "keepHold": dice.random() < 0.5}
         end = format_time(EPOCH + timedelta(seconds=STORM_SECONDS))
+        # With few grants, a restore often brings back the very same ledger.
+        step = dice.choice(["2s", "2s", "40s"])
         self.specs = {
             "backup": POD | {"whenBusy": "Queue", "excludedNodes": ["n1"], "timeouts": {"execution": "12s"}},
             "migrate": POD | {"retry": retry, "timeouts": {"queue": "60s", "start": "30s"}},
@@ -126,7 +128,7 @@ class History(Seeded):
             "ship": WORKER | {"maxConcurrent": 2, "retry": retry, "messages": {"topic": "orders", "batchSize": 3}},
             "pack": POD | {"messages": {"topic": "orders", "batchSize": 2}},
             "resize": WORKER | {"whenBusy": "Queue", "abortable": dice.random() < 0.7, "timeouts": {"queue": "90s"}},
-            "crunch": WORKER | {"maxConcurrent": 3, "slices": {"start": format_time(EPOCH), "step": "2s", "end": end}},
+            "crunch": WORKER | {"maxConcurrent": 3, "slices": {"start": format_time(EPOCH), "step": step, "end": end}},
         }
 
     def count_lost_call(self, lost):

@@ -6,8 +6,9 @@ import pytest
 
 from jobgate.controller.epoch import Epoch
 from jobgate.controller.job_workers import JobWorkerWriter
+from jobgate.controller.semaphore import Semaphore
+from jobgate.controller.worker_reports import ReportTaker
 from jobgate.core import evidence
-from jobgate.sdk.runtime.holding import Holdings
 from jobgate.store.sqlite import SqliteStore
 from tests.simulation.history import play, seeds
 from tests.simulation.promises import Broken, Promises
@@ -23,13 +24,17 @@ def test_a_seed_always_plays_the_same_history():
     assert play(1).promises.started == play(1).promises.started
 
 
-def without_version_condition(monkeypatch):
+def without_ledger_version(monkeypatch):
     commit = SqliteStore.commit_ledger
 
     async def always(store, ledger, expected):
         return await commit(store, ledger, await store.ledger_version())
 
+    async def never(semaphore):
+        pass
+
     monkeypatch.setattr(SqliteStore, "commit_ledger", always)
+    monkeypatch.setattr(Semaphore, "check_ledger", never)
 
 
 def without_bind_condition(monkeypatch):
@@ -64,16 +69,13 @@ def without_epoch_check(monkeypatch):
 
 
 def without_epoch_echo(monkeypatch):
-    """Any report counts as an answer, although an answer to a claim may still be on its way to the worker."""
-    hear = Holdings.hear
+    """Any report counts as an answer, although the answer to a claim may still be on its way to the worker."""
+    take = ReportTaker.take
 
-    def keeping_the_claim(holdings, snapshot, reply):
-        settled, urgent = holdings.settled, hear(holdings, snapshot, reply)
-        holdings.settled = settled
-        return urgent
+    async def trusting(taker, reports):
+        return await take(taker, reports.but(epoch=taker._epoch))
 
-    monkeypatch.setattr(Holdings, "hear", keeping_the_claim)
-    monkeypatch.setattr(Promises, "checks_traces", False)
+    monkeypatch.setattr(ReportTaker, "take", trusting)
 
 
 def broken_promise(seed):
@@ -93,7 +95,7 @@ UNSAFE = "overlap|with no hold|changed after it ended|while its work runs|twice"
 @pytest.mark.parametrize(
     ("weaken", "histories", "sign"),
     [
-        (without_version_condition, APART, UNSAFE),
+        (without_ledger_version, APART, UNSAFE),
         (without_bind_condition, APART, UNSAFE),
         (without_evidence_rule, APART, UNSAFE),
         (without_job_workers, LOSING_DATA, "overlap"),

@@ -153,3 +153,29 @@ def test_a_run_is_not_shown_as_lost_if_its_record_was_rebuilt_while_the_ledger_w
         assert rig.reason("backup") == "Launched"
 
     play(story)
+
+
+def test_a_grant_whose_record_a_restore_has_removed_is_not_used_when_the_slice_is_cut_again():
+    async def story(rig):
+        rig.add(kinds.JOB_DEFINITION, "migrate", **POD)
+        rig.add(
+            kinds.JOB_DEFINITION, "load", **POD, maxConcurrent=2, slices={"start": format_time(now()), "step": "20s"}
+        )
+        rig.add(kinds.CONSTRAINT, "db", jobs=["load", "migrate"])
+        await rig.start()
+        rig.request("migrate")
+        await asyncio.sleep(5)
+        same_ledger = rig.store.back_up()
+        await until(lambda: rig.state.waits)
+        await asyncio.sleep(3)
+        rig.store.restore(same_ledger)
+        rig.api.refuse_pods = "exceeded quota"
+        rig.finish(*rig.live_pods())
+        await asyncio.sleep(1)
+        rig.api.refuse_pods = None
+        rig.add(kinds.JOB_RUN, "migrate-2", job="migrate", priority="ForceExecution")
+        for _ in range(90):
+            await asyncio.sleep(1)
+            assert len(set(rig.live_jobs())) == 1
+
+    play(story)

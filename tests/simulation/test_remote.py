@@ -448,3 +448,16 @@ def test_an_operator_that_missed_the_start_looks_at_the_pod_again_before_it_beli
         await story.stays_held()
 
     play(tell)
+
+
+def test_a_run_that_a_busy_executor_puts_back_holds_nothing_meanwhile(play):
+    async def tell(story, first):
+        await story.start_job(first, uri=None)
+        story.may_be_running = False
+        await story.tell(first, verdict=Verdict(result="Delayed", delay="30s"))
+        story.exit(first, 0)
+        await story.is_freed()
+        await asyncio.sleep(300)
+        assert (story.run.reason, story.run.attempts) == ("Constraint", [])
+
+    play(tell)

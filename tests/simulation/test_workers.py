@@ -250,6 +250,51 @@ def test_a_worker_cannot_finish_more_runs_than_it_was_listed_for_nor_one_that_an
     play(story)
 
 
+def test_a_record_takes_no_counter_from_a_worker_that_could_break_it():
+    async def story(rig):
+        define(rig, whenBusy="Queue")
+        await rig.start()
+        liar, own = await start_busy_worker(rig)
+        await liar.finish(own)
+        queued = rig.add(kinds.JOB_RUN, "ship-2", job="ship")["metadata"]["uid"]
+        await rig.stop()
+        await rig.start()
+        await until(lambda: rig.state.waits)
+        context = own.assignment.context.but(run_id=queued, fencing_token=5, attempt=2**53)
+        liar.holdings.add(
+            Held(own.assignment.but(context=context, launch=2**53), own.runner, Verdict(result="Delayed"))
+        )
+        await liar.beat(3)
+        (held,) = await Process(rig, id_="process-2").claim()
+        assert (held.assignment.launch, held.assignment.context.attempt) == (2, 1)
+
+    play(story)
+
+
+def test_a_run_is_not_left_with_a_worker_that_gave_up_its_claim_and_left_during_the_handout():
+    async def story(rig):
+        create = rig.api.create
+
+        async def slowly(kind, body, **options):
+            await asyncio.sleep(0.5 if kind == kinds.JOB_WORKER else 0)
+            return await create(kind, body, **options)
+
+        rig.api.create = slowly
+        define(rig)
+        await rig.start()
+        rig.request("ship")
+        worker = Process(rig)
+        claiming = asyncio.create_task(worker.claim())
+        await asyncio.sleep(0.2)
+        claiming.cancel()
+        worker.holdings.settle(worker.holdings.claim(worker.identity, 1), None)
+        await worker.report(draining=True)
+        await asyncio.sleep(60)
+        assert (rig.reason("ship"), rig.state.semaphore.holds(), worker.job_worker()) == ("NoWorker", [], None)
+
+    play(story)
+
+
 def test_a_stream_of_runs_costs_one_write_and_the_job_leaves_the_list_soon_after():
     async def story(rig):
         revisions = set()

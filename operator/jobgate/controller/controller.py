@@ -41,6 +41,7 @@ class Controller:
         self._queues, self._world = state.queues, state.world
         self._gate = Gate(state, self._after_recovery)
         state.records.listeners.append(self._record_changed)
+        state.records.loss_listeners.append(lambda _: state.want_resync())
         state.cursors.listeners.append(self._cursors_changed)
         state.world.jobs.listeners.append(self._job_changed)
         state.world.requests.listeners.append(self._request_changed)

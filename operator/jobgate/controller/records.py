@@ -29,6 +29,8 @@ class Records:
     def __init__(self, store: Store) -> None:
         self.active: dict[str, Run] = {}
         self.listeners: list[Callable[[Run | None, Run], None]] = []
+        self.loss_listeners: list[Callable[[str], None]] = []
+        """They get the id of a record that the store turns out not to have."""
         self._store = store
         self._by_job: dict[str, dict[str, Run]] = {}
         self._by_worker: dict[str, dict[str, Run]] = {}
@@ -103,6 +105,8 @@ class Records:
                 continue
             if run_id not in stored:
                 self._forget(run_id)
+                for listener in self.loss_listeners if ours else ():
+                    listener(run_id)
             elif stored[run_id] != ours:
                 self._remember(stored[run_id], keep_report=ours != earlier)
 

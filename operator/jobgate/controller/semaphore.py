@@ -60,6 +60,7 @@ class Semaphore:
         self._later_labels: dict[tuple[str, str], list[dict[str, str]]] = {}
         """By job and run id, from the moment of a relabelling. The record and the pod get them a little later."""
         records.listeners.append(self._record_changed)
+        records.loss_listeners.append(self._record_lost)
         world.jobs.listeners.append(self._job_changed)
 
     # Its state.
@@ -160,6 +161,10 @@ class Semaphore:
         if (grant := self._grants.get(run.id)) and not _awaits(run, grant):
             self.withdraw(grant)
 
+    def _record_lost(self, run_id: str) -> None:
+        """A grant counts through its record, so it ends with it. A tick or a slice may come back with the same id."""
+        self._grants.pop(run_id, None)
+
     # What is occupied.
 
     def holds(self, runs: Collection[Run] | None = None) -> list[Hold]:
@@ -217,10 +222,8 @@ class Semaphore:
             self._later_labels[key, run_id] = labels.merged(self._later_labels.get((key, run_id), ()), history)
 
     def forget_ended(self) -> None:
-        active = self._records.active
-        live = active.keys() | {pod.run_id for pod in self._world.unsettled_pods()}
+        live = self._records.active.keys() | {pod.run_id for pod in self._world.unsettled_pods()}
         self._later_labels = {key: history for key, history in self._later_labels.items() if key[1] in live}
-        self._grants = {run_id: grant for run_id, grant in self._grants.items() if run_id in active}
 
 
 def _awaits(run: Run, grant: Holder) -> bool:

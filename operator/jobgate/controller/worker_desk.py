@@ -87,8 +87,11 @@ class WorkerDesk:
         session = await self._greet(
             reports.worker, credentials, busy=busy, totals=reports.totals, draining=reports.draining
         )
-        if reports.draining:
+        # Runs that are bound under a claim after it was given up would stay held, if this is the last report.
+        while (claim := session.claim) and (reports.draining or claim.claim.number <= reports.settled):
             session.close_idle_claim()
+            await claim.answered.wait()
+        self._state.semaphore.require_ready()
         reply = await ReportTaker(self._state, session).take(reports)
         await self._save_if_due(session)
         if reports.draining and not session.holds:

@@ -1,19 +1,16 @@
 """Moves one worker forward: hands out its grants, looks for evidence of its end, and keeps its JobWorker true."""
 
 import asyncio
-import logging
 from datetime import timedelta
 
 from jobgate.controller.fleet import OpenClaim, Session
 from jobgate.controller.handout import Handout
 from jobgate.controller.job_workers import JobWorkerWriter
+from jobgate.controller.queue import Conflict
 from jobgate.controller.state import State
 from jobgate.core import job_workers, worker_evidence
 from jobgate.core.pods import Node
-from jobgate.core.ports import Refused, Unavailable
 from jobgate.core.worker_evidence import SILENCE
-
-log = logging.getLogger(__name__)
 
 _PAUSE_AFTER_FAILURE = timedelta(seconds=2)
 
@@ -51,9 +48,10 @@ class WorkerReconciler:
         handout = Handout(self._state, session, claim)
         try:
             await handout.run()
-        except (Refused, Unavailable) as error:
-            log.warning("cannot give runs to worker %s: %s", session.worker.key, error)
-            self._pause(session, f"worker {session.worker.identity.host} cannot be given runs: {error}")
+        except Exception as error:
+            if not isinstance(error, Conflict):
+                self._pause(session, f"worker {session.worker.identity.host} cannot be given runs: {error}"[:1000])
+            raise
         finally:
             handout.answer()
 

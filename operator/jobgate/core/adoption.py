@@ -72,10 +72,9 @@ def catch_up(run: Run, pods: list[Pod], now: datetime) -> Run:
     pod = max(opened, key=_age_order)
     noted = pod.bound_attempt()
     if run.current is None or run.current.token != noted.token:
-        # Launch numbers repeat after a restore, but tokens only rise. A pod that is left out is removed, and counts
-        # until it has stopped. A remote job cannot be stopped that way.
+        # A pod that is left out is removed, and counts until it has stopped. A remote job cannot be stopped that way.
         put_back = noted.launch < run.launch and not evidence.shows_remote_job(pod, run)
-        if put_back or any(each.token >= noted.token for each in run.attempts):
+        if put_back or run.last_token >= noted.token:
             return run
         launch = max(noted.launch, run.launch + bool(run.current))
         number = max(noted.number, lifecycle.next_attempt_number(run))

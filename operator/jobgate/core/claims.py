@@ -41,13 +41,7 @@ def assignment(run: Run) -> Assignment:
 
 def can_take(record: Run, report: RunReport) -> bool:
     """Whether a record that a restore has put back can still be bound to the reported work."""
-    if not record.waiting or not record.spec.worker:
-        return False
-    # A run that was put back leaves no attempt, so its verdict may have been taken already.
-    if report.verdict and report.verdict.result == "Delayed" and record.launch > report.launch:
-        return False
-    # Launch numbers repeat after a restore, but tokens only rise.
-    return all(attempt.token < report.token for attempt in record.attempts)
+    return record.waiting and record.spec.worker is not None and record.last_token < report.token
 
 
 def has_same_work(record: Run, context: RunContext) -> bool:
@@ -58,8 +52,7 @@ def has_same_work(record: Run, context: RunContext) -> bool:
 
 def adopt(run: Run, held: Assignment, worker: Worker, now: datetime) -> Run:
     """Binds a run that the worker has, and whose attempt the store lost in a wipe or a restore."""
-    number = max(lifecycle.next_attempt_number(run), held.context.attempt)
-    run = run.but(launch=max(run.launch, held.launch))
+    number = max(lifecycle.next_attempt_number(run), min(held.context.attempt, run.spec.retry.limit + 1))
     return bind(run, worker, held.claim, held.context.fencing_token, now).with_attempt(number=number)
 
 

@@ -56,7 +56,11 @@ def shows_remote_job(pod: Pod, run: Run | None) -> bool:
     # By token, since a restored record can have closed a launch of the same number that never was this one.
     # A later token shows its end too: a run is never granted beside an earlier start of itself.
     token = pod.attempt.token
-    return run is None or not any(each.token > token or _saw_the_end(each, token) for each in run.attempts)
+    if run is None:
+        return True
+    return not (
+        run.last_token > token or run.delayed_token == token or any(_saw_the_end(each, token) for each in run.attempts)
+    )
 
 
 def _saw_the_end(attempt: Attempt, token: int) -> bool:

@@ -180,6 +180,8 @@ class Run(Model):
     """Launches in a row that the cluster refused or removed."""
     delays: int = 0
     """How often the job has put the run back."""
+    delayed_token: int = 0
+    """The token of the last launch that did so. Such a launch leaves no attempt."""
     launch: int = 1
     """The number of the open launch. All lower ones are closed."""
     keeps_hold: bool = False
@@ -213,6 +215,11 @@ class Run(Model):
         """The worker that has the open attempt."""
         attempt = self.current
         return key_of(self.namespace, attempt.worker.id) if attempt and attempt.worker else None
+
+    @property
+    def last_token(self) -> int:
+        """Launch numbers repeat after a restore, but tokens only rise."""
+        return max([self.delayed_token, *(attempt.token for attempt in self.attempts)])
 
     @property
     def waiting(self) -> bool:
