@@ -15,7 +15,7 @@ class Faults:
         always = {
             self.crash: 6, self.second_operator: 4, self.freeze_operator: 2, self.fail_over: 2, self.freeze_node: 1,
             self.kill_worker: 2, self.drain_worker: 1, self.lose_worker_pod: 0.3, self.pause_worker: 2,
-            self.cut_off_worker: 2, self.exhaust_quota: 1,
+            self.cut_off_worker: 2, self.delay_answers: 4, self.exhaust_quota: 1,
         }  # fmt: skip
         if not self.sim.shares_epoch:
             always[self.second_operator] *= 10
@@ -85,6 +85,9 @@ class Faults:
 
     async def cut_off_worker(self):
         await self.dice.choice(self.sim.workers).cut_off(self._seconds())
+
+    async def delay_answers(self):
+        await self.dice.choice(self.sim.workers).delay_answers(self._seconds())
 
     async def exhaust_quota(self):
         self.sim.api.refuse_pods = "exceeded quota"

@@ -12,6 +12,7 @@ from jobgate.core.ports import Refused
 from jobgate.resources import kinds
 from jobgate.resources.base import format_time
 from tests.simulation.claiming import store_away
+from tests.simulation.clock import now
 from tests.simulation.history import POD
 from tests.simulation.rig import play, until
 

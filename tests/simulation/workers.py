@@ -34,7 +34,7 @@ class Process:
             jobs=jobs,
             slots=SLOTS,
         )
-        self.alive, self.draining, self.cut_off = True, False, False
+        self.alive, self.draining, self.cut_off, self.slow_answers = True, False, False, False
         self.awake, self._news = asyncio.Event(), asyncio.Event()
         self.awake.set()
         self._held, self._running, self._claiming = Holdings(), 0, False
@@ -81,6 +81,8 @@ class Process:
         except Denied:
             assert self.cut_off or not self.alive, "only a worker whose pod is gone is refused"
             return None
+        if method == "claim" and self.slow_answers:
+            await asyncio.sleep(sim.dice.uniform(0, 15))
         return reply if await self._cross_network() else None
 
     async def _ask(self, method, body, seconds=_ANSWER_SECONDS):
@@ -193,6 +195,13 @@ class Worker:
         process.awake.clear()
         await asyncio.sleep(seconds)
         process.awake.set()
+
+    async def delay_answers(self, seconds):
+        """Only those to its claims, so its reports overtake them."""
+        process = self.process
+        process.slow_answers = True
+        await asyncio.sleep(seconds)
+        process.slow_answers = False
 
     async def cut_off(self, seconds):
         process = self.process
