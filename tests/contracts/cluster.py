@@ -59,14 +59,16 @@ class ClusterContract:
         await server.delete(kinds.POD, meta, unchanged=True)
         assert not Meta.read(await server.get(kinds.POD, namespace, "p")).deleting
         await server.delete(kinds.POD, meta)
-        assert Meta.read(await server.get(kinds.POD, namespace, "p")).deleting
-        await server.drop_finalizer(meta)
+        assert await server.drop_finalizer(meta) is None
+        latest = Meta.read(await server.get(kinds.POD, namespace, "p"))
+        assert latest.deleting
+        await server.drop_finalizer(latest)
         assert await server.get(kinds.POD, namespace, "p") is await server.open_gate(meta) is None
 
     async def test_a_pod_on_a_node_waits_for_its_kubelet(self, server, namespace):
         meta = Meta.read(await server.create(kinds.POD, pod(namespace, nodeName="node-1")))
         await server.delete(kinds.POD, meta)
-        await server.drop_finalizer(meta)
+        assert await server.drop_finalizer(Meta.read(await server.get(kinds.POD, namespace, "p")))
         assert (await server.get(kinds.POD, namespace, "p"))["metadata"]["deletionGracePeriodSeconds"] == 30
 
     async def test_a_listing_has_only_our_pods_and_is_as_new_as_any_of_them(self, server, namespace):

@@ -111,7 +111,7 @@ class ApiServer:
         return self._change(kind, meta, edit)
 
     def _change_if_unchanged(self, kind, meta, edit):
-        raw = self.find(kind, meta.namespace, meta.name)
+        raw = self.find(kind, meta.namespace, meta.name, meta.uid)
         return self.change(kind, raw, edit) if raw and raw["metadata"]["resourceVersion"] == str(meta.version) else None
 
     async def write_spec(self, kind, meta, spec, finalizers):
@@ -141,7 +141,7 @@ class ApiServer:
                 each for each in raw["metadata"].get("finalizers", []) if each != names.FINALIZER
             ]
 
-        return self._change(kinds.POD, pod, edit)
+        return self._change_if_unchanged(kinds.POD, pod, edit)
 
     async def log_tail(self, pod, container):
         return "output\n"

@@ -18,7 +18,7 @@ class Faults:
             self.cut_off_worker: 2, self.delay_answers: 4, self.exhaust_quota: 1,
         }  # fmt: skip
         if not self.sim.shares_epoch:
-            always[self.second_operator] *= 10
+            always[self.fail_over] *= 10
         return always | ({self.wipe: 1.5, self.restore: 4, self.fail_over_and_back: 2} if self.sim.loses_data else {})
 
     def _seconds(self):

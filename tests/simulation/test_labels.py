@@ -4,6 +4,7 @@ import asyncio
 
 import pytest
 
+from jobgate.core.ports import Unavailable
 from jobgate.resources import kinds
 from tests.simulation.claiming import Process, start_busy_worker, store_away
 from tests.simulation.history import POD
@@ -111,5 +112,31 @@ def test_a_label_that_came_and_went_while_the_store_was_away_outlasts_a_wipe():
         await until(lambda: rig.state.semaphore.ready)
         await worker.beat(10)
         assert (rig.reason("backup"), rig.live_jobs()) == ("Constraint", [])
+
+    play(story)
+
+
+@pytest.mark.parametrize("executor", [POD, {"worker": {}}], ids=["pod", "worker"])
+def test_a_running_job_is_shown_as_a_member_only_once_a_wipe_could_not_undo_that(executor):
+    async def story(rig):
+        async def unavailable(*args, **options):
+            raise Unavailable("no answer")
+
+        def members():
+            return rig.api.find(kinds.CONSTRAINT, "shop", "db")["status"]["members"]
+
+        define_rivals(rig, executor)
+        await rig.start()
+        rig.request("ship")
+        worker = Process(rig)
+        await worker.claim()
+        await worker.beat(2)
+        rig.api.mark = rig.api.write_spec = unavailable
+        label(rig, "ship", DB)
+        await worker.beat(20)
+        assert members() == ["backup"]
+        del rig.api.mark, rig.api.write_spec
+        await worker.beat(7)
+        assert members() == ["backup", "ship"]
 
     play(story)

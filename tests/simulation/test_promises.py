@@ -7,8 +7,8 @@ import pytest
 from jobgate.controller.epoch import Epoch
 from jobgate.controller.job_workers import JobWorkerWriter
 from jobgate.controller.semaphore import Semaphore
-from jobgate.controller.worker_reports import ReportTaker
 from jobgate.core import evidence
+from jobgate.sdk.runtime.holding import Holdings
 from jobgate.store.sqlite import SqliteStore
 from tests.simulation.history import play, seeds
 from tests.simulation.promises import Broken, Promises
@@ -68,14 +68,13 @@ def without_epoch_check(monkeypatch):
     monkeypatch.setattr(Promises, "checks_traces", False)
 
 
-def without_epoch_echo(monkeypatch):
-    """Any report counts as an answer, although the answer to a claim may still be on its way to the worker."""
-    take = ReportTaker.take
+def without_giving_up_claims(monkeypatch):
+    def accepting_any(holdings, claim, answer):
+        holdings.settled = claim.number
+        return answer.runs if answer else []
 
-    async def trusting(taker, reports):
-        return await take(taker, reports.but(epoch=taker._epoch))
-
-    monkeypatch.setattr(ReportTaker, "take", trusting)
+    monkeypatch.setattr(Holdings, "settle", accepting_any)
+    monkeypatch.setattr(Promises, "checks_traces", False)
 
 
 def broken_promise(seed):
@@ -96,11 +95,12 @@ UNSAFE = "overlap|with no hold|changed after it ended|while its work runs|twice"
     ("weaken", "histories", "sign"),
     [
         (without_ledger_version, APART, UNSAFE),
-        (without_bind_condition, APART, UNSAFE),
+        # A pod counts by itself, so a second bind loses track of a run before it can cause an overlap.
+        (without_bind_condition, APART, f"{UNSAFE}|never ended"),
         (without_evidence_rule, APART, UNSAFE),
         (without_job_workers, LOSING_DATA, "overlap"),
         (without_epoch_check, LOSING_DATA, "overlap"),
-        (without_epoch_echo, LOSING_DATA, "overlap"),
+        (without_giving_up_claims, LOSING_DATA, "overlap"),
     ],
     ids=lambda value: getattr(value, "__name__", ""),
 )

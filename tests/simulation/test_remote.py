@@ -7,9 +7,10 @@ from dataclasses import replace
 import pytest
 
 from jobgate.controller.desk import Desk
+from jobgate.controller.sweeper import Sweeper
 from jobgate.core import lifecycle, status
 from jobgate.core.pod_template import Installation
-from jobgate.core.pods import START_ANNOTATION
+from jobgate.core.pods import START_ANNOTATION, Pod
 from jobgate.core.ports import Refused, Unavailable
 from jobgate.core.records import Attempt, RemoteState, Verdict
 from jobgate.core.remote import AdapterNews
@@ -381,6 +382,10 @@ def failed_once(run):
     return run.but(launch=2, attempts=[attempt.but(outcome=lifecycle.failed("Error", "it broke"))])
 
 
+def failed_by_a_clock_that_was_ahead(run):
+    return failed_once(run).with_attempt(token=2**52)
+
+
 def started_earlier(run):
     return lifecycle.bind(run, Attempt(number=1, launch=1, token=1, bound_at=run.created_at, remote=RemoteState()))
 
@@ -394,7 +399,10 @@ def admitted_as_a_pod_job(run):
 
 
 @pytest.mark.parametrize("adapter_dies", [False, True])
-@pytest.mark.parametrize("other_past", [put_back_often, failed_once, started_earlier, aborted, admitted_as_a_pod_job])
+@pytest.mark.parametrize(
+    "other_past",
+    [put_back_often, failed_once, failed_by_a_clock_that_was_ahead, started_earlier, aborted, admitted_as_a_pod_job],
+)
 def test_a_copy_from_a_past_that_an_earlier_restore_undid_does_not_end_the_job(play, other_past, adapter_dies):
     async def tell(story, first):
         await story.start_job(first)
@@ -459,5 +467,22 @@ def test_a_run_that_a_busy_executor_puts_back_holds_nothing_meanwhile(play):
         await story.is_freed()
         await asyncio.sleep(300)
         assert (story.run.reason, story.run.attempts) == ("Constraint", [])
+
+    play(tell)
+
+
+def test_a_late_call_that_took_an_adapter_for_gated_leaves_it_alone_once_it_has_been_let_through(play):
+    async def tell(story, first):
+        await story.start_job(first)
+        story.keep_gates_shut()
+        story.exit(first)
+        await until(lambda: len(story.adapters()) == 2)
+        (gated,) = [Pod.read(pod) for pod in story.adapters() if pod["spec"]["schedulingGates"]]
+        story.mend_cluster()
+        second = await story.next_adapter()
+        sweeper = Sweeper(story.rig.state)
+        await sweeper._delete(gated)
+        await sweeper._let_go(gated, None)
+        assert story.current(second) == second
 
     play(tell)

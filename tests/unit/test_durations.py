@@ -2,8 +2,9 @@ import random
 from datetime import timedelta
 
 import pytest
+from pydantic import TypeAdapter
 
-from jobgate.resources.base import format_duration, parse_duration
+from jobgate.resources.base import Instant, format_duration, parse_duration
 from jobgate.resources.definition import Timeouts
 from tests.unit.builders import NOW
 
@@ -39,3 +40,11 @@ def test_the_longest_duration_can_be_stored_and_added_to_a_time():
 def test_a_timeout_cannot_be_zero():
     with pytest.raises(ValueError, match="at least 1s"):
         Timeouts(execution="0s")
+
+
+@pytest.mark.parametrize(
+    "text", ["1900-01-01T00:00:00+01:00", "9000-12-31T23:59:59-05:00", "0001-01-01T00:00:00+01:00"]
+)
+def test_a_time_is_refused_if_it_could_not_be_read_back_in_utc(text):
+    with pytest.raises(ValueError, match="between the years"):
+        TypeAdapter(Instant).validate_python(text)

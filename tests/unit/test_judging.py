@@ -1,6 +1,7 @@
 import pytest
 
 from jobgate.core import judging, lifecycle
+from jobgate.core.pods import Pod
 from jobgate.core.records import Orders, Report
 from tests.unit.builders import (
     NEVER_RAN,
@@ -15,6 +16,7 @@ from tests.unit.builders import (
     job,
     pod,
     queued,
+    raw_pod,
     running,
     stamp,
     starting,
@@ -111,6 +113,13 @@ def test_a_reported_result_becomes_the_message():
 def test_a_pod_removed_before_it_started_costs_no_attempt(seen):
     run = judge(NEW, seen)
     assert (run.waiting, run.attempts, run.launch) == (True, [], 2)
+
+
+def test_a_container_that_ran_unseen_and_was_then_lost_costs_its_attempt():
+    raw = raw_pod(NEW, "Failed", status={"reason": "Evicted"}, main=NEVER_RAN)
+    raw["status"]["containerStatuses"][0]["lastState"] = NEVER_RAN
+    run = judge(NEW, Pod.read(raw))
+    assert (state(run), len(run.attempts)) == ("Failed/Evicted", 1)
 
 
 def test_a_start_timeout_costs_an_attempt():

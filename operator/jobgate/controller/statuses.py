@@ -8,13 +8,13 @@ from jobgate.controller.cache import Cache
 from jobgate.controller.queue import Conflict
 from jobgate.controller.semaphore import SemaphoreState
 from jobgate.controller.state import State
-from jobgate.core import advancing, job_workers, status
+from jobgate.core import advancing, holds, job_workers, status
 from jobgate.core.affinity import UnbuildablePod
 from jobgate.core.judging import NO_EVIDENCE
-from jobgate.core.objects import Job, Meta, Policy, Request, admission_mark
+from jobgate.core.objects import Constraint, Job, Meta, Policy, Request, admission_mark
 from jobgate.core.planning import wait_for_worker
 from jobgate.core.ports import Refused, Unavailable
-from jobgate.core.records import Run, RunQuery
+from jobgate.core.records import Run, RunQuery, key_of
 from jobgate.core.rules import Wait
 from jobgate.resources import kinds, names
 from jobgate.resources.base import Json, Model, format_time
@@ -191,9 +191,27 @@ class Statuses:
         rule = cache.items.get(object_key)
         if rule is None or not state.semaphore.ready:
             return
-        await self._write(cache, rule.meta, rule.status, status.rule_status(rule, state.world.rules, state.now()))
+        pending = self._untraced_members(rule) if isinstance(rule, Constraint) and rule.spec.selector else set()
+        if pending:
+            state.queues.rule_statuses.add(key, after=1)
+        view = status.rule_status(rule, state.world.rules, state.now(), pending)
+        await self._write(cache, rule.meta, rule.status, view)
         if isinstance(rule, Policy) and rule.in_force(state.now()):
             state.wake_at(state.queues.rule_statuses, key, rule.spec.until)
+
+    def _untraced_members(self, rule: Constraint) -> set[str]:
+        """Jobs with work whose pod or JobWorker lacks their new labels, so that a wipe could still undo the change."""
+        world = self._state.world
+        traces = [(holds.of_pod(pod).job, pod.label_history) for pod in world.unsettled_pods() if not pod.terminal]
+        for stored in world.job_workers.items.values():
+            traces += [(key_of(stored.meta.namespace, job.name), job.labels) for job in stored.spec.jobs]
+        return {
+            key
+            for key, history in traces
+            if (job := world.jobs.items.get(key))
+            and rule.covers(key, job.meta.labels)
+            and not rule.covers(key, *history)
+        }
 
     async def reconcile_worker(self, key: str) -> None:
         state = self._state

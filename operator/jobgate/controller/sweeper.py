@@ -31,7 +31,7 @@ class Sweeper:
         run = await state.records.get(pod.run_id) if pod.run_id else None
         if run and run.namespace != pod.meta.namespace:
             run = None
-        attempt = next((each for each in run.attempts if each.pod_uid == pod.meta.uid), None) if run else None
+        attempt = evidence.attempt_of(pod, run)
         for earlier in remote.predecessors(pod, self._pods_beside(pod)):
             state.queues.pods.add(earlier.meta.key)
 
@@ -40,7 +40,7 @@ class Sweeper:
         elif run and evidence.is_former_adapter(pod, run):
             # A gated one may be the next adapter, about to be bound.
             if not pod.gated or pod.meta.deleting or pod.meta.name != pod_name(run):
-                await state.cluster.delete(kinds.POD, pod.meta)
+                await self._delete(pod)
                 await self._let_go(pod, run)
         elif self._is_stray(pod, run):
             await self._remove_stray(pod, run)
@@ -89,16 +89,23 @@ class Sweeper:
     async def _remove_stray(self, pod: Pod, run: Run | None) -> None:
         state = self._state
         if not pod.meta.deleting:
-            await state.cluster.delete(kinds.POD, pod.meta)
+            await self._delete(pod)
         elif pod.attempt is None or evidence.is_over(pod, await self._node_of(pod), state.now()):
             await self._let_go(pod, run)
+
+    async def _delete(self, pod: Pod) -> None:
+        # Another operator may have bound a gated pod since, and let it through.
+        await self._state.cluster.delete(kinds.POD, pod.meta, unchanged=pod.gated)
 
     async def _node_of(self, pod: Pod) -> Node | None:
         return await self._state.world.nodes.fetch(f"/{pod.node}") if pod.node else None
 
     async def _let_go(self, pod: Pod, run: Run | None) -> None:
         if pod.finalized and not remote.is_last_trace(pod, run, self._pods_beside(pod)):
-            self._state.world.pods.observe(await self._state.cluster.drop_finalizer(pod.meta))
+            pods = self._state.world.pods
+            pods.observe(dropped := await self._state.cluster.drop_finalizer(pod.meta))
+            if dropped is None:
+                await pods.fetch(pod.meta.key)
 
     async def _save_log(self, pod: Pod, run: Run, attempt: Attempt) -> None:
         work = [

@@ -12,6 +12,7 @@ from jobgate.core import claims
 from jobgate.core.errors import Denied, OverLimit
 from jobgate.core.judging import NO_EVIDENCE
 from jobgate.core.records import Run
+from jobgate.core.worker_holds import RunKey
 from jobgate.core.workers import Instructions, Reports, RunReport
 
 _CLOSED = "the operator has closed this attempt"
@@ -22,8 +23,7 @@ class ReportTaker:
     def __init__(self, state: State, session: Session) -> None:
         self._state, self._session, self._holds = state, session, session.holds
         self._epoch = state.semaphore.epoch.value
-        self._stops: dict[int, str] = {}
-        """By token."""
+        self._stops: dict[RunKey, str] = {}
         self._unknown: list[str] = []
 
     async def take(self, reports: Reports) -> Instructions:
@@ -34,17 +34,18 @@ class ReportTaker:
         if holds.drop_absent(reports) or answers:
             self._holds_changed()
 
-        bound = {run.attempts[-1].token: run for run in self._bound_runs()}
-        with state.fleet.listening(
-            bound[each.token].id for each in reports.runs if each.update and each.token in bound
-        ):
-            await together(*(self._take(bound[each.token], each) for each in reports.runs if each.token in bound))
+        bound = {_reported_as(run): run for run in self._bound_runs()}
+        pairs = [(bound.get((each.run_id, each.token)), each) for each in reports.runs]
+        with state.fleet.listening(run.id for run, each in pairs if run and each.update):
+            await together(*(self._take(run, each) for run, each in pairs if run))
         await self._put_back_absent(reports)
-        for report in [each for each in reports.runs if each.token not in bound]:
+        for report in [each for run, each in pairs if run is None]:
             await self._take_unbound(report)
 
         latest = {each.run_id: each.token for each in sorted(reports.runs, key=lambda each: each.token)}
-        stop = {run_id: self._stops[token] for run_id, token in latest.items() if token in self._stops}
+        stop = {
+            run_id: self._stops[run_id, token] for run_id, token in latest.items() if (run_id, token) in self._stops
+        }
         return Instructions(epoch=self._epoch, stop=stop, unknown=self._unknown, disabled=self._session.worker.disabled)
 
     def _bound_runs(self) -> list[Run]:
@@ -76,7 +77,7 @@ class ReportTaker:
         if report.verdict:
             await retrying(end)
         elif attempt.stop:
-            self._stops[report.token] = attempt.stop.message
+            self._stops[report.run_id, report.token] = attempt.stop.message
         if run.reason == NO_EVIDENCE:
             state.queues.runs.add(run.id)
 
@@ -105,16 +106,20 @@ class ReportTaker:
             self._drop(report)
         elif not held:
             self._drop(report)
-            self._stops[report.token] = _CLOSED
+            self._stops[report.run_id, report.token] = _CLOSED
         elif record and record.namespace == worker.namespace and _has_moved_on(record):
-            self._stops[report.token] = _MOVED_ON
+            self._stops[report.run_id, report.token] = _MOVED_ON
 
     async def _put_back_absent(self, reports: Reports) -> None:
-        listed = {each.token for each in reports.runs}
+        listed = {(each.run_id, each.token) for each in reports.runs}
         for run in self._bound_runs():
             attempt = run.attempts[-1]
-            if attempt.worker and attempt.worker.claim <= reports.settled and attempt.token not in listed:
+            if attempt.worker and attempt.worker.claim <= reports.settled and _reported_as(run) not in listed:
                 await self._state.records.save(claims.never_arrived(run, self._state.now()))
+
+
+def _reported_as(run: Run) -> RunKey:
+    return run.stray_of or run.id, run.attempts[-1].token
 
 
 def _has_moved_on(record: Run) -> bool:

@@ -55,7 +55,9 @@ def is_beyond_repair(run: Run, pod: Pod, now: datetime) -> bool:
     """Whether the pod shows a remote job that this restored record cannot take. Only a record can end such a job."""
     if run.job != pod.meta.labels.get(names.JOB_LABEL) or not evidence.shows_remote_job(pod, run):
         return False
-    return not evidence.is_followed(pod, catch_up(run, [pod], now))
+    # One at a time: if the record follows another remote job, the pod counts by itself until that has ended.
+    follows_one = run.current is not None and run.current.remote is not None and run.spec.remote is not None
+    return not follows_one and not evidence.is_followed(pod, catch_up(run, [pod], now))
 
 
 def _close_outdated(run: Run, now: datetime) -> Run:
@@ -69,7 +71,7 @@ def catch_up(run: Run, pods: list[Pod], now: datetime) -> Run:
     opened = [pod for pod in pods if pod.attempt and not pod.gated]
     if not opened or run.phase.final or run.definition is None or run.definition.worker:
         return run
-    pod = max(opened, key=_age_order)
+    pod = max(opened, key=lambda each: (evidence.shows_remote_job(each, run), _age_order(each)))
     noted = pod.bound_attempt()
     if run.current is None or run.current.token != noted.token:
         # A pod that is left out is removed, and counts until it has stopped. A remote job cannot be stopped that way.

@@ -53,20 +53,29 @@ def shows_remote_job(pod: Pod, run: Run | None) -> bool:
     """Whether the pod, alive or dead, stands for a remote job that is not known to have ended."""
     if not (pod.attempt and pod.remote) or pod.gated or not pod.finalized:
         return False
-    # By token, since a restored record can have closed a launch of the same number that never was this one.
-    # A later token shows its end too: a run is never granted beside an earlier start of itself.
-    token = pod.attempt.token
     if run is None:
         return True
-    return not (
-        run.last_token > token or run.delayed_token == token or any(_saw_the_end(each, token) for each in run.attempts)
-    )
+    # By token, since a restored record can have closed a launch of the same number that never was this one.
+    token = pod.attempt.token
+    return run.delayed_token != token and not any(_saw_the_end(each) for each in run.attempts if each.token == token)
 
 
-def _saw_the_end(attempt: Attempt, token: int) -> bool:
+def _saw_the_end(attempt: Attempt) -> bool:
     """An attempt that ended without knowing of the start says nothing of the remote job, unless it was released."""
-    outcome = attempt.outcome if attempt.token == token else None
-    return outcome is not None and (attempt.remote is not None or outcome.reason == "Released")
+    if attempt.outcome is None or _was_given_up(attempt):
+        return False
+    return attempt.remote is not None or attempt.outcome.reason == "Released"
+
+
+def _was_given_up(attempt: Attempt) -> bool:
+    """It was closed to repair a restored record, and not on evidence."""
+    return attempt.outcome is not None and attempt.outcome.reason == "RecordLost"
+
+
+def attempt_of(pod: Pod, run: Run | None) -> Attempt | None:
+    """The attempt that speaks for the pod."""
+    own = (each for each in run.attempts if each.pod_uid == pod.meta.uid) if run else ()
+    return next((each for each in own if not _was_given_up(each)), None)
 
 
 def is_followed(pod: Pod, run: Run | None) -> bool:
@@ -76,9 +85,7 @@ def is_followed(pod: Pod, run: Run | None) -> bool:
 
 def is_unaccounted(pod: Pod, run: Run | None, node: Node | None, now: datetime) -> bool:
     """Whether the pod's work may be running, or may yet be let through its gate, although no record knows of it."""
-    known = run is not None and (
-        is_former_adapter(pod, run) or any(each.pod_uid == pod.meta.uid for each in run.attempts)
-    )
+    known = run is not None and (is_former_adapter(pod, run) or attempt_of(pod, run) is not None)
     if shows_remote_job(pod, run):
         return not is_followed(pod, run)
     return not known and not is_over(pod, node, now)

@@ -86,6 +86,8 @@ class Container:
     last_finished_at: datetime | None
     last_reason: str
     """Why it last ended, even if it has been restarted since."""
+    has_last_state: bool
+    """The kubelet writes one with no times for a container that was running, and that it cannot find any more."""
 
     @property
     def ended(self) -> bool:
@@ -94,7 +96,7 @@ class Container:
     @property
     def ran(self) -> bool:
         # The kubelet makes up an exit code for a container that it cannot find, even one that never started.
-        return self.running or (self.ended and self.reason != "ContainerStatusUnknown") or bool(self.last_finished_at)
+        return self.running or (self.ended and self.reason != "ContainerStatusUnknown") or self.has_last_state
 
     @property
     def stuck(self) -> bool:
@@ -119,6 +121,7 @@ class Container:
             message=detail.get("message", "").strip(),
             last_finished_at=_time(earlier.get("finishedAt")),
             last_reason=f"{latest.get('reason', 'Error')}, exit code {latest.get('exitCode')}" if latest else "",
+            has_last_state=bool(earlier),
         )
 
 

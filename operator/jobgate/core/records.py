@@ -218,7 +218,7 @@ class Run(Model):
 
     @property
     def last_token(self) -> int:
-        """Launch numbers repeat after a restore, but tokens only rise."""
+        """Launch numbers repeat after a restore, but tokens rise with the clock. No hold is freed by their order."""
         return max([self.delayed_token, *(attempt.token for attempt in self.attempts)])
 
     @property

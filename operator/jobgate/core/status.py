@@ -178,9 +178,11 @@ def job_status(
     )
 
 
-def rule_status(rule: Constraint | Policy, rules: Rules, now: datetime) -> RuleStatus:
+def rule_status(rule: Constraint | Policy, rules: Rules, now: datetime, pending: Collection[str] = ()) -> RuleStatus:
+    """`pending` has the keys of jobs that are not to be shown as members yet."""
     prefix = f"{rule.meta.namespace}/" if rule.meta.namespace else ""
-    members = sorted(key.removeprefix(prefix) for key, job in rules.jobs.items() if rule.covers(key, job.meta.labels))
+    covered = (key for key, job in rules.jobs.items() if rule.covers(key, job.meta.labels))
+    members = sorted(key.removeprefix(prefix) for key in covered if key not in pending)
     named = [*rule.spec.jobs, *(rule.spec.except_ if isinstance(rule, Policy) else [])]
     status = RuleStatus(
         observed_generation=rule.meta.generation,

@@ -95,7 +95,8 @@ class KubeCluster:
         return await self._patch_pod(pod, spec={"activeDeadlineSeconds": 1})
 
     async def drop_finalizer(self, pod: Meta) -> Json | None:
-        return await self._patch_pod(pod, metadata={"$deleteFromPrimitiveList/finalizers": [names.FINALIZER]})
+        change = {"resourceVersion": str(pod.version), "$deleteFromPrimitiveList/finalizers": [names.FINALIZER]}
+        return await self._patch_pod(pod, metadata=change)
 
     async def log_tail(self, pod: Meta, container: str) -> str:
         # limitBytes cuts off the end, which is the part we want, so ask for fewer lines until they fit.

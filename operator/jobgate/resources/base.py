@@ -85,8 +85,11 @@ def _positive(duration: timedelta) -> timedelta:
     return duration
 
 
+_EARLIEST, _LATEST = datetime(1900, 1, 1, tzinfo=UTC), datetime(9001, 1, 1, tzinfo=UTC)
+
+
 def _utc(time: datetime) -> datetime:
-    if not 1900 <= time.year <= 9000:
+    if not _EARLIEST <= time < _LATEST:
         raise ValueError("must lie between the years 1900 and 9000")
     # MongoDB keeps milliseconds; a value must read back as it was written.
     return time.astimezone(UTC).replace(microsecond=time.microsecond // 1000 * 1000)
