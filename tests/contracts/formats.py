@@ -2,6 +2,9 @@
 
 Each format_N folder has the same contents as that format's stores wrote them, and as they were read back. Never
 change these files: a new format gets a new folder, and the old ones must pass through its migration.
+
+format_1_strays has what only format 1 wrote: stray records, one live and one finished, and a ledger with bound holds
+and `awaited`. Its cluster.jsonl has the JobDefinitions and JobRuns of that moment.
 """
 
 import json
@@ -38,4 +41,5 @@ def without_new_fields(found, expected):
 async def assert_opens_whole(store, sample):
     await store.prepare()
     expected = json.loads((sample / "contents.json").read_text(encoding="utf-8"))
+    expected["ledger"].pop("awaited", None)  # JobWorkers have taken its place.
     assert without_new_fields(await read_everything(store), expected) == expected
