@@ -4,7 +4,7 @@ import asyncio
 import json
 import threading
 import time
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from datetime import UTC, datetime
 from functools import partial
 
@@ -12,9 +12,10 @@ from jobgate.kube.lease import DURATION as LEASE_SECONDS
 from jobgate.resources import names
 from sandbox.host import SandboxError, wait_until
 from tests.chaos.journal import WORKER, Loss
-from tests.chaos.load import GRACE_SECONDS, JOBS
+from tests.chaos.load import GRACE_SECONDS, JOBS, RIVALS
 from tests.chaos.operators import NAMES
 from tests.chaos.proxy import refusal
+from tests.chaos.replica_set import patiently
 from tests.support.kube import KINDS, ApiRefusal
 
 _MERGE = "application/merge-patch+json"
@@ -65,7 +66,7 @@ def two_leaders(stage, dice):
 
 
 def stop_mongodb(stage, dice):
-    with stage.booting:
+    with stage.booting, stage.mongodb.lock:
         stage.mongodb.kill()
         time.sleep(dice.uniform(0, 2))
         stage.mongodb.start()
@@ -75,17 +76,19 @@ def stop_mongodb(stage, dice):
 
 def cut_off_mongodb(stage, dice):
     """It neither answers nor refuses. Calls time out, and the writes among them may land afterwards."""
-    stage.mongodb.pause(True)
-    time.sleep(dice.uniform(11, 13))
-    stage.mongodb.pause(False)
+    with stage.mongodb.lock:
+        stage.mongodb.pause(True)
+        time.sleep(dice.uniform(11, 13))
+        stage.mongodb.pause(False)
     return stage.mongodb.mark()
 
 
 def kill_primary(stage, dice):
-    stage.mongodb.wait_for_all()
-    stage.mongodb.kill(stage.mongodb.primary())
-    elected = stage.mongodb.mark()
-    stage.mongodb.start()
+    with stage.mongodb.lock:
+        stage.mongodb.wait_for_all()
+        stage.mongodb.kill(stage.mongodb.primary())
+        elected = stage.mongodb.mark()
+        stage.mongodb.start()
     return elected
 
 
@@ -107,15 +110,85 @@ def _lose_data(stage, copy):
 
 
 def wipe_mongodb(stage, dice):
-    return _lose_data(stage, {})
+    with stage.mongodb.lock:
+        _lose_data(stage, {})
+        # Or another lane's restore could undo it before any operator has seen it.
+        return within(120, lambda: patiently(stage.mongodb.database.ledger.find_one))
+
+
+def _back_up(stage):
+    with stage.mongodb.lock:
+        return stage.mongodb.copy()
+
+
+def _restore(stage, copy):
+    # No operator may see half a restore. These keep their memory of what came after the copy.
+    with stage.operators.lock, stage.mongodb.lock, stage.operators.frozen(*NAMES):
+        return _lose_data(stage, copy)
 
 
 def restore_mongodb(stage, dice):
-    copy = stage.mongodb.copy()
+    copy = _back_up(stage)
     time.sleep(dice.uniform(8, 15))
-    # No operator may see half a restore. These keep their memory of what came after the copy.
-    with stage.operators.lock, stage.operators.frozen(*NAMES):
-        return _lose_data(stage, copy)
+    return _restore(stage, copy)
+
+
+def _is_at_work(stage, job, since):
+    return any(each.job == job and each.first > since and not each.ended for each in stage.journal.work)
+
+
+@contextmanager
+def _busy_worker(stage, job):
+    """Gives whether the job's worker has a run. That writes its end only after the block, so the judge counts it."""
+    pin, since = stage.shared / f"pin-{job}", stage.journal.length
+
+    def busy():
+        stage.load.keep_requested(job)
+        return _is_at_work(stage, job, since)
+
+    pin.touch()
+    try:
+        yield within(120, busy, interval=2)
+    finally:
+        pin.unlink()
+
+
+def _freeze_worker_across(lose_data, stage, job):
+    def rival_has_waited_long_enough():
+        started = any(each.job == RIVALS[job] and each.first > since for each in stage.journal.work)
+        return started or stage.load.keep_requested(RIVALS[job]).get("reason") == "NoEvidence"
+
+    with _busy_worker(stage, job) as busy:
+        if not busy:
+            return False
+        with stage.workers.frozen(f"worker-{job}"):
+            since = stage.journal.length
+            lose_data()
+            # NoEvidence takes one operator 30 s of listening, which the faults of its own lane may never leave it.
+            if not (waited := within(240, rival_has_waited_long_enough, interval=2)):
+                with stage.operators.lock:
+                    waited = within(120, rival_has_waited_long_enough, interval=2)
+            # Time for the rival's pod to start, should the operator give up on the worker now.
+            time.sleep(10)
+            return waited
+
+
+def freeze_worker_across_wipe(stage, dice):
+    return _freeze_worker_across(partial(wipe_mongodb, stage, dice), stage, "archive")
+
+
+def freeze_worker_across_restore(stage, dice):
+    """The copy is older than the worker's claim."""
+    return _freeze_worker_across(partial(_restore, stage, _back_up(stage)), stage, "scan")
+
+
+def kill_worker(stage, dice):
+    """The rival can start only on a person's word."""
+    with _busy_worker(stage, "sign") as busy:
+        if busy:
+            stage.workers.kill_and_replace("worker-sign")
+            stage.load.keep_requested(RIVALS["sign"])
+        return busy
 
 
 def restart_api_server(stage, dice):
@@ -309,6 +382,8 @@ _DELETIONS = {"run": delete_run, "definition": delete_definition, "pod": delete_
 
 # These cost minutes of work on a slow machine, so each hits only once.
 COSTLY = {"API server restarted", "MongoDB stopped", "kubelet frozen, Node deleted", "kubelet frozen, Node tainted"}
+# So do these, or their losses would keep an operator from ever listening for 30 s on end.
+ONCE = COSTLY | {"busy worker frozen across a wipe", "busy worker frozen across a restore"}
 
 # The lanes go on side by side, each with one fault at a time.
 LANES = {
@@ -325,6 +400,9 @@ LANES = {
         "MongoDB restored": restore_mongodb,
         "MongoDB primary lost": kill_primary,
     },
+    "wiped worker": {"busy worker frozen across a wipe": freeze_worker_across_wipe},
+    "restored worker": {"busy worker frozen across a restore": freeze_worker_across_restore},
+    "dead worker": {"busy worker killed": kill_worker},
     "api": {
         "API server restarted": restart_api_server,
         "watches stalled": stall_watches,

@@ -20,6 +20,8 @@ REQUESTED_WORKER_JOBS = {"reindex": 2}
 MESSAGE_JOBS = {"resize": 2, "send": 10, "bounce": 6, "ship": 24}
 WORKER_JOBS = REQUESTED_WORKER_JOBS | MESSAGE_JOBS
 JOBS = POD_JOBS | WORKER_JOBS
+# Jobs that only faults ask for, each with a worker of its own, and the pod job that it must not meet.
+RIVALS = {"archive": "purge", "scan": "repair", "sign": "rekey"}
 
 
 def is_open(request):
@@ -36,17 +38,19 @@ class Load:
         self._numbers = itertools.count()
         self._shared_rule = Rule("db", {"migrate", "reindex"})
         constraints = [Rule("pool", {"export", "render", "resize"}, 3), Rule("mail", {"send", "bounce"})]
-        self.rules = [self._shared_rule, *constraints, *(Rule(job, {job}, limit) for job, limit in JOBS.items())]
+        constraints += [Rule(f"{job}-{rival}", {job, rival}) for job, rival in RIVALS.items()]
+        limits = JOBS | dict.fromkeys([*RIVALS, *RIVALS.values()], 1)
+        self.rules = [self._shared_rule, *constraints, *(Rule(job, {job}, limit) for job, limit in limits.items())]
         ns.create("ClusterJobConstraint", ns.name, {"selector": {"matchLabels": {"db": ns.name}}})
         for rule in constraints:
             ns.constraint(rule.name, jobs=sorted(rule.jobs), **({"maxRunning": rule.limit} if rule.limit else {}))
-        for job in JOBS:
+        for job in limits:
             self.define(job)
         self.new_tenant()
 
     def define(self, job, ns=None):
         spec = {"maxConcurrent": JOBS.get(job, 1), "whenBusy": "Queue", "retry": {"limit": 1, "delay": "1s"}}
-        spec |= {"worker": {}} if job in WORKER_JOBS else {"template": self._template()}
+        spec |= {"worker": {}} if job in WORKER_JOBS | RIVALS else {"template": self._template()}
         spec |= {"messages": {"topic": job, "batchSize": 1}} if job in MESSAGE_JOBS else {}
         labels = {"db": self._ns.name} if job in self._shared_rule.jobs else {}
         (ns or self._ns).job(job, labels, history={"succeeded": 1, "failed": 1}, **spec)
@@ -77,6 +81,14 @@ class Load:
         with self.requesting:
             if not counts[self.tenant.name]:
                 self._request(self.tenant, self.tenant.name)
+
+    def keep_requested(self, job):
+        """The status of its open JobRun. Another fault may have ended the last one."""
+        for each in self._ns.list("JobRun"):
+            if each["spec"]["job"] == job and is_open(each):
+                return each.get("status", {})
+        self._request(self._ns, job)
+        return {}
 
     def publish_messages(self):
         backlog = Counter(each["topic"] for each in self._database.messages.find({}, {"topic": 1}))

@@ -2,6 +2,7 @@
 
 import os
 import signal
+import threading
 from contextlib import suppress
 
 from pymongo import MongoClient
@@ -29,6 +30,8 @@ def patiently(action):
 
 class ReplicaSet:
     def __init__(self, processes, size):
+        self.lock = threading.Lock()
+        """Held by a fault while it stops MongoDB, or copies or replaces its data."""
         self._processes = processes
         self.members = {f"mongod-{port}": port for port in free_ports(size)}
         self._hosts = [f"127.0.0.1:{port}" for port in self.members.values()]

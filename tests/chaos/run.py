@@ -17,7 +17,7 @@ from pymongo.errors import PyMongoError
 from jobgate.cli.exits import FOUND_PROBLEMS
 from jobgate.resources.run import ACTIVE_PHASES
 from tests.chaos import judge
-from tests.chaos.faults import COSTLY, LANES, within
+from tests.chaos.faults import LANES, ONCE, within
 from tests.chaos.journal import WORKER
 from tests.chaos.load import GRACE_SECONDS
 from tests.chaos.stage import Stage
@@ -25,7 +25,8 @@ from tests.support.operator import JOBGATE
 
 _SETTLE_SECONDS = 300
 # After a fault its lane rests until this many more runs have started, so that a slow machine still gets work done.
-_REST = {"operator": 80, "mongodb": 120, "api": 25, "node": 120, "objects": 20}
+_REST = {"operator": 80, "api": 25, "objects": 20}
+_USUAL_REST = 120
 _LONGEST_REST = 90
 _ACTIVE = {"phase": {"$in": list(ACTIVE_PHASES)}}
 
@@ -62,7 +63,7 @@ class Chaos:
     def __init__(self, stage, plan):
         self._stage, self._plan = stage, plan
         self._result = Result(faults=Counter(dict.fromkeys(plan.kinds, 0)))
-        self._released = set()
+        self._released, self._released_workers = set(), set()
         self._last_lines = {}
         self._began = time.monotonic()
         self._calm, self._over = threading.Event(), threading.Event()
@@ -72,6 +73,7 @@ class Chaos:
         chores = [
             self._spawn(self._repeat, stage.operators.keep_running, 0.3, self._over),
             self._spawn(self._repeat, self._release_as_a_person_would, 3, self._over),
+            self._spawn(self._repeat, self._release_dead_workers, 3, self._over),
         ]
         supply = [
             self._spawn(self._repeat, load.request_runs, 5, self._calm),
@@ -122,7 +124,7 @@ class Chaos:
         """The seed fixes each lane's order of faults. How the lanes interleave is up to the machine."""
         order, faults = random.Random(f"{self._plan.seed} {lane}"), self._result.faults
         kinds = [name for name in LANES[lane] if name in faults]
-        again = [name for name in kinds if self._plan.repeat and name not in COSTLY]
+        again = [name for name in kinds if self._plan.repeat and name not in ONCE]
         while deck := [name for name in kinds if not faults[name]] or again:
             for name in order.sample(deck, len(deck)):
                 if self._calm.is_set():
@@ -131,7 +133,7 @@ class Chaos:
                 hit = LANES[lane][name](self._stage, random.Random(order.random()))
                 faults[name] += bool(hit)
                 self._say(f"{name}: {'done' if hit else 'it hit nothing'}")
-                goal = self._started() + (_REST[lane] if self._plan.repeat else 1)
+                goal = self._started() + (_REST.get(lane, _USUAL_REST) if self._plan.repeat else 1)
                 time.sleep(1)
                 within(_LONGEST_REST, partial(self._has_rested, goal))
 
@@ -147,7 +149,9 @@ class Chaos:
     def _release_as_a_person_would(self):
         """Only where the evidence was destroyed, and only once the work has fallen silent. Any other hold must go."""
         stage, now = self._stage, time.monotonic()
-        for run in list(stage.mongodb.database.runs.find(_ACTIVE | {"reason": "NoEvidence"})):
+        # A queued run has this reason too, while it waits for a silent worker.
+        doubted = {"reason": "NoEvidence", "attempts": {"$elemMatch": {"outcome": None}}}
+        for run in list(stage.mongodb.database.runs.find(_ACTIVE | doubted)):
             attempt = run["attempts"][-1]
             destroyed = attempt["podUid"] in stage.stripped or (
                 stage.last_loss and attempt["boundAt"] < stage.last_loss[0]
@@ -158,11 +162,25 @@ class Chaos:
                 with suppress(httpx.TransportError):
                     path = f"{run['namespace']}/runs/{run['_id']}/release"
                     if stage.api.post(path, json={"reason": "its work has ended"}).is_success:
-                        self._released.add((run["_id"], len(stage.losses)))
+                        self._released.add((run["name"], len(stage.losses)))
+
+    def _release_dead_workers(self):
+        """Never a frozen one, though it shows NoEvidence too. A restore can make a release necessary again."""
+        stage = self._stage
+        for worker in list(stage.workers.dead):
+            with suppress(httpx.TransportError):
+                path = f"{stage.name}/workers/{worker}/release"
+                if stage.api.post(path, json={"reason": "its process has ended"}).is_success:
+                    self._released_workers.add(worker)
 
     def _holds(self):
-        ledger = self._stage.mongodb.database.ledger.find_one() or {"holders": []}
-        return [each for each in ledger["holders"] if self._stage.load.owns(each["job"])]
+        """An operator that does not answer has not shown that nothing is held."""
+        stage = self._stage
+        try:
+            reply = stage.api.get(f"{stage.operators.url}/v1/holds").raise_for_status()
+        except httpx.HTTPError as error:
+            return [f"unknown, since {error!r}"]
+        return [each for each in reply.json()["holds"] if stage.load.owns(each["job"])]
 
     def _is_settled(self):
         database = self._stage.mongodb.database
@@ -174,9 +192,12 @@ class Chaos:
     def _left_in_the_cluster(self):
         stage = self._stage
         pods = [pod["metadata"] for pod in stage.pods() if pod["metadata"].get("finalizers")]
-        return [f"pod {pod['name']} keeps its finalizer" for pod in pods] + [
-            f"JobRun {each['metadata']['name']} never finished: {each.get('status')}"
-            for each in stage.load.open_requests()
+        workers = [each for each in stage.ns.list("JobWorker") if each["spec"].get("jobs")]
+        requests = stage.load.open_requests()
+        return [
+            *(f"pod {pod['name']} keeps its finalizer" for pod in pods),
+            *(f"JobWorker {each['metadata']['name']} still lists {each['spec']['jobs']}" for each in workers),
+            *(f"JobRun {each['metadata']['name']} never finished: {each.get('status')}" for each in requests),
         ]
 
     def _judge(self):
@@ -209,6 +230,7 @@ class Chaos:
             "records that a wipe or restore removed": len({each["_id"] for each in records} - recorded),
             "JobRuns deleted before an operator saw them": len(accounts.withdrawn - recorded - accounts.removed),
             "holds released by hand": len(self._released),
+            "dead workers released by hand": len(self._released_workers),
         }
 
     def _audit(self):
@@ -226,13 +248,12 @@ class Chaos:
         ]
 
     def _is_excused(self, violation):
-        """The audit assumes that nothing was wiped or restored. What really ran together is the judge's to say."""
-        stage = self._stage
-        if violation["check"] == "Overlap" and stage.last_loss:
-            # A restore reopens runs that had ended, and their second end falls after what was granted in between.
-            attempts = stage.mongodb.database.runs.find_one({"_id": violation["runId"]})["attempts"]
-            return any(each["token"] < stage.last_loss[0].timestamp() * 1000 for each in attempts)
-        return violation["check"] == "NoRecord" and violation["runId"] in stage.load.accounts.removed
+        """The audit reads only the records, and cannot know of a wipe or a restore. The judge excuses no overlap."""
+        if violation["check"] == "Overlap":
+            # A record that a restore reopened ends when a person speaks, which can be after its successor began.
+            named = violation["message"].partition(" beside ")[2].replace(",", " ").split()
+            return any(losses and name in named for name, losses in self._released)
+        return violation["check"] == "NoRecord" and violation["runId"] in self._stage.load.accounts.removed
 
 
 def run(cluster, plan, logs):

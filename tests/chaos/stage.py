@@ -3,7 +3,6 @@
 import secrets
 import shutil
 import socket
-import sys
 import threading
 import time
 from contextlib import ExitStack, contextmanager, suppress
@@ -15,10 +14,11 @@ from sandbox.cluster import RELEASE
 from sandbox.host import CHECKOUT, wait_until
 from sandbox.processes import Processes
 from tests.chaos.journal import Journal
-from tests.chaos.load import WORKER_JOBS, Load
+from tests.chaos.load import Load
 from tests.chaos.operators import Operators
 from tests.chaos.proxy import Proxy
 from tests.chaos.replica_set import ReplicaSet
+from tests.chaos.workers import Workers
 from tests.support.kube import KINDS, ApiRefusal, Kube, Namespace
 from tests.support.operator import SYSTEM
 
@@ -112,7 +112,7 @@ class Stage:
         )
         stack.enter_context(self.api)
         self.load = Load(self.ns, self.shared, self.api, self.mongodb.database)
-        self._start_workers(processes)
+        self.workers = Workers(self.ns, processes, self.operators.url, self.shared / "journal")
 
     @contextmanager
     def _release_out_of_the_way(self):
@@ -166,15 +166,6 @@ class Stage:
                 "subjects": [{"kind": "ServiceAccount", "name": account, "namespace": namespace or self.name}],
             }
         )
-
-    def _start_workers(self, processes):
-        token_file = processes.folder / "worker-token"
-        token_file.write_text(self.kube.token(self.name, self.ns.account("worker", "jobgate-worker")))
-        env = [f"JOBGATE_URL={self.operators.url}", f"JOBGATE_TOKEN_FILE={token_file}"]
-        env += [f"JOBGATE_NAMESPACE={self.name}", f"PYTHONPATH={CHECKOUT}"]
-        program = [sys.executable, "-m", "tests.chaos.worker", self.shared / "journal", *WORKER_JOBS]
-        for name in ("worker-1", "worker-2"):
-            processes.start(name, ["env", "-i", *env, *program])
 
     def _keep_logs(self, processes):
         self._logs.mkdir(parents=True, exist_ok=True)

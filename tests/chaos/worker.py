@@ -18,6 +18,8 @@ class Witness(Job):
         append(self.journal, "alive", *me)
         # It ignores aborts, and a few runs last long enough to span a fault.
         time.sleep(4 if ctx.run_id.endswith("0") else 0.3)
+        while self.journal.with_name(f"pin-{ctx.job}").exists():
+            time.sleep(0.25)
         append(self.journal, "end", *me)
         if ctx.attempt == 1 and ctx.run_id.startswith("0"):
             raise RuntimeError("a first attempt that fails")

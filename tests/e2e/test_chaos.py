@@ -3,9 +3,11 @@
 from tests.chaos.faults import COSTLY, LANES
 from tests.chaos.run import Plan, run
 
-# Left to the long form.
+# Left to the long form. The faults with a frozen worker wipe and restore MongoDB too.
 SLOW = COSTLY | {
     "MongoDB primary lost",
+    "MongoDB restored",
+    "MongoDB wiped",
     "definition deleted, operators down",
     "namespace deleted, operators down",
     "pod deleted, operators down",

@@ -59,6 +59,11 @@ def test_a_loss_excuses_only_a_new_grant_of_ended_work_that_it_took(story, loss,
     assert verdict(story, [loss]) == problems
 
 
+@pytest.mark.parametrize("loss", [Loss(began=1, ended=1), Loss(began=1, ended=1, remembered={("a1", "1")})])
+def test_no_loss_excuses_a_start_beside_frozen_work_that_ends_later(loss):
+    assert verdict("+a1 +b1 +b1 -b1 -a1", [loss], finished={"b1"}, removed={"a1"}) == ["overlap against db"]
+
+
 @pytest.mark.parametrize(
     ("facts", "problems"),
     [
