@@ -1,4 +1,4 @@
-"""Two replicas, TLS, and an operator that serves only some namespaces."""
+"""Two replicas, two leaders, TLS, and an operator that serves only some namespaces."""
 
 import secrets
 import signal
@@ -16,6 +16,7 @@ from tests.support.certificates import issue_certificate
 from tests.support.installation import apply_accounts
 from tests.support.kube import KINDS, eventually
 from tests.support.operator import SYSTEM, Operator
+from tests.support.worker import Worker
 
 
 @pytest.fixture
@@ -68,6 +69,50 @@ def test_a_standby_answers_over_tls_and_takes_over(ns, kubelet, kube, new_operat
     standby.kill()
     kubelet.finish("backup-2")
     ns.wait("backup-2", phase="Succeeded")
+
+
+def superseded(operator):
+    (line,) = (each for each in operator.probe("/metrics")[1].splitlines() if each.startswith("jobgate_superseded "))
+    return float(line.split()[1])
+
+
+def test_of_two_leaders_on_one_database_one_works_and_the_other_says_why_it_yields(ns, kube, operator, new_operator):
+    rules = [{"apiGroups": ["coordination.k8s.io"], "resources": ["leases"], "verbs": ["get", "create", "update"]}]
+    rbac = {"apiVersion": KINDS["Role"].api_version, "metadata": {"name": "lease"}}
+    ns.apply(rbac | {"kind": "Role", "rules": rules})
+    role = {"apiGroup": "rbac.authorization.k8s.io", "kind": "Role", "name": "lease"}
+    account = {"kind": "ServiceAccount", "name": "jobgate", "namespace": SYSTEM}
+    ns.apply(rbac | {"kind": "RoleBinding", "roleRef": role, "subjects": [account]})
+    first = operator.lead()
+    ns.job("ship", worker={}, whenBusy="Queue")
+    for number in range(5):
+        ns.run(f"ship-{number}")
+    worker = Worker(ns, first, ["ship"])
+    given = worker.claim()
+
+    second = new_operator(JOBGATE_NAMESPACE=ns.name).lead()
+    eventually(lambda: superseded(first), "the first to yield")
+    # As a Service would, which sends only to those that are ready.
+    worker.http.base_url = second.url
+    worker.report()
+    for _ in range(3):
+        worker.finish()
+        given += worker.claim()
+        status, why = first.probe("/readyz")
+        assert (status, superseded(first), second.probe("/readyz")[0], superseded(second)) == (503, 1, 200, 0)
+        assert f":{second.port} with its Lease in namespace {ns.name}, has taken over" in why
+        assert "give both the same JOBGATE_NAMESPACE" in why
+
+    second.stop()
+    eventually(lambda: first.probe("/readyz")[0] == 200, "the first to take over again")
+    assert superseded(first) == 0
+    worker.http.base_url = first.url
+    worker.finish()
+    given += worker.claim()
+    worker.leave()
+    assert [each["run"] for each in given] == [f"ship-{number}" for number in range(5)]
+    for each in given:
+        ns.wait(each["run"], phase="Succeeded", attempt=1)
 
 
 def test_limited_to_namespaces_it_needs_no_rights_elsewhere(new_namespace, kube, cluster, new_operator, tmp_path):
