@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 COMPILE := $(BIN)/uv pip compile --quiet --universal --python-version 3.11 --no-header --no-annotate pyproject.toml
 
-.PHONY: help venv demo test test-unit test-integration test-e2e chaos bench lint generate lock
+.PHONY: help venv demo test test-unit test-integration test-e2e upgrade-test chaos bench lint generate lock
 
 help: ## List the targets
 	@sed -n 's/^\([a-z0-9-]*\):.*## /\1|/p' Makefile | awk -F'|' '{printf "%-18s%s\n", $$1, $$2}'
@@ -32,6 +32,9 @@ test-integration: venv ## Test against a real API server and mongod
 
 test-e2e: venv ## Test the chart on real kubelets (Linux, root)
 	$(BIN)/pytest tests/e2e
+
+upgrade-test: venv ## Upgrade the release of stored format 1 in the middle of work (Linux, root, git history)
+	$(BIN)/pytest tests/upgrade
 
 bench: venv ## Measure jobgate beside the built-in controllers; ONLY="handover burst" picks measures
 	PYTHONPATH=hack $(BIN)/python -m benchmarks $(ONLY)

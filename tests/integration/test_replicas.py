@@ -85,12 +85,14 @@ def test_of_two_leaders_on_one_database_one_works_and_the_other_says_why_it_yiel
     ns.apply(rbac | {"kind": "RoleBinding", "roleRef": role, "subjects": [account]})
     first = operator.lead()
     ns.job("ship", worker={}, whenBusy="Queue")
-    for number in range(5):
-        ns.run(f"ship-{number}")
+    ns.run("ship-0")
     worker = Worker(ns, first, ["ship"])
     given = worker.claim()
 
     second = new_operator(JOBGATE_NAMESPACE=ns.name).lead()
+    # Both try to admit these, which is how the first finds out.
+    for number in range(1, 5):
+        ns.run(f"ship-{number}")
     eventually(lambda: superseded(first), "the first to yield")
     # As a Service would, which sends only to those that are ready.
     worker.http.base_url = second.url
@@ -110,7 +112,7 @@ def test_of_two_leaders_on_one_database_one_works_and_the_other_says_why_it_yiel
     worker.finish()
     given += worker.claim()
     worker.leave()
-    assert [each["run"] for each in given] == [f"ship-{number}" for number in range(5)]
+    assert sorted(each["run"] for each in given) == [f"ship-{number}" for number in range(5)]
     for each in given:
         ns.wait(each["run"], phase="Succeeded", attempt=1)
 
