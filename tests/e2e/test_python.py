@@ -9,7 +9,9 @@ import httpx
 import pytest
 import yaml
 
+from sandbox.cluster import NAMESPACE
 from sandbox.host import CHECKOUT
+from tests.e2e.space import until
 from tests.support.kube import eventually
 from tests.support.operator import JOBGATE
 
@@ -80,6 +82,7 @@ def test_a_worker_killed_in_mid_backfill_loses_no_slice_and_doubles_none(ns, clu
     events.chmod(0o666)
     *rights, deployment = yaml.safe_load_all((EXAMPLE / "worker.yaml").read_text())
     pod_spec = deployment["spec"]["template"]["spec"]
+    pod_spec["terminationGracePeriodSeconds"] = 2
     container = with_example(pod_spec)
     container["command"] = ["sh", "-c", KILLABLE]
     container["volumeMounts"].append({"name": "shared", "mountPath": "/shared"})
@@ -114,3 +117,29 @@ def test_a_worker_killed_in_mid_backfill_loses_no_slice_and_doubles_none(ns, clu
     died = {run["slice"][0][:16] for run in runs if run["attempts"][0]["outcome"]["reason"] == "WorkerDied"}
     assert {*cut_short, *(hour for hour, count in Counter(done).items() if count > 1)} <= died
     eventually(lambda: api.get("/holds").json()["holds"] == [], "every hold to be freed")
+
+    # Here, since two workers are slow to start.
+    assert_deletes_cleanly_with_one_worker_busy(ns, events)
+
+
+def assert_deletes_cleanly_with_one_worker_busy(ns, events):
+    """The workers lose their rights with the namespace, so no word of theirs can free their JobWorkers."""
+    ns.patch("JobDefinition", "rollup", {"spec": {"slices": {"end": "2026-01-11T00:00:00Z", "step": "240h"}}})
+    until(lambda: "begin 2026-01-01T03:00" in events.read_text(), "a slice that takes minutes")
+    assert [pod["status"]["phase"] for pod in ns.list("Pod")] == ["Running"] * 2
+    assert any(each["spec"]["jobs"] and each["metadata"]["finalizers"] for each in ns.list("JobWorker"))
+    admin = {"Authorization": f"Bearer {ns.kube.token(NAMESPACE, 'jobgate-client')}"}
+
+    def holds():
+        url = f"{ns.kube.cluster.operator_url}/v1/namespaces/{ns.name}/holds"
+        return httpx.get(url, headers=admin, trust_env=False, timeout=60).json()["holds"]
+
+    def gone():
+        left = ns.get("Namespace", ns.name)
+        assert left is None, (left["status"], ns.list("JobWorker"))
+        return True
+
+    assert len(holds()) == 1
+    ns.delete("Namespace", ns.name)
+    until(gone)
+    until(lambda: holds() == [], "every hold to be freed")
