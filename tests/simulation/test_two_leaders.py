@@ -4,7 +4,7 @@ import asyncio
 from dataclasses import replace
 
 from jobgate.resources import kinds
-from tests.simulation.claiming import Process, define
+from tests.simulation.claiming import Process, define, start_busy_worker
 from tests.simulation.rig import OPTIONS, Rig, play, until
 
 
@@ -33,5 +33,22 @@ def test_the_first_yields_and_says_why_while_the_second_gets_all_runs_done():
         worker.rig = rig
         await worker.beat(2)
         assert rig.live_jobs() == ["backup"]
+
+    play(story)
+
+
+def test_a_worker_that_reports_to_the_second_is_not_taken_for_silent_by_the_first():
+    async def story(rig):
+        rig.add(kinds.JOB_DEFINITION, "ship", worker={"releaseAfter": "20s"})
+        await rig.start()
+        worker, held = await start_busy_worker(rig)
+        await worker.beat(3)
+        rig.state = None  # It hears no events, and so does not notice the second.
+        worker.rig = second = await start_second(rig)
+        await worker.beat(25)
+        await worker.finish(held)
+        await until(lambda: rig.reason("ship") != "Running")
+        assert rig.reason("ship") == "Completed"
+        await second.stop()
 
     play(story)

@@ -173,6 +173,29 @@ def test_releasing_a_worker_releases_its_runs_and_one_that_goes_on_is_not_held_a
     play(story)
 
 
+def test_a_slow_release_does_not_free_a_run_that_the_worker_was_given_meanwhile():
+    async def story(rig):
+        define(rig, maxConcurrent=2)
+        await rig.start()
+        worker, _ = await start_busy_worker(rig, slots=2)
+        await asyncio.sleep(31)
+        save = rig.store.save_run
+
+        async def slowly(run, expected):
+            await asyncio.sleep(8 if run.reason == "Released" else 0)
+            return await save(run, expected)
+
+        rig.store.save_run = slowly
+        releasing = asyncio.create_task(worker.desk.release("process-1", "it looks dead"))
+        await asyncio.sleep(1)
+        rig.add(kinds.JOB_RUN, "ship-2", job="ship")
+        (second,) = await worker.claim()
+        await releasing
+        assert [hold.run for hold in rig.state.fleet.holds()] == [second.assignment.context.run_id]
+
+    play(story)
+
+
 def test_no_other_account_can_answer_for_a_worker_after_a_wipe():
     async def story(rig):
         await wipe_under_a_busy_worker(rig)

@@ -2,6 +2,7 @@
 
 import itertools
 import json
+from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 
 from jobgate.core import holds, lifecycle, objects, pods
@@ -152,13 +153,14 @@ def pod(run, phase="Running", **more):
 
 
 def node(ready="True", since=-3600, tainted=False):
-    return pods.Node.read(
+    read = pods.Node.read(
         {
             "metadata": meta("n1", None),
             "spec": {"taints": [{"key": "node.kubernetes.io/out-of-service"}] if tainted else []},
             "status": {"conditions": [{"type": "Ready", "status": ready, "lastTransitionTime": stamp(since)}]},
         }
     )
+    return replace(read, read_at=at(10**9))
 
 
 READY, SILENT, OFF = node(), node("Unknown"), node("Unknown", tainted=True)

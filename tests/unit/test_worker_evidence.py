@@ -1,5 +1,7 @@
 """When a worker is known to have ended."""
 
+from dataclasses import replace
+
 import pytest
 
 from jobgate.core.pods import Pod
@@ -50,3 +52,9 @@ def test_a_worker_that_still_reports_has_not_ended_with_its_pod():
 def test_a_worker_may_outlive_its_pod_by_its_own_grace_period(grace, seconds, ended):
     gone = WorkerPod().seeing(None, READY, NOW)
     assert bool(end_of(WORKER.but(grace_seconds=grace), gone, READY, NOW, at(seconds))) is ended
+
+
+@pytest.mark.parametrize("read_at", [None, at(12)])
+def test_an_old_or_cached_reading_of_a_node_does_not_show_that_it_stayed_ready(read_at):
+    node = replace(READY, read_at=read_at)
+    assert end_of(WORKER, WorkerPod().seeing(None, node, NOW), node, NOW, at(1000)) is None

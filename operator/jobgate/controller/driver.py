@@ -38,6 +38,9 @@ class Driver:
         now = state.now()
         run = advancing.advance(run, sight, now)
 
+        if advancing.is_ended_by_silence(saved, run):
+            # Another operator may have taken over, and have heard what this one has not.
+            await state.semaphore.confirm(state.semaphore.epoch.value)
         if needs_job_run(run):
             return await self._give_job_run(run, saved)
         if self._is_being_handed_out(saved):
@@ -108,7 +111,7 @@ class Driver:
             request=request,
             pod=pod,
             worker=worker,
-            node=await world.node_as_evidence(node, pod),
+            node=await world.node_as_evidence(node, pod, self._state.now()),
             job_exists=not run.waiting or await world.jobs.find(run.job_key) is not None,
             wait=self._state.waits.get(run.id) if run.waiting else None,
             listening_since=self._state.fleet.listening_since(run),

@@ -98,7 +98,7 @@ class Sweeper:
         await self._state.cluster.delete(kinds.POD, pod.meta, unchanged=pod.gated)
 
     async def _node_of(self, pod: Pod) -> Node | None:
-        return await self._state.world.nodes.fetch(f"/{pod.node}") if pod.node else None
+        return await self._state.world.node_as_evidence(pod.node, pod, self._state.now(), suspect=True)
 
     async def _let_go(self, pod: Pod, run: Run | None) -> None:
         if pod.finalized and not remote.is_last_trace(pod, run, self._pods_beside(pod)):

@@ -185,11 +185,13 @@ class WorkerDesk:
             cause = "is in contact" if before.holding else "holds nothing"
             raise Denied(f"worker {worker_id} {cause}; only a worker that shows NoEvidence can be released")
         log.warning("worker %s was released without evidence: %s", before.key, reason)
-        if state.now() >= self._fleet.heard_at(session) + SILENCE:
-            for run in list(state.records.of_worker(before.key)):
-                with suppress(Denied):
-                    await Desk(state).release_with_worker(run, reason)
+        # Before any await: the person's word does not cover what the worker may be given if it comes back meanwhile.
+        silent = state.now() >= self._fleet.heard_at(session) + SILENCE
+        runs = list(state.records.of_worker(before.key)) if silent else []
         session.holds.clear()
         state.worker_holds_changed(session)
         state.queues.workers.add(before.key)
+        for run in runs:
+            with suppress(Denied):
+                await Desk(state).release_with_worker(run, reason)
         return before

@@ -72,7 +72,7 @@ class WorkerReconciler:
         if not worker.pod or not worker.pod_uid:
             return None
         pod = None if session.pod.gone_at else await state.world.pods.find(worker.pod, worker.pod_uid)
-        node = await state.world.node_as_evidence(worker.node, pod, suspect=pod is None)
+        node = await state.world.node_as_evidence(worker.node, pod, state.now(), suspect=pod is None)
         session.pod = session.pod.seeing(pod, node, state.now())
         if pod and session.worker.grace_seconds is None:
             # A worker that was stored in format 1 has none.

@@ -1,9 +1,12 @@
 """All that the controller knows of the cluster."""
 
+from dataclasses import replace
+from datetime import datetime
 from typing import Any
 
 from jobgate.controller.cache import Cache
 from jobgate.controller.queue import together
+from jobgate.core import evidence
 from jobgate.core.objects import Constraint, Job, JobWorker, Policy, Request
 from jobgate.core.pods import Node, Pod
 from jobgate.core.ports import Cluster
@@ -73,18 +76,18 @@ class World:
     def node(self, name: str | None) -> Node | None:
         return self.nodes.items.get(key_of("", name or ""))
 
-    async def node_as_evidence(self, name: str | None, pod: Pod | None, suspect: bool = False) -> Node | None:
+    async def node_as_evidence(
+        self, name: str | None, pod: Pod | None, now: datetime, suspect: bool = False
+    ) -> Node | None:
         if name is None:
             return None
         cached = self.node(name)
         # Where the node's state could free a hold, a cached one will not do.
-        decisive = (
-            suspect
-            or cached is None
-            or cached.out_of_service
-            or (pod is not None and pod.terminal and pod.meta.deleting)
-        )
-        return await self.nodes.fetch(key_of("", name)) if decisive else cached
+        unconfirmed = pod is not None and pod.terminal and not evidence.has_stopped(pod, None, now)
+        if cached and not (suspect or cached.out_of_service or unconfirmed):
+            return cached
+        fetched = await self.nodes.fetch(key_of("", name))
+        return fetched and replace(fetched, read_at=now)
 
     async def refresh_rules(self) -> None:
         """Watches are unordered across kinds, so a constraint applied before a run may be seen after it."""

@@ -62,6 +62,14 @@ def advance(run: Run, sight: Sight, now: datetime) -> Run:
     return interrupted
 
 
+def is_ended_by_silence(before: Run, after: Run) -> bool:
+    def reason(run: Run) -> str | None:
+        end = run.attempts and (run.attempts[-1].stop or run.attempts[-1].outcome)
+        return end.reason if end else None
+
+    return reason(after) in ("WorkerSilent", "IdleTimeout") and reason(after) != reason(before)
+
+
 def _judge(run: Run, sight: Sight, now: datetime) -> Run:
     if sight.worker:
         return claims.judge(run, sight.worker, now)

@@ -26,7 +26,7 @@ def has_stopped(pod: Pod, node: Node | None, now: datetime) -> bool:
     ):
         return True
     # A pod deleted before its first container started has no such mark. A healthy kubelet would have objected by now.
-    return node is not None and node.ready and not node.out_of_service and now - node.since >= KUBELET_CATCH_UP
+    return node is not None and not node.out_of_service and node.was_ready_at(node.since + KUBELET_CATCH_UP, now)
 
 
 def is_switched_off(node: Node | None) -> bool:

@@ -240,6 +240,12 @@ class Node:
     silent: bool
     since: datetime
     out_of_service: bool
+    read_at: datetime | None = None
+    """When the API server was asked for it. None for a cached one."""
+
+    def was_ready_at(self, time: datetime, now: datetime) -> bool:
+        """A reading says nothing of the time after it, however late it is looked at."""
+        return self.ready and self.read_at is not None and time <= min(self.read_at, now)
 
     @classmethod
     def read(cls, raw: Json) -> "Node":

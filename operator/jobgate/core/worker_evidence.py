@@ -38,7 +38,8 @@ def end_of(worker: Worker, seen: WorkerPod, node: Node | None, heard_at: datetim
     if (lost := _after_grace(worker, seen.node_lost_at)) and now >= lost:
         how = "was deleted" if node is None else "is silent and tainted out-of-service"
         return lifecycle.failed("NodeLost", f"node {worker.node} {how}")
-    if (cleared := _cleared_at(worker, seen, node)) and now >= max(cleared, heard_at + SILENCE):
+    cleared = _cleared_at(worker, seen, node)
+    if cleared and node and node.was_ready_at(cleared, now) and now >= heard_at + SILENCE:
         return lifecycle.failed("WorkerDied", f"the pod of worker {worker.identity.host} was deleted")
     return None
 
