@@ -169,9 +169,12 @@ spec:
               pod:
                 type: string
                 description: The latest attempt's pod.
-              remoteStarted:
-                type: boolean
-                description: True once the start of the latest attempt may have reached a remote executor.
+              remoteToken:
+                type: integer
+                description: The latest attempt's fencing token, once its start may have reached a remote executor.
+              ignoredRelease:
+                type: string
+                description: A spec.release that came while the work was in sight. It will not take effect later.
               worker:
                 type: string
                 description: The host of the latest attempt's worker.

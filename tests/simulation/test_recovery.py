@@ -6,6 +6,7 @@ from functools import partial
 
 from jobgate.controller.semaphore import Semaphore
 from jobgate.controller.trigger_desk import TriggerDesk
+from jobgate.core import lifecycle
 from jobgate.core.coverage import BackfillRequest, CursorMove
 from jobgate.core.pods import Pod
 from jobgate.core.ports import Refused
@@ -14,6 +15,7 @@ from jobgate.resources.base import format_time
 from tests.simulation.claiming import store_away
 from tests.simulation.clock import now
 from tests.simulation.history import POD
+from tests.simulation.nodes import GRACE
 from tests.simulation.rig import play, until
 
 
@@ -178,5 +180,62 @@ def test_a_grant_whose_record_a_restore_has_removed_is_not_used_when_the_slice_i
         for _ in range(90):
             await asyncio.sleep(1)
             assert len(set(rig.live_jobs())) == 1
+
+    play(story)
+
+
+async def run_backup_on_a_node(rig):
+    """Returns a function that makes the node fall silent."""
+
+    def show(ready):
+        return {"conditions": [{"type": "Ready", "status": ready, "lastTransitionTime": format_time(now())}]}
+
+    node = rig.api.add(kinds.NODE, {"metadata": {"name": "n1"}, "status": show("True")})
+    await until(rig.live_pods)
+    rig.api.change(kinds.POD, *rig.live_pods(), lambda raw: raw["spec"].update(nodeName="n1"))
+    running = {"phase": "Running", "containerStatuses": [{"name": "main", "state": {"running": {}}}]}
+    rig.api.change(kinds.POD, *rig.live_pods(), lambda raw: raw.update(status=running))
+    await until(lambda: rig.reason("backup") == "Running")
+    return lambda: rig.api.change(kinds.NODE, node, lambda raw: raw.update(status=show("Unknown")))
+
+
+def test_a_release_that_was_ignored_does_not_take_effect_after_a_wipe():
+    async def story(rig):
+        empty = rig.store.back_up()
+        rig.define_rivals()
+        await rig.start()
+        request = rig.request("backup")
+        silence = await run_backup_on_a_node(rig)
+        rig.api.change(kinds.JOB_RUN, request, lambda raw: raw["spec"].update(release="by mistake"))
+        await asyncio.sleep(5)
+        silence()
+        rig.store.restore(empty)
+        rig.request("migrate")
+        await asyncio.sleep(60)
+        assert (rig.reason("backup"), rig.reason("migrate")) == ("NoEvidence", "Constraint")
+
+    play(story)
+
+
+def test_a_pod_that_no_record_shows_gets_its_grace_period_from_the_loss_of_its_node():
+    async def story(rig):
+        rig.define_rivals()
+        await rig.start()
+        rig.request("backup")
+        silence = await run_backup_on_a_node(rig)
+        silence()
+        await rig.stop()
+        (run,) = await rig.store.active_runs()
+        ended = lifecycle.finish(run.but(attempts=[]), lifecycle.aborted("AbortRequested", "in another past"), now())
+        await rig.store.save_run(ended, run.revision)
+        await rig.start()
+        rig.request("migrate")
+        await asyncio.sleep(300)
+        rig.api.remove(kinds.NODE, *rig.api.all(kinds.NODE))
+        await asyncio.sleep(GRACE - 1)
+        rig.state.queues.gate.add()
+        await asyncio.sleep(0.5)
+        assert rig.live_jobs() == []
+        await until(lambda: rig.live_jobs() == ["migrate"], seconds=1)
 
     play(story)

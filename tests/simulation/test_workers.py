@@ -7,7 +7,7 @@ import pytest
 from jobgate.controller.desk import Desk
 from jobgate.controller.worker_desk import Credentials
 from jobgate.core.errors import Denied
-from jobgate.core.ports import Refused, Unavailable
+from jobgate.core.ports import Refused, StoreUnavailable, Unavailable
 from jobgate.core.records import RunQuery, Verdict
 from jobgate.resources import kinds
 from jobgate.resources.base import format_time
@@ -314,6 +314,29 @@ def test_a_run_is_not_left_with_a_worker_that_gave_up_its_claim_and_left_during_
         await worker.report(draining=True)
         await asyncio.sleep(60)
         assert (rig.reason("ship"), rig.state.semaphore.holds(), worker.job_worker()) == ("NoWorker", [], None)
+
+    play(story)
+
+
+def test_a_run_whose_bind_timed_out_but_landed_is_not_left_with_a_worker_that_has_gone():
+    async def story(rig):
+        save = rig.store.save_run
+
+        async def losing_the_answer(run, expected):
+            saved = await save(run, expected)
+            if run.current:
+                raise StoreUnavailable("timed out")
+            return saved
+
+        rig.store.save_run = losing_the_answer
+        define(rig)
+        await rig.start()
+        rig.request("ship")
+        worker = Process(rig)
+        assert await worker.claim() == []
+        await worker.report(draining=True)
+        await asyncio.sleep(700)
+        assert (rig.reason("ship"), rig.state.semaphore.holds()) == ("NoWorker", [])
 
     play(story)
 

@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import pytest
 
 from jobgate.core import evidence
@@ -60,10 +62,11 @@ def test_what_shows_that_a_pod_has_stopped(case):
     ("its_node", "off"),
     [(None, True), (OFF, True), (SILENT, False), (node(tainted=True), False), (node("False", tainted=True), False)],
 )
-def test_a_machine_is_off_only_on_someones_word_and_after_the_grace_period(its_node, off):
+def test_a_machine_is_off_only_on_someones_word_and_its_pod_counts_until_it_is_let_go(its_node, off):
     deleted = pod(RUN, deleted=0, main=RUNS)
     assert evidence.is_switched_off(its_node) is off
-    assert [evidence.is_over(deleted, its_node, at(seconds)) for seconds in (29, 30)] == [False, off]
+    assert evidence.is_unaccounted(deleted, None, its_node, at(10**6))
+    assert evidence.is_unaccounted(replace(deleted, finalized=False), None, its_node, NOW) is not off
 
 
 @pytest.mark.parametrize(
@@ -85,4 +88,4 @@ def test_pods_that_may_run_without_the_record_knowing(seen, record, unaccounted)
 def test_a_grace_period_beyond_the_calendar_can_be_read():
     raw = raw_pod(RUN, deleted=0, main=RUNS)
     raw["spec"]["terminationGracePeriodSeconds"] = raw["metadata"]["deletionGracePeriodSeconds"] = 999_999_999_999
-    assert not evidence.is_over(Pod.read(raw), None, at(60))
+    assert (Pod.read(raw).grace_seconds, Pod.read(raw).deleted_at) == (365 * 86400, None)

@@ -1,5 +1,7 @@
 """What counts as occupied, and under which labels."""
 
+from dataclasses import replace
+
 import pytest
 
 from jobgate.core import holds, labels, lifecycle
@@ -43,6 +45,11 @@ def test_a_launch_that_a_record_and_a_pod_both_show_counts_once_under_the_labels
     noted = holds.of_pod(pod(run.with_labels([{"db": "other"}])))
     (hold,) = holds.occupied(holds.of_records([run], {}), [noted])
     assert hold.labels == [DB, {"db": "other"}]
+
+
+def test_a_source_that_gives_a_launch_no_place_cannot_hide_one_that_does():
+    real = holds.of_pod(pod(running()))
+    assert holds.occupied([replace(real, places=0)], [real]) == [real]
 
 
 def test_an_earlier_launch_of_the_same_run_counts_apart():

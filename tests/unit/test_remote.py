@@ -218,13 +218,10 @@ def test_a_dead_adapter_counts_as_work_until_it_is_let_go(run, finalizers, unacc
     assert evidence.is_unaccounted(pod, run, READY, NOW) is unaccounted
 
 
-@pytest.mark.parametrize(("reason", "final"), [("Released", True), ("RecordLost", False)])
+@pytest.mark.parametrize(("token", "final"), [(7, True), (6, False), (8, False), (None, False)])
 @pytest.mark.parametrize("pod", [None, adapter(NEW, "Failed", exits(1))])
-def test_a_job_run_ends_its_rebuilt_record_only_with_a_real_result(reason, final, pod):
-    shown = request(
-        status={"phase": "Aborted", "reason": reason, "message": ""}
-        | ({"attempt": 1, "remoteStarted": True} if final else {})
-    )
+def test_a_job_run_ends_its_rebuilt_record_only_with_the_result_of_that_very_job(token, final, pod):
+    shown = request(status={"phase": "Aborted", "reason": "Any", "message": "", "attempt": 1, "remoteToken": token})
     run = advancing.advance(SENT.but(job_run_uid="r"), Sight(request=shown, pod=pod, node=READY), NOW)
     assert run.phase.final is final
 

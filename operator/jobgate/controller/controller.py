@@ -204,6 +204,9 @@ class Controller:
         for run in self.state.records.active.values():
             if run.current and run.current.node == node.meta.name:
                 self._queues.runs.add(run.id)
+        for pod in self._world.unsettled_pods():
+            if pod.node == node.meta.name and pod.meta.deleting:
+                self._queues.pods.add(pod.meta.key)
         for key, session in self.state.fleet.sessions.items():
             if session.worker.pod and session.worker.node == node.meta.name:
                 self._queues.workers.add(key)

@@ -6,6 +6,7 @@ from jobgate.controller.queue import retrying, together
 from jobgate.controller.state import State
 from jobgate.core import adoption, claims
 from jobgate.core.ledger import Holder
+from jobgate.core.ports import Unavailable
 from jobgate.core.records import key_of
 
 
@@ -46,7 +47,11 @@ class Handout:
             if over or state.world.rules.pause(run.job_key, state.now()):
                 return
             run, number = state.semaphore.with_later_labels(run), self._claim.claim.number
-            await state.records.save(claims.bind(run, self._session.worker, number, grant.token, state.now()))
+            try:
+                await state.records.save(claims.bind(run, self._session.worker, number, grant.token, state.now()))
+            except Unavailable:
+                self._holds.unsent.add((run.id, grant.token))
+                raise
             self._bound.add(run.id)
 
         await retrying(attempt)

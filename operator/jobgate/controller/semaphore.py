@@ -18,7 +18,7 @@ from jobgate.core.objects import Job, labels_fit
 from jobgate.core.planning import Plan, plan
 from jobgate.core.pods import Pod
 from jobgate.core.ports import Store, StoreUnavailable
-from jobgate.core.records import Run, key_of
+from jobgate.core.records import Run
 
 log = logging.getLogger(__name__)
 
@@ -193,10 +193,7 @@ class Semaphore:
                 yield pod
 
     async def look_up_pods(self) -> None:
-        """Fetches what memory may lack of the pods that count by themselves: their records, and their nodes."""
-        pods = self._world.unsettled_pods()
-        for node in sorted({pod.node for pod in pods if pod.node and pod.meta.deleting}):
-            await self._world.nodes.find(key_of("", node))
+        """A pod counts by itself if its record is not in memory, which holds only the latest of the finished ones."""
         await self._records.get_many({pod.run_id for pod in self._unrecorded_pods()})
 
     # Labels.

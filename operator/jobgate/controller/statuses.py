@@ -75,6 +75,7 @@ class Statuses:
         state = self._state
         state.rush.give_way(state.queues.run_statuses, request.meta.key, status.patience(request, run.phase))
         view = status.run_status(run)
+        view = view.but(ignored_release=request.ignored_release or view.ignored_release)
         writing = self._write(state.world.requests, request.meta, request.status, view)
         if await (state.rush.urgent(writing) if view.phase.final else writing):
             await self._announce(request, view)

@@ -1,11 +1,12 @@
 """Saves a pod's log, lets go of pods whose launch is closed, and removes strays."""
 
 import asyncio
+from datetime import datetime, timedelta
 
 from jobgate.controller.state import State
 from jobgate.core import evidence, remote
 from jobgate.core.pod_template import pod_name
-from jobgate.core.pods import Node, Pod
+from jobgate.core.pods import Pod
 from jobgate.core.ports import Refused, Unavailable
 from jobgate.core.records import Attempt, Run
 from jobgate.core.reports import log_tail
@@ -19,12 +20,14 @@ class Sweeper:
         self._state = state
         self._logs_saved: dict[str, str] = {}
         """The UID, by key, of each stopped pod that has only its finalizer left to drop."""
+        self._node_lost_at: dict[str, datetime] = {}
 
     async def reconcile(self, key: str) -> None:
         state = self._state
         pod = state.world.pods.items.get(key)
         if pod is None or (not pod.finalized and (pod.terminal or pod.meta.deleting)):
             self._logs_saved.pop(key, None)
+            self._node_lost_at.pop(key, None)
             return
         if not state.semaphore.ready:
             return
@@ -87,18 +90,27 @@ class Sweeper:
         return run.is_closed(pod.attempt.launch) or (run.current is not None and run.launch == pod.attempt.launch)
 
     async def _remove_stray(self, pod: Pod, run: Run | None) -> None:
-        state = self._state
         if not pod.meta.deleting:
             await self._delete(pod)
-        elif pod.attempt is None or evidence.is_over(pod, await self._node_of(pod), state.now()):
+        elif pod.attempt is None or await self._is_over(pod):
             await self._let_go(pod, run)
 
     async def _delete(self, pod: Pod) -> None:
         # Another operator may have bound a gated pod since, and let it through.
         await self._state.cluster.delete(kinds.POD, pod.meta, unchanged=pod.gated)
 
-    async def _node_of(self, pod: Pod) -> Node | None:
-        return await self._state.world.node_as_evidence(pod.node, pod, self._state.now(), suspect=True)
+    async def _is_over(self, pod: Pod) -> bool:
+        """Evidence for a pod that has no open attempt to keep time on."""
+        state, key, asked_at = self._state, pod.meta.key, self._state.now()
+        node = await state.world.node_as_evidence(pod.node, pod, asked_at, suspect=True)
+        if evidence.has_stopped(pod, node, asked_at):
+            return True
+        if not evidence.is_switched_off(node):
+            self._node_lost_at.pop(key, None)
+            return False
+        over_at = self._node_lost_at.setdefault(key, state.now()) + timedelta(seconds=pod.grace_seconds)
+        state.wake_at(state.queues.pods, key, over_at if asked_at < over_at else None)
+        return asked_at >= over_at
 
     async def _let_go(self, pod: Pod, run: Run | None) -> None:
         if pod.finalized and not remote.is_last_trace(pod, run, self._pods_beside(pod)):

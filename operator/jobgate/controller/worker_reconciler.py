@@ -8,7 +8,7 @@ from jobgate.controller.handout import Handout
 from jobgate.controller.job_workers import JobWorkerWriter
 from jobgate.controller.queue import Conflict
 from jobgate.controller.state import State
-from jobgate.core import job_workers, worker_evidence
+from jobgate.core import claims, job_workers, worker_evidence
 from jobgate.core.pods import Node
 from jobgate.core.worker_evidence import SILENCE
 
@@ -27,6 +27,9 @@ class WorkerReconciler:
             await self._hand_out(session, session.claim)
         if not state.semaphore.ready:
             return
+        for run in list(state.records.of_worker(key)):
+            if (run.id, run.attempts[-1].token) in session.holds.unsent:
+                await state.records.save(claims.never_arrived(run, state.now()))
         node = await self._look_at_pod(session)
         if not state.semaphore.ready:
             return

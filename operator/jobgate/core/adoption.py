@@ -129,10 +129,10 @@ def shown_outcome(run: Run, request: Request | None) -> Outcome | None:
     attempt = run.current
     if attempt and request.finished_at and attempt.bound_at > request.finished_at + _CLOCK_MARGIN:
         return None  # It says nothing of work that was bound later.
-    if attempt and (attempt.worker or attempt.remote) and request.status.get("attempt", 0) < attempt.number:
+    if attempt and attempt.worker and request.status.get("attempt", 0) < attempt.number:
         return None  # Nor of an attempt that it does not know.
-    if attempt and attempt.remote and not request.status.get("remoteStarted"):
-        return None  # Nor of a remote job that it does not know.
+    if attempt and attempt.remote and request.status.get("remoteToken") != attempt.token:
+        return None  # Closing a remote job's attempt frees its trace, so it must be this very job.
     return Outcome.model_validate(request.status)
 
 

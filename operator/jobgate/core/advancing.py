@@ -83,7 +83,9 @@ def _take_orders(run: Run, request: Request | None) -> Run:
     if request and request.spec:
         if request.spec.abort:
             orders = orders.but(abort=orders.abort or "aborted on request")
-        orders = orders.but(release=request.spec.release)
+        orders = orders.but(
+            release=request.spec.release, refused_release=request.ignored_release or orders.refused_release
+        )
     if orders.release is None or not run.current:
         orders = orders.but(refused_release=orders.release)
     return run.but(orders=orders)

@@ -34,15 +34,6 @@ def is_switched_off(node: Node | None) -> bool:
     return node is None or (node.silent and node.out_of_service)
 
 
-def is_over(pod: Pod, node: Node | None, now: datetime) -> bool:
-    """Evidence for a pod that has no open attempt to keep time on."""
-    if has_stopped(pod, node, now):
-        return True
-    return bool(
-        pod.deleted_at and is_switched_off(node) and now >= pod.deleted_at + timedelta(seconds=pod.grace_seconds)
-    )
-
-
 def is_former_adapter(pod: Pod, run: Run) -> bool:
     """It can only poll a remote job, so nothing depends on whether it has stopped."""
     token = pod.attempt.token if pod.attempt else None
@@ -88,4 +79,5 @@ def is_unaccounted(pod: Pod, run: Run | None, node: Node | None, now: datetime) 
     known = run is not None and (is_former_adapter(pod, run) or attempt_of(pod, run) is not None)
     if shows_remote_job(pod, run):
         return not is_followed(pod, run)
-    return not known and not is_over(pod, node, now)
+    # The sweeper removes the finalizer once it has seen the node's loss outlast the grace period.
+    return not (known or has_stopped(pod, node, now) or (not pod.finalized and is_switched_off(node)))

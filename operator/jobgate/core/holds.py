@@ -75,12 +75,13 @@ def of_pod(pod: Pod) -> Hold:
 
 
 def occupied(*sources: Iterable[Hold]) -> list[Hold]:
-    """One launch can show in several sources. It counts once, as the first has it, under the labels of all."""
+    """One launch can show in several sources. It counts once, and for no less than in any of them."""
     holds: dict[object, Hold] = {}
     for source in sources:
         for hold in source:
             key = (hold.job, hold.run or hold.worker, hold.token, hold.kept)
             first = holds.setdefault(key, hold)
-            if first is not hold and not labels.includes(first.labels, hold.labels):
-                holds[key] = replace(first, labels=labels.merged(first.labels, hold.labels))
+            if hold.places > first.places or not labels.includes(first.labels, hold.labels):
+                history, places = labels.merged(first.labels, hold.labels), max(first.places, hold.places)
+                holds[key] = replace(first, labels=history, places=places)
     return list(holds.values())

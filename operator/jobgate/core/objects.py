@@ -128,6 +128,12 @@ class Request:
         return datetime.fromisoformat(text) if text else None
 
     @property
+    def ignored_release(self) -> str | None:
+        """The order outlasts a wipe or a restore, so its refusal must too."""
+        order = self.spec.release if self.spec else None
+        return order if order == self.status.get("ignoredRelease") else None
+
+    @property
     def may_be_admitted(self) -> bool:
         """Whether it is to be run if no record of it exists: it is no copy, and shows no sign of having started."""
         return self.run_id == self.meta.uid and self.phase == Phase.QUEUED and "attempt" not in self.status

@@ -69,6 +69,8 @@ class WorkerHolds:
         """What the JobWorker listed when the epoch began, until the worker says what it runs."""
         self.runs: dict[RunKey, WorkerRun] = {}
         self.began = now
+        self.unsent: set[RunKey] = set()
+        """Runs whose bind seemed to fail, so that they were not sent. A record may show them as bound all the same."""
         self.revision: str | None = None
         """Of the JobWorker, if this epoch's last write to it is known to have landed."""
         self._recent: dict[str, tuple[ListedJob, datetime]] = {}

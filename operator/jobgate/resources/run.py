@@ -108,8 +108,10 @@ class JobRunStatus(Model):
     """The number of the latest attempt, from 1."""
     pod: str | None = None
     """The latest attempt's pod."""
-    remote_started: bool | None = None
-    """True once the start of the latest attempt may have reached a remote executor."""
+    remote_token: int | None = None
+    """The latest attempt's fencing token, once its start may have reached a remote executor."""
+    ignored_release: str | None = None
+    """A spec.release that came while the work was in sight. It will not take effect later."""
     worker: str | None = None
     """The host of the latest attempt's worker."""
     node: str | None = None
