@@ -3,8 +3,10 @@
 import asyncio
 from dataclasses import replace
 
+from jobgate.core.records import RunQuery
 from jobgate.resources import kinds
 from tests.simulation.claiming import Process, define, start_busy_worker
+from tests.simulation.history import POD
 from tests.simulation.rig import OPTIONS, Rig, play, until
 
 
@@ -50,5 +52,24 @@ def test_a_worker_that_reports_to_the_second_is_not_taken_for_silent_by_the_firs
         await until(lambda: rig.reason("ship") != "Running")
         assert rig.reason("ship") == "Completed"
         await second.stop()
+
+    play(story)
+
+
+def test_an_operator_with_an_old_cursor_records_no_skipped_ticks_over_those_of_a_new_schedule():
+    async def story(rig):
+        job = rig.add(kinds.JOB_DEFINITION, "tick", **POD, schedule={"every": "1m", "start": "2026-10-25T00:56:10Z"})
+        await rig.start()
+        await asyncio.sleep(2)
+        first, rig.state = rig.state, None
+        first.semaphore.check_ledger = asyncio.Event().wait  # It never notices the second.
+        async with first.cursors.lock("shop/tick"):
+            second = await start_second(rig)
+            edited = rig.api.change(kinds.JOB_DEFINITION, job, lambda raw: raw["spec"].update(schedule={"every": "7s"}))
+            await asyncio.sleep(12)
+            await second.stop()
+            first.world.observe(kinds.JOB_DEFINITION, edited, False)
+        await asyncio.sleep(1)
+        assert await rig.store.find_runs(RunQuery(phases=("Skipped",))) == []
 
     play(story)

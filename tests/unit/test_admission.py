@@ -137,3 +137,8 @@ def test_a_request_past_its_start_by_displaces_nothing(of):
 def test_a_request_past_its_start_by_does_not_turn_the_next_away():
     late = admit(draft("late", start_by=at(-1)), [], lambda run: False, rules(job()), NOW).run
     assert state(ask(*([] if late.phase.final else [late])).run) == ADMITTED
+
+
+@pytest.mark.parametrize("trigger", ["Schedule", "Slice", "Messages"])
+def test_a_triggered_run_does_not_wait_for_a_definition_that_has_just_been_deleted(trigger):
+    assert state(admit(draft(trigger=trigger), [], bool, rules(), NOW).run) == "Rejected/JobNotFound"

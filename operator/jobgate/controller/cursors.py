@@ -27,8 +27,13 @@ class CursorBook:
         self._known = {each.job: each for each in await self._store.cursors()}
 
     async def save(self, cursors: Cursors) -> Cursors:
-        if cursors == self.of(cursors.job):
-            return cursors
+        return cursors if cursors == self.of(cursors.job) else await self._write(cursors)
+
+    async def confirm(self, job_key: str) -> None:
+        """Fails if another operator has moved them, and makes it fail if it is about to."""
+        await self._write(self.of(job_key))
+
+    async def _write(self, cursors: Cursors) -> Cursors:
         saved = cursors.but(revision=new_version())
         if not await self._store.save_cursors(saved, cursors.revision):
             stored = await self._store.cursors(cursors.job)

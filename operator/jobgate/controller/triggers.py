@@ -60,6 +60,11 @@ class Triggers:
                 return existing
             raise
 
+    async def _store_skipped(self, stretch: Run) -> Run:
+        """A change of schedule moves the cursor with no record, so a stale cursor could skip ticks that have run."""
+        await self._state.cursors.confirm(stretch.job_key)
+        return await self._store(Admission(stretch))
+
     async def _save_ticks(self, job: Job, cursor: TickCursor | None) -> None:
         await self._state.cursors.save(self._state.cursors.of(job.meta.key).but(ticks=cursor))
 
@@ -67,7 +72,7 @@ class Triggers:
         state, key = self._state, job.meta.key
         aligned = ticks.align(state.cursors.of(key).ticks, job, state.now())
         while aligned.cursor and aligned.skipped:
-            moved = ticks.moved_past(aligned.cursor, await self._store(Admission(aligned.skipped)))
+            moved = ticks.moved_past(aligned.cursor, await self._store_skipped(aligned.skipped))
             aligned = ticks.align(moved, job, state.now())
         cursor = aligned.cursor
         await self._save_ticks(job, cursor)
@@ -95,7 +100,7 @@ class Triggers:
         if not admission.takes_tick(decision, state.records.of_job(job.meta.key), newest=owed.newest):
             return None
         if owed.skipped:
-            stored = await self._store(Admission(owed.skipped))
+            stored = await self._store_skipped(owed.skipped)
             if owed.run is None or stored.skipped_through != owed.skipped.skipped_through:
                 return ticks.moved_past(cursor, stored)
         return ticks.moved_past(cursor, await self._store(decision))

@@ -41,7 +41,8 @@ def admit(
     job = rules.jobs.get(draft.job_key)
     if job is None:
         missing = f"there is no JobDefinition {draft.job} in namespace {draft.namespace}"
-        if now >= draft.created_at + DEFINITION_PATIENCE:
+        # Only a JobRun is looked at again. Any other run would wait for ever.
+        if draft.trigger != "Request" or now >= draft.created_at + DEFINITION_PATIENCE:
             return Admission(reject(draft, "JobNotFound", missing, now))
         return Admission(
             draft.saying("JobNotFound", f"{missing}; waiting up to {format_duration(DEFINITION_PATIENCE)} for it")
