@@ -11,6 +11,7 @@ import yaml
 
 from jobgate.cli import app
 from jobgate.resources.crds import CRDS
+from jobgate.resources.kinds import USER_KINDS
 from jobgate.server.app import ROUTES
 from jobgate.server.routing import IN_NAMESPACE
 from jobgate.service.settings import Settings
@@ -45,7 +46,7 @@ def field_rows(schema: dict[str, Any], prefix: str = "") -> Iterator[str]:
         kind = " \\| ".join(f"`{value}`" for value in item.get("enum", [])) or item.get("format", item["type"])
         if "duration" in str(item.get("x-kubernetes-validations", "")) and item["type"] == "string":
             kind = "duration"
-        if "additionalProperties" in field:
+        if "additionalProperties" in item:
             kind = "map"
         if "maximum" in item:
             kind += f", {item['minimum']} to {item['maximum']}"
@@ -67,7 +68,13 @@ def resource_reference() -> str:
         "All are `jobgate.io/v1alpha1`. Durations read `90s`, `1h30m`, `7d`.",
     ]
     for crd in CRDS:
-        lines += ["", f"## {crd.kind.name}", "", f"{crd.description} Short name: `{crd.short_name}`."]
+        notes = [
+            crd.description,
+            "" if crd.kind.namespaced else "It has no namespace.",
+            "" if crd.kind in USER_KINDS else "Do not create, edit or restore one yourself.",
+            f"Short name: `{crd.short_name}`." if crd.short_name else "",
+        ]
+        lines += ["", f"## {crd.kind.name}", "", " ".join(filter(None, notes))]
         for part, schema in crd.schema()["properties"].items():
             shown = schema if part == "spec" else {**schema, "required": []}
             lines += ["", f"| {part} | Type | Default | Meaning |", "|---|---|---|---|", *field_rows(shown)]

@@ -17,7 +17,7 @@ replicas: 1
 spreadOver: [kubernetes.io/hostname]
 # Serve only these namespaces, which must exist. The operator then has no rights on pods elsewhere. Default: all.
 namespaces: []
-# After an uninstall, strip jobgate's finalizer from the pods that still have it.
+# After an uninstall, strip jobgate's finalizer from the pods and JobWorkers that still have it.
 cleanupOnUninstall: true
 
 tls:

@@ -1,15 +1,17 @@
 """The web console in Chromium, against a real API server and operator."""
 
+import json
+import shlex
 from contextlib import ExitStack
 
 import httpx
 import pytest
 from playwright.sync_api import expect
 
-from tests.integration.test_claims import Worker
 from tests.support.console import PATIENCE_MS, chromium, console
 from tests.support.kube import eventually
 from tests.support.kubelet import set_node
+from tests.support.worker import Worker
 
 MARKUP = '<img src=x onerror="alert(1)"> & "so on"'
 
@@ -200,7 +202,105 @@ def test_slices_topics_and_workers(ns, operator, api, page):
     assert worker.report()["disabled"]
     confirm(fill_in(page, "Enable"), "Enabled box")
     assert not worker.report()["disabled"]
-    worker.post("claims/reports", worker=worker.identity, settled=worker.number, draining=True)
+    worker.leave()
+
+
+def busy_worker(ns, worker):
+    (job,) = worker.identity["jobs"]
+    ns.run(f"{job}-1")
+    worker.claim()
+    ns.wait(f"{job}-1", phase="Running")
+    return worker
+
+
+def test_silent_workers_in_the_console_and_on_the_command_line(
+    ns, new_namespace, new_worker, operator, database, page, jobgate, record
+):
+    """One test, since silence takes 30 s."""
+    doomed = new_namespace()
+    for job in ("resize", "thumb"):
+        ns.job(job, worker={})
+    ns.job("backup", labels={"db": "main"})
+    ns.constraint("db", selector={"matchLabels": {"db": "main"}})
+    ns.constraint("cache", selector={"matchLabels": {"db": "cache"}})
+    doomed.job("resize", worker={})
+    lost, last = new_worker("resize"), busy_worker(doomed, Worker(doomed, operator, ["resize"]))
+    lost.identity["host"] = MARKUP
+    busy_worker(ns, lost)
+
+    def relabel(job, db):
+        ns.patch("JobDefinition", job, {"metadata": {"labels": {"db": db}}})
+
+    relabel("resize", "main")
+    eventually(lambda: {"db": "main"} in ns.get("JobWorker", lost.id)["spec"]["jobs"][0]["labels"])
+    relabel("resize", None)
+    assert "is in contact" in jobgate(f"release --worker {lost.id} --reason impatient", 10).stderr
+    assert "there is no worker nobody" in jobgate("release --worker nobody --reason gone", 6).stderr
+
+    database.client.drop_database(database)
+    ns.run("backup-1")
+    ns.wait("backup-1", reason="Recovering", message=lost.id)
+    recorded, old = busy_worker(ns, new_worker("thumb")), new_worker("other")
+    assert old.send("claims", worker=old.identity, number=1, free=1).status_code == 409
+    relabel("thumb", "cache")
+    eventually(lambda: record("thumb-1").get("laterLabels"))
+    relabel("thumb", None)
+    assert lost.id in jobgate("release backup-1 --reason impatient", 10).stderr
+    assert f"not checked: what worker {ns.name}/{lost.id} may be running of resize" in jobgate("audit").stderr
+    page.goto("/constraints")
+    expect(page.locator(f'[id="constraint-{ns.name}/cache"] .facts > div', has_text="Held by")).to_contain_text(
+        "thumb-1"
+    )
+    # No controller empties a namespace here.
+    doomed.delete("Namespace", doomed.name)
+    for kind in ("JobWorker", "JobDefinition", "JobRun"):
+        doomed.delete(kind)
+
+    for run in ("backup-1", "resize-1", "thumb-1"):
+        ns.wait(run, reason="NoEvidence")
+    for namespace, worker in ((ns, lost), (ns, recorded), (doomed, last)):
+        namespace.wait(worker.id, "JobWorker", state="NoEvidence")
+    command = f"jobgate release --worker {lost.id} -n {ns.name} --reason '...'"
+    for run in ("backup-1", "resize-1"):
+        assert command in jobgate(f"release {run} --reason off", 10).stderr
+        assert "release" not in ns.get("JobRun", run)["spec"]
+        assert jobgate(f"why {run}").stdout.endswith(f"  {command}\n")
+        assert "NoEvidence (waits for a worker)" in jobgate(f"status {run}").stdout
+    assert jobgate("history").stdout.count("(waits for a worker)") == 1
+    listed = jobgate("workers").stdout
+    assert command in listed and f"{old.id}: worker box speaks an older protocol" in listed
+    assert next(row for row in listed.splitlines() if recorded.id in row).split()[4] == "NoEvidence"
+    problems = [each for each in json.loads(jobgate("doctor -o json", 11).stdout) if each["level"] != "OK"]
+    assert sorted(each["check"] for each in problems) == ["JobWorker", "JobWorker", "Workers"]
+    assert sum(command in each["message"] for each in problems) == 1
+
+    expect(page.locator(f'[id="constraint-{ns.name}/db"] .facts > div', has_text="Held by")).to_contain_text(lost.id)
+    go(page, "Overview")
+    expect(page.locator("#attention .badge")).to_have_text(["?Silent worker", "?Silent worker", "!Worker problem"])
+    expect(page.locator("#attention li", has_text=lost.id)).to_contain_text(MARKUP)
+    for run in ("resize-1", "backup-1"):
+        page.goto(f"/runs/{ns.name}/{run}")
+        expect(page.locator("#awaited")).to_contain_text(lost.id)
+        expect(page.get_by_role("button", name="Release")).to_have_count(0)
+    page.locator("#awaited a").click()
+    row = page.locator("tr:target")
+    expect(row).to_contain_text(f"{MARKUP} {lost.id}")
+    expect(page.locator("tr", has_text=old.id)).to_contain_text("older protocol")
+    expect(page.locator("main img")).to_have_count(0)
+    page.wait_for_load_state()
+    row.get_by_role("button", name="Release").click()
+    dialog = page.get_by_role("dialog")
+    dialog.get_by_label("How do you know").fill("the rack is off")
+    dialog.get_by_role("checkbox").check()
+    confirm(dialog, f"Released {MARKUP}, which held resize")
+    ns.wait("backup-1", phase="Starting")
+    ns.wait("resize-1", reason="RecordLost")
+
+    assert "which held thumb" in jobgate(f"release --worker {recorded.id} --reason {shlex.quote(MARKUP)}").stdout
+    ns.wait("thumb-1", reason="Released", message=MARKUP)
+    freed = json.loads(jobgate(f"release --worker {last.id} -n {doomed.name} --reason off -o json").stdout)
+    assert freed["holding"] == ["resize"]
+    eventually(lambda: doomed.list("JobWorker") == [], "the namespace to be free to go")
 
 
 def test_a_viewer_is_told_what_they_may_not_do(ns, enter, tmp_path):

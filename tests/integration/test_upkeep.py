@@ -2,11 +2,13 @@
 
 import json
 
+import yaml
+
 from jobgate.resources import names
-from sandbox.host import free_ports
-from tests.support.kube import eventually, template
+from sandbox.host import CHECKOUT, free_ports
+from tests.support.kube import KINDS, eventually, template
 from tests.support.kubelet import set_node
-from tests.support.operator import SYSTEM
+from tests.support.operator import SYSTEM, Operator
 
 
 def test_doctor_names_what_is_wrong(ns, kube, kubelet, jobgate, tmp_path):
@@ -50,6 +52,43 @@ def test_doctor_and_the_metrics_show_that_mongodb_is_away(operator, jobgate):
         assert "jobgate_mongodb_errors_total 0.0" not in operator.probe("/metrics")[1]
         assert "hunter2" not in operator.log.read_text()
     finally:
+        operator.stop()
+
+
+def checks(jobgate, check):
+    return [each for each in json.loads(jobgate("doctor -o json", 11).stdout) if each["check"] == check]
+
+
+def test_doctor_checks_the_rights_of_the_operators_pods(ns, kube, jobgate):
+    labels = {"app.kubernetes.io/name": "jobgate", "app.kubernetes.io/component": "operator"}
+    served = {"env": [{"name": "JOBGATE_NAMESPACES", "value": ns.name}]}
+    pods = {
+        "jobgate": template(serviceAccountName="jobgate"),
+        "jobgate-client": template(container=served, serviceAccountName="jobgate-client"),
+    }
+    try:
+        for name, pod in pods.items():
+            kube.apply({"apiVersion": "v1", "kind": "Pod", "metadata": {"name": name, "labels": labels}, **pod}, SYSTEM)
+        own, reader = checks(jobgate, "Rights")
+    finally:
+        for name in pods:
+            kube.call("DELETE", KINDS["Pod"].path(SYSTEM, name))
+    assert (own["level"], reader["level"]) == ("OK", "Problem")
+    assert f"may not create jobworkers in {ns.name}, patch jobworkers in" in reader["message"]
+    assert reader["message"].endswith("create jobepochs, patch jobepochs")
+
+
+def test_doctor_finds_two_leaders_whichever_has_its_turn(ns, kube, cluster, operator, database, jobgate, tmp_path):
+    second = Operator(kube, tmp_path, database.name, KUBECONFIG=str(cluster.kubeconfig), JOBGATE_NAMESPACE=ns.name)
+    try:
+        second.lead()
+        eventually(lambda: "jobgate_superseded 1" in operator.probe("/metrics")[1], "the first to yield")
+        for url, expected in ((operator.url, ["Leaders", "Readiness"]), (second.url, ["Leaders"])):
+            found = json.loads(jobgate("doctor -o json", 11, JOBGATE_URL=url).stdout)
+            assert [each["check"] for each in found if "Two leaders" in each.get("fix", "")] == expected
+    finally:
+        second.stop()
+        # A new process takes over at once.
         operator.stop()
 
 
@@ -120,7 +159,8 @@ def test_cleanup_strands_nothing_with_few_rights(ns, new_namespace, kube, kubele
     before = finalizers(ns)
     planned = jobgate("cleanup --dry-run", **few).stdout
     assert finalizers(ns) == before
-    assert jobgate("cleanup", **few).stdout == planned
+    done = jobgate("cleanup", **few)
+    assert (done.stdout, "JobWorkers may still have the finalizer" in done.stderr) == (planned, True)
     assert finalizers(ns) == {running: None, "shared": ["example.com/keep"], "foreign": None}
     assert finalizers(elsewhere) == {"untouched": [names.FINALIZER]}
 
@@ -131,3 +171,38 @@ def test_cleanup_strands_nothing_with_few_rights(ns, new_namespace, kube, kubele
     ] == ["untouched"]
     kubelet.finish("backup-1")
     ns.wait("backup-1", phase="Succeeded")
+
+
+def test_the_uninstall_hook_lets_go_of_job_workers_and_keeps_them(
+    ns, kube, cluster, new_worker, operator, jobgate, tmp_path
+):
+    ns.job("resize", worker={}, maxConcurrent=2)
+    kept, deleted = new_worker("resize"), new_worker("resize")
+    for number, worker in enumerate((kept, deleted)):
+        ns.run(f"resize-{number}")
+        worker.claim()
+    exported = ns.kubectl("get", "jobgate", "-o", "yaml").stdout
+    assert "only the operator writes them: JobWorker" in jobgate("run -f -", 3, exported).stderr
+
+    options = ("-n", ns.name, f"--set=namespaces={{{ns.name}}}", "--show-only=templates/cleanup.yaml")
+    *rights, hook = yaml.safe_load_all(
+        cluster.helm("template", "jobgate", CHECKOUT / "charts/jobgate", *options).stdout
+    )
+    for manifest in rights:
+        kube.apply(manifest)
+    pod = hook["spec"]["template"]["spec"]
+    line = " ".join(pod["containers"][0]["args"])
+    as_hook = {"KUBECONFIG": str(kube.write_kubeconfig(tmp_path / "config", ns.name, pod["serviceAccountName"]))}
+    operator.stop()
+    ns.patch("JobWorker", kept.id, {"metadata": {"finalizers": [names.FINALIZER, "example.com/keep"]}})
+    ns.delete("JobWorker", deleted.id)
+    before = ns.get("JobWorker", kept.id)
+
+    planned = jobgate(f"{line} --dry-run", **as_hook).stdout
+    assert kept.id in planned and deleted.id in planned and len(ns.list("JobWorker")) == 2
+    assert json.loads(jobgate(f"{line} -o json", **as_hook).stdout) == []
+    (after,) = ns.list("JobWorker")
+    assert (after["metadata"]["finalizers"], after["spec"]) == (["example.com/keep"], before["spec"])
+
+    operator.start()
+    eventually(lambda: names.FINALIZER in ns.get("JobWorker", kept.id)["metadata"]["finalizers"], "it to be taken up")

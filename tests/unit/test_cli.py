@@ -106,6 +106,11 @@ def test_times_stay_text_and_anchors_work():
         ("history --phase Broken", None, "not one of"),
         ("history --latest --since 1h", None, "no other filter"),
         ("release a --reason ' '", None, "reason"),
+        ("release --worker a --reason ' '", None, "reason"),
+        ("release --reason off", None, "either a run, or a worker"),
+        ("release a --worker b --reason off", None, "either a run, or a worker"),
+        ("release --worker '' -n a --reason off", None, "cannot be the name of a worker"),
+        ("run -f -", JOB.replace("JobDefinition", "JobEpoch"), "that can be applied"),
     ],
 )
 def test_bad_input_gives_one_line(line, stdin, words, tmp_path):

@@ -1,8 +1,13 @@
 import pytest
 
 from jobgate.core import diagnosis
+from jobgate.core.holds import OnWorker
+from jobgate.core.judging import hold_or_release
+from jobgate.core.planning import wait_for_worker
+from jobgate.core.worker_evidence import release_command
 from jobgate.resources import kinds
 from jobgate.resources.crds import CRDS
+from tests.unit.builders import NOW, draft, running
 
 RUN_CRD = next(crd for crd in CRDS if crd.kind == kinds.JOB_RUN)
 
@@ -22,6 +27,40 @@ def test_a_crd_may_be_newer_but_not_older_or_missing():
     (older,), (missing,) = diagnosis.of_crd(RUN_CRD, installed), diagnosis.of_crd(RUN_CRD, None)
     assert older.message.endswith("it lacks spec.priority=ForceExecution, spec.release")
     assert missing.message == "JobRun v1alpha1 is missing"
+
+
+def waiting(run, namespace, doubt="worker box is silent"):
+    wait = wait_for_worker(run.namespace, f"{namespace}/a", OnWorker("w-1", "box", doubt), "db", answered=False)
+    return run.saying(wait.reason, wait.message)
+
+
+QUEUED, RUNNING = draft(), running()
+HERE = QUEUED.namespace
+COMMAND = release_command(HERE, "w-1")
+
+
+@pytest.mark.parametrize(
+    ("run", "stuck", "waits", "command"),
+    [
+        (waiting(QUEUED, HERE), False, True, COMMAND),
+        (waiting(QUEUED, HERE, release_command(HERE, "a-host-name")), False, True, COMMAND),
+        (waiting(QUEUED, "elsewhere"), False, True, None),
+        (waiting(QUEUED, HERE, None), False, False, None),
+        (waiting(RUNNING, HERE), False, True, COMMAND),
+        (hold_or_release(RUNNING, COMMAND, NOW), True, False, None),
+        (RUNNING.saying("Running", COMMAND), False, False, None),
+    ],
+)
+def test_a_run_that_waits_for_a_worker_is_not_stuck(run, stuck, waits, command):
+    assert (diagnosis.is_stuck(run), diagnosis.waits_for_worker(run)) == (stuck, waits)
+    assert diagnosis.worker_release_command(run) == command
+
+
+@pytest.mark.parametrize(("leading", "with_epoch", "problems"), [("a", "", 0), ("ab", "ab", 0), ("ab", "b", 1)])
+def test_two_leaders_are_fine_if_each_has_an_epoch(leading, with_epoch, problems):
+    leases = [{"metadata": {"namespace": each}, "spec": {"holderIdentity": "pod:8080"}} for each in leading]
+    epochs = [{"spec": {"operator": f"earlier:8080 with its Lease in namespace {each}"}} for each in with_epoch]
+    assert len(list(diagnosis.of_leaders(leases, epochs))) == problems
 
 
 UNSCHEDULED = {"type": "PodScheduled", "status": "False", "reason": "Unschedulable", "message": "no room"}

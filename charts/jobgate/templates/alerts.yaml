@@ -41,14 +41,14 @@ spec:
           for: 5m
           labels: {severity: warning}
           annotations:
-            summary: "A run of {{ $job }} has had its hold for {{ $age }}"
+            summary: "A run or a worker has had a hold of {{ $job }} for {{ $age }}"
             runbook_url: {{ print .runbookUrl "#held-too-long" | quote }}
         - alert: JobgateHoldWithoutEvidence
           expr: max by (namespace, job_name) (jobgate_holds_without_evidence) > 0
           for: 10m
           labels: {severity: critical}
           annotations:
-            summary: "A run of {{ $job }} is out of sight, and keeps its hold"
+            summary: "A run of {{ $job }}, or a worker that may be running it, is out of sight and keeps its hold"
             runbook_url: {{ print .runbookUrl "#hold-without-evidence" | quote }}
         - alert: JobgateNoLeader
           expr: absent(jobgate_leader == 1)
@@ -57,6 +57,14 @@ spec:
           annotations:
             summary: No jobgate operator leads, so no run starts
             runbook_url: {{ print .runbookUrl "#no-leader" | quote }}
+        # Over a window, since the two take turns and a scrape can find both at 0. `for` outlasts a single turn's window.
+        - alert: JobgateTwoLeaders
+          expr: max(max_over_time(jobgate_superseded[5m])) == 1
+          for: 10m
+          labels: {severity: warning}
+          annotations:
+            summary: Two jobgate operators lead the same namespaces, and hold each other up
+            runbook_url: {{ print .runbookUrl "#two-leaders" | quote }}
         - alert: JobgateMongoDBAway
           expr: max(jobgate_mongodb_up) == 0
           for: 5m

@@ -23,6 +23,10 @@ rules:
   - apiGroups: [""]
     resources: [pods]
     verbs: [list, patch, delete]
+  # Not delete: a later operator needs them.
+  - apiGroups: [jobgate.io]
+    resources: [jobworkers]
+    verbs: [list, patch]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: {{ $kind }}Binding

@@ -17,7 +17,7 @@ metadata:
     {{- include "jobgate.labels" . | nindent 4 }}
 rules:
   - apiGroups: [jobgate.io]
-    resources: [{{ include "jobgate.namespacedKinds" . }}, {{ include "jobgate.clusterKinds" . }}]
+    resources: [{{ include "jobgate.namespacedKinds" . }}, jobworkers, {{ include "jobgate.clusterKinds" . }}]
     verbs: [get, list, watch]
   - apiGroups: [jobgate.io]
     resources: [records]

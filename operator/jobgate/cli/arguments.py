@@ -29,6 +29,7 @@ def _completion(names: Callable[["Client"], Iterable[str]]) -> Callable[[typer.C
 
 job_names = _completion(lambda client: [job.name for job in client.jobs()])
 run_names = _completion(lambda client: [run.name for run in client.runs()])
+worker_ids = _completion(lambda client: [worker.meta.name for worker in client.job_workers()])
 job_and_run_names = _completion(lambda client: [job.name for job in client.jobs()] + [r.name for r in client.runs()])
 
 Run = Annotated[str, typer.Argument(metavar="RUN", help="A run's name or id.", autocompletion=run_names)]

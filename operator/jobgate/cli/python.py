@@ -1,6 +1,7 @@
 """Commands for jobs that are written in Python, and for the workers that run them."""
 
 import sys
+from collections.abc import Iterator
 from contextlib import redirect_stdout
 from datetime import UTC, datetime
 from typing import TYPE_CHECKING, Annotated
@@ -69,19 +70,38 @@ def workers(
         found = client.workers(all_namespaces=all_namespaces)
     if session.printed_as_data(found):
         return
-    if found:
-        output.table([({"NAMESPACE": each.namespace} if all_namespaces else {}) | _row(each) for each in found])
-    else:
+    if not found:
         output.note(f"there are no workers{session.scope(all_namespaces)}")
+        return
+    output.table([({"NAMESPACE": each.namespace} if all_namespaces else {}) | _row(each) for each in found])
+    # Below the table, which is too wide for one more column of sentences.
+    for line in (line for each in found for line in _troubles(each)):
+        output.say("")
+        output.say(line)
+
+
+def _troubles(worker: "Worker") -> Iterator[str]:
+    from jobgate.core.worker_evidence import release_command
+
+    id_ = worker.identity.id
+    if worker.no_evidence:
+        command = release_command(worker.namespace, id_)
+        yield f"{id_}: {worker.no_evidence}. Once you know that it has stopped: {command}"
+    if worker.problem:
+        yield f"{id_}: {worker.problem}"
 
 
 def _state(worker: "Worker") -> str:
     from jobgate.core.worker_evidence import SILENCE
 
+    if worker.no_evidence:
+        return "NoEvidence"
     if worker.draining and not worker.busy:
         return "Stopped"
     if datetime.now(UTC) >= worker.last_seen + SILENCE:
         return "Silent"
+    if worker.problem:
+        return "Problem"
     return "Draining" if worker.draining else "Disabled" if worker.disabled else "Ready"
 
 
@@ -100,5 +120,6 @@ def _row(worker: "Worker") -> dict[str, object]:
         "ERRORS": totals.errors,
         "ITEMS": totals.items,
         "SPEED": output.speed(worker.speed or None),
+        "HOLDING": ", ".join(worker.holding) or "-",
         "JOBS": ", ".join(identity.jobs),
     }

@@ -134,15 +134,31 @@ def abort(
 @with_session
 def release(
     session: Session,
-    run: arguments.Run,
+    run: Annotated[
+        str | None, typer.Argument(metavar="RUN", help="A run's name or id.", autocompletion=arguments.run_names)
+    ] = None,
+    *,
+    worker: Annotated[
+        str | None,
+        typer.Option(
+            metavar="ID", help="In place of RUN: free all that this worker holds.", autocompletion=arguments.worker_ids
+        ),
+    ] = None,
     reason: Annotated[
         str, typer.Option(metavar="TEXT", help="How you know that the work has stopped. It goes on the record.")
     ],
 ) -> None:
-    """Free the hold of a run that shows NoEvidence. If its work still runs, others may now overlap it."""
-    view = session.client.release(run, reason)
-    if not session.printed_as_data(view):
-        output.say(_progress(view))
+    """Free the holds of a run or a worker that shows NoEvidence. If its work still runs, others may now overlap it."""
+    if run is not None and worker is None:
+        view = session.client.release(run, reason)
+        if not session.printed_as_data(view):
+            output.say(_progress(view))
+    elif worker is not None and run is None:
+        before = session.client.release_worker(worker, reason)
+        if not session.printed_as_data(before):
+            output.say(f"released worker {before.identity.host} ({worker}), which held {', '.join(before.holding)}")
+    else:
+        raise InvalidRequest("give either a run, or a worker with --worker ID")
 
 
 def _check_follow(session: Session, follow: bool) -> None:
@@ -153,7 +169,7 @@ def _check_follow(session: Session, follow: bool) -> None:
 def _apply(session: Session, file: str, job: str | None) -> tuple["Client", str]:
     """The job to run, and a Client for its namespace."""
     from jobgate.resources.kinds import JOB_DEFINITION
-    from jobgate.sdk.manifests import read_manifests
+    from jobgate.sdk.manifests import OPERATORS_KINDS, read_manifests
 
     content, source = arguments.file_content(file)
     manifests, others = read_manifests(content, source)
@@ -171,8 +187,10 @@ def _apply(session: Session, file: str, job: str | None) -> tuple["Client", str]
     client = session.client
     for each in client.apply(manifests):
         output.note(f"applied {each.kind.name} {each.name}")
-    if others:
-        output.note(f"left out, as they are not jobgate's: {', '.join(others)}")
+    if foreign := [kind for kind in others if kind not in OPERATORS_KINDS]:
+        output.note(f"left out, as they are not jobgate's: {', '.join(foreign)}")
+    if written := [kind for kind in OPERATORS_KINDS if kind in others]:
+        output.note(f"left out, as only the operator writes them: {', '.join(written)}")
     if defined:
         return client.in_namespace(defined[0].namespace or client.namespace), defined[0].name
     return client, job or ""

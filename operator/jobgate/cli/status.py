@@ -11,6 +11,7 @@ from jobgate.cli.session import AllNamespaces, Session, with_session
 from jobgate.sdk.errors import AccessDenied, InvalidRequest, JobNotFound, NotFound, RunNotFound
 
 if TYPE_CHECKING:
+    from jobgate.core.diagnosis import RunState
     from jobgate.sdk.client import Client
     from jobgate.sdk.views import JobView, RunView
 
@@ -65,6 +66,7 @@ def why(
     name: Annotated[str, typer.Argument(metavar="JOB|RUN", help=_SUBJECT, autocompletion=arguments.job_and_run_names)],
 ) -> None:
     """Say why it is not running. Shows the chain to the root blocker, and what would unblock it."""
+    from jobgate.core.diagnosis import worker_release_command
     from jobgate.core.why import Explanation
     from jobgate.sdk.views import RunView
 
@@ -73,7 +75,8 @@ def why(
     try:
         answer = client.why_run(subject) if isinstance(subject, RunView) else client.why_job(subject.name)
     except (AccessDenied, RunNotFound) as error:
-        answer = Explanation(summary=_summary(client, subject))
+        command = worker_release_command(subject) if isinstance(subject, RunView) else None
+        answer = Explanation(summary=_summary(client, subject), commands=[command] if command else [])
         output.note(f"this is its status only, without the chain: {error}")
     if session.printed_as_data(answer):
         return
@@ -86,7 +89,7 @@ def why(
                 "": "waits for" if number else "",
                 "RUN": link.name if link.namespace in (None, subject.namespace) else f"{link.namespace}/{link.name}",
                 "PHASE": link.phase,
-                "REASON": link.reason,
+                "REASON": _reason(link),
                 "MESSAGE": link.message,
             }
             for number, link in enumerate(answer.chain)
@@ -110,7 +113,7 @@ def show_runs(runs: Sequence["RunView"], all_namespaces: bool) -> None:
             "JOB": run.job,
             "FOR": facts.work_of(run),
             "PHASE": run.phase,
-            "REASON": run.reason,
+            "REASON": _reason(run),
             "WHEN": output.ago(run.finished_at or run.started_at or run.created_at),
             "TOOK": run.duration,
             "ITEMS": run.items,
@@ -120,6 +123,13 @@ def show_runs(runs: Sequence["RunView"], all_namespaces: bool) -> None:
         for run in runs
     ]
     output.table(_without_empty(rows, "FOR", "ITEMS", "SPEED"))
+
+
+def _reason(run: "RunState") -> str:
+    """NoEvidence alone would read as a stuck hold of the run's own."""
+    from jobgate.core.diagnosis import waits_for_worker
+
+    return f"{run.reason} (waits for a worker)" if waits_for_worker(run) else run.reason
 
 
 def _without_empty(rows: list[dict[str, object]], *columns: str) -> list[dict[str, object]]:
@@ -179,7 +189,7 @@ def _show_run(run: "RunView") -> None:
             "Job": f"{run.namespace}/{run.job}",
             "For": facts.work_of(run),
             "Phase": run.phase,
-            "Reason": run.reason,
+            "Reason": _reason(run),
             "Message": run.message,
             "Priority": run.priority,
             **{f"Parameter {name}": value for name, value in run.parameters.items()},

@@ -39,7 +39,7 @@ def audit(
     ] = "5s",
     all_namespaces: AllNamespaces = False,
 ) -> None:
-    """Check the records and the ledger against jobgate's promises. Exits 11 on a violation."""
+    """Check the records and the holds against jobgate's promises. Exits 11 on a violation."""
     report = session.client.audit(
         since=arguments.instant("--since", since),
         skew=arguments.duration("--skew", skew) or timedelta(0),
@@ -68,7 +68,7 @@ def cleanup(
     force: Annotated[bool, typer.Option("--force", help="Go ahead although an operator may be running.")] = False,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Only list what would change.")] = False,
 ) -> None:
-    """After an uninstall, remove jobgate's finalizer from pods, and delete those that are still behind its gate."""
+    """After an uninstall, remove jobgate's finalizer from pods and JobWorkers, and delete pods behind its gate."""
     namespaces = [*(only or []), *([] if session.namespace is None else [session.namespace])]
     pods = session.client.cleanup(namespaces, force=force, dry_run=dry_run)
     if not session.printed_as_data(pods):
@@ -76,5 +76,11 @@ def cleanup(
             output.table([{"NAMESPACE": each.namespace, "POD": each.name, "ACTION": each.action} for each in pods])
         else:
             output.note("no pod has jobgate's finalizer or gate")
+    # As data, stdout is a list of pods and nothing else.
+    tell = output.note if session.wants_data else output.say
+    for worker in pods.workers:
+        tell(f"JobWorker {worker.namespace}/{worker.name}: FinalizerRemoved")
+    for cause in pods.denied:
+        output.note(f"JobWorkers may still have the finalizer: {cause}")
     if dry_run:
         output.note("dry run: nothing was changed")

@@ -55,10 +55,19 @@ def abort(visit: Visit) -> Done:
     return Done(f"{view.name} is {view.phase}.")
 
 
-def release(visit: Visit) -> Done:
+def _release_reason(visit: Visit) -> str:
     if not visit.text("stopped"):
         raise InvalidRequest("confirm that the work has stopped")
-    return Done(f"Released the hold of {visit.client.release(visit.path['run'], visit.text('reason')).name}.")
+    return visit.text("reason")
+
+
+def release(visit: Visit) -> Done:
+    return Done(f"Released the hold of {visit.client.release(visit.path['run'], _release_reason(visit)).name}.")
+
+
+def release_worker(visit: Visit) -> Done:
+    before = visit.client.release_worker(visit.path["worker"], _release_reason(visit))
+    return Done(f"Released {before.identity.host}, which held {', '.join(before.holding)}.")
 
 
 def pause(visit: Visit) -> Done:
@@ -142,4 +151,5 @@ ALL: dict[str, Callable[[Visit], Done]] = {
     "/policies/{namespace}/{policy}/lift": lift,
     "/workers/{namespace}/{worker}/disable": disable_worker,
     "/workers/{namespace}/{worker}/enable": enable_worker,
+    "/workers/{namespace}/{worker}/release": release_worker,
 }

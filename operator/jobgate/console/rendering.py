@@ -6,6 +6,7 @@ from urllib.parse import quote
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
+from jobgate.core.diagnosis import is_stuck, waits_for_worker
 from jobgate.core.judging import NO_EVIDENCE
 from jobgate.resources.base import Model, format_duration
 from jobgate.resources.run import Phase, Priority
@@ -66,6 +67,7 @@ _TEMPLATES = Environment(
 _TEMPLATES.filters.update(
     {each.__name__: each for each in (length, relative, utc, number, selector, uncoloured, as_yaml)}
 )
+_TEMPLATES.tests.update(stuck=is_stuck, waiting_for_worker=waits_for_worker)
 _TEMPLATES.globals.update(address=address, NO_EVIDENCE=NO_EVIDENCE, PHASES=list(Phase), PRIORITIES=list(Priority))
 
 

@@ -4,8 +4,10 @@ from collections.abc import Callable
 from typing import Self, TypeVar
 
 from jobgate.console.recent import Recent
-from jobgate.core.objects import Constraint
+from jobgate.core.ledger import Holder
+from jobgate.core.objects import Constraint, JobWorker
 from jobgate.core.records import Attempt, Outcome, Report, Run
+from jobgate.core.workers import Worker
 from jobgate.resources.run import FAILURES, LAUNCHED_PHASES, Phase
 from jobgate.sdk.client import Client
 from jobgate.sdk.errors import AccessDenied, Unreachable
@@ -54,6 +56,15 @@ class Source:
 
     def constraints(self, namespace: str | None) -> list[Constraint]:
         return self._read("constraints", namespace, lambda client, wide: client.constraints(all_namespaces=wide))
+
+    def workers(self, namespace: str | None) -> list[Worker]:
+        return self._read("workers", namespace, lambda client, wide: client.workers(all_namespaces=wide))
+
+    def job_workers(self, namespace: str | None) -> list[JobWorker]:
+        return self._read("jobworkers", namespace, lambda client, wide: client.job_workers(all_namespaces=wide))
+
+    def holds(self, namespace: str | None) -> list[Holder]:
+        return self._read("holds", namespace, lambda client, wide: client.holds(all_namespaces=wide))
 
     def active(self, namespace: str | None) -> list[Run]:
         """Asked apart, so that a long queue cannot crowd out the runs that hold it up."""

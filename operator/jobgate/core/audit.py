@@ -13,7 +13,7 @@ from typing import Literal, NamedTuple
 from jobgate.core import drafts, ticks
 from jobgate.core.ledger import Holder
 from jobgate.core.objects import Constraint, Job, Request
-from jobgate.core.records import Run
+from jobgate.core.records import Run, key_of
 from jobgate.resources.base import Json, Model, format_time
 
 Check = Literal["Overlap", "StartedTwice", "LeakedHold", "NoHold", "NoRecord", "Gap", "Repeat"]
@@ -219,6 +219,16 @@ def _broken_slices(reading: Reading) -> Iterator[Violation]:
                 yield _violation("Gap", later, f"leaves {format_time(end)} to {format_time(start)} with no record")
             elif start < end:
                 yield _violation("Repeat", later, f"and {earlier.name} both have {format_time(start)}")
+
+
+def unrecorded_work(reading: Reading) -> dict[str, list[str]]:
+    """By worker, as namespace/id, the jobs that it holds with no record to check the hold against."""
+    jobs = defaultdict(set)
+    for hold in reading.holds:
+        if hold.worker:
+            namespace, _, job = hold.job.partition("/")
+            jobs[key_of(namespace, hold.worker)].add(job)
+    return {worker: sorted(jobs[worker]) for worker in sorted(jobs)}
 
 
 def moved_cursors(reading: Reading) -> list[str]:

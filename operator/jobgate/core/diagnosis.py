@@ -1,20 +1,62 @@
 """What an installation's objects say of its health."""
 
 import re
-from collections.abc import Iterator
-from typing import Literal
+from collections.abc import Collection, Iterator
+from typing import Literal, Protocol
 
 from jobgate.core.judging import NO_EVIDENCE
-from jobgate.core.objects import Constraint, Job, Policy
+from jobgate.core.objects import Constraint, Job, JobWorker, Policy
 from jobgate.core.records import Run
 from jobgate.core.status import ready_condition
-from jobgate.resources import names
+from jobgate.core.workers import Worker
+from jobgate.resources import kinds, names
 from jobgate.resources.base import Json, Model
 from jobgate.resources.crds import Crd
 from jobgate.resources.kinds import Kind
+from jobgate.resources.run import Phase
 
 _OLDEST_KUBERNETES = (1, 30)
 _UPGRADE_CRDS = "upgrade the chart, or run: kubectl apply -f crds/"
+# Only at the very end, since the worker's own words for its host come earlier in the message.
+_RELEASE_OF_WORKER = re.compile(r"jobgate release --worker [a-z0-9-]+ -n [a-z0-9-]+ --reason '\.\.\.'\Z")
+TWO_LEADERS = 'see "Two leaders" in docs/runbook.md'
+# The operator's rights on the kinds that it writes itself.
+OPERATOR_RIGHTS = (
+    *((verb, kinds.JOB_WORKER, "") for verb in ("get", "list", "watch", "create", "patch", "delete")),
+    ("patch", kinds.JOB_WORKER, "status"),
+    *((verb, kinds.JOB_EPOCH, "") for verb in ("get", "list", "create", "patch")),
+)
+
+
+class RunState(Protocol):
+    """A record, or a view of one."""
+
+    @property
+    def phase(self) -> Phase: ...
+    @property
+    def reason(self) -> str: ...
+    @property
+    def message(self) -> str: ...
+
+
+def worker_release_command(run: RunState) -> str | None:
+    """For the worker that the run waits for. A run is not told of a worker in another namespace."""
+    found = _RELEASE_OF_WORKER.search(run.message) if run.reason == NO_EVIDENCE else None
+    return found[0] if found else None
+
+
+def waits_for_worker(run: RunState) -> bool:
+    """It shows NoEvidence for a worker's hold, and not for its own: it is queued, or its record was lost."""
+    return run.reason == NO_EVIDENCE and (run.phase == Phase.QUEUED or worker_release_command(run) is not None)
+
+
+def is_stuck(run: RunState) -> bool:
+    """It has a hold of its own that can be released."""
+    return run.reason == NO_EVIDENCE and not waits_for_worker(run)
+
+
+def is_silent(worker: JobWorker) -> bool:
+    return worker.status.get("state") == NO_EVIDENCE
 
 
 class Finding(Model):
@@ -76,9 +118,31 @@ def of_operator_pod(pod: Json) -> Finding:
     )
 
 
-def of_run(run: Run) -> Iterator[Finding]:
-    if run.reason == NO_EVIDENCE:
+def of_leaders(leases: Collection[Json], epochs: Collection[Json]) -> Iterator[Finding]:
+    """`leases` are fresh. Leaders that serve different namespaces have a JobEpoch each, and rivals share one."""
+    holders = {each["metadata"]["namespace"]: each["spec"]["holderIdentity"] for each in leases}
+    with_epoch = {each["spec"]["operator"].rpartition(" ")[2] for each in epochs}
+    if len(holders) > 1 and holders.keys() - with_epoch:
+        named = ", ".join(f"{holder} in {namespace}" for namespace, holder in sorted(holders.items()))
+        yield problem(f"several operators lead, and not each has namespaces of its own: {named}", TWO_LEADERS)
+
+
+def of_run(run: Run, silent_workers: Collection[str]) -> Iterator[Finding]:
+    """A silent worker has a finding of its own, which stands for all its runs."""
+    if is_stuck(run) and run.worker_key not in silent_workers:
         yield problem(f"{run.namespace}/{run.name}: {run.message}", 'see "Stuck holds" in docs/runbook.md')
+
+
+def of_job_worker(worker: JobWorker) -> Iterator[Finding]:
+    if is_silent(worker):
+        jobs = ", ".join(job.name for job in worker.spec.jobs)
+        message = f"{worker.meta.key} may be running {jobs}: {worker.status.get('message')}"
+        yield problem(message, 'see "A silent worker" in docs/runbook.md')
+
+
+def of_worker(worker: Worker) -> Iterator[Finding]:
+    if worker.problem:
+        yield problem(f"{worker.key}: {worker.problem}", 'see "A worker that gets no runs" in docs/runbook.md')
 
 
 def of_object(kind: Kind, read: Job | Constraint | Policy) -> Iterator[Finding]:

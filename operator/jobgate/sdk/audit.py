@@ -1,4 +1,4 @@
-"""Reads the history and the ledger, for core.audit to check."""
+"""Reads the history and the holds, for core.audit to check."""
 
 import time
 from contextlib import suppress
@@ -31,7 +31,7 @@ class Audit(Records):
     def audit(
         self, *, since: datetime | None = None, skew: timedelta = timedelta(seconds=5), all_namespaces: bool = False
     ) -> AuditReport:
-        """Checks the records, by default of the last seven days, and the ledger against jobgate's promises."""
+        """Checks the records, by default of the last seven days, and the holds against jobgate's promises."""
         now = self._cluster.now()
         since = since or now - timedelta(days=7)
         if since.tzinfo is None or since > now:
@@ -42,6 +42,10 @@ class Audit(Records):
             reading, unchecked = self._read_for_audit(since, skew, all_namespaces)
             violations = audit.confirmed(violations, audit.check(reading))
         unchecked += [f"the slices of {job} since its cursor was moved" for job in audit.moved_cursors(reading)]
+        unchecked += [
+            f"what worker {worker} may be running of {', '.join(jobs)}, which no record shows"
+            for worker, jobs in audit.unrecorded_work(reading).items()
+        ]
         return AuditReport(
             since=since, records=len(reading.runs), holds=len(reading.holds), violations=violations, unchecked=unchecked
         )
@@ -71,7 +75,7 @@ class Audit(Records):
             edited={raw["metadata"]["uid"]: audit.last_edit(raw) for raw in (*jobs, *constraints)},
             skew=skew,
         )
-        wanted = {each.run: each.job.partition("/")[0] for each in holds}
+        wanted = {each.run: each.job.partition("/")[0] for each in holds if not each.worker}
         wanted |= {each.run_id: each.meta.namespace for each in requests if audit.is_owed_a_record(each, reading)}
         older = {}
         for run_id in wanted.keys() - runs.keys():

@@ -1,12 +1,13 @@
-"""Lets go of pods when no operator will."""
+"""Lets go of pods and JobWorkers when no operator will."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Literal
 
 from jobgate.resources import kinds, names
 from jobgate.resources.base import Json, Model
+from jobgate.resources.kinds import Kind
 from jobgate.sdk.checks import listed, name_of
-from jobgate.sdk.errors import InvalidRequest, NotFound, WrongState
+from jobgate.sdk.errors import AccessDenied, InvalidRequest, MissingCrd, NotFound, WrongState
 from jobgate.sdk.leader import Leader
 
 _PASSES = 5
@@ -18,32 +19,78 @@ class CleanedPod(Model):
     action: Literal["Deleted", "FinalizerRemoved"]
 
 
+class CleanedWorker(Model):
+    namespace: str
+    name: str
+
+
+class Cleaned(list[CleanedPod]):
+    """The pods. The JobWorkers are kept apart, since callers take each item for a pod."""
+
+    def __init__(self, pods: Iterable[CleanedPod] = ()) -> None:
+        super().__init__(pods)
+        self.workers: list[CleanedWorker] = []
+        """The JobWorkers that lost the finalizer."""
+        self.denied: list[str] = []
+        """Why some JobWorkers may still have it."""
+
+
 class Cleanup(Leader):
-    def cleanup(
-        self, namespaces: Iterable[str] = (), *, force: bool = False, dry_run: bool = False
-    ) -> list[CleanedPod]:
-        """Removes jobgate's finalizer from pods, and deletes those behind its gate. By default in all namespaces."""
+    def cleanup(self, namespaces: Iterable[str] = (), *, force: bool = False, dry_run: bool = False) -> Cleaned:
+        """Removes jobgate's finalizer from pods and JobWorkers, and deletes the pods behind its gate.
+
+        By default in all namespaces. It deletes no JobWorker, since a later operator needs them.
+        """
         scopes: list[str | None] = [name_of("namespace", each) for each in dict.fromkeys(listed(namespaces))]
         if not force and not dry_run and (leader := self._leader()):
             raise WrongState(
                 f"an operator is running ({leader}), and needs its finalizers to see how runs end; "
                 "stop it first, or use --force"
             )
-        cleaned: dict[str, CleanedPod] = {}
+        cleaned, scopes = Cleaned(), scopes or [None]
+        for scope in scopes:
+            cleaned += map(_describe, self._sweep(kinds.POD, scope, self._let_go_of_pod, dry_run))
+        for scope in scopes:
+            try:
+                for worker in self._sweep(kinds.JOB_WORKER, scope, self._let_go_of_worker, dry_run):
+                    meta = worker["metadata"]
+                    cleaned.workers.append(CleanedWorker(namespace=meta["namespace"], name=meta["name"]))
+            except MissingCrd:
+                break
+            except AccessDenied as error:
+                # Rights on pods alone are enough to clean up the pods.
+                cleaned.denied.append(str(error))
+        return cleaned
+
+    def _sweep(self, kind: Kind, namespace: str | None, let_go: Callable[[Json], bool], dry_run: bool) -> list[Json]:
+        """`let_go` returns False if the object has changed since it was listed."""
+        cleaned: dict[str, Json] = {}
         for _ in range(_PASSES):
-            # With no selector, since a pod that lost its labels still has the finalizer.
-            pods = [pod for each in scopes or [None] for pod in self._cluster.each(kinds.POD, each) if _is_ours(pod)]
             changed_meanwhile = False
-            for pod in pods:
-                if dry_run or self._let_go(pod):
-                    cleaned.setdefault(pod["metadata"]["uid"], _describe(pod))
+            # With no selector, since an object that lost its labels still has the finalizer.
+            for each in list(filter(_is_ours, self._cluster.each(kind, namespace))):
+                if dry_run or let_go(each):
+                    cleaned.setdefault(each["metadata"]["uid"], each)
                 else:
                     changed_meanwhile = True
             if not changed_meanwhile:
                 return list(cleaned.values())
-        raise WrongState("pods keep changing; stop the operator, then run this again")
+        raise WrongState(f"{kind.plural} keep changing; stop the operator, then run this again")
 
-    def _let_go(self, pod: Json) -> bool:
+    def _let_go_of_worker(self, worker: Json) -> bool:
+        meta = worker["metadata"]
+        # A custom kind takes only the whole list, so the version guards the others' finalizers.
+        others = [each for each in meta["finalizers"] if each != names.FINALIZER]
+        patch = {"metadata": {"resourceVersion": meta["resourceVersion"], "finalizers": others}}
+        try:
+            self._cluster.patch(kinds.JOB_WORKER, meta["namespace"], meta["name"], patch)
+        except NotFound:
+            pass
+        except WrongState:
+            return False
+        return True
+
+    def _let_go_of_pod(self, pod: Json) -> bool:
         meta = pod["metadata"]
         path = kinds.POD.path(meta["namespace"], meta["name"])
         try:
@@ -72,8 +119,8 @@ def _can_never_run(pod: Json) -> bool:
     return gated and "deletionTimestamp" not in pod["metadata"]
 
 
-def _is_ours(pod: Json) -> bool:
-    return _can_never_run(pod) or names.FINALIZER in pod["metadata"].get("finalizers", [])
+def _is_ours(found: Json) -> bool:
+    return _can_never_run(found) or names.FINALIZER in found["metadata"].get("finalizers", [])
 
 
 def _describe(pod: Json) -> CleanedPod:

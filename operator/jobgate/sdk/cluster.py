@@ -16,7 +16,7 @@ from jobgate.resources.kinds import Kind
 from jobgate.sdk import transport
 from jobgate.sdk.checks import name_of
 from jobgate.sdk.credentials import Credentials
-from jobgate.sdk.errors import AccessDenied, InvalidRequest, JobError, NotFound, Unreachable
+from jobgate.sdk.errors import AccessDenied, InvalidRequest, JobError, MissingCrd, NotFound
 
 _METADATA_ONLY = "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1"
 
@@ -174,5 +174,5 @@ def _error(reply: httpx.Response) -> JobError:
         return AccessDenied(f"the cluster at {reply.url.host} does not accept your credentials; log in again")
     missing_kind = reply.status_code == 404 and not transport.problem_of(reply).get("details", {}).get("name")
     if missing_kind and reply.url.path.count(f"/apis/{names.GROUP}/"):
-        return Unreachable(f"jobgate is not installed in the cluster at {reply.url.host}: its CRDs are missing")
+        return MissingCrd(f"jobgate is not installed in the cluster at {reply.url.host}: its CRDs are missing")
     return transport.error_of(reply)

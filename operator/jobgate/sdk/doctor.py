@@ -1,7 +1,7 @@
 """Checks an installation."""
 
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import closing
+from contextlib import closing, suppress
 from functools import partial
 
 import httpx
@@ -19,8 +19,10 @@ from jobgate.sdk.api import OPERATOR_LABELS
 from jobgate.sdk.errors import AccessDenied, JobError
 from jobgate.sdk.leader import Leader
 from jobgate.sdk.records import Records
+from jobgate.sdk.workers import Workers
 
 _CRD = Kind("CustomResourceDefinition", "customresourcedefinitions", "apiextensions.k8s.io/v1", namespaced=False)
+_REVIEW = Kind("SubjectAccessReview", "subjectaccessreviews", "authorization.k8s.io/v1", namespaced=False)
 _READERS: dict[Kind, Callable[[Json], Job | Constraint | Policy]] = {
     kinds.JOB_DEFINITION: Job.read,
     kinds.CONSTRAINT: Constraint.read,
@@ -31,7 +33,7 @@ _READERS: dict[Kind, Callable[[Json], Job | Constraint | Policy]] = {
 _ELSEWHERE = "If it runs elsewhere, name it with --operator or --url"
 
 
-class Doctor(Records, Leader):
+class Doctor(Records, Leader, Workers):
     def doctor(self, *, all_namespaces: bool = False) -> list[Finding]:
         """Raises only if the cluster cannot be reached. What the caller may not look at comes back as Unchecked."""
         version = diagnosis.of_version(self._cluster.call("GET", "/version")["gitVersion"])
@@ -40,7 +42,9 @@ class Doctor(Records, Leader):
             version.but(check="Kubernetes"),
             *crds,
             *_attempt("Operator", self._check_pods),
+            *_attempt("Rights", self._check_rights),
             *_attempt("Lease", self._check_lease),
+            *_attempt("Leaders", self._check_leaders),
         ]
         findings += (readiness := _attempt("Readiness", self._check_readiness))
         if {each.level for each in readiness} == {"Problem"}:
@@ -48,7 +52,9 @@ class Doctor(Records, Leader):
             findings.append(Finding(check="API and holds", level="Unchecked", message="no operator is ready"))
         else:
             findings += _attempt("API and holds", partial(self._check_holds, all_namespaces))
+            findings += _attempt("Workers", partial(self._check_workers, all_namespaces))
         if not any(each.level == "Problem" for each in crds):
+            findings += _attempt(kinds.JOB_WORKER.name, partial(self._check_job_workers, all_namespaces))
             for kind in _READERS:
                 findings += _attempt(kind.name, partial(self._check_objects, kind, all_namespaces))
         return findings
@@ -69,6 +75,36 @@ class Doctor(Records, Leader):
         if self._api.url:
             return [ok(f"{none}; using {self._api.url}")]
         return [problem(none, f"install the chart, or see kubectl -n {self._api.namespace} get events. {_ELSEWHERE}")]
+
+    def _check_rights(self) -> Iterator[Finding]:
+        """Only a pod says which account the operator has, and which namespaces it serves."""
+        home = self._api.namespace
+        for account, served in sorted(set(map(_account_and_namespaces, self._operator_pods()))):
+            lacking = [
+                f"{verb} {kind.plural}{part and '/'}{part}{namespace and ' in '}{namespace}"
+                for verb, kind, part in diagnosis.OPERATOR_RIGHTS
+                for namespace in (served if served and kind.namespaced else ("",))
+                if not self._may(account, verb=verb, resource=kind.plural, subresource=part, namespace=namespace)
+            ]
+            if lacking:
+                fix = "upgrade the chart, or add these rights to the operator's roles"
+                yield problem(f"ServiceAccount {home}/{account} may not {', '.join(lacking)}", fix)
+            else:
+                yield ok(f"ServiceAccount {home}/{account} may write JobWorkers and JobEpochs")
+
+    def _may(self, account: str, **request: str) -> bool:
+        home = self._api.namespace
+        spec = {
+            "user": f"system:serviceaccount:{home}:{account}",
+            "groups": ["system:authenticated", "system:serviceaccounts", f"system:serviceaccounts:{home}"],
+            "resourceAttributes": {"group": names.GROUP, **request},
+        }
+        return bool(self._cluster.call("POST", _REVIEW.path(), {"spec": spec})["status"]["allowed"])
+
+    def _check_leaders(self) -> Iterable[Finding]:
+        """Two leaders take turns, so /readyz alone would miss them half of the time."""
+        leases = self._fresh(self._leases_everywhere())
+        return diagnosis.of_leaders(leases, self._cluster.find(kinds.JOB_EPOCH, None)) if len(leases) > 1 else []
 
     def _check_lease(self) -> list[Finding]:
         if leader := self._leader():
@@ -93,8 +129,22 @@ class Doctor(Records, Leader):
 
     def _check_holds(self, all_namespaces: bool) -> list[Finding]:
         runs = list(self.history(phases=LAUNCHED_PHASES, all_namespaces=all_namespaces))
-        findings = [finding for run in runs for finding in diagnosis.of_run(run)]
-        return findings or [ok(f"the API answers; {len(runs)} under way, none without evidence")]
+        silent: set[str] = set()
+        with suppress(AccessDenied):
+            listed = self.job_workers(all_namespaces=all_namespaces)
+            silent = {each.meta.key for each in listed if diagnosis.is_silent(each)}
+        findings = [finding for run in runs for finding in diagnosis.of_run(run, silent)]
+        others = " apart from those of silent workers" if silent else ""
+        return findings or [ok(f"the API answers; {len(runs)} under way, none without evidence{others}")]
+
+    def _check_workers(self, all_namespaces: bool) -> list[Finding]:
+        workers = self.workers(all_namespaces=all_namespaces)
+        return [finding for each in workers for finding in diagnosis.of_worker(each)]
+
+    def _check_job_workers(self, all_namespaces: bool) -> list[Finding]:
+        listed = self.job_workers(all_namespaces=all_namespaces)
+        findings = [finding for each in listed for finding in diagnosis.of_job_worker(each)]
+        return findings or ([ok(f"{len(listed)}, none without evidence")] if listed else [])
 
     def _check_objects(self, kind: Kind, all_namespaces: bool) -> list[Finding]:
         objects = list(map(_READERS[kind], self._cluster.find(kind, self._scope(all_namespaces))))
@@ -102,12 +152,20 @@ class Doctor(Records, Leader):
         return findings or ([ok(f"{len(objects)} valid")] if objects else [])
 
 
+def _account_and_namespaces(pod: Json) -> tuple[str, tuple[str, ...]]:
+    settings = {each["name"]: each.get("value", "") for each in pod["spec"]["containers"][0].get("env", [])}
+    served = settings.get("JOBGATE_NAMESPACES", "").replace(",", " ").split()
+    return pod["spec"].get("serviceAccountName", "default"), tuple(served)
+
+
 def _readiness(whom: str, reply: httpx.Response) -> Finding:
     if reply.is_success:
         return ok(f"{whom} reaches MongoDB")
     if reply.status_code != 503 or transport.problem_of(reply):
         raise transport.error_of(reply)
-    return problem(f"{whom}: {reply.text.strip()[:500]}", 'see "MongoDB away" in docs/runbook.md')
+    superseded = reply.text.startswith("another operator")
+    fix = diagnosis.TWO_LEADERS if superseded else 'see "MongoDB away" in docs/runbook.md'
+    return problem(f"{whom}: {reply.text.strip()[:500]}", fix)
 
 
 def _attempt(check: str, look: Callable[[], Iterable[Finding]]) -> list[Finding]:

@@ -22,6 +22,10 @@ class Unreachable(JobError):
     """There is no cluster or no operator, or it does not answer."""
 
 
+class MissingCrd(Unreachable):
+    """The cluster does not have one of jobgate's kinds."""
+
+
 class WrongState(JobError):
     """The request does not fit the state that things are in, such as an abort of a run that has ended."""
 

@@ -15,6 +15,8 @@ from jobgate.resources.kinds import Kind
 from jobgate.sdk.errors import InvalidRequest
 
 _KINDS = {kind.name: kind for kind in kinds.USER_KINDS}
+# `kubectl get jobgate` lists JobWorkers too. A copy of one would hold back jobs for a worker that is long gone.
+OPERATORS_KINDS = tuple(kind.name for kind in kinds.OWN_KINDS if kind not in kinds.USER_KINDS)
 # What `kubectl get -o yaml` adds, and an apply refuses or trips over.
 _SERVER_METADATA = ("uid", "resourceVersion", "generation", "creationTimestamp", "managedFields")
 
@@ -125,14 +127,15 @@ def read_objects(content: bytes | str, source: str) -> list[Json]:
 
 
 def read_manifests(content: bytes | str, source: str = "the manifest") -> tuple[list[Manifest], list[str]]:
-    """jobgate's objects, and the kinds of the others."""
+    """Those of jobgate's objects that people apply, and the kinds of the others."""
     own, others = [], []
     with _reading(source):
         for body in read_objects(content, source):
-            if body["kind"] in _KINDS or str(body["apiVersion"]).startswith(f"{names.GROUP}/"):
+            of_group = str(body["apiVersion"]).startswith(f"{names.GROUP}/")
+            if body["kind"] in _KINDS or (of_group and body["kind"] not in OPERATORS_KINDS):
                 own.append(_manifest(body))
             else:
                 others.append(body["kind"])
     if not own:
-        raise InvalidRequest(f"{source} holds no object of {names.API_VERSION}")
+        raise InvalidRequest(f"{source} holds no object of {names.API_VERSION} that can be applied")
     return own, others

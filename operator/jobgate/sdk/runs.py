@@ -5,7 +5,9 @@ from collections.abc import Callable, Mapping
 from contextlib import suppress
 from datetime import datetime
 
+from jobgate.core import diagnosis
 from jobgate.core.judging import NO_EVIDENCE
+from jobgate.core.planning import RECOVERING
 from jobgate.core.records import Run
 from jobgate.core.wire import Reason
 from jobgate.resources import kinds, names
@@ -112,6 +114,8 @@ class Runs(Jobs, Watching):
         """Frees a hold that shows NoEvidence. `reason` says how you know that the work has stopped."""
         body = valid(Reason, reason=reason.strip())
         view = self._unfinished(run)
+        if diagnosis.waits_for_worker(view) or view.reason == RECOVERING:
+            raise WrongState(f"{view.name} cannot be released, as {_whose_hold(view)}")
         if view.reason == NO_EVIDENCE and view.job_run is None:
             view = RunView.of_record(self._ask_run(Run, "POST", view, "/release", body.to_json()))
         elif view.reason == NO_EVIDENCE and view.job_run:
@@ -173,3 +177,12 @@ class Runs(Jobs, Watching):
             return next(each for each in changes if each.phase.final or answered(each))
         except WaitTimeout:
             raise Unreachable(f"the request is saved in JobRun {view.name}, but no operator has acted on it") from None
+
+
+def _whose_hold(view: RunView) -> str:
+    if diagnosis.worker_release_command(view):
+        return f"the hold is a worker's: {view.message}"
+    return (
+        f"it is only {view.message}. If jobgate workers -A shows that a worker has NoEvidence, "
+        "release that: jobgate release --worker ID -n NAMESPACE --reason '...'"
+    )

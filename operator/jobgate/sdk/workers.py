@@ -1,15 +1,34 @@
-"""The processes that run worker jobs. These need a token."""
+"""The processes that run worker jobs. All but `job_workers` need a token."""
 
 from jobgate.core import workers
+from jobgate.core.objects import JobWorker
+from jobgate.core.wire import Reason
 from jobgate.core.workers import Worker
+from jobgate.resources import kinds
 from jobgate.sdk.base import Base
-from jobgate.sdk.checks import name_of
+from jobgate.sdk.checks import name_of, valid
+from jobgate.sdk.errors import MissingCrd
 
 
 class Workers(Base):
     def workers(self, *, all_namespaces: bool = False) -> list[Worker]:
-        """Those heard from in the last ten minutes, and any that still hold a run."""
+        """Those heard from in the last ten minutes, and any that may still be running something."""
         return self._ask(workers.Workers, "GET", "/workers", all_namespaces=all_namespaces).workers
+
+    def job_workers(self, *, all_namespaces: bool = False) -> list[JobWorker]:
+        """What Kubernetes knows of the workers that may be running something."""
+        try:
+            return list(map(JobWorker.read, self._cluster.find(kinds.JOB_WORKER, self._scope(all_namespaces))))
+        except MissingCrd:
+            return []
+
+    def release_worker(self, worker_id: str, reason: str) -> Worker:
+        """Frees all the holds of a worker that shows NoEvidence. `reason` says how you know that it has stopped.
+
+        Returns the worker as it was before, so `holding` has the jobs that were freed.
+        """
+        body = valid(Reason, reason=reason.strip())
+        return self._ask(Worker, "POST", f"/workers/{name_of('worker', worker_id)}/release", body=body.to_json())
 
     def disable_worker(self, worker_id: str) -> Worker:
         """The process finishes what it has, and is given no more."""

@@ -1,34 +1,80 @@
 """Workers, constraints, policies, topics and errors."""
 
 from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from jobgate.console.pages.job import history
 from jobgate.console.visit import Page, Visit
+from jobgate.core.labels import Labels
+from jobgate.core.ledger import Holder
+from jobgate.core.objects import Constraint, JobWorker
+from jobgate.core.records import key_of
 from jobgate.resources.run import FAILURES, Phase
 from jobgate.sdk.views import JobView
 
 
 def workers(visit: Visit) -> Page:
-    found = visit.from_operator(lambda: visit.client.workers(all_namespaces=visit.wide))
-    ordered = sorted(found or [], key=lambda each: (each.namespace, each.identity.app, each.identity.host, each.key))
+    found = visit.from_operator(lambda: visit.source.workers(visit.namespace))
+    # Those that other pages link to come first, so that they are on the first sheet.
+    ordered = sorted(
+        found or [],
+        key=lambda each: (
+            not each.no_evidence,
+            not each.problem,
+            each.namespace,
+            each.identity.app,
+            each.identity.host,
+            each.key,
+        ),
+    )
     return Page("workers.html", sheet=visit.sheet(ordered), known=found is not None)
+
+
+@dataclass
+class _WorkerHold:
+    """A job that a worker may be running, although no record shows it."""
+
+    namespace: str
+    worker_id: str
+    job: str
+    labels: list[Labels]
+    stored: JobWorker | None
+
+    @classmethod
+    def of(cls, hold: Holder, listed: dict[str, JobWorker]) -> "_WorkerHold":
+        assert hold.worker
+        namespace, _, job = hold.job.partition("/")
+        stored = listed.get(key_of(namespace, hold.worker))
+        # A hold has only the first of the job's sets of labels.
+        later = [each for entry in stored.spec.jobs if entry.name == job for each in entry.labels] if stored else []
+        return cls(namespace, hold.worker, job, [hold.labels, *later], stored)
+
+
+def _worker_holds(visit: Visit) -> list[_WorkerHold]:
+    holds = visit.from_operator(lambda: visit.source.holds(visit.namespace)) or []
+    listed = {each.meta.key: each for each in visit.if_allowed(lambda: visit.source.job_workers(visit.namespace)) or []}
+    one_for_each_job = {(hold.worker, hold.job): hold for hold in holds if hold.worker}
+    return [_WorkerHold.of(hold, listed) for hold in one_for_each_job.values()]
 
 
 def constraints(visit: Visit) -> Page:
     sheet = visit.sheet(visit.source.constraints(visit.namespace), 25)
-    labels = {job.key: job.labels for job in visit.source.jobs(visit.namespace)}
-    active, rows = visit.active_runs(), []
+    current = {job.key: job.labels for job in visit.source.jobs(visit.namespace)}
+
+    def covers(rule: Constraint, job_key: str, history: Sequence[Labels]) -> bool:
+        """As at the gate, work counts by every set of labels that its job has had, and by those that it has now."""
+        if job_key not in current:
+            return rule.covers(job_key, *history)
+        # A run that is read from its JobRun shows no labels, whatever it has had.
+        return rule.covers(job_key, current[job_key], *(history if any(history) else []))
+
+    active, on_workers, rows = visit.active_runs(), _worker_holds(visit), []
     for rule in sheet.rows:
-        # As at the gate, a run counts by the labels that it was admitted with, and by its job's labels now.
-        runs = [
-            run
-            for run in active
-            if rule.covers(run.job_key, labels.get(run.job_key, run.labels))
-            or (run.labels and rule.covers(run.job_key, run.labels))
-        ]
+        runs = [run for run in active if covers(rule, run.job_key, run.label_history)]
         holders = [run for run in runs if run.phase != Phase.QUEUED or run.keeps_hold]
-        rows.append((rule, holders, [run for run in runs if run.phase == Phase.QUEUED and not run.keeps_hold]))
+        workers = [each for each in on_workers if covers(rule, key_of(each.namespace, each.job), each.labels)]
+        rows.append((rule, holders, workers, [run for run in runs if run.phase == Phase.QUEUED and not run.keeps_hold]))
     return Page("constraints.html", sheet=sheet, rows=rows)
 
 

@@ -2,6 +2,10 @@
 
 from jobgate.console.source import as_record
 from jobgate.console.visit import Page, Visit
+from jobgate.core.diagnosis import is_stuck
+from jobgate.core.judging import NO_EVIDENCE
+from jobgate.core.objects import JobWorker
+from jobgate.core.planning import RECOVERING
 from jobgate.core.records import Attempt, Run
 from jobgate.resources.run import Phase
 from jobgate.sdk.errors import JobError, RunNotFound
@@ -40,9 +44,26 @@ def _logs(visit: Visit, run: Run, recorded: bool) -> tuple[dict[str, str], str |
     return logs | {f"Attempt {last.number}, {step}": text for step, text in tails.items()}, None
 
 
+def _awaited_worker(visit: Visit, run: Run) -> JobWorker | None:
+    """Only its message says which worker a run waits for."""
+    if run.reason not in (NO_EVIDENCE, RECOVERING) or is_stuck(run):
+        return None
+    listed = visit.if_allowed(lambda: visit.source.job_workers(run.namespace)) or []
+    words = run.message.split()
+    return next((each for each in listed if each.meta.name in words or f"({each.meta.name})" in words), None)
+
+
 def show(visit: Visit) -> Page:
     record = _record(visit)
     run = record or as_record(visit.client.status(visit.path["run"]))
     why = visit.from_operator(lambda: visit.client.why_run(run.id)) if record and not run.phase.final else None
     logs, log_problem = _logs(visit, run, record is not None)
-    return Page("run.html", run=run, why=why, logs=logs, log_problem=log_problem, step_results=step_results)
+    return Page(
+        "run.html",
+        run=run,
+        why=why,
+        awaited=_awaited_worker(visit, run),
+        logs=logs,
+        log_problem=log_problem,
+        step_results=step_results,
+    )
