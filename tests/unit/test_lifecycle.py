@@ -87,3 +87,9 @@ def test_failures_in_a_row_pause_the_job(limit, newest_first, pauses):
         for each in newest_first
     )
     assert lifecycle.completes_failure_streak(run, earlier) is pauses
+
+
+def test_each_launch_that_puts_the_run_back_leaves_its_token():
+    run, delayed = running(), Outcome(phase="Queued", reason="Delayed", message="")
+    twice = lifecycle.end_attempt(bind(lifecycle.end_attempt(run, delayed, NOW)), delayed, NOW)
+    assert (twice.attempts, twice.delayed_tokens, twice.last_token) == ([], [7, 8], 8)

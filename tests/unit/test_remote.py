@@ -210,6 +210,7 @@ def test_an_adapter_that_never_had_leave_is_no_sign_of_a_job(start, container):
         (FOLLOWED, [FINALIZER], False),
         (NEW.but(attempts=[], launch=2), [FINALIZER], True),
         (NEW.with_attempt(token=8, pod_uid="later"), [FINALIZER], True),
+        (NEW.but(attempts=[], launch=3, delayed_tokens=[7, 8]), [FINALIZER], False),
         (None, [], False),
     ],
 )

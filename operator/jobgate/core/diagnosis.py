@@ -137,12 +137,12 @@ def of_job_worker(worker: JobWorker) -> Iterator[Finding]:
     if is_silent(worker):
         jobs = ", ".join(job.name for job in worker.spec.jobs)
         message = f"{worker.meta.key} may be running {jobs}: {worker.status.get('message')}"
-        yield problem(message, 'see "A silent worker" in docs/runbook.md')
+        yield problem(message, 'see "Silent workers" in docs/runbook.md')
 
 
 def of_worker(worker: Worker) -> Iterator[Finding]:
     if worker.problem:
-        yield problem(f"{worker.key}: {worker.problem}", 'see "A worker that gets no runs" in docs/runbook.md')
+        yield problem(f"{worker.key}: {worker.problem}", 'see "Workers that get no runs" in docs/runbook.md')
 
 
 def of_object(kind: Kind, read: Job | Constraint | Policy) -> Iterator[Finding]:

@@ -48,7 +48,8 @@ def shows_remote_job(pod: Pod, run: Run | None) -> bool:
         return True
     # By token, since a restored record can have closed a launch of the same number that never was this one.
     token = pod.attempt.token
-    return run.delayed_token != token and not any(_saw_the_end(each) for each in run.attempts if each.token == token)
+    ended = (each.token for each in run.attempts if _saw_the_end(each))
+    return token not in run.delayed_tokens and token not in ended
 
 
 def _saw_the_end(attempt: Attempt) -> bool:

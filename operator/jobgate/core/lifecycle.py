@@ -8,6 +8,8 @@ from jobgate.resources.definition import Retry
 from jobgate.resources.run import FAILURES, Phase
 
 _LONGEST_SETBACK = timedelta(seconds=30)
+# A token is needed until its pod has been let go, which is mostly before the next launch.
+_DELAYS_KEPT = 100
 
 
 def aborted(reason: str, message: str) -> Outcome:
@@ -92,7 +94,7 @@ def end_attempt(run: Run, outcome: Outcome, now: datetime) -> Run:
     if outcome.phase == Phase.QUEUED:
         until = now + (outcome.delay or timedelta(0))
         delayed = run.but(attempts=run.attempts[:-1], delays=run.delays + 1, queued_at=until)
-        delayed = delayed.but(delayed_token=run.attempts[-1].token)
+        delayed = delayed.but(delayed_tokens=[*run.delayed_tokens, run.attempts[-1].token][-_DELAYS_KEPT:])
         return _requeue(delayed, until).saying(outcome.reason, f"{outcome.message} until {format_time(until)}")
     retry, number = run.spec.retry, run.attempts[-1].number
     if outcome.phase not in FAILURES or number > retry.limit or outcome.exit_code in retry.fatal_exit_codes:

@@ -180,8 +180,8 @@ class Run(Model):
     """Launches in a row that the cluster refused or removed."""
     delays: int = 0
     """How often the job has put the run back."""
-    delayed_token: int = 0
-    """The token of the last launch that did so. Such a launch leaves no attempt."""
+    delayed_tokens: list[int] = []
+    """The tokens of the latest launches that did so. Such a launch leaves no attempt."""
     launch: int = 1
     """The number of the open launch. All lower ones are closed."""
     keeps_hold: bool = False
@@ -219,7 +219,7 @@ class Run(Model):
     @property
     def last_token(self) -> int:
         """Launch numbers repeat after a restore, but tokens rise with the clock. No hold is freed by their order."""
-        return max([self.delayed_token, *(attempt.token for attempt in self.attempts)])
+        return max([0, *self.delayed_tokens, *(attempt.token for attempt in self.attempts)])
 
     @property
     def waiting(self) -> bool:

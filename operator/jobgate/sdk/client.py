@@ -12,5 +12,5 @@ from jobgate.sdk.topics import Publishing
 from jobgate.sdk.workers import Workers
 
 
-class Client(Runs, Logs, Switches, Slicing, Publishing, CronJobs, Doctor, Workers, Audit, Cleanup):
+class Client(Runs, Logs, Switches, Slicing, Publishing, CronJobs, Doctor, Audit, Cleanup, Workers):
     """Runs, controls and queries the jobs of a namespace. It connects on first use, and threads may share it."""
