@@ -4,10 +4,14 @@ import re
 
 import pytest
 
+from jobgate.controller.epoch import Epoch
+from jobgate.controller.job_workers import JobWorkerWriter
+from jobgate.controller.semaphore import Semaphore
 from jobgate.core import evidence
+from jobgate.sdk.runtime.holding import Holdings
 from jobgate.store.sqlite import SqliteStore
 from tests.simulation.history import play, seeds
-from tests.simulation.promises import Broken
+from tests.simulation.promises import Broken, Promises
 
 
 @pytest.mark.parametrize("seed", seeds("1-24"))
@@ -20,13 +24,17 @@ def test_a_seed_always_plays_the_same_history():
     assert play(1).promises.started == play(1).promises.started
 
 
-def without_version_condition(monkeypatch):
+def without_ledger_version(monkeypatch):
     commit = SqliteStore.commit_ledger
 
     async def always(store, ledger, expected):
         return await commit(store, ledger, await store.ledger_version())
 
+    async def never(semaphore):
+        pass
+
     monkeypatch.setattr(SqliteStore, "commit_ledger", always)
+    monkeypatch.setattr(Semaphore, "check_ledger", never)
 
 
 def without_bind_condition(monkeypatch):
@@ -44,6 +52,31 @@ def without_evidence_rule(monkeypatch):
     monkeypatch.setattr(evidence, "has_stopped", lambda pod, node, now: pod.terminal or pod.meta.deleting)
 
 
+def without_job_workers(monkeypatch):
+    async def nothing(*args, **options):
+        pass
+
+    monkeypatch.setattr(JobWorkerWriter, "_write", nothing)
+    monkeypatch.setattr(Promises, "checks_traces", False)
+
+
+def without_epoch_check(monkeypatch):
+    async def always(epoch, value):
+        return True
+
+    monkeypatch.setattr(Epoch, "is_stored", always)
+    monkeypatch.setattr(Promises, "checks_traces", False)
+
+
+def without_giving_up_claims(monkeypatch):
+    def accepting_any(holdings, claim, answer):
+        holdings.settled = claim.number
+        return answer.runs if answer else []
+
+    monkeypatch.setattr(Holdings, "settle", accepting_any)
+    monkeypatch.setattr(Promises, "checks_traces", False)
+
+
 def broken_promise(seed):
     try:
         play(seed)
@@ -52,9 +85,25 @@ def broken_promise(seed):
     return ""
 
 
-@pytest.mark.parametrize("weaken", [without_version_condition, without_bind_condition, without_evidence_rule])
-def test_the_check_fails_without_each_safeguard(weaken, monkeypatch):
+# With these seeds the operators share no epoch, so the ledger and the records alone must keep them apart.
+APART = range(3, 300, 6)
+LOSING_DATA = [seed for seed in range(1, 300) if seed % 3]
+UNSAFE = "overlap|with no hold|changed after it ended|while its work runs|twice"
+
+
+@pytest.mark.parametrize(
+    ("weaken", "histories", "sign"),
+    [
+        (without_ledger_version, APART, UNSAFE),
+        # A pod counts by itself, so a second bind loses track of a run before it can cause an overlap.
+        (without_bind_condition, APART, f"{UNSAFE}|never ended"),
+        (without_evidence_rule, APART, UNSAFE),
+        (without_job_workers, LOSING_DATA, "overlap"),
+        (without_epoch_check, LOSING_DATA, "overlap"),
+        (without_giving_up_claims, LOSING_DATA, "overlap"),
+    ],
+    ids=lambda value: getattr(value, "__name__", ""),
+)
+def test_the_check_fails_without_each_safeguard(weaken, histories, sign, monkeypatch):
     weaken(monkeypatch)
-    lossless = (seed for seed in range(1, 100) if seed % 3)  # The others lose data, which excuses some of these.
-    unsafe = "overlap|with no hold|changed after it ended|while its work runs|twice"
-    assert any(re.search(unsafe, broken_promise(seed)) for seed in lossless)
+    assert any(re.search(sign, broken_promise(seed)) for seed in histories)

@@ -1,21 +1,22 @@
 """What the controller does with a store that has forgotten things."""
 
 import asyncio
-from datetime import UTC, datetime, timedelta
+from datetime import UTC, datetime
+from functools import partial
 
-import pytest
-
+from jobgate.controller.semaphore import Semaphore
 from jobgate.controller.trigger_desk import TriggerDesk
-from jobgate.controller.worker_desk import Credentials, WorkerDesk
+from jobgate.core import lifecycle
 from jobgate.core.coverage import BackfillRequest, CursorMove
 from jobgate.core.pods import Pod
 from jobgate.core.ports import Refused
-from jobgate.core.workers import Identity, Reports
 from jobgate.resources import kinds
 from jobgate.resources.base import format_time
+from tests.simulation.claiming import store_away
 from tests.simulation.clock import now
 from tests.simulation.history import POD
-from tests.simulation.rig import OPTIONS, play, until
+from tests.simulation.nodes import GRACE
+from tests.simulation.rig import play, until
 
 
 def test_a_restored_grant_with_no_pod_is_voided_when_a_conflicting_pod_is_adopted():
@@ -32,7 +33,7 @@ def test_a_restored_grant_with_no_pod_is_voided_when_a_conflicting_pod_is_adopte
         rig.define_rivals()
         await rig.start()
         rig.request("backup")
-        await until(lambda: rig.state.ledger.holders)
+        await until(lambda: rig.state.semaphore.holds())
         granted = rig.store.back_up()
         rig.request("migrate", priority="ForceExecution")
         await until(lambda: rig.state.waits)
@@ -44,7 +45,7 @@ def test_a_restored_grant_with_no_pod_is_voided_when_a_conflicting_pod_is_adopte
         await rig.start()
         await until(lambda: rig.state.waits or "backup" in rig.live_jobs())
         assert rig.live_jobs() == ["migrate"]
-        assert [holder.job for holder in (await rig.store.read_ledger()).holders.values()] == ["shop/migrate"]
+        assert [hold.job for hold in rig.state.semaphore.holds()] == ["shop/migrate"]
 
         rig.finish(*rig.live_pods())
         await until(lambda: rig.live_jobs() == ["backup"])
@@ -61,7 +62,6 @@ def test_a_gated_pod_with_no_hold_is_deleted_before_any_grant_so_a_late_call_can
             await asyncio.Event().wait()
 
         async def delete_slowly(*args, **options):
-            # Or the sweeper, which nothing waits for, would happen to be in time.
             await asyncio.sleep(5)
             await delete(*args, **options)
 
@@ -77,57 +77,10 @@ def test_a_gated_pod_with_no_hold_is_deleted_before_any_grant_so_a_late_call_can
         rig.api.open_gate = open_gate
         rig.request("migrate", priority="ForceExecution")
         await rig.start()
-        await until(lambda: rig.state.ledger.holders)
+        await until(lambda: "shop/migrate" in [hold.job for hold in rig.state.semaphore.holds()])
         await open_gate(*on_its_way)
         await until(lambda: "migrate" in rig.live_jobs())
         assert rig.live_jobs() == ["migrate"]
-
-    play(story)
-
-
-async def report(rig, host):
-    identity = Identity(id=f"process-{host}", app="app", host=host, pid=1, started_at=now(), jobs=["ship"], slots=1)
-    await WorkerDesk(rig.state, "shop").report(Reports(worker=identity, settled=0), Credentials("worker"))
-
-
-async def begin_roll_call(rig):
-    """Of workers w1 and w2, whose job conflicts with backup but not with mail. Returns when its time is up."""
-    rig.add(kinds.JOB_DEFINITION, "ship", worker={})
-    for job in ("backup", "mail"):
-        rig.add(kinds.JOB_DEFINITION, job, **POD)
-    rig.add(kinds.CONSTRAINT, "db", jobs=["backup", "ship"])
-    await rig.start()
-    for host in ("w1", "w2"):
-        await report(rig, host)
-    await rig.stop()
-
-    time_up = now() + OPTIONS.roll_call
-    await rig.start()
-    for job in ("backup", "mail"):
-        rig.request(job)
-    await until(lambda: rig.reason("backup") and rig.reason("mail"))
-    assert (rig.reason("backup"), rig.live_jobs()) == ("Recovering", ["mail"])
-    return time_up
-
-
-def test_a_run_that_could_meet_a_workers_starts_once_all_workers_have_reported():
-    async def story(rig):
-        await begin_roll_call(rig)
-        for host in ("w1", "w2"):
-            await report(rig, host)
-        await until(lambda: "backup" in rig.live_jobs(), seconds=4)
-
-    play(story)
-
-
-@pytest.mark.parametrize("reporting", [[], ["w1"]], ids=["none reports", "one of two reports"])
-def test_a_run_that_could_meet_a_silent_workers_starts_when_the_time_is_up(reporting):
-    async def story(rig):
-        time_up = await begin_roll_call(rig)
-        for host in reporting:
-            await report(rig, host)
-        await until(lambda: "backup" in rig.live_jobs())
-        assert time_up <= now() < time_up + timedelta(seconds=1)
 
     play(story)
 
@@ -161,12 +114,128 @@ def test_a_backfills_slice_that_was_rebuilt_from_its_pod_moves_the_backfill_and_
     play(story)
 
 
-def test_the_roll_call_ends_when_the_last_worker_reports_late():
+def test_a_failed_read_of_the_store_costs_no_listing_and_no_new_epoch():
     async def story(rig):
-        await begin_roll_call(rig)
-        await report(rig, "w1")
+        rig.define_rivals()
+        await rig.start()
+        list_all, listed, (epoch,) = rig.api.list_all, set(), rig.api.all(kinds.JOB_EPOCH)
+
+        async def counting(kind, keep):
+            listed.add(kind)
+            return await list_all(kind, keep)
+
+        rig.api.list_all = counting
+        with store_away(rig):
+            rig.request("backup")
+            await until(lambda: rig.reason("backup") == "StoreUnavailable")
+        await until(rig.live_pods)
+        assert (listed, rig.api.all(kinds.JOB_EPOCH)) == (set(kinds.RULE_KINDS), [epoch])
+
+    play(story)
+
+
+def test_a_run_is_not_shown_as_lost_if_its_record_was_rebuilt_while_the_ledger_was_being_read():
+    async def story(rig):
+        empty, semaphore_check = rig.store.back_up(), Semaphore.has_own_ledger
+
+        async def slowly(semaphore):
+            await asyncio.sleep(2)
+            return await semaphore_check(semaphore)
+
+        rig.define_rivals()
+        await rig.start()
+        rig.request("backup")
+        await until(lambda: rig.reason("backup") == "Launched")
+        rig.state.semaphore.has_own_ledger = partial(slowly, rig.state.semaphore)
+        rig.store.restore(empty)
+        await rig.state.records.reload_all()
+        rig.state.queues.run_statuses.add("shop/backup-1")
+        await asyncio.sleep(1)
+        rig.state.queues.gate.add()
         await asyncio.sleep(5)
-        await report(rig, "w2")
-        await until(lambda: "backup" in rig.live_jobs(), seconds=1)
+        assert rig.reason("backup") == "Launched"
+
+    play(story)
+
+
+def test_a_grant_whose_record_a_restore_has_removed_is_not_used_when_the_slice_is_cut_again():
+    async def story(rig):
+        rig.add(kinds.JOB_DEFINITION, "migrate", **POD)
+        rig.add(
+            kinds.JOB_DEFINITION, "load", **POD, maxConcurrent=2, slices={"start": format_time(now()), "step": "20s"}
+        )
+        rig.add(kinds.CONSTRAINT, "db", jobs=["load", "migrate"])
+        await rig.start()
+        rig.request("migrate")
+        await asyncio.sleep(5)
+        same_ledger = rig.store.back_up()
+        await until(lambda: rig.state.waits)
+        await asyncio.sleep(3)
+        rig.store.restore(same_ledger)
+        rig.api.refuse_pods = "exceeded quota"
+        rig.finish(*rig.live_pods())
+        await asyncio.sleep(1)
+        rig.api.refuse_pods = None
+        rig.add(kinds.JOB_RUN, "migrate-2", job="migrate", priority="ForceExecution")
+        for _ in range(90):
+            await asyncio.sleep(1)
+            assert len(set(rig.live_jobs())) == 1
+
+    play(story)
+
+
+async def run_backup_on_a_node(rig):
+    """Returns a function that makes the node fall silent."""
+
+    def show(ready):
+        return {"conditions": [{"type": "Ready", "status": ready, "lastTransitionTime": format_time(now())}]}
+
+    node = rig.api.add(kinds.NODE, {"metadata": {"name": "n1"}, "status": show("True")})
+    await until(rig.live_pods)
+    rig.api.change(kinds.POD, *rig.live_pods(), lambda raw: raw["spec"].update(nodeName="n1"))
+    running = {"phase": "Running", "containerStatuses": [{"name": "main", "state": {"running": {}}}]}
+    rig.api.change(kinds.POD, *rig.live_pods(), lambda raw: raw.update(status=running))
+    await until(lambda: rig.reason("backup") == "Running")
+    return lambda: rig.api.change(kinds.NODE, node, lambda raw: raw.update(status=show("Unknown")))
+
+
+def test_a_release_that_was_ignored_does_not_take_effect_after_a_wipe():
+    async def story(rig):
+        empty = rig.store.back_up()
+        rig.define_rivals()
+        await rig.start()
+        request = rig.request("backup")
+        silence = await run_backup_on_a_node(rig)
+        rig.api.change(kinds.JOB_RUN, request, lambda raw: raw["spec"].update(release="by mistake"))
+        await asyncio.sleep(5)
+        silence()
+        rig.store.restore(empty)
+        rig.request("migrate")
+        await asyncio.sleep(60)
+        assert (rig.reason("backup"), rig.reason("migrate")) == ("NoEvidence", "Constraint")
+
+    play(story)
+
+
+def test_a_pod_that_no_record_shows_gets_its_grace_period_from_the_loss_of_its_node():
+    async def story(rig):
+        rig.define_rivals()
+        await rig.start()
+        rig.request("backup")
+        silence = await run_backup_on_a_node(rig)
+        silence()
+        await rig.stop()
+        (run,) = await rig.store.active_runs()
+        ended = lifecycle.finish(run.but(attempts=[]), lifecycle.aborted("AbortRequested", "in another past"), now())
+        await rig.store.save_run(ended, run.revision)
+        await rig.start()
+        rig.request("migrate")
+        await asyncio.sleep(300)
+        rig.api.remove(kinds.NODE, *rig.api.all(kinds.NODE))
+        await asyncio.sleep(GRACE - 1)
+        rig.state.queues.gate.add()
+        await asyncio.sleep(0.5)
+        assert rig.live_jobs() == []
+        await until(lambda: rig.live_jobs() == ["migrate"], seconds=1)
 
     play(story)

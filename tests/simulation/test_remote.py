@@ -7,13 +7,16 @@ from dataclasses import replace
 import pytest
 
 from jobgate.controller.desk import Desk
+from jobgate.controller.sweeper import Sweeper
+from jobgate.core import lifecycle, status
 from jobgate.core.pod_template import Installation
-from jobgate.core.pods import START_ANNOTATION
+from jobgate.core.pods import START_ANNOTATION, Pod
 from jobgate.core.ports import Refused, Unavailable
-from jobgate.core.records import Verdict
+from jobgate.core.records import Attempt, RemoteState, Verdict
 from jobgate.core.remote import AdapterNews
 from jobgate.resources import kinds, names
 from jobgate.resources.base import format_time
+from jobgate.resources.definition import JobSpec
 from tests.simulation import rig as rigs
 from tests.simulation.api_server import has_ended
 from tests.simulation.clock import now
@@ -290,7 +293,7 @@ def test_a_restore_under_a_running_operator_as_the_adapter_dies(play, copy):
         second = await story.next_adapter()
         story.rig.store.restore(story.copies[copy])
         story.exit(second)
-        story.rig.state.want_recovery()
+        story.rig.state.want_resync()
         await until(lambda: story.current(second) is None)
         await story.stays_held()
         await story.report_end(await story.next_adapter())
@@ -366,5 +369,120 @@ def test_only_the_start_waits_for_its_trace(play):
         await story.tell(first, uri=URI)
         assert story.run.current.remote.uri == URI
         await story.report_end(first)
+
+    play(tell)
+
+
+def put_back_often(run):
+    return run.but(launch=5)
+
+
+def failed_once(run):
+    attempt = Attempt(number=1, launch=1, token=1, bound_at=run.created_at, remote=RemoteState())
+    return run.but(launch=2, attempts=[attempt.but(outcome=lifecycle.failed("Error", "it broke"))])
+
+
+def failed_by_a_clock_that_was_ahead(run):
+    return failed_once(run).with_attempt(token=2**52)
+
+
+def started_earlier(run):
+    return lifecycle.bind(run, Attempt(number=1, launch=1, token=1, bound_at=run.created_at, remote=RemoteState()))
+
+
+def aborted(run):
+    return lifecycle.stop(run, lifecycle.aborted("AbortRequested", "on request"), run.created_at)
+
+
+def admitted_as_a_pod_job(run):
+    return run.but(definition=JobSpec.model_validate(POD))
+
+
+@pytest.mark.parametrize("adapter_dies", [False, True])
+@pytest.mark.parametrize(
+    "other_past",
+    [put_back_often, failed_once, failed_by_a_clock_that_was_ahead, started_earlier, aborted, admitted_as_a_pod_job],
+)
+def test_a_copy_from_a_past_that_an_earlier_restore_undid_does_not_end_the_job(play, other_past, adapter_dies):
+    async def tell(story, first):
+        await story.start_job(first)
+        store = story.rig.store
+        await story.rig.stop()
+        if adapter_dies:
+            story.exit(first)
+        store.restore(story.copies["queued"])
+        (queued,) = await store.runs([story.run_id])
+        assert await store.save_run(other_past(queued), queued.revision)
+        await story.rig.start(OPTIONS)
+        await story.stays_held()
+        await story.report_end(await story.next_adapter() if adapter_dies else first)
+
+    play(tell)
+
+
+def test_an_end_that_was_recorded_without_knowing_of_the_start_does_not_end_the_job(play):
+    async def tell(story, first):
+        await story.start_job(first)
+        store = story.rig.store
+        await story.rig.stop()
+        story.exit(first)
+        store.restore(story.copies["bound"])
+        (bound,) = await store.runs([story.run_id])
+        ended = lifecycle.finish(bound, lifecycle.failed("NodeLost", "node n1 was deleted"), now())
+        assert await store.save_run(ended, bound.revision)
+        request = story.api.find(kinds.JOB_RUN, "shop", "backup-1")
+        story.api.change(kinds.JOB_RUN, request, lambda raw: raw.update(status=status.run_status(ended).to_json()))
+        await story.rig.start(OPTIONS)
+        await story.stays_held()
+        await story.report_end(await story.next_adapter())
+
+    play(tell)
+
+
+def test_an_operator_that_missed_the_start_looks_at_the_pod_again_before_it_believes_a_lost_node(play):
+    async def tell(story, first):
+        await asyncio.sleep(5)
+        story.copy("own")
+        rig, second = story.rig, rigs.Rig(beside=story.rig)
+        deaf, rig.state = rig.state, None
+        await second.start(OPTIONS)
+        story.rig = second
+        await story.start_job(first)
+        await second.stop()
+        story.rig, rig.state = rig, deaf
+        rig.store.restore(story.copies["own"])
+        story.api.remove(kinds.NODE, *story.api.all(kinds.NODE))
+        await asyncio.sleep(800)
+        await story.stays_held()
+
+    play(tell)
+
+
+def test_a_run_that_a_busy_executor_puts_back_holds_nothing_meanwhile(play):
+    async def tell(story, first):
+        await story.start_job(first, uri=None)
+        story.may_be_running = False
+        await story.tell(first, verdict=Verdict(result="Delayed", delay="30s"))
+        story.exit(first, 0)
+        await story.is_freed()
+        await asyncio.sleep(300)
+        assert (story.run.reason, story.run.attempts) == ("Constraint", [])
+
+    play(tell)
+
+
+def test_a_late_call_that_took_an_adapter_for_gated_leaves_it_alone_once_it_has_been_let_through(play):
+    async def tell(story, first):
+        await story.start_job(first)
+        story.keep_gates_shut()
+        story.exit(first)
+        await until(lambda: len(story.adapters()) == 2)
+        (gated,) = [Pod.read(pod) for pod in story.adapters() if pod["spec"]["schedulingGates"]]
+        story.mend_cluster()
+        second = await story.next_adapter()
+        sweeper = Sweeper(story.rig.state)
+        await sweeper._delete(gated)
+        await sweeper._let_go(gated, None)
+        assert story.current(second) == second
 
     play(tell)

@@ -208,7 +208,9 @@ def test_an_adapter_that_never_had_leave_is_no_sign_of_a_job(start, container):
         (None, [FINALIZER], True),
         (NEW.but(attempts=[]), [FINALIZER], True),
         (FOLLOWED, [FINALIZER], False),
-        (NEW.but(attempts=[], launch=2), [FINALIZER], False),
+        (NEW.but(attempts=[], launch=2), [FINALIZER], True),
+        (NEW.with_attempt(token=8, pod_uid="later"), [FINALIZER], True),
+        (NEW.but(attempts=[], launch=3, delayed_tokens=[7, 8]), [FINALIZER], False),
         (None, [], False),
     ],
 )
@@ -217,10 +219,10 @@ def test_a_dead_adapter_counts_as_work_until_it_is_let_go(run, finalizers, unacc
     assert evidence.is_unaccounted(pod, run, READY, NOW) is unaccounted
 
 
-@pytest.mark.parametrize(("reason", "final"), [("Released", True), ("RecordLost", False)])
+@pytest.mark.parametrize(("token", "final"), [(7, True), (6, False), (8, False), (None, False)])
 @pytest.mark.parametrize("pod", [None, adapter(NEW, "Failed", exits(1))])
-def test_a_job_run_ends_its_rebuilt_record_only_with_a_real_result(reason, final, pod):
-    shown = request(status={"phase": "Aborted", "reason": reason, "message": ""})
+def test_a_job_run_ends_its_rebuilt_record_only_with_the_result_of_that_very_job(token, final, pod):
+    shown = request(status={"phase": "Aborted", "reason": "Any", "message": "", "attempt": 1, "remoteToken": token})
     run = advancing.advance(SENT.but(job_run_uid="r"), Sight(request=shown, pod=pod, node=READY), NOW)
     assert run.phase.final is final
 

@@ -1,5 +1,7 @@
 """When a worker is known to have ended."""
 
+from dataclasses import replace
+
 import pytest
 
 from jobgate.core.pods import Pod
@@ -9,6 +11,7 @@ from tests.unit.builders import NOW, OFF, READY, RUNS, SILENT, at, exits, meta, 
 
 IDENTITY = Identity(id="process-1", app="a", host="w1", pid=1, started_at=at(1), container="app", jobs=[], slots=1)
 WORKER = Worker(namespace="ns", identity=IDENTITY, user="u", pod="ns/w1", pod_uid="w1", node="n1", last_seen=NOW)
+WORKER = WORKER.but(grace_seconds=30)
 
 
 def pod(app=RUNS, proxy=RUNS):
@@ -43,3 +46,15 @@ def test_silence_alone_is_never_evidence(seen, node, seconds, reason):
 
 def test_a_worker_that_still_reports_has_not_ended_with_its_pod():
     assert end_of(WORKER, WorkerPod().seeing(None, READY, NOW), READY, at(999), at(1000)) is None
+
+
+@pytest.mark.parametrize(("grace", "seconds", "ended"), [(3600, 3689, False), (3600, 3690, True), (None, 10**6, False)])
+def test_a_worker_may_outlive_its_pod_by_its_own_grace_period(grace, seconds, ended):
+    gone = WorkerPod().seeing(None, READY, NOW)
+    assert bool(end_of(WORKER.but(grace_seconds=grace), gone, READY, NOW, at(seconds))) is ended
+
+
+@pytest.mark.parametrize("read_at", [None, at(12)])
+def test_an_old_or_cached_reading_of_a_node_does_not_show_that_it_stayed_ready(read_at):
+    node = replace(READY, read_at=read_at)
+    assert end_of(WORKER, WorkerPod().seeing(None, node, NOW), node, NOW, at(1000)) is None

@@ -851,6 +851,12 @@ spec:
               pod:
                 type: string
                 description: The latest attempt's pod.
+              remoteToken:
+                type: integer
+                description: The latest attempt's fencing token, once its start may have reached a remote executor.
+              ignoredRelease:
+                type: string
+                description: A spec.release that came while the work was in sight. It will not take effect later.
               worker:
                 type: string
                 description: The host of the latest attempt's worker.
@@ -1984,6 +1990,11 @@ spec:
               podUid:
                 type: string
                 description: That pod's UID.
+              graceSeconds:
+                maximum: 31536000
+                minimum: 0
+                type: integer
+                description: That pod's termination grace period, for which the worker may outlive the pod.
               container:
                 type: string
                 description: Its container in that pod.
@@ -2063,6 +2074,11 @@ spec:
               operator:
                 description: The operator that began this epoch.
                 type: string
+              namespaces:
+                description: The namespaces that this object is for. Without any, it is for all.
+                items:
+                  type: string
+                type: array
             required:
             - epoch
             - operator

@@ -41,6 +41,7 @@ class Controller:
         self._queues, self._world = state.queues, state.world
         self._gate = Gate(state, self._after_recovery)
         state.records.listeners.append(self._record_changed)
+        state.records.loss_listeners.append(lambda _: state.want_resync())
         state.cursors.listeners.append(self._cursors_changed)
         state.world.jobs.listeners.append(self._job_changed)
         state.world.requests.listeners.append(self._request_changed)
@@ -203,6 +204,9 @@ class Controller:
         for run in self.state.records.active.values():
             if run.current and run.current.node == node.meta.name:
                 self._queues.runs.add(run.id)
+        for pod in self._world.unsettled_pods():
+            if pod.node == node.meta.name and pod.meta.deleting:
+                self._queues.pods.add(pod.meta.key)
         for key, session in self.state.fleet.sessions.items():
             if session.worker.pod and session.worker.node == node.meta.name:
                 self._queues.workers.add(key)

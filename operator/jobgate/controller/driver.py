@@ -32,11 +32,15 @@ class Driver:
         saved = state.records.active.get(run_id)
         if saved is None or not state.semaphore.ready or self._is_being_handed_out(saved):
             return False
+        await self._refresh_pod(saved)
         run = self._catch_up(saved)
         run, sight = await self._look_closer(run, await self._look(run))
         now = state.now()
         run = advancing.advance(run, sight, now)
 
+        if advancing.is_ended_by_silence(saved, run):
+            # Another operator may have taken over, and have heard what this one has not.
+            await state.semaphore.confirm(state.semaphore.epoch.value)
         if needs_job_run(run):
             return await self._give_job_run(run, saved)
         if self._is_being_handed_out(saved):
@@ -59,6 +63,11 @@ class Driver:
 
     def _is_being_handed_out(self, run: Run) -> bool:
         return bool(self._state.semaphore.grant_of(run) and run.spec.worker)
+
+    async def _refresh_pod(self, run: Run) -> None:
+        """The loss of its node is about to close the attempt, and a cached pod may not show that a remote job began."""
+        if run.current and run.current.pod and run.current.node_lost_at:
+            await self._state.world.pods.fetch(key_of(run.namespace, run.current.pod))
 
     def _catch_up(self, run: Run) -> Run:
         """With the pods, after a restore or another operator, and with the job's labels."""
@@ -102,7 +111,7 @@ class Driver:
             request=request,
             pod=pod,
             worker=worker,
-            node=await world.node_as_evidence(node, pod),
+            node=await world.node_as_evidence(node, pod, self._state.now()),
             job_exists=not run.waiting or await world.jobs.find(run.job_key) is not None,
             wait=self._state.waits.get(run.id) if run.waiting else None,
             listening_since=self._state.fleet.listening_since(run),
@@ -147,7 +156,7 @@ class Driver:
                 await cluster.delete(kinds.POD, pod.meta, unchanged=True)
         if pod.node is None:
             state.wake_at(state.queues.runs, run.id, rules.next_change(run.job_key, now))
-        if not pod.terminal and not labels.includes(pod.label_history, run.later_labels):
+        if pod.finalized and not labels.includes(pod.label_history, run.later_labels):
             # So that they outlast a wipe. A webhook may forbid the change.
             with suppress(Refused):
                 state.world.pods.observe(await cluster.mark(kinds.POD, pod.meta, annotations=later_labels_note(run)))

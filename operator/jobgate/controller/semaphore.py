@@ -18,7 +18,7 @@ from jobgate.core.objects import Job, labels_fit
 from jobgate.core.planning import Plan, plan
 from jobgate.core.pods import Pod
 from jobgate.core.ports import Store, StoreUnavailable
-from jobgate.core.records import Run, key_of
+from jobgate.core.records import Run
 
 log = logging.getLogger(__name__)
 
@@ -60,6 +60,7 @@ class Semaphore:
         self._later_labels: dict[tuple[str, str], list[dict[str, str]]] = {}
         """By job and run id, from the moment of a relabelling. The record and the pod get them a little later."""
         records.listeners.append(self._record_changed)
+        records.loss_listeners.append(self._record_lost)
         world.jobs.listeners.append(self._job_changed)
 
     # Its state.
@@ -103,7 +104,7 @@ class Semaphore:
             self.state = SemaphoreState.RECOVERING
 
     async def has_own_ledger(self) -> bool:
-        return self.ready and await self._store.ledger_version() in self._own_versions
+        return await self._store.ledger_version() in self._own_versions and self.ready
 
     async def begin_epoch(self) -> None:
         """List the pods and the JobWorkers after this: whatever an earlier operator can still start is among them."""
@@ -112,7 +113,7 @@ class Semaphore:
 
     async def open(self, stored: Ledger) -> None:
         """Ends a recovery. `stored` was read before the epoch began."""
-        tokens = (hold.token for hold in self.holds() if hold.worker is None)
+        tokens = (holds.of_pod(pod).token for pod in self._world.unsettled_pods())
         self._ledger = stored.but(holders={}).above([self._ledger.token, *tokens])
         await self._commit()
         self.state, self.problem = SemaphoreState.READY, None
@@ -160,6 +161,10 @@ class Semaphore:
         if (grant := self._grants.get(run.id)) and not _awaits(run, grant):
             self.withdraw(grant)
 
+    def _record_lost(self, run_id: str) -> None:
+        """A grant counts through its record, so it ends with it. A tick or a slice may come back with the same id."""
+        self._grants.pop(run_id, None)
+
     # What is occupied.
 
     def holds(self, runs: Collection[Run] | None = None) -> list[Hold]:
@@ -188,17 +193,17 @@ class Semaphore:
                 yield pod
 
     async def look_up_pods(self) -> None:
-        """Fetches what memory may lack of the pods that count by themselves: their records, and their nodes."""
-        pods = self._world.unsettled_pods()
-        for node in sorted({pod.node for pod in pods if pod.node and pod.meta.deleting}):
-            await self._world.nodes.find(key_of("", node))
+        """A pod counts by itself if its record is not in memory, which holds only the latest of the finished ones."""
         await self._records.get_many({pod.run_id for pod in self._unrecorded_pods()})
 
     # Labels.
 
     def with_later_labels(self, run: Run) -> Run:
-        later = self._later_labels.get((run.job_key, run.id))
-        return run.with_labels(filter(labels_fit, later)) if later and run.definition else run
+        job = self._world.jobs.items.get(run.job_key)
+        seen = [*self._later_labels.get((run.job_key, run.id), ()), *([job.meta.labels] if job else [])]
+        if run.definition is None or labels.includes(run.label_history, seen):
+            return run
+        return run.with_labels(filter(labels_fit, seen))
 
     def _job_changed(self, old: Job | None, new: Job | None) -> None:
         if old and new and old.meta.labels == new.meta.labels:
@@ -214,10 +219,8 @@ class Semaphore:
             self._later_labels[key, run_id] = labels.merged(self._later_labels.get((key, run_id), ()), history)
 
     def forget_ended(self) -> None:
-        active = self._records.active
-        live = active.keys() | {pod.run_id for pod in self._world.unsettled_pods()}
+        live = self._records.active.keys() | {pod.run_id for pod in self._world.unsettled_pods()}
         self._later_labels = {key: history for key, history in self._later_labels.items() if key[1] in live}
-        self._grants = {run_id: grant for run_id, grant in self._grants.items() if run_id in active}
 
 
 def _awaits(run: Run, grant: Holder) -> bool:

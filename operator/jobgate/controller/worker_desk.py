@@ -8,6 +8,8 @@ from datetime import timedelta
 
 from jobgate.controller.desk import Desk
 from jobgate.controller.fleet import OpenClaim, Session
+from jobgate.controller.job_workers import JobWorkerWriter
+from jobgate.controller.queue import retrying
 from jobgate.controller.state import State
 from jobgate.controller.worker_reports import ReportTaker
 from jobgate.core import claims
@@ -85,10 +87,17 @@ class WorkerDesk:
         session = await self._greet(
             reports.worker, credentials, busy=busy, totals=reports.totals, draining=reports.draining
         )
-        if reports.draining:
+        # Runs that are bound under a claim after it was given up would stay held, if this is the last report.
+        while (claim := session.claim) and (reports.draining or claim.claim.number <= reports.settled):
             session.close_idle_claim()
+            await claim.answered.wait()
+        self._state.semaphore.require_ready()
         reply = await ReportTaker(self._state, session).take(reports)
         await self._save_if_due(session)
+        if reports.draining and not session.holds:
+            # This may be its last report. Once it has gone, only evidence could tell another operator that it is idle.
+            self._state.semaphore.require_ready()
+            await retrying(JobWorkerWriter(self._state, session).bring_up_to_date, tries=3)
         return reply
 
     async def _greet(self, identity: Identity, credentials: Credentials, **news: object) -> Session:
@@ -110,19 +119,24 @@ class WorkerDesk:
         return session
 
     async def _meet(self, identity: Identity, credentials: Credentials) -> Worker:
-        state, node = self._state, identity.host
+        state, node, grace = self._state, identity.host, None
         if credentials.pod:
             pod = await state.world.pods.find(credentials.pod, credentials.pod_uid)
             if pod is None or pod.node is None:
                 raise Denied(f"pod {credentials.pod}, which the token is bound to, is not running")
-            node = pod.node
+            node, grace = pod.node, pod.grace_seconds
             if names.ROLE_LABEL not in pod.meta.labels:
                 # This brings it into the watch, which is how its death is seen at once.
                 state.world.pods.observe(
                     await state.cluster.mark(kinds.POD, pod.meta, labels={names.ROLE_LABEL: "worker"})
                 )
         return Worker(
-            namespace=self._namespace, identity=identity, node=node, last_seen=state.now(), **vars(credentials)
+            namespace=self._namespace,
+            identity=identity,
+            node=node,
+            grace_seconds=grace,
+            last_seen=state.now(),
+            **vars(credentials),
         )
 
     async def _save_if_due(self, session: Session) -> None:
@@ -171,11 +185,13 @@ class WorkerDesk:
             cause = "is in contact" if before.holding else "holds nothing"
             raise Denied(f"worker {worker_id} {cause}; only a worker that shows NoEvidence can be released")
         log.warning("worker %s was released without evidence: %s", before.key, reason)
-        if state.now() >= self._fleet.heard_at(session) + SILENCE:
-            for run in list(state.records.of_worker(before.key)):
-                with suppress(Denied):
-                    await Desk(state).release_with_worker(run, reason)
+        # Before any await: the person's word does not cover what the worker may be given if it comes back meanwhile.
+        silent = state.now() >= self._fleet.heard_at(session) + SILENCE
+        runs = list(state.records.of_worker(before.key)) if silent else []
         session.holds.clear()
         state.worker_holds_changed(session)
         state.queues.workers.add(before.key)
+        for run in runs:
+            with suppress(Denied):
+                await Desk(state).release_with_worker(run, reason)
         return before

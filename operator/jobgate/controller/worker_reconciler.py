@@ -1,19 +1,16 @@
 """Moves one worker forward: hands out its grants, looks for evidence of its end, and keeps its JobWorker true."""
 
 import asyncio
-import logging
 from datetime import timedelta
 
 from jobgate.controller.fleet import OpenClaim, Session
 from jobgate.controller.handout import Handout
 from jobgate.controller.job_workers import JobWorkerWriter
+from jobgate.controller.queue import Conflict
 from jobgate.controller.state import State
-from jobgate.core import job_workers, worker_evidence
+from jobgate.core import claims, job_workers, worker_evidence
 from jobgate.core.pods import Node
-from jobgate.core.ports import Refused, Unavailable
 from jobgate.core.worker_evidence import SILENCE
-
-log = logging.getLogger(__name__)
 
 _PAUSE_AFTER_FAILURE = timedelta(seconds=2)
 
@@ -30,6 +27,9 @@ class WorkerReconciler:
             await self._hand_out(session, session.claim)
         if not state.semaphore.ready:
             return
+        for run in list(state.records.of_worker(key)):
+            if (run.id, run.attempts[-1].token) in session.holds.unsent:
+                await state.records.save(claims.never_arrived(run, state.now()))
         node = await self._look_at_pod(session)
         if not state.semaphore.ready:
             return
@@ -51,9 +51,10 @@ class WorkerReconciler:
         handout = Handout(self._state, session, claim)
         try:
             await handout.run()
-        except (Refused, Unavailable) as error:
-            log.warning("cannot give runs to worker %s: %s", session.worker.key, error)
-            self._pause(session, f"worker {session.worker.identity.host} cannot be given runs: {error}")
+        except Exception as error:
+            if not isinstance(error, Conflict):
+                self._pause(session, f"worker {session.worker.identity.host} cannot be given runs: {error}"[:1000])
+            raise
         finally:
             handout.answer()
 
@@ -74,9 +75,13 @@ class WorkerReconciler:
         if not worker.pod or not worker.pod_uid:
             return None
         pod = None if session.pod.gone_at else await state.world.pods.find(worker.pod, worker.pod_uid)
-        node = await state.world.node_as_evidence(worker.node, pod, suspect=pod is None)
+        node = await state.world.node_as_evidence(worker.node, pod, state.now(), suspect=pod is None)
         session.pod = session.pod.seeing(pod, node, state.now())
-        session.end = worker_evidence.end_of(worker, session.pod, node, self._fleet.heard_at(session), state.now())
+        if pod and session.worker.grace_seconds is None:
+            # A worker that was stored in format 1 has none.
+            session.worker = session.worker.but(grace_seconds=pod.grace_seconds)
+        heard_at = self._fleet.heard_at(session)
+        session.end = worker_evidence.end_of(session.worker, session.pod, node, heard_at, state.now())
         return node
 
     def _free(self, session: Session) -> None:
@@ -86,9 +91,7 @@ class WorkerReconciler:
             holds.clear()
             for run in state.records.of_worker(key):
                 state.queues.runs.add(run.id)
-        stored = state.world.job_workers.items.get(key)
-        leaving = session.worker.draining or (stored is not None and stored.meta.deleting)
-        holds.expire(self._fleet.heard_at(session), state.now(), leaving=leaving)
+        holds.expire(self._fleet.heard_at(session), state.now())
         if before != (len(holds.unanswered), len(holds.runs)) or self._fleet.doubt(session):
             state.worker_holds_changed(session)
 
@@ -97,5 +100,9 @@ class WorkerReconciler:
         if not self._fleet.listing(session) and key not in state.world.job_workers.items:
             return
         silent_at = [heard_at + SILENCE, session.worker.last_seen + SILENCE, session.holds.began + SILENCE]
-        times = [*silent_at, *session.holds.review_at(heard_at), *worker_evidence.review_at(session.pod, node)]
+        times = [
+            *silent_at,
+            *session.holds.review_at(heard_at),
+            *worker_evidence.review_at(session.worker, session.pod, node),
+        ]
         state.wake_at(state.queues.workers, key, min((time for time in times if time > state.now()), default=None))

@@ -11,19 +11,19 @@ from jobgate.controller.state import State
 from jobgate.core import claims
 from jobgate.core.errors import Denied, OverLimit
 from jobgate.core.judging import NO_EVIDENCE
-from jobgate.core.records import Run, key_of
+from jobgate.core.records import Run
+from jobgate.core.worker_holds import RunKey
 from jobgate.core.workers import Instructions, Reports, RunReport
 
 _CLOSED = "the operator has closed this attempt"
-_NO_RECORD = "MongoDB was wiped or restored, and its records have moved on without this run"
+_MOVED_ON = "MongoDB was wiped or restored, and the record of this run has moved on without it"
 
 
 class ReportTaker:
     def __init__(self, state: State, session: Session) -> None:
         self._state, self._session, self._holds = state, session, session.holds
         self._epoch = state.semaphore.epoch.value
-        self._stops: dict[int, str] = {}
-        """By token."""
+        self._stops: dict[RunKey, str] = {}
         self._unknown: list[str] = []
 
     async def take(self, reports: Reports) -> Instructions:
@@ -34,18 +34,18 @@ class ReportTaker:
         if holds.drop_absent(reports) or answers:
             self._holds_changed()
 
-        bound = {run.attempts[-1].token: run for run in self._bound_runs()}
-        with state.fleet.listening(
-            bound[each.token].id for each in reports.runs if each.update and each.token in bound
-        ):
-            await together(*(self._take(bound[each.token], each) for each in reports.runs if each.token in bound))
-        # One by one, since each may use up the worker's limit.
-        for report in [each for each in reports.runs if each.token not in bound]:
-            await self._take_unbound(report)
+        bound = {_reported_as(run): run for run in self._bound_runs()}
+        pairs = [(bound.get((each.run_id, each.token)), each) for each in reports.runs]
+        with state.fleet.listening(run.id for run, each in pairs if run and each.update):
+            await together(*(self._take(run, each) for run, each in pairs if run))
         await self._put_back_absent(reports)
+        for report in [each for run, each in pairs if run is None]:
+            await self._take_unbound(report)
 
         latest = {each.run_id: each.token for each in sorted(reports.runs, key=lambda each: each.token)}
-        stop = {run_id: self._stops[token] for run_id, token in latest.items() if token in self._stops}
+        stop = {
+            run_id: self._stops[run_id, token] for run_id, token in latest.items() if (run_id, token) in self._stops
+        }
         return Instructions(epoch=self._epoch, stop=stop, unknown=self._unknown, disabled=self._session.worker.disabled)
 
     def _bound_runs(self) -> list[Run]:
@@ -77,7 +77,7 @@ class ReportTaker:
         if report.verdict:
             await retrying(end)
         elif attempt.stop:
-            self._stops[report.token] = attempt.stop.message
+            self._stops[report.run_id, report.token] = attempt.stop.message
         if run.reason == NO_EVIDENCE:
             state.queues.runs.add(run.id)
 
@@ -92,33 +92,36 @@ class ReportTaker:
         if record and record.worker_key == worker.key and record.attempts[-1].token == report.token:
             await self._take(record, report)
             return
-        released = record is not None and record.was_released(report.token)
-        held = None if released else self._holds.runs.get((report.run_id, report.token))
-        if held and rebinding.may_rebind(state, record, worker, report, held.job):
+        key = (report.run_id, report.token)
+        held = None if record and record.was_released(report.token) else self._holds.runs.get(key)
+        fitting = rebinding.record_for(state, record, worker, report, held.job) if held else None
+        if held and fitting and self._holds.believe(key, held.job):
             if report.assignment is None:
                 self._unknown.append(report.run_id)
                 return
-            if run := await rebinding.rebind(state, record, worker, report, held.job):
+            if run := await rebinding.rebind(state, fitting, worker, report, held.job):
                 await self._take(run, report)
                 return
-        if report.verdict or not held:
-            self._drop(report)
         if report.verdict:
-            return
-        if not held:
-            self._stops[report.token] = _CLOSED
-        elif self._is_abortable(record, key_of(worker.namespace, held.job.name)):
-            self._stops[report.token] = _NO_RECORD
-
-    def _is_abortable(self, record: Run | None, job_key: str) -> bool:
-        job = self._state.world.jobs.items.get(job_key)
-        spec = record.definition if record and record.job_key == job_key else None
-        spec = spec or (job.spec if job else None)
-        return spec is not None and spec.abortable
+            self._drop(report)
+        elif not held:
+            self._drop(report)
+            self._stops[report.run_id, report.token] = _CLOSED
+        elif record and record.namespace == worker.namespace and _has_moved_on(record):
+            self._stops[report.run_id, report.token] = _MOVED_ON
 
     async def _put_back_absent(self, reports: Reports) -> None:
-        listed = {each.token for each in reports.runs}
+        listed = {(each.run_id, each.token) for each in reports.runs}
         for run in self._bound_runs():
             attempt = run.attempts[-1]
-            if attempt.worker and attempt.worker.claim <= reports.settled and attempt.token not in listed:
+            if attempt.worker and attempt.worker.claim <= reports.settled and _reported_as(run) not in listed:
                 await self._state.records.save(claims.never_arrived(run, self._state.now()))
+
+
+def _reported_as(run: Run) -> RunKey:
+    return run.stray_of or run.id, run.attempts[-1].token
+
+
+def _has_moved_on(record: Run) -> bool:
+    """A record that is bound to other work may yet be free, once that work's worker has reported."""
+    return record.definition is not None and record.definition.abortable and record.current is None

@@ -2,7 +2,7 @@
 
 from datetime import datetime, timedelta
 
-from jobgate.core import lifecycle, remote
+from jobgate.core import evidence, lifecycle, remote
 from jobgate.core.context import RunContext
 from jobgate.core.objects import Job, Request
 from jobgate.core.ownership import owns_message, owns_run
@@ -51,7 +51,16 @@ def rebuild(raw_pod: Json, job: Job | None) -> Run:
     return from_context(own, spec, pod.job_labels, pod.meta.created_at).but(job_run_uid=pod.owner_uid)
 
 
-def close_outdated(run: Run, now: datetime) -> Run:
+def is_beyond_repair(run: Run, pod: Pod, now: datetime) -> bool:
+    """Whether the pod shows a remote job that this restored record cannot take. Only a record can end such a job."""
+    if run.job != pod.meta.labels.get(names.JOB_LABEL) or not evidence.shows_remote_job(pod, run):
+        return False
+    # One at a time: if the record follows another remote job, the pod counts by itself until that has ended.
+    follows_one = run.current is not None and run.current.remote is not None and run.spec.remote is not None
+    return not follows_one and not evidence.is_followed(pod, catch_up(run, [pod], now))
+
+
+def _close_outdated(run: Run, now: datetime) -> Run:
     """A later launch exists, so the open one was closed on evidence. How it ended went with the lost data."""
     lost = lifecycle.failed("RecordLost", "its result was lost in a restore")
     return run.with_attempt(outcome=lost, finished_at=now) if run.current else run
@@ -62,19 +71,23 @@ def catch_up(run: Run, pods: list[Pod], now: datetime) -> Run:
     opened = [pod for pod in pods if pod.attempt and not pod.gated]
     if not opened or run.phase.final or run.definition is None or run.definition.worker:
         return run
-    pod = max(opened, key=_age_order)
-    assert pod.attempt
-    if pod.attempt.launch < run.launch:
-        return run
-    if pod.attempt.launch > run.launch or not run.current:
-        run = lifecycle.bind(close_outdated(run, now), pod.bound_attempt())
+    pod = max(opened, key=lambda each: (evidence.shows_remote_job(each, run), _age_order(each)))
+    noted = pod.bound_attempt()
+    if run.current is None or run.current.token != noted.token:
+        # A pod that is left out is removed, and counts until it has stopped. A remote job cannot be stopped that way.
+        put_back = noted.launch < run.launch and not evidence.shows_remote_job(pod, run)
+        if put_back or run.last_token >= noted.token:
+            return run
+        launch = max(noted.launch, run.launch + bool(run.current))
+        number = max(noted.number, lifecycle.next_attempt_number(run))
+        run = lifecycle.bind(_close_outdated(run, now), noted.but(launch=launch, number=number))
     return _with_remote_trace(run, pod, now) if run.spec.remote else run
 
 
 def _age_order(pod: Pod) -> tuple[int, int, str]:
     """One launch of a remote job can have had several adapters."""
     assert pod.attempt
-    return pod.attempt.launch, pod.remote.adapters if pod.remote else 0, pod.meta.uid
+    return pod.attempt.token, pod.remote.adapters if pod.remote else 0, pod.meta.uid
 
 
 def _with_remote_trace(run: Run, adapter: Pod, now: datetime) -> Run:
@@ -118,8 +131,8 @@ def shown_outcome(run: Run, request: Request | None) -> Outcome | None:
         return None  # It says nothing of work that was bound later.
     if attempt and attempt.worker and request.status.get("attempt", 0) < attempt.number:
         return None  # Nor of an attempt that it does not know.
-    if attempt and attempt.remote and request.status.get("reason") == "RecordLost":
-        return None  # That is written for want of a record, and is not the executor's word.
+    if attempt and attempt.remote and request.status.get("remoteToken") != attempt.token:
+        return None  # Closing a remote job's attempt frees its trace, so it must be this very job.
     return Outcome.model_validate(request.status)
 
 

@@ -62,6 +62,14 @@ def advance(run: Run, sight: Sight, now: datetime) -> Run:
     return interrupted
 
 
+def is_ended_by_silence(before: Run, after: Run) -> bool:
+    def reason(run: Run) -> str | None:
+        end = run.attempts and (run.attempts[-1].stop or run.attempts[-1].outcome)
+        return end.reason if end else None
+
+    return reason(after) in ("WorkerSilent", "IdleTimeout") and reason(after) != reason(before)
+
+
 def _judge(run: Run, sight: Sight, now: datetime) -> Run:
     if sight.worker:
         return claims.judge(run, sight.worker, now)
@@ -75,7 +83,9 @@ def _take_orders(run: Run, request: Request | None) -> Run:
     if request and request.spec:
         if request.spec.abort:
             orders = orders.but(abort=orders.abort or "aborted on request")
-        orders = orders.but(release=request.spec.release)
+        orders = orders.but(
+            release=request.spec.release, refused_release=request.ignored_release or orders.refused_release
+        )
     if orders.release is None or not run.current:
         orders = orders.but(refused_release=orders.release)
     return run.but(orders=orders)

@@ -3,7 +3,7 @@
 from datetime import datetime, timedelta
 
 from jobgate.core.pods import Node, Pod
-from jobgate.core.records import Run
+from jobgate.core.records import Attempt, Run
 
 # Longer than a node can be dead and still show as Ready.
 KUBELET_CATCH_UP = timedelta(seconds=90)
@@ -26,7 +26,7 @@ def has_stopped(pod: Pod, node: Node | None, now: datetime) -> bool:
     ):
         return True
     # A pod deleted before its first container started has no such mark. A healthy kubelet would have objected by now.
-    return node is not None and node.ready and not node.out_of_service and now - node.since >= KUBELET_CATCH_UP
+    return node is not None and not node.out_of_service and node.was_ready_at(node.since + KUBELET_CATCH_UP, now)
 
 
 def is_switched_off(node: Node | None) -> bool:
@@ -34,31 +34,51 @@ def is_switched_off(node: Node | None) -> bool:
     return node is None or (node.silent and node.out_of_service)
 
 
-def is_over(pod: Pod, node: Node | None, now: datetime) -> bool:
-    """Evidence for a pod that has no open attempt to keep time on."""
-    if has_stopped(pod, node, now):
-        return True
-    return bool(
-        pod.deleted_at and is_switched_off(node) and now >= pod.deleted_at + timedelta(seconds=pod.grace_seconds)
-    )
-
-
 def is_former_adapter(pod: Pod, run: Run) -> bool:
     """It can only poll a remote job, so nothing depends on whether it has stopped."""
-    launch = pod.attempt.launch if pod.attempt else None
-    return any(each.launch == launch and each.remote and each.pod_uid != pod.meta.uid for each in run.attempts)
+    token = pod.attempt.token if pod.attempt else None
+    return any(each.token == token and each.remote and each.pod_uid != pod.meta.uid for each in run.attempts)
 
 
 def shows_remote_job(pod: Pod, run: Run | None) -> bool:
     """Whether the pod, alive or dead, stands for a remote job that is not known to have ended."""
     if not (pod.attempt and pod.remote) or pod.gated or not pod.finalized:
         return False
-    return run is None or not run.is_closed(pod.attempt.launch)
+    if run is None:
+        return True
+    # By token, since a restored record can have closed a launch of the same number that never was this one.
+    token = pod.attempt.token
+    ended = (each.token for each in run.attempts if _saw_the_end(each))
+    return token not in run.delayed_tokens and token not in ended
+
+
+def _saw_the_end(attempt: Attempt) -> bool:
+    """An attempt that ended without knowing of the start says nothing of the remote job, unless it was released."""
+    if attempt.outcome is None or _was_given_up(attempt):
+        return False
+    return attempt.remote is not None or attempt.outcome.reason == "Released"
+
+
+def _was_given_up(attempt: Attempt) -> bool:
+    """It was closed to repair a restored record, and not on evidence."""
+    return attempt.outcome is not None and attempt.outcome.reason == "RecordLost"
+
+
+def attempt_of(pod: Pod, run: Run | None) -> Attempt | None:
+    """The attempt that speaks for the pod."""
+    own = (each for each in run.attempts if each.pod_uid == pod.meta.uid) if run else ()
+    return next((each for each in own if not _was_given_up(each)), None)
+
+
+def is_followed(pod: Pod, run: Run | None) -> bool:
+    """Whether the record's open attempt is that of the pod's remote job."""
+    return bool(run and run.current and pod.attempt and run.current.token == pod.attempt.token and run.spec.remote)
 
 
 def is_unaccounted(pod: Pod, run: Run | None, node: Node | None, now: datetime) -> bool:
     """Whether the pod's work may be running, or may yet be let through its gate, although no record knows of it."""
-    known = run is not None and (
-        is_former_adapter(pod, run) or any(each.pod_uid == pod.meta.uid for each in run.attempts)
-    )
-    return not known and (shows_remote_job(pod, run) or not is_over(pod, node, now))
+    known = run is not None and (is_former_adapter(pod, run) or attempt_of(pod, run) is not None)
+    if shows_remote_job(pod, run):
+        return not is_followed(pod, run)
+    # The sweeper removes the finalizer once it has seen the node's loss outlast the grace period.
+    return not (known or has_stopped(pod, node, now) or (not pod.finalized and is_switched_off(node)))

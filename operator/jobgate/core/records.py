@@ -60,6 +60,7 @@ class ClaimedBy(Model):
     """When the worker's process started."""
     pod: str | None = None
     pod_uid: str | None = None
+    grace_seconds: int | None = None
     container: str | None = None
 
 
@@ -179,6 +180,8 @@ class Run(Model):
     """Launches in a row that the cluster refused or removed."""
     delays: int = 0
     """How often the job has put the run back."""
+    delayed_tokens: list[int] = []
+    """The tokens of the latest launches that did so. Such a launch leaves no attempt."""
     launch: int = 1
     """The number of the open launch. All lower ones are closed."""
     keeps_hold: bool = False
@@ -212,6 +215,11 @@ class Run(Model):
         """The worker that has the open attempt."""
         attempt = self.current
         return key_of(self.namespace, attempt.worker.id) if attempt and attempt.worker else None
+
+    @property
+    def last_token(self) -> int:
+        """Launch numbers repeat after a restore, but tokens rise with the clock. No hold is freed by their order."""
+        return max([0, *self.delayed_tokens, *(attempt.token for attempt in self.attempts)])
 
     @property
     def waiting(self) -> bool:

@@ -1,6 +1,6 @@
 """What one worker may be running, by what its JobWorker listed, what it was given since, and what it has said."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
@@ -69,9 +69,12 @@ class WorkerHolds:
         """What the JobWorker listed when the epoch began, until the worker says what it runs."""
         self.runs: dict[RunKey, WorkerRun] = {}
         self.began = now
+        self.unsent: set[RunKey] = set()
+        """Runs whose bind seemed to fail, so that they were not sent. A record may show them as bound all the same."""
         self.revision: str | None = None
         """Of the JobWorker, if this epoch's last write to it is known to have landed."""
         self._recent: dict[str, tuple[ListedJob, datetime]] = {}
+        self._believed: dict[str, set[RunKey]] = defaultdict(set)
 
     def __bool__(self) -> bool:
         return bool(self.unanswered or self.runs)
@@ -83,7 +86,7 @@ class WorkerHolds:
         return {key for key, each in self.runs.items() if each.given and each.claim == claim}
 
     def give(self, grants: Iterable[tuple[Run, Holder]], claim: int, slots: int) -> None:
-        had = Counter(each.job.name for _, each in self._counted())
+        had = Counter(self.runs[key].job.name for key in self._within_limits())
         for run, grant in grants:
             had[run.job] += 1
             # A worker claims again before its last results are in, so it can have more runs than slots.
@@ -98,6 +101,13 @@ class WorkerHolds:
                 held = WorkerRun(job, report.launch, reports.settled, self.began, given=False)
                 self.runs.setdefault((report.run_id, report.token), held)
         self.unanswered = {}
+
+    def believe(self, key: RunKey, job: ListedJob) -> bool:
+        """Whether a record may be bound to a run on the worker's word alone. It cannot have had more than its limit."""
+        believed = self._believed[job.name]
+        if len(believed) < job.max_runs:
+            believed.add(key)
+        return key in believed
 
     def drop_absent(self, reports: Reports) -> bool:
         """A run from a settled claim that is not listed has ended, or never arrived. Returns whether there was one."""
@@ -120,14 +130,17 @@ class WorkerHolds:
         self.unanswered = {name: extended(job) for name, job in self.unanswered.items()}
         self.runs = {key: replace(each, job=extended(each.job)) for key, each in self.runs.items()}
 
-    def expire(self, heard_at: datetime, now: datetime, *, leaving: bool) -> None:
-        """Applies releaseAfter, and stops listing the jobs that the worker has not been given lately."""
+    def expire(self, heard_at: datetime, now: datetime) -> None:
+        """Applies releaseAfter."""
 
         def stays(job: ListedJob, since: datetime) -> bool:
             return job.release_after is None or now < max(heard_at, since) + job.release_after
 
         self.unanswered = {name: job for name, job in self.unanswered.items() if stays(job, self.began)}
         self.runs = {key: each for key, each in self.runs.items() if stays(each.job, each.since)}
+
+    def forget_recent(self, now: datetime, *, leaving: bool) -> None:
+        """Stops listing the jobs that the worker has no run of, unless it may well get another soon."""
         self._recent = {name: each for name, each in self._recent.items() if now < each[1] and not leaving}
 
     def review_at(self, heard_at: datetime) -> list[datetime]:
@@ -141,20 +154,23 @@ class WorkerHolds:
         recent = [job for job, _ in self._recent.values()]
         return combined([*self.unanswered.values(), *(each.job for each in self.runs.values()), *recent])
 
-    def _counted(self) -> Iterator[tuple[RunKey, WorkerRun]]:
-        """Whatever the worker reports, it occupies no more than it can have been given."""
-        limits: Counter[str] = Counter()
+    def _within_limits(self) -> set[RunKey]:
+        """Whatever the worker reports, it takes no more places than it can have been given."""
+        room: Counter[str] = Counter()
         for each in self.runs.values():
-            limits[each.job.name] = max(limits[each.job.name], each.job.max_runs)
+            room[each.job.name] = max(room[each.job.name], each.job.max_runs)
+        counted = set()
         for key, each in reversed(self.runs.items()):
-            limits[each.job.name] -= 1
-            if limits[each.job.name] >= 0:
-                yield key, each
+            room[each.job.name] -= 1
+            if room[each.job.name] >= 0:
+                counted.add(key)
+        return counted
 
     def holds(self, namespace: str, worker: OnWorker) -> Iterator[Hold]:
         name = f"worker {worker.id}"
         for job in self.unanswered.values():
             yield Hold(key_of(namespace, job.name), "", 0, 0, name, job.labels, self.began, job.max_runs, worker=worker)
-        for (run_id, token), each in self._counted():
-            job_key = key_of(namespace, each.job.name)
-            yield Hold(job_key, run_id, each.launch, token, name, each.job.labels, each.since, worker=worker)
+        counted = self._within_limits()
+        for (run_id, token), each in self.runs.items():
+            job_key, places = key_of(namespace, each.job.name), int((run_id, token) in counted)
+            yield Hold(job_key, run_id, each.launch, token, name, each.job.labels, each.since, places, worker=worker)
