@@ -3,8 +3,11 @@
 import asyncio
 from dataclasses import replace
 
+import httpx
+
 from jobgate.core.records import RunQuery
 from jobgate.resources import kinds
+from jobgate.sdk import doctor
 from tests.simulation.claiming import Process, define, start_busy_worker
 from tests.simulation.history import POD
 from tests.simulation.rig import OPTIONS, Rig, play, until
@@ -27,7 +30,9 @@ def test_the_first_yields_and_says_why_while_the_second_gets_all_runs_done():
         for _ in range(200):
             await worker.finish(*await worker.claim())
             await asyncio.sleep(1)
-        assert "another operator, the second, has taken over" in rig.state.semaphore.problem
+        problem = rig.state.semaphore.problem
+        assert "another operator, the second, has taken over" in problem
+        assert "Two leaders" in doctor._readiness("the first", httpx.Response(503, text=problem)).fix
 
         await second.stop()
         rig.request("backup")
