@@ -290,6 +290,7 @@ def test_silent_workers_in_the_console_and_on_the_command_line(
     page.wait_for_load_state()
     row.get_by_role("button", name="Release").click()
     dialog = page.get_by_role("dialog")
+    expect(dialog).to_contain_text("This frees all that it holds: resize.")
     dialog.get_by_label("How do you know").fill("the rack is off")
     dialog.get_by_role("checkbox").check()
     confirm(dialog, f"Released {MARKUP}, which held resize")
