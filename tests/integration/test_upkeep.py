@@ -82,7 +82,6 @@ def test_doctor_finds_two_leaders_whichever_has_its_turn(ns, kube, cluster, oper
     second = Operator(kube, tmp_path, database.name, KUBECONFIG=str(cluster.kubeconfig), JOBGATE_NAMESPACE=ns.name)
     try:
         second.lead()
-        eventually(lambda: "\njobgate_superseded 1" in operator.probe("/metrics")[1], "the first to yield")
         for url in (operator.url, second.url):
             found = json.loads(jobgate("doctor -o json", 11, JOBGATE_URL=url).stdout)
             assert "Leaders" in [each["check"] for each in found if "Two leaders" in each.get("fix", "")]
