@@ -66,6 +66,21 @@ def test_only_conflicting_runs_wait_for_a_silent_worker_and_they_say_how_to_rele
     play(story)
 
 
+def test_a_job_shows_as_running_for_as_long_as_a_worker_may_have_a_run_of_it():
+    async def story(rig):
+        def running():
+            return rig.api.find(kinds.JOB_DEFINITION, "shop", "ship")["status"]["running"]
+
+        worker, _ = await wipe_under_a_busy_worker(rig)
+        await asyncio.sleep(60)
+        assert running() == 1
+        assert "may be running" in (await Desk(rig.state).explain_job("shop/ship", anyone)).summary
+        await worker.desk.release("process-1", "the machine is off")
+        await until(lambda: running() == 0, seconds=2)
+
+    play(story)
+
+
 def test_a_worker_that_returns_however_late_gets_its_record_back_and_keeps_its_result():
     async def story(rig):
         worker, held = await wipe_under_a_busy_worker(rig)

@@ -145,7 +145,7 @@ def release(
         ),
     ] = None,
     reason: Annotated[
-        str, typer.Option(metavar="TEXT", help="How you know that the work has stopped. It goes on the record.")
+        str, typer.Option(metavar="TEXT", help="How you know that the work has stopped. It goes on each run's record.")
     ],
 ) -> None:
     """Free the holds of a run or a worker that shows NoEvidence. If its work still runs, others may now overlap it."""

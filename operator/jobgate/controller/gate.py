@@ -1,12 +1,13 @@
 """The pass that admits requests and grants holds. Nothing else asks the semaphore to write its ledger."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable
 
 from jobgate.controller.door import Requests
 from jobgate.controller.recovery import Recovery
 from jobgate.controller.semaphore import SemaphoreState
 from jobgate.controller.state import State
+from jobgate.core.holds import Hold
 from jobgate.core.ledger import Holder
 from jobgate.core.planning import Plan
 from jobgate.core.ports import StoreUnavailable, UnusableStore
@@ -77,7 +78,23 @@ class Gate:
             holds = semaphore.holds()
             plan = semaphore.plan(active, holds)
         self._held = len(holds) + len(plan.grants)
+        self._note_unrecorded_work(holds)
         return plan
+
+    def _note_unrecorded_work(self, holds: list[Hold]) -> None:
+        """For the jobs' statuses: people start maintenance once a paused job shows no runs."""
+        state = self._state
+
+        def is_on_record(hold: Hold) -> bool:
+            run = state.records.active.get(hold.run)
+            return run is not None and bool(run.current or hold.kept or self._semaphore.grant_of(run))
+
+        before, state.unrecorded_work = (
+            state.unrecorded_work,
+            Counter(each.job for each in holds if not is_on_record(each)),
+        )
+        for job_key, _ in before.items() ^ state.unrecorded_work.items():
+            state.queues.job_statuses.add(job_key, after=1)
 
     async def _commit(self, plan: Plan) -> None:
         state = self._state

@@ -1,5 +1,6 @@
 """What the controller's loops share."""
 
+from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
@@ -67,6 +68,8 @@ class State:
         self.semaphore = Semaphore(store, epoch, self.records, self.world, self.fleet, clock, self.queues.gate.add)
         self.rush = Rush()
         self.waits: dict[str, Wait] = {}
+        self.unrecorded_work: Counter[str] = Counter()
+        """By job, the holds of work that may be running although no record shows it."""
         self.new_results: dict[str, str] = {}
         """By job, a run that has ended and may not be in the job's status yet."""
         self.has_recovered = False

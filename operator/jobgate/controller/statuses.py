@@ -139,7 +139,7 @@ class Statuses:
             state.rush.give_way(state.queues.job_statuses, key)
         problem = await self._template_problem(job)
         rules, now = state.world.rules, state.now()
-        view = status.job_status(job, problem, state.records.of_job(key), rules, now)
+        view = status.job_status(job, problem, state.records.of_job(key), rules, now, state.unrecorded_work[key])
         news = state.new_results.get(key)
         if news or not job.status:
             view = await self._with_results(view, job)

@@ -150,12 +150,12 @@ def with_results(status: JobStatus, recent: Sequence[Run], last_success: Run | N
 
 
 def job_status(
-    job: Job, template_problem: str | None, active: Collection[Run], rules: Rules, now: datetime
+    job: Job, template_problem: str | None, active: Collection[Run], rules: Rules, now: datetime, unrecorded: int = 0
 ) -> JobStatus:
-    """With the results that it showed before."""
+    """With the results that it showed before. `unrecorded` work may be the very runs that the records show."""
     shown = JobStatus.model_validate(job.status).model_dump(include=_RESULT_FIELDS) if job.status else {}
     queued = sum(run.phase == Phase.QUEUED for run in active)
-    running = len(active) - queued
+    running = max(len(active) - queued, unrecorded)
     problem, suspension = job.problem or template_problem, rules.suspension(job.meta.key, now)
     state = (
         "Invalid"

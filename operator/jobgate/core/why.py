@@ -83,6 +83,17 @@ def explain_run(
     )
 
 
+def explain_unrecorded_work(job_key: str) -> Explanation:
+    namespace, _, name = job_key.partition("/")
+    return Explanation(
+        summary=f"{name} may be running on a worker or in a pod, although no record shows it",
+        commands=[
+            f"kubectl get jobworkers -n {namespace}",
+            f"kubectl get pods -n {namespace} -l {names.JOB_LABEL}={name}",
+        ],
+    )
+
+
 def explain_idle_job(job_key: str, rules: Rules, now: datetime) -> Explanation:
     namespace, _, name = job_key.partition("/")
     if job_key not in rules.jobs:
