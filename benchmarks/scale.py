@@ -16,10 +16,10 @@ from benchmarks.pods import handovers, has_status, queue
 from benchmarks.results import Row, median
 from benchmarks.rig import POD, Rig, each, job_of
 from benchmarks.workers import worker
-from jobgate.core.admission import MAX_QUEUE
-from jobgate.core.definitions import stored_form
-from jobgate.core.records import Run, RunQuery
-from jobgate.core.workers import MAX_SLOTS
+from jobgate.core.model.definitions import stored_form
+from jobgate.core.model.records import Run, RunQuery
+from jobgate.core.scheduling.admission import MAX_QUEUE
+from jobgate.protocol.workers import MAX_SLOTS
 from jobgate.resources.base import Json
 from jobgate.resources.definition import JobSpec
 from jobgate.resources.executors import WorkerSpec

@@ -4,35 +4,35 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from jobgate.core.messages import NewMessage as NewMessage
+    from jobgate.client.client import Client as Client
+    from jobgate.client.errors import AccessDenied as AccessDenied
+    from jobgate.client.errors import InvalidRequest as InvalidRequest
+    from jobgate.client.errors import JobAlreadyQueued as JobAlreadyQueued
+    from jobgate.client.errors import JobError as JobError
+    from jobgate.client.errors import JobNotFound as JobNotFound
+    from jobgate.client.errors import JobRejected as JobRejected
+    from jobgate.client.errors import JobSuspended as JobSuspended
+    from jobgate.client.errors import NotFound as NotFound
+    from jobgate.client.errors import RunNotFound as RunNotFound
+    from jobgate.client.errors import Unreachable as Unreachable
+    from jobgate.client.errors import WaitTimeout as WaitTimeout
+    from jobgate.client.errors import WrongState as WrongState
+    from jobgate.client.views import JobView as JobView
+    from jobgate.client.views import PolicyView as PolicyView
+    from jobgate.client.views import RunView as RunView
+    from jobgate.core.triggers.messages import NewMessage as NewMessage
+    from jobgate.local.scheduler import Scheduler as Scheduler
     from jobgate.resources.run import Phase as Phase
     from jobgate.resources.run import Priority as Priority
-    from jobgate.sdk.client import Client as Client
-    from jobgate.sdk.errors import AccessDenied as AccessDenied
-    from jobgate.sdk.errors import InvalidRequest as InvalidRequest
-    from jobgate.sdk.errors import JobAlreadyQueued as JobAlreadyQueued
-    from jobgate.sdk.errors import JobError as JobError
-    from jobgate.sdk.errors import JobNotFound as JobNotFound
-    from jobgate.sdk.errors import JobRejected as JobRejected
-    from jobgate.sdk.errors import JobSuspended as JobSuspended
-    from jobgate.sdk.errors import NotFound as NotFound
-    from jobgate.sdk.errors import RunNotFound as RunNotFound
-    from jobgate.sdk.errors import Unreachable as Unreachable
-    from jobgate.sdk.errors import WaitTimeout as WaitTimeout
-    from jobgate.sdk.errors import WrongState as WrongState
-    from jobgate.sdk.runtime.context import Context as Context
-    from jobgate.sdk.runtime.job import Job as Job
-    from jobgate.sdk.runtime.scheduler import Scheduler as Scheduler
-    from jobgate.sdk.runtime.stopping import Aborted as Aborted
-    from jobgate.sdk.views import JobView as JobView
-    from jobgate.sdk.views import PolicyView as PolicyView
-    from jobgate.sdk.views import RunView as RunView
+    from jobgate.sdk.context import Context as Context
+    from jobgate.sdk.job import Job as Job
+    from jobgate.sdk.stopping import Aborted as Aborted
 
 _EXPORTS = {
-    "core.messages": ["NewMessage"],
+    "core.triggers.messages": ["NewMessage"],
     "resources.run": ["Phase", "Priority"],
-    "sdk.client": ["Client"],
-    "sdk.errors": [
+    "client.client": ["Client"],
+    "client.errors": [
         "AccessDenied",
         "InvalidRequest",
         "JobAlreadyQueued",
@@ -46,11 +46,11 @@ _EXPORTS = {
         "WaitTimeout",
         "WrongState",
     ],
-    "sdk.runtime.context": ["Context"],
-    "sdk.runtime.job": ["Job"],
-    "sdk.runtime.scheduler": ["Scheduler"],
-    "sdk.runtime.stopping": ["Aborted"],
-    "sdk.views": ["JobView", "PolicyView", "RunView"],
+    "sdk.context": ["Context"],
+    "sdk.job": ["Job"],
+    "local.scheduler": ["Scheduler"],
+    "sdk.stopping": ["Aborted"],
+    "client.views": ["JobView", "PolicyView", "RunView"],
 }
 _MODULES = {name: module for module, names in _EXPORTS.items() for name in names}
 

@@ -4,16 +4,16 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 
-from jobgate.core import reports
-from jobgate.core.context import RunContext
-from jobgate.core.messages import Publication, Published
-from jobgate.core.records import Message, Report
+from jobgate.client.checks import listed, valid
+from jobgate.client.errors import InvalidRequest
+from jobgate.core.model.records import Message, Report
+from jobgate.core.run import reports
+from jobgate.core.triggers.messages import Publication, Published
+from jobgate.protocol.context import RunContext
 from jobgate.resources.run import Priority
-from jobgate.sdk.checks import listed, valid
-from jobgate.sdk.errors import InvalidRequest
-from jobgate.sdk.runtime.definition import definition_of
-from jobgate.sdk.runtime.job import Job
-from jobgate.sdk.runtime.runner import Runner
+from jobgate.sdk.definition import definition_of
+from jobgate.sdk.job import Job
+from jobgate.sdk.runner import Runner
 
 
 @dataclass(frozen=True)

@@ -4,8 +4,8 @@ from dataclasses import replace
 
 import pytest
 
-from jobgate.core.objects import Meta
-from jobgate.core.pods import Pod
+from jobgate.core.model.objects import Meta
+from jobgate.core.model.pods import Pod
 from jobgate.core.ports import Refused
 from jobgate.resources import kinds, names
 

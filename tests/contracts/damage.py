@@ -9,15 +9,17 @@ from datetime import UTC, datetime
 import pytest
 from pydantic_core import to_json
 
-from jobgate.controller import failed_batches
-from jobgate.core import damage, definitions, holds, stored
-from jobgate.core.cursors import Cursors
-from jobgate.core.errors import Unstorable
-from jobgate.core.ledger import Holder, Ledger
-from jobgate.core.records import Attempt, Run, RunQuery
-from jobgate.core.slices import SliceCursor
-from jobgate.core.ticks import TickCursor
-from jobgate.core.workers import Identity, Worker
+from jobgate.controller.services import failed_batches
+from jobgate.core.model import definitions, stored
+from jobgate.core.model.cursors import Cursors
+from jobgate.core.model.records import Attempt, Run, RunQuery
+from jobgate.core.run import damage
+from jobgate.core.scheduling import holds
+from jobgate.core.scheduling.ledger import Holder, Ledger
+from jobgate.core.triggers.slices import SliceCursor
+from jobgate.core.triggers.ticks import TickCursor
+from jobgate.protocol.errors import Unstorable
+from jobgate.protocol.workers import Identity, Worker
 from jobgate.resources.definition import JobSpec
 from jobgate.resources.run import Phase
 from jobgate.store import documents

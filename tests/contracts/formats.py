@@ -10,7 +10,7 @@ and `awaited`. Its cluster.jsonl has the JobDefinitions and JobRuns of that mome
 import json
 from pathlib import Path
 
-from jobgate.core.records import RunQuery
+from jobgate.core.model.records import RunQuery
 
 SAMPLES = sorted(Path(__file__).parent.glob("format_*"))
 

@@ -4,11 +4,11 @@ import random
 
 import pytest
 
-from jobgate.core.cursors import Cursors
-from jobgate.core.ledger import Holder, Ledger
-from jobgate.core.messages import PendingMessage
-from jobgate.core.records import Report, Run
-from jobgate.core.workers import Worker
+from jobgate.core.model.cursors import Cursors
+from jobgate.core.model.records import Report, Run
+from jobgate.core.scheduling.ledger import Holder, Ledger
+from jobgate.core.triggers.messages import PendingMessage
+from jobgate.protocol.workers import Worker
 from jobgate.resources.definition import JobSpec
 from jobgate.resources.run import Phase
 from tests.support.hostile import SCALE, accepted

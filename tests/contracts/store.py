@@ -3,13 +3,13 @@
 import asyncio
 from datetime import timedelta
 
-from jobgate.controller import failed_batches
-from jobgate.core.cursors import Cursors
-from jobgate.core.ledger import Holder, Ledger
-from jobgate.core.messages import PendingMessage
-from jobgate.core.records import Message, Report, RunQuery
-from jobgate.core.slices import SliceCursor
-from jobgate.core.workers import Identity, Worker
+from jobgate.controller.services import failed_batches
+from jobgate.core.model.cursors import Cursors
+from jobgate.core.model.records import Message, Report, RunQuery
+from jobgate.core.scheduling.ledger import Holder, Ledger
+from jobgate.core.triggers.messages import PendingMessage
+from jobgate.core.triggers.slices import SliceCursor
+from jobgate.protocol.workers import Identity, Worker
 from jobgate.resources.definition import JobSpec
 from jobgate.resources.run import Phase
 from tests.unit.builders import NOW, at, queued

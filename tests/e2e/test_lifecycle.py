@@ -5,7 +5,7 @@ from datetime import datetime
 
 import pytest
 
-from jobgate.core.reports import CUT_NOTICE
+from jobgate.core.run.reports import CUT_NOTICE
 from tests.e2e.space import FOREVER, JOURNAL, pod, until
 
 REPORT = 'curl -fsS -H "Authorization: Bearer $(cat /jobgate/token)" $JOBGATE_URL/v1/report -d'

@@ -3,14 +3,14 @@
 import asyncio
 from contextlib import contextmanager
 
-from jobgate.controller.worker_desk import Credentials, WorkerDesk
+from jobgate.controller.services.workers import Credentials, WorkerDesk
+from jobgate.core.model.records import Verdict
 from jobgate.core.ports import StoreUnavailable
-from jobgate.core.records import Verdict
-from jobgate.core.workers import Identity, Reports
+from jobgate.protocol.workers import Identity, Reports
 from jobgate.resources import kinds
 from jobgate.resources.base import format_time
-from jobgate.sdk.runtime.holding import Held, Holdings
-from jobgate.sdk.runtime.runner import Runner
+from jobgate.sdk.active_runs import Held, Holdings
+from jobgate.sdk.runner import Runner
 from tests.simulation.clock import EPOCH
 from tests.simulation.history import POD
 

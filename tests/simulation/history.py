@@ -10,15 +10,15 @@ from datetime import timedelta
 from functools import partial
 from unittest.mock import patch
 
-from jobgate.controller import failed_batches
-from jobgate.controller.desk import Desk
-from jobgate.controller.failures import Conflict
-from jobgate.controller.trigger_desk import TriggerDesk
-from jobgate.controller.worker_desk import WorkerDesk
-from jobgate.core.errors import Denied, Missing
-from jobgate.core.failed_batches import Discard
-from jobgate.core.messages import NewMessage, Publication
+from jobgate.controller.runtime.failures import Conflict
+from jobgate.controller.services import failed_batches
+from jobgate.controller.services.runs import Desk
+from jobgate.controller.services.triggers import TriggerDesk
+from jobgate.controller.services.workers import WorkerDesk
 from jobgate.core.ports import Refused, Unavailable
+from jobgate.core.triggers.failed_batches import Discard
+from jobgate.core.triggers.messages import NewMessage, Publication
+from jobgate.protocol.errors import Denied, Missing
 from jobgate.resources import kinds
 from jobgate.resources.base import format_time
 from jobgate.resources.run import Priority

@@ -3,9 +3,9 @@
 import asyncio
 from datetime import timedelta
 
-from jobgate.controller.controller import Controller
+from jobgate.controller.manager import Controller
+from jobgate.controller.runtime.cluster_cache import WATCHED
 from jobgate.controller.state import Options
-from jobgate.controller.world import WATCHED
 from jobgate.core.ports import StoreUnavailable, Unavailable
 from tests.simulation.api_server import is_watched
 from tests.simulation.clock import now

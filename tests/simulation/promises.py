@@ -7,9 +7,9 @@ from contextlib import contextmanager
 from datetime import datetime, timedelta
 from itertools import pairwise
 
-from jobgate.controller import failed_batches
-from jobgate.core import ticks
-from jobgate.core.records import RunQuery
+from jobgate.controller.services import failed_batches
+from jobgate.core.model.records import RunQuery
+from jobgate.core.triggers import ticks
 from jobgate.resources import kinds, names
 from jobgate.resources.run import Phase
 from jobgate.store.sqlite import SqliteStore

@@ -3,7 +3,7 @@
 import asyncio
 import sqlite3
 
-from jobgate.controller.controller import Controller
+from jobgate.controller.manager import Controller
 from jobgate.controller.state import Options
 from jobgate.resources import kinds, names
 from jobgate.resources.base import format_time

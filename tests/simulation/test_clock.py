@@ -6,11 +6,11 @@ from datetime import timedelta
 
 import pytest
 
-from jobgate.controller.desk import Desk
-from jobgate.controller.trigger_desk import TriggerDesk
-from jobgate.core.coverage import CursorMove
-from jobgate.core.messages import Publication
-from jobgate.core.records import RunQuery, Verdict
+from jobgate.controller.services.runs import Desk
+from jobgate.controller.services.triggers import TriggerDesk
+from jobgate.core.model.records import RunQuery, Verdict
+from jobgate.core.triggers.coverage import CursorMove
+from jobgate.core.triggers.messages import Publication
 from jobgate.resources import kinds
 from jobgate.resources.base import format_time
 from tests.simulation.claiming import Process, define, start_busy_worker

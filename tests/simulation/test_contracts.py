@@ -4,7 +4,7 @@ from datetime import UTC, datetime
 
 import pytest
 
-from jobgate.core.records import FORMAT
+from jobgate.core.model.records import FORMAT
 from jobgate.store.sqlite import SqliteStore
 from tests.contracts.cluster import ClusterContract
 from tests.contracts.damage import DamageContract, SqliteByHand

@@ -6,14 +6,15 @@ from datetime import timedelta
 
 import pytest
 
-from jobgate.controller import damage, failed_batches
-from jobgate.controller.desk import Desk
+from jobgate.controller.reconcilers import damage
+from jobgate.controller.services import failed_batches
+from jobgate.controller.services.runs import Desk
+from jobgate.controller.services.triggers import TriggerDesk
 from jobgate.controller.state import Options
-from jobgate.controller.trigger_desk import TriggerDesk
-from jobgate.core.coverage import BackfillRequest, CursorMove
-from jobgate.core.errors import Denied, Unstorable
-from jobgate.core.messages import NewMessage, Publication
-from jobgate.core.records import Verdict
+from jobgate.core.model.records import Verdict
+from jobgate.core.triggers.coverage import BackfillRequest, CursorMove
+from jobgate.core.triggers.messages import NewMessage, Publication
+from jobgate.protocol.errors import Denied, Unstorable
 from jobgate.resources import kinds
 from jobgate.resources.base import format_time
 from jobgate.resources.run import Phase

@@ -5,8 +5,8 @@ from dataclasses import replace
 
 import pytest
 
-from jobgate.controller.desk import Desk
-from jobgate.core.records import Verdict
+from jobgate.controller.services.runs import Desk
+from jobgate.core.model.records import Verdict
 from tests.contracts.damage import SqliteByHand
 from tests.simulation.rig import play, until
 from tests.simulation.test_remote import OPTIONS, URI, Story

@@ -4,13 +4,13 @@ import asyncio
 
 import pytest
 
-from jobgate.controller import failed_batches
-from jobgate.controller.desk import Desk
-from jobgate.controller.trigger_desk import TriggerDesk
-from jobgate.core.errors import Missing
-from jobgate.core.failed_batches import Discard
-from jobgate.core.messages import NewMessage, Publication
-from jobgate.core.records import RunQuery
+from jobgate.controller.services import failed_batches
+from jobgate.controller.services.runs import Desk
+from jobgate.controller.services.triggers import TriggerDesk
+from jobgate.core.model.records import RunQuery
+from jobgate.core.triggers.failed_batches import Discard
+from jobgate.core.triggers.messages import NewMessage, Publication
+from jobgate.protocol.errors import Missing
 from jobgate.resources import kinds
 from jobgate.server.job_metrics import JobMetrics
 from jobgate.server.tallies import Tallies

@@ -11,9 +11,9 @@ from contextlib import closing
 from datetime import datetime
 from pathlib import Path
 
-from jobgate.controller.worker_desk import Credentials, WorkerDesk
-from jobgate.core.records import Run
-from jobgate.core.workers import Reports, RunReport
+from jobgate.controller.services.workers import Credentials, WorkerDesk
+from jobgate.core.model.records import Run
+from jobgate.protocol.workers import Reports, RunReport
 from jobgate.resources import kinds
 from tests.simulation.clock import now
 from tests.simulation.history import POD

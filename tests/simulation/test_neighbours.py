@@ -4,12 +4,13 @@ import asyncio
 
 import pytest
 
-from jobgate.controller import problems
-from jobgate.controller.driver import Driver
-from jobgate.controller.gate import Gate
-from jobgate.core import admission, lifecycle
+from jobgate.controller.reconcilers import problems
+from jobgate.controller.reconcilers.runs import Driver
+from jobgate.controller.reconcilers.scheduler import Gate
+from jobgate.core.model.records import RunQuery
 from jobgate.core.ports import Refused
-from jobgate.core.records import RunQuery
+from jobgate.core.run import lifecycle
+from jobgate.core.scheduling import admission
 from jobgate.resources import kinds, names
 from tests.simulation.history import POD
 from tests.simulation.rig import play, until

@@ -5,10 +5,10 @@ from dataclasses import replace
 
 import pytest
 
-from jobgate.controller.desk import Desk
+from jobgate.controller.services.runs import Desk
+from jobgate.core.model.records import Verdict
 from jobgate.core.ports import StoreUnavailable
-from jobgate.core.records import Verdict
-from jobgate.core.reports import Update
+from jobgate.core.run.reports import Update
 from jobgate.resources import kinds
 from tests.simulation.claiming import Process, define, start_busy_worker, store_away
 from tests.simulation.history import POD

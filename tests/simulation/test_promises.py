@@ -5,10 +5,10 @@ import re
 import pytest
 
 from jobgate.controller.epoch import Epoch
-from jobgate.controller.job_workers import JobWorkerWriter
 from jobgate.controller.semaphore import Semaphore
-from jobgate.core import evidence
-from jobgate.sdk.runtime.holding import Holdings
+from jobgate.controller.workers.job_workers import JobWorkerWriter
+from jobgate.core.executors import freeing_holds
+from jobgate.sdk.active_runs import Holdings
 from jobgate.store.sqlite import SqliteStore
 from tests.simulation.history import play, seeds
 from tests.simulation.promises import Broken, Promises
@@ -49,7 +49,7 @@ def without_bind_condition(monkeypatch):
 
 
 def without_evidence_rule(monkeypatch):
-    monkeypatch.setattr(evidence, "has_stopped", lambda pod, node, now: pod.terminal or pod.meta.deleting)
+    monkeypatch.setattr(freeing_holds, "has_stopped", lambda pod, node, now: pod.terminal or pod.meta.deleting)
 
 
 def without_job_workers(monkeypatch):

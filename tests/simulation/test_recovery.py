@@ -5,11 +5,11 @@ from datetime import UTC, datetime
 from functools import partial
 
 from jobgate.controller.semaphore import Semaphore
-from jobgate.controller.trigger_desk import TriggerDesk
-from jobgate.core import lifecycle
-from jobgate.core.coverage import BackfillRequest, CursorMove
-from jobgate.core.pods import Pod
+from jobgate.controller.services.triggers import TriggerDesk
+from jobgate.core.model.pods import Pod
 from jobgate.core.ports import Refused
+from jobgate.core.run import lifecycle
+from jobgate.core.triggers.coverage import BackfillRequest, CursorMove
 from jobgate.resources import kinds
 from jobgate.resources.base import format_time
 from tests.simulation.claiming import store_away

@@ -6,14 +6,15 @@ from dataclasses import replace
 
 import pytest
 
-from jobgate.controller.desk import Desk
-from jobgate.controller.sweeper import Sweeper
-from jobgate.core import lifecycle, status
-from jobgate.core.pod_template import Installation
-from jobgate.core.pods import START_ANNOTATION, Pod
+from jobgate.controller.reconcilers.pods import Sweeper
+from jobgate.controller.services.runs import Desk
+from jobgate.core import status
+from jobgate.core.executors.pod.template import Installation
+from jobgate.core.executors.remote import AdapterNews
+from jobgate.core.model.pods import START_ANNOTATION, Pod
+from jobgate.core.model.records import Attempt, RemoteState, Verdict
 from jobgate.core.ports import Refused, Unavailable
-from jobgate.core.records import Attempt, RemoteState, Verdict
-from jobgate.core.remote import AdapterNews
+from jobgate.core.run import lifecycle
 from jobgate.resources import kinds, names
 from jobgate.resources.base import format_time
 from jobgate.resources.definition import JobSpec

@@ -7,13 +7,13 @@ from collections import Counter
 import pytest
 from pydantic import ValidationError
 
-from jobgate.controller.registration import register
-from jobgate.controller.worker_desk import Credentials, WorkerDesk
-from jobgate.core import worker_limits
-from jobgate.core.errors import Denied
+from jobgate.controller.services.registration import register
+from jobgate.controller.services.workers import Credentials, WorkerDesk
+from jobgate.core.executors.worker import limits as worker_limits
+from jobgate.core.model.records import Verdict
 from jobgate.core.ports import StoreUnavailable
-from jobgate.core.records import Verdict
-from jobgate.core.workers import Registration, Reports, RunReport
+from jobgate.protocol.errors import Denied
+from jobgate.protocol.workers import Registration, Reports, RunReport
 from jobgate.resources import kinds
 from tests.simulation.claiming import Process, define, start_busy_worker
 from tests.simulation.rig import Rig, play, until

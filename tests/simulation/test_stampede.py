@@ -1,6 +1,6 @@
 import asyncio
 
-from jobgate.controller.controller import Controller
+from jobgate.controller.manager import Controller
 from jobgate.controller.state import Options
 from jobgate.resources import kinds
 from jobgate.store.sqlite import SqliteStore

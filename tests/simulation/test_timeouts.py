@@ -4,7 +4,7 @@ import asyncio
 
 import pytest
 
-from jobgate.core.records import Verdict
+from jobgate.core.model.records import Verdict
 from jobgate.resources import kinds
 from tests.simulation.claiming import define, start_busy_worker
 from tests.simulation.rig import play, until

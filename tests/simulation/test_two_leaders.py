@@ -5,9 +5,9 @@ from dataclasses import replace
 
 import httpx
 
-from jobgate.core.records import RunQuery
+from jobgate.client import doctor
+from jobgate.core.model.records import RunQuery
 from jobgate.resources import kinds
-from jobgate.sdk import doctor
 from tests.simulation.claiming import Process, define, start_busy_worker
 from tests.simulation.history import POD
 from tests.simulation.rig import OPTIONS, Rig, play, until

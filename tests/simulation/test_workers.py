@@ -4,14 +4,14 @@ import asyncio
 
 import pytest
 
-from jobgate.controller.desk import Desk
-from jobgate.controller.worker_desk import Credentials
-from jobgate.core.errors import Denied
+from jobgate.controller.services.runs import Desk
+from jobgate.controller.services.workers import Credentials
+from jobgate.core.model.records import RunQuery, Verdict
 from jobgate.core.ports import Refused, StoreUnavailable, Unavailable
-from jobgate.core.records import RunQuery, Verdict
+from jobgate.protocol.errors import Denied
 from jobgate.resources import kinds
 from jobgate.resources.base import format_time
-from jobgate.sdk.runtime.holding import Held
+from jobgate.sdk.active_runs import Held
 from tests.simulation.claiming import Process, define, start_busy_worker
 from tests.simulation.clock import now
 from tests.simulation.history import POD

@@ -2,16 +2,16 @@
 
 import asyncio
 
-from jobgate.controller.failures import Conflict
-from jobgate.controller.worker_desk import Credentials, WorkerDesk
-from jobgate.core.errors import Denied
+from jobgate.controller.runtime.failures import Conflict
+from jobgate.controller.services.workers import Credentials, WorkerDesk
+from jobgate.core.model.records import Verdict
 from jobgate.core.ports import Unavailable
-from jobgate.core.records import Verdict
-from jobgate.core.workers import HEARTBEAT, Identity, Reports
+from jobgate.protocol.errors import Denied
+from jobgate.protocol.workers import HEARTBEAT, Identity, Reports
 from jobgate.resources import kinds
 from jobgate.resources.base import format_time
-from jobgate.sdk.runtime.holding import Held, Holdings
-from jobgate.sdk.runtime.runner import Runner
+from jobgate.sdk.active_runs import Held, Holdings
+from jobgate.sdk.runner import Runner
 from tests.simulation.clock import now
 
 NODE = "workers"

@@ -5,12 +5,14 @@ import json
 from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 
-from jobgate.core import holds, lifecycle, objects, pods
-from jobgate.core.affinity import Exclusions
-from jobgate.core.ledger import Ledger
-from jobgate.core.pod_template import Installation, build_pod, pod_name, steps_of
-from jobgate.core.records import Attempt, Run
-from jobgate.core.rules import Rules
+from jobgate.core.executors.pod.template import Installation, build_pod, pod_name, steps_of
+from jobgate.core.model import objects, pods
+from jobgate.core.model.records import Attempt, Run
+from jobgate.core.run import lifecycle
+from jobgate.core.scheduling import holds
+from jobgate.core.scheduling.affinity import Exclusions
+from jobgate.core.scheduling.ledger import Ledger
+from jobgate.core.scheduling.rules import Rules
 from jobgate.resources.base import format_time
 from jobgate.resources.definition import Retry
 from jobgate.resources.run import Phase, Priority

@@ -9,21 +9,22 @@ from pydantic import ValidationError
 from yarl import URL
 
 from jobgate.cli import arguments
-from jobgate.console.visit import Visit
-from jobgate.core import convert, judging
-from jobgate.core.errors import Denied
-from jobgate.core.ledger import Holder
-from jobgate.core.pods import Pod
-from jobgate.core.records import VERDICT_PREFIX, Run, Verdict
-from jobgate.core.rules import quiet_window
+from jobgate.client.errors import InvalidRequest
+from jobgate.client.manifests import read_objects, write_yaml
+from jobgate.console.page_request import Visit
+from jobgate.core.executors.pod import executor as pod_executor
+from jobgate.core.model.pods import Pod
+from jobgate.core.model.records import VERDICT_PREFIX, Run, Verdict
+from jobgate.core.scheduling.ledger import Holder
+from jobgate.core.scheduling.rules import quiet_window
+from jobgate.protocol.errors import Denied
 from jobgate.resources import names
 from jobgate.resources.base import describe_errors, format_duration, parse_duration
 from jobgate.resources.cron import Cron
 from jobgate.resources.policy import QuietHours
 from jobgate.resources.run import JobRunSpec
-from jobgate.sdk.errors import InvalidRequest
-from jobgate.sdk.manifests import read_objects, write_yaml
 from jobgate.store.sqlite import SqliteStore
+from jobgate.tools import convert
 from tests.support.hostile import SCALE, TIMES, accepted_fields, mutated, spoiled
 from tests.unit.builders import NOW, READY, at, exits, raw_pod, running
 
@@ -184,7 +185,7 @@ def test_a_pod_whose_launch_could_not_be_stored_has_none(change):
 def judged(message, code=0):
     run, ended = running(), exits(code)
     ended["terminated"]["message"] = message
-    return judging.judge(run, Pod.read(raw_pod(run, "Failed" if code else "Succeeded", main=ended)), READY, at(10))
+    return pod_executor.judge(run, Pod.read(raw_pod(run, "Failed" if code else "Succeeded", main=ended)), READY, at(10))
 
 
 def test_termination_messages():

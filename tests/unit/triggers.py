@@ -2,9 +2,9 @@
 
 from datetime import UTC, datetime, timedelta
 
-from jobgate.core import slices
-from jobgate.core.objects import Job, Meta
-from jobgate.core.records import Attempt
+from jobgate.core.model.objects import Job, Meta
+from jobgate.core.model.records import Attempt
+from jobgate.core.triggers import slices
 from jobgate.resources.definition import JobSpec
 from jobgate.resources.run import Phase
 

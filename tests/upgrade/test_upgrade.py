@@ -9,7 +9,7 @@ import pytest
 import yaml
 from pymongo import MongoClient
 
-from jobgate.core.records import FORMAT
+from jobgate.core.model.records import FORMAT
 from sandbox.cluster import NAMESPACE, RELEASE
 from sandbox.host import CHECKOUT
 from tests.chaos import judge

@@ -7,8 +7,8 @@ from urllib.parse import quote
 
 import yaml
 
+from jobgate.client.cluster import Cluster
 from jobgate.resources.kinds import Kind
-from jobgate.sdk.cluster import Cluster
 
 SECRET = Kind("Secret", "secrets", "v1")
 

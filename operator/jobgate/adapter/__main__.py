@@ -9,9 +9,9 @@ from jobgate.adapter.attempt import Attempt
 from jobgate.adapter.executor import Executor
 from jobgate.adapter.operator import Dismissed, Operator
 from jobgate.adapter.output import note
-from jobgate.core.context import RunContext
-from jobgate.core.pods import SETTINGS_VARIABLE
-from jobgate.core.remote import SCRIPTS_FOLDER, SECRET_FOLDER, AdapterSettings
+from jobgate.core.executors.remote import SCRIPTS_FOLDER, SECRET_FOLDER, AdapterSettings
+from jobgate.core.model.pods import SETTINGS_VARIABLE
+from jobgate.protocol.context import RunContext
 
 
 def main(root: str = "/") -> int:

@@ -11,10 +11,10 @@ from jobgate.adapter.executor import Executor, ExecutorError, NotStarted, Outage
 from jobgate.adapter.operator import Away, Operator
 from jobgate.adapter.output import Log, note, one_line
 from jobgate.adapter.status import Result, Status
-from jobgate.core.context import RunContext
-from jobgate.core.records import Verdict
-from jobgate.core.remote import AdapterNews, AdapterSettings
-from jobgate.core.reports import Update
+from jobgate.core.executors.remote import AdapterNews, AdapterSettings
+from jobgate.core.model.records import Verdict
+from jobgate.core.run.reports import Update
+from jobgate.protocol.context import RunContext
 
 ADOPTED_KEY = "resumedAlreadyRunningJob"
 # However rarely the executor is polled, an abort should be heard soon.

@@ -5,7 +5,7 @@ import sys
 
 import typer
 
-from jobgate.cli import console, convert, history, python, runs, schedules, slices, status, switches, topics, upkeep
+from jobgate.cli import admin, console, convert, history, policies, python, runs, schedules, slices, status, topics
 from jobgate.cli.session import Session, with_session
 
 app = typer.Typer(
@@ -22,7 +22,7 @@ def root(session: Session) -> None:
     """Decide when jobs may run on Kubernetes."""
 
 
-for topic in (runs, status, history, switches, console, schedules, slices, topics, python, convert, upkeep):
+for topic in (runs, status, history, policies, console, schedules, slices, topics, python, convert, admin):
     app.add_typer(topic.commands)
 
 

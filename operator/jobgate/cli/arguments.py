@@ -12,11 +12,11 @@ from zoneinfo import ZoneInfo
 import typer
 
 from jobgate.cli.session import Session
+from jobgate.client.errors import InvalidRequest, JobError
 from jobgate.resources.limits import MAX_FILE_BYTES, quoted
-from jobgate.sdk.errors import InvalidRequest, JobError
 
 if TYPE_CHECKING:
-    from jobgate.sdk.client import Client
+    from jobgate.client.client import Client
 
 
 def _completion(names: Callable[["Client"], Iterable[str]]) -> Callable[[typer.Context, str], list[str]]:

@@ -7,10 +7,10 @@ import typer
 
 from jobgate.cli import arguments, output
 from jobgate.cli.session import AllNamespaces, Session, with_session
-from jobgate.sdk.errors import InvalidRequest, NotFound
+from jobgate.client.errors import InvalidRequest, NotFound
 
 if TYPE_CHECKING:
-    from jobgate.core.convert import Conversion
+    from jobgate.tools.convert import Conversion
 
 commands = typer.Typer()
 
@@ -37,7 +37,7 @@ def convert(
     all_namespaces: AllNamespaces = False,
 ) -> None:
     """Print CronJobs as suspended JobDefinitions, with what differs and how to switch over. It changes nothing."""
-    from jobgate.sdk.manifests import write_yaml
+    from jobgate.client.manifests import write_yaml
 
     if files and all_namespaces:
         raise InvalidRequest("-A reads the cluster, and -f reads files; give one")
@@ -98,7 +98,7 @@ def takeover(
 
 
 def _read(files: list[str]) -> list[dict[str, Any]]:
-    from jobgate.sdk.manifests import read_objects
+    from jobgate.client.manifests import read_objects
 
     objects = [each for file in files for each in read_objects(*arguments.file_content(file))]
     if others := sorted({each["kind"] for each in objects} - {"CronJob"}):
@@ -113,8 +113,8 @@ def _name(cronjob: dict[str, Any]) -> str:
 
 def _convert_all(cronjobs: list[dict[str, Any]], mains: dict[str, str], namespace: str | None) -> list["Conversion"]:
     """All or none, so that a pipe into kubectl cannot leave some behind unnoticed."""
-    from jobgate.core import convert as converting
-    from jobgate.core.errors import Denied
+    from jobgate.protocol.errors import Denied
+    from jobgate.tools import convert as converting
 
     converted: dict[str, Conversion] = {}
     refusals = []

@@ -1,6 +1,6 @@
 """Exit codes. Scripts rely on them, so a number never changes its meaning."""
 
-from jobgate.sdk import errors
+from jobgate.client import errors
 
 FOUND_PROBLEMS = 11
 STILL_IN_FORCE = 12

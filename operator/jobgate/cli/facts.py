@@ -5,8 +5,8 @@ from typing import TYPE_CHECKING
 from jobgate.cli import output
 
 if TYPE_CHECKING:
+    from jobgate.client.views import JobView, RunView
     from jobgate.resources.triggers import SlicesStatus
-    from jobgate.sdk.views import JobView, RunView
 
 
 def slice_facts(status: "SlicesStatus", zone: str) -> dict[str, object]:

@@ -7,11 +7,11 @@ import typer
 from jobgate.cli import arguments, output
 from jobgate.cli.session import AllNamespaces, Session, with_session
 from jobgate.cli.status import show_runs
-from jobgate.sdk.errors import AccessDenied, InvalidRequest, JobNotFound, RunNotFound, Unreachable
+from jobgate.client.errors import AccessDenied, InvalidRequest, JobNotFound, RunNotFound, Unreachable
 
 if TYPE_CHECKING:
-    from jobgate.sdk.client import Client
-    from jobgate.sdk.views import RunView
+    from jobgate.client.client import Client
+    from jobgate.client.views import RunView
 
 commands = typer.Typer()
 
@@ -34,8 +34,8 @@ def history(
     all_namespaces: AllNamespaces = False,
 ) -> None:
     """List the records of runs, newest first."""
+    from jobgate.client.views import RunView
     from jobgate.resources.run import Phase
-    from jobgate.sdk.views import RunView
 
     if latest or successful:
         if phases or since or until or (latest and successful):

@@ -45,7 +45,7 @@ def log(lines: Iterable[str]) -> None:
 
 
 def data(value: object, *, as_json: bool) -> None:
-    from jobgate.sdk.manifests import write_yaml
+    from jobgate.client.manifests import write_yaml
 
     def to_json(model: Any) -> object:
         return model.to_json()

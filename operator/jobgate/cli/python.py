@@ -10,10 +10,10 @@ import typer
 
 from jobgate.cli import output
 from jobgate.cli.session import AllNamespaces, Session, with_session
-from jobgate.sdk.errors import InvalidRequest
+from jobgate.client.errors import InvalidRequest
 
 if TYPE_CHECKING:
-    from jobgate.core.workers import Worker
+    from jobgate.protocol.workers import Worker
 
 commands = typer.Typer()
 
@@ -31,7 +31,7 @@ def manifest(
     worker: Annotated[bool, typer.Option("--worker", help="Run it on workers.")] = False,
 ) -> None:
     """Print the JobDefinition of a Python class."""
-    from jobgate.sdk.runtime.manifest import manifest
+    from jobgate.sdk.manifest import manifest
 
     if bool(image) == worker:
         raise InvalidRequest("give either --image, to run it in pods, or --worker")
@@ -45,7 +45,7 @@ def manifest(
 @with_session
 def execute(session: Session, target: Target) -> None:
     """Run a Python class once, in a job's pod. This is the command that `manifest` gives the container."""
-    from jobgate.sdk.runtime import pod
+    from jobgate.sdk import pod
 
     raise typer.Exit(pod.main(target))
 

@@ -8,11 +8,11 @@ import typer
 
 from jobgate.cli import arguments, exits, output
 from jobgate.cli.session import Session, with_session
-from jobgate.sdk.errors import InvalidRequest, JobError
+from jobgate.client.errors import InvalidRequest, JobError
 
 if TYPE_CHECKING:
-    from jobgate.sdk.client import Client
-    from jobgate.sdk.views import RunView
+    from jobgate.client.client import Client
+    from jobgate.client.views import RunView
 
 commands = typer.Typer()
 
@@ -168,8 +168,8 @@ def _check_follow(session: Session, follow: bool) -> None:
 
 def _apply(session: Session, file: str, job: str | None) -> tuple["Client", str]:
     """The job to run, and a Client for its namespace."""
+    from jobgate.client.manifests import OPERATORS_KINDS, read_manifests
     from jobgate.resources.kinds import JOB_DEFINITION
-    from jobgate.sdk.manifests import OPERATORS_KINDS, read_manifests
 
     content, source = arguments.file_content(file)
     manifests, others = read_manifests(content, source)

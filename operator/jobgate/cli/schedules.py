@@ -8,7 +8,7 @@ import typer
 
 from jobgate.cli import arguments, output
 from jobgate.cli.session import Session, with_session
-from jobgate.sdk.errors import InvalidRequest, WrongState
+from jobgate.client.errors import InvalidRequest, WrongState
 
 if TYPE_CHECKING:
     from jobgate.resources.triggers import Schedule
@@ -33,7 +33,7 @@ def next_times(
     count: Annotated[int, typer.Option(min=1, max=1000, metavar="N", help="How many times to show.")] = 5,
 ) -> None:
     """Preview when a schedule fires. An expression needs no cluster."""
-    from jobgate.core import ticks
+    from jobgate.core.triggers import ticks
 
     if any(character in subject for character in " \t@*"):
         schedule, job_key = _of_expression(subject, time_zone or "UTC"), ""
@@ -67,8 +67,8 @@ def next_times(
 
 
 def _of_expression(text: str, zone: str) -> "Schedule":
+    from jobgate.client.checks import valid
     from jobgate.resources.triggers import Schedule
-    from jobgate.sdk.checks import valid
 
     if text.startswith("@every"):
         return valid(Schedule, every=text.removeprefix("@every").strip(), timeZone=zone)

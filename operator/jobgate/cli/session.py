@@ -9,10 +9,10 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 import typer
 
 from jobgate.cli import exits, output
-from jobgate.sdk.errors import JobError, JobRejected, NotFound
+from jobgate.client.errors import JobError, JobRejected, NotFound
 
 if TYPE_CHECKING:
-    from jobgate.sdk.client import Client
+    from jobgate.client.client import Client
 
 AllNamespaces = Annotated[bool, typer.Option("--all-namespaces", "-A", help="Across all namespaces.")]
 
@@ -55,7 +55,7 @@ class Session:
 
     @cached_property
     def client(self) -> "Client":
-        from jobgate.sdk.client import Client
+        from jobgate.client.client import Client
 
         return Client(
             self.namespace,

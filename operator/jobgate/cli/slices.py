@@ -9,11 +9,11 @@ import typer
 from jobgate.cli import arguments, exits, output
 from jobgate.cli.facts import slice_facts
 from jobgate.cli.session import Session, with_session
-from jobgate.sdk.errors import InvalidRequest, WrongState
+from jobgate.client.errors import InvalidRequest, WrongState
 
 if TYPE_CHECKING:
-    from jobgate.core.coverage import BackfillView
-    from jobgate.core.spans import Span
+    from jobgate.core.model.spans import Span
+    from jobgate.core.triggers.coverage import BackfillView
     from jobgate.resources.triggers import Slices
 
 commands = typer.Typer()

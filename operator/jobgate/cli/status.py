@@ -8,12 +8,12 @@ import typer
 
 from jobgate.cli import arguments, facts, output
 from jobgate.cli.session import AllNamespaces, Session, with_session
-from jobgate.sdk.errors import AccessDenied, InvalidRequest, JobNotFound, NotFound, RunNotFound, Unreachable
+from jobgate.client.errors import AccessDenied, InvalidRequest, JobNotFound, NotFound, RunNotFound, Unreachable
 
 if TYPE_CHECKING:
-    from jobgate.core.diagnosis import RunState
-    from jobgate.sdk.client import Client
-    from jobgate.sdk.views import JobView, RunView
+    from jobgate.client.client import Client
+    from jobgate.client.views import JobView, RunView
+    from jobgate.tools.doctor import RunState
 
 commands = typer.Typer()
 
@@ -30,7 +30,7 @@ def status(
     all_namespaces: AllNamespaces = False,
 ) -> None:
     """Show all jobs, one job, or one run."""
-    from jobgate.sdk.views import RunView
+    from jobgate.client.views import RunView
 
     client = session.client
     if name and all_namespaces:
@@ -68,9 +68,9 @@ def why(
     name: Annotated[str, typer.Argument(metavar="JOB|RUN", help=_SUBJECT, autocompletion=arguments.job_and_run_names)],
 ) -> None:
     """Say why it is not running. Shows the chain to the root blocker, and what would unblock it."""
-    from jobgate.core.diagnosis import worker_release_command
-    from jobgate.core.why import Explanation
-    from jobgate.sdk.views import RunView
+    from jobgate.client.views import RunView
+    from jobgate.core.scheduling.explanation import Explanation
+    from jobgate.tools.doctor import worker_release_command
 
     client = session.client
     subject = _subject(client, name)
@@ -111,7 +111,7 @@ def why(
 
 def _name_other_users(client: "Client", commands: list[str]) -> None:
     """The operator cannot tell whose pause a command would leave, since it sees a token and not the user."""
-    from jobgate.core.switches import undo_command
+    from jobgate.core.scheduling.policies import undo_command
 
     with suppress(AccessDenied, Unreachable):
         for policy in client.policies():
@@ -142,7 +142,7 @@ def show_runs(runs: Sequence["RunView"], all_namespaces: bool) -> None:
 
 def _reason(run: "RunState") -> str:
     """NoEvidence alone would read as a stuck hold of the run's own."""
-    from jobgate.core.diagnosis import waits_for_worker
+    from jobgate.tools.doctor import waits_for_worker
 
     return f"{run.reason} (waits for a worker)" if waits_for_worker(run) else run.reason
 
@@ -166,7 +166,7 @@ def _subject(client: "Client", text: str) -> "JobView | RunView":
 
 
 def _summary(client: "Client", subject: "JobView | RunView") -> str:
-    from jobgate.sdk.views import JobView
+    from jobgate.client.views import JobView
 
     if isinstance(subject, JobView):
         waiting = [each for each in client.runs(subject.name) if each.phase == "Queued"]

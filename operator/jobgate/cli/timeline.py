@@ -3,11 +3,11 @@
 from datetime import datetime
 from itertools import pairwise
 
-from jobgate.core import slices as slicing
-from jobgate.core import spans
-from jobgate.core.coverage import Coverage
-from jobgate.core.grid import Grid
-from jobgate.core.spans import Span
+from jobgate.core.model import spans
+from jobgate.core.model.spans import Span
+from jobgate.core.triggers import slices as slicing
+from jobgate.core.triggers.coverage import Coverage
+from jobgate.core.triggers.grid import Grid
 from jobgate.resources.triggers import Slices
 
 WIDTH = 60

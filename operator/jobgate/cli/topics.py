@@ -8,7 +8,7 @@ import typer
 
 from jobgate.cli import arguments, output
 from jobgate.cli.session import AllNamespaces, Session, with_session
-from jobgate.sdk.errors import InvalidRequest
+from jobgate.client.errors import InvalidRequest
 
 commands = typer.Typer()
 
@@ -81,8 +81,8 @@ def topics(
 
 
 def _lines() -> list[str]:
-    from jobgate.core.errors import OverLimit
-    from jobgate.core.messages import check_size
+    from jobgate.core.triggers.messages import check_size
+    from jobgate.protocol.errors import OverLimit
 
     if sys.stdin.isatty():
         raise InvalidRequest("give the messages as arguments, or pipe them in, one on each line")
@@ -99,7 +99,7 @@ def _lines() -> list[str]:
 
 
 def _list(session: Session, all_namespaces: bool) -> None:
-    from jobgate.core.messages import MAX_COUNTED
+    from jobgate.core.triggers.messages import MAX_COUNTED
 
     found = session.client.topics(all_namespaces=all_namespaces)
     if not found:

@@ -4,12 +4,12 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TypedDict, cast, get_args
 
+from jobgate.client.errors import InvalidRequest, WrongState
+from jobgate.client.views import PolicyView, RunView
+from jobgate.console.page_request import Visit
 from jobgate.console.rendering import address, utc
-from jobgate.console.visit import Visit
-from jobgate.core.slices import BackfillMode
+from jobgate.core.triggers.slices import BackfillMode
 from jobgate.resources.run import Priority
-from jobgate.sdk.errors import InvalidRequest, WrongState
-from jobgate.sdk.views import PolicyView, RunView
 
 _JOB = "/jobs/{namespace}/{job}"
 _RUN = "/runs/{namespace}/{run}"

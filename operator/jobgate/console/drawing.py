@@ -4,9 +4,9 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 
-from jobgate.core.coverage import Coverage
-from jobgate.core.judging import NO_EVIDENCE
-from jobgate.core.records import Run
+from jobgate.core.executors.pod.executor import NO_EVIDENCE
+from jobgate.core.model.records import Run
+from jobgate.core.triggers.coverage import Coverage
 
 # Narrower marks could not be seen or clicked.
 _NARROWEST = 0.25

@@ -6,12 +6,12 @@ from urllib.parse import quote
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from jobgate.core.diagnosis import is_stuck, waits_for_worker
-from jobgate.core.judging import NO_EVIDENCE
+from jobgate.client.manifests import write_yaml
+from jobgate.core.executors.pod.executor import NO_EVIDENCE
 from jobgate.resources.base import Model, format_duration
 from jobgate.resources.run import Phase, Priority
 from jobgate.resources.selector import Selector
-from jobgate.sdk.manifests import write_yaml
+from jobgate.tools.doctor import is_stuck, waits_for_worker
 
 
 def address(*parts: str) -> str:

@@ -12,15 +12,15 @@ from urllib.parse import parse_qsl
 from aiohttp import web
 from aiohttp.typedefs import Handler
 
+from jobgate.client.client import Client
+from jobgate.client.errors import AccessDenied, InvalidRequest, JobError, NotFound, Unreachable
 from jobgate.console import actions
 from jobgate.console.guard import LOOPBACK, Guard, add_headers
+from jobgate.console.page_request import Page, Visit
 from jobgate.console.pages import job, lists, overview, run, timeline
 from jobgate.console.rendering import render
 from jobgate.console.source import Source
-from jobgate.console.visit import Page, Visit
-from jobgate.core.wire import MAX_BODY_BYTES
-from jobgate.sdk.client import Client
-from jobgate.sdk.errors import AccessDenied, InvalidRequest, JobError, NotFound, Unreachable
+from jobgate.protocol.runs import MAX_BODY_BYTES
 
 _MOST_FIELDS = 1000
 _PAGES: dict[str, Callable[[Visit], Page]] = {

@@ -3,15 +3,15 @@
 from collections.abc import Callable
 from typing import Self, TypeVar
 
-from jobgate.console.recent import Recent
-from jobgate.core.ledger import Holder
-from jobgate.core.objects import Constraint, JobWorker
-from jobgate.core.records import Attempt, Outcome, Report, Run
-from jobgate.core.workers import Worker
+from jobgate.client.client import Client
+from jobgate.client.errors import AccessDenied, Unreachable
+from jobgate.client.views import JobView, PolicyView, RunView
+from jobgate.console.read_cache import Recent
+from jobgate.core.model.objects import Constraint, JobWorker
+from jobgate.core.model.records import Attempt, Outcome, Report, Run
+from jobgate.core.scheduling.ledger import Holder
+from jobgate.protocol.workers import Worker
 from jobgate.resources.run import FAILURES, LAUNCHED_PHASES, Phase
-from jobgate.sdk.client import Client
-from jobgate.sdk.errors import AccessDenied, Unreachable
-from jobgate.sdk.views import JobView, PolicyView, RunView
 
 T = TypeVar("T")
 

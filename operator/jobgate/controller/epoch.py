@@ -3,9 +3,9 @@
 import asyncio
 from collections.abc import Collection
 
-from jobgate.controller.failures import Conflict
-from jobgate.controller.records import new_version
-from jobgate.core.objects import Meta
+from jobgate.controller.runtime.failures import Conflict
+from jobgate.controller.runtime.records import new_version
+from jobgate.core.model.objects import Meta
 from jobgate.core.ports import Cluster, Refused
 from jobgate.resources import kinds, names
 from jobgate.resources.base import Json

@@ -4,16 +4,17 @@ import logging
 from contextlib import suppress
 from datetime import datetime
 
-from jobgate.controller.failures import Conflict
-from jobgate.controller.pruning import WHOLE_STORE
+from jobgate.controller.reconcilers.pruning import WHOLE_STORE
+from jobgate.controller.runtime.failures import Conflict
 from jobgate.controller.semaphore import SemaphoreState
 from jobgate.controller.state import State
-from jobgate.core import adoption, damage, lifecycle
-from jobgate.core.errors import Unstorable
-from jobgate.core.ledger import Ledger
-from jobgate.core.pods import Pod
+from jobgate.core.executors.pod import adoption
+from jobgate.core.model.pods import Pod
+from jobgate.core.model.records import Run, RunQuery, key_of
 from jobgate.core.ports import UnusableStore
-from jobgate.core.records import Run, RunQuery, key_of
+from jobgate.core.run import damage, lifecycle
+from jobgate.core.scheduling.ledger import Ledger
+from jobgate.protocol.errors import Unstorable
 from jobgate.resources import kinds, names
 from jobgate.resources.run import RESULTS
 

@@ -7,19 +7,21 @@ from datetime import datetime
 from enum import Enum, auto
 
 from jobgate.controller.epoch import Epoch
-from jobgate.controller.failures import Conflict
-from jobgate.controller.fleet import Fleet
-from jobgate.controller.records import Records, new_version
-from jobgate.controller.world import World
-from jobgate.core import evidence, holds, labels
-from jobgate.core.holds import Hold
-from jobgate.core.ledger import Holder, Ledger
-from jobgate.core.objects import Job, labels_fit
-from jobgate.core.partitions import Planner, within_limits
-from jobgate.core.planning import Plan
-from jobgate.core.pods import Pod
+from jobgate.controller.runtime.cluster_cache import World
+from jobgate.controller.runtime.failures import Conflict
+from jobgate.controller.runtime.records import Records, new_version
+from jobgate.controller.workers.registry import Fleet
+from jobgate.core.executors import freeing_holds
+from jobgate.core.model import labels
+from jobgate.core.model.objects import Job, labels_fit
+from jobgate.core.model.pods import Pod
+from jobgate.core.model.records import Run
 from jobgate.core.ports import Store, StoreUnavailable
-from jobgate.core.records import Run
+from jobgate.core.scheduling import holds
+from jobgate.core.scheduling.holds import Hold
+from jobgate.core.scheduling.ledger import Holder, Ledger
+from jobgate.core.scheduling.partitions import Planner, within_limits
+from jobgate.core.scheduling.scheduler import Plan
 
 log = logging.getLogger(__name__)
 
@@ -195,7 +197,7 @@ class Semaphore:
         for pod in self._world.unsettled_pods():
             run = self._records.peek(pod.run_id)
             own = run if run and run.namespace == pod.meta.namespace else None
-            if evidence.is_unaccounted(pod, own, self._world.node(pod.node), now):
+            if freeing_holds.is_unaccounted(pod, own, self._world.node(pod.node), now):
                 yield pod
 
     async def look_up_pods(self) -> None:

@@ -5,20 +5,20 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
 
-from jobgate.controller.cursors import CursorBook
 from jobgate.controller.epoch import Epoch
-from jobgate.controller.fleet import Fleet, Session
-from jobgate.controller.queue import WorkQueue
-from jobgate.controller.records import Records
-from jobgate.controller.refresh import Refresher
-from jobgate.controller.rush import Rush
+from jobgate.controller.reconcilers.rule_refresh import Refresher
+from jobgate.controller.runtime.cluster_cache import World
+from jobgate.controller.runtime.cursors import CursorBook
+from jobgate.controller.runtime.records import Records
+from jobgate.controller.runtime.throttle import Rush
+from jobgate.controller.runtime.workqueue import WorkQueue
 from jobgate.controller.semaphore import Semaphore
-from jobgate.controller.world import World
-from jobgate.core.objects import namespace_of
-from jobgate.core.pod_template import Installation
+from jobgate.controller.workers.registry import Fleet, Session
+from jobgate.core.executors.pod.template import Installation
+from jobgate.core.model.objects import namespace_of
+from jobgate.core.model.records import key_of
 from jobgate.core.ports import Cluster, Store
-from jobgate.core.records import key_of
-from jobgate.core.rules import Wait
+from jobgate.core.scheduling.rules import Wait
 
 Clock = Callable[[], datetime]
 

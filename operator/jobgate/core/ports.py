@@ -4,12 +4,12 @@ from collections.abc import Callable, Collection
 from datetime import datetime
 from typing import Protocol, TypeVar
 
-from jobgate.core.cursors import Cursors
-from jobgate.core.ledger import Ledger
-from jobgate.core.messages import PendingMessage
-from jobgate.core.objects import Meta
-from jobgate.core.records import Report, Run, RunQuery
-from jobgate.core.workers import Worker
+from jobgate.core.model.cursors import Cursors
+from jobgate.core.model.objects import Meta
+from jobgate.core.model.records import Report, Run, RunQuery
+from jobgate.core.scheduling.ledger import Ledger
+from jobgate.core.triggers.messages import PendingMessage
+from jobgate.protocol.workers import Worker
 from jobgate.resources.base import Json
 from jobgate.resources.definition import JobSpec
 from jobgate.resources.kinds import Kind

@@ -3,11 +3,11 @@
 from collections.abc import Collection, Sequence
 from datetime import datetime, timedelta
 
-from jobgate.core import clock, slices, ticks
-from jobgate.core.cursors import Cursors
-from jobgate.core.objects import Constraint, Job, Policy, Request
-from jobgate.core.records import Run
-from jobgate.core.rules import Rules, Wait
+from jobgate.core.model.cursors import Cursors
+from jobgate.core.model.objects import Constraint, Job, Policy, Request
+from jobgate.core.model.records import Run
+from jobgate.core.scheduling.rules import Rules, Wait
+from jobgate.core.triggers import cursor_ahead, slices, ticks
 from jobgate.resources import names
 from jobgate.resources.base import Condition, Json, format_duration
 from jobgate.resources.constraint import RuleStatus
@@ -211,7 +211,7 @@ def with_trigger(status: JobStatus, job: Job, cursors: Cursors, backlog: int, no
         # These are what a wiped store resumes from, so a mistake in the spec must not erase them.
         before = JobStatus.model_validate(job.status) if job.status else status
         return status.but(schedule=before.schedule, slices=before.slices)
-    if ahead := clock.cursor_ahead(job, cursors, now):
+    if ahead := cursor_ahead.cursor_ahead(job, cursors, now):
         status = status.but(message=status.message or ahead.message)
     if spec.schedule:
         brief = spec.schedule.cron or f"every {format_duration(spec.schedule.every or timedelta(0))}"

@@ -1,7 +1,7 @@
 """How an attempt on a worker or a remote executor ends, once the work has given its verdict."""
 
-from jobgate.core import lifecycle
-from jobgate.core.records import Outcome, Run, Verdict
+from jobgate.core.model.records import Outcome, Run, Verdict
+from jobgate.core.run import lifecycle
 from jobgate.resources.run import Phase
 
 

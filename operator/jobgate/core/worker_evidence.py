@@ -3,10 +3,11 @@
 from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 
-from jobgate.core import evidence, lifecycle
-from jobgate.core.pods import Container, Node, Pod
-from jobgate.core.records import Outcome
-from jobgate.core.workers import Worker
+from jobgate.core.executors import freeing_holds
+from jobgate.core.model.pods import Container, Node, Pod
+from jobgate.core.model.records import Outcome
+from jobgate.core.run import lifecycle
+from jobgate.protocol.workers import Worker
 from jobgate.resources.base import format_time
 
 SILENCE = timedelta(seconds=30)
@@ -27,7 +28,7 @@ class WorkerPod:
             self,
             last=pod or self.last,
             gone_at=None if pod else self.gone_at or now,
-            node_lost_at=(self.node_lost_at or now) if evidence.is_switched_off(node) else None,
+            node_lost_at=(self.node_lost_at or now) if freeing_holds.is_switched_off(node) else None,
         )
 
 
@@ -46,7 +47,7 @@ def end_of(worker: Worker, seen: WorkerPod, node: Node | None, heard_at: datetim
 
 def review_at(worker: Worker, seen: WorkerPod, node: Node | None) -> list[datetime]:
     """When `end_of` may change with time alone."""
-    caught_up = evidence.caught_up_at(seen.last, node) if node and seen.last and seen.last.terminal else None
+    caught_up = freeing_holds.caught_up_at(seen.last, node) if node and seen.last and seen.last.terminal else None
     times = [_after_grace(worker, seen.node_lost_at), _cleared_at(worker, seen, node), caught_up]
     return list(filter(None, times))
 
@@ -69,7 +70,7 @@ def _death(worker: Worker, pod: Pod, node: Node | None, now: datetime) -> Outcom
     identity = worker.identity
     own = pod.containers.get(identity.container or "")
     candidates = [own] if own else [each for each in pod.containers.values() if not each.init]
-    if not evidence.has_stopped(pod, node, now) and not all(
+    if not freeing_holds.has_stopped(pod, node, now) and not all(
         _has_ended(each, identity.started_at) for each in candidates
     ):
         return None
@@ -87,4 +88,4 @@ def _cleared_at(worker: Worker, seen: WorkerPod, node: Node | None) -> datetime 
     killed_by = _after_grace(worker, seen.gone_at)
     if killed_by is None or node is None or not node.ready:
         return None
-    return max(killed_by, node.since) + evidence.KUBELET_CATCH_UP
+    return max(killed_by, node.since) + freeing_holds.KUBELET_CATCH_UP

@@ -6,9 +6,9 @@ from contextlib import suppress
 from datetime import datetime
 from typing import TypeVar
 
-from jobgate.core.objects import Meta
+from jobgate.core.model.objects import Meta
 from jobgate.core.ports import Refused
-from jobgate.core.reports import LOG_TAIL_LINES, log_tail
+from jobgate.core.run.reports import LOG_TAIL_LINES, log_tail
 from jobgate.kube.api import JSON_PATCH, MERGE_PATCH, STRATEGIC_PATCH, Api
 from jobgate.resources import kinds, names
 from jobgate.resources.base import Json

@@ -1,1 +1,1 @@
-"""What Python programs import. The public names are in `jobgate` itself."""
+"""Jobs that are written as Python classes, and what runs them in a pod or in a worker."""

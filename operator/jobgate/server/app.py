@@ -8,11 +8,11 @@ from functools import partial
 import aiohttp
 from aiohttp import web
 
-from jobgate.controller.failures import Conflict
-from jobgate.core.errors import Denied, Missing, OverLimit
+from jobgate.controller.runtime.failures import Conflict
 from jobgate.core.ports import Refused, Unavailable, UnusableStore
-from jobgate.core.wire import MAX_BODY_BYTES
-from jobgate.core.workers import Claim
+from jobgate.protocol.errors import Denied, Missing, OverLimit
+from jobgate.protocol.runs import MAX_BODY_BYTES
+from jobgate.protocol.workers import Claim
 from jobgate.resources import names
 from jobgate.server import openapi, runs, triggers, workers
 from jobgate.server.inputs import read_body, read_input

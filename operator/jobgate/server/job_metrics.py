@@ -9,9 +9,9 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Histo
 from prometheus_client.utils import floatToGoString
 
 from jobgate.controller.state import State
-from jobgate.core import ticks
-from jobgate.core.judging import NO_EVIDENCE
-from jobgate.core.objects import Job
+from jobgate.core.executors.pod.executor import NO_EVIDENCE
+from jobgate.core.model.objects import Job
+from jobgate.core.triggers import ticks
 from jobgate.resources.run import FAILURES, Phase
 from jobgate.server.tallies import BUCKETS, Spread, Tallies
 

@@ -9,8 +9,8 @@ from prometheus_client import CollectorRegistry, Counter, Histogram, ProcessColl
 from prometheus_client.core import GaugeMetricFamily, Metric
 from prometheus_client.exposition import CONTENT_TYPE_PLAIN_0_0_4
 
-from jobgate.controller import problems
-from jobgate.controller.failures import Conflict
+from jobgate.controller.reconcilers import problems
+from jobgate.controller.runtime.failures import Conflict
 from jobgate.controller.semaphore import SemaphoreState
 from jobgate.controller.state import State
 from jobgate.server.job_metrics import JobMetrics

@@ -4,7 +4,7 @@ from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from typing import Any, Protocol, TypeVar, get_type_hints
 
-from jobgate.controller.desk import Desk
+from jobgate.controller.services.runs import Desk
 from jobgate.controller.state import State
 from jobgate.core.ports import Store
 from jobgate.resources.base import Model

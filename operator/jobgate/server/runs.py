@@ -7,10 +7,10 @@ from typing import Annotated
 
 from pydantic import Field
 
-from jobgate.core.records import Run, RunQuery, key_of
-from jobgate.core.reports import Update
-from jobgate.core.why import Explanation
-from jobgate.core.wire import AttemptLog, Holds, Input, Logs, Reason, ReportReply, RunPage
+from jobgate.core.model.records import Run, RunQuery, key_of
+from jobgate.core.run.reports import Update
+from jobgate.core.scheduling.explanation import Explanation
+from jobgate.protocol.runs import AttemptLog, Holds, Input, Logs, Reason, ReportReply, RunPage
 from jobgate.resources.base import Instant, Name
 from jobgate.resources.run import RESULTS, Phase
 from jobgate.resources.schemas import Matches

@@ -9,8 +9,8 @@ from datetime import timedelta
 from cachetools import TTLCache
 
 from jobgate.controller.state import State
-from jobgate.core.objects import Job
-from jobgate.core.records import Run
+from jobgate.core.model.objects import Job
+from jobgate.core.model.records import Run
 from jobgate.resources.run import Phase
 
 # Few, since each is a series for every job that has run.

@@ -4,13 +4,13 @@ from typing import Annotated
 
 from pydantic import Field, TypeAdapter, ValidationError
 
-from jobgate.controller import failed_batches
-from jobgate.controller.trigger_desk import TriggerDesk
-from jobgate.core.coverage import BackfillCancel, BackfillRequest, BackfillView, Coverage, CursorMove
-from jobgate.core.failed_batches import MAX_LISTED, Discard, Discarded, FailedBatches
-from jobgate.core.messages import PendingMessages, Publication, Published, Topics
-from jobgate.core.records import key_of
-from jobgate.core.wire import Input
+from jobgate.controller.services import failed_batches
+from jobgate.controller.services.triggers import TriggerDesk
+from jobgate.core.model.records import key_of
+from jobgate.core.triggers.coverage import BackfillCancel, BackfillRequest, BackfillView, Coverage, CursorMove
+from jobgate.core.triggers.failed_batches import MAX_LISTED, Discard, Discarded, FailedBatches
+from jobgate.core.triggers.messages import PendingMessages, Publication, Published, Topics
+from jobgate.protocol.runs import Input
 from jobgate.resources.base import Name
 from jobgate.server.routing import IN_NAMESPACE, ApiError, Call, Routes
 from jobgate.server.runs import Limit

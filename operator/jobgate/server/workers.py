@@ -1,11 +1,11 @@
 """Endpoints for workers and for remote jobs' adapters."""
 
-from jobgate.controller.registration import register
-from jobgate.controller.worker_desk import Credentials, WorkerDesk
-from jobgate.core.records import key_of
-from jobgate.core.remote import AdapterNews, AdapterOrders
-from jobgate.core.wire import Reason
-from jobgate.core.workers import (
+from jobgate.controller.services.registration import register
+from jobgate.controller.services.workers import Credentials, WorkerDesk
+from jobgate.core.executors.remote import AdapterNews, AdapterOrders
+from jobgate.core.model.records import key_of
+from jobgate.protocol.runs import Reason
+from jobgate.protocol.workers import (
     Assignments,
     Claim,
     Instructions,

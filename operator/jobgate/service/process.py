@@ -14,10 +14,10 @@ from yarl import URL
 
 from jobgate.connection.errors import ConfigError
 from jobgate.connection.login import Login
-from jobgate.controller.controller import Controller
+from jobgate.controller.manager import Controller
+from jobgate.controller.runtime.cluster_cache import WATCHED
 from jobgate.controller.state import Options, State
-from jobgate.controller.world import WATCHED
-from jobgate.core.pod_template import Installation
+from jobgate.core.executors.pod.template import Installation
 from jobgate.core.ports import Refused, Store, Unavailable
 from jobgate.kube import watches
 from jobgate.kube.api import Api

@@ -8,16 +8,19 @@ from collections.abc import Mapping
 from datetime import UTC, datetime
 from typing import Any, NamedTuple, TypeVar, cast
 
-from jobgate.core import damage, definitions, job_workers, stored, ticks
-from jobgate.core.cursors import Cursors
-from jobgate.core.ledger import Holder, Ledger
-from jobgate.core.messages import PendingMessage
+from jobgate.core.executors.worker import job_workers
+from jobgate.core.executors.worker.holds import listing_for
+from jobgate.core.model import definitions, stored
+from jobgate.core.model.cursors import Cursors
+from jobgate.core.model.records import FORMAT, Message, Run
+from jobgate.core.model.stored import Unreadable
 from jobgate.core.ports import UnusableStore
-from jobgate.core.records import FORMAT, Message, Run
-from jobgate.core.stored import Unreadable
-from jobgate.core.ticks import TickCursor
-from jobgate.core.worker_holds import listing_for
-from jobgate.core.workers import Identity, Worker
+from jobgate.core.run import damage
+from jobgate.core.scheduling.ledger import Holder, Ledger
+from jobgate.core.triggers import ticks
+from jobgate.core.triggers.messages import PendingMessage
+from jobgate.core.triggers.ticks import TickCursor
+from jobgate.protocol.workers import Identity, Worker
 from jobgate.resources.base import Json
 from jobgate.resources.definition import JobSpec
 from jobgate.resources.run import LAUNCHED_PHASES, Phase

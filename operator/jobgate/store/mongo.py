@@ -18,16 +18,16 @@ from pymongo.errors import BulkWriteError, DuplicateKeyError, PyMongoError
 from pymongo.read_concern import ReadConcern
 from pymongo.write_concern import WriteConcern
 
-from jobgate.core import definitions
-from jobgate.core.cursors import Cursors
-from jobgate.core.errors import Unstorable
-from jobgate.core.failed_batches import UNSUCCESSFUL
-from jobgate.core.ledger import Ledger
-from jobgate.core.messages import MAX_COUNTED, PendingMessage
+from jobgate.core.model import definitions
+from jobgate.core.model.cursors import Cursors
+from jobgate.core.model.records import Report, Run, RunQuery, key_of
+from jobgate.core.model.stored import LATEST
 from jobgate.core.ports import StoreUnavailable
-from jobgate.core.records import Report, Run, RunQuery, key_of
-from jobgate.core.stored import LATEST
-from jobgate.core.workers import Worker
+from jobgate.core.scheduling.ledger import Ledger
+from jobgate.core.triggers.failed_batches import UNSUCCESSFUL
+from jobgate.core.triggers.messages import MAX_COUNTED, PendingMessage
+from jobgate.protocol.errors import Unstorable
+from jobgate.protocol.workers import Worker
 from jobgate.resources.base import Json
 from jobgate.resources.definition import JobSpec
 from jobgate.resources.run import ACTIVE_PHASES, FINAL_PHASES, Phase

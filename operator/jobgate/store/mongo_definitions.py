@@ -13,9 +13,9 @@ from datetime import timedelta
 from cachetools import TTLCache
 from pymongo.asynchronous.collection import AsyncCollection
 
-from jobgate.core import definitions
-from jobgate.core.definitions import StoredDefinition
-from jobgate.core.errors import Unstorable
+from jobgate.core.model import definitions
+from jobgate.core.model.definitions import StoredDefinition
+from jobgate.protocol.errors import Unstorable
 from jobgate.resources.base import Json
 from jobgate.resources.definition import JobSpec
 from jobgate.store import documents

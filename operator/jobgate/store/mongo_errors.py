@@ -7,7 +7,7 @@ from typing import Any
 from bson.errors import InvalidDocument
 from pymongo.errors import BulkWriteError, WriteError
 
-from jobgate.core.errors import Unstorable
+from jobgate.protocol.errors import Unstorable
 
 DUPLICATE_KEY = 11000
 # The server's codes for a bad value, type, depth, path, field name or size, and for a collection's validator.

@@ -1,12 +1,12 @@
 """One job: its settings, rules, charts and history."""
 
+from jobgate.client.errors import JobNotFound, NotFound, WrongState
 from jobgate.console import drawing
+from jobgate.console.page_request import Page, Visit
 from jobgate.console.pages.overview import state
-from jobgate.console.visit import Page, Visit
 from jobgate.core.status import speed
-from jobgate.core.wire import RunPage
+from jobgate.protocol.runs import RunPage
 from jobgate.resources.run import ACTIVE_PHASES, FAILURES, FINAL_PHASES, Phase
-from jobgate.sdk.errors import JobNotFound, NotFound, WrongState
 
 _CHARTED = 60
 

@@ -4,14 +4,14 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
+from jobgate.client.views import JobView
+from jobgate.console.page_request import Page, Visit
 from jobgate.console.pages.job import history
-from jobgate.console.visit import Page, Visit
-from jobgate.core.labels import Labels
-from jobgate.core.ledger import Holder
-from jobgate.core.objects import Constraint, JobWorker
-from jobgate.core.records import key_of
+from jobgate.core.model.labels import Labels
+from jobgate.core.model.objects import Constraint, JobWorker
+from jobgate.core.model.records import key_of
+from jobgate.core.scheduling.ledger import Holder
 from jobgate.resources.run import FAILURES, Phase
-from jobgate.sdk.views import JobView
 
 _FAILED_SHOWN = 20
 

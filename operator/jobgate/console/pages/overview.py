@@ -4,10 +4,10 @@ from collections.abc import Callable
 from datetime import datetime, timedelta
 from itertools import groupby
 
-from jobgate.console.visit import Page, Visit
-from jobgate.core import diagnosis
+from jobgate.client.views import UNSEEN, JobView
+from jobgate.console.page_request import Page, Visit
 from jobgate.resources.run import FAILURES
-from jobgate.sdk.views import UNSEEN, JobView
+from jobgate.tools import doctor
 
 # A status is written a little after the fact.
 _GRACE = timedelta(minutes=2)
@@ -55,7 +55,7 @@ def show(visit: Visit) -> Page:
     policies = visit.if_allowed(lambda: source.policies(namespace)) or []
     # From Kubernetes, so that they show without a token too.
     listed = visit.if_allowed(lambda: source.job_workers(namespace)) or []
-    silent = {each.meta.key: each for each in listed if diagnosis.is_silent(each)}
+    silent = {each.meta.key: each for each in listed if doctor.is_silent(each)}
     workers = visit.from_operator(lambda: source.workers(namespace)) or []
     return Page(
         "overview.html",
@@ -65,11 +65,11 @@ def show(visit: Visit) -> Page:
         wanted=wanted,
         sheet=sheet,
         namespaces=[(name, list(rows)) for name, rows in groupby(sheet.rows, lambda job: job.namespace)],
-        stuck=[run for run in active if diagnosis.is_stuck(run) and run.worker_key not in silent],
+        stuck=[run for run in active if doctor.is_stuck(run) and run.worker_key not in silent],
         silent=list(silent.values()),
         troubled=[each for each in workers if each.problem and each.key not in silent],
         # One run stands for all that wait for a worker which this page cannot show.
-        blocked=[] if silent else list(filter(diagnosis.waits_for_worker, active))[:1],
+        blocked=[] if silent else list(filter(doctor.waits_for_worker, active))[:1],
         pauses=[each for each in policies if each.spec.suspend],
         current={run.job_key: run for run in reversed(active)},
         failures={(run.namespace, run.name): run for run in failures},

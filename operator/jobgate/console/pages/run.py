@@ -1,16 +1,16 @@
 """One run: what it waits for or why it ended, its attempts, and its log."""
 
+from jobgate.client.errors import JobError, RunNotFound
+from jobgate.client.views import RunView
+from jobgate.console.page_request import Page, Visit
 from jobgate.console.source import as_record
-from jobgate.console.visit import Page, Visit
-from jobgate.core.diagnosis import is_stuck
-from jobgate.core.judging import NO_EVIDENCE
-from jobgate.core.objects import JobWorker
-from jobgate.core.planning import RECOVERING
-from jobgate.core.records import Attempt, Run
-from jobgate.core.reports import LOG_TAIL_LINES, log_tail
+from jobgate.core.executors.pod.executor import NO_EVIDENCE
+from jobgate.core.model.objects import JobWorker
+from jobgate.core.model.records import Attempt, Run
+from jobgate.core.run.reports import LOG_TAIL_LINES, log_tail
+from jobgate.core.scheduling.scheduler import RECOVERING
 from jobgate.resources.run import Phase
-from jobgate.sdk.errors import JobError, RunNotFound
-from jobgate.sdk.views import RunView
+from jobgate.tools.doctor import is_stuck
 
 
 def step_results(attempt: Attempt) -> dict[str, str | None]:

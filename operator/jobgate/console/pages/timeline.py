@@ -3,13 +3,13 @@
 from collections import defaultdict
 from datetime import datetime
 
+from jobgate.client.views import JobView
 from jobgate.console import drawing
+from jobgate.console.page_request import Page, Visit
 from jobgate.console.pages.overview import matches
-from jobgate.console.visit import Page, Visit
-from jobgate.core.records import Run
+from jobgate.core.model.records import Run
 from jobgate.resources.base import parse_duration
 from jobgate.resources.run import FINAL_PHASES, Phase
-from jobgate.sdk.views import JobView
 
 # Each window, and the step between the labels on its axis.
 WINDOWS = {"5m": "1m", "15m": "3m", "1h": "10m", "6h": "1h", "24h": "4h", "7d": "1d"}

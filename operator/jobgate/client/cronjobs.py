@@ -1,0 +1,113 @@
+"""Reading CronJobs, and taking over from them."""
+
+import time
+from collections.abc import Callable
+from datetime import datetime
+
+from jobgate.client.base import Base
+from jobgate.client.deadline import Deadline, Timeout
+from jobgate.client.errors import JobNotFound, NotFound, WaitTimeout, WrongState
+from jobgate.core.model.objects import Job
+from jobgate.core.triggers import ticks
+from jobgate.resources import kinds
+from jobgate.resources.base import Instant, Json, Model, format_time
+from jobgate.resources.kinds import Kind
+from jobgate.tools import convert
+
+_CRON_JOB = Kind("CronJob", "cronjobs", "batch/v1")
+_BATCH_JOB = Kind("Job", "jobs", "batch/v1")
+# Also the time that the CronJob controller gets to show a Job which it was making as it was suspended.
+_POLL_SECONDS = 2
+
+
+class Takeover(Model):
+    job: str
+    resumed: bool
+    """False if the job stays suspended, because the CronJob was."""
+    start: Instant | None = None
+    """The job has the ticks from here on. None if it has no schedule."""
+    unrun_tick: Instant | None = None
+    """A tick that the CronJob had not run, and that is too old for the job to owe."""
+
+
+class CronJobs(Base):
+    def cronjobs(self, *, all_namespaces: bool = False) -> list[Json]:
+        found = self._cluster.find(_CRON_JOB, self._scope(all_namespaces))
+        return [{"apiVersion": _CRON_JOB.api_version, "kind": _CRON_JOB.name, **each} for each in found]
+
+    def take_over(
+        self,
+        name: str,
+        timeout: Timeout = None,
+        on_wait: Callable[[list[str]], None] = lambda jobs: None,
+        *,
+        resume: bool = False,
+    ) -> Takeover:
+        """Suspends the CronJob, waits for its Jobs, and resumes the job of the same name from the next tick.
+
+        If someone else had suspended the CronJob, the job stays suspended, unless `resume` is set.
+        """
+        self._suspended_job(name)
+        cronjob = self._cronjob(name)
+        resume = resume or not convert.is_switched_off(cronjob)
+        if not cronjob["spec"].get("suspend"):
+            self._cluster.patch(_CRON_JOB, self.namespace, name, convert.suspension(cronjob))
+        cronjob = self._drained(name, Deadline(timeout), on_wait)
+
+        job = self._suspended_job(name)
+        change: Json = {"suspend": not resume}
+        result = Takeover(job=name, resumed=resume)
+        if job.spec and (schedule := job.spec.schedule):
+            last = cronjob.get("status", {}).get("lastScheduleTime") or cronjob["metadata"]["creationTimestamp"]
+            start = convert.start_after(schedule, datetime.fromisoformat(last))
+            change["schedule"] = {"start": format_time(start)}
+            first = ticks.next_tick(schedule.but(start=start), datetime.fromisoformat(last))
+            unrun = resume and first and first <= job.meta.created_at
+            result = result.but(start=start, unrun_tick=first if unrun else None)
+        self._cluster.patch(kinds.JOB_DEFINITION, self.namespace, name, {"spec": change})
+        return result
+
+    def _suspended_job(self, name: str) -> Job:
+        raw = self._cluster.get(kinds.JOB_DEFINITION, self.namespace, name)
+        if raw is None:
+            raise JobNotFound(f"there is no JobDefinition {name} in namespace {self.namespace}; apply it first")
+        job = Job.read(raw)
+        if job.spec is None:
+            raise WrongState(f"JobDefinition {name} is invalid: {job.problem}")
+        if not job.spec.suspend:
+            raise WrongState(f"JobDefinition {name} is not suspended, so it runs its ticks already")
+        if not job.status or (job.spec.schedule and "schedule" not in job.status):
+            raise WrongState(f"no operator has looked at JobDefinition {name} yet; is it running?")
+        return job
+
+    def _cronjob(self, name: str) -> Json:
+        cronjob = self._cluster.get(_CRON_JOB, self.namespace, name)
+        if cronjob is None:
+            raise NotFound(f"there is no CronJob {name} in namespace {self.namespace}")
+        return cronjob
+
+    def _drained(self, name: str, deadline: Deadline, on_wait: Callable[[list[str]], None]) -> Json:
+        waited_for: list[str] = []
+        while True:
+            time.sleep(_POLL_SECONDS)
+            cronjob = self._cronjob(name)
+            if not cronjob["spec"].get("suspend"):
+                raise WrongState(
+                    f"something has resumed CronJob {name}; suspend it where it is deployed from, "
+                    "and run takeover again with --resume"
+                )
+            # Not status.active, which leaves out Jobs that were made from the CronJob by hand.
+            jobs = self._cluster.find(_BATCH_JOB, self.namespace)
+            active = [each["metadata"]["name"] for each in jobs if _is_active(each, cronjob["metadata"]["uid"])]
+            if not active:
+                return cronjob
+            if not deadline.left:
+                raise WaitTimeout(f"Job {active[0]} still runs. The CronJob and the job are both suspended; try again")
+            if active != waited_for:
+                on_wait(waited_for := active)
+
+
+def _is_active(job: Json, owner_uid: str) -> bool:
+    conditions = job.get("status", {}).get("conditions") or []
+    ended = any(each["type"] in ("Complete", "Failed") and each["status"] == "True" for each in conditions)
+    return not ended and any(each["uid"] == owner_uid for each in job["metadata"].get("ownerReferences", []))

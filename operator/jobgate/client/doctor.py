@@ -1,0 +1,191 @@
+"""Checks an installation."""
+
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import closing, suppress
+from functools import partial
+
+import httpx
+
+from jobgate.client import transport
+from jobgate.client.errors import AccessDenied, JobError
+from jobgate.client.leader import Leader
+from jobgate.client.operator_client import OPERATOR_LABELS
+from jobgate.client.records import Records
+from jobgate.client.workers import Workers
+from jobgate.core.model.objects import Constraint, Job, Meta, Policy
+from jobgate.resources import kinds, names
+from jobgate.resources.base import Json
+from jobgate.resources.crds import CRDS
+from jobgate.resources.kinds import Kind
+from jobgate.resources.run import LAUNCHED_PHASES
+from jobgate.tools import doctor
+from jobgate.tools.doctor import Finding, ok, problem
+
+_CRD = Kind("CustomResourceDefinition", "customresourcedefinitions", "apiextensions.k8s.io/v1", namespaced=False)
+_REVIEW = Kind("SubjectAccessReview", "subjectaccessreviews", "authorization.k8s.io/v1", namespaced=False)
+_READERS: dict[Kind, Callable[[Json], Job | Constraint | Policy]] = {
+    kinds.JOB_DEFINITION: Job.read,
+    kinds.CONSTRAINT: Constraint.read,
+    kinds.POLICY: Policy.read,
+    kinds.CLUSTER_CONSTRAINT: Constraint.read,
+    kinds.CLUSTER_POLICY: Policy.read,
+}
+_ELSEWHERE = "If it runs elsewhere, name it with --operator or --url"
+
+
+class Doctor(Records, Leader, Workers):
+    def doctor(self, *, all_namespaces: bool = False) -> list[Finding]:
+        """Raises only if the cluster cannot be reached. What the caller may not look at comes back as Unchecked."""
+        version = doctor.of_version(self._cluster.call("GET", "/version")["gitVersion"])
+        crds = _attempt("CRDs", self._check_crds)
+        findings = [
+            version.but(check="Kubernetes"),
+            *crds,
+            *_attempt("Operator", self._check_pods),
+            *_attempt("Rights", self._check_rights),
+            *_attempt("Lease", self._check_lease),
+            *_attempt("Leaders", self._check_leaders),
+        ]
+        findings += (readiness := _attempt("Readiness", self._check_readiness))
+        if {each.level for each in readiness} == {"Problem"}:
+            # It would only wait out one timeout after another.
+            findings.append(Finding(check="API and holds", level="Unchecked", message="no operator is ready"))
+        else:
+            findings += _attempt("API and holds", partial(self._check_holds, all_namespaces))
+            findings += _attempt("Workers", partial(self._check_workers, all_namespaces))
+        if not all_namespaces:
+            findings += _attempt("Namespace", self._check_namespace)
+        if not any(each.level == "Problem" for each in crds):
+            findings += _attempt(kinds.JOB_WORKER.name, partial(self._check_job_workers, all_namespaces))
+            for kind in _READERS:
+                findings += _attempt(kind.name, partial(self._check_objects, kind, all_namespaces))
+        return findings
+
+    def _check_namespace(self) -> Iterator[Finding]:
+        if self.namespace_is_missing():
+            yield problem(f"there is no namespace {self.namespace}", "name another with -n, or check all with -A")
+
+    def _check_crds(self) -> list[Finding]:
+        installed = ((crd, self._cluster.get(_CRD, None, f"{crd.kind.plural}.{names.GROUP}")) for crd in CRDS)
+        return [finding for each in installed for finding in doctor.of_crd(*each)] or [ok("up to date")]
+
+    def _operator_pods(self) -> list[Json]:
+        pods = self._cluster.find(kinds.POD, self._api.namespace, OPERATOR_LABELS)
+        live = (pod for pod in pods if pod["status"].get("phase") not in ("Succeeded", "Failed"))
+        return [pod for pod in live if "deletionTimestamp" not in pod["metadata"]]
+
+    def _check_pods(self) -> list[Finding]:
+        if pods := self._operator_pods():
+            return list(map(doctor.of_operator_pod, pods))
+        none = f"no pod in namespace {self._api.namespace}"
+        if self._api.url:
+            return [ok(f"{none}; using {self._api.url}")]
+        return [problem(none, f"install the chart, or see kubectl -n {self._api.namespace} get events. {_ELSEWHERE}")]
+
+    def _check_rights(self) -> Iterator[Finding]:
+        """Only a pod says which account the operator has, and which namespaces it serves."""
+        home = self._api.namespace
+        for account, served in sorted(set(map(_account_and_namespaces, self._operator_pods()))):
+            lacking = [
+                f"{verb} {kind.plural}{part and '/'}{part}{namespace and ' in '}{namespace}"
+                for verb, kind, part in doctor.OPERATOR_RIGHTS
+                for namespace in (served if served and kind.namespaced else ("",))
+                if not self._may(account, verb=verb, resource=kind.plural, subresource=part, namespace=namespace)
+            ]
+            if lacking:
+                fix = "upgrade the chart, or add these rights to the operator's roles"
+                yield problem(f"ServiceAccount {home}/{account} may not {', '.join(lacking)}", fix)
+            else:
+                yield ok(f"ServiceAccount {home}/{account} may write JobWorkers and JobEpochs")
+
+    def _may(self, account: str, **request: str) -> bool:
+        home = self._api.namespace
+        spec = {
+            "user": f"system:serviceaccount:{home}:{account}",
+            "groups": ["system:authenticated", "system:serviceaccounts", f"system:serviceaccounts:{home}"],
+            "resourceAttributes": {"group": names.GROUP, **request},
+        }
+        return bool(self._cluster.call("POST", _REVIEW.path(), {"spec": spec})["status"]["allowed"])
+
+    def _check_leaders(self) -> Iterable[Finding]:
+        """Two leaders take turns, so /readyz alone would miss them half of the time."""
+        leases = self._fresh(self._leases_everywhere())
+        return doctor.of_leaders(leases, self._cluster.find(kinds.JOB_EPOCH, None)) if len(leases) > 1 else []
+
+    def _check_lease(self) -> list[Finding]:
+        if leader := self._leader():
+            return [ok(f"held by {leader}")]
+        return [problem("no operator leads, so nothing starts", 'see "No leader" in docs/runbook.md')]
+
+    def _check_readiness(self) -> Iterator[Finding]:
+        if self._api.url:
+            yield _readiness(self._api.url, self._api.probe("/readyz"))
+            return
+        # Pod by pod, since the Service passes nothing to one that is not ready.
+        for pod in self._operator_pods():
+            meta, probe = pod["metadata"], pod["spec"]["containers"][0].get("readinessProbe", {}).get("httpGet")
+            if probe and pod["status"].get("phase") == "Running":
+                ports = {
+                    each.get("name"): each["containerPort"] for each in pod["spec"]["containers"][0].get("ports", [])
+                }
+                target = f"{probe['scheme'].lower()}:{meta['name']}:{ports.get(probe['port'], probe['port'])}"
+                path = f"{kinds.POD.path(meta['namespace'])}/{target}/proxy/readyz"
+                with closing(self._cluster.send("GET", path)) as reply:
+                    yield _readiness(meta["name"], reply)
+
+    def _check_holds(self, all_namespaces: bool) -> list[Finding]:
+        runs = list(self.history(phases=LAUNCHED_PHASES, all_namespaces=all_namespaces))
+        silent: set[str] = set()
+        with suppress(AccessDenied):
+            listed = self.job_workers(all_namespaces=all_namespaces)
+            silent = {each.meta.key for each in listed if doctor.is_silent(each)}
+        findings = [finding for run in runs for finding in doctor.of_run(run, silent)]
+        others = " apart from those of silent workers" if silent else ""
+        return findings or [ok(f"the API answers; {len(runs)} under way, none without evidence{others}")]
+
+    def _check_workers(self, all_namespaces: bool) -> list[Finding]:
+        workers = self.workers(all_namespaces=all_namespaces)
+        return [finding for each in workers for finding in doctor.of_worker(each)]
+
+    def _check_job_workers(self, all_namespaces: bool) -> list[Finding]:
+        listed = self.job_workers(all_namespaces=all_namespaces)
+        findings = [finding for each in listed for finding in doctor.of_job_worker(each)]
+        return findings or ([ok(f"{len(listed)}, none without evidence")] if listed else [])
+
+    def _check_objects(self, kind: Kind, all_namespaces: bool) -> list[Finding]:
+        objects = list(map(_READERS[kind], self._cluster.find(kind, self._scope(all_namespaces))))
+        findings = [finding for each in objects for finding in doctor.of_object(kind, each)]
+        if selecting := [each for each in objects if not isinstance(each, Job) and each.spec.selector]:
+            findings += _attempt(kind.name, partial(self._check_selectors, kind, selecting, all_namespaces))
+        return findings or ([ok(f"{len(objects)} valid")] if objects else [])
+
+    def _check_selectors(self, kind: Kind, rules: list[Constraint | Policy], all_namespaces: bool) -> list[Finding]:
+        reach = self._scope(all_namespaces or not kind.namespaced)
+        jobs = list(map(Meta.read, self._cluster.each(kinds.JOB_DEFINITION, reach, metadata_only=True)))
+        return [finding for rule in rules for finding in doctor.of_selector(kind, rule, jobs)]
+
+
+def _account_and_namespaces(pod: Json) -> tuple[str, tuple[str, ...]]:
+    settings = {each["name"]: each.get("value", "") for each in pod["spec"]["containers"][0].get("env", [])}
+    served = settings.get("JOBGATE_NAMESPACES", "").replace(",", " ").split()
+    return pod["spec"].get("serviceAccountName", "default"), tuple(served)
+
+
+def _readiness(whom: str, reply: httpx.Response) -> Finding:
+    if reply.is_success:
+        return ok(f"{whom} reaches MongoDB")
+    if reply.status_code != 503 or transport.problem_of(reply):
+        raise transport.error_of(reply)
+    superseded = reply.text.startswith("another operator")
+    fix = doctor.TWO_LEADERS if superseded else 'see "MongoDB away" in docs/runbook.md'
+    return problem(f"{whom}: {reply.text.strip()[:500]}", fix)
+
+
+def _attempt(check: str, look: Callable[[], Iterable[Finding]]) -> list[Finding]:
+    try:
+        findings = list(look())
+    except AccessDenied as error:
+        findings = [Finding(level="Unchecked", message=str(error))]
+    except JobError as error:
+        findings = [problem(str(error), f"fix any problem above first. {_ELSEWHERE}")]
+    return [each.but(check=check) for each in findings]

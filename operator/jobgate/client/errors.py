@@ -1,0 +1,91 @@
+"""Everything that the Client raises."""
+
+from typing import TYPE_CHECKING
+
+from jobgate.resources.limits import MAX_ERROR_LENGTH, shortened
+
+if TYPE_CHECKING:
+    from jobgate.client.views import RunView
+
+
+class JobError(Exception):
+    """The base of all the others."""
+
+    def __str__(self) -> str:
+        # The API server repeats a bad value in full.
+        return shortened(super().__str__(), MAX_ERROR_LENGTH)
+
+
+class InvalidRequest(JobError):
+    """An argument, a file or an object is wrong."""
+
+
+class AccessDenied(JobError):
+    """The credentials are not accepted, or lack a right."""
+
+
+class Unreachable(JobError):
+    """There is no cluster or no operator, or it does not answer."""
+
+
+class MissingCrd(Unreachable):
+    """The cluster does not have one of jobgate's kinds."""
+
+
+class WrongState(JobError):
+    """The request does not fit the state that things are in, such as an abort of a run that has ended."""
+
+
+class WaitTimeout(JobError, TimeoutError):
+    """The caller's own time limit passed. The work goes on."""
+
+
+class NotFound(JobError):
+    pass
+
+
+class JobNotFound(NotFound):
+    pass
+
+
+class RunNotFound(NotFound):
+    pass
+
+
+class JobRejected(JobError):
+    """The operator refused a request to run. `run.reason` says why."""
+
+    def __init__(self, run: "RunView") -> None:
+        super().__init__(run)
+        self.run = run
+
+    def __str__(self) -> str:
+        return f"{self.run.name} was rejected ({self.run.reason}): {self.run.message}"
+
+
+class JobAlreadyQueued(JobRejected):
+    pass
+
+
+class JobSuspended(JobRejected):
+    pass
+
+
+def rejection_of(run: "RunView") -> JobRejected:
+    return {"AlreadyQueued": JobAlreadyQueued, "Suspended": JobSuspended}.get(run.reason, JobRejected)(run)
+
+
+_BY_STATUS: dict[int, type[JobError]] = {
+    400: InvalidRequest,
+    401: AccessDenied,
+    403: AccessDenied,
+    404: NotFound,
+    409: WrongState,
+    413: InvalidRequest,
+    422: InvalidRequest,
+}
+
+
+def error_for_status(status: int, message: str) -> JobError:
+    """For an HTTP answer of Kubernetes or of the operator."""
+    return _BY_STATUS.get(status, Unreachable)(message)

@@ -1,0 +1,179 @@
+"""A run's log: from its pod while there is one, and otherwise from its record."""
+
+import json
+import time
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+
+import httpx
+
+from jobgate.client.checks import name_of
+from jobgate.client.deadline import OUTAGE_SECONDS, Deadline
+from jobgate.client.errors import AccessDenied, InvalidRequest, JobError, NotFound, RunNotFound, Unreachable
+from jobgate.client.jobs import Jobs
+from jobgate.client.records import RunRef
+from jobgate.client.views import RunView
+from jobgate.client.watching import Watching
+from jobgate.resources import kinds, names
+from jobgate.resources.base import Json
+from jobgate.resources.run import Phase
+
+_POLL_SECONDS = 0.5
+_MOST_TAIL_BYTES = 1024 * 1024
+# The kubelet answers 200 with these words once a container's log is gone.
+_LOG_GONE = "unable to retrieve container logs for"
+
+
+class Logs(Jobs, Watching):
+    def logs(self, run: RunRef, *, follow: bool = False) -> Iterator[str]:
+        """The lines of the latest attempt's steps. With `follow`, also of later attempts, until the run ends."""
+        read, shown, problem = set(), False, None
+        for view in self.watch(run) if follow else [self.status(run)]:
+            if view.pod is None or view.pod in read or (follow and view.phase == Phase.STARTING):
+                continue
+            read.add(view.pod)
+            shown, problem = False, None
+            try:
+                for line in self._pod_log(view, view.pod, follow):
+                    shown = True
+                    yield line
+            except JobError as error:
+                problem = type(error)(f"cannot read the log of pod {view.pod}: {error}")
+        if problem and shown:
+            raise problem
+        if problem or (view.attempt and not read):
+            yield from self._instead_of_pod(view, problem)
+
+    def run_to_read(self, job: str, *, follow: bool = False) -> RunView:
+        """The job's latest run that has started. With `follow`, a queued run goes before one that has ended."""
+        records = self._pages("/runs", {"job": name_of("job", job), "limit": 20}, all_namespaces=False)
+        try:
+            view, lack = _most_telling(map(RunView.of_record, records), follow), "has no run yet"
+        except (AccessDenied, Unreachable) as error:
+            view, lack = _most_telling(self.runs(job), follow), f"has no JobRun, and records cannot be read: {error}"
+        if view is None:
+            raise RunNotFound(f"job {self.job(job).name} {lack}")
+        return view
+
+    def recorded_logs(self, run: RunRef) -> Iterator[str]:
+        """What the record keeps: the tail of every attempt, then the lines that the job reported."""
+        record = self.record(run)
+        tails = self.in_namespace(record.namespace).saved_logs(record.id)
+        for tail in tails:
+            if len(record.attempts) > 1:
+                yield f"==> attempt {tail.attempt} <==\n"
+            yield from (f"{line}\n" for line in tail.text.removesuffix("\n").split("\n"))
+        if tails and record.report.lines:
+            yield "==> reported <==\n"
+        yield from (f"{line.text}\n" for line in record.report.lines)
+
+    def log_tails(self, run: RunRef, lines: int = 200) -> dict[str, str]:
+        """The last lines of each step that the latest attempt's pod has begun. Empty if there is no pod."""
+        view = run if isinstance(run, RunView) else self.status(run)
+        pod = self._pod(view, view.pod) if view.pod else None
+        if pod is None:
+            return {}
+        tails = {}
+        for step, container in _steps(pod).items():
+            query = {"container": container, "tailLines": lines, "limitBytes": _MOST_TAIL_BYTES}
+            # The kubelet answers 400 for a container that is still waiting to start.
+            with suppress(InvalidRequest, NotFound):
+                tails[step] = "".join(self._cluster.lines(f"{kinds.POD.path(view.namespace, view.pod)}/log", query))
+        return tails
+
+    def _instead_of_pod(self, view: RunView, problem: JobError | None) -> Iterator[str]:
+        try:
+            lines = list(self.recorded_logs(view))
+        except JobError as error:
+            raise type(error)(f"{problem}, and the record cannot be read: {error}" if problem else error) from None
+        if problem and not lines:
+            raise type(problem)(f"{problem}, and the record has no log")
+        yield from lines
+
+    def _pod(self, view: RunView, name: str) -> Json | None:
+        return self._cluster.get(kinds.POD, view.namespace, name)
+
+    def _pod_log(self, view: RunView, name: str, follow: bool) -> Iterator[str]:
+        pod = self._pod(view, name)
+        if pod is None:
+            raise NotFound("the pod is gone")
+        containers = _work_containers(pod)
+        for container in containers:
+            while follow and pod and not _has_started(pod, container) and not _is_over(pod):
+                time.sleep(_POLL_SECONDS)
+                pod = self._pod(view, name)
+            if pod is None or not _has_started(pod, container):
+                return
+            if len(containers) > 1:
+                yield f"==> {container} <==\n"
+            yield from self._container_log(view, name, container, follow)
+
+    def _container_log(self, view: RunView, name: str, container: str, follow: bool) -> Iterator[str]:
+        """A followed stream ends when it is idle or cut, so it is taken up again by the lines' timestamps."""
+        path, last, outage = f"{kinds.POD.path(view.namespace, name)}/log", "", None
+        while True:
+            since = last
+            query = {"container": container, "timestamps": True, "follow": follow}
+            try:
+                for line in self._cluster.lines(path, query | ({"sinceTime": since} if since else {})):
+                    if line.startswith(_LOG_GONE):
+                        raise NotFound("its node no longer has it")
+                    stamp, _, text = line.partition(" ")
+                    outage = None
+                    if stamp > since:
+                        last = max(last, stamp)
+                        yield text if text.endswith("\n") else f"{text}\n"
+                if not follow:
+                    return
+                outage = None
+            except Unreachable as error:
+                # Silence is no outage: a job may write nothing for hours.
+                outage = None if isinstance(error.__cause__, httpx.ReadTimeout) else outage or Deadline(OUTAGE_SECONDS)
+                if not follow or (outage and not outage.left):
+                    raise
+            with suppress(Unreachable):
+                pod = self._pod(view, name)
+                if pod is None:
+                    return
+                # One more read, without following, gets what came between the cut and the end.
+                follow = "running" in _state(pod, container)
+            if follow:
+                time.sleep(_POLL_SECONDS)
+
+
+def _most_telling(newest_first: Iterable[RunView], follow: bool) -> RunView | None:
+    """A run that was rejected, skipped or is still queued has no log, so it is taken only if there is no other."""
+    newest, queued = None, None
+    for view in newest_first:
+        if view.attempt:
+            return queued if follow and queued and view.phase.final else view
+        newest = newest or view
+        queued = queued if view.phase.final else view
+    return queued or newest
+
+
+def _steps(pod: Json) -> dict[str, str]:
+    """Each step's container."""
+    return dict(json.loads(pod["metadata"]["annotations"][names.LAUNCH_ANNOTATION])["attempt"]["steps"])
+
+
+def _work_containers(pod: Json) -> list[str]:
+    """Init containers and steps, in the order that they run. Sidecars are left out."""
+    steps = _steps(pod).values()
+    first = [each["name"] for each in pod["spec"].get("initContainers", []) if each.get("restartPolicy") != "Always"]
+    return first + [each["name"] for each in pod["spec"]["containers"] if each["name"] in steps]
+
+
+def _state(pod: Json, container: str) -> Json:
+    statuses = [*pod["status"].get("initContainerStatuses", []), *pod["status"].get("containerStatuses", [])]
+    return next((each.get("state", {}) for each in statuses if each["name"] == container), {})
+
+
+def _has_started(pod: Json, container: str) -> bool:
+    state = _state(pod, container)
+    # A container that never ran is also shown as terminated, with no start.
+    return "running" in state or bool(state.get("terminated", {}).get("startedAt"))
+
+
+def _is_over(pod: Json) -> bool:
+    return pod["status"]["phase"] in ("Succeeded", "Failed") or "deletionTimestamp" in pod["metadata"]

@@ -1,0 +1,276 @@
+"""Pauses and node exclusions. Each is a policy of its own, so none can shorten or replace an earlier one.
+
+Each belongs to the user who made it, and another user undoes it only on purpose.
+"""
+
+import time
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
+from datetime import UTC, datetime, timedelta
+
+from jobgate.client.checks import listed, name_of, qualified, valid
+from jobgate.client.deadline import ANSWER_SECONDS, Deadline, Timeout
+from jobgate.client.errors import AccessDenied, InvalidRequest, NotFound, Unreachable, WaitTimeout, WrongState
+from jobgate.client.jobs import Jobs
+from jobgate.client.rules import Rules, policy_kind
+from jobgate.client.views import JobView, Lifted, PolicyView
+from jobgate.client.workers import Workers
+from jobgate.core.model.objects import Policy
+from jobgate.core.model.records import key_of
+from jobgate.core.scheduling.policies import is_for_all_jobs, node_name
+from jobgate.resources import kinds, names
+from jobgate.resources.base import parse_duration
+from jobgate.resources.policy import ClusterPolicySpec, PolicySpec
+
+Length = timedelta | str | None
+_HELD = ("Suspended", "Invalid")
+# How long a job's status gets to show that a pause is gone.
+_STATUS_SECONDS = 5
+
+
+class Switches(Jobs, Rules, Workers):
+    def pause(self, *jobs: str, duration: Length = None, reason: str | None = None) -> list[PolicyView]:
+        """Suspends the jobs, until `resume` or for `duration`. Running runs finish."""
+        if not jobs:
+            raise InvalidRequest("name the jobs to pause, or use pause_all")
+        members = self._members(jobs, all_namespaces=False)
+        return [self._add(f"{job}-paused", False, duration, reason, jobs=[job], suspend=True) for job in members]
+
+    def pause_all(
+        self,
+        *,
+        except_: Iterable[str] = (),
+        duration: Length = None,
+        reason: str | None = None,
+        all_namespaces: bool = False,
+    ) -> PolicyView:
+        spared = self._members(except_, all_namespaces)
+        return self._add("all-paused", all_namespaces, duration, reason, except_=spared, suspend=True)
+
+    def resume(self, *jobs: str, all_users: bool = False) -> Lifted:
+        """Undoes the caller's `pause`, or with `all_users` everyone's, and `pauseAfterFailures` for the jobs."""
+        if not jobs:
+            raise InvalidRequest("name the jobs to resume, or use resume_all")
+        after_failures = {names.failure_pause_name(name_of("job", job)) for job in jobs}
+
+        def is_their_pause(policy: PolicyView) -> bool:
+            alone = len(policy.spec.jobs) == 1 and policy.spec.jobs[0] in jobs
+            return policy.name in after_failures or (policy.own and policy.spec.suspend and alone)
+
+        # The pause of a job that has since been deleted can still be undone.
+        paused = {job for each in self.policies() if each.namespace and is_their_pause(each) for job in each.spec.jobs}
+        self._members(set(jobs) - paused, all_namespaces=False)
+        removed = self._remove(False, is_their_pause, all_users)
+        named = [each for each in self.jobs() if each.name in jobs]
+        left = self._left(removed, False, named, is_their_pause)
+        suspended = bool(left.jobs) or any(each.spec.suspend for each in left.policies)
+        return left.but(blocked=suspended or (not left.complete and self._paused_from_cluster(named)))
+
+    def resume_all(self, *, all_namespaces: bool = False, all_users: bool = False) -> Lifted:
+        """Undoes the caller's `pause_all`, or with `all_users` everyone's. Jobs paused by name stay paused."""
+
+        def pauses_all(policy: PolicyView) -> bool:
+            return policy.spec.suspend and _reaches_all(policy, all_namespaces)
+
+        removed = self._remove(all_namespaces, lambda each: each.own and pauses_all(each), all_users)
+        jobs = self.jobs(all_namespaces=all_namespaces)
+        left = self._left(removed, all_namespaces, jobs, pauses_all)
+        suspended = any(map(pauses_all, left.policies))
+        return left.but(blocked=suspended or (not left.complete and self._paused_from_cluster(jobs)))
+
+    def exclude_node(
+        self,
+        node: str,
+        *,
+        jobs: Iterable[str] = (),
+        duration: Length = None,
+        reason: str | None = None,
+        all_namespaces: bool = False,
+        force: bool = False,
+    ) -> PolicyView:
+        """Keeps new work off a node or a worker's host: that of `jobs`, or of all jobs. Running work is left alone.
+
+        `force` takes a name that no node or worker has now.
+        """
+        node = name_of("node", node_name(node))
+        if not force:
+            self._check_machine(node, all_namespaces)
+        members = self._members(jobs, all_namespaces)
+        prefix = f"exclude-{node[:40].rstrip('.-')}"
+        return self._add(prefix, all_namespaces, duration, reason, jobs=members, excluded_nodes=[node])
+
+    def include_node(self, node: str, *, all_namespaces: bool = False, all_users: bool = False) -> Lifted:
+        """Undoes the caller's `exclude_node`, or with `all_users` everyone's."""
+        node = name_of("node", node_name(node))
+        labels = None
+        with suppress(AccessDenied):
+            labels = (self._cluster.get(kinds.NODE, None, node) or {}).get("metadata", {}).get("labels", {})
+
+        def excludes(spec: PolicySpec) -> bool:
+            selector = spec.excluded_node_selector
+            return node in spec.excluded_nodes or bool(selector and (labels is None or selector.matches(labels)))
+
+        def is_its_exclusion(policy: PolicyView) -> bool:
+            in_scope = (policy.namespace is None) == all_namespaces
+            return in_scope and policy.own and policy.spec.excluded_nodes == [node]
+
+        removed = self._remove(all_namespaces, is_its_exclusion, all_users)
+        in_force, complete = self._in_force(all_namespaces)
+        policies = [each for each in map(PolicyView.read, in_force) if excludes(each.spec)]
+        jobs = self.jobs(all_namespaces=all_namespaces)
+        return Lifted(
+            removed=removed,
+            policies=policies,
+            jobs=[job.key for job in jobs if job.spec and node in job.spec.excluded_nodes],
+            blocked=any(is_its_exclusion(each) or _reaches_all(each, all_namespaces) for each in policies),
+            complete=complete,
+        )
+
+    def lift_policy(self, name: str, *, cluster: bool = False) -> PolicyView:
+        """Deletes one pause or exclusion that jobgate made, for whichever user."""
+        kind = policy_kind(cluster)
+        raw = self._cluster.get(kind, self.namespace, name)
+        if raw is None:
+            raise NotFound(f"there is no {kind.name} {name}")
+        policy = PolicyView.read(raw)
+        if not policy.own:
+            raise WrongState(f"jobgate did not make {kind.name} {name}; remove it where it is defined")
+        self._cluster.call("DELETE", kind.path(self.namespace, name))
+        return policy
+
+    def wait_until_idle(
+        self,
+        pauses: Sequence[PolicyView],
+        timeout: Timeout = None,
+        on_wait: Callable[[list[JobView]], None] | None = None,
+    ) -> None:
+        """Returns once no job under these pauses is running. `on_wait` is told which still are."""
+        deadline, answer, was_idle = Deadline(timeout), Deadline(ANSWER_SECONDS), False
+        while True:
+            policies = [self._still_in_force(each) for each in pauses]
+            jobs = self.jobs(all_namespaces=any(each.namespace != self.namespace for each in pauses))
+            jobs = [job for job in jobs if any(each.covers(job.key, job.labels) for each in policies)]
+            running = [job for job in jobs if job.status and job.status.running]
+            # A count from before the operator saw the pause says nothing.
+            seen = all(each.status for each in policies)
+            idle = seen and not running and all(job.status and job.status.state in _HELD for job in jobs)
+            # Twice, since a run that was granted just before the pause shows a moment later.
+            if idle and was_idle:
+                return
+            was_idle = idle
+            if not seen and not answer.left:
+                raise Unreachable("the pause is saved, but no operator has seen it")
+            if not idle and not deadline.left:
+                keys = ", ".join(job.key for job in running)
+                state = f"still running: {keys}" if running else "no operator has confirmed it"
+                raise WaitTimeout(f"stopped waiting, and the pause stays; {state}")
+            if running and on_wait:
+                on_wait(running)
+            time.sleep(1)
+
+    def _still_in_force(self, pause: PolicyView) -> Policy:
+        raw = self._cluster.get(policy_kind(pause.namespace is None), pause.namespace, pause.name)
+        if raw is None or not (policy := Policy.read(raw)).in_force(datetime.now(UTC)):
+            raise WrongState(f"the pause {pause.name} ended before the running runs did")
+        return policy
+
+    def _check_machine(self, node: str, all_namespaces: bool) -> None:
+        """A misspelt name would be a switch that silently does nothing."""
+        try:
+            if self._cluster.get(kinds.NODE, None, node):
+                return
+        except AccessDenied:
+            return
+        anyway = "To exclude it all the same, use --force"
+        # First what needs neither a token nor the operator.
+        with suppress(AccessDenied):
+            if node in {node_name(each.spec.node) for each in self.job_workers(all_namespaces=all_namespaces)}:
+                return
+        try:
+            workers = self.workers(all_namespaces=all_namespaces)
+        except (AccessDenied, Unreachable) as error:
+            raise NotFound(f"there is no node {node}, and the workers cannot be listed ({error}). {anyway}") from None
+        if node not in {node_name(each.node) for each in workers}:
+            raise NotFound(f"there is no node {node}, and no worker outside the cluster has that host. {anyway}")
+
+    def _members(self, jobs: Iterable[str], all_namespaces: bool) -> list[str]:
+        """As a policy names them. A misspelt name would be a switch that silently does nothing."""
+        members = []
+        for job in listed(jobs):
+            namespace, name = (
+                qualified("job", job, self.namespace) if all_namespaces else (self.namespace, name_of("job", job))
+            )
+            self.in_namespace(namespace).job(name)
+            members.append(key_of(namespace, name) if all_namespaces else name)
+        return sorted(set(members))
+
+    def _add(self, prefix: str, cluster: bool, duration: Length, reason: str | None, **fields: object) -> PolicyView:
+        spec = valid(ClusterPolicySpec if cluster else PolicySpec, until=_until(duration), reason=reason, **fields)
+        user = self.user() or None
+        for policy in map(PolicyView.read, self._cluster.find(policy_kind(cluster), self.namespace)):
+            if policy.own and policy.made_by == user and policy.spec.to_json() == spec.to_json():
+                return policy
+        with suppress(AccessDenied):
+            self._remove(cluster, lambda _: False, all_users=False)  # Only the expired ones.
+        body = spec.model_dump(mode="json", exclude_defaults=True)
+        created = self._cluster.create(policy_kind(cluster), self.namespace, {"generateName": f"{prefix}-"}, body)
+        return PolicyView.read(created)
+
+    def _remove(self, cluster: bool, wanted: Callable[[PolicyView], bool], all_users: bool) -> list[PolicyView]:
+        """Also clears away jobgate's policies that expired long enough ago for no clock to disagree."""
+        removed, user, long_ago = [], self.user(), datetime.now(UTC) - timedelta(hours=1)
+        for raw in self._cluster.find(policy_kind(cluster), self.namespace):
+            view = PolicyView.read(raw)
+            undone = wanted(view) and (all_users or not view.is_of_another(user))
+            if undone or (view.own and not Policy.read(raw).in_force(long_ago)):
+                with suppress(NotFound):
+                    self._cluster.call("DELETE", policy_kind(cluster).path(view.namespace, view.name))
+                    removed += [view] if undone else []
+        return removed
+
+    def _left(
+        self, removed: list[PolicyView], all_namespaces: bool, jobs: list[JobView], wanted: Callable[[PolicyView], bool]
+    ) -> Lifted:
+        """The policies over these jobs, and any that was to be undone although it has no job just now."""
+        in_force, complete = self._in_force(all_namespaces)
+        policies = []
+        for raw in in_force:
+            policy, view = Policy.read(raw), PolicyView.read(raw)
+            if wanted(view) or any(policy.covers(job.key, job.labels) for job in jobs):
+                policies.append(view)
+        suspended = [job.key for job in jobs if job.spec and job.spec.suspend]
+        return Lifted(removed=removed, policies=policies, jobs=suspended, blocked=False, complete=complete)
+
+    def _paused_from_cluster(self, jobs: list[JobView]) -> bool:
+        """For a caller who may not list ClusterJobPolicies. A status names one only once no other cause is left."""
+        deadline = Deadline(_STATUS_SECONDS)
+        for job in jobs:
+            while (cause := _suspension(job)).startswith("suspended by policy") and deadline.left:
+                if any(each.spec.suspend for each in self.policies_of(job)):
+                    break
+                time.sleep(0.2)
+                job = self.in_namespace(job.namespace).job(job.name)
+            if cause.startswith("suspended by cluster policy"):
+                return True
+        return False
+
+
+def _suspension(job: JobView) -> str:
+    return (job.status.message or "") if job.status and job.status.state == "Suspended" else ""
+
+
+def _reaches_all(policy: PolicyView, all_namespaces: bool) -> bool:
+    """It is for all jobs of the namespace, or of the cluster."""
+    return is_for_all_jobs(policy.spec) and not (all_namespaces and policy.namespace)
+
+
+def _until(duration: Length) -> datetime | None:
+    if duration is None:
+        return None
+    try:
+        length = parse_duration(duration)
+    except ValueError as error:
+        raise InvalidRequest(str(error)) from None
+    if length < timedelta(seconds=1):
+        raise InvalidRequest("the duration must be at least 1s")
+    return (datetime.now(UTC) + length + timedelta(seconds=1)).replace(microsecond=0)

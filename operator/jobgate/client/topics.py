@@ -1,0 +1,125 @@
+"""Publishing messages, and looking into topics."""
+
+import secrets
+import time
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from datetime import timedelta
+from itertools import count, islice
+
+from jobgate.client.checks import listed, name_of, valid
+from jobgate.client.errors import InvalidRequest, JobError, RunNotFound, Unreachable
+from jobgate.client.runs import Runs
+from jobgate.client.views import RunView
+from jobgate.core.triggers import messages as messaging
+from jobgate.core.triggers.failed_batches import MAX_LISTED, Discard, Discarded, FailedBatch, FailedBatches
+from jobgate.core.triggers.messages import (
+    NewMessage,
+    PendingMessage,
+    PendingMessages,
+    Publication,
+    Published,
+    Topic,
+    Topics,
+)
+from jobgate.protocol.errors import OverLimit
+
+_RETRY_DELAYS = (0.5, 2)
+
+
+class Publishing(Runs):
+    def publish(
+        self,
+        topic: str,
+        messages: str | Iterable[str | NewMessage],
+        *,
+        key: str | None = None,
+        delay: timedelta | str | None = None,
+        request_id: str | None = None,
+    ) -> Published:
+        """Checks every message before it sends any. A call repeated with the same `request_id` stores none twice."""
+        path, request_id = _path(topic), request_id or secrets.token_hex(8)
+        given = listed(messages)
+        if key is not None and (len(given) != 1 or not isinstance(given[0], str)):
+            raise InvalidRequest(f"a key belongs to one message's text, and {len(given)} messages were given")
+        new = [each if isinstance(each, NewMessage) else valid(NewMessage, body=each, key=key) for each in given]
+        try:
+            for number, message in enumerate(new, 1):
+                messaging.check_size(message.body, f"message {number}")
+        except OverLimit as error:
+            raise InvalidRequest(str(error)) from None
+        requests = [
+            valid(Publication, messages=part, delay=delay or timedelta(0), request_id=f"{request_id}/{number}")
+            for number, part in enumerate(messaging.in_requests(new))
+        ]
+        stored = duplicates = 0
+        for request in requests:
+            try:
+                answer = self._publish(path, request)
+            except JobError as error:
+                if not (stored or isinstance(error, Unreachable)):
+                    raise
+                advice = f"to send the rest and none twice, repeat it with the request id {request_id}"
+                raise type(error)(f"{error}; {stored + duplicates} of {len(new)} are confirmed; {advice}") from None
+            stored, duplicates = stored + answer.stored, duplicates + answer.duplicates
+        return Published(stored=stored, duplicates=duplicates)
+
+    def topics(self, *, all_namespaces: bool = False) -> list[Topic]:
+        """Those that have pending or failed messages."""
+        return self._ask(Topics, "GET", "/topics", all_namespaces=all_namespaces).topics
+
+    def peek(self, topic: str, limit: int = 50) -> list[PendingMessage]:
+        """The oldest messages that no run has taken. They stay in the topic."""
+        return self._ask(PendingMessages, "GET", _path(topic), {"limit": limit}).messages
+
+    def failed_batches(self, topic: str, limit: int = 50) -> list[FailedBatch]:
+        """The oldest batches that ended without success, with their messages."""
+        if limit < 1:
+            raise InvalidRequest("limit must be at least 1")
+        return list(islice(self._failed_batches(topic, min(limit, MAX_LISTED)), limit))
+
+    def rerun_failed(self, topic: str, runs: str | Iterable[str] = (), *, all: bool = False) -> list[RunView]:
+        """Requests a rerun of the named batches, or of all. It leaves out those that are being run again already."""
+        wanted = set(valid(Discard, runs=listed(runs), all=all).runs)
+        # All are listed before the first rerun can settle one, and without their messages, which may be many.
+        found = [each.but(messages=[]) for each in self._failed_batches(topic, MAX_LISTED)]
+        if unknown := sorted(wanted - {name for each in found for name in (each.run_id, each.name)}):
+            raise RunNotFound(f"{unknown[0]} is not a failed batch of topic {topic}; nothing was requested")
+        chosen = [each for each in found if not each.rerun and (all or wanted & {each.run_id, each.name})]
+        requested: list[RunView] = []
+        for batch in chosen:
+            try:
+                requested.append(self.rerun(batch.run_id))
+            except JobError as error:
+                error.args = (f"{batch.name}: {error}; {len(requested)} of {len(chosen)} reruns were requested",)
+                raise
+        return requested
+
+    def discard_failed(self, topic: str, runs: str | Iterable[str] = (), *, all: bool = False) -> int:
+        """Gives up the messages of the named batches, or of all. Returns how many batches that were."""
+        body = valid(Discard, runs=listed(runs), all=all).to_json()
+        return self._ask(Discarded, "POST", _path(topic, "failed/discard"), body=body).batches
+
+    def _failed_batches(self, topic: str, page: int) -> Iterator[FailedBatch]:
+        for skip in count(0, page):
+            found = self._ask(FailedBatches, "GET", _path(topic, "failed"), {"limit": page, "skip": skip}).batches
+            yield from found
+            if len(found) < page:
+                return
+
+    def _publish(self, path: str, request: Publication) -> Published:
+        def send() -> Published:
+            # A job pod needs no role to publish in its own namespace.
+            if self._namespace is None and self._api.speaks_as_job_pod:
+                return self._api.call(Published, "POST", f"/v1{path}", "", body=request.to_json())
+            return self._ask(Published, "POST", path, body=request.to_json())
+
+        for delay in _RETRY_DELAYS:
+            with suppress(Unreachable):
+                return send()
+            time.sleep(delay)
+        return send()
+
+
+def _path(topic: str, part: str = "messages") -> str:
+    return f"/topics/{name_of('topic', topic)}/{part}"

@@ -1,0 +1,59 @@
+"""What calls to Kubernetes and to the operator share: brief retries, and replies turned into errors."""
+
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+import httpx
+import socksio
+
+from jobgate.client.errors import JobError, Unreachable, error_for_status
+from jobgate.connection.replies import decode, retry_after
+from jobgate.resources.base import Json
+
+# A little longer than an admission webhook may take.
+TIMEOUT = httpx.Timeout(35, connect=5)
+_RETRY_DELAYS = (0.2, 0.5, 1, 2)
+# No new try starts after this. The API server takes as long to give up on a Service that it cannot reach.
+_RETRY_SECONDS = 30
+
+
+@contextmanager
+def reaching(whom: str) -> Iterator[None]:
+    try:
+        yield
+    except (httpx.RequestError, httpx.InvalidURL, socksio.SOCKSError) as error:
+        raise Unreachable(f"cannot reach {whom}: {str(error) or type(error).__name__}") from error
+
+
+def patiently(send: Callable[[], httpx.Response]) -> httpx.Response:
+    """Rides out a change of leader or a moment of overload."""
+    deadline = time.monotonic() + _RETRY_SECONDS
+    for delay in _RETRY_DELAYS:
+        reply = send()
+        wait = max(delay, retry_after(reply.headers))
+        if reply.status_code not in (429, 503) or time.monotonic() + wait > deadline:
+            return reply
+        time.sleep(wait)
+    return send()
+
+
+def problem_of(reply: httpx.Response) -> Json:
+    """A Kubernetes Status, with `message`, or the operator's answer, with `error`. Empty if it is neither."""
+    try:
+        body = decode(reply.content)
+    except ValueError:
+        return {}
+    return body if isinstance(body, dict) else {}
+
+
+def error_of(reply: httpx.Response) -> JobError:
+    problem = problem_of(reply)
+    message = problem.get("error") or problem.get("message") or f"HTTP {reply.status_code} {reply.reason_phrase}"
+    return error_for_status(reply.status_code, str(message))
+
+
+def json_of(reply: httpx.Response) -> Json:
+    if not (body := problem_of(reply)):
+        raise Unreachable(f"{reply.url.host} does not answer with JSON; check the address")
+    return body

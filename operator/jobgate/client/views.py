@@ -1,0 +1,118 @@
+"""Jobs, runs and policies as the Client returns them."""
+
+from typing import Self
+
+from pydantic import Field
+
+from jobgate.core.model.objects import Job, Policy, Request
+from jobgate.core.model.records import Run, key_of
+from jobgate.core.status import run_status
+from jobgate.resources import names
+from jobgate.resources.base import Instant, Json, Model
+from jobgate.resources.definition import JobSpec, JobStatus
+from jobgate.resources.policy import PolicySpec
+from jobgate.resources.run import JobRunStatus, Phase, Priority
+
+UNSEEN = "Unseen"
+
+
+class JobView(Model):
+    namespace: str
+    name: str
+    labels: dict[str, str]
+    spec: JobSpec | None = None
+    """None if it is invalid. The status says why."""
+    status: JobStatus | None = None
+    """None until the operator has seen the job."""
+
+    @property
+    def key(self) -> str:
+        return key_of(self.namespace, self.name)
+
+    @classmethod
+    def read(cls, raw: Json) -> Self:
+        job = Job.read(raw)
+        meta = job.meta
+        return cls(
+            namespace=meta.namespace, name=meta.name, labels=meta.labels, spec=job.spec, status=job.status or None
+        )
+
+
+class RunView(JobRunStatus):
+    """A run's status, which reads the same from its JobRun and from its record."""
+
+    namespace: str
+    name: str
+    job: str
+    priority: Priority
+    parameters: dict[str, str]
+    requested_by: str
+    created_at: Instant
+    job_run: Json | None = Field(default=None, exclude=True, repr=False)
+    """The object that this was read from. None if it came from the record."""
+
+    @property
+    def ok(self) -> bool:
+        return self.phase in (Phase.SUCCEEDED, Phase.SKIPPED)
+
+    @classmethod
+    def read(cls, raw: Json) -> Self:
+        request = Request.read(raw)
+        unseen = JobRunStatus(
+            phase=Phase.QUEUED, reason=UNSEEN, message="no operator has looked at it yet", run_id=request.run_id
+        )
+        return cls._of(request.draft(), JobRunStatus.model_validate(request.status or unseen), raw)
+
+    @classmethod
+    def of_record(cls, run: Run) -> Self:
+        return cls._of(run, run_status(run), None)
+
+    @classmethod
+    def _of(cls, run: Run, status: JobRunStatus, job_run: Json | None) -> Self:
+        return cls(
+            **dict(status),
+            namespace=run.namespace,
+            name=run.name,
+            job=run.job,
+            priority=run.priority,
+            parameters=run.parameters,
+            requested_by=run.requested_by,
+            created_at=run.created_at,
+            job_run=job_run,
+        )
+
+
+class PolicyView(Model):
+    namespace: str | None = None
+    """None for a ClusterJobPolicy."""
+    name: str
+    spec: PolicySpec
+    own: bool
+    """jobgate made it, and so may delete it."""
+    made_by: str | None = None
+    """The Kubernetes user who made it with jobgate. None for a manifest and for a pause after failures."""
+
+    @classmethod
+    def read(cls, raw: Json) -> Self:
+        policy = Policy.read(raw)
+        meta = policy.meta
+        own = names.CREATED_BY_LABEL in meta.labels
+        user = (raw["metadata"].get("annotations") or {}).get(names.REQUESTED_BY_ANNOTATION) if own else None
+        return cls(namespace=meta.namespace or None, name=meta.name, spec=policy.spec, own=own, made_by=user or None)
+
+    def is_of_another(self, user: str) -> bool:
+        return self.made_by not in (None, user)
+
+
+class Lifted(Model):
+    """What `resume` or `include_node` did, and what it left."""
+
+    removed: list[PolicyView]
+    policies: list[PolicyView]
+    """Still in force."""
+    jobs: list[str]
+    """As namespace/name: jobs whose own spec still suspends them, or still excludes the node."""
+    blocked: bool
+    """What was to be undone still holds: a named job or all jobs are still paused, or the node is still excluded."""
+    complete: bool
+    """False if the user may not list ClusterJobPolicies, so that more may be in force."""

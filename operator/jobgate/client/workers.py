@@ -1,0 +1,41 @@
+"""The processes that run worker jobs. All but `job_workers` need a token."""
+
+from jobgate.client.base import Base
+from jobgate.client.checks import name_of, valid
+from jobgate.client.errors import MissingCrd
+from jobgate.core.model.objects import JobWorker
+from jobgate.protocol import workers
+from jobgate.protocol.runs import Reason
+from jobgate.protocol.workers import Worker
+from jobgate.resources import kinds
+
+
+class Workers(Base):
+    def workers(self, *, all_namespaces: bool = False) -> list[Worker]:
+        """Those heard from in the last ten minutes, and any that may still be running something."""
+        return self._ask(workers.Workers, "GET", "/workers", all_namespaces=all_namespaces).workers
+
+    def job_workers(self, *, all_namespaces: bool = False) -> list[JobWorker]:
+        """What Kubernetes knows of the workers that may be running something."""
+        try:
+            return list(map(JobWorker.read, self._cluster.find(kinds.JOB_WORKER, self._scope(all_namespaces))))
+        except MissingCrd:
+            return []
+
+    def release_worker(self, worker_id: str, reason: str) -> Worker:
+        """Frees all the holds of a worker that shows NoEvidence. `reason` says how you know that it has stopped.
+
+        Returns the worker as it was before, so `holding` has the jobs that were freed.
+        """
+        body = valid(Reason, reason=reason.strip())
+        return self._ask(Worker, "POST", f"/workers/{name_of('worker', worker_id)}/release", body=body.to_json())
+
+    def disable_worker(self, worker_id: str) -> Worker:
+        """The process finishes what it has, and is given no more."""
+        return self._switch_worker(worker_id, disabled=True)
+
+    def enable_worker(self, worker_id: str) -> Worker:
+        return self._switch_worker(worker_id, disabled=False)
+
+    def _switch_worker(self, worker_id: str, disabled: bool) -> Worker:
+        return self._ask(Worker, "POST", f"/workers/{name_of('worker', worker_id)}", body={"disabled": disabled})

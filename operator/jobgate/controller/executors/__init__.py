@@ -1,0 +1,1 @@
+"""The I/O of each executor: how its work is launched, observed and stopped."""

@@ -1,0 +1,48 @@
+"""Reads a namespace's rules afresh before its runs are admitted or granted.
+
+Watches are unordered across kinds, so a constraint that was applied before a run may be seen after it. The reading is
+done beside the gate, so that a namespace with many rules or large definitions keeps only itself waiting.
+"""
+
+from collections import defaultdict
+from collections.abc import Callable
+from contextlib import suppress
+
+from jobgate.controller.runtime.cluster_cache import World
+from jobgate.controller.runtime.informer import Unreadable
+from jobgate.controller.runtime.throttle import Rush
+from jobgate.controller.runtime.workqueue import WorkQueue, together
+
+
+class Refresher:
+    def __init__(self, world: World, rush: Rush, queue: WorkQueue, on_done: Callable[[], None]) -> None:
+        self._world, self._rush, self._queue, self._on_done = world, rush, queue, on_done
+        self._wanted: dict[str, dict[str, str | None]] = defaultdict(dict)
+        """By namespace and run id, the key of the definition to read with the rules."""
+        self._done: set[str] = set()
+
+    def ask(self, namespace: str, run_id: str, job_key: str | None = None) -> None:
+        if run_id not in self._done and run_id not in self._wanted[namespace]:
+            self._wanted[namespace][run_id] = job_key
+            self._queue.add(namespace)
+
+    def take(self) -> set[str]:
+        """The ids of the runs whose rules were read after they were asked for. Each is given only once."""
+        done, self._done = self._done, set()
+        return done
+
+    async def reconcile(self, namespace: str) -> None:
+        wanted = dict(self._wanted[namespace])
+        if wanted:
+            jobs = sorted(set(filter(None, wanted.values())))
+            async with self._rush.urgent(namespace):
+                await together(self._world.refresh_rules(namespace), *map(self._fetch_job, jobs))
+            self._done |= wanted.keys()
+            self._on_done()
+        if later := {run_id: job for run_id, job in self._wanted.pop(namespace).items() if run_id not in wanted}:
+            self._wanted[namespace] = later
+
+    async def _fetch_job(self, key: str) -> None:
+        # Its runs then wait for it as for a missing one, and the namespace's other runs go on.
+        with suppress(Unreadable):
+            await self._world.jobs.fetch(key)

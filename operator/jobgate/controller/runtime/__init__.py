@@ -1,0 +1,1 @@
+"""What the reconcilers are built on: caches, work queues and limits on calls."""

@@ -1,0 +1,121 @@
+"""All that the controller knows of the cluster."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from datetime import datetime
+from typing import Any
+
+from jobgate.controller.runtime.informer import Cache
+from jobgate.controller.runtime.workqueue import together
+from jobgate.core.executors import freeing_holds
+from jobgate.core.model.objects import Constraint, Job, JobWorker, Policy, Request
+from jobgate.core.model.pods import Node, Pod
+from jobgate.core.model.records import key_of
+from jobgate.core.ports import Cluster
+from jobgate.core.scheduling.rules import Rules
+from jobgate.resources import kinds
+from jobgate.resources.base import Json
+from jobgate.resources.kinds import Kind
+
+WATCHED = (*kinds.USER_KINDS, kinds.JOB_WORKER, kinds.POD, kinds.NODE)
+
+
+def _topic_of(job: Job) -> str:
+    return key_of(job.meta.namespace, job.spec.messages.topic) if job.spec and job.spec.messages else ""
+
+
+def _run_of(pod: Pod) -> str:
+    return key_of(pod.meta.namespace, pod.run_id)
+
+
+def _without_status(raw: Json) -> Json:
+    """Such a pod may be running, and such a node gives no evidence."""
+    return raw | {"status": {"phase": "Unknown"}}
+
+
+class World:
+    def __init__(self, cluster: Cluster, now: Callable[[], datetime]) -> None:
+        def read_pod(raw: Json) -> Pod:
+            pod = Pod.read(raw)
+            known = self.pods.items.get(pod.meta.key)
+            if known and known.meta.uid == pod.meta.uid and known.rejected:
+                return replace(pod, rejection_seen_at=known.rejection_seen_at)
+            return replace(pod, rejection_seen_at=now()) if pod.rejected else pod
+
+        self.jobs = Cache(cluster, kinds.JOB_DEFINITION, Job.read, _topic_of)
+        self.requests = Cache(cluster, kinds.JOB_RUN, Request.read, lambda request: request.job_key)
+        self.pods: Cache[Pod] = Cache(cluster, kinds.POD, read_pod, _run_of, lambda raw: read_pod(_without_status(raw)))
+        self.nodes = Cache(cluster, kinds.NODE, Node.read, read_safely=lambda raw: Node.read(_without_status(raw)))
+        self.job_workers = Cache(cluster, kinds.JOB_WORKER, JobWorker.read, read_safely=JobWorker.read_jobs_only)
+        self.constraints = [
+            Cache(cluster, kind, Constraint.read) for kind in (kinds.CONSTRAINT, kinds.CLUSTER_CONSTRAINT)
+        ]
+        self.policies = [Cache(cluster, kind, Policy.read) for kind in (kinds.POLICY, kinds.CLUSTER_POLICY)]
+        self.rule_caches: list[Cache[Any]] = [*self.constraints, *self.policies]
+        caches: list[Cache[Any]] = [
+            self.jobs,
+            self.requests,
+            self.pods,
+            self.nodes,
+            self.job_workers,
+            *self.rule_caches,
+        ]
+        self.caches = {cache.kind: cache for cache in caches}
+        self._rules: Rules | None = None
+        for cache in self.rule_caches:
+            cache.listeners.append(self._forget_rules)
+        self.jobs.listeners.append(self._job_changed)
+
+    def _job_changed(self, old: Job | None, new: Job | None) -> None:
+        if not (old and new) or (old.meta.labels, old.spec, old.problem) != (new.meta.labels, new.spec, new.problem):
+            self._forget_rules()
+
+    def _forget_rules(self, *_: object) -> None:
+        self._rules = None
+
+    @property
+    def rules(self) -> Rules:
+        """Another object after each change that can affect a plan."""
+        if self._rules is None:
+            self._rules = Rules(
+                self.jobs.items,
+                [each for cache in self.constraints for each in cache.items.values()],
+                [each for cache in self.policies for each in cache.items.values()],
+            )
+        return self._rules
+
+    def observe(self, kind: Kind, raw: Json, deleted: bool) -> None:
+        """A watch event."""
+        self.caches[kind].unannounced = 0
+        self.caches[kind].observe(raw, deleted)
+
+    def pods_of(self, namespace: str, run_id: str) -> list[Pod]:
+        return self.pods.group(key_of(namespace, run_id))
+
+    def unsettled_pods(self) -> list[Pod]:
+        """The pods of runs, except those that have ended and whose end is on record."""
+        return [pod for pod in self.pods.items.values() if pod.attempt and (pod.finalized or not pod.terminal)]
+
+    def node(self, name: str | None) -> Node | None:
+        return self.nodes.items.get(key_of("", name or ""))
+
+    async def node_as_evidence(
+        self, name: str | None, pod: Pod | None, now: datetime, suspect: bool = False
+    ) -> Node | None:
+        if name is None:
+            return None
+        cached = self.node(name)
+        # Where the node's state could free a hold, a cached one will not do.
+        unconfirmed = pod is not None and pod.terminal and not freeing_holds.has_stopped(pod, None, now)
+        if cached and not (suspect or cached.out_of_service or unconfirmed):
+            return cached
+        fetched = await self.nodes.fetch(key_of("", name))
+        return fetched and replace(fetched, read_at=now)
+
+    async def refresh_rules(self, namespace: str) -> None:
+        """Those that can apply to the namespace's jobs."""
+        caches = self.rule_caches
+        await together(*(each.relist_in(namespace) if each.kind.namespaced else each.relist() for each in caches))
+
+    async def relist(self) -> None:
+        await together(*(cache.relist() for cache in self.caches.values()))

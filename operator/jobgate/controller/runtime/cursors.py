@@ -1,0 +1,70 @@
+"""Every job's cursors, in memory. Like records, they are written only if unchanged since they were read."""
+
+import asyncio
+from collections.abc import Callable
+from weakref import WeakValueDictionary
+
+from jobgate.controller.runtime.failures import Conflict
+from jobgate.controller.runtime.records import new_version
+from jobgate.core.model.cursors import Cursors
+from jobgate.core.ports import Store
+from jobgate.protocol.errors import Unstorable
+
+
+class CursorBook:
+    def __init__(self, store: Store) -> None:
+        self.listeners: list[Callable[[str], None]] = []
+        self.refused: dict[str, str] = {}
+        """By job, why the store would not take the last write."""
+        self._store = store
+        self._known: dict[str, Cursors] = {}
+        self._locks: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
+
+    def lock(self, job_key: str) -> asyncio.Lock:
+        return self._locks.setdefault(job_key, asyncio.Lock())
+
+    def of(self, job_key: str) -> Cursors:
+        return self._known.get(job_key) or Cursors(job=job_key)
+
+    async def reload_all(self) -> None:
+        self._known = {each.job: each for each in await self._store.cursors()}
+
+    def damaged(self) -> list[str]:
+        return [key for key, cursors in self._known.items() if cursors.damage]
+
+    async def reload_damaged(self) -> None:
+        """Someone may have repaired them in the store."""
+        for job_key in self.damaged():
+            before = self.of(job_key)
+            stored = next(iter(await self._store.cursors(job_key)), Cursors(job=job_key))
+            if self.of(job_key) is before and stored != before:
+                self._note(stored)
+
+    async def save(self, cursors: Cursors) -> Cursors:
+        return cursors if cursors == self.of(cursors.job) else await self._write(cursors)
+
+    async def confirm(self, job_key: str) -> None:
+        """Fails if another operator has moved them, and makes it fail if it is about to."""
+        await self._write(self.of(job_key))
+
+    async def _write(self, cursors: Cursors) -> Cursors:
+        saved = cursors.but(revision=new_version())
+        try:
+            written = await self._store.save_cursors(saved, cursors.revision)
+        except Unstorable as error:
+            if self.refused.get(cursors.job) != str(error):
+                self.refused[cursors.job] = str(error)
+                self._note(self.of(cursors.job))
+            raise
+        self.refused.pop(cursors.job, None)
+        if not written:
+            stored = await self._store.cursors(cursors.job)
+            self._known[cursors.job] = stored[0] if stored else Cursors(job=cursors.job)
+            raise Conflict
+        self._note(saved)
+        return saved
+
+    def _note(self, cursors: Cursors) -> None:
+        self._known[cursors.job] = cursors
+        for listener in self.listeners:
+            listener(cursors.job)

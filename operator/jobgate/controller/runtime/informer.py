@@ -1,0 +1,211 @@
+"""The objects of one kind, kept current by watch events, listings and the replies to our own writes."""
+
+import asyncio
+import logging
+from collections.abc import Callable, Container
+from contextlib import suppress
+from typing import Generic, NamedTuple, Protocol, TypeVar
+
+from jobgate.controller.runtime.failures import describe
+from jobgate.core.model.objects import Meta
+from jobgate.core.model.records import key_of
+from jobgate.core.ports import Cluster, Refused, Unavailable
+from jobgate.resources.base import Json
+from jobgate.resources.kinds import Kind
+
+log = logging.getLogger(__name__)
+
+# A kind whose listing would take more than this share of the time is repaired less often, up to a point.
+_LISTING_SHARE = 0.05
+_LONGEST_STRETCH = 5
+
+
+class Object(Protocol):
+    @property
+    def meta(self) -> Meta: ...
+
+
+T = TypeVar("T", bound=Object)
+
+
+class Unreadable(Exception):
+    """The object exists, so it must not be taken for gone."""
+
+
+class _Entry(NamedTuple, Generic[T]):
+    key: str
+    version: int
+    item: T | None
+    problem: str | None
+
+
+def _key(raw: Json) -> str:
+    return key_of(raw["metadata"].get("namespace", ""), raw["metadata"]["name"])
+
+
+def _version(item: Object | None) -> int | None:
+    return item.meta.version if item else None
+
+
+class Cache(Generic[T]):
+    """The three sources arrive in any order, so each is ignored unless it is newer than what is known."""
+
+    def __init__(
+        self,
+        cluster: Cluster,
+        kind: Kind,
+        read: Callable[[Json], T],
+        group_of: Callable[[T], str] | None = None,
+        read_safely: Callable[[Json], T] | None = None,
+    ) -> None:
+        """`read_safely` is for an object that `read` fails on. It leaves out what could free a hold."""
+        self.kind = kind
+        self.items: dict[str, T] = {}
+        self.listeners: list[Callable[[T | None, T | None], None]] = []
+        self.unreadable: dict[str, str] = {}
+        """By key, why the latest version could not be read or taken in."""
+        self._cluster, self._read, self._group_of, self._read_safely = cluster, read, group_of, read_safely
+        self._groups: dict[str, dict[str, T]] = {}
+        # Deleted objects stay here until a listing covers their deletion.
+        self._versions: dict[str, int] = {}
+        self._listed_version = 0
+        self._listing = asyncio.Lock()
+        self._listings_begun = self._last_listing_done = 0
+        self._listing_seconds = 0.0
+        self.unannounced = 0
+        """Listings in a row that found changes, with no word from the watch in between."""
+
+    def group(self, name: str) -> list[T]:
+        return list(self._groups.get(name, {}).values())
+
+    def observe(self, raw: Json | None, deleted: bool = False) -> None:
+        if raw is None:
+            return
+        key, version = _key(raw), int(raw["metadata"]["resourceVersion"])
+        known = self._versions.get(key, self._listed_version)
+        if version > known or (deleted and version == known):
+            self._versions[key] = version
+            self._put(key, *((None, None) if deleted else self._try_read(raw)))
+
+    async def fetch(self, key: str) -> T | None:
+        """Asks the API server, for when a stale answer would do harm."""
+        known = self._versions.get(key)
+        namespace, _, name = key.partition("/")
+        raw = await self._cluster.get(self.kind, namespace, name)
+        if raw is None:
+            if self._versions.get(key) == known:
+                self._put(key, None)
+            return self.items.get(key)
+        version = int(raw["metadata"]["resourceVersion"])
+        # At the same version it can be missing only because it lost the label that the watch selects by.
+        if version > self._versions.get(key, 0) or (version == self._versions.get(key) and key not in self.items):
+            self._versions[key] = version
+            self._put(key, *self._try_read(raw))
+        if key in self.unreadable and key not in self.items:
+            raise Unreadable(f"{self.kind.name} {name}: {self.unreadable[key]}")
+        return self.items.get(key)
+
+    async def find(self, key: str, uid: str | None = None) -> T | None:
+        """From the cache if it is there. None only if the API server says that it is gone."""
+        found = self.items.get(key)
+        if found is None or (uid and found.meta.uid != uid):
+            found = await self.fetch(key)
+        return found if found and (not uid or found.meta.uid == uid) else None
+
+    async def relist(self) -> None:
+        """Callers share a listing, but never one that was begun before they called."""
+        wanted = self._listings_begun + 1
+        async with self._listing:
+            if self._last_listing_done < wanted:
+                self._listings_begun += 1
+                await self._relist()
+                self._last_listing_done = self._listings_begun
+
+    async def _relist(self) -> None:
+        began = asyncio.get_running_loop().time()
+        listed, version = await self._cluster.list_all(self.kind, self._entry)
+        self._listing_seconds = asyncio.get_running_loop().time() - began
+        # A listing older than the last one means that etcd was restored.
+        rewound = version < self._listed_version
+        newer = {} if rewound else {key: known for key, known in self._versions.items() if known > version}
+        self._listed_version = version
+        self._versions = {each.key: each.version for each in listed} | newer
+        self.unannounced += self._take(listed, [*self.items, *self.unreadable], newer)
+
+    async def relist_in(self, namespace: str) -> None:
+        listed, version = await self._cluster.list_all(self.kind, self._entry, namespace)
+        if version < self._listed_version:
+            # Either a whole listing has overtaken this one, or etcd was restored.
+            return await self.relist()
+        known = [key for key in self._versions if key.startswith(f"{namespace}/")]
+        newer = {key: self._versions[key] for key in known if self._versions[key] > version}
+        self._versions |= dict.fromkeys(known, version) | {each.key: each.version for each in listed} | newer
+        self._take(listed, known, newer)
+        return None
+
+    def _take(self, listed: list[_Entry[T]], known: list[str], newer: Container[str]) -> bool:
+        """Makes the `known` keys what the listing says, except for the `newer`. Returns whether any has changed."""
+        current = dict.fromkeys(each.key for each in listed)
+        before = {key: _version(self.items.get(key)) for key in (*known, *current) if key not in newer}
+        for key in before:
+            if key not in current:
+                self._put(key, None)
+        for key, _, item, problem in listed:
+            if key in before and (before[key] != _version(item) or problem != self.unreadable.get(key)):
+                self._put(key, item, problem)
+        return any(version != _version(self.items.get(key)) for key, version in before.items())
+
+    def _entry(self, raw: Json) -> _Entry[T]:
+        """A long listing would not fit in memory as it comes, and most of it is known already."""
+        key, version = _key(raw), int(raw["metadata"]["resourceVersion"])
+        known = self.items.get(key)
+        if known and known.meta.version == version:
+            return _Entry(key, version, known, self.unreadable.get(key))
+        return _Entry(key, version, *self._try_read(raw))
+
+    async def keep_repaired(self, every: float) -> None:
+        """Makes up for events that the watch missed."""
+        while True:
+            await asyncio.sleep(every)
+            await asyncio.sleep(min(self._listing_seconds / _LISTING_SHARE, every * _LONGEST_STRETCH) - every)
+            try:
+                if not self._listing.locked():
+                    await self.relist()
+            except (Refused, Unavailable) as error:
+                log.warning("cannot list %s: %s", self.kind.plural, error)
+            except Exception:
+                log.exception("cannot list %s", self.kind.plural)
+
+    def _try_read(self, raw: Json) -> tuple[T | None, str | None]:
+        """One strange object must not stop the work on all the others."""
+        try:
+            return self._read(raw), None
+        except Exception as error:
+            log.exception("cannot read %s %s", self.kind.name, _key(raw))
+            with suppress(Exception):
+                if self._read_safely:
+                    return self._read_safely(raw), describe(error)
+            # What was last known of it stands.
+            return self.items.get(_key(raw)), describe(error)
+
+    def _put(self, key: str, new: T | None, problem: str | None = None) -> None:
+        self.unreadable.pop(key, None)
+        if problem:
+            self.unreadable[key] = problem
+        old = self.items.pop(key, None)
+        if old and self._group_of:
+            group = self._group_of(old)
+            del self._groups[group][key]
+            if not self._groups[group]:
+                del self._groups[group]
+        if new:
+            self.items[key] = new
+            if self._group_of:
+                self._groups.setdefault(self._group_of(new), {})[key] = new
+        if old or new:
+            for listener in self.listeners:
+                try:
+                    listener(old, new)
+                except Exception as error:
+                    log.exception("cannot take in %s %s", self.kind.name, key)
+                    self.unreadable |= {key: describe(error)} if new else {}

@@ -1,0 +1,197 @@
+"""The unfinished records, in memory. Every write is conditional on the revision that was read."""
+
+import logging
+import secrets
+from collections import OrderedDict
+from collections.abc import Callable, Collection
+from contextlib import suppress
+
+from jobgate.controller.runtime.failures import Conflict
+from jobgate.core.model import definitions
+from jobgate.core.model.records import Report, Run
+from jobgate.core.ports import Store
+from jobgate.core.run import damage
+from jobgate.protocol.errors import Denied, Unstorable
+from jobgate.resources.run import Phase
+
+log = logging.getLogger(__name__)
+
+_RECENT = 1000
+
+
+def new_version() -> str:
+    return secrets.token_hex(8)
+
+
+def _to_store(run: Run) -> Run:
+    # Each read of a JobDefinition makes a new object, and a record outlives it.
+    with suppress(ValueError):
+        run = run.but(definition=run.definition and definitions.shared(run.definition))
+    return run.but(revision=new_version())
+
+
+def _unindex(index: dict[str, dict[str, Run]], key: str | None, run_id: str) -> None:
+    if key and key in index:
+        index[key].pop(run_id, None)
+        if not index[key]:
+            del index[key]
+
+
+class Records:
+    def __init__(self, store: Store) -> None:
+        self.active: dict[str, Run] = {}
+        self.damaged: dict[str, Run] = {}
+        """Stand-ins for the unfinished records that cannot be read or saved. They are not among the active."""
+        self.listeners: list[Callable[[Run | None, Run], None]] = []
+        self.loss_listeners: list[Callable[[str], None]] = []
+        """They get the id of a record that the store turns out not to have."""
+        self._store = store
+        self._by_job: dict[str, dict[str, Run]] = {}
+        self._by_worker: dict[str, dict[str, Run]] = {}
+        self._finished: OrderedDict[str, Run] = OrderedDict()
+        self._refused: set[str] = set()
+        """The ids of those that could not be saved. They are tried again after the next full reload."""
+
+    def of_job(self, job_key: str) -> Collection[Run]:
+        return self._by_job.get(job_key, {}).values()
+
+    def of_worker(self, worker_key: str) -> Collection[Run]:
+        """Those whose open attempt the worker has."""
+        return self._by_worker.get(worker_key, {}).values()
+
+    def damaged_of_job(self, job_key: str) -> list[Run]:
+        return [run for run in self.damaged.values() if run.job_key == job_key]
+
+    def peek(self, run_id: str) -> Run | None:
+        return self.active.get(run_id) or self._finished.get(run_id) or self.damaged.get(run_id)
+
+    async def get(self, run_id: str) -> Run | None:
+        return (await self.get_many([run_id])).get(run_id)
+
+    async def get_many(self, ids: Collection[str]) -> dict[str, Run]:
+        found = {run_id: run for run_id in ids if (run := self.peek(run_id))}
+        if missing := [run_id for run_id in ids if run_id not in found]:
+            found |= await self.reload(missing)
+        return found
+
+    async def save(self, run: Run) -> Run:
+        if run.damage:
+            raise Denied(f"{run.name} cannot be changed: {run.message}")
+        try:
+            return await self._save(run)
+        except Unstorable as error:
+            await self._set_aside(run, error)
+            raise Conflict from None
+
+    async def _save(self, run: Run) -> Run:
+        saved = _to_store(run)
+        if not await self._store.save_run(saved, run.revision):
+            await self.reload([run.id])
+            raise Conflict
+        self._note_saved(saved, run.revision)
+        return saved
+
+    async def _set_aside(self, run: Run, error: Unstorable) -> None:
+        """So that the pass that tried to save it, which may be the gate's, gets past it the next time."""
+        problem, known = f"its record cannot be saved: {error}", self.peek(run.id)
+        log.error("%s/%s: %s", run.namespace, run.name, problem, extra={"run_id": run.id})
+        if known and (known.revision != run.revision or known.damage):
+            return
+        if known is None and not run.attempts:
+            with suppress(Unstorable):
+                await self._save(damage.never_stored(run, problem))
+                return
+            if run.job_run_uid is None:
+                raise error  # A cursor must not move past a record that is only in memory.
+        may_hold = any(each.current or each.keeps_hold for each in (known, run) if each)
+        self._refused.add(run.id)
+        self._remember(damage.stand_in(known or run.but(phase=Phase.QUEUED), problem, may_hold=may_hold))
+
+    async def save_chain(self, runs: list[Run]) -> None:
+        """New records, in order, up to one that exists already. That one is then read in its stored form."""
+        chain = list(map(_to_store, runs))
+        try:
+            stored = await self._store.insert_runs(chain)
+        except Unstorable as error:
+            await self._set_aside(runs[0], error)
+            return
+        for saved in chain[:stored]:
+            self._note_saved(saved, None)
+        if stored < len(chain):
+            await self.reload([chain[stored].id])
+
+    def _note_saved(self, run: Run, over: str | None) -> None:
+        known = self.peek(run.id)
+        if known is None or known.revision == over:
+            self._remember(run)
+        if known is None or known.phase != run.phase:
+            log.info("%s/%s is %s: %s", run.namespace, run.name, run.phase, run.message, extra={"run_id": run.id})
+
+    def note_report(self, run_id: str, report: Report) -> None:
+        if run := self.peek(run_id):
+            self._remember(run.but(report=report))
+
+    async def reload(self, ids: Collection[str]) -> dict[str, Run]:
+        before = {run_id: self.peek(run_id) for run_id in sorted(ids)}
+        stored = {run.id: run for run in await self._store.runs(ids)}
+        self._replace(before, stored)
+        return {run_id: self.peek(run_id) or run for run_id, run in stored.items()}
+
+    async def reload_all(self) -> None:
+        self._finished.clear()
+        before = self.active | self.damaged
+        stored = {run.id: run for run in await self._store.active_runs()}
+        self._refused.clear()
+        self._replace({run_id: before.get(run_id) for run_id in stored}, stored)
+        if ended := [run_id for run_id in before if run_id not in stored]:
+            await self.reload(ended)
+
+    def _replace(self, before: dict[str, Run | None], stored: dict[str, Run]) -> None:
+        for run_id, earlier in before.items():
+            # What we saved while the read was under way is the newer. Nothing else is: the store may have gone back.
+            ours = self.peek(run_id)
+            if (ours and ours.revision) != (earlier and earlier.revision):
+                continue
+            if (
+                run_id in self._refused
+                and ours
+                and ours.revision == (stored[run_id].revision if run_id in stored else None)
+            ):
+                continue
+            if run_id not in stored:
+                self._forget(run_id)
+                for listener in self.loss_listeners if ours and ours.revision else ():
+                    listener(run_id)
+            elif stored[run_id] != ours:
+                self._remember(stored[run_id], keep_report=ours != earlier)
+
+    def _forget(self, run_id: str) -> None:
+        self._finished.pop(run_id, None)
+        self.damaged.pop(run_id, None)
+        if run := self.active.pop(run_id, None):
+            _unindex(self._by_job, run.job_key, run_id)
+            _unindex(self._by_worker, run.worker_key, run_id)
+
+    def _remember(self, run: Run, keep_report: bool = True) -> None:
+        old = self.peek(run.id)
+        # Reports are written apart from the rest, so one may have arrived during a save.
+        if keep_report and old and old.report.serial > run.report.serial:
+            run = run.but(report=old.report)
+        if run.phase.final:
+            self._forget(run.id)
+            self._finished[run.id] = run
+            if len(self._finished) > _RECENT:
+                self._finished.popitem(last=False)
+        elif run.damage:
+            self._forget(run.id)
+            self.damaged[run.id] = run
+        else:
+            self._finished.pop(run.id, None)
+            self.damaged.pop(run.id, None)
+            self.active[run.id] = self._by_job.setdefault(run.job_key, {})[run.id] = run
+            if old and old.worker_key != run.worker_key:
+                _unindex(self._by_worker, old.worker_key, run.id)
+            if run.worker_key:
+                self._by_worker.setdefault(run.worker_key, {})[run.id] = run
+        for listener in self.listeners:
+            listener(old, run)

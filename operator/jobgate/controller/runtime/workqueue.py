@@ -1,0 +1,161 @@
+"""A queue of keys to look at again. One key is never worked on twice at once, and namespaces take turns."""
+
+import asyncio
+import logging
+from collections import Counter, deque
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from typing import TypeVar
+
+from jobgate.controller.runtime.failures import Conflict, Failures
+from jobgate.core.ports import Refused, Unavailable, UnusableStore
+
+log = logging.getLogger(__name__)
+
+T = TypeVar("T")
+
+_LONGEST_BACKOFF = 5.0
+_TRIES = 30
+# It takes this many namespaces whose calls hang to keep every worker of a queue busy.
+_NAMESPACES_AT_ONCE = 4
+
+
+class _PutOff(Exception):
+    pass
+
+
+class _Turns:
+    """Hands out each namespace's keys in order, and goes round the namespaces that are below their limit."""
+
+    def __init__(self) -> None:
+        self.limit = 1
+        self._keys: dict[str, deque[str]] = {}
+        self._busy: Counter[str] = Counter()
+        self._next: asyncio.Queue[str] = asyncio.Queue()
+        self._in_line: set[str] = set()
+
+    def put(self, namespace: str, key: str) -> None:
+        self._keys.setdefault(namespace, deque()).append(key)
+        self._line_up(namespace)
+
+    async def take(self) -> tuple[str, str]:
+        namespace = await self._next.get()
+        self._in_line.remove(namespace)
+        key = self._keys[namespace].popleft()
+        if not self._keys[namespace]:
+            del self._keys[namespace]
+        self._busy[namespace] += 1
+        self._line_up(namespace)
+        return namespace, key
+
+    def done(self, namespace: str) -> None:
+        self._busy[namespace] -= 1
+        if not self._busy[namespace]:
+            del self._busy[namespace]
+        self._line_up(namespace)
+
+    def _line_up(self, namespace: str) -> None:
+        if namespace in self._keys and namespace not in self._in_line and self._busy[namespace] < self.limit:
+            self._in_line.add(namespace)
+            self._next.put_nowait(namespace)
+
+
+class WorkQueue:
+    def __init__(self, name: str, namespace_of: Callable[[str], str] | None = None) -> None:
+        """Without `namespace_of`, it is one loop that serves every namespace."""
+        self.name = name
+        self.namespace_of = namespace_of or (lambda key: "")
+        self.failures = Failures(shared=namespace_of is None)
+        self.on_done: Callable[[float, Exception | None], None] = lambda seconds, error: None
+        self._ready = _Turns()
+        self._wanted: set[str] = set()
+        self._working: dict[str, float] = {}
+        self._timers: dict[str, asyncio.TimerHandle] = {}
+        self._put_off_since: dict[str, float] = {}
+
+    def add(self, key: str = "", after: float = 0) -> None:
+        """Of several times for one key, the earliest counts: the handler sets its next one each time it runs."""
+        if key in self._wanted:
+            return
+        loop, timer = asyncio.get_running_loop(), self._timers.get(key)
+        if timer and after > 0 and timer.when() <= loop.time() + after:
+            return
+        if timer:
+            self._timers.pop(key).cancel()
+        if after > 0:
+            self._timers[key] = loop.call_later(after, self.add, key)
+            return
+        self._wanted.add(key)
+        if key not in self._working:
+            self._ready.put(self.namespace_of(key), key)
+
+    def put_off(self, key: str, at_most: float) -> None:
+        """For a handler: ends this turn and takes another shortly, unless the key has waited long enough."""
+        now = asyncio.get_running_loop().time()
+        if now < self._put_off_since.setdefault(key, now) + at_most:
+            raise _PutOff
+
+    def busiest_seconds(self) -> float:
+        """How long the slowest handler under way has taken."""
+        now = asyncio.get_running_loop().time()
+        return now - min(self._working.values(), default=now)
+
+    async def run(self, handle: Callable[[str], Awaitable[None]], per_namespace: int = 1) -> None:
+        """Works on up to `per_namespace` keys of one namespace at once."""
+        self._ready.limit = per_namespace
+        # Cancelled with this task. A worker's own cancellation can be swallowed by a call that is just ending.
+        running = asyncio.get_running_loop().create_future()
+        try:
+            async with asyncio.TaskGroup() as tasks:
+                for _ in range(per_namespace * _NAMESPACES_AT_ONCE):
+                    tasks.create_task(self._work(handle, running))
+                await running
+        finally:
+            for timer in self._timers.values():
+                timer.cancel()
+
+    async def _work(self, handle: Callable[[str], Awaitable[None]], running: asyncio.Future[None]) -> None:
+        loop = asyncio.get_running_loop()
+        while not running.done():
+            namespace, key = await self._ready.take()
+            self._wanted.discard(key)
+            self._working[key] = loop.time()
+            failure = None
+            try:
+                await handle(key)
+                self.failures.clear(key)
+                self._put_off_since.pop(key, None)
+            except _PutOff:
+                self.add(key, after=1)
+            except Exception as error:
+                failure = error
+                self._retry(namespace, key, error)
+            self.on_done(loop.time() - self._working.pop(key), failure)
+            if key in self._wanted:
+                self._ready.put(namespace, key)
+            # A handler that never had to wait must not starve the others.
+            await asyncio.sleep(0)
+            self._ready.done(namespace)
+
+    def _retry(self, namespace: str, key: str, error: Exception) -> None:
+        if isinstance(error, Refused | Unavailable | UnusableStore):
+            log.warning("%s %s will be tried again: %s", self.name, key, error)
+        elif not isinstance(error, Conflict):
+            log.error("%s %s failed", self.name, key, exc_info=error)
+        in_a_row = self.failures.note(namespace, key, error, asyncio.get_running_loop().time())
+        self.add(key, min(0.02 * 2 ** min(in_a_row, 10), _LONGEST_BACKOFF))
+
+
+async def together(*work: Awaitable[object]) -> None:
+    """Lets all finish before it raises the first failure, so that nothing is still writing during the retry."""
+    for result in await asyncio.gather(*work, return_exceptions=True):
+        if isinstance(result, BaseException):
+            raise result
+
+
+async def retrying(attempt: Callable[[], Awaitable[T]], tries: int = _TRIES) -> T:
+    """For a caller who waits for the answer, and so cannot be put back in a queue."""
+    for _ in range(tries):
+        with suppress(Conflict):
+            return await attempt()
+    return await attempt()

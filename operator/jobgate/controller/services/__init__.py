@@ -1,0 +1,1 @@
+"""What the HTTP API and local mode ask of the controller."""

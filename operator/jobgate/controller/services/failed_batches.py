@@ -1,0 +1,103 @@
+"""Marks which finished records have failed messages. The store prunes none that has, or that is not reviewed yet."""
+
+import logging
+from collections import defaultdict
+from contextlib import suppress
+
+from jobgate.controller.runtime.failures import Conflict
+from jobgate.controller.state import State
+from jobgate.core.model.objects import Job
+from jobgate.core.model.records import Run, RunQuery
+from jobgate.core.ports import Store
+from jobgate.core.triggers import failed_batches, messages
+from jobgate.core.triggers.failed_batches import Discard, Discarded, FailedBatches
+from jobgate.core.triggers.messages import PendingMessage, Topic, Topics
+from jobgate.protocol.errors import Missing, Unstorable
+from jobgate.resources.run import Phase
+
+log = logging.getLogger(__name__)
+
+_PAGE = 100
+
+
+async def review(store: Store, namespace: str | None) -> None:
+    """It follows from the records alone, so any operator may do it at any time, and again after a crash."""
+    previous: set[str] = set()
+    while ended := await store.unreviewed_batches(namespace, _PAGE):
+        if (ids := {run.id for run in ended}) == previous:
+            return  # The store will not take their marks. They are kept all the same.
+        previous = ids
+        reruns = [run for run in ended if run.trigger != "Messages"]
+        failed, settled = failed_batches.review(ended, await _related(store, reruns))
+        for topic, run_ids in failed.items():
+            with suppress(Unstorable):
+                await store.mark_failed(run_ids, topic)
+        # The successful reruns last, so that a crash in between leaves them to be reviewed again.
+        successes = {run.id for run in ended if run.phase == Phase.SUCCEEDED}
+        with suppress(Unstorable):
+            for run_ids in filter(None, ([each for each in settled if each not in successes], sorted(successes))):
+                await store.settle_batches(run_ids)
+        if len(ended) < _PAGE:
+            return
+
+
+async def _related(store: Store, runs: list[Run]) -> list[Run]:
+    first_ids: dict[str, list[str]] = defaultdict(list)
+    for run in runs:
+        first_ids[run.namespace] += [each.id for each in run.messages[:1]]
+    return [run for namespace, ids in first_ids.items() for run in await store.batches_starting_with(namespace, ids)]
+
+
+async def topics(store: Store, namespace: str | None) -> Topics:
+    await review(store, namespace)
+    failed = await store.failed_messages(namespace)
+    return Topics(
+        topics=[
+            Topic.model_construct(
+                namespace=space,
+                name=name,
+                backlog=await store.backlog(space, name),
+                failed=failed.get((space, name), 0),
+            )
+            for space, name in sorted({*await store.topics(namespace), *failed})
+        ]
+    )
+
+
+async def listing(store: Store, namespace: str, topic: str, limit: int, skip: int = 0) -> FailedBatches:
+    await review(store, namespace)
+    runs = await store.failed_batches(namespace, topic, limit, skip)
+    return failed_batches.view(runs, await _related(store, runs))
+
+
+async def discard(store: Store, namespace: str, topic: str, request: Discard, by: str) -> Discarded:
+    """The records stay for as long as their job's history says, and can be run again until then."""
+    await review(store, namespace)
+    ids = None if request.all else [await _run_id(store, namespace, topic, each) for each in request.runs]
+    count = await store.discard_batches(namespace, topic, ids)
+    log.info("%s discarded %d failed batches of topic %s/%s", by, count, namespace, topic)
+    return Discarded(batches=count)
+
+
+async def _run_id(store: Store, namespace: str, topic: str, wanted: str) -> str:
+    named = await store.find_runs(RunQuery(namespace=namespace, name=wanted))
+    found = await store.failed_batches(namespace, topic, 1, among=[wanted, *(run.id for run in named)])
+    if not found:
+        raise Missing(f"{wanted} is not a failed batch of topic {topic}; nothing was discarded")
+    return found[0].id
+
+
+async def take_damaged(state: State, job: Job, due: list[PendingMessage]) -> bool:
+    """Moves damaged messages out of the way, each into a failed batch. Returns whether there were any."""
+    damaged = [each for each in due if each.damage]
+    if not damaged:
+        return False
+    for message in damaged:
+        with suppress(Conflict):
+            await state.records.save(messages.damaged_run(job, message, state.now()))
+    taken = await state.store.taken_messages([each.id for each in damaged])
+    await state.store.delete_messages(taken)
+    if not taken:
+        raise Conflict
+    state.topic_changed(job.meta.namespace, damaged[0].topic)
+    return True

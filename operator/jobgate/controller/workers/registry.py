@@ -1,0 +1,232 @@
+"""The workers that the operator knows, each with its open claim and what it may be running."""
+
+import asyncio
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from datetime import datetime, timedelta
+
+from jobgate.controller.runtime.cluster_cache import World
+from jobgate.controller.runtime.records import Records
+from jobgate.core.executors.worker import job_workers
+from jobgate.core.executors.worker import limits as worker_limits
+from jobgate.core.executors.worker.executor import WorkerSight
+from jobgate.core.executors.worker.holds import WorkerHolds, combined, listing_for
+from jobgate.core.model import labels
+from jobgate.core.model.objects import Job
+from jobgate.core.model.records import Outcome, Run, key_of
+from jobgate.core.ports import Store, StoreUnavailable
+from jobgate.core.scheduling.holds import Hold, OnWorker
+from jobgate.core.scheduling.ledger import Holder
+from jobgate.core.scheduling.worker_pool import Offer
+from jobgate.core.worker_evidence import SILENCE, WorkerPod, silence
+from jobgate.protocol.workers import Claim, Worker
+from jobgate.resources.base import format_time
+from jobgate.resources.worker import ListedJob
+
+FORGET_AFTER = timedelta(minutes=10)
+
+
+@dataclass
+class OpenClaim:
+    claim: Claim
+    grants: list[tuple[Run, Holder]] = field(default_factory=list)
+    """Once it has some, it is answered only after they have been handed out or withdrawn."""
+    answered: asyncio.Event = field(default_factory=asyncio.Event)
+
+
+@dataclass
+class Session:
+    worker: Worker
+    holds: WorkerHolds
+    saved: Worker | None = None
+    claim: OpenClaim | None = None
+    pod: WorkerPod = field(default_factory=WorkerPod)
+    end: Outcome | None = None
+    """Set once the worker is known to have ended."""
+    problem: str | None = None
+    """Why it can be given nothing."""
+    writing: asyncio.Lock = field(default_factory=asyncio.Lock)
+    """Held for each write to its JobWorker."""
+
+    def give(self, claim: OpenClaim | None, grants: list[tuple[Run, Holder]]) -> bool:
+        """False if that claim has been answered meanwhile."""
+        if claim is None or claim is not self.claim:
+            return False
+        claim.grants = grants
+        self.holds.give(grants, claim.claim.number, self.worker.identity.slots)
+        return True
+
+    def close(self, claim: OpenClaim) -> None:
+        claim.answered.set()
+        if self.claim is claim:
+            self.claim = None
+
+    def close_idle_claim(self) -> None:
+        if self.claim and not self.claim.grants:
+            self.close(self.claim)
+
+
+class Fleet:
+    def __init__(self, store: Store, world: World, records: Records, now: Callable[[], datetime]) -> None:
+        self.sessions: dict[str, Session] = {}
+        self.damaged: dict[str, Worker] = {}
+        """Stand-ins for the stored workers that cannot be read, until something else says who they are."""
+        self._store, self._world, self._records, self._now = store, world, records, now
+        self._listening_since = now()
+        self._missed_at: dict[str, datetime] = {}
+        """By run id, when the store last refused a report of it."""
+        records.listeners.append(self._record_changed)
+        world.jobs.listeners.append(self._job_changed)
+
+    def session(self, worker: Worker) -> Session:
+        """The one that the worker has, or a new one."""
+        if worker.key not in self.sessions:
+            if (stand_in := self.damaged.pop(worker.key, None)) and stand_in.disabled:
+                worker = worker.but(disabled=True)
+            self.sessions[worker.key] = Session(worker, WorkerHolds((), self._now()))
+        return self.sessions[worker.key]
+
+    def session_of(self, run: Run) -> Session:
+        """A restored record can name a worker of which nothing else is known."""
+        return self.sessions.get(run.worker_key or "") or self.session(job_workers.worker_of_run(run))
+
+    async def begin_epoch(self) -> None:
+        """Each worker now counts as running all that its JobWorker lists, until it says what it runs."""
+        stored, now = await self._store.workers(), self._now()
+        saved = {worker.key: worker for worker in stored if not worker.problem}
+        self.damaged = {
+            each.key: each.but(last_seen=now) for each in stored if each.problem and each.key not in self.sessions
+        }
+        listed = self._world.job_workers.items
+        for worker in saved.values():
+            self.session(worker)
+        for worker in map(job_workers.worker_of, listed.values()):
+            known = self.session(worker).worker
+            # The account that got the runs, whoever has used the id with another operator since.
+            if worker.user and (known.user, known.pod_uid) != (worker.user, worker.pod_uid):
+                self.sessions[worker.key] = Session(worker, WorkerHolds((), self._now()))
+        for key, session in self.sessions.items():
+            before = session.holds.listing()
+            session.holds = WorkerHolds(listed[key].spec.jobs if key in listed else (), self._now())
+            # Nothing was written while the store was away.
+            for listing in before:
+                session.holds.relabel(listing.name, listing.labels)
+            session.saved = saved.get(key)
+            if session.claim:
+                session.close(session.claim)
+            for name in list(session.holds.unanswered):
+                if job := self._world.jobs.items.get(key_of(session.worker.namespace, name)):
+                    session.holds.relabel(name, [job.meta.labels])
+
+    async def forget_departed(self) -> None:
+        self._missed_at = {run_id: time for run_id, time in self._missed_at.items() if run_id in self._records.active}
+        for key, worker in list(self.damaged.items()):
+            if worker.last_seen + FORGET_AFTER < self._now() and key in self.damaged:
+                del self.damaged[key]
+                await self._store.delete_worker(key)
+        crowded = worker_limits.crowded(session.worker for session in self.sessions.values())
+        for key, session in list(self.sessions.items()):
+            after = SILENCE if session.worker.namespace in crowded else FORGET_AFTER
+            if self._has_departed(session, after):
+                await self._store.delete_worker(key)
+                session.saved = None
+                if self._has_departed(session, after):
+                    del self.sessions[key]
+
+    def _has_departed(self, session: Session, after: timedelta) -> bool:
+        worker = session.worker
+        in_use = session.claim or self.listing(session) or worker.key in self._world.job_workers.items
+        return not in_use and worker.last_seen + after < self._now()
+
+    # Silence.
+
+    def start_listening(self) -> None:
+        """The time in which no report could be taken does not count as silence."""
+        self._listening_since = now = self._now()
+        for session in self.sessions.values():
+            # Or a time from a clock that was ahead would hide a silence.
+            session.worker = session.worker.but(last_seen=min(session.worker.last_seen, now))
+
+    @contextmanager
+    def listening(self, run_ids: Iterable[str]) -> Iterator[None]:
+        """Around the taking of a report. One that the store could not take must not count as silence."""
+        try:
+            yield
+        except StoreUnavailable:
+            self._missed_at |= dict.fromkeys(run_ids, self._now())
+            raise
+
+    def listening_since(self, run: Run) -> datetime:
+        """Before this, what the run reported may have gone unheard, or been lost with the store."""
+        return max(self._listening_since, self._missed_at.get(run.id, self._listening_since))
+
+    def heard_at(self, session: Session) -> datetime:
+        return max(self._listening_since, session.worker.last_seen)
+
+    def sight(self, run: Run) -> WorkerSight:
+        session = self.session_of(run)
+        # Its claim was open until the run was bound, however long ago it last spoke.
+        heard_at, bound_at = self.heard_at(session), run.attempts[-1].bound_at
+        return WorkerSight(bound_at if heard_at < bound_at <= self._now() else heard_at, session.pod, session.end)
+
+    def doubt(self, session: Session) -> str | None:
+        """Why jobgate cannot tell whether the worker's work has stopped, if it may have any."""
+        host, now, holds = session.worker.identity.host, self._now(), session.holds
+        if not holds and not self._records.of_worker(session.worker.key):
+            return None
+        overdue = holds.unanswered and now >= max(holds.began, self._listening_since) + SILENCE
+        unanswered = f"worker {host} has not said what it runs since {format_time(holds.began)}" if overdue else None
+        return silence(host, self.heard_at(session), now) or unanswered
+
+    # What workers hold, and what they can take.
+
+    def holds(self) -> Iterator[Hold]:
+        for session in self.sessions.values():
+            if session.holds:
+                yield from self.holds_of(session)
+
+    def holds_of(self, session: Session) -> Iterator[Hold]:
+        worker = session.worker
+        return session.holds.holds(
+            worker.namespace, OnWorker(worker.identity.id, worker.identity.host, self.doubt(session))
+        )
+
+    def listing(self, session: Session) -> list[ListedJob]:
+        """What its JobWorker must list. Records count too, since those of format 1 began with no JobWorker."""
+        runs = self._records.of_worker(session.worker.key)
+        on_record = [listing_for(run, min(len(runs), run.spec.max_concurrent)) for run in runs]
+        return combined([*session.holds.listing(), *on_record])
+
+    def offers(self) -> Iterator[Offer]:
+        now = self._now()
+        for key, session in self.sessions.items():
+            worker, claim = session.worker, session.claim
+            if worker.disabled or worker.draining or session.end or now >= worker.last_seen + SILENCE:
+                continue
+            node = self._world.node(worker.node)
+            yield Offer(
+                worker=key,
+                jobs=worker.job_keys,
+                node=worker.node,
+                free=claim.claim.free if claim and not claim.grants else 0,
+                node_labels=node.meta.labels if node else {},
+                problem=session.problem,
+            )
+
+    def _record_changed(self, old: Run | None, run: Run) -> None:
+        # No other end of a record frees what a worker holds: a restored record can end while the work goes on.
+        session = self.sessions.get(old.worker_key or "") if old else None
+        if old and session and run.was_released(token := old.attempts[-1].token):
+            session.holds.drop([(run.id, token)])
+
+    def _job_changed(self, old: Job | None, new: Job | None) -> None:
+        job = new or old
+        if job and not (old and new and old.meta.labels == new.meta.labels):
+            history = labels.merged(each.meta.labels for each in (old, new) if each)
+            for session in self.sessions_holding(job):
+                session.holds.relabel(job.meta.name, history)
+
+    def sessions_holding(self, job: Job) -> list[Session]:
+        in_namespace = (each for each in self.sessions.values() if each.worker.namespace == job.meta.namespace)
+        return [each for each in in_namespace if job.meta.name in each.holds.jobs()]

@@ -1,0 +1,221 @@
+"""Takes one report of a worker: first what it means for the worker's holds, then what it means for the records."""
+
+import logging
+from collections.abc import Collection, Iterable, Iterator
+from contextlib import contextmanager, nullcontext, suppress
+
+from jobgate.controller.reconcilers.pausing import save_judged
+from jobgate.controller.runtime.failures import Conflict
+from jobgate.controller.runtime.workqueue import retrying, together
+from jobgate.controller.services.runs import Desk
+from jobgate.controller.state import State
+from jobgate.controller.workers import rebinding
+from jobgate.controller.workers.registry import Session
+from jobgate.core.executors.pod.executor import NO_EVIDENCE
+from jobgate.core.executors.worker import executor as worker_executor
+from jobgate.core.executors.worker.holds import RunKey
+from jobgate.core.model.records import Run
+from jobgate.core.ports import Unavailable
+from jobgate.core.run.reports import Update
+from jobgate.protocol.errors import Denied
+from jobgate.protocol.workers import Instructions, Reports, RunReport
+
+log = logging.getLogger(__name__)
+
+_CLOSED = "the operator has closed this attempt"
+_MOVED_ON = "MongoDB was wiped or restored, and the record of this run has moved on without it"
+
+
+class ReportTaker:
+    def __init__(self, state: State, session: Session) -> None:
+        self._state, self._session, self._holds = state, session, session.holds
+        self._epoch = state.semaphore.epoch.value
+        self._stops: dict[RunKey, str] = {}
+        self._unknown: set[str] = set()
+        self._problems: dict[str, str] = {}
+        self._unbound: list[RunReport] = []
+        self._failure: Exception | None = None
+
+    async def take(self, reports: Reports) -> Instructions:
+        holds = self._holds
+        answers = bool(holds.unanswered) and reports.epoch == self._epoch
+        if answers:
+            holds.answer(reports)
+        if holds.drop_absent(reports) or answers:
+            self._holds_changed()
+
+        bound = {_reported_as(run): run for run in self._bound_runs()}
+        listed = {(each.run_id, each.token): each for each in reports.runs}
+        self._unbound = [each for key, each in listed.items() if key not in bound]
+        await together(*(self._take_alone(bound[key], each) for key, each in listed.items() if key in bound))
+        await self._put_back_absent(reports, listed)
+        while self._unbound:
+            await self._take_all_unbound()
+        self._note_left_out(listed.values())
+        if self._failure:
+            log.warning("part of the report of worker %s was not saved: %r", self._session.worker.key, self._failure)
+
+        latest = {each.run_id: each.token for each in sorted(reports.runs, key=lambda each: each.token)}
+        stop = {
+            run_id: self._stops[run_id, token] for run_id, token in latest.items() if (run_id, token) in self._stops
+        }
+        return Instructions(
+            epoch=self._epoch,
+            stop=stop,
+            unknown=sorted(self._unknown),
+            problems=self._problems,
+            disabled=self._session.worker.disabled,
+        )
+
+    def _bound_runs(self) -> list[Run]:
+        worker = self._session.worker
+        return [run for run in self._state.records.of_worker(worker.key) if worker_executor.is_claimed_by(run, worker)]
+
+    def _holds_changed(self) -> None:
+        self._state.worker_holds_changed(self._session)
+        self._state.queues.workers.add(self._session.worker.key, after=0 if self._session.worker.draining else 1)
+
+    def _drop(self, report: RunReport) -> None:
+        if self._holds.drop([(report.run_id, report.token)]):
+            self._holds_changed()
+
+    @contextmanager
+    def _alone(self, *reports: RunReport) -> Iterator[None]:
+        """A failure affects only these runs. The worker keeps their news, and sends it again."""
+        try:
+            yield
+        except Exception as error:
+            self._failure = error
+            for report in reports:
+                self._unknown.add(report.run_id)
+                self._problems[report.run_id] = f"its news could not be saved: {_cause(error)}"
+
+    def _note_left_out(self, reports: Iterable[RunReport]) -> None:
+        for report in reports:
+            if report.left_out:
+                self._problems.setdefault(report.run_id, _left_out(report))
+            if _lacks_verdict(report):
+                # Or the worker would forget the run, which would then be taken never to have arrived.
+                self._unknown.add(report.run_id)
+
+    async def _take_alone(self, run: Run, report: RunReport) -> None:
+        with self._alone(report):
+            await self._take(run, report)
+
+    async def _take(self, run: Run, report: RunReport) -> None:
+        state, attempt = self._state, run.attempts[-1]
+        if attempt.stop and not report.verdict:
+            self._stops[report.run_id, report.token] = attempt.stop.message
+        if run.reason == NO_EVIDENCE:
+            state.queues.runs.add(run.id)
+        if update := _update_of(report):
+            await self._save_update(run, report, update)
+
+        async def end() -> None:
+            latest = state.records.active.get(run.id)
+            if report.verdict and latest and latest.current and latest.current.token == report.token:
+                await save_judged(state, worker_executor.end(latest, report.verdict, state.now()))
+                self._drop(report)
+            else:
+                self._unbound.append(report)
+
+        if report.verdict:
+            await retrying(end)
+
+    async def _save_update(self, run: Run, report: RunReport, update: Update) -> None:
+        desk, launch = Desk(self._state), run.attempts[-1].launch
+        try:
+            await desk.report(run.id, launch, update)
+        except (Unavailable, Conflict):
+            raise
+        except Denied:
+            pass  # The attempt has just been closed.
+        except Exception as error:
+            # It would fail each time, and the verdict matters more than whatever came with it.
+            problem = self._problems[report.run_id] = f"an update was left out: {_cause(error)}"
+            with suppress(Exception):
+                await desk.report(run.id, launch, Update(log=[f"jobgate: {problem}"]))
+
+    async def _take_all_unbound(self) -> None:
+        """Work that no open attempt shows. Either that attempt was closed, or a wipe or a restore has lost it."""
+        waiting, self._unbound = self._unbound, []
+        self._unknown |= {each.run_id for each in waiting if each.job in self._holds.unanswered}
+        reports = [each for each in waiting if each.job not in self._holds.unanswered]
+        with self._alone(*reports):
+            stored = await self._read_records(reports)
+            for report in reports:
+                with self._alone(report):
+                    record = self._state.records.peek(report.run_id) or stored.get(report.run_id)
+                    await self._take_unbound(report, record)
+
+    async def _read_records(self, reports: list[RunReport]) -> dict[str, Run]:
+        """Only those that can be the worker's, so that a list of made-up runs costs the store next to nothing."""
+        held = [each for each in reports if (each.run_id, each.token) in self._holds.runs]
+        # An operator that has taken over unnoticed may have bound the others.
+        wanted = held if len(held) == len(reports) or await self._state.semaphore.has_own_ledger() else reports
+        return await self._state.records.reload({each.run_id for each in wanted}) if wanted else {}
+
+    async def _take_unbound(self, report: RunReport, record: Run | None) -> None:
+        state, worker = self._state, self._session.worker
+        if record and worker_executor.is_claimed_by(record, worker) and record.attempts[-1].token == report.token:
+            await self._take(record, report)
+            return
+        if report.run_id in state.records.damaged:
+            # The worker keeps its verdict, which the record needs once it can be used again.
+            self._unknown.add(report.run_id)
+            return
+        key = (report.run_id, report.token)
+        held = None if record and record.was_released(report.token) else self._holds.runs.get(key)
+        fitting = rebinding.record_for(state, record, worker, report, held.job) if held else None
+        if held and fitting and self._holds.believe(key, held.job):
+            if report.assignment is None:
+                self._unknown.add(report.run_id)
+                return
+            if run := await rebinding.rebind(state, fitting, worker, report, held.job):
+                await self._take(run, report)
+                return
+        if report.verdict:
+            self._drop(report)
+        elif not held:
+            self._drop(report)
+            self._stops[report.run_id, report.token] = _CLOSED
+        elif record and record.namespace == worker.namespace and _has_moved_on(record):
+            self._stops[report.run_id, report.token] = _MOVED_ON
+
+    async def _put_back_absent(self, reports: Reports, listed: Collection[RunKey]) -> None:
+        for run in self._bound_runs():
+            attempt = run.attempts[-1]
+            if attempt.worker and attempt.worker.claim <= reports.settled and _reported_as(run) not in listed:
+                # The next report brings another try, but a worker that is leaving repeats only one that has failed.
+                with nullcontext() if reports.draining else self._alone():
+                    await self._state.records.save(worker_executor.never_arrived(run, self._state.now()))
+
+
+def _cause(error: Exception) -> str:
+    return str(error)[:300] or type(error).__name__
+
+
+def _left_out(report: RunReport) -> str:
+    return f"part of the worker's report was not valid, and was left out: {'; '.join(report.left_out.values())}"
+
+
+def _lacks_verdict(report: RunReport) -> bool:
+    """A verdict with no valid result is no evidence that the work has ended."""
+    return "verdict" in report.left_out and report.verdict is None
+
+
+def _update_of(report: RunReport) -> Update | None:
+    """With a note of what was left out, for whoever looks at the run."""
+    if not report.left_out:
+        return report.update
+    update, note = report.update or Update(), _left_out(report)[:1000]
+    return update.but(log=[*update.log, f"jobgate: {note}"], message=note if _lacks_verdict(report) else update.message)
+
+
+def _reported_as(run: Run) -> RunKey:
+    return run.stray_of or run.id, run.attempts[-1].token
+
+
+def _has_moved_on(record: Run) -> bool:
+    """A record that is bound to other work may yet be free, once that work's worker has reported."""
+    return record.definition is not None and record.definition.abortable and record.current is None

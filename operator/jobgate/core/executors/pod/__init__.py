@@ -1,0 +1,1 @@
+"""Runs that are executed in a pod of their own."""

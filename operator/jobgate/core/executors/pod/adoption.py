@@ -1,0 +1,144 @@
+"""Brings records back in line with the cluster after MongoDB was wiped or restored."""
+
+from datetime import datetime, timedelta
+
+from jobgate.core.executors import freeing_holds, remote
+from jobgate.core.model.objects import Job, Request
+from jobgate.core.model.ownership import owns_message, owns_run
+from jobgate.core.model.pods import Pod
+from jobgate.core.model.records import Outcome, RemoteState, Run
+from jobgate.core.run import lifecycle
+from jobgate.protocol.context import RunContext
+from jobgate.resources import names
+from jobgate.resources.base import Json
+from jobgate.resources.definition import JobSpec
+
+# A status has whole seconds, and operators' clocks differ.
+_CLOCK_MARGIN = timedelta(seconds=2)
+
+
+def from_context(context: RunContext, spec: JobSpec, labels: dict[str, str], created_at: datetime) -> Run:
+    """A record for work that has none, from what the work was told. It is not bound yet."""
+    own_messages = all(owns_message(context.namespace, each.id) for each in context.messages or [])
+    if not own_messages or not owns_run(context.namespace, context.run_id):
+        raise ValueError("it names a run or a message of another namespace")
+    return Run(
+        id=context.run_id,
+        namespace=context.namespace,
+        job=context.job,
+        name=context.run,
+        requested_by="unknown: the record was rebuilt",
+        trigger=context.trigger,
+        priority=context.priority,
+        parameters=context.parameters,
+        scheduled_time=context.scheduled_time,
+        slice=(context.slice_start, context.slice_end) if context.slice_start and context.slice_end else None,
+        messages=context.messages or [],
+        created_at=created_at,
+        queued_at=created_at,
+        definition=spec,
+        labels=labels,
+    )
+
+
+def rebuild(raw_pod: Json, job: Job | None) -> Run:
+    pod = Pod.read(raw_pod)
+    context = RunContext.model_validate_json(raw_pod["metadata"]["annotations"][names.CONTEXT_ANNOTATION])
+    spec = job.spec if job and job.spec and not job.spec.worker else JobSpec(template={"spec": raw_pod["spec"]})
+    if executor := remote.spec_in(raw_pod["spec"]):
+        spec = spec.but(remote=executor, template=None, main_container=None, prepare=None, after_execution=None)
+    # By where the pod is, and not by what it says.
+    own = context.but(run_id=pod.run_id, namespace=pod.meta.namespace, job=pod.meta.labels[names.JOB_LABEL])
+    return from_context(own, spec, pod.job_labels, pod.meta.created_at).but(job_run_uid=pod.owner_uid)
+
+
+def is_beyond_repair(run: Run, pod: Pod, now: datetime) -> bool:
+    """Whether the pod shows a remote job that this restored record cannot take. Only a record can end such a job."""
+    if run.job != pod.meta.labels.get(names.JOB_LABEL) or not freeing_holds.shows_remote_job(pod, run):
+        return False
+    # One at a time: if the record follows another remote job, the pod counts by itself until that has ended.
+    follows_one = run.current is not None and run.current.remote is not None and run.spec.remote is not None
+    return not follows_one and not freeing_holds.is_followed(pod, catch_up(run, [pod], now))
+
+
+def _close_outdated(run: Run, now: datetime) -> Run:
+    """A later launch exists, so the open one was closed on evidence. How it ended went with the lost data."""
+    lost = lifecycle.failed("RecordLost", "its result was lost in a restore")
+    return run.with_attempt(outcome=lost, finished_at=now) if run.current else run
+
+
+def catch_up(run: Run, pods: list[Pod], now: datetime) -> Run:
+    """Binds the run to its newest pod if that was let through its gate without the record knowing."""
+    opened = [pod for pod in pods if pod.attempt and not pod.gated]
+    if not opened or run.phase.final or run.definition is None or run.definition.worker:
+        return run
+    pod = max(opened, key=lambda each: (freeing_holds.shows_remote_job(each, run), _age_order(each)))
+    noted = pod.bound_attempt()
+    if run.current is None or run.current.token != noted.token:
+        # A pod that is left out is removed, and counts until it has stopped. A remote job cannot be stopped that way.
+        put_back = noted.launch < run.launch and not freeing_holds.shows_remote_job(pod, run)
+        if put_back or run.last_token >= noted.token:
+            return run
+        launch = max(noted.launch, run.launch + bool(run.current))
+        number = max(noted.number, lifecycle.next_attempt_number(run))
+        run = lifecycle.bind(_close_outdated(run, now), noted.but(launch=launch, number=number))
+    return _with_remote_trace(run, pod, now) if run.spec.remote else run
+
+
+def _age_order(pod: Pod) -> tuple[int, int, str]:
+    """One launch of a remote job can have had several adapters."""
+    assert pod.attempt
+    return pod.attempt.token, pod.remote.adapters if pod.remote else 0, pod.meta.uid
+
+
+def _with_remote_trace(run: Run, adapter: Pod, now: datetime) -> Run:
+    """Adds what the newest adapter's pod shows: that the start may have been sent, the job's address, and itself."""
+    attempt, shown, noted = run.attempts[-1], adapter.remote, adapter.attempt
+    if shown is None or noted is None:
+        return run
+    known = attempt.remote or RemoteState()
+    # Between two adapters, the record already counts the next.
+    last_bound = known.adapters if attempt.pod else known.adapters - 1
+    if shown.adapters > last_bound:
+        run = run.with_attempt(pod=adapter.meta.name, pod_uid=adapter.meta.uid, node=None, exclusions=noted.exclusions)
+        known = RemoteState(uri=known.uri, adapters=shown.adapters)
+    run = run.with_attempt(remote=known.but(uri=known.uri or shown.uri))
+    return (
+        run if attempt.started_at else lifecycle.started(run, min(noted.started_at or adapter.started_at or now, now))
+    )
+
+
+def with_noted_labels(run: Run, pods: list[Pod]) -> Run:
+    if run.phase.final or run.definition is None:
+        return run
+    return run.with_labels(labels for pod in pods if pod.attempt for labels in pod.label_history)
+
+
+def close_ungranted(run: Run, pods: list[Pod], now: datetime) -> Run:
+    """For a run with no grant. A pod made under an earlier one is removed once its launch is closed."""
+    launches = [pod.attempt.launch for pod in pods if pod.attempt and pod.gated and pod.attempt.launch >= run.launch]
+    if not run.waiting or not launches:
+        return run
+    message = "its pod was made under a grant that has lapsed; waiting for a new one"
+    return lifecycle.put_back(run.but(launch=max(launches)), "GrantLapsed", message, now)
+
+
+def shown_outcome(run: Run, request: Request | None) -> Outcome | None:
+    """The end that the run's own JobRun shows. Only the operator writes that, and only from a finished record."""
+    if request is None or request.meta.uid != run.job_run_uid or not request.phase.final:
+        return None
+    attempt = run.current
+    if attempt and request.finished_at and attempt.bound_at > request.finished_at + _CLOCK_MARGIN:
+        return None  # It says nothing of work that was bound later.
+    if attempt and attempt.worker and request.status.get("attempt", 0) < attempt.number:
+        return None  # Nor of an attempt that it does not know.
+    if attempt and attempt.remote and request.status.get("remoteToken") != attempt.token:
+        return None  # Closing a remote job's attempt frees its trace, so it must be this very job.
+    return Outcome.model_validate(request.status)
+
+
+def shown_end(run: Run, request: Request | None, now: datetime) -> datetime:
+    """When it really ended. Dated by the restore, it would seem to overlap the runs that followed it."""
+    shown = request.finished_at if request else None
+    began = (run.current.started_at or run.current.bound_at) if run.current else run.created_at
+    return min(max(shown, began), now) if shown else now

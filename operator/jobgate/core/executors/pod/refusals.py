@@ -1,0 +1,78 @@
+"""What it means when the API server refuses a run's pod."""
+
+import re
+from collections.abc import Iterator
+from datetime import datetime, timedelta
+from enum import StrEnum
+
+from jobgate.core.model.records import Run
+from jobgate.core.ports import Refused
+from jobgate.core.run import lifecycle
+from jobgate.resources.base import format_duration
+from jobgate.resources.definition import JobSpec
+
+# A 403 has the same form whether it is about the pod or about the cluster's state. So it counts as passing unless
+# it is known to be the verdict of Pod Security, a webhook, an admission policy, a quota's rules or a LimitRange.
+_VERDICT = re.compile(r"violates PodSecurity|denied (the )?request|: must specify |(usage|ratio) per (Container|Pod)")
+_QUANTITY = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?\d+)?")
+_QUANTITY_FIELD = re.compile(r".*\.(resources\.(limits|requests)\..+|overhead\..+|emptyDir\.sizeLimit|divisor)")
+
+
+class Refusal(StrEnum):
+    INVALID = "InvalidPod"
+    """The same pod would be refused again, however long one waited."""
+    QUOTA = "QuotaExceeded"
+    """The pod is valid, and waits for room."""
+    OTHER = "PodRefused"
+    """Something in the cluster is missing or not ready, and may come."""
+
+
+def kind_of(refusal: Refused) -> Refusal:
+    if refusal.status in (400, 413, 422) or (refusal.status == 403 and _VERDICT.search(refusal.message)):
+        return Refusal.INVALID
+    return Refusal.QUOTA if "exceeded quota" in refusal.message else Refusal.OTHER
+
+
+def _leaves(value: object, path: str) -> Iterator[tuple[str, object]]:
+    if isinstance(value, dict):
+        for key, each in value.items():
+            yield from _leaves(each, f"{path}.{key}")
+    elif isinstance(value, list):
+        for index, each in enumerate(value):
+            yield from _leaves(each, f"{path}[{index}]")
+    elif value is not None:
+        yield path, value
+
+
+def _bad_quantity(spec: JobSpec) -> str | None:
+    for path, value in _leaves((spec.template or {}).get("spec"), "spec.template.spec"):
+        if _QUANTITY_FIELD.fullmatch(path) and not _QUANTITY.fullmatch(str(value).strip()):
+            return (
+                f'{path[:300]}: "{str(value)[:50]}" is not a quantity. Write a number with no unit, or with one of '
+                "m, k, M, G, T, Ki, Mi, Gi and Ti, such as 500m or 1Gi"
+            )
+    return None
+
+
+def cause_of(refusal: Refused, spec: JobSpec) -> str:
+    if kind_of(refusal) is not Refusal.INVALID:
+        # The pod's name changes with each try; without it the status does not.
+        return (refusal.message.partition("is forbidden: ")[2] or refusal.message)[:1800]
+    # The API server names no field for a quantity that it cannot decode.
+    return (_bad_quantity(spec) if refusal.status == 400 else None) or refusal.message[:2000]
+
+
+def refused(run: Run, refusal: Refused, now: datetime) -> Run:
+    kind, cause, limit = kind_of(refusal), cause_of(refusal, run.spec), run.spec.timeouts.start
+    if kind is Refusal.INVALID:
+        return lifecycle.finish(run, lifecycle.failed(kind.value, cause), now)
+    again = lifecycle.put_back(run, kind.value, f"the pod was refused, and will be tried again: {cause}", now)
+    if kind is Refusal.QUOTA:
+        return again.but(refused_for=None)
+    spent = run.refused_for or timedelta(0)
+    if spent >= limit:
+        message = f"not started within {format_duration(limit)}: the pod was refused: {cause}"
+        return lifecycle.finish(run, lifecycle.timed_out("StartTimeout", message), now)
+    assert again.not_before
+    pause = min(again.not_before - now, limit - spent)
+    return again.but(not_before=now + pause, refused_for=spent + pause)

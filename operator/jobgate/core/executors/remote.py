@@ -1,0 +1,207 @@
+"""A job on a remote executor. An adapter pod speaks to it, but only the executor's word counts as evidence."""
+
+from datetime import datetime, timedelta
+from typing import Annotated
+
+from pydantic import Field
+
+from jobgate.core import verdicts
+from jobgate.core.executors import freeing_holds
+from jobgate.core.executors.pod import executor as pod_executor
+from jobgate.core.model.pods import (
+    ADAPTER,
+    SENT,
+    SETTINGS_VARIABLE,
+    START_ANNOTATION,
+    UNSENT,
+    Node,
+    Pod,
+    adapter_settings,
+)
+from jobgate.core.model.records import Attempt, RemoteState, Run, Verdict
+from jobgate.core.run import lifecycle
+from jobgate.protocol.runs import Input
+from jobgate.resources.base import CLEANED, Json, Model, format_time
+from jobgate.resources.executors import AdapterPod, RemoteSpec
+from jobgate.resources.run import Phase
+
+SCRIPTS_FOLDER = "/remote/scripts"
+SECRET_FOLDER = "/remote/secret"
+_COMMAND = ["python", "-m", "jobgate.adapter"]
+_RELAUNCH_PAUSE = timedelta(seconds=5)
+# An adapter that can never get as far as the start must fail the run in the end.
+_SPARE_LAUNCHES = 3
+
+
+class AdapterSettings(Model):
+    """The adapter gets this as JSON in JOBGATE_REMOTE."""
+
+    remote: RemoteSpec
+    uri: str | None = None
+    """Set for a later adapter of the same attempt, which must only poll or stop."""
+
+
+class AdapterNews(Input):
+    starting: bool = False
+    """Asks leave to send the start. Send it only after an answer with `mayStart`."""
+    uri: Annotated[str, Field(max_length=2000)] | None = None
+    """The job's address on the executor. Repeat it each time."""
+    trouble: Annotated[str, Field(max_length=500), CLEANED] | None = None
+    """Why the adapter cannot tell how the job stands. Leave it out once it can."""
+    verdict: Verdict | None = None
+    """The executor has reported the end, or has surely not started the job."""
+    exit_code: Annotated[int, Field(ge=-(2**31), lt=2**31)] | None = None
+
+
+class AdapterOrders(Model):
+    may_start: bool
+    stop: bool
+
+
+def adapter_template(remote: RemoteSpec, uri: str | None, image: str) -> Json:
+    settings = AdapterSettings(remote=remote, uri=uri).model_dump_json(exclude_none=True)
+    volumes = [
+        *([("scripts", SCRIPTS_FOLDER, {"configMap": {"name": remote.scripts}})] if remote.scripts else []),
+        *([("secret", SECRET_FOLDER, {"secret": {"secretName": remote.secret}})] if remote.secret else []),
+    ]
+    container = {
+        "name": ADAPTER,
+        "image": image,
+        "command": _COMMAND,
+        "env": [{"name": SETTINGS_VARIABLE, "value": settings.replace("$", "$$")}],
+        "volumeMounts": [{"name": name, "mountPath": path, "readOnly": True} for name, path, _ in volumes],
+        "resources": {"requests": {"cpu": "10m", "memory": "64Mi"}, "limits": {"cpu": "500m", "memory": "256Mi"}},
+        "securityContext": {
+            "allowPrivilegeEscalation": False,
+            "readOnlyRootFilesystem": True,
+            "capabilities": {"drop": ["ALL"]},
+        },
+    }
+    own = remote.adapter or AdapterPod()
+    return {
+        "metadata": {"labels": own.labels, "annotations": {**own.annotations, START_ANNOTATION: uri or UNSENT}},
+        "spec": {
+            **own.model_dump(include={"node_selector", "tolerations"}, exclude_defaults=True),
+            "containers": [container],
+            "volumes": [{"name": name, **source} for name, _, source in volumes],
+            "automountServiceAccountToken": False,
+            "enableServiceLinks": False,
+            "securityContext": {"runAsNonRoot": True, "seccompProfile": {"type": "RuntimeDefault"}},
+        },
+    }
+
+
+def spec_in(pod_spec: Json) -> RemoteSpec | None:
+    """What an adapter's pod was built from. None for any other pod."""
+    settings = adapter_settings(pod_spec)
+    return AdapterSettings.model_validate_json(settings.replace("$$", "$")).remote if settings else None
+
+
+def hear(run: Run, news: AdapterNews, now: datetime) -> tuple[Run, AdapterOrders]:
+    state = run.attempts[-1].remote or RemoteState()
+    # Leave may be asked for again, since the answer can be lost. Any later news shows that it was used.
+    asks_first = news.starting and not (state.uri or state.trouble)
+    if asks_first and run.start_by and now >= run.start_by:
+        late = lifecycle.timed_out("StartByPassed", f"not started by {format_time(run.start_by)}")
+        run = lifecycle.stop(run, late, now)
+    attempt = run.attempts[-1]
+    orders = AdapterOrders(may_start=asks_first and not attempt.stop, stop=attempt.stop is not None)
+    if (news.starting and not orders.may_start) or (state.uri and news.uri != state.uri):
+        # It does not speak of the job on record, so it cannot vouch for its end.
+        return run, orders
+
+    run = run.with_attempt(remote=state.but(uri=news.uri, trouble=news.trouble))
+    if not attempt.started_at:
+        run = lifecycle.started(run, now)
+    if news.verdict:
+        outcome = verdicts.outcome(run, news.verdict)
+        run = lifecycle.end_attempt(run, outcome.but(exit_code=news.exit_code), now)
+    return run, orders
+
+
+def missing_trace(run: Run, pod: Pod) -> dict[str, str]:
+    """The annotations that the run's adapter pod lacks, if the run is to be rebuilt from it."""
+    state = run.current.remote if run.current else None
+    if state is None or (pod.remote and state.uri in (None, pod.remote.uri)):
+        return {}
+    return {START_ANNOTATION: state.uri or SENT}
+
+
+def _has_exited(pod: Pod) -> bool:
+    """The pod's phase cannot tell, since it stays Running for as long as an injected container does."""
+    return ADAPTER in pod.containers and pod.containers[ADAPTER].ended
+
+
+def _is_lost(pod: Pod | None, node: Node | None) -> bool:
+    if pod is None or pod.terminal or pod.meta.deleting or _has_exited(pod):
+        return True
+    return pod.node is not None and (node is None or node.silent)
+
+
+def judge(run: Run, pod: Pod | None, node: Node | None, now: datetime) -> Run:
+    attempt = run.attempts[-1]
+    if attempt.remote:
+        return _judge_started(run, attempt.remote, pod, node, now)
+    # Nothing has reached the executor, so the adapter is a pod like any other, except that its death costs no attempt.
+    wasted_launches = run.launch - attempt.number - run.delays
+    if pod and _has_exited(pod) and not attempt.stop and wasted_launches < _SPARE_LAUNCHES:
+        return lifecycle.put_back(run, "AdapterLost", "its adapter ended before the start; launching another", now)
+    return pod_executor.judge(run, pod, node, now)
+
+
+def _judge_started(run: Run, state: RemoteState, pod: Pod | None, node: Node | None, now: datetime) -> Run:
+    attempt, adapter_lost = run.attempts[-1], _is_lost(pod, node)
+    doubt = state.trouble or pod_executor.overdue_stop(attempt, "the remote job", now)
+    if adapter_lost and state.uri is None:
+        doubt = state.trouble or "the start may have reached the executor, but the adapter was lost before the answer"
+    elif adapter_lost and attempt.pod:
+        # Two adapters at once would only poll, so the old one need not be known to have stopped.
+        pause = min(state.adapters - 1, 12) * _RELAUNCH_PAUSE
+        run = run.with_attempt(
+            pod=None, pod_uid=None, node=None, remote=state.but(adapters=state.adapters + 1, relaunch_at=now + pause)
+        )
+    elif pod and attempt.pod:
+        run = run.with_attempt(node=pod.node)
+
+    note = _adapter_note(run.attempts[-1], pod)
+    if stop := attempt.stop:
+        run = run.saying(stop.reason, f"{stop.message}; waiting for the executor to report the end{note}")
+    else:
+        doing = run.latest_report.message or "running on the executor"
+        run = run.but(phase=Phase.RUNNING).saying("Running", doing + note)
+    return pod_executor.hold_or_release(run, doubt, now)
+
+
+def _adapter_note(attempt: Attempt, pod: Pod | None) -> str:
+    if pod is None or attempt.pod is None:
+        return " (its adapter was lost; launching another)"
+    if pod.stuck:
+        return f" (its adapter cannot start: {pod.stuck.reason})"
+    if pod.other_gates:
+        return f" (its adapter waits for the scheduling gate {' and '.join(pod.other_gates)})"
+    return " (its adapter fits on no node)" if pod.unschedulable else ""
+
+
+def is_leaving(pod: Pod, attempt: Attempt) -> bool:
+    """Whether the pod is an adapter that has reported the end, and is about to stop without being deleted."""
+    reported = attempt.remote and attempt.outcome and attempt.outcome.reason != "Released"
+    return bool(reported and pod.node and not pod.stuck and not pod.terminal and not pod.meta.deleting)
+
+
+def is_outlived(pod: Pod) -> bool:
+    """Whether the adapter has ended, and an injected container will keep its pod running until that is stopped."""
+    lingers = any(not (each.ended or each.init or each.sidecar) for each in pod.containers.values())
+    return _has_exited(pod) and lingers and not pod.terminal and not pod.meta.deleting
+
+
+def predecessors(pod: Pod, others: list[Pod]) -> list[Pod]:
+    """The earlier adapters of its launch, if the pod can stand in for them. Recovery takes no gated pod as a trace."""
+    if not (pod.attempt and pod.remote) or pod.gated or not pod.finalized:
+        return []
+    same_launch = [each for each in others if each.attempt and each.attempt.token == pod.attempt.token]
+    return [each for each in same_launch if each.remote and each.remote.adapters < pod.remote.adapters]
+
+
+def is_last_trace(pod: Pod, run: Run | None, others: list[Pod]) -> bool:
+    """Whether, without this pod, a wipe of the store would leave no sign of a job that may be running."""
+    return freeing_holds.shows_remote_job(pod, run) and not any(pod in predecessors(each, others) for each in others)

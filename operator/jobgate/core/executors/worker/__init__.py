@@ -1,0 +1,1 @@
+"""Runs that are executed by an application's long-lived processes."""

@@ -1,0 +1,115 @@
+"""The life of a run on a worker: claimed, reported on, and judged when the worker falls silent."""
+
+from dataclasses import dataclass, field
+from datetime import datetime
+
+from jobgate.core import verdicts
+from jobgate.core.executors.pod import executor as pod_executor
+from jobgate.core.model.records import Attempt, ClaimedBy, Outcome, Run, Verdict
+from jobgate.core.run import lifecycle
+from jobgate.core.worker_evidence import SILENCE, WorkerPod, silence
+from jobgate.protocol.context import RunContext
+from jobgate.protocol.workers import Assignment, RunReport, Worker
+from jobgate.resources.base import format_duration
+from jobgate.resources.run import Phase
+
+
+def bind(run: Run, worker: Worker, claim: int, token: int, now: datetime) -> Run:
+    identity = worker.identity
+    claimed = ClaimedBy(
+        id=identity.id,
+        app=identity.app,
+        host=identity.host,
+        claim=claim,
+        user=worker.user or None,
+        started_at=identity.started_at,
+        pod=worker.pod,
+        pod_uid=worker.pod_uid,
+        grace_seconds=worker.grace_seconds,
+        container=identity.container,
+    )
+    number = lifecycle.next_attempt_number(run)
+    attempt = Attempt(number=number, launch=run.launch, token=token, bound_at=now, worker=claimed, node=worker.node)
+    return _describe(lifecycle.started(lifecycle.bind(run, attempt), now))
+
+
+def is_claimed_by(run: Run, worker: Worker) -> bool:
+    """A worker chooses its own id, so that alone proves nothing."""
+    claimed = run.attempts[-1].worker if run.worker_key == worker.key else None
+    return claimed is not None and claimed.user in (None, worker.user) and claimed.pod_uid == worker.pod_uid
+
+
+def assignment(run: Run) -> Assignment:
+    attempt = run.attempts[-1]
+    assert attempt.worker and run.spec.worker
+    context = RunContext.of(run, attempt)
+    return Assignment(
+        context=context, launch=attempt.launch, claim=attempt.worker.claim, release_after=run.spec.worker.release_after
+    )
+
+
+def can_take(record: Run, report: RunReport) -> bool:
+    """Whether a record that a restore has put back can still be bound to the reported work."""
+    return record.waiting and record.spec.worker is not None and record.last_token < report.token
+
+
+def has_same_work(record: Run, context: RunContext) -> bool:
+    """A batch or a slice that is cut again has the same id if it starts at the same place."""
+    ours, theirs = ([each.id for each in messages or []] for messages in (record.messages, context.messages))
+    return ours == theirs and (record.slice[1] if record.slice else None) == context.slice_end
+
+
+def adopt(run: Run, held: Assignment, worker: Worker, now: datetime) -> Run:
+    """Binds a run that the worker has, and whose attempt the store lost in a wipe or a restore."""
+    number = max(lifecycle.next_attempt_number(run), min(held.context.attempt, run.spec.retry.limit + 1))
+    return bind(run, worker, held.claim, held.context.fencing_token, now).with_attempt(number=number)
+
+
+def end(run: Run, verdict: Verdict, now: datetime) -> Run:
+    return lifecycle.end_attempt(run, verdicts.outcome(run, verdict), now)
+
+
+def never_arrived(run: Run, now: datetime) -> Run:
+    if stop := run.attempts[-1].stop:
+        return lifecycle.end_attempt(run, stop, now)
+    return lifecycle.put_back(run, "ClaimLost", "its worker does not have it; waiting for another", now)
+
+
+@dataclass(frozen=True)
+class WorkerSight:
+    heard_at: datetime
+    """When the worker was last heard from, or when this operator began to listen."""
+    pod: WorkerPod = field(default_factory=WorkerPod)
+    end: Outcome | None = None
+    """Set once the worker is known to have ended."""
+
+
+def judge(run: Run, sight: WorkerSight, now: datetime) -> Run:
+    claimed = run.attempts[-1].worker
+    assert claimed and run.spec.worker
+    outcome, limit = sight.end, run.spec.worker.release_after
+    if not outcome and limit and now >= sight.heard_at + limit:
+        outcome = lifecycle.failed(
+            "WorkerSilent", f"worker {claimed.host} was silent for {format_duration(limit)} (releaseAfter)"
+        )
+    if outcome:
+        run = run.with_attempt(pod_gone_at=sight.pod.gone_at, node_lost_at=sight.pod.node_lost_at)
+        return lifecycle.end_attempt(run, run.attempts[-1].stop or outcome, now)
+
+    overdue = pod_executor.overdue_stop(run.attempts[-1], f"worker {claimed.host}", now)
+    return pod_executor.hold_or_release(_describe(run), silence(claimed.host, sight.heard_at, now) or overdue, now)
+
+
+def review_at(run: Run, sight: WorkerSight) -> list[datetime]:
+    limit = run.spec.worker.release_after if run.spec.worker else None
+    return [sight.heard_at + wait for wait in (SILENCE, limit) if wait] + pod_executor.review_at(run, None, None)
+
+
+def _describe(run: Run) -> Run:
+    attempt = run.attempts[-1]
+    assert attempt.worker
+    if attempt.stop:
+        return run.saying(attempt.stop.reason, f"{attempt.stop.message}; waiting for the worker to stop it")
+    return run.but(phase=Phase.RUNNING).saying(
+        "Running", run.latest_report.message or f"running on worker {attempt.worker.host}"
+    )

@@ -1,0 +1,176 @@
+"""What one worker may be running, by what its JobWorker listed, what it was given since, and what it has said."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from datetime import datetime, timedelta
+
+from jobgate.core.model import labels
+from jobgate.core.model.labels import Labels
+from jobgate.core.model.records import Run, key_of
+from jobgate.core.scheduling.holds import Hold, OnWorker
+from jobgate.core.scheduling.ledger import Holder
+from jobgate.protocol.workers import Reports
+from jobgate.resources.worker import ListedJob
+
+# A job stays listed this long after a grant, so that a stream of short runs costs no write for each.
+LINGER = timedelta(seconds=15)
+
+RunKey = tuple[str, int]
+"""A run's id, and the token of its launch."""
+
+
+@dataclass(frozen=True)
+class WorkerRun:
+    job: ListedJob
+    launch: int
+    claim: int
+    """It came with this claim, or with an earlier one."""
+    since: datetime
+    given: bool
+    """By this operator, in this epoch."""
+
+
+def listing_for(run: Run, max_runs: int) -> ListedJob:
+    limit = run.spec.worker.release_after if run.spec.worker else None
+    return ListedJob(name=run.job, labels=run.label_history, max_runs=max_runs, release_after=limit)
+
+
+def combined(listings: Iterable[ListedJob]) -> list[ListedJob]:
+    """One entry for each job, which holds back at least as much as each of those given."""
+    jobs: dict[str, ListedJob] = {}
+    for job in listings:
+        first = jobs.setdefault(job.name, job)
+        if not _covers(first, job):
+            limits = (first.release_after, job.release_after)
+            jobs[job.name] = first.but(
+                labels=labels.merged(first.labels, job.labels),
+                max_runs=max(first.max_runs, job.max_runs),
+                release_after=max(filter(None, limits)) if all(limits) else None,
+            )
+    return [jobs[name] for name in sorted(jobs)]
+
+
+def _covers(one: ListedJob, other: ListedJob) -> bool:
+    outlasts = one.release_after is None or (other.release_after or timedelta.max) <= one.release_after
+    return outlasts and one.max_runs >= other.max_runs and labels.includes(one.labels, other.labels)
+
+
+def covers(listed: Iterable[ListedJob], needed: Iterable[ListedJob]) -> bool:
+    by_name = {job.name: job for job in listed}
+    return all(job.name in by_name and _covers(by_name[job.name], job) for job in needed)
+
+
+class WorkerHolds:
+    """For one epoch. It is not derived from the records, so no restore can take anything from it."""
+
+    def __init__(self, listed: Iterable[ListedJob], now: datetime) -> None:
+        self.unanswered = {job.name: job for job in listed}
+        """What the JobWorker listed when the epoch began, until the worker says what it runs."""
+        self.runs: dict[RunKey, WorkerRun] = {}
+        self.began = now
+        self.unsent: set[RunKey] = set()
+        """Runs whose bind seemed to fail, so that they were not sent. A record may show them as bound all the same."""
+        self.revision: str | None = None
+        """Of the JobWorker, if this epoch's last write to it is known to have landed."""
+        self._recent: dict[str, tuple[ListedJob, datetime]] = {}
+        self._believed: dict[str, set[RunKey]] = defaultdict(set)
+
+    def __bool__(self) -> bool:
+        return bool(self.unanswered or self.runs)
+
+    def jobs(self) -> set[str]:
+        return {*self.unanswered, *(each.job.name for each in self.runs.values())}
+
+    def sent_with(self, claim: int) -> set[RunKey]:
+        return {key for key, each in self.runs.items() if each.given and each.claim == claim}
+
+    def give(self, grants: Iterable[tuple[Run, Holder]], claim: int, slots: int) -> None:
+        had = Counter(self.runs[key].job.name for key in self._within_limits())
+        for run, grant in grants:
+            had[run.job] += 1
+            # A worker claims again before its last results are in, so it can have more runs than slots.
+            job = listing_for(run, max(min(slots, run.spec.max_concurrent), had[run.job]))
+            self.runs[run.id, grant.token] = WorkerRun(job, grant.launch, claim, grant.since, given=True)
+            self._recent[run.job] = (job, grant.since + LINGER)
+
+    def answer(self, reports: Reports) -> None:
+        """For a report that echoes the epoch. Only the first can add holds, and only of jobs that were listed."""
+        for report in reports.runs:
+            if job := self.unanswered.get(report.job or ""):
+                held = WorkerRun(job, report.launch, reports.settled, self.began, given=False)
+                self.runs.setdefault((report.run_id, report.token), held)
+        self.unanswered = {}
+
+    def believe(self, key: RunKey, job: ListedJob) -> bool:
+        """Whether a record may be bound to a run on the worker's word alone. It cannot have had more than its limit."""
+        believed = self._believed[job.name]
+        if len(believed) < job.max_runs:
+            believed.add(key)
+        return key in believed
+
+    def drop_absent(self, reports: Reports) -> bool:
+        """A run from a settled claim that is not listed has ended, or never arrived. Returns whether there was one."""
+        listed = {(each.run_id, each.token) for each in reports.runs}
+        return self.drop(
+            [key for key, each in self.runs.items() if each.claim <= reports.settled and key not in listed]
+        )
+
+    def drop(self, keys: Iterable[RunKey]) -> bool:
+        return any([self.runs.pop(key, None) for key in keys])  # noqa: C419
+
+    def clear(self) -> None:
+        """On evidence that the worker has ended, or on a person's word."""
+        self.unanswered, self.runs, self._recent = {}, {}, {}
+
+    def relabel(self, job_name: str, history: Sequence[Labels]) -> None:
+        def extended(job: ListedJob) -> ListedJob:
+            return job.but(labels=labels.merged(job.labels, history)) if job.name == job_name else job
+
+        self.unanswered = {name: extended(job) for name, job in self.unanswered.items()}
+        self.runs = {key: replace(each, job=extended(each.job)) for key, each in self.runs.items()}
+
+    def expire(self, heard_at: datetime, now: datetime) -> None:
+        """Applies releaseAfter."""
+
+        def stays(job: ListedJob, since: datetime) -> bool:
+            return job.release_after is None or now < max(heard_at, since) + job.release_after
+
+        self.unanswered = {name: job for name, job in self.unanswered.items() if stays(job, self.began)}
+        self.runs = {key: each for key, each in self.runs.items() if stays(each.job, each.since)}
+
+    def forget_recent(self, now: datetime, *, leaving: bool) -> None:
+        """Stops listing the jobs that the worker has no run of, unless it may well get another soon."""
+        self._recent = {name: each for name, each in self._recent.items() if now < each[1] and not leaving}
+
+    def review_at(self, heard_at: datetime) -> list[datetime]:
+        held = [(job, self.began) for job in self.unanswered.values()]
+        held += [(each.job, each.since) for each in self.runs.values()]
+        releases = [max(heard_at, since) + job.release_after for job, since in held if job.release_after]
+        return [*releases, *(until for _, until in self._recent.values())]
+
+    def listing(self) -> list[ListedJob]:
+        """What the JobWorker must list."""
+        recent = [job for job, _ in self._recent.values()]
+        return combined([*self.unanswered.values(), *(each.job for each in self.runs.values()), *recent])
+
+    def _within_limits(self) -> set[RunKey]:
+        """Whatever the worker reports, it takes no more places than it can have been given."""
+        room: Counter[str] = Counter()
+        for each in self.runs.values():
+            room[each.job.name] = max(room[each.job.name], each.job.max_runs)
+        counted = set()
+        for key, each in reversed(self.runs.items()):
+            room[each.job.name] -= 1
+            if room[each.job.name] >= 0:
+                counted.add(key)
+        return counted
+
+    def holds(self, namespace: str, worker: OnWorker) -> Iterator[Hold]:
+        name = f"worker {worker.id}"
+        for job in self.unanswered.values():
+            yield Hold(key_of(namespace, job.name), "", 0, 0, name, job.labels, self.began, job.max_runs, worker=worker)
+        counted = self._within_limits()
+        for (run_id, token), each in self.runs.items():
+            job_key, places = key_of(namespace, each.job.name), int((run_id, token) in counted)
+            yield Hold(job_key, run_id, each.launch, token, name, each.job.labels, each.since, places, worker=worker)

@@ -1,0 +1,35 @@
+"""How much of the operator one namespace's workers may take up. Each is in its memory, and in each of its plans."""
+
+from collections import defaultdict
+from collections.abc import Collection, Iterable
+
+from jobgate.protocol.workers import Identity, Worker
+
+MAX_WORKERS = 1000
+MAX_JOBS_OF_WORKERS = 10_000
+
+
+def _jobs(workers: Iterable[Identity]) -> int:
+    return sum(len(each.jobs) for each in workers)
+
+
+def refusal(namespace: str, others: Collection[Identity], worker: Identity) -> str | None:
+    if len(others) >= MAX_WORKERS:
+        excess = f"already has {MAX_WORKERS} workers, which is the limit"
+    elif _jobs([*others, worker]) > MAX_JOBS_OF_WORKERS:
+        excess = f"has no room for this worker: its workers may list {MAX_JOBS_OF_WORKERS} jobs in all"
+    else:
+        return None
+    return f"namespace {namespace} {excess}. A worker that has ended and holds nothing counts for up to two minutes"
+
+
+def crowded(workers: Iterable[Worker]) -> set[str]:
+    """The namespaces that have used half of a limit. Their departed workers must make room early."""
+    groups: dict[str, list[Identity]] = defaultdict(list)
+    for worker in workers:
+        groups[worker.namespace].append(worker.identity)
+    return {
+        namespace
+        for namespace, group in groups.items()
+        if 2 * len(group) >= MAX_WORKERS or 2 * _jobs(group) >= MAX_JOBS_OF_WORKERS
+    }

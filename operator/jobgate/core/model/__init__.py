@@ -1,0 +1,1 @@
+"""The values that decisions work on: Kubernetes objects as jobgate reads them, and the stored documents."""

@@ -1,0 +1,257 @@
+"""Kubernetes objects of jobgate's own kinds, read into values."""
+
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from datetime import datetime
+from typing import TypeVar
+
+from pydantic import ValidationError
+
+from jobgate.core.model.labels import Labels, ever_matched
+from jobgate.core.model.records import Run, key_of
+from jobgate.resources import names
+from jobgate.resources.base import Json, Model, describe_errors
+from jobgate.resources.constraint import ClusterConstraintSpec, ConstraintSpec
+from jobgate.resources.definition import JobSpec
+from jobgate.resources.policy import ClusterPolicySpec, PolicySpec
+from jobgate.resources.run import JobRunSpec, Phase
+from jobgate.resources.worker import JobWorkerSpec
+
+SpecT = TypeVar("SpecT", bound=Model)
+
+# Every grant has a copy of its job's labels, and the ledger must fit in one document.
+MAX_LABEL_BYTES = 2048
+
+
+def namespace_of(key: str) -> str:
+    return key.partition("/")[0]
+
+
+def labels_fit(labels: Mapping[str, str]) -> bool:
+    return len(json.dumps(dict(labels))) <= MAX_LABEL_BYTES
+
+
+@dataclass(frozen=True, slots=True)
+class Meta:
+    namespace: str
+    name: str
+    uid: str
+    version: int
+    generation: int
+    created_at: datetime
+    labels: Mapping[str, str] = field(default_factory=dict)
+    deleting: bool = False
+
+    @property
+    def key(self) -> str:
+        return key_of(self.namespace, self.name)
+
+    @classmethod
+    def read(cls, raw: Json) -> "Meta":
+        meta = raw["metadata"]
+        return cls(
+            namespace=meta.get("namespace", ""),
+            name=meta["name"],
+            uid=meta["uid"],
+            version=int(meta["resourceVersion"]),
+            generation=meta.get("generation", 0),
+            created_at=datetime.fromisoformat(meta["creationTimestamp"]),
+            labels=meta.get("labels") or {},
+            deleting="deletionTimestamp" in meta,
+        )
+
+
+def _read_spec(model: type[SpecT], spec: Json) -> tuple[SpecT | None, str | None]:
+    try:
+        return model.model_validate(spec), None
+    except ValidationError as error:
+        return None, describe_errors(error, "spec")
+    except Exception as error:
+        # A rule that could not be read at all would hold nothing back.
+        return None, f"spec: jobgate cannot read it ({type(error).__name__}: {error})"[:500]
+
+
+@dataclass(frozen=True, slots=True)
+class Job:
+    meta: Meta
+    spec: JobSpec | None
+    problem: str | None
+    status: Json
+
+    @classmethod
+    def read(cls, raw: Json) -> "Job":
+        meta, (spec, problem) = Meta.read(raw), _read_spec(JobSpec, raw["spec"])
+        if not labels_fit(meta.labels):
+            spec, problem = None, f"metadata.labels: they take more than {MAX_LABEL_BYTES} bytes together"
+        return cls(meta, spec, problem, raw.get("status", {}))
+
+
+@dataclass(frozen=True, slots=True)
+class Request:
+    """A JobRun."""
+
+    meta: Meta
+    spec: JobRunSpec | None
+    problem: str | None
+    status: Json
+    job: str
+    admitted_as: str | None
+    requested_by: str
+
+    @classmethod
+    def read(cls, raw: Json) -> "Request":
+        meta = Meta.read(raw)
+        annotations = raw["metadata"].get("annotations") or {}
+        # A copy under another name is a new request. Under the same name it is a restore, and must not run again.
+        name, _, run_id = annotations.get(names.ADMITTED_ANNOTATION, "").partition("/")
+        authors = [
+            each["manager"] for each in raw["metadata"].get("managedFields", []) if "f:spec" in each.get("fieldsV1", {})
+        ]
+        return cls(
+            meta,
+            *_read_spec(JobRunSpec, raw["spec"]),
+            status=raw.get("status", {}),
+            job=raw["spec"]["job"],
+            admitted_as=run_id[:64] if name == meta.name and run_id else None,
+            requested_by=(annotations.get(names.REQUESTED_BY_ANNOTATION) or next(iter(authors), "unknown"))[:200],
+        )
+
+    @property
+    def run_id(self) -> str:
+        return self.admitted_as or self.meta.uid
+
+    @property
+    def job_key(self) -> str:
+        return key_of(self.meta.namespace, self.job)
+
+    @property
+    def phase(self) -> Phase:
+        return Phase(self.status.get("phase", Phase.QUEUED))
+
+    @property
+    def finished_at(self) -> datetime | None:
+        text = self.status.get("finishedAt")
+        return datetime.fromisoformat(text) if text else None
+
+    @property
+    def ignored_release(self) -> str | None:
+        """The order outlasts a wipe or a restore, so its refusal must too."""
+        order = self.spec.release if self.spec else None
+        return order if order == self.status.get("ignoredRelease") else None
+
+    @property
+    def may_be_admitted(self) -> bool:
+        """Whether it is to be run if no record of it exists: it is no copy, and shows no sign of having started."""
+        return self.run_id == self.meta.uid and self.phase == Phase.QUEUED and "attempt" not in self.status
+
+    def draft(self) -> Run:
+        spec = self.spec or JobRunSpec(job=self.job)
+        return Run(
+            id=self.run_id,
+            namespace=self.meta.namespace,
+            job=self.job,
+            name=self.meta.name,
+            job_run_uid=self.meta.uid,
+            requested_by=self.requested_by,
+            priority=spec.priority,
+            parameters=spec.parameters,
+            start_by=spec.start_by,
+            rerun_of=spec.rerun_of,
+            created_at=self.meta.created_at,
+            sequence=self.meta.version,
+        )
+
+
+def admission_mark(run: Run) -> dict[str, str]:
+    """An annotation, since backup tools restore those and drop the status."""
+    return {names.ADMITTED_ANNOTATION: f"{run.name}/{run.id}"}
+
+
+@dataclass(frozen=True, slots=True)
+class JobWorker:
+    meta: Meta
+    spec: JobWorkerSpec
+    finalizers: list[str]
+    status: Json
+
+    @classmethod
+    def read(cls, raw: Json) -> "JobWorker":
+        spec = JobWorkerSpec.model_validate(raw["spec"])
+        return cls(Meta.read(raw), spec, raw["metadata"].get("finalizers", []), raw.get("status", {}))
+
+    @classmethod
+    def read_jobs_only(cls, raw: Json) -> "JobWorker":
+        """For one that cannot be read whole. No worker can answer for it, so it holds its jobs until it is released."""
+        jobs = raw["spec"].get("jobs", [])
+        unknown = dict.fromkeys(("revision", "app", "host", "user", "node"), "unknown")
+        slots, created = max(1, sum(job["maxRuns"] for job in jobs)), raw["metadata"]["creationTimestamp"]
+        return cls.read(raw | {"spec": unknown | {"jobs": jobs, "pid": 0, "slots": slots, "startedAt": created}})
+
+
+def _reference(meta: Meta, job_key: str) -> str | None:
+    """How a rule would name the job, or None if the job is out of its reach."""
+    namespace, _, name = job_key.partition("/")
+    if not meta.namespace:
+        return job_key
+    return name if namespace == meta.namespace else None
+
+
+@dataclass(frozen=True, slots=True)
+class Constraint:
+    meta: Meta
+    spec: ConstraintSpec
+    problem: str | None
+    status: Json
+
+    @classmethod
+    def read(cls, raw: Json) -> "Constraint":
+        meta = Meta.read(raw)
+        spec, problem = _read_spec(ConstraintSpec if meta.namespace else ClusterConstraintSpec, raw["spec"])
+        strictest = {"selector": {}, "maxRunning": 1}
+        return cls(meta, spec or ConstraintSpec.model_validate(strictest), problem, raw.get("status", {}))
+
+    @property
+    def title(self) -> str:
+        return f"{'' if self.meta.namespace else 'cluster '}constraint {self.meta.name}"
+
+    def covers(self, job_key: str, *history: Labels) -> bool:
+        """Whether the job is a member under any of these sets of labels."""
+        name, selector = _reference(self.meta, job_key), self.spec.selector
+        return name is not None and (
+            name in self.spec.jobs or (selector is not None and ever_matched(selector, history))
+        )
+
+
+@dataclass(frozen=True, slots=True)
+class Policy:
+    meta: Meta
+    spec: PolicySpec
+    problem: str | None
+    status: Json
+
+    @classmethod
+    def read(cls, raw: Json) -> "Policy":
+        meta = Meta.read(raw)
+        model = PolicySpec if meta.namespace else ClusterPolicySpec
+        spec, problem = _read_spec(model, raw["spec"])
+        if spec is None:
+            # It was meant to hold something back, so hold back everything that it names.
+            scope, _ = _read_spec(model, {k: v for k, v in raw["spec"].items() if k in ("jobs", "selector", "except")})
+            spec = (scope or model()).but(suspend=True, reason=f"the policy is invalid: {problem}")
+        return cls(meta, spec, problem, raw.get("status", {}))
+
+    @property
+    def title(self) -> str:
+        return f"{'' if self.meta.namespace else 'cluster '}policy {self.meta.name}"
+
+    def in_force(self, now: datetime) -> bool:
+        return self.spec.until is None or now < self.spec.until
+
+    def covers(self, job_key: str, labels: Mapping[str, str]) -> bool:
+        name, spec = _reference(self.meta, job_key), self.spec
+        if name is None or name in spec.except_:
+            return False
+        if spec.selector is None:
+            return not spec.jobs or name in spec.jobs
+        return name in spec.jobs or spec.selector.matches(labels)

@@ -1,0 +1,321 @@
+"""Pods and nodes, read into the few facts that jobgate judges by."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from datetime import UTC, datetime, timedelta
+
+from jobgate.core.model.labels import merged
+from jobgate.core.model.objects import Meta, labels_fit
+from jobgate.core.model.records import Attempt, RemoteState
+from jobgate.resources import names
+from jobgate.resources.base import Json, Model, RunId
+from jobgate.resources.limits import read_json
+
+ADAPTER = "adapter"
+SETTINGS_VARIABLE = "JOBGATE_REMOTE"
+# An adapter's pod says how far its job's start has got: one of these two words, and then the job's address.
+START_ANNOTATION = "jobgate.io/remote-start"
+UNSENT, SENT = "unsent", "sent"
+
+_NEVER = datetime(9000, 1, 1, tzinfo=UTC)
+_MOST_ADAPTERS = 2**31
+_LONGEST_GRACE = 365 * 86400
+_ORDINARY_WAITS = ("PodInitializing", "ContainerCreating")
+
+
+def _time(text: str | None) -> datetime | None:
+    # The kubelet writes the epoch for a container that never started.
+    return datetime.fromisoformat(text) if text and not text.startswith("1970") else None
+
+
+def _grace(seconds: int) -> int:
+    """Kubernetes takes any number, even one that runs off the calendar."""
+    return max(0, min(seconds, _LONGEST_GRACE))
+
+
+def _condition(raw: Json, type_: str) -> Json:
+    return next((each for each in raw.get("status", {}).get("conditions") or [] if each["type"] == type_), {})
+
+
+def _false_since(raw: Json, type_: str) -> datetime | None:
+    condition = _condition(raw, type_)
+    return _time(condition.get("lastTransitionTime")) if condition.get("status") == "False" else None
+
+
+def _has_storage_limit(spec: Json) -> bool:
+    containers = [*spec.get("initContainers", []), *spec["containers"]]
+    return any("ephemeral-storage" in each.get("resources", {}).get("limits", {}) for each in containers) or any(
+        "sizeLimit" in each.get("emptyDir", {}) for each in spec.get("volumes", [])
+    )
+
+
+def adapter_settings(pod_spec: Json) -> str | None:
+    """None unless it is an adapter's pod. A webhook may have added containers, in any order."""
+    adapter: Json = next((each for each in pod_spec["containers"] if each["name"] == ADAPTER), {})
+    return next((each.get("value") for each in adapter.get("env", []) if each["name"] == SETTINGS_VARIABLE), None)
+
+
+def _remote_trace(noted: Attempt, start: str | None, adapter: "Container") -> RemoteState | None:
+    if noted.remote:
+        # Anyone who may create pods can write the note, and the store must be able to hold the number.
+        return RemoteState(uri=noted.remote.uri, adapters=max(1, min(noted.remote.adapters, _MOST_ADAPTERS)))
+    # A pod from an operator that did not write the annotation may have sent the start as soon as it ran.
+    start = start or (SENT if adapter.ran else UNSENT)
+    return None if start == UNSENT else RemoteState(uri=None if start == SENT else start)
+
+
+class _LaunchNote(Model):
+    run_id: RunId
+    attempt: Attempt
+    labels: dict[str, str]
+
+
+class _LaterLabels(Model):
+    history: list[dict[str, str]]
+
+
+def _later_labels(annotations: Json) -> list[dict[str, str]]:
+    try:
+        history = _LaterLabels.model_validate(
+            {"history": read_json(annotations[names.LATER_LABELS_ANNOTATION])}
+        ).history
+    except (KeyError, ValueError):
+        return []
+    return merged(filter(labels_fit, history))
+
+
+@dataclass(frozen=True, slots=True)
+class Container:
+    name: str
+    init: bool
+    """An init container that runs to completion, not a native sidecar."""
+    sidecar: bool
+    running: bool
+    started_at: datetime | None
+    finished_at: datetime | None
+    exit_code: int | None
+    reason: str
+    message: str
+    last_finished_at: datetime | None
+    last_reason: str
+    """Why it last ended, even if it has been restarted since."""
+    has_last_state: bool
+    """The kubelet writes one with no times for a container that was running, and that it cannot find any more."""
+    has_status: bool
+    can_fail_probe: bool
+    """It has a probe whose failure makes the kubelet stop it."""
+    has_readiness_probe: bool
+    holds_up_steps: bool
+    """It is a native sidecar that has begun, and has not passed its startup probe."""
+
+    @property
+    def ended(self) -> bool:
+        return self.exit_code is not None
+
+    @property
+    def ran(self) -> bool:
+        # The kubelet makes up an exit code for a container that it cannot find, even one that never started.
+        return self.running or (self.ended and self.reason != "ContainerStatusUnknown") or self.has_last_state
+
+    @property
+    def stuck(self) -> bool:
+        return not self.running and not self.ended and self.reason not in ("", *_ORDINARY_WAITS)
+
+    @classmethod
+    def read(cls, spec: Json, status: Json, *, init: bool) -> "Container":
+        state = status.get("state", {})
+        detail = state.get("terminated") or state.get("running") or state.get("waiting") or {}
+        earlier = status.get("lastState", {}).get("terminated", {})
+        latest = state.get("terminated") or earlier
+        sidecar = init and spec.get("restartPolicy") == "Always"
+        begun = "running" in state or bool(latest)
+        return cls(
+            name=spec["name"],
+            init=init and not sidecar,
+            sidecar=sidecar,
+            running="running" in state,
+            started_at=_time(detail.get("startedAt")),
+            finished_at=_time(detail.get("finishedAt")),
+            exit_code=detail.get("exitCode"),
+            reason=detail.get("reason", ""),
+            message=detail.get("message", "").strip(),
+            last_finished_at=_time(earlier.get("finishedAt")),
+            last_reason=f"{latest.get('reason', 'Error')}, exit code {latest.get('exitCode')}" if latest else "",
+            has_last_state=bool(earlier),
+            has_status=bool(status),
+            can_fail_probe="livenessProbe" in spec or "startupProbe" in spec,
+            has_readiness_probe="readinessProbe" in spec,
+            holds_up_steps=sidecar and "startupProbe" in spec and begun and not status.get("started"),
+        )
+
+
+@dataclass(frozen=True, slots=True)
+class Pod:
+    meta: Meta
+    node: str | None
+    phase: str
+    reason: str
+    message: str
+    containers: Mapping[str, Container]
+    gated: bool
+    other_gates: list[str]
+    finalized: bool
+    """It still carries jobgate's finalizer."""
+    deadline_seconds: int | None
+    grace_seconds: int
+    deleted_at: datetime | None
+    disruption: Json
+    scheduling: Json
+    storage_limited: bool
+    """The kubelet evicts it if it writes too much."""
+    unready_since: datetime | None
+    sandbox_down_since: datetime | None
+    run_id: str
+    attempt: Attempt | None
+    """The attempt that it was built for. None if jobgate did not build it."""
+    remote: RemoteState | None
+    """What an adapter's pod shows of its job, once the start may have been sent. The job can outlive the pod."""
+    job_labels: dict[str, str]
+    later_labels: list[dict[str, str]]
+    """Those that the job has had since the run was admitted."""
+    owner_uid: str | None
+    rejection_seen_at: datetime = _NEVER
+    """When the operator first saw it rejected. The status has no time for that."""
+
+    @classmethod
+    def read(cls, raw: Json) -> "Pod":
+        metadata, spec, status = raw["metadata"], raw["spec"], raw.get("status", {})
+        statuses = {
+            each["name"]: each for each in status.get("initContainerStatuses", []) + status.get("containerStatuses", [])
+        }
+        containers = {
+            each["name"]: Container.read(each, statuses.get(each["name"], {}), init=field == "initContainers")
+            for field in ("initContainers", "containers")
+            for each in spec.get(field, [])
+        }
+        due = (
+            _time(metadata.get("deletionTimestamp"))
+            if metadata.get("deletionGracePeriodSeconds", 0) <= _LONGEST_GRACE
+            else None
+        )
+        disruption = _condition(raw, "DisruptionTarget")
+        gates = [each["name"] for each in spec.get("schedulingGates", [])]
+        try:
+            note = _LaunchNote.model_validate_json(metadata["annotations"][names.LAUNCH_ANNOTATION])
+        except (KeyError, ValueError):
+            note = None
+        if note and not labels_fit(note.labels):
+            note = None
+        remote = (
+            _remote_trace(note.attempt, metadata["annotations"].get(START_ANNOTATION), containers[ADAPTER])
+            if note and adapter_settings(spec)
+            else None
+        )
+        return cls(
+            meta=Meta.read(raw),
+            node=spec.get("nodeName"),
+            phase=status.get("phase", "Pending"),
+            reason=status.get("reason", ""),
+            message=status.get("message", ""),
+            containers=containers,
+            gated=names.SCHEDULING_GATE in gates,
+            other_gates=[name for name in gates if name != names.SCHEDULING_GATE],
+            finalized=names.FINALIZER in metadata.get("finalizers", []),
+            deadline_seconds=spec.get("activeDeadlineSeconds"),
+            grace_seconds=_grace(spec.get("terminationGracePeriodSeconds", 30)),
+            deleted_at=due and due - timedelta(seconds=_grace(metadata.get("deletionGracePeriodSeconds", 0))),
+            disruption=disruption if disruption.get("status") == "True" else {},
+            scheduling=_condition(raw, "PodScheduled"),
+            storage_limited=_has_storage_limit(spec),
+            unready_since=_false_since(raw, "ContainersReady"),
+            sandbox_down_since=_false_since(raw, "PodReadyToStartContainers"),
+            run_id=note.run_id if note else metadata.get("labels", {}).get(names.RUN_ID_LABEL, ""),
+            attempt=note.attempt if note else None,
+            remote=remote,
+            job_labels=note.labels if note else {},
+            later_labels=_later_labels(metadata["annotations"]) if note else [],
+            owner_uid=next((each["uid"] for each in metadata.get("ownerReferences", [])), None),
+        )
+
+    @property
+    def label_history(self) -> list[dict[str, str]]:
+        return [self.job_labels, *self.later_labels]
+
+    @property
+    def terminal(self) -> bool:
+        return self.phase in ("Succeeded", "Failed")
+
+    @property
+    def ran(self) -> bool:
+        return any(each.ran for each in self.containers.values())
+
+    @property
+    def started_at(self) -> datetime | None:
+        return min((each.started_at for each in self.containers.values() if each.started_at), default=None)
+
+    @property
+    def disrupted_at(self) -> datetime | None:
+        times = (_time(self.disruption.get("lastTransitionTime")), self.deleted_at)
+        return min((time for time in times if time), default=None)
+
+    @property
+    def stuck(self) -> Container | None:
+        return next((each for each in self.containers.values() if each.stuck), None)
+
+    @property
+    def unschedulable(self) -> bool:
+        return self.node is None and self.scheduling.get("reason") == "Unschedulable"
+
+    @property
+    def ended_by_kubelet(self) -> bool:
+        """The pod garbage collector also writes Failed, for a kubelet that it cannot reach, but with no such reason."""
+        return self.reason not in ("", "NodeLost")
+
+    @property
+    def rejected(self) -> bool:
+        """A restarted kubelet may reject even a running pod. It erases the containers' states, and kills them later."""
+        erased = not any(each.has_status for each in self.containers.values())
+        return self.node is not None and self.phase == "Failed" and self.ended_by_kubelet and erased
+
+    def saw_exit_first(self, step: Container) -> bool:
+        """Whether the kubelet reported the step's exit before it stopped the pod. In an eviction both come at once."""
+        lasting = [each for each in self.containers.values() if not each.init]
+        unready, down = self.unready_since, self.sandbox_down_since
+        if not (unready and down and step.finished_at) or any(each.has_readiness_probe for each in lasting):
+            return False
+        # Before the exit, it was either another container's doing, or the step was too short ever to be seen running.
+        return unready < down and (step.finished_at <= unready or lasting == [step])
+
+    def bound_attempt(self) -> Attempt:
+        assert self.attempt
+        # Only these, since anyone who may create pods can write the note.
+        noted = self.attempt.model_dump(include={"number", "launch", "token", "bound_at", "steps", "exclusions"})
+        return Attempt(**noted, pod=self.meta.name, pod_uid=self.meta.uid, grace_seconds=self.grace_seconds)
+
+
+@dataclass(frozen=True, slots=True)
+class Node:
+    meta: Meta
+    ready: bool
+    silent: bool
+    since: datetime
+    out_of_service: bool
+    read_at: datetime | None = None
+    """When the API server was asked for it. None for a cached one."""
+
+    def was_ready_at(self, time: datetime, now: datetime) -> bool:
+        """A reading says nothing of the time after it, however late it is looked at."""
+        return self.ready and self.read_at is not None and time <= min(self.read_at, now)
+
+    @classmethod
+    def read(cls, raw: Json) -> "Node":
+        meta, ready = Meta.read(raw), _condition(raw, "Ready")
+        return cls(
+            meta=meta,
+            ready=ready.get("status") == "True",
+            silent=ready.get("status") == "Unknown",
+            since=_time(ready.get("lastTransitionTime")) or meta.created_at,
+            out_of_service=any(
+                taint["key"] == "node.kubernetes.io/out-of-service" for taint in raw.get("spec", {}).get("taints") or []
+            ),
+        )

@@ -1,0 +1,310 @@
+"""A run's record: what the store keeps, and what the API returns."""
+
+from collections.abc import Iterable
+from datetime import datetime
+from typing import Annotated, Literal
+
+from pydantic import Field
+
+from jobgate.core.model.labels import Labels, merged
+from jobgate.core.model.spans import Span
+from jobgate.resources.base import CLEANED, Duration, Instant, Model
+from jobgate.resources.definition import JobSpec
+from jobgate.resources.run import Phase, Priority
+
+# The version of everything that jobgate stores. Raise it, with a migration, when older code would misread the data.
+FORMAT = 2
+
+# A termination message that starts with this goes on with a Verdict as JSON.
+VERDICT_PREFIX = "jobgate:"
+
+# Well within what BSON and JSON can hold.
+Count = Annotated[int, Field(ge=0, le=2**53)]
+Trigger = Literal["Request", "Schedule", "Slice", "Backfill", "Messages"]
+StepName = Literal["prepare", "main", "afterExecution"]
+
+
+def key_of(namespace: str, name: str) -> str:
+    return f"{namespace}/{name}"
+
+
+class Outcome(Model):
+    """How an attempt or a run ends."""
+
+    phase: Phase
+    reason: str
+    message: Annotated[str, CLEANED]
+    step: StepName | None = None
+    exit_code: int | None = None
+    items: int | None = None
+    delay: Duration | None = None
+    """With the phase Queued: the job asked to be put back for this long."""
+
+
+class Verdict(Model):
+    """How the work ended, in the job's own words."""
+
+    result: Literal["Succeeded", "Failed", "Skipped", "Delayed"]
+    message: Annotated[str, Field(max_length=1000), CLEANED] = ""
+    step: StepName | None = None
+    items: Count | None = None
+    delay: Duration | None = None
+    by_itself: bool = False
+    """The work ended before any stop reached it. Without this, a run that was to be stopped counts as stopped."""
+
+
+class ClaimedBy(Model):
+    id: str
+    app: str
+    host: str
+    claim: int
+    user: str | None = None
+    """Its account. Format 1 has none."""
+    started_at: Instant
+    """When the worker's process started."""
+    pod: str | None = None
+    pod_uid: str | None = None
+    grace_seconds: int | None = None
+    container: str | None = None
+
+
+class RemoteState(Model):
+    """It exists from the moment that the start may have been sent."""
+
+    uri: str | None = None
+    trouble: str | None = None
+    adapters: int = 1
+    relaunch_at: Instant | None = None
+
+
+class Attempt(Model):
+    """One launch that was bound to a pod or a claim. It is open until it has an outcome."""
+
+    number: Count
+    launch: Count
+    token: Count
+    bound_at: Instant
+    pod: str | None = None
+    pod_uid: str | None = None
+    worker: ClaimedBy | None = None
+    remote: RemoteState | None = None
+    steps: dict[StepName, str] = {}
+    """The container that runs each step, in order."""
+    exclusions: str = ""
+    """A digest of the node exclusions that the pod was built with."""
+    grace_seconds: int = 30
+    node: str | None = None
+    node_lost_at: Instant | None = None
+    pod_gone_at: Instant | None = None
+    """When its worker's pod was found to be gone."""
+    started_at: Instant | None = None
+    logged_at: Instant | None = None
+    log_with_lines: str | None = None
+    """The container whose log had lines when it was last read."""
+    stop: Outcome | None = None
+    """Saved before the work is told to stop, so that the cause survives a crash."""
+    stop_at: Instant | None = None
+    finished_at: Instant | None = None
+    outcome: Outcome | None = None
+
+
+class LogLine(Model):
+    at: Instant
+    text: str
+
+
+class Report(Model):
+    """What the job itself has said."""
+
+    serial: int = 0
+    launch: int = 0
+    at: Instant | None = None
+    progress: int | None = None
+    message: str | None = None
+    result: str | None = None
+    items: int | None = None
+    data: dict[str, str] = {}
+    lines: list[LogLine] = []
+
+
+class Orders(Model):
+    """What people have asked of a run since it was created."""
+
+    abort: str | None = None
+    release: str | None = None
+    refused_release: str | None = None
+    """A release that came while the work could be seen running. It must not take effect later, by surprise."""
+
+
+class Message(Model):
+    id: str
+    body: str
+    key: str | None = None
+    published_at: Instant
+
+
+class Run(Model):
+    id: str
+    revision: str | None = None
+    """Random, and new with each write. None until the record is stored."""
+    namespace: str
+    job: str
+    name: str
+    job_run_uid: str | None = None
+    trigger: Trigger = "Request"
+    requested_by: str = ""
+    priority: Priority = Priority.CHECK_PRECONDITIONS
+    parameters: dict[str, str] = {}
+    start_by: Instant | None = None
+    rerun_of: str | None = None
+    stray_of: str | None = None
+    """Only in records from format 1: the run that this was an earlier start of, found after a restore."""
+    scheduled_time: Instant | None = None
+    skipped_through: Instant | None = None
+    """For a stretch of skipped ticks, the last of them."""
+    slice: Span | None = None
+    backfill: str | None = None
+    messages: list[Message] = []
+    created_at: Instant
+    sequence: int = 0
+    """Orders runs created in the same instant."""
+    definition: JobSpec | None = None
+    """The job as it was when the run was admitted. None before that."""
+    labels: dict[str, str] = {}
+    """The job's, when the run was admitted."""
+    later_labels: list[dict[str, str]] = []
+    """Each other set of labels that the job has had since. Its hold counts under all of them."""
+
+    phase: Phase = Phase.QUEUED
+    reason: str = "Admitted"
+    message: str = "waiting for its turn"
+    blocker: str | None = None
+    """The id of the run that this one waits for."""
+    queued_at: Instant | None = None
+    not_before: Instant | None = None
+    setbacks: int = 0
+    """Launches in a row that the cluster refused or removed."""
+    refused_for: Duration | None = None
+    """The pauses between its refused pods so far. A wait for other runs is no part of `timeouts.start`."""
+    unschedulable_at: Instant | None = None
+    """When a pod that had nodes to avoid first fitted nowhere, on the way to the present attempt."""
+    delays: int = 0
+    """How often the job has put the run back."""
+    delayed_tokens: list[int] = []
+    """The tokens of the latest launches that did so. Such a launch leaves no attempt."""
+    launch: int = 1
+    """The number of the open launch. All lower ones are closed."""
+    keeps_hold: bool = False
+    attempts: list[Attempt] = []
+    orders: Orders = Orders()
+    report: Report = Report()
+    paused_job: bool = False
+    """This failure paused the job, so the count of failures in a row starts again after it."""
+    finished_at: Instant | None = None
+    damage: str | None = None
+    """Set if this only stands in for a record that cannot be read or saved. It says why, and is never stored."""
+
+    @property
+    def job_key(self) -> str:
+        return key_of(self.namespace, self.job)
+
+    @property
+    def label_history(self) -> list[dict[str, str]]:
+        return [self.labels, *self.later_labels]
+
+    @property
+    def spec(self) -> JobSpec:
+        assert self.definition, "the run has not been admitted"
+        return self.definition
+
+    @property
+    def current(self) -> Attempt | None:
+        """The attempt that the open launch is bound to."""
+        return self.attempts[-1] if self.attempts and self.attempts[-1].outcome is None else None
+
+    @property
+    def worker_key(self) -> str | None:
+        """The worker that has the open attempt."""
+        attempt = self.current
+        return key_of(self.namespace, attempt.worker.id) if attempt and attempt.worker else None
+
+    @property
+    def last_token(self) -> int:
+        """Launch numbers repeat after a restore, but tokens rise with the clock. No hold is freed by their order."""
+        return max([0, *self.delayed_tokens, *(attempt.token for attempt in self.attempts)])
+
+    @property
+    def waiting(self) -> bool:
+        """Admitted, and its open launch is unbound."""
+        return self.definition is not None and not self.phase.final and self.current is None and not self.damage
+
+    @property
+    def carries_work(self) -> bool:
+        """It has data of its own, which no other run of the job would take care of."""
+        return bool(self.slice or self.messages)
+
+    @property
+    def has_run(self) -> bool:
+        """Having been launched before, it takes no place in the queue while it waits."""
+        return bool(self.attempts or self.delays)
+
+    @property
+    def items(self) -> int | None:
+        outcome = self.attempts[-1].outcome if self.attempts else None
+        return outcome.items if outcome and outcome.items is not None else self.latest_report.items
+
+    @property
+    def seconds(self) -> float | None:
+        """How long the last attempt ran, once it has ended."""
+        last = self.attempts[-1] if self.attempts else None
+        return (
+            (last.finished_at - last.started_at).total_seconds()
+            if last and last.started_at and last.finished_at
+            else None
+        )
+
+    @property
+    def started_at(self) -> datetime | None:
+        return next((attempt.started_at for attempt in self.attempts if attempt.started_at), None)
+
+    @property
+    def sorted_at(self) -> datetime:
+        """Its place in history."""
+        return self.finished_at or self.created_at
+
+    @property
+    def latest_report(self) -> Report:
+        """The report, without what an earlier attempt said of itself."""
+        if self.attempts and self.attempts[-1].launch == self.report.launch:
+            return self.report
+        return Report(data=self.report.data)
+
+    def is_closed(self, launch: int) -> bool:
+        return self.phase.final or launch < self.launch
+
+    def was_released(self, token: int) -> bool:
+        return self.reason == "Released" and bool(self.attempts) and self.attempts[-1].token == token
+
+    def with_labels(self, history: Iterable[Labels]) -> "Run":
+        later = merged(self.label_history, history)[1:]
+        return self if later == self.later_labels else self.but(later_labels=later)
+
+    def with_attempt(self, **changes: object) -> "Run":
+        return self.but(attempts=[*self.attempts[:-1], self.attempts[-1].but(**changes)])
+
+    def saying(self, reason: str, message: str, blocker: str | None = None) -> "Run":
+        return self.but(reason=reason, message=message[:2000], blocker=blocker)
+
+
+class RunQuery(Model):
+    """Selects records, newest first by when they finished (unfinished ones: by when they were created)."""
+
+    namespace: str | None = None
+    job: str | None = None
+    name: str | None = None
+    phases: tuple[Phase, ...] = tuple(Phase)
+    since: Instant | None = None
+    until: Instant | None = None
+    before: tuple[Instant, str] | None = None
+    """The time and id of the previous page's last record."""
+    limit: int = 50

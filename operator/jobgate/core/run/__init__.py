@@ -1,0 +1,1 @@
+"""The life of one run, whatever executes or triggers it."""

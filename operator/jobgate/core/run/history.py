@@ -1,0 +1,24 @@
+"""Which finished runs keep their pods and JobRuns."""
+
+from collections.abc import Iterable
+from datetime import datetime
+
+from jobgate.core.model.objects import Request
+from jobgate.resources.definition import History
+from jobgate.resources.run import Phase
+
+
+def finished_at(request: Request) -> datetime:
+    return request.finished_at or request.meta.created_at
+
+
+def beyond_history(requests: Iterable[Request], history: History) -> list[Request]:
+    finished = [each for each in requests if each.phase.final]
+    finished.sort(key=lambda each: (finished_at(each), each.meta.version), reverse=True)
+    good = [each for each in finished if each.phase in (Phase.SUCCEEDED, Phase.SKIPPED)]
+    # Counted apart, so that a burst of refusals cannot push out the failure that someone wants to look at.
+    refused = [each for each in finished if each.phase == Phase.REJECTED]
+    bad = [each for each in finished if each.phase in (Phase.FAILED, Phase.TIMED_OUT, Phase.ABORTED)]
+    last_success = next((each for each in good if each.phase == Phase.SUCCEEDED), None)
+    surplus = good[history.succeeded :] + bad[history.failed :] + refused[history.failed :]
+    return [each for each in surplus if each is not last_success]

@@ -1,0 +1,129 @@
+"""The transitions of a run's record."""
+
+from datetime import datetime, timedelta
+
+from jobgate.core.model.records import Attempt, Outcome, Run, Verdict
+from jobgate.resources.base import format_duration, format_time
+from jobgate.resources.definition import Retry
+from jobgate.resources.run import FAILURES, Phase
+
+_LONGEST_SETBACK = timedelta(seconds=30)
+# A token is needed until its pod has been let go, which is mostly before the next launch.
+_DELAYS_KEPT = 100
+
+
+def aborted(reason: str, message: str) -> Outcome:
+    return Outcome(phase=Phase.ABORTED, reason=reason, message=message)
+
+
+def timed_out(reason: str, message: str) -> Outcome:
+    return Outcome(phase=Phase.TIMED_OUT, reason=reason, message=message)
+
+
+def failed(reason: str, message: str) -> Outcome:
+    return Outcome(phase=Phase.FAILED, reason=reason, message=message)
+
+
+def outcome_of(verdict: Verdict, run: Run) -> Outcome:
+    phase, reason, default = {
+        "Succeeded": (
+            Phase.SUCCEEDED,
+            "Completed",
+            "finished" if verdict.items is None else f"processed {verdict.items} items",
+        ),
+        "Failed": (Phase.FAILED, "Error", "the job failed"),
+        "Skipped": (Phase.SKIPPED, "PreconditionNotMet", "prepare found nothing to do"),
+        "Delayed": (Phase.QUEUED, "Delayed", "the job put it back"),
+    }[verdict.result]
+    message = verdict.message or run.latest_report.result or default
+    return Outcome(
+        phase=phase, reason=reason, message=message, step=verdict.step, items=verdict.items, delay=verdict.delay
+    )
+
+
+def finish(run: Run, outcome: Outcome, now: datetime) -> Run:
+    """Ends the run. With a bound launch, call this only on evidence that the work has stopped."""
+    if run.current:
+        run = run.with_attempt(outcome=outcome, finished_at=now)
+    return run.saying(outcome.reason, outcome.message).but(
+        phase=outcome.phase, finished_at=now, keeps_hold=False, not_before=None
+    )
+
+
+def bind(run: Run, attempt: Attempt) -> Run:
+    return run.saying("Launched", f"pod {attempt.pod} is starting").but(
+        phase=Phase.STARTING,
+        launch=attempt.launch,
+        attempts=[*run.attempts, attempt],
+        not_before=None,
+        refused_for=None,
+    )
+
+
+def started(run: Run, at: datetime) -> Run:
+    return run.with_attempt(started_at=at).but(setbacks=0, unschedulable_at=None)
+
+
+def stop(run: Run, outcome: Outcome, now: datetime) -> Run:
+    """Ends a run that has not been launched. One that has is only marked, and ends when its work has stopped."""
+    attempt = run.current
+    if attempt is None:
+        return finish(run, outcome, now)
+    # The first cause stands, except that an abort must still prevent the retry that a failure would bring.
+    if attempt.stop and not (attempt.stop.phase in FAILURES and outcome.phase == Phase.ABORTED):
+        return run
+    marked = run.with_attempt(stop=outcome, stop_at=attempt.stop_at or now)
+    return marked.but(phase=Phase.STOPPING).saying(outcome.reason, outcome.message)
+
+
+def _requeue(run: Run, not_before: datetime) -> Run:
+    return run.but(phase=Phase.QUEUED, launch=run.launch + 1, not_before=not_before)
+
+
+def put_back(run: Run, reason: str, message: str, now: datetime) -> Run:
+    """Closes a launch in which nothing ran. It costs no attempt."""
+    if run.current:
+        run = run.but(attempts=run.attempts[:-1])
+    delay = min(timedelta(seconds=2 ** min(run.setbacks, 8) - 1), _LONGEST_SETBACK)
+    return _requeue(run, now + delay).but(setbacks=run.setbacks + 1).saying(reason, message)
+
+
+def retry_delay(retry: Retry, failures: int) -> timedelta:
+    ceiling = max(retry.delay, retry.max_delay).total_seconds()
+    return timedelta(seconds=min(retry.delay.total_seconds() * retry.backoff ** (failures - 1), ceiling))
+
+
+def end_attempt(run: Run, outcome: Outcome, now: datetime) -> Run:
+    """Closes the bound launch, on evidence, and retries if the definition allows."""
+    if outcome.phase == Phase.QUEUED:
+        until = now + (outcome.delay or timedelta(0))
+        delayed = run.but(attempts=run.attempts[:-1], delays=run.delays + 1, queued_at=until)
+        delayed = delayed.but(delayed_tokens=[*run.delayed_tokens, run.attempts[-1].token][-_DELAYS_KEPT:])
+        return _requeue(delayed, until).saying(outcome.reason, f"{outcome.message} until {format_time(until)}")
+    retry, number = run.spec.retry, run.attempts[-1].number
+    if outcome.phase not in FAILURES or number > retry.limit or outcome.exit_code in retry.fatal_exit_codes:
+        return finish(run, outcome, now)
+    delay = retry_delay(retry, number)
+    if run.start_by and now + delay >= run.start_by:
+        return finish(run, outcome, now)
+    message = (
+        f"attempt {number} of {retry.limit + 1} ended {outcome.phase} ({outcome.message}); "
+        f"retrying after {format_duration(delay)}, at {format_time(now + delay)}"
+    )
+    closed = run.with_attempt(outcome=outcome, finished_at=now).but(
+        keeps_hold=retry.keep_hold, queued_at=now + delay, unschedulable_at=None
+    )
+    return _requeue(closed, now + delay).saying("RetryDelay", message)
+
+
+def next_attempt_number(run: Run) -> int:
+    return run.attempts[-1].number + 1 if run.attempts else 1
+
+
+def completes_failure_streak(run: Run, earlier: list[Run]) -> bool:
+    """Whether this failure pauses the job. `earlier` holds the job's previous successes and failures, newest first."""
+    needed = run.spec.pause_after_failures
+    if not needed or run.phase not in FAILURES:
+        return False
+    streak = earlier[: needed - 1]
+    return len(streak) == needed - 1 and all(each.phase in FAILURES and not each.paused_job for each in streak)

@@ -1,0 +1,162 @@
+"""The one door: every request, tick, slice and batch is admitted here or not at all."""
+
+import json
+from collections.abc import Callable, Collection
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+
+from jobgate.core.model.records import Outcome, Run
+from jobgate.core.run import lifecycle
+from jobgate.core.scheduling.rules import Rules
+from jobgate.resources.base import format_duration, format_time
+from jobgate.resources.definition import JobSpec, WhenBusy
+from jobgate.resources.run import Phase
+
+DEFINITION_PATIENCE = timedelta(minutes=10)
+MAX_QUEUE = 10_000
+MAX_CUT_AT_ONCE = 200
+# A job whose every slice or batch fails must not turn its whole backlog into runs that wait to retry.
+MAX_AWAITING_RETRY = 100
+# Parameters travel in an annotation, and all of a pod's annotations share 256 KiB.
+MAX_PARAMETER_BYTES = 64 * 1024
+
+
+@dataclass(frozen=True)
+class Admission:
+    run: Run
+    displaced: tuple[Run, ...] = ()
+    """Runs that the new one supersedes or replaces, already changed. Save these first."""
+
+
+def reject(run: Run, reason: str, message: str, now: datetime, blocker: str | None = None) -> Run:
+    return lifecycle.finish(run, Outcome(phase=Phase.REJECTED, reason=reason, message=message), now).but(
+        blocker=blocker
+    )
+
+
+def admit(
+    draft: Run, siblings: Collection[Run], granted: Callable[[Run], bool], rules: Rules, now: datetime
+) -> Admission:
+    """`siblings` are the job's unfinished runs. `granted` says if a waiting one has, or will now get, a hold."""
+    job = rules.jobs.get(draft.job_key)
+    if job is None:
+        missing = f"there is no JobDefinition {draft.job} in namespace {draft.namespace}"
+        # Only a JobRun is looked at again. Any other run would wait for ever.
+        if draft.trigger != "Request" or now >= draft.created_at + DEFINITION_PATIENCE:
+            return Admission(reject(draft, "JobNotFound", missing, now))
+        return Admission(
+            draft.saying("JobNotFound", f"{missing}; waiting up to {format_duration(DEFINITION_PATIENCE)} for it")
+        )
+    if job.spec is None:
+        return Admission(
+            reject(draft, "InvalidDefinition", f"JobDefinition {draft.job} is invalid: {job.problem}", now)
+        )
+
+    parameters = job.spec.parameters | draft.parameters
+    if problem := _parameter_problem(parameters, job.spec):
+        return Admission(reject(draft, "InvalidParameters", problem, now))
+    run = draft.but(parameters=parameters)
+    if suspension := rules.suspension(draft.job_key, now):
+        return Admission(reject(run, suspension.reason, suspension.message, now))
+    if len(siblings) >= MAX_QUEUE:
+        return Admission(reject(run, "QueueFull", f"job {draft.job} already has {MAX_QUEUE} unfinished runs", now))
+
+    admitted = run.but(definition=job.spec, labels=dict(job.meta.labels), queued_at=now)
+    admitted = admitted.saying("Admitted", "waiting for its turn")
+    if run.start_by and now >= run.start_by:
+        late = lifecycle.timed_out("StartByPassed", f"not started by {format_time(run.start_by)}: it came too late")
+        return Admission(lifecycle.finish(run, late, now))
+    if job.spec.when_busy == WhenBusy.QUEUE or run.carries_work:
+        return Admission(admitted)
+
+    running, queued = [], []
+    for other in sorted(
+        (each for each in siblings if each.definition), key=lambda each: (each.created_at, each.sequence)
+    ):
+        if other.current or other.keeps_hold or granted(other):
+            running.append(other)
+        elif not other.has_run or job.spec.when_busy == WhenBusy.REPLACE:
+            queued.append(other)
+    if job.spec.when_busy == WhenBusy.REPLACE:
+        return _replace(admitted, running, queued, now)
+    return _unless_busy(run, admitted, running, queued, now)
+
+
+def _parameter_problem(parameters: dict[str, str], spec: JobSpec) -> str | None:
+    if unknown := sorted(parameters.keys() - spec.parameters.keys()):
+        return (
+            f"unknown parameter {', '.join(unknown)}; the job declares {', '.join(sorted(spec.parameters)) or 'none'}"
+        )
+    if len(json.dumps(parameters, ensure_ascii=False).encode()) > MAX_PARAMETER_BYTES:
+        return f"the parameters take more than {MAX_PARAMETER_BYTES} bytes together"
+    return None
+
+
+def _supersede(old: Run, new: Run, now: datetime) -> Run:
+    return lifecycle.stop(old, lifecycle.aborted("Superseded", f"superseded by {new.name}"), now)
+
+
+def _unless_busy(request: Run, admitted: Run, running: list[Run], queued: list[Run], now: datetime) -> Admission:
+    rivals = queued or (running if len(running) >= admitted.spec.max_concurrent else [])
+    if not rivals:
+        return Admission(admitted)
+    weakest = min(reversed(rivals), key=lambda each: each.priority.rank)
+    if weakest.priority.rank < request.priority.rank:
+        return Admission(admitted, (_supersede(weakest, request, now),) if queued and not weakest.carries_work else ())
+    phase = Phase.STARTING if weakest.waiting and not queued and not weakest.keeps_hold else weakest.phase
+    message = f"{weakest.name} is already {phase} at priority {weakest.priority} (whenBusy: Reject)"
+    return Admission(reject(request, "AlreadyQueued", message, now, blocker=weakest.id))
+
+
+def _replace(run: Run, running: list[Run], queued: list[Run], now: datetime) -> Admission:
+    displaced = [_supersede(each, run, now) for each in queued if not each.carries_work]
+    staying = [each for each in running if not (each.current and each.current.stop)]
+    if len(staying) >= run.spec.max_concurrent:
+        oldest = next(
+            (each for each in staying if (each.spec.abortable or each.waiting) and not each.carries_work), None
+        )
+        if oldest:
+            displaced.append(lifecycle.stop(oldest, lifecycle.aborted("Replaced", f"replaced by {run.name}"), now))
+    return Admission(run, tuple(displaced))
+
+
+def repeating(draft: Run, original: Run | None, spec: JobSpec | None, now: datetime) -> Run:
+    """A request to run `original` again. It comes back rejected if that cannot be."""
+    if original is None or original.job_key != draft.job_key:
+        return reject(draft, "RunNotFound", f"job {draft.job} has no record with the id {draft.rerun_of}", now)
+    if not original.phase.final:
+        return reject(draft, "AlreadyQueued", f"{original.name} is still {original.phase}", now, blocker=original.id)
+    if original.stray_of and (original.spec.schedule or original.spec.slices or original.spec.messages):
+        message = f"{original.name} was set apart after a restore, and has no tick, slice or messages to repeat"
+        return reject(draft, "InvalidRequest", message, now)
+    declared = {name: value for name, value in original.parameters.items() if spec is None or name in spec.parameters}
+    return draft.but(
+        parameters=declared | draft.parameters,
+        scheduled_time=original.scheduled_time,
+        slice=original.slice,
+        messages=original.messages,
+    )
+
+
+def _awaits_retry(run: Run) -> bool:
+    return run.waiting and run.has_run and not run.keeps_hold
+
+
+def free_slots(spec: JobSpec, siblings: Collection[Run]) -> int:
+    """How many slices or batches to cut now. One that waits to retry does not hold up later ones."""
+    retrying = sum(map(_awaits_retry, siblings))
+    return 0 if retrying >= MAX_AWAITING_RETRY else max(0, spec.max_concurrent - (len(siblings) - retrying))
+
+
+def takes_tick(decision: Admission, siblings: Collection[Run], newest: datetime) -> bool:
+    """Whether a tick is admitted now, or stays owed. A job has at most one tick waiting, so that owing stays cheap."""
+    run = decision.run
+    if run.phase.final:
+        return run.reason not in ("Suspended", "AlreadyQueued", "QueueFull")
+    if decision.displaced and run.scheduled_time != newest:
+        return False
+    displaced = {each.id for each in decision.displaced}
+    return not any(
+        each.trigger == "Schedule" and each.waiting and not each.has_run and each.id not in displaced
+        for each in siblings
+    )

@@ -1,0 +1,92 @@
+"""What is occupied: unbound grants, open attempts, kept holds, and work on pods and workers that no record shows."""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from datetime import datetime
+
+from jobgate.core.model import labels
+from jobgate.core.model.labels import Labels
+from jobgate.core.model.pods import Pod
+from jobgate.core.model.records import Run, key_of
+from jobgate.core.scheduling.ledger import Holder
+from jobgate.resources import names
+
+
+@dataclass(frozen=True, slots=True)
+class OnWorker:
+    id: str
+    host: str
+    doubt: str | None = None
+    """Why no word is expected from the worker."""
+
+
+@dataclass(frozen=True, slots=True)
+class Hold:
+    job: str
+    run: str
+    """Empty for a worker that has yet to say what it runs, and so may have any run of the job."""
+    launch: int
+    token: int
+    name: str
+    labels: Sequence[Labels]
+    since: datetime
+    places: int = 1
+    """How many runs it stands for. With none, it only keeps its own run from starting again."""
+    kept: bool = False
+    """Nothing runs. The run keeps the hold between two attempts."""
+    worker: OnWorker | None = None
+    """Set for work on a worker that no record shows."""
+
+    def as_holder(self) -> Holder:
+        return Holder(
+            run=self.run,
+            launch=self.launch,
+            job=self.job,
+            name=self.name,
+            labels=dict(self.labels[0]) if self.labels else {},
+            token=self.token,
+            since=self.since,
+            worker=self.worker and self.worker.id,
+        )
+
+
+def of_records(runs: Iterable[Run], grants: Mapping[str, Holder]) -> Iterator[Hold]:
+    """`grants` are the unbound ones, by run id."""
+    for run in runs:
+        if attempt := run.current:
+            yield _of_run(run, attempt.launch, attempt.token, attempt.bound_at)
+        elif (grant := grants.get(run.id)) and not run.is_closed(grant.launch):
+            yield _of_run(run, grant.launch, grant.token, grant.since)
+        elif run.keeps_hold:
+            last = run.attempts[-1]
+            yield replace(_of_run(run, last.launch, last.token, last.bound_at), kept=True)
+
+
+def of_damaged(stand_ins: Iterable[Run]) -> Iterator[Hold]:
+    """The stored record may be all that shows the work, so it counts beside any pod or worker that has it too."""
+    return (_of_run(run, 0, 0, run.created_at) for run in stand_ins if run.keeps_hold)
+
+
+def _of_run(run: Run, launch: int, token: int, since: datetime) -> Hold:
+    return Hold(run.job_key, run.id, launch, token, run.name, run.label_history, since)
+
+
+def of_pod(pod: Pod) -> Hold:
+    """By where the pod is, and not by what it says: anyone who may create pods can write its note."""
+    noted, meta = pod.attempt, pod.meta
+    assert noted
+    job, name = key_of(meta.namespace, meta.labels.get(names.JOB_LABEL, "")), meta.labels.get(names.RUN_LABEL)
+    return Hold(job, pod.run_id, noted.launch, noted.token, name or meta.name, pod.label_history, noted.bound_at)
+
+
+def occupied(*sources: Iterable[Hold]) -> list[Hold]:
+    """One launch can show in several sources. It counts once, and for no less than in any of them."""
+    holds: dict[object, Hold] = {}
+    for source in sources:
+        for hold in source:
+            key = (hold.job, hold.run or hold.worker, hold.token, hold.kept)
+            first = holds.setdefault(key, hold)
+            if hold.places > first.places or not labels.includes(first.labels, hold.labels):
+                history, places = labels.merged(first.labels, hold.labels), max(first.places, hold.places)
+                holds[key] = replace(first, labels=history, places=places)
+    return list(holds.values())

@@ -1,0 +1,64 @@
+"""The one document that every grant is written to. It keeps a grant only until that is bound to a pod or a worker."""
+
+from collections.abc import Iterable
+from datetime import datetime
+
+from jobgate.core.model.records import Run
+from jobgate.resources.base import Instant, Model
+
+# A made-up token on an adopted pod must leave room for all that come after it.
+_HIGHEST_ADOPTED = 2**52
+
+
+def launch_key(run_id: str, launch: int) -> str:
+    return f"{run_id}:{launch}"
+
+
+class Holder(Model):
+    """A grant in the ledger, or any hold in the API."""
+
+    run: str
+    """Empty for a worker that has yet to say what it runs."""
+    launch: int
+    job: str
+    """namespace/name"""
+    name: str
+    labels: dict[str, str]
+    token: int
+    since: Instant
+    worker: str | None = None
+    """The worker's id, if the hold is for work on it that no record shows."""
+
+    @property
+    def key(self) -> str:
+        return launch_key(self.run, self.launch)
+
+    @classmethod
+    def of(cls, run: Run, launch: int, token: int, since: datetime) -> "Holder":
+        return cls(
+            run=run.id, launch=launch, job=run.job_key, name=run.name, labels=run.labels, token=token, since=since
+        )
+
+
+class Ledger(Model):
+    version: str | None = None
+    """Random, so that a rebuilt ledger can never pass for the one that was last read."""
+    cluster: str = ""
+    token: int = 0
+    holders: dict[str, Holder] = {}
+    """The grants that were unbound when it was written. Format 1 has the bound ones too."""
+
+    def holder(self, run: Run) -> Holder | None:
+        """The grant for the run's open launch."""
+        return self.holders.get(launch_key(run.id, run.launch))
+
+    def above(self, tokens: Iterable[int]) -> "Ledger":
+        return self.but(token=max([self.token, *(min(token, _HIGHEST_ADOPTED) for token in tokens)]))
+
+    def granting(self, runs: list[Run], unbound: Iterable[Holder], now: datetime) -> "Ledger":
+        holders, token = list(unbound), self.token
+        for run in runs:
+            # The clock keeps tokens rising even after the ledger has been wiped.
+            token = max(token + 1, int(now.timestamp() * 1000))
+            holders.append(Holder.of(run, run.launch, token, now))
+        return self.but(holders={holder.key: holder for holder in holders}, token=token)

@@ -1,0 +1,94 @@
+"""Plans each namespace by itself where it can, so that one namespace's long queue costs the others little."""
+
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterable
+from dataclasses import dataclass, field
+from datetime import datetime, timedelta
+
+from jobgate.core.model.objects import namespace_of
+from jobgate.core.model.records import Run
+from jobgate.core.scheduling.holds import Hold
+from jobgate.core.scheduling.rules import Rules, Wait
+from jobgate.core.scheduling.scheduler import Plan, plan, queue_order
+from jobgate.core.scheduling.worker_pool import Offer
+
+# The ledger is one document, and has every grant until it is bound.
+MAX_UNBOUND_GRANTS = 5000
+MAX_UNBOUND_IN_NAMESPACE = 250
+_FULL = Wait("LedgerFull", "too many other runs are being launched just now")
+_LOOK_AGAIN = timedelta(seconds=1)
+# The namespaces that have a waiting run under a cluster constraint are planned together, under this name.
+_SHARED = ""
+
+
+@dataclass
+class _Inputs:
+    rules: Rules
+    waiting: list[Run] = field(default_factory=list)
+    holds: list[Hold] = field(default_factory=list)
+    offers: list[Offer] = field(default_factory=list)
+
+
+@dataclass
+class _Planned:
+    inputs: _Inputs
+    at: datetime
+    plan: Plan
+
+    def stands(self, inputs: _Inputs, now: datetime) -> bool:
+        return self.at <= now and (self.plan.review_at is None or now < self.plan.review_at) and inputs == self.inputs
+
+
+class Planner:
+    """Gives the same result as planning everything at once. It plans again only where something has changed."""
+
+    def __init__(self) -> None:
+        self._last: dict[str, _Planned] = {}
+
+    def plan(
+        self, waiting: Collection[Run], holds: Iterable[Hold], rules: Rules, now: datetime, offers: Iterable[Offer]
+    ) -> Plan:
+        last, self._last, whole = self._last, {}, Plan()
+        for name, inputs in _partition(waiting, holds, rules, offers).items():
+            known = last.get(name)
+            if known is None or not known.stands(inputs, now):
+                known = _Planned(inputs, now, plan(inputs.waiting, inputs.holds, rules, now, inputs.offers))
+            self._last[name] = known
+            whole.grants += known.plan.grants
+            whole.workers |= known.plan.workers
+            whole.waits |= known.plan.waits
+            whole.review_by(known.plan.review_at)
+        return whole
+
+
+def _partition(
+    waiting: Collection[Run], holds: Iterable[Hold], rules: Rules, offers: Iterable[Offer]
+) -> dict[str, _Inputs]:
+    linked = {run.namespace for run in waiting if rules.cluster_constraints(run.job_key, run.label_history)}
+    parts: dict[str, _Inputs] = defaultdict(lambda: _Inputs(rules))
+    for run in waiting:
+        parts[_SHARED if run.namespace in linked else run.namespace].waiting.append(run)
+    for hold in holds:
+        for name in {namespace_of(hold.job), _SHARED} & parts.keys():
+            parts[name].holds.append(hold)
+    for offer in offers:
+        for name in {*map(namespace_of, offer.jobs[:1]), _SHARED} & parts.keys():
+            parts[name].offers.append(offer)
+    return parts
+
+
+def within_limits(planned: Plan, unbound: Collection[str], now: datetime) -> Plan:
+    """`unbound` has the job of each unbound grant. A run past a limit keeps its place, since the plan has seated it."""
+    result = Plan([], planned.workers, dict(planned.waits), planned.review_at)
+    counts, ranked = Counter(map(namespace_of, unbound)), []
+    for run in planned.grants:
+        counts[run.namespace] += 1
+        ranked.append((counts[run.namespace], run))
+    # The namespace with the fewest goes first.
+    for count, run in sorted(ranked, key=lambda each: (each[0], queue_order(each[1]))):
+        if count > MAX_UNBOUND_IN_NAMESPACE or len(unbound) + len(result.grants) >= MAX_UNBOUND_GRANTS:
+            result.waits[run.id] = _FULL
+            result.review_by(now + _LOOK_AGAIN)
+        else:
+            result.grants.append(run)
+    return result

@@ -1,0 +1,124 @@
+"""What the definitions, constraints and policies say of one job at one time."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from datetime import datetime
+from zoneinfo import ZoneInfo
+
+from jobgate.core.model.labels import Labels
+from jobgate.core.model.objects import Constraint, Job, Policy, namespace_of
+from jobgate.core.scheduling.affinity import Exclusions
+from jobgate.resources.base import format_time
+from jobgate.resources.policy import QuietHours
+
+_MOST_MATCHES_KEPT = 100_000
+
+
+@dataclass(frozen=True, slots=True)
+class Wait:
+    """Why a run may not start now."""
+
+    reason: str
+    message: str
+    blocker: str | None = None
+    worker: str | None = None
+    """The worker that it waits for, as namespace/id."""
+
+
+def quiet_window(hours: QuietHours, now: datetime) -> str | None:
+    time = now.astimezone(ZoneInfo(hours.time_zone)).strftime("%H:%M")
+    for window in hours.windows:
+        start, end = window.split("-")
+        if (start <= time < end) if start < end else (time >= start or time < end):
+            return window
+    return None
+
+
+def _because(policy: Policy) -> str:
+    until = f" until {format_time(policy.spec.until)}" if policy.spec.until else ""
+    return f"{policy.title}{until}" + (f": {policy.spec.reason}" if policy.spec.reason else "")
+
+
+class Rules:
+    def __init__(self, jobs: Mapping[str, Job], constraints: Iterable[Constraint], policies: Iterable[Policy]) -> None:
+        self.jobs = jobs
+        self._matches: dict[object, list[Constraint]] = {}
+        self._constraints: dict[str, list[Constraint]] = defaultdict(list)
+        self._policies: dict[str, list[Policy]] = defaultdict(list)
+        for constraint in sorted(constraints, key=lambda each: each.meta.key):
+            self._constraints[constraint.meta.namespace].append(constraint)
+        for policy in sorted(policies, key=lambda each: each.meta.key):
+            self._policies[policy.meta.namespace].append(policy)
+
+    def _labels(self, job_key: str) -> Mapping[str, str] | None:
+        job = self.jobs.get(job_key)
+        return job.meta.labels if job else None
+
+    def constraints(self, job_key: str, history: Sequence[Labels]) -> list[Constraint]:
+        """By the labels that the job has had, and by its current ones: relabelling must not free a hold."""
+        return self._matching(namespace_of(job_key), job_key, history) + self.cluster_constraints(job_key, history)
+
+    def cluster_constraints(self, job_key: str, history: Sequence[Labels]) -> list[Constraint]:
+        return self._matching("", job_key, history)
+
+    def _matching(self, scope: str, job_key: str, history: Sequence[Labels]) -> list[Constraint]:
+        if scope not in self._constraints:
+            return []
+        labels = self._labels(job_key)
+        history = history if labels is None or labels in history else [*history, labels]
+        key = (scope, job_key, *(frozenset(each.items()) for each in history))
+        if key not in self._matches:
+            if len(self._matches) >= _MOST_MATCHES_KEPT:
+                self._matches.clear()
+            self._matches[key] = [each for each in self._constraints[scope] if each.covers(job_key, *history)]
+        return self._matches[key]
+
+    def policies(self, job_key: str, now: datetime) -> list[Policy]:
+        labels = self._labels(job_key) or {}
+        return [
+            each
+            for scope in (namespace_of(job_key), "")
+            for each in self._policies.get(scope, ())
+            if each.in_force(now) and each.covers(job_key, labels)
+        ]
+
+    def suspension(self, job_key: str, now: datetime) -> Wait | None:
+        job = self.jobs.get(job_key)
+        if job and job.spec and job.spec.suspend:
+            return Wait("Suspended", f"job {job.meta.name} is suspended by its spec.suspend")
+        for policy in self.policies(job_key, now):
+            if policy.spec.suspend:
+                return Wait("Suspended", f"suspended by {_because(policy)}")
+        return None
+
+    def pause(self, job_key: str, now: datetime) -> Wait | None:
+        """Why no run of the job may start now, whatever else is running."""
+        job = self.jobs.get(job_key)
+        if job is None:
+            return Wait("JobNotFound", "its JobDefinition is gone")
+        if job.problem:
+            return Wait("InvalidDefinition", f"JobDefinition {job.meta.name} is invalid: {job.problem}")
+        if suspension := self.suspension(job_key, now):
+            return suspension
+        for policy in self.policies(job_key, now):
+            hours = policy.spec.quiet_hours
+            if hours and (window := quiet_window(hours, now)):
+                return Wait("QuietHours", f"quiet hours {window} {hours.time_zone}, by {_because(policy)}")
+        return None
+
+    def next_change(self, job_key: str, now: datetime) -> datetime | None:
+        """When the policies' effect on the job may next change with time alone."""
+        next_minute = datetime.fromtimestamp(now.timestamp() // 60 * 60 + 60, now.tzinfo)
+        policies = self.policies(job_key, now)
+        times = [each.spec.until for each in policies if each.spec.until]
+        return min(times + [next_minute for each in policies if each.spec.quiet_hours], default=None)
+
+    def exclusions(self, job_key: str, now: datetime) -> Exclusions:
+        job = self.jobs.get(job_key)
+        specs = [policy.spec for policy in self.policies(job_key, now)]
+        own = job.spec.excluded_nodes if job and job.spec else []
+        return Exclusions(
+            nodes=sorted({*own, *(node for spec in specs for node in spec.excluded_nodes)}),
+            selectors=[spec.excluded_node_selector for spec in specs if spec.excluded_node_selector],
+        )

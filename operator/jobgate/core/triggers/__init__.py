@@ -1,0 +1,1 @@
+"""What asks for runs: a request, a schedule, slices or messages. `base` has the interface."""

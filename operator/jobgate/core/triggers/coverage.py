@@ -1,0 +1,139 @@
+"""What people see of a slice cursor, and do to it: backfills and moves."""
+
+from datetime import datetime
+from typing import Annotated
+
+from pydantic import Field
+
+from jobgate.core.model import spans
+from jobgate.core.model.spans import Span
+from jobgate.core.triggers import slices as slicing
+from jobgate.core.triggers.grid import Grid
+from jobgate.core.triggers.slices import Backfill, BackfillMode, SliceCursor
+from jobgate.protocol.errors import Denied
+from jobgate.protocol.runs import Input
+from jobgate.resources.base import Instant, Model, format_time
+from jobgate.resources.triggers import Second, Slices, SlicesStatus
+
+MAX_BACKFILLS = 20
+
+
+class BackfillView(Backfill):
+    running: int
+    finished: bool
+
+
+class Coverage(Model):
+    status: SlicesStatus
+    origin: Instant
+    due_through: Instant
+    """The end of the last slice that is due. From the cursor to here, slices wait for a slot."""
+    done: list[Span]
+    running: list[Span]
+    gaps: list[Span]
+    backfills: list[BackfillView]
+    """Those under way, and the latest finished ones."""
+
+
+class BackfillRequest(Input):
+    start: Second | None = None
+    """Rounded down to a slice's start. By default, the first slice ever issued."""
+    end: Second | None = None
+    """Rounded up to a slice's end. By default, and at most, the cursor."""
+    mode: BackfillMode = "Missing"
+    """Missing: all that has not succeeded. Gaps: only what was issued before. Rerun: everything."""
+    dry_run: bool = False
+
+
+class BackfillCancel(Input):
+    id: Annotated[str, Field(max_length=64)] | None = None
+    """By default, all of the job's backfills."""
+
+
+class CursorMove(Input):
+    to: Second
+    restart: bool = False
+    """Count the watermark from here, and forget the gaps before it. Otherwise what is passed over becomes a gap."""
+
+
+def view(cursor: SliceCursor, backfill: Backfill) -> BackfillView:
+    running = sum(each.backfill == backfill.id for each in cursor.open.values())
+    return BackfillView(**dict(backfill), running=running, finished=not running and not backfill.remaining)
+
+
+def coverage(cursor: SliceCursor, slices: Slices, now: datetime) -> Coverage:
+    return Coverage(
+        status=slicing.status(cursor, slices, now),
+        origin=cursor.origin,
+        due_through=slicing.due_through(slices, now),
+        done=spans.subtract(cursor.done, cursor.running),
+        running=cursor.running,
+        gaps=cursor.gaps,
+        backfills=[view(cursor, each) for each in cursor.backfills],
+    )
+
+
+def plan_backfill(
+    cursor: SliceCursor, slices: Slices, request: BackfillRequest, id_: str, by: str, now: datetime
+) -> Backfill:
+    if request.start and request.end and request.start >= request.end:
+        raise Denied("the range must end later than it starts")
+    if request.start and request.start >= cursor.position:
+        raise Denied(f"the cursor is at {format_time(cursor.position)}, and will get to later slices by itself")
+    grid = Grid(slices)
+    start = (
+        grid.floor(request.start) if request.start else min([cursor.origin, *(span[0] for span in cursor.issued[:1])])
+    )
+    horizon = now - slices.offset
+    # The cursor may have been moved into the future, whose data does not exist yet.
+    limit = cursor.position if cursor.position <= horizon else grid.floor(horizon)
+    end = min(grid.ceiling(request.end), limit) if request.end else limit
+    wanted = spans.clip(cursor.gaps, start, end) if request.mode == "Gaps" else [(start, end)]
+    # Asking twice must not run anything twice.
+    taken = [] if request.mode == "Rerun" else [*cursor.done, *cursor.running]
+    remaining = spans.subtract(wanted, taken, slicing.pending(cursor.backfills))
+    return Backfill(
+        id=id_,
+        start=start,
+        end=end,
+        mode=request.mode,
+        requested_by=by,
+        created_at=now,
+        total=grid.count(remaining),
+        remaining=remaining,
+    )
+
+
+def add_backfill(cursor: SliceCursor, backfill: Backfill) -> SliceCursor:
+    kept = list(cursor.backfills)
+    if len(kept) >= MAX_BACKFILLS:
+        oldest = next((each for each in kept if view(cursor, each).finished), None)
+        if oldest is None:
+            raise Denied(f"a job has at most {MAX_BACKFILLS} backfills under way")
+        kept.remove(oldest)
+    return cursor.but(backfills=[*kept, backfill])
+
+
+def cancel_backfills(cursor: SliceCursor, id_: str | None) -> SliceCursor:
+    """Slices that have been issued run on."""
+    if id_ and not cursor.backfill(id_):
+        raise Denied(f"the job has no backfill {id_}")
+    for backfill in cursor.backfills:
+        if backfill.remaining and id_ in (None, backfill.id):
+            cursor = cursor.with_backfill(backfill.but(remaining=[], cancelled=True))
+    return cursor
+
+
+def move(cursor: SliceCursor, request: CursorMove, epoch: str) -> SliceCursor:
+    to = request.to
+    issued = spans.clip(spans.union(cursor.issued, [(cursor.position, to)]), end=to)
+    done = spans.clip(cursor.done, end=to)
+    return cursor.but(
+        epoch=epoch,
+        position=to,
+        origin=to if request.restart else min(cursor.origin, to),
+        issued=done if request.restart else issued,
+        done=done,
+        # What lies ahead of the cursor is the live slices' again.
+        backfills=[each.but(remaining=spans.clip(each.remaining, end=to)) for each in cursor.backfills],
+    )

@@ -1,0 +1,31 @@
+"""Records for the runs that triggers ask for."""
+
+import uuid
+from datetime import datetime
+from typing import Any
+
+from jobgate.core.model.objects import Job
+from jobgate.core.model.ownership import marked
+from jobgate.core.model.records import Run, Trigger
+
+
+def run_id(job_key: str, *identity: object) -> str:
+    """The same for every operator and every try, so that the store lets only one record in."""
+    id_ = uuid.uuid5(uuid.NAMESPACE_URL, " ".join(["jobgate", job_key, *map(str, identity)]))
+    return marked(str(id_), job_key.partition("/")[0])
+
+
+def run_name(job: str, id_: str, time: datetime | None = None) -> str:
+    return f"{job[:41].rstrip('-.')}-{f'{time:%Y%m%d-%H%M%S}-{id_[:5]}' if time else id_[:8]}"
+
+
+def draft(job: Job, trigger: Trigger, id_: str, time: datetime | None, now: datetime, **fields: Any) -> Run:
+    return Run(
+        id=id_,
+        namespace=job.meta.namespace,
+        job=job.meta.name,
+        name=run_name(job.meta.name, id_, time),
+        trigger=trigger,
+        created_at=now,
+        **{"requested_by": trigger.lower(), "sequence": int(time.timestamp()) if time else 0, **fields},
+    )

@@ -1,0 +1,183 @@
+"""The cursor of a sliced job: which slice is next, and what has been covered.
+
+A slice's record is keyed by its start, and the cursor moves to the end of whichever record got in. So each slice
+begins where the last ended, whatever is edited in between.
+"""
+
+from collections.abc import Iterable
+from datetime import datetime
+from typing import Literal
+
+from jobgate.core.model import spans
+from jobgate.core.model.objects import Job
+from jobgate.core.model.records import Run
+from jobgate.core.model.spans import Span
+from jobgate.core.triggers import drafts
+from jobgate.core.triggers.grid import Grid
+from jobgate.resources.base import Instant, Model, format_duration, format_time
+from jobgate.resources.run import Phase
+from jobgate.resources.triggers import Slices, SlicesStatus
+
+# Bounds the cursor's document. Past it, the shortest successes between two gaps count as part of one gap.
+MAX_DONE_SPANS = 2000
+
+BackfillMode = Literal["Missing", "Gaps", "Rerun"]
+
+
+class Backfill(Model):
+    id: str
+    start: Instant
+    end: Instant
+    mode: BackfillMode
+    requested_by: str
+    created_at: Instant
+    total: int
+    """The slices that it set out to run."""
+    remaining: list[Span]
+    """What it has yet to issue."""
+    succeeded: int = 0
+    failed: int = 0
+    cancelled: bool = False
+
+
+class OpenSlice(Model):
+    span: Span
+    backfill: str | None = None
+
+
+class SliceCursor(Model):
+    epoch: str = ""
+    """Changes when someone moves the cursor, so that the same slices get new records."""
+    origin: Instant
+    """Where the watermark is counted from."""
+    position: Instant
+    issued: list[Span] = []
+    done: list[Span] = []
+    open: dict[str, OpenSlice] = {}
+    """By run id: issued, and not yet seen to end."""
+    backfills: list[Backfill] = []
+
+    @property
+    def running(self) -> list[Span]:
+        return spans.union(each.span for each in self.open.values())
+
+    @property
+    def gaps(self) -> list[Span]:
+        return spans.subtract(self.issued, self.done, self.running)
+
+    @property
+    def watermark(self) -> datetime:
+        missing = spans.subtract([(self.origin, self.position)], self.done)
+        return missing[0][0] if missing else self.position
+
+    def with_backfill(self, changed: Backfill) -> "SliceCursor":
+        return self.but(backfills=[changed if each.id == changed.id else each for each in self.backfills])
+
+    def backfill(self, id_: str | None) -> Backfill | None:
+        return next((each for each in self.backfills if each.id == id_), None)
+
+
+def new_cursor(job: Job, slices: Slices) -> SliceCursor:
+    # The status remembers the watermark, should the store have been wiped.
+    shown = job.status.get("slices", {}).get("watermark")
+    position = datetime.fromisoformat(shown) if shown else slices.start
+    done = spans.union([(slices.start, position)])
+    return SliceCursor(origin=min(slices.start, position), position=position, issued=done, done=done)
+
+
+def due_through(slices: Slices, now: datetime) -> datetime:
+    """The end of the last slice that is due."""
+    horizon = now - slices.offset
+    return slices.end if slices.end and slices.end <= horizon else Grid(slices).floor(horizon)
+
+
+def next_due(slices: Slices, now: datetime) -> datetime | None:
+    horizon = now - slices.offset
+    if slices.end and slices.end <= horizon:
+        return None
+    boundary = Grid(slices).after(horizon)
+    return min(boundary, slices.end or boundary) + slices.offset
+
+
+def live_id(cursor: SliceCursor, job: Job) -> str:
+    return drafts.run_id(job.meta.key, "slice", cursor.epoch, format_time(cursor.position))
+
+
+def backfill_id(backfill: Backfill, job: Job) -> str:
+    return drafts.run_id(job.meta.key, "backfill", backfill.id, format_time(backfill.remaining[0][0]))
+
+
+def next_ids(cursor: SliceCursor, job: Job) -> dict[str, str | None]:
+    """Records that may exist already, if a crash came before the cursor moved. For each, its backfill."""
+    return {
+        live_id(cursor, job): None,
+        **{backfill_id(each, job): each.id for each in cursor.backfills if each.remaining},
+    }
+
+
+def next_slice(cursor: SliceCursor, job: Job, slices: Slices, now: datetime) -> Run | None:
+    """Live slices come first. None overlaps one that is still being run."""
+    grid = Grid(slices)
+
+    def is_free(span: Span) -> bool:
+        return not any(spans.overlap(span, each.span) for each in cursor.open.values())
+
+    end = grid.after(cursor.position)
+    live = (cursor.position, min(end, slices.end or end))
+    if live[0] < live[1] <= now - slices.offset and is_free(live):
+        return drafts.draft(job, "Slice", live_id(cursor, job), live[0], now, slice=live)
+    for backfill in cursor.backfills:
+        for start, limit in backfill.remaining[:1]:
+            if is_free(span := (start, min(grid.after(start), limit))):
+                asked = {"slice": span, "backfill": backfill.id, "requested_by": backfill.requested_by}
+                return drafts.draft(job, "Backfill", backfill_id(backfill, job), start, now, **asked)
+    return None
+
+
+def watching(cursor: SliceCursor, run: Run) -> SliceCursor:
+    assert run.slice
+    opened = cursor.open | {run.id: OpenSlice(span=run.slice, backfill=run.backfill)}
+    return cursor.but(open=opened, issued=spans.union(cursor.issued, [run.slice]))
+
+
+def moved_past(cursor: SliceCursor, record: Run) -> SliceCursor:
+    """`record` is the stored one, whose end may differ from that of our own draft."""
+    assert record.slice
+    cursor = watching(cursor, record)
+    if backfill := cursor.backfill(record.backfill):
+        return cursor.with_backfill(backfill.but(remaining=spans.subtract(backfill.remaining, [record.slice])))
+    return cursor.but(position=record.slice[1])
+
+
+def settle(cursor: SliceCursor, run_id: str, run: Run | None) -> SliceCursor:
+    """Takes in how an open slice ended. One with no record any more is not known to have succeeded."""
+    entry, succeeded = cursor.open[run_id], run is not None and run.phase == Phase.SUCCEEDED
+    if succeeded:
+        done = spans.union(cursor.done, [entry.span])
+    else:
+        # A second run that fails part way may have spoilt what the first wrote.
+        done = spans.subtract(cursor.done, [entry.span]) if run is None or run.started_at else cursor.done
+    if len(done) > MAX_DONE_SPANS:
+        done.remove(min(done[1:-1], key=lambda span: span[1] - span[0]))
+    cursor = cursor.but(done=done, open={key: each for key, each in cursor.open.items() if key != run_id})
+    if backfill := cursor.backfill(entry.backfill):
+        counted = backfill.but(succeeded=backfill.succeeded + succeeded, failed=backfill.failed + (not succeeded))
+        cursor = cursor.with_backfill(counted)
+    return cursor
+
+
+def pending(backfills: Iterable[Backfill]) -> list[Span]:
+    return spans.union(*(each.remaining for each in backfills))
+
+
+def status(cursor: SliceCursor, slices: Slices, now: datetime) -> SlicesStatus:
+    grid, watermark = Grid(slices), cursor.watermark
+    lag = max(due_through(slices, now), watermark) - watermark
+    return SlicesStatus(
+        cursor=cursor.position,
+        watermark=watermark,
+        lag=format_duration(lag),
+        lag_seconds=int(lag.total_seconds()),
+        gaps=grid.count(cursor.gaps),
+        backfilling=sum(grid.count(each.remaining) for each in cursor.backfills) or None,
+    )

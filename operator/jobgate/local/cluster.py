@@ -1,0 +1,91 @@
+"""As much of a cluster as the controller needs to run worker jobs: objects in memory, and never a pod."""
+
+import logging
+import uuid
+from collections import defaultdict
+from collections.abc import Callable
+from datetime import UTC, datetime
+from typing import TypeVar
+
+from jobgate.core.model.objects import Meta
+from jobgate.core.ports import Refused
+from jobgate.resources import kinds
+from jobgate.resources.base import Json
+from jobgate.resources.kinds import Kind
+
+log = logging.getLogger("jobgate.local")
+
+T = TypeVar("T")
+
+NAMESPACE = "local"
+
+
+class LocalCluster:
+    def __init__(self) -> None:
+        self._objects: dict[Kind, dict[str, Json]] = defaultdict(dict)
+        self._version = 0
+
+    def _put(self, kind: Kind, body: Json) -> Json:
+        self._version += 1
+        stored = body | {"metadata": body["metadata"] | {"resourceVersion": str(self._version)}}
+        self._objects[kind][body["metadata"]["name"]] = stored
+        return stored
+
+    async def identity(self) -> str:
+        return "local"
+
+    async def list_all(self, kind: Kind, keep: Callable[[Json], T], namespace: str = "") -> tuple[list[T], int]:
+        return list(map(keep, self._objects[kind].values())), self._version
+
+    async def get(self, kind: Kind, namespace: str, name: str) -> Json | None:
+        return self._objects[kind].get(name)
+
+    async def create(self, kind: Kind, body: Json, *, dry_run: bool = False) -> Json:
+        if kind not in kinds.OWN_KINDS or dry_run:
+            raise Refused(422, f"local mode has no {kind.plural}")
+        name = body["metadata"]["name"]
+        if name in self._objects[kind]:
+            raise Refused(409, f"{kind.name} {name} already exists")
+        if kind == kinds.POLICY:
+            log.warning("%s keeps failing, and is paused until the program is restarted", *body["spec"]["jobs"])
+        # With a new uid, a restart would count as deleting the job, and the ticks that it owes would be skipped.
+        uid = str(uuid.uuid5(uuid.NAMESPACE_URL, f"jobgate {kind.plural} {name}"))
+        own = {"uid": uid, "generation": 1, "creationTimestamp": datetime.now(UTC).isoformat()}
+        own |= {"namespace": NAMESPACE} if kind.namespaced else {}
+        return self._put(kind, body | {"metadata": body["metadata"] | own})
+
+    async def delete(self, kind: Kind, meta: Meta, *, unchanged: bool = False) -> None:
+        self._objects[kind].pop(meta.name, None)
+
+    async def write_spec(self, kind: Kind, meta: Meta, spec: Json, finalizers: list[str]) -> Json | None:
+        body = self._objects[kind].get(meta.name)
+        return body and self._put(
+            kind, body | {"spec": spec, "metadata": body["metadata"] | {"finalizers": finalizers}}
+        )
+
+    async def write_status(self, kind: Kind, meta: Meta, status: Json) -> Json | None:
+        body = self._objects[kind].get(meta.name)
+        return body and self._put(kind, body | {"status": status})
+
+    # The rest is only ever asked of pods and JobRuns, and any that is named is gone.
+
+    async def mark(self, kind: Kind, meta: Meta, **metadata: dict[str, str]) -> Json | None:
+        return None
+
+    async def open_gate(self, pod: Meta) -> Json | None:
+        return None
+
+    async def stop_pod(self, pod: Meta) -> Json | None:
+        return None
+
+    async def drop_finalizer(self, pod: Meta) -> Json | None:
+        return None
+
+    async def log_tail(self, pod: Meta, container: str) -> str:
+        return ""
+
+    async def last_log_time(self, pod: Meta, container: str) -> datetime | None:
+        return None
+
+    async def events(self, pod: Meta) -> list[Json]:
+        return []

@@ -1,0 +1,193 @@
+"""Local mode: the operator's own controller, in this process, over one SQLite file."""
+
+import asyncio
+import logging
+import time
+import uuid
+from collections.abc import AsyncIterator, Iterable, Iterator, Mapping
+from contextlib import asynccontextmanager, contextmanager, suppress
+from functools import partial
+from pathlib import Path
+
+from jobgate.client.errors import InvalidRequest, Unreachable, WrongState
+from jobgate.controller.manager import Controller
+from jobgate.controller.reconcilers import admission as admitter
+from jobgate.controller.reconcilers.pausing import save_judged
+from jobgate.controller.runtime.failures import Conflict
+from jobgate.controller.runtime.workqueue import retrying
+from jobgate.controller.services import failed_batches
+from jobgate.controller.services.runs import Desk
+from jobgate.controller.services.triggers import TriggerDesk
+from jobgate.controller.services.workers import Credentials, WorkerDesk
+from jobgate.controller.state import Options, State
+from jobgate.core.model.records import Run, RunQuery, key_of
+from jobgate.core.ports import Unavailable, UnusableStore
+from jobgate.core.run import lifecycle
+from jobgate.core.scheduling import admission
+from jobgate.core.triggers import drafts
+from jobgate.core.triggers.coverage import BackfillRequest, BackfillView, Coverage, CursorMove
+from jobgate.core.triggers.failed_batches import Discard, FailedBatch
+from jobgate.core.triggers.messages import Publication, Published
+from jobgate.local.cluster import NAMESPACE, LocalCluster
+from jobgate.local.orphans import Orphans
+from jobgate.protocol.errors import Denied, Missing, OverLimit
+from jobgate.protocol.workers import Assignments, Claim, Instructions, NewJob, Registered, Registration, Reports
+from jobgate.resources import kinds
+from jobgate.resources.constraint import ConstraintSpec
+from jobgate.resources.executors import WorkerSpec
+from jobgate.resources.run import JobRunSpec
+from jobgate.store.sqlite import SqliteStore
+
+log = logging.getLogger("jobgate.local")
+
+_OPTIONS = Options(resync_seconds=5)
+_OWNER = Credentials("local")
+
+
+@contextmanager
+def _as_job_errors() -> Iterator[None]:
+    try:
+        yield
+    except (Denied, UnusableStore) as error:
+        raise WrongState(str(error)) from None
+    except (Missing, OverLimit) as error:
+        raise InvalidRequest(str(error)) from None
+    except (Unavailable, Conflict) as error:
+        raise Unreachable(str(error) or "the record changed meanwhile") from None
+
+
+class LocalLink:
+    """What the HTTP API is to a worker, and what the Client is to a person."""
+
+    def __init__(self, state: State) -> None:
+        self._state = state
+
+    async def register(self, registration: Registration) -> Registered:
+        """They had to exist before the controller began, or it would have aborted their queued runs."""
+        return Registered()
+
+    async def claim(self, claim: Claim) -> Assignments:
+        with _as_job_errors():
+            return await WorkerDesk(self._state, NAMESPACE).claim(claim, _OWNER)
+
+    async def report(self, reports: Reports) -> Instructions:
+        with _as_job_errors():
+            return await WorkerDesk(self._state, NAMESPACE).report(reports, _OWNER)
+
+    async def publish(self, topic: str, publication: Publication) -> Published:
+        with _as_job_errors():
+            return await TriggerDesk(self._state).publish(NAMESPACE, topic, publication)
+
+    async def submit(self, request: JobRunSpec) -> Run:
+        state, id_ = self._state, str(uuid.uuid4())
+        job = state.world.jobs.items[key_of(NAMESPACE, request.job)]
+        fields = {"priority": request.priority, "parameters": request.parameters, "requested_by": _OWNER.user}
+        draft = drafts.draft(job, "Request", id_, None, state.now(), sequence=time.time_ns() // 1000, **fields)
+        with _as_job_errors():
+            state.semaphore.require_ready()
+            if request.rerun_of:
+                original = await state.records.get(request.rerun_of)
+                draft = admission.repeating(draft.but(rerun_of=request.rerun_of), original, job.spec, state.now())
+            if draft.phase.final:
+                return await state.records.save(draft)
+            return await retrying(lambda: admitter.enter(state, admitter.decide(state, draft)))
+
+    async def abort(self, run_id: str) -> Run:
+        with _as_job_errors():
+            return await Desk(self._state).abort(run_id, "aborted on request")
+
+    async def release(self, run_id: str, reason: str) -> Run:
+        with _as_job_errors():
+            return await Desk(self._state).release(run_id, reason)
+
+    async def failed_batches(self, topic: str, limit: int) -> list[FailedBatch]:
+        with _as_job_errors():
+            return (await failed_batches.listing(self._state.store, NAMESPACE, topic, limit)).batches
+
+    async def discard_failed(self, topic: str, request: Discard) -> int:
+        with _as_job_errors():
+            return (await failed_batches.discard(self._state.store, NAMESPACE, topic, request, _OWNER.user)).batches
+
+    async def move_cursor(self, job: str, request: CursorMove) -> Coverage:
+        with _as_job_errors():
+            return await TriggerDesk(self._state).move_cursor(key_of(NAMESPACE, job), request)
+
+    async def backfill(self, job: str, request: BackfillRequest) -> BackfillView:
+        with _as_job_errors():
+            return await TriggerDesk(self._state).backfill(key_of(NAMESPACE, job), request, _OWNER.user)
+
+    async def record(self, run_id: str) -> Run | None:
+        with _as_job_errors():
+            return await self._state.records.get(run_id)
+
+
+@asynccontextmanager
+async def _opened(path: Path) -> AsyncIterator[SqliteStore]:
+    with _as_job_errors():
+        store = SqliteStore(path)
+        try:
+            yield store
+        finally:
+            await store.close()
+
+
+async def read_history(path: Path, query: RunQuery) -> list[Run]:
+    """It needs no lock, so any process may ask."""
+    async with _opened(path) as store:
+        return await store.find_runs(query)
+
+
+@asynccontextmanager
+async def controlling(
+    path: Path, jobs: Iterable[NewJob], constraints: Mapping[str, ConstraintSpec]
+) -> AsyncIterator[LocalLink]:
+    """Only for the holder of the file's lock."""
+    cluster = LocalCluster()
+    for job in jobs:
+        # With no releaseAfter, which a laptop's sleep would set off while the work goes on.
+        spec = job.spec.but(worker=WorkerSpec()).to_json()
+        await cluster.create(kinds.JOB_DEFINITION, {"metadata": {"name": job.name, "labels": job.labels}, "spec": spec})
+    for name, constraint in constraints.items():
+        await cluster.create(kinds.CONSTRAINT, {"metadata": {"name": name}, "spec": constraint.to_json()})
+
+    async with _opened(path) as store:
+        controller = Controller(store, cluster, _OPTIONS)
+        state = controller.state
+        waiting = await _take_over(state)
+        control = asyncio.create_task(controller.run())
+        tasks = [control]
+        try:
+            while not state.semaphore.ready:
+                if state.semaphore.problem or control.done():
+                    raise Unreachable(f"cannot use {path}: {state.semaphore.problem or control.exception()}")
+                await asyncio.sleep(0.005)
+            link = LocalLink(state)
+            tasks += [asyncio.create_task(each.watch(link)) for each in waiting]
+            yield link
+        finally:
+            for task in reversed(tasks):
+                task.cancel()
+                with suppress(asyncio.CancelledError):
+                    await task
+
+
+async def _take_over(state: State) -> list[Orphans]:
+    """Whoever had the lock before is dead. Returns the attempts whose processes live on, and closes the others."""
+    for worker in await state.store.workers():
+        await state.store.delete_worker(worker.key)
+    left = Orphans.among(await state.store.active_runs(), partial(_close_attempt, state))
+    return [each for each in left if not await each.close_if_ended()]
+
+
+async def _close_attempt(state: State, left: Run) -> None:
+    died = lifecycle.failed("WorkerDied", "the process that was running it ended")
+
+    async def close() -> None:
+        run = await state.records.get(left.id)
+        # A later launch is a retry, which this Scheduler is running.
+        if run and run.launch == left.launch and (attempt := run.current):
+            await save_judged(state, lifecycle.end_attempt(run, attempt.stop or died, state.now()))
+            log.warning("%s was cut short when the last process ended", run.name)
+
+    with _as_job_errors():
+        await retrying(close)

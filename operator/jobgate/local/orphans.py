@@ -1,0 +1,90 @@
+"""Keeps a dead Scheduler's attempts open, and so their holds, until every process that it started has ended."""
+
+import asyncio
+import logging
+import time
+from collections import defaultdict
+from collections.abc import Awaitable, Callable, Iterable
+
+from jobgate.client.errors import JobError
+from jobgate.core.model.records import Run
+from jobgate.core.run.reports import Update
+from jobgate.local import marks
+from jobgate.protocol.workers import HEARTBEAT, Identity, Reports, RunReport
+from jobgate.sdk.operator_client import Link
+from jobgate.sdk.report_buffer import sendable
+
+log = logging.getLogger("jobgate.local")
+
+_POLL_SECONDS = 0.2
+_MOST_NAMED = 5
+
+
+def marked(identity: Identity) -> Identity:
+    """The mark goes into the worker's id, so an attempt's record has it before any of its work can start."""
+    return identity.but(id=f"{identity.id}-{marks.mark_this_process()}")
+
+
+class Orphans:
+    """The open attempts of one dead Scheduler. `close` ends one of them, unless it has ended already."""
+
+    def __init__(self, runs: list[Run], close: Callable[[Run], Awaitable[None]]) -> None:
+        claimed = runs[0].attempts[-1].worker
+        assert claimed
+        self._runs, self._close = runs, close
+        self._mark = claimed.id.partition("-")[2]
+        self._identity = Identity(
+            id=claimed.id, app=claimed.app, host=claimed.host, pid=0, started_at=claimed.started_at, jobs=[], slots=1
+        )
+        self._survivors: dict[int, str] = {}
+        self._said, self._said_at = "", 0.0
+
+    @classmethod
+    def among(cls, runs: Iterable[Run], close: Callable[[Run], Awaitable[None]]) -> list["Orphans"]:
+        """There are several if a Scheduler died while it was waiting for the one before."""
+        by_worker: dict[str, list[Run]] = defaultdict(list)
+        for run in runs:
+            if run.current and run.current.worker:
+                by_worker[run.current.worker.id].append(run)
+        return [cls(each, close) for each in by_worker.values()]
+
+    async def close_if_ended(self) -> bool:
+        # Not on a thread, which asyncio refuses to start once the program's main thread has ended.
+        self._survivors = marks.survivors(self._mark, self._survivors)
+        if self._survivors:
+            return False
+        for run in self._runs:
+            await self._close(run)
+        return True
+
+    async def watch(self, link: Link) -> None:
+        while True:
+            try:
+                if await self.close_if_ended():
+                    return
+                await self._report(link)
+            except JobError as error:
+                log.warning("%s; trying again", error)
+                await asyncio.sleep(HEARTBEAT)
+            await asyncio.sleep(_POLL_SECONDS)
+
+    async def _report(self, link: Link) -> None:
+        """In the dead worker's name. If it were silent, its runs would ask for a release and name no process."""
+        message = f"its Scheduler died; waiting for {_listing(self._survivors)} to end"
+        update = Update(message=message, log=[message]) if message != self._said else None
+        if update is None and time.monotonic() < self._said_at + HEARTBEAT:
+            return
+        runs = [
+            RunReport(run_id=run.id, launch=run.launch, token=run.attempts[-1].token, update=update)
+            for run in self._runs
+        ]
+        await link.report(Reports(worker=self._identity, settled=0, runs=runs, draining=True))
+        self._said, self._said_at = message, time.monotonic()
+        for run in self._runs if update else ():
+            log.warning("%s: %s", run.name, message)
+
+
+def _listing(processes: dict[int, str]) -> str:
+    named = [f"{pid} ({sendable(name, 64)})" for pid, name in list(processes.items())[:_MOST_NAMED]]
+    more = f" and {len(processes) - len(named)} more" if len(processes) > len(named) else ""
+    return f"{'process' if len(processes) == 1 else 'processes'} {', '.join(named)}{more}"

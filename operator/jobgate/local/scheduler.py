@@ -1,0 +1,273 @@
+"""Runs a program's jobs: by itself, or as a worker of an operator."""
+
+import asyncio
+import atexit
+import os
+import secrets
+import socket
+import sys
+import threading
+import time
+from collections import Counter
+from collections.abc import Callable, Coroutine, Iterable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from datetime import UTC, datetime, timedelta
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Self, TypeVar
+
+from pydantic import ValidationError
+
+from jobgate.client.checks import listed, name_of, valid
+from jobgate.client.deadline import Deadline, Timeout
+from jobgate.client.errors import InvalidRequest, JobNotFound, RunNotFound, WaitTimeout, WrongState, rejection_of
+from jobgate.client.views import RunView
+from jobgate.core.model.records import Run, RunQuery
+from jobgate.core.triggers.coverage import BackfillRequest, BackfillView, Coverage, CursorMove
+from jobgate.core.triggers.failed_batches import Discard, FailedBatch
+from jobgate.core.triggers.slices import BackfillMode
+from jobgate.local.cluster import NAMESPACE
+from jobgate.protocol.runs import Reason
+from jobgate.protocol.workers import MAX_SLOTS, Identity, NewJob
+from jobgate.resources.base import describe_errors
+from jobgate.resources.constraint import ConstraintSpec
+from jobgate.resources.run import JobRunSpec, Phase, Priority
+from jobgate.sdk import loading, logs, publishing, settings, signals
+from jobgate.sdk.async_bridge import THREAD_PREFIX
+from jobgate.sdk.definition import definition_of
+from jobgate.sdk.job import Job
+from jobgate.sdk.settings import FilePath, Remote
+
+if TYPE_CHECKING:
+    from jobgate.local.operator import LocalLink
+
+T = TypeVar("T")
+
+
+class Scheduler:
+    """Local unless it is given an operator's URL. It starts once, and any thread may call it."""
+
+    def __init__(
+        self,
+        jobs: Iterable[Job],
+        *,
+        path: FilePath | None = None,
+        constraints: Mapping[str, Sequence[str] | Mapping[str, Any]] | None = None,
+        slots: int | None = None,
+        url: str | None = None,
+        token_file: FilePath | None = None,
+        namespace: str | None = None,
+        container: str | None = None,
+        ca_file: FilePath | None = None,
+        app: str | None = None,
+        version: str = "",
+    ) -> None:
+        if not isinstance(jobs, Iterable) or not (jobs := list(jobs)):
+            raise InvalidRequest("a Scheduler needs a list of jobs, such as Scheduler([Hello()])")
+        definitions = list(map(definition_of, jobs))
+        self._names = [each.name for each in definitions]
+        name, count = Counter(self._names).most_common(1)[0]
+        if count > 1:
+            raise InvalidRequest(f"{count} jobs are called {name}; give each a name of its own")
+        if path is not None and url:
+            raise InvalidRequest("path is for local mode and url is for a worker; give one of them")
+
+        remote = settings.remote_of(url, token_file, namespace, ca_file) if path is None else None
+        caller = sys._getframe(1).f_globals
+        self._place = remote or Path(settings.default_path(caller, self._names) if path is None else path).resolve()
+        if remote and constraints:
+            raise InvalidRequest("constraints= is for local mode; on a cluster, apply JobConstraints")
+        identity = valid(
+            Identity,
+            id=secrets.token_hex(6),
+            app=app or settings.program_name(),
+            host=socket.gethostname(),
+            pid=os.getpid(),
+            version=version,
+            started_at=datetime.now(UTC),
+            container=container or os.environ.get("JOBGATE_CONTAINER") or None,
+            jobs=self._names,
+            slots=min(sum(each.spec.max_concurrent for each in definitions), MAX_SLOTS) if slots is None else slots,
+        )
+        rules = {name: _constraint(name, members, definitions) for name, members in (constraints or {}).items()}
+        # The controller and the HTTP client take longer to import than all the rest.
+        from jobgate.local.scheduler_thread import Service
+
+        self._service = Service(self._place, identity, dict(zip(self._names, jobs, strict=True)), definitions, rules)
+        self._starting = threading.Lock()
+
+    def run(self) -> None:
+        """Blocks until `stop`, or a signal. The first signal drains, a second aborts the runs, and a third kills."""
+        with self._obeying_signals():
+            self.start()
+            self._join()
+        self._raise_failure()
+
+    def start(self) -> Self:
+        """Runs in the background until `stop`, or until the program ends."""
+        if loading.importing.get():
+            raise InvalidRequest('its module starts a Scheduler; put that under `if __name__ == "__main__":`')
+        with self._starting:
+            if self._service.thread.ident is None:
+                logs.set_up()
+                self._service.thread.start()
+                atexit.register(self.stop)
+        self._service.settled.wait()
+        self._raise_failure()
+        return self
+
+    def stop(self, *, abort: bool = False) -> None:
+        """Starts no more runs, and waits for those under way, unless it is a job that calls."""
+        self._service.stop(abort)
+        if not threading.current_thread().name.startswith(THREAD_PREFIX):
+            self._join()
+            atexit.unregister(self.stop)
+
+    def __enter__(self) -> Self:
+        return self.start()
+
+    def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
+        self.stop(abort=kind is KeyboardInterrupt)
+
+    def publish(self, topic: str, *bodies: str, key: str | None = None, delay: str | float | timedelta = 0) -> int:
+        """As `Context.publish`."""
+        return publishing.publish(
+            lambda *what: self.start()._service.call(lambda link: link.publish(*what)), topic, bodies, key, delay
+        )
+
+    def submit(
+        self,
+        job: str,
+        *,
+        priority: Priority | str = Priority.CHECK_PRECONDITIONS,
+        parameters: Mapping[str, str] | None = None,
+    ) -> Run:
+        """Requests a run, and returns its record. Raises JobRejected if it is refused."""
+        request = valid(JobRunSpec, job=self._known(job), priority=priority, parameters=parameters or {})
+        run = self._ask(lambda link: link.submit(request))
+        if run.phase == Phase.REJECTED:
+            raise rejection_of(RunView.of_record(run))
+        return run
+
+    def wait(self, run: Run, timeout: Timeout = None) -> Run:
+        """The run's final record. A failed run is a result, not an exception."""
+        began, deadline = time.monotonic(), Deadline(timeout)
+        while latest := self._ask(lambda link: link.record(run.id)):
+            if latest.phase.final:
+                return latest
+            if not deadline.left:
+                raise WaitTimeout(f"{latest.name} is still {latest.phase}: {latest.message}")
+            time.sleep(min(0.002 + (time.monotonic() - began) / 10, 0.2))
+        raise RunNotFound(f"there is no record of {run.name}")
+
+    def abort(self, run: Run) -> None:
+        """Tells the run to stop. `wait` says when it has."""
+        self._ask(lambda link: link.abort(run.id))
+
+    def release(self, run: Run, reason: str) -> None:
+        """Frees the hold of a run whose record is damaged. `reason` says how you know that its work has stopped."""
+        words = valid(Reason, reason=reason).reason
+        self._ask(lambda link: link.release(run.id, words))
+
+    def failed_batches(self, topic: str, limit: int = 50) -> list[FailedBatch]:
+        """The oldest batches that ended without success, with their messages."""
+        return self._ask(lambda link: link.failed_batches(topic, limit))
+
+    def rerun(self, run: Run | FailedBatch) -> Run:
+        """Requests a new run with the parameters, tick, slice and messages of one that has ended."""
+        request = valid(JobRunSpec, job=self._known(run.job), rerun_of=run.id if isinstance(run, Run) else run.run_id)
+        new = self._ask(lambda link: link.submit(request))
+        if new.phase == Phase.REJECTED:
+            raise rejection_of(RunView.of_record(new))
+        return new
+
+    def discard_failed(self, topic: str, runs: str | Iterable[str] = (), *, all: bool = False) -> int:
+        """As `Client.discard_failed`."""
+        request = valid(Discard, runs=listed(runs), all=all)
+        return self._ask(lambda link: link.discard_failed(topic, request))
+
+    def move_cursor(self, job: str, to: datetime | str, *, restart: bool = False) -> Coverage:
+        """As `Client.move_cursor`."""
+        name, request = self._known(job), valid(CursorMove, to=to, restart=restart)
+        return self._ask(lambda link: link.move_cursor(name, request))
+
+    def backfill(
+        self,
+        job: str,
+        start: datetime | str | None = None,
+        end: datetime | str | None = None,
+        *,
+        mode: BackfillMode = "Missing",
+    ) -> BackfillView:
+        """Runs the slices of a range behind the cursor: by default, all that have not succeeded."""
+        name, request = self._known(job), valid(BackfillRequest, start=start, end=end, mode=mode)
+        return self._ask(lambda link: link.backfill(name, request))
+
+    def history(self, job: str | None = None, *, phases: Iterable[Phase | str] = (), limit: int = 50) -> list[Run]:
+        """Records, newest first. It only reads the file, so it works whichever process runs the jobs, or none."""
+        from jobgate.local import operator as local_operator
+
+        query = valid(RunQuery, namespace=NAMESPACE, job=job, phases=listed(phases) or list(Phase), limit=limit)
+        if not (path := self._path()).exists():
+            return []
+        # On a thread of its own, since the caller's may be running a loop.
+        with ThreadPoolExecutor(1) as pool:
+            return pool.submit(asyncio.run, local_operator.read_history(path, query)).result()
+
+    def _path(self) -> Path:
+        if isinstance(self._place, Remote):
+            raise WrongState("this Scheduler is a worker; ask the operator with jobgate.Client")
+        return self._place
+
+    def _known(self, job: str) -> str:
+        if job not in self._names:
+            raise JobNotFound(f"there is no job {job!r}; this Scheduler has {', '.join(self._names)}")
+        return job
+
+    def _ask(self, ask: Callable[["LocalLink"], Coroutine[Any, Any, T]]) -> T:
+        self._path()
+        return self.start()._service.call(ask)
+
+    def _raise_failure(self) -> None:
+        if self._service.failure:
+            raise self._service.failure
+
+    def _join(self) -> None:
+        # In short waits, since Windows runs no signal handler during one.
+        while self._service.thread.is_alive():
+            self._service.thread.join(0.2)
+
+    @contextmanager
+    def _obeying_signals(self) -> Iterator[None]:
+        if threading.current_thread() is not threading.main_thread():
+            yield
+            return
+        seen: list[int] = []
+
+        def obey(number: int, _: object) -> None:
+            seen.append(number)
+            if len(seen) > 2:
+                # Not by an exception: the lock on the file must not be freed while a job's thread lives.
+                os._exit(128 + number)
+            self._service.stop(abort=len(seen) == 2)
+
+        for number in signals.STOP_SIGNALS:
+            signals.handle(number, obey)
+        try:
+            yield
+        finally:
+            signals.restore()
+
+
+def _constraint(name: str, members: Sequence[str] | Mapping[str, Any], jobs: list[NewJob]) -> ConstraintSpec:
+    name_of("constraint", name)
+    fields = dict(members) if isinstance(members, Mapping) else {"jobs": members}
+    try:
+        spec = ConstraintSpec.model_validate(fields, extra="forbid")
+    except ValidationError as error:
+        raise InvalidRequest(f"constraint {name}: {describe_errors(error)}") from None
+    if unknown := sorted(set(spec.jobs) - {job.name for job in jobs}):
+        raise InvalidRequest(f"constraint {name}: there is no job {unknown[0]}")
+    if not spec.jobs and spec.selector is None:
+        raise InvalidRequest(f"constraint {name}: name its members with jobs or selector")
+    return spec

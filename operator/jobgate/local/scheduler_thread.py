@@ -1,0 +1,130 @@
+"""The thread on which a Scheduler's worker runs, and in local mode its controller."""
+
+import asyncio
+import logging
+import threading
+from collections.abc import AsyncIterator, Callable, Coroutine, Mapping, Sequence
+from concurrent.futures import wait
+from contextlib import asynccontextmanager, suppress
+from pathlib import Path
+from typing import Any, TypeVar
+
+from jobgate.client.errors import InvalidRequest, WrongState
+from jobgate.client.trust import read_token
+from jobgate.local import operator as local_operator
+from jobgate.local import orphans
+from jobgate.local.locking import RecordsLock
+from jobgate.protocol.workers import Identity, NewJob
+from jobgate.resources.constraint import ConstraintSpec
+from jobgate.sdk.async_bridge import THREAD_PREFIX
+from jobgate.sdk.job import Job
+from jobgate.sdk.operator_client import Connection, HttpLink, Link
+from jobgate.sdk.settings import Remote
+from jobgate.sdk.worker import Worker
+
+log = logging.getLogger("jobgate.worker")
+
+T = TypeVar("T")
+
+_POLL_SECONDS = 0.2
+
+
+class Service:
+    def __init__(
+        self,
+        place: Path | Remote,
+        identity: Identity,
+        jobs: Mapping[str, Job],
+        definitions: Sequence[NewJob],
+        constraints: Mapping[str, ConstraintSpec],
+    ) -> None:
+        self.thread = threading.Thread(target=self._main, name=f"{THREAD_PREFIX}scheduler", daemon=True)
+        self.settled = threading.Event()
+        """It serves, stands by, or has ended."""
+        self.failure: BaseException | None = None
+        self._place, self._identity, self._jobs = place, identity, jobs
+        self._definitions, self._constraints = definitions, constraints
+        self._serving: tuple[asyncio.AbstractEventLoop, Link, Worker] | None = None
+        self._stopping = self._aborting = False
+
+    def stop(self, abort: bool) -> None:
+        """For any thread, and for signal handlers."""
+        self._stopping = True
+        self._aborting |= abort
+        if serving := self._serving:
+            loop, _, worker = serving
+            with suppress(RuntimeError):  # It has just ended.
+                loop.call_soon_threadsafe(worker.drain, abort)
+
+    def call(self, ask: Callable[[Any], Coroutine[Any, Any, T]]) -> T:
+        """Passes the link to `ask`, on the service's loop."""
+        if serving := self._serving:
+            loop, link, _ = serving
+            answer = asyncio.run_coroutine_threadsafe(ask(link), loop)
+            # A loop that ends just now never answers.
+            while self.thread.is_alive() and not answer.done():
+                wait([answer], _POLL_SECONDS)
+            if answer.done() and not answer.cancelled():
+                return answer.result()
+        if self._stopping or not self.thread.is_alive():
+            raise WrongState("the Scheduler has stopped")
+        raise WrongState(f"another process is running the jobs in {self._place}, and this one only stands by")
+
+    def _main(self) -> None:
+        try:
+            asyncio.run(self._serve())
+        except BaseException as error:
+            self.failure = error
+            if self.settled.is_set():
+                log.error("the Scheduler has stopped: %s", error)
+        finally:
+            self.settled.set()
+
+    async def _serve(self) -> None:
+        place = self._place
+        if isinstance(place, Remote):
+            # A wrong path is an error at the start, where later it would only be tried again.
+            read_token(place.endpoint.token_file)
+            async with Connection(place.endpoint) as connection:
+                where = f"as worker {self._identity.id} of {place.endpoint.url}, in namespace {place.namespace}"
+                await self._work(HttpLink(connection, place.namespace), where)
+            return
+        self._identity = orphans.marked(self._identity)
+        async with self._locked(place) as locked:
+            if locked:
+                async with local_operator.controlling(place, self._definitions, self._constraints) as link:
+                    await self._work(link, f"locally, with records in {place}")
+
+    async def _work(self, link: Link, where: str) -> None:
+        worker = Worker(link, self._identity, self._jobs, self._definitions)
+        self._serving = asyncio.get_running_loop(), link, worker
+        if self._stopping:
+            worker.drain(self._aborting)
+        log.info("running %s %s", ", ".join(self._jobs), where)
+        self.settled.set()
+        try:
+            await worker.run()
+        finally:
+            self._serving = None
+
+    @asynccontextmanager
+    async def _locked(self, path: Path) -> AsyncIterator[bool]:
+        lock = RecordsLock(path)
+        try:
+            yield await self._stand_by(lock, path)
+        finally:
+            lock.release()
+
+    async def _stand_by(self, lock: RecordsLock, path: Path) -> bool:
+        """Returns whether it got the lock before it was told to stop."""
+        while not self._stopping:
+            try:
+                if lock.acquire():
+                    return True
+            except OSError as error:
+                raise InvalidRequest(f"cannot keep records in {path}: {error}") from None
+            if not self.settled.is_set():
+                log.info("standing by: another process is running the jobs in %s", path)
+                self.settled.set()
+            await asyncio.sleep(_POLL_SECONDS)
+        return False

@@ -1,0 +1,64 @@
+"""What a job is told of its run: /jobgate/context.json, and the same as environment variables."""
+
+from typing import Annotated
+
+from pydantic import Field
+
+from jobgate.core.model.records import Attempt, Count, Message, Run, Trigger
+from jobgate.resources.base import Instant, Model, Name, format_time
+from jobgate.resources.definition import parameter_variable
+from jobgate.resources.run import Priority
+
+
+class RunContext(Model):
+    namespace: str
+    job: Name
+    run: Annotated[str, Field(max_length=63)]
+    run_id: Annotated[str, Field(max_length=64)]
+    attempt: Count
+    priority: Priority
+    fencing_token: Count
+    trigger: Trigger
+    parameters: dict[str, str]
+    scheduled_time: Instant | None = None
+    slice_start: Instant | None = None
+    slice_end: Instant | None = None
+    batch_size: int | None = None
+    messages: list[Message] | None = None
+    data: dict[str, str] = {}
+    """What earlier attempts reported."""
+
+    @classmethod
+    def of(cls, run: Run, attempt: Attempt) -> "RunContext":
+        sized = run.spec.slices or run.spec.messages
+        return cls(
+            namespace=run.namespace,
+            job=run.job,
+            run=run.name,
+            run_id=run.id,
+            attempt=attempt.number,
+            priority=run.priority,
+            fencing_token=attempt.token,
+            trigger=run.trigger,
+            parameters=run.parameters,
+            data=run.report.data,
+            scheduled_time=run.scheduled_time,
+            slice_start=run.slice[0] if run.slice else None,
+            slice_end=run.slice[1] if run.slice else None,
+            batch_size=sized.batch_size if sized else None,
+            messages=run.messages if run.messages or run.spec.messages else None,
+        )
+
+    def variables(self) -> dict[str, str]:
+        times = {"SCHEDULED_TIME": self.scheduled_time, "SLICE_START": self.slice_start, "SLICE_END": self.slice_end}
+        values = {
+            "JOB": self.job,
+            "RUN_ID": self.run_id,
+            "ATTEMPT": self.attempt,
+            "PRIORITY": self.priority,
+            "FENCING_TOKEN": self.fencing_token,
+            "BATCH_SIZE": self.batch_size,
+            **{name: format_time(time) for name, time in times.items() if time},
+        }
+        own = {f"JOBGATE_{name}": str(value) for name, value in values.items() if value is not None}
+        return own | {parameter_variable(name): value for name, value in self.parameters.items()}

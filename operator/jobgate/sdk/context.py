@@ -1,0 +1,97 @@
+"""What a job's steps are given."""
+
+import logging
+import math
+import operator
+from collections.abc import MutableMapping
+from datetime import datetime, timedelta
+from typing import NamedTuple, NoReturn
+
+from jobgate.client.checks import seconds_of
+from jobgate.protocol.context import RunContext
+from jobgate.sdk import publishing
+from jobgate.sdk.report_buffer import Journal, sendable
+from jobgate.sdk.stopping import Delayed, Stop
+
+log = logging.getLogger("jobgate.job")
+
+
+class Slice(NamedTuple):
+    start: datetime
+    end: datetime
+    """Not included."""
+
+
+def item_count(value: object) -> int | None:
+    """None unless it is a count that a record can hold."""
+    try:
+        count = operator.index(value)  # type: ignore[arg-type]
+    except TypeError:
+        return None
+    return count if 0 <= count < 2**53 and not isinstance(value, bool) else None
+
+
+class Context:
+    """One attempt of one run. Any thread may use it."""
+
+    def __init__(self, run: RunContext, journal: Journal, stop: Stop, publisher: publishing.Publisher) -> None:
+        self.job = run.job
+        self.run_name = run.run
+        self.run_id = run.run_id
+        self.attempt = run.attempt
+        self.priority = run.priority
+        self.fencing_token = run.fencing_token
+        self.trigger = run.trigger
+        self.parameters = dict(run.parameters)
+        self.scheduled_time = run.scheduled_time
+        self.slice = Slice(run.slice_start, run.slice_end) if run.slice_start and run.slice_end else None
+        self.batch_size = run.batch_size
+        self.messages = list(run.messages or ())
+        self.step = "prepare"
+        """The name of the method that is running, or that has just raised."""
+        self._journal, self._stop, self._publisher = journal, stop, publisher
+
+    @property
+    def data(self) -> MutableMapping[str, str]:
+        """Text by key, which the record keeps and the next attempt gets back."""
+        return self._journal.data
+
+    def log(self, *values: object) -> None:
+        """Writes, as `print` would, to the run's record and to the process's log."""
+        text = " ".join(map(str, values))
+        self._journal.log(text)
+        log.info("%s: %s", self.run_name, text, extra={"run_id": self.run_id})
+
+    def progress(self, percent: float | None = None, message: str | None = None, *, items: int | None = None) -> None:
+        """Says how far the run is, what it is doing, and how many items it has processed so far."""
+        self._journal.note(
+            progress=None if percent is None or math.isnan(percent) else float(min(max(percent, 0), 100)),
+            message=None if message is None else sendable(str(message)),
+            items=item_count(items),
+        )
+
+    def result(self, text: str) -> None:
+        """Says what came of the run. It becomes the message of one that succeeds or is skipped."""
+        self._journal.result = sendable(str(text))
+        self._journal.note(result=self._journal.result)
+
+    def publish(self, topic: str, *bodies: str, key: str | None = None, delay: str | float | timedelta = 0) -> int:
+        """Blocks until the messages are stored, or raises a JobError. Returns how many were not duplicates."""
+        return publishing.publish(self._publisher, topic, bodies, key, delay)
+
+    @property
+    def aborted(self) -> bool:
+        return self._stop.reason is not None
+
+    def check_abort(self) -> None:
+        """Raises Aborted if the run has been aborted or has timed out."""
+        self._stop.check()
+
+    def sleep(self, seconds: float) -> None:
+        """As `time.sleep`, but raises Aborted as soon as the run is to stop."""
+        self._stop.requested.wait(seconds)
+        self._stop.check()
+
+    def delay(self, duration: str | float | timedelta, message: str = "") -> NoReturn:
+        """Leaves the step and puts the run back in the queue, at no cost in attempts."""
+        raise Delayed(seconds_of("delay", duration), sendable(str(message)))

@@ -1,0 +1,121 @@
+"""Reads a Job's attributes into a definition, with the checks that the API server would make."""
+
+import inspect
+import re
+from collections.abc import Mapping
+from difflib import get_close_matches
+from typing import Any
+
+from pydantic import ValidationError
+from pydantic.alias_generators import to_snake
+
+from jobgate.client.errors import InvalidRequest
+from jobgate.protocol.workers import NewJob
+from jobgate.resources.base import Json, describe_errors
+from jobgate.resources.definition import JobSpec, WhenBusy
+from jobgate.resources.run import PARAMETER_NAME
+from jobgate.resources.selector import Requirement
+from jobgate.sdk.job import Job
+
+_SETTINGS = list(Job.__annotations__)
+_STEPS = ["prepare", "execute", "after_execution", "on_error"]
+# Names that one might well try, and that look too unlike ours to count as misspellings.
+_MEANT = {
+    **dict.fromkeys(("retries", "max_retries", "retry_limit", "retry_delay"), "retry"),
+    **dict.fromkeys(("catch_up", "starting_deadline", "jitter"), "schedule"),
+    "concurrency": "max_concurrent",
+    "interval": "every",
+    "messages": "topic",
+}
+
+
+def definition_of(job: Job) -> NewJob:
+    """As a job that runs on workers."""
+    if not isinstance(job, Job):
+        hint = f"; write {job.__name__}()" if isinstance(job, type) and issubclass(job, Job) else ""
+        raise InvalidRequest(f"{job!r} is not an instance of jobgate.Job{hint}")
+    kind = type(job).__name__
+    try:
+        _check_spelling(type(job))
+        _check_steps(job)
+        given = {name: value for name in _SETTINGS if (value := getattr(job, name)) is not None}
+        name, labels = given.pop("name", to_snake(kind).strip("_").replace("_", "-")), given.pop("labels", {})
+        spec = JobSpec.model_validate(_nested(given), extra="forbid")
+        definition = NewJob(name=name, labels=labels, spec=spec)
+        _check_rules(definition)
+    except ValidationError as error:
+        cause = describe_errors(error).replace("Extra inputs are not permitted", "there is no such setting")
+        raise InvalidRequest(f"{kind}: {cause}") from None
+    except ValueError as error:
+        raise InvalidRequest(f"{kind}: {error}") from None
+    return definition
+
+
+def _check_spelling(kind: type[Job]) -> None:
+    """A class may have attributes of its own, but one that was meant for us must not be ignored in silence."""
+    unwritten = [step for step in _STEPS if getattr(kind, step) is getattr(Job, step)]
+    for name in dir(kind):
+        if name.startswith("_") or name.isupper() or hasattr(Job, name):
+            continue
+        if callable(getattr(kind, name, None)):
+            steps = [step for step in unwritten if not name.startswith(f"{step}_")]
+            meant = get_close_matches(to_snake(name), steps, 1, 0.8)
+        else:
+            meant = [_MEANT[name]] if name in _MEANT else get_close_matches(to_snake(name), _SETTINGS, 1, 0.8)
+        if meant:
+            raise ValueError(f"{name} means nothing to jobgate; use {meant[0]}, or call it _{name} if it is your own")
+
+
+def _check_steps(job: Job) -> None:
+    if getattr(job.execute, "__func__", None) is Job.execute:
+        raise ValueError("it needs a method execute(self, ctx)")
+    for step in _STEPS:
+        method, arguments = getattr(job, step), ("ctx", "error") if step == "on_error" else ("ctx",)
+        if inspect.isgeneratorfunction(method) or inspect.isasyncgenfunction(method):
+            raise ValueError(f"{step} has a yield, so calling it would run none of its code")
+        try:
+            inspect.signature(method).bind(*arguments)
+        except TypeError:
+            raise ValueError(f"{step} must be a method that takes (self, {', '.join(arguments)})") from None
+
+
+def _nested(given: dict[str, Any]) -> Json:
+    """Moves the shorthands to where a JobSpec has them."""
+
+    def take(*names: str) -> Json:
+        return {name: given.pop(name) for name in names if name in given}
+
+    for name in ("schedule", "slices", "timeouts", "retry", "history"):
+        if not isinstance(given.get(name, {}), Mapping):
+            raise ValueError(f"{name} must be a dict of settings, not {given[name]!r}")
+    if len(triggers := [name for name in ("every", "cron", "slices", "topic") if name in given]) > 1:
+        raise ValueError(f"a job has at most one trigger, and this one has {' and '.join(triggers)}")
+
+    nested = {"worker": take("release_after")}
+    if "slices" in given:
+        nested["slices"] = {**given.pop("slices"), **take("time_zone", "batch_size")}
+    elif "topic" in given:
+        nested["messages"] = take("topic", "batch_size")
+    elif triggers:
+        nested["schedule"] = {**given.pop("schedule", {}), **take("every", "cron", "time_zone")}
+    needs = {"schedule": "every or cron", "time_zone": "cron or slices", "batch_size": "topic or slices"}
+    if stray := next((name for name in needs if name in given), None):
+        raise ValueError(f"{stray} goes with {needs[stray]}")
+    return given | nested
+
+
+def _check_rules(definition: NewJob) -> None:
+    """What the CRD says in CEL, which local mode never meets."""
+    spec = definition.spec
+    if spec.when_busy == WhenBusy.REPLACE and not spec.abortable:
+        raise ValueError("when_busy Replace needs abortable")
+    if (timed := spec.schedule or spec.slices) and timed.start and timed.end and timed.end <= timed.start:
+        raise ValueError("end must be later than start")
+    for name in spec.parameters:
+        if not re.fullmatch(PARAMETER_NAME, name):
+            raise ValueError(f"parameter {name!r} must start with a letter and have at most 63 letters, digits, _ or -")
+    for key in definition.labels:
+        try:
+            Requirement(key=key, operator="Exists")
+        except ValidationError:
+            raise ValueError(f"{key!r} is not a valid name for a label") from None

@@ -1,0 +1,108 @@
+"""Runs a class once, as the container of a job pod."""
+
+import asyncio
+import logging
+import os
+import signal
+from contextlib import suppress
+from pathlib import Path
+
+from jobgate.client.errors import InvalidRequest, JobError
+from jobgate.core.executors.pod.template import ROOT
+from jobgate.core.model.records import VERDICT_PREFIX, Verdict
+from jobgate.core.triggers.messages import Publication, Published
+from jobgate.protocol.context import RunContext
+from jobgate.protocol.runs import ReportReply
+from jobgate.protocol.workers import HEARTBEAT
+from jobgate.sdk import logs, publishing, signals
+from jobgate.sdk.definition import definition_of
+from jobgate.sdk.job import Job
+from jobgate.sdk.loading import load
+from jobgate.sdk.operator_client import Connection
+from jobgate.sdk.report_buffer import sendable
+from jobgate.sdk.runner import Runner
+from jobgate.sdk.settings import Endpoint
+
+log = logging.getLogger("jobgate.pod")
+
+# The kubelet keeps only this much, and it is the beginning that it cuts off.
+_TERMINATION_BYTES = 4096
+_LAST_REPORT_SECONDS = 5
+_TERMINATED = "the pod was told to stop"
+
+
+def termination_message(verdict: Verdict) -> bytes:
+    while len(text := (VERDICT_PREFIX + verdict.model_dump_json(exclude_none=True)).encode()) >= _TERMINATION_BYTES:
+        verdict = verdict.but(message=sendable(verdict.message, len(verdict.message) * 3 // 4))
+    return text
+
+
+def main(target: str, root: Path = Path(ROOT), termination_log: Path = Path("/dev/termination-log")) -> int:
+    """Returns the exit code."""
+    try:
+        context = RunContext.model_validate_json((root / "context.json").read_bytes())
+    except (OSError, ValueError) as error:
+        raise InvalidRequest(f"this runs only in a job's pod, where it can read its context: {error}") from None
+    # Process 1 ignores a signal that it has no handler for, and the import may be slow.
+    for number in signals.STOP_SIGNALS:
+        signals.handle(number, signal.default_int_handler)
+    try:
+        job = load(target)
+        definition_of(job)
+        logs.set_up()
+        endpoint = Endpoint(os.environ.get("JOBGATE_URL", ""), root / "token", os.environ.get("JOBGATE_CA_FILE"))
+        verdict = asyncio.run(_run(job, context, endpoint))
+    except InvalidRequest as error:
+        log.error("%s", error, exc_info=error.__cause__)
+        verdict = Verdict(result="Failed", message=sendable(str(error)))
+    except KeyboardInterrupt:
+        verdict = Verdict(result="Failed", message=_TERMINATED)
+    try:
+        termination_log.write_bytes(termination_message(verdict))
+    except OSError as error:
+        log.error("cannot leave the verdict %s in %s: %s", verdict.result, termination_log, error)
+        # Exiting with 0 would pass off a run that was put back as one that is done.
+        return int(verdict.result in ("Failed", "Delayed"))
+    return int(verdict.result == "Failed")
+
+
+async def _run(job: Job, context: RunContext, endpoint: Endpoint) -> Verdict:
+    async with Connection(endpoint) as connection:
+
+        async def publish(topic: str, publication: Publication) -> Published:
+            if not endpoint.url:
+                raise InvalidRequest("cannot publish: the operator has given this pod no JOBGATE_URL")
+            return await connection.post(Published, f"/v1/topics/{topic}/messages", publication)
+
+        runner = Runner(job, context, publishing.from_other_threads(publish))
+        for number in signals.STOP_SIGNALS:
+            signals.handle(number, lambda *_: runner.stop.request(_TERMINATED))
+        work = asyncio.create_task(asyncio.to_thread(runner.run))
+        reporting = asyncio.create_task(_keep_reporting(connection, runner, work)) if endpoint.url else None
+        verdict = await work
+        if reporting:
+            with suppress(TimeoutError):
+                await asyncio.wait_for(reporting, _LAST_REPORT_SECONDS)
+        return verdict
+
+
+async def _keep_reporting(connection: Connection, runner: Runner, work: asyncio.Task[Verdict]) -> None:
+    """Only when there is news, since any report counts as activity against the idle timeout."""
+    warned = False
+    while True:
+        await asyncio.wait([work], timeout=HEARTBEAT)
+        last = work.done()
+        try:
+            while update := runner.journal.next_update():
+                reply = await connection.post(ReportReply, "/v1/report", update)
+                runner.journal.confirm()
+                if reply.stop:
+                    runner.stop.request(_TERMINATED)
+                if not last:
+                    break
+        except JobError as error:
+            if not warned:
+                log.warning("the job goes on, but cannot report: %s", error)
+            warned = True
+        if last:
+            return

@@ -1,0 +1,120 @@
+"""What a run has said, until the operator has heard it. Whatever goes in, what comes out can be sent."""
+
+import threading
+from collections import deque
+from collections.abc import Iterator, MutableMapping
+from datetime import UTC, datetime
+
+from jobgate.core.model.records import Report
+from jobgate.core.run import reports
+from jobgate.core.run.reports import LOG_TAIL_BYTES, LOG_TAIL_LINES, MAX_DATA_KEYS, Update
+from jobgate.protocol.errors import OverLimit
+
+MESSAGE_LENGTH = 1000
+_LINE_LENGTH = 8000
+
+
+def sendable(text: str, length: int = MESSAGE_LENGTH) -> str:
+    """Lone surrogates, as in a file name that is not UTF-8, would make JSON fail."""
+    text = text[: length + 1].encode(errors="backslashreplace").decode()
+    return text if len(text) <= length else text[: length - 1] + "…"
+
+
+class Data(MutableMapping[str, str]):
+    """Text by key, which outlives the attempt. A value that the record could not take is refused as it is set."""
+
+    def __init__(self, values: dict[str, str]) -> None:
+        # Replaced and never changed, so that any thread may read it.
+        self.current = values
+        self._lock = threading.Lock()
+
+    def __setitem__(self, key: str, value: str) -> None:
+        if not isinstance(key, str) or not isinstance(value, str):
+            raise TypeError(f"ctx.data holds text, not {type(value if isinstance(key, str) else key).__name__}")
+        try:
+            Update(data={key: None})
+        except ValueError:
+            raise ValueError(
+                f"{key!r} cannot be a key of ctx.data: use up to 63 letters, digits, _ . and -, from a letter or digit"
+            ) from None
+        with self._lock:
+            try:
+                update = Update(data={key: value})
+                self.current = reports.merge(Report(data=self.current), update, 0, datetime.now(UTC)).data
+            except (OverLimit, ValueError) as error:
+                cause = error if isinstance(error, OverLimit) else "the value is not valid Unicode"
+                raise ValueError(f"cannot set ctx.data[{key!r}]: {cause}") from None
+
+    def __delitem__(self, key: str) -> None:
+        with self._lock:
+            rest = dict(self.current)
+            del rest[key]
+            self.current = rest
+
+    def __getitem__(self, key: str) -> str:
+        return self.current[key]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self.current)
+
+    def __len__(self) -> int:
+        return len(self.current)
+
+    def __repr__(self) -> str:
+        return repr(self.current)
+
+
+class Journal:
+    """The job's threads write to it. One sender asks for the next update, and confirms it once it is delivered."""
+
+    def __init__(self, data: dict[str, str]) -> None:
+        self.data = Data(data)
+        self.result = ""
+        self._lock = threading.Lock()
+        self._lines: deque[str] = deque()
+        self._size = 0
+        self._facts: dict[str, object] = {}
+        self._sent_data: dict[str, str | None] = dict(data)
+        self._unconfirmed: Update | None = None
+
+    def log(self, text: str) -> None:
+        lines = [sendable(line, _LINE_LENGTH) for line in text.splitlines()[-LOG_TAIL_LINES - 1 :] or [""]]
+        with self._lock:
+            self._lines += lines
+            self._size += sum(len(line.encode()) for line in lines)
+            # The record keeps only this tail in any case. The line before it shows that there was more.
+            while len(self._lines) > LOG_TAIL_LINES + 1 or self._size - len(self._lines[0].encode()) > LOG_TAIL_BYTES:
+                self._size -= len(self._lines.popleft().encode())
+
+    def note(self, **facts: object) -> None:
+        with self._lock:
+            self._facts |= {name: value for name, value in facts.items() if value is not None}
+
+    @property
+    def has_more(self) -> bool:
+        """Whether anything would be left after the update that is on its way."""
+        return bool(self._lines or self._facts or self._sent_data != self.data.current)
+
+    def next_update(self) -> Update | None:
+        """The same one until it is confirmed."""
+        if self._unconfirmed is None and self.has_more:
+            with self._lock:
+                self._unconfirmed = Update(**self._facts, log=list(self._lines), data=self._take_data_changes())
+                self._facts, self._lines, self._size = {}, deque(), 0
+        return self._unconfirmed
+
+    def confirm(self) -> None:
+        self._unconfirmed = None
+
+    def resend_data(self) -> None:
+        """For a record that was lost."""
+        self._sent_data = dict.fromkeys(self._sent_data)
+
+    def _take_data_changes(self) -> dict[str, str | None]:
+        current, sent = self.data.current, self._sent_data
+        removed = dict.fromkeys(sent.keys() - current.keys())
+        changed = {key: value for key, value in current.items() if sent.get(key) != value}
+        if len(removed) + len(changed) > MAX_DATA_KEYS:
+            changed = {}
+        self._sent_data = {key: value for key, value in sent.items() if key not in removed} | changed
+        return removed | changed

@@ -1,0 +1,136 @@
+"""Runs one attempt's steps, the same way wherever that is."""
+
+import inspect
+import logging
+import os
+import sys
+import traceback
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any
+
+from jobgate.core.model.records import StepName, Verdict
+from jobgate.protocol.context import RunContext
+from jobgate.resources.run import Priority
+from jobgate.sdk import async_bridge
+from jobgate.sdk.context import Context, item_count
+from jobgate.sdk.job import Job
+from jobgate.sdk.publishing import Publisher
+from jobgate.sdk.report_buffer import Journal, sendable
+from jobgate.sdk.stopping import Delayed, Stop
+
+log = logging.getLogger("jobgate.job")
+
+_STEP_NAMES: dict[str, StepName] = {"prepare": "prepare", "execute": "main", "after_execution": "afterExecution"}
+_PLUMBING = (__package__, "concurrent.futures")
+
+
+class Runner:
+    def __init__(self, job: Job, run: RunContext, publisher: Publisher) -> None:
+        self.journal, self.stop = Journal(run.data), Stop()
+        self.error: BaseException | None = None
+        """What failed the run."""
+        self._job, self._run = job, run
+        self._ctx = Context(run, self.journal, self.stop, publisher)
+        self._step = "prepare"
+        self._items: int | None = None
+
+    def run(self) -> Verdict:
+        """Blocks until the work has ended, and never raises."""
+        try:
+            verdict = self._steps()
+        except BaseException as error:
+            verdict = self._verdict_on(error)
+        return verdict.but(by_itself=self.stop.reason is None)
+
+    def _steps(self) -> Verdict:
+        wanted = self._take("prepare", lambda answer: answer is None or bool(answer))
+        if wanted is False and self._run.priority == Priority.CHECK_PRECONDITIONS:
+            return Verdict(result="Skipped", step="prepare", message=self.journal.result)
+        self._items = self._take("execute", self._count)
+        self._take("after_execution", lambda _: None)
+        return Verdict(result="Succeeded", items=self._items, message=self.journal.result)
+
+    def _take(self, step: str, read: Callable[[object], Any]) -> Any:
+        """What the step returned, or None if `on_error` recovered from it."""
+        self.stop.check()
+        self._step = self._ctx.step = step
+        try:
+            return read(self._call(getattr(self._job, step)))
+        except Exception as error:
+            if self.stop.reason is not None or self._call(self._job.on_error, error) is not True:
+                raise
+            self._write_traceback(error, logging.WARNING, f"on_error recovered from an error in {step}")
+            return None
+
+    def _call(self, method: Callable[..., object], *more: object) -> object:
+        """An exit with code 0 ends only the step, as it does for a step that is a container."""
+        pid = os.getpid()
+        try:
+            answer = method(self._ctx, *more)
+            return async_bridge.wait_for(answer, self.stop) if inspect.isawaitable(answer) else answer
+        except SystemExit as error:
+            if os.getpid() != pid:
+                _end_forked_child(error)
+            if _exit_code(error):
+                raise
+            return None
+
+    def _count(self, answer: object) -> int | None:
+        count = item_count(answer)
+        if count is None and answer is not None:
+            # The work is done, and failing it would only have it done again.
+            self._ctx.log(f"execute returned a {type(answer).__name__} that is no count of items, so it is ignored")
+        return count
+
+    def _verdict_on(self, error: BaseException) -> Verdict:
+        step = _STEP_NAMES[self._step]
+        if self.stop.reason is not None:
+            if isinstance(error, Exception):
+                self._write_traceback(error, logging.WARNING, f"{self._step} raised while it was stopping")
+            return Verdict(result="Failed", step=step, items=self._items, message=sendable(self.stop.reason))
+        # A TaskGroup wraps what its tasks raise.
+        first, *rest = _leaves(error)
+        if isinstance(first, Delayed) and all(isinstance(each, Delayed) for each in rest):
+            return Verdict(result="Delayed", step=step, delay=first.delay, message=first.message)
+        self.error = error
+        self._write_traceback(error, logging.ERROR, f"{self._step} failed")
+        message = _exit_summary(self._step, error) if isinstance(error, SystemExit) else summary(error)
+        return Verdict(result="Failed", step=step, items=self._items, message=message)
+
+    def _write_traceback(self, error: BaseException, level: int, title: str) -> None:
+        frames = error.__traceback__
+        while frames and str(frames.tb_frame.f_globals.get("__name__")).startswith(_PLUMBING):
+            frames = frames.tb_next
+        self.journal.log("".join([f"{title}\n", *traceback.format_exception(type(error), error, frames)]))
+        details = (type(error), error, frames)
+        log.log(level, "%s: %s", self._run.run, title, exc_info=details, extra={"run_id": self._run.run_id})
+
+
+def _leaves(error: BaseException) -> list[BaseException]:
+    if isinstance(error, BaseExceptionGroup):
+        return [leaf for each in error.exceptions for leaf in _leaves(each)]
+    return [error]
+
+
+def _exit_code(error: SystemExit) -> int:
+    """As the interpreter reads it."""
+    return int(error.code) if isinstance(error.code, int) else int(error.code is not None)
+
+
+def _exit_summary(step: str, error: SystemExit) -> str:
+    text = "" if isinstance(error.code, int) else summary(error).removeprefix(type(error).__name__)
+    return sendable(f"{step} exited with code {_exit_code(error)}{text}")
+
+
+def _end_forked_child(error: SystemExit) -> None:
+    """It has a copy of the run, and must not go on to the next step."""
+    for stream in (sys.stdout, sys.stderr):
+        with suppress(Exception):
+            stream.flush()
+    os._exit(_exit_code(error) % 256)
+
+
+def summary(error: BaseException) -> str:
+    """By way of traceback, which copes with a __str__ that raises."""
+    return sendable(f"{type(error).__name__}: {traceback.TracebackException(type(error), error, None)}".rstrip(": "))

@@ -1,1 +1,0 @@
-"""Runs jobs that are written as Python classes: locally, in a pod, or as a worker."""

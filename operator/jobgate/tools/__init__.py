@@ -1,0 +1,1 @@
+"""The checks behind `audit` and `doctor`, and the conversion of CronJobs. Nothing here does I/O."""

@@ -1,0 +1,176 @@
+"""What an installation's objects say of its health."""
+
+import re
+from collections.abc import Collection, Iterator, Sequence
+from typing import Literal, Protocol
+
+from jobgate.core.executors.pod.executor import NO_EVIDENCE
+from jobgate.core.model.objects import Constraint, Job, JobWorker, Meta, Policy
+from jobgate.core.model.records import Run
+from jobgate.core.scheduling.policies import has_switch
+from jobgate.core.status import ready_condition
+from jobgate.protocol.workers import Worker
+from jobgate.resources import kinds, names
+from jobgate.resources.base import Json, Model
+from jobgate.resources.crds import Crd
+from jobgate.resources.kinds import Kind
+from jobgate.resources.run import Phase
+
+_OLDEST_KUBERNETES = (1, 30)
+_UPGRADE_CRDS = "upgrade the chart, or run: kubectl apply -f crds/"
+# Only at the very end, since the worker's own words for its host come earlier in the message.
+_RELEASE_OF_WORKER = re.compile(r"jobgate release --worker [a-z0-9-]+ -n [a-z0-9-]+ --reason '\.\.\.'\Z")
+TWO_LEADERS = 'see "Two leaders" in docs/runbook.md'
+# The operator's rights on the kinds that it writes itself.
+OPERATOR_RIGHTS = (
+    *((verb, kinds.JOB_WORKER, "") for verb in ("get", "list", "watch", "create", "patch", "delete")),
+    ("patch", kinds.JOB_WORKER, "status"),
+    *((verb, kinds.JOB_EPOCH, "") for verb in ("get", "list", "create", "patch")),
+)
+
+
+class RunState(Protocol):
+    """A record, or a view of one."""
+
+    @property
+    def phase(self) -> Phase: ...
+    @property
+    def reason(self) -> str: ...
+    @property
+    def message(self) -> str: ...
+
+
+def worker_release_command(run: RunState) -> str | None:
+    """For the worker that the run waits for. A run is not told of a worker in another namespace."""
+    found = _RELEASE_OF_WORKER.search(run.message) if run.reason == NO_EVIDENCE else None
+    return found[0] if found else None
+
+
+def waits_for_worker(run: RunState) -> bool:
+    """It shows NoEvidence for a worker's hold, and not for its own: it is queued, or its record was lost."""
+    return run.reason == NO_EVIDENCE and (run.phase == Phase.QUEUED or worker_release_command(run) is not None)
+
+
+def is_stuck(run: RunState) -> bool:
+    """It has a hold of its own that can be released."""
+    return run.reason == NO_EVIDENCE and not waits_for_worker(run)
+
+
+def is_silent(worker: JobWorker) -> bool:
+    return worker.status.get("state") == NO_EVIDENCE
+
+
+class Finding(Model):
+    level: Literal["OK", "Warning", "Problem", "Unchecked"]
+    message: str
+    fix: str | None = None
+    check: str = ""
+
+
+def ok(message: str) -> Finding:
+    return Finding(level="OK", message=message)
+
+
+def warning(message: str, fix: str) -> Finding:
+    return Finding(level="Warning", message=message, fix=fix)
+
+
+def problem(message: str, fix: str) -> Finding:
+    return Finding(level="Problem", message=message, fix=fix)
+
+
+def of_version(git_version: str) -> Finding:
+    if tuple(map(int, re.findall(r"\d+", git_version)[:2])) >= _OLDEST_KUBERNETES:
+        return ok(git_version)
+    return problem(f"{git_version} is too old", "upgrade to Kubernetes {}.{} or later".format(*_OLDEST_KUBERNETES))
+
+
+def _fields(schema: Json, prefix: str = "") -> Iterator[str]:
+    schema = schema.get("items", schema)
+    yield from (f"{prefix[:-1]}={value}" for value in schema.get("enum", []))
+    for name, field in schema.get("properties", {}).items():
+        yield prefix + name
+        yield from _fields(field, f"{prefix}{name}.")
+
+
+def of_crd(crd: Crd, installed: Json | None) -> Iterator[Finding]:
+    versions = installed["spec"]["versions"] if installed else []
+    served = next((each for each in versions if each["name"] == names.VERSION and each["served"]), None)
+    if served is None:
+        yield problem(
+            f"{crd.kind.name} {names.VERSION} is missing", "install the chart, or run: kubectl apply -f crds/"
+        )
+    elif lacking := sorted({*_fields(crd.schema())} - {*_fields(served["schema"]["openAPIV3Schema"])}):
+        yield problem(f"{crd.kind.name} is older than this command: it lacks {', '.join(lacking[:3])}", _UPGRADE_CRDS)
+
+
+def of_operator_pod(pod: Json) -> Finding:
+    meta, status = pod["metadata"], pod.get("status", {})
+    conditions = {each["type"]: each for each in status.get("conditions", [])}
+    if conditions.get("Ready", {}).get("status") == "True":
+        return ok(f"{meta['name']} is ready")
+    containers = status.get("containerStatuses", [])
+    waits = [each["state"]["waiting"] for each in containers if "waiting" in each.get("state", {})]
+    cause = next(iter(waits), conditions.get("PodScheduled", {}))
+    words = ": ".join(filter(None, (cause.get("reason"), cause.get("message")))) or status.get("phase", "Pending")
+    look = "logs" if status.get("phase") == "Running" else "describe pod"
+    return problem(
+        f"{meta['name']} is not ready ({words})", f"see kubectl -n {meta['namespace']} {look} {meta['name']}"
+    )
+
+
+def of_leaders(leases: Collection[Json], epochs: Collection[Json]) -> Iterator[Finding]:
+    """`leases` are fresh. Leaders that serve different namespaces have a JobEpoch each, and rivals share one."""
+    holders = {each["metadata"]["namespace"]: each["spec"]["holderIdentity"] for each in leases}
+    with_epoch = {each["spec"]["operator"].rpartition(" ")[2] for each in epochs}
+    if len(holders) > 1 and holders.keys() - with_epoch:
+        named = ", ".join(f"{holder} in {namespace}" for namespace, holder in sorted(holders.items()))
+        yield problem(f"several operators lead, and not each has namespaces of its own: {named}", TWO_LEADERS)
+
+
+def of_run(run: Run, silent_workers: Collection[str]) -> Iterator[Finding]:
+    """A silent worker has a finding of its own, which stands for all its runs."""
+    if is_stuck(run) and run.worker_key not in silent_workers:
+        yield problem(f"{run.namespace}/{run.name}: {run.message}", 'see "Stuck holds" in docs/runbook.md')
+
+
+def of_job_worker(worker: JobWorker) -> Iterator[Finding]:
+    if is_silent(worker):
+        jobs = ", ".join(job.name for job in worker.spec.jobs)
+        message = f"{worker.meta.key} may be running {jobs}: {worker.status.get('message')}"
+        yield problem(message, 'see "Silent workers" in docs/runbook.md')
+
+
+def of_worker(worker: Worker) -> Iterator[Finding]:
+    if worker.problem:
+        yield problem(f"{worker.key}: {worker.problem}", 'see "Workers that get no runs" in docs/runbook.md')
+
+
+def _title(kind: Kind, meta: Meta) -> str:
+    return f"{kind.name} {meta.key.lstrip('/')}"
+
+
+def _edit(kind: Kind, meta: Meta) -> str:
+    return f"kubectl {f'-n {meta.namespace} ' if meta.namespace else ''}edit {kind.name.lower()} {meta.name}"
+
+
+def of_object(kind: Kind, read: Job | Constraint | Policy) -> Iterator[Finding]:
+    title, edit, ready = _title(kind, read.meta), _edit(kind, read.meta), ready_condition(read.status)
+    current = read.status.get("observedGeneration") == read.meta.generation
+    if cause := read.problem or (ready["message"] if current and ready.get("status") == "False" else None):
+        yield problem(f"{title} is invalid: {cause}", edit)
+        return
+    if current and (unmatched := read.status.get("unmatched")):
+        yield warning(f"{title} names no existing job with {', '.join(unmatched)}", f"if that is a typo: {edit}")
+    if isinstance(read, Policy) and not has_switch(read.spec):
+        switches = "suspend, quietHours, excludedNodes or excludedNodeSelector"
+        yield warning(f"{title} has no effect, since it sets none of {switches}", f"set one, or delete it: {edit}")
+
+
+def of_selector(kind: Kind, rule: Constraint | Policy, jobs: Sequence[Meta]) -> Iterator[Finding]:
+    """The rule's status cannot tell, since its members include the jobs that it names."""
+    selector, meta = rule.spec.selector, rule.meta
+    in_reach = (job for job in jobs if meta.namespace in ("", job.namespace))
+    if selector and not rule.problem and not any(selector.matches(job.labels) for job in in_reach):
+        fix = f"it must match the labels in a JobDefinition's own metadata, not its pod's: {_edit(kind, meta)}"
+        yield warning(f"the selector of {_title(kind, meta)} matches no job", fix)

@@ -1,0 +1,178 @@
+from dataclasses import replace
+
+import pytest
+
+from jobgate.core.run import lifecycle, reconcile
+from jobgate.core.run.reconcile import PodAction, Sight, advance
+from jobgate.core.scheduling.rules import Wait
+from tests.unit.builders import (
+    NOW,
+    READY,
+    RUNS,
+    at,
+    bind,
+    exits,
+    job,
+    pod,
+    queued,
+    request,
+    running,
+    stamp,
+    starting,
+    state,
+    template,
+    waits,
+)
+
+RUN, NEW = running(job_run_uid="r"), starting(job_run_uid="r")
+WAITING = queued(job_run_uid="r")
+LIVE = {"pod": pod(RUN, main=RUNS), "node": READY}
+DONE = {"pod": pod(RUN, "Succeeded", main=exits(0)), "node": READY}
+ABORT = request(abort=True)
+FIRM = running(of=job(abortable=False), job_run_uid="r")
+
+
+def timed(**timeouts):
+    return job(timeouts=timeouts)
+
+
+@pytest.mark.parametrize(
+    ("run", "sight", "expected"),
+    [
+        (WAITING, {"wait": Wait("Constraint", "waiting for x")}, "Queued/Constraint"),
+        (WAITING, {"request": ABORT}, "Aborted/AbortRequested"),
+        (WAITING, {"request": None}, "Aborted/Deleted"),
+        (WAITING, {"request": request(metadata={"deletionTimestamp": stamp(0)})}, "Aborted/Deleted"),
+        (WAITING, {"job_exists": False}, "Aborted/JobDeleted"),
+        (queued(of=job(abortable=False)), {"request": ABORT}, "Aborted/AbortRequested"),
+        (queued(of=timed(queue="60s")), {}, "TimedOut/QueueTimeout"),
+        (queued(of=timed(queue="62s")), {}, "Queued/Admitted"),
+        (queued(of=job(retry={"limit": 3}), start_by=at(60)), {}, "TimedOut/StartByPassed"),
+        (starting(of=timed(start="60s")), {"pod": pod(NEW, "Pending", node=None)}, "Stopping/StartTimeout"),
+        (RUN, {**LIVE, "request": ABORT}, "Stopping/AbortRequested"),
+        (RUN, {**LIVE, "request": None}, "Stopping/Deleted"),
+        (RUN, {**LIVE, "job_exists": False}, "Running/Running"),
+        (RUN, {"node": READY, "request": ABORT}, "Stopping/NoEvidence"),
+        (RUN, {"node": READY, "request": request(release="it is off")}, "Aborted/Released"),
+        (FIRM, {**LIVE, "request": ABORT}, "Running/Running"),
+        (running(of=timed(execution="60s")), LIVE, "Stopping/ExecutionTimeout"),
+        (running(of=timed(execution="62s")), LIVE, "Running/Running"),
+        (running(of=timed(idle="60s")), {**LIVE, "logs_read": True}, "Stopping/IdleTimeout"),
+        (running(of=timed(idle="60s")), LIVE, "Running/Running"),
+        (RUN, {**DONE, "request": ABORT}, "Succeeded/Completed"),
+        (running(of=timed(execution="30s")), DONE, "Succeeded/Completed"),
+    ],
+)
+def test_the_next_record(run, sight, expected):
+    sight = Sight(**{"request": request(), **sight})
+    after = advance(run, sight, at(60))
+    assert state(after) == expected
+    # Otherwise each save would wake the loop to save again.
+    assert after.phase.final or advance(after, sight, at(61)) == after
+
+
+def test_an_abort_prevents_the_retry():
+    run = running(of=job(retry={"limit": 3}))
+    assert advance(run, Sight(ABORT, pod(run, "Failed", main=exits(1)), READY), NOW).phase == "Aborted"
+
+
+def test_a_release_given_while_queued_does_not_free_a_later_hold():
+    early = request(release="just in case")
+    run = bind(advance(WAITING, Sight(early), NOW))
+    assert advance(run, Sight(early), NOW).reason == "NoEvidence"
+
+
+def test_a_restored_record_takes_the_end_that_its_job_run_shows():
+    shown = request(status={"phase": "Succeeded", "reason": "Completed", "message": "done"})
+    assert state(advance(WAITING, Sight(shown), NOW)) == "Succeeded/Completed"
+    assert state(advance(RUN, Sight(shown, **LIVE), NOW)) == "Running/Running"
+
+
+@pytest.mark.parametrize("limit", ["execution", "idle"])
+def test_work_that_ended_in_time_succeeds_however_long_a_native_sidecar_takes(limit):
+    sidecar = {"name": "side", "restartPolicy": "Always"}
+    run = running(of=job(template=template(initContainers=[sidecar]), timeouts={limit: "20s"}))
+    run = advance(run, Sight(pod=pod(run, main=exits(0, when=5), side=RUNS), node=READY, logs_read=True), at(30))
+    run = advance(run, Sight(pod=pod(run, "Succeeded", main=exits(0, when=5), side=exits(137)), node=READY), at(35))
+    assert run.phase == "Succeeded"
+
+
+def test_a_job_run_deleted_while_the_operator_was_away_ends_aborted():
+    collected = pod(RUN, "Failed", deleted=4, main=exits(143))
+    assert state(advance(RUN, Sight(None, collected, READY), at(60))) == "Aborted/Deleted"
+
+
+STOPPED = lifecycle.stop(RUN, lifecycle.aborted("Why", ""), NOW)
+
+
+@pytest.mark.parametrize(
+    ("run", "seen", "exclusions", "seconds", "action"),
+    [
+        (NEW, pod(NEW, "Pending", gated=True), "", 0, PodAction.OPEN),
+        (NEW, pod(NEW, "Pending", gated=True), "new", 0, PodAction.REPLACE),
+        (NEW, pod(NEW, "Pending", node=None), "new", 0, PodAction.REPLACE),
+        (NEW, pod(NEW, "Pending", gated=True, deleted=0), "", 0, None),
+        (RUN, LIVE["pod"], "new", 0, None),
+        (STOPPED, pod(NEW, "Pending", gated=True), "", 0, PodAction.DELETE),
+        (STOPPED, pod(NEW, "Pending", main=waits()), "", 9, PodAction.STOP),
+        (STOPPED, pod(NEW, "Pending", main=waits()), "", 10, PodAction.DELETE),
+        (STOPPED, LIVE["pod"], "", 0, PodAction.STOP),
+        (STOPPED, replace(LIVE["pod"], deadline_seconds=3600), "", 0, PodAction.STOP),
+        (STOPPED, replace(LIVE["pod"], deadline_seconds=1), "", 20, None),
+        (STOPPED, DONE["pod"], "", 20, None),
+    ],
+)
+def test_what_is_done_to_the_pod(run, seen, exclusions, seconds, action):
+    assert reconcile.pod_action(run, seen, exclusions, at(seconds)) is action
+
+
+@pytest.mark.parametrize(
+    ("run", "sight", "expected"),
+    [
+        (WAITING, {}, None),
+        (queued(of=timed(queue="60s"), start_by=at(40)), {}, at(40)),
+        (running(of=timed(execution="60s")), LIVE, at(60)),
+        (STOPPED, LIVE, at(10)),
+    ],
+)
+def test_when_to_look_again(run, sight, expected):
+    assert reconcile.review_at(run, Sight(**sight), NOW) == expected
+
+
+def test_a_slow_start_shows_the_clusters_warning():
+    run = starting(of=timed(start="60s"))
+    creating = pod(run, "Pending", main=waits())
+    assert [reconcile.is_slow_to_start(run, creating, at(seconds)) for seconds in (9, 10)] == [False, True]
+    assert not reconcile.is_slow_to_start(run, pod(run, main=RUNS), at(10))
+
+    sight = Sight(pod=creating, node=READY, warning='secret "db" not found')
+    assert reconcile.review_at(run, sight, at(10)) == at(20)
+    assert state(advance(run, sight, at(10))) == "Starting/PodNotStarting"
+    assert advance(run, sight, at(60)).current.stop.message == 'not started within 1m: secret "db" not found'
+
+
+def test_a_pod_first_seen_running_long_after_its_start_is_not_idle_until_its_log_is_read():
+    run = starting(of=timed(idle="8s"))
+    sight = Sight(pod=pod(run, main=RUNS), node=READY)
+    seen = advance(run, sight, at(20))
+    assert state(seen) == "Running/Running"
+    assert reconcile.review_at(seen, sight, at(20)) == at(22)
+
+
+def test_a_kubelet_that_is_obeying_a_stop_gives_no_cause_for_release_until_it_is_overdue():
+    run = lifecycle.stop(running(), lifecycle.timed_out("IdleTimeout", "silent"), NOW)
+    sight = Sight(pod=pod(run, "Failed", status={"reason": "DeadlineExceeded"}, main=RUNS), node=READY)
+    assert state(advance(run, sight, at(1))) == "Stopping/IdleTimeout"
+    assert state(advance(run, sight, at(90))) == "Stopping/NoEvidence"
+
+
+@pytest.mark.parametrize(("shown", "recorded"), [(20, 20), (-1, 0), (99, 60)])
+def test_a_run_that_a_restore_reopened_keeps_the_end_that_its_job_run_shows(shown, recorded):
+    view = request(status={"phase": "Succeeded", "reason": "Completed", "message": "done", "finishedAt": stamp(shown)})
+    ended = advance(RUN, Sight(view), at(60))
+    assert ended.finished_at == ended.attempts[-1].finished_at == at(recorded)
+
+
+def test_the_end_that_a_job_run_shows_frees_no_work_that_was_bound_after_it():
+    view = request(status={"phase": "Succeeded", "reason": "Completed", "message": "done", "finishedAt": stamp(-3)})
+    assert state(advance(RUN, Sight(view), at(60))) == "Running/NoEvidence"
