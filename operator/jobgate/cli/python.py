@@ -83,7 +83,7 @@ def workers(
 
 
 def _troubles(worker: "Worker") -> Iterator[str]:
-    from jobgate.core.worker_evidence import release_command
+    from jobgate.core.executors.freeing_holds import release_command
 
     id_ = worker.identity.id
     if worker.no_evidence:
@@ -94,7 +94,7 @@ def _troubles(worker: "Worker") -> Iterator[str]:
 
 
 def _state(worker: "Worker") -> str:
-    from jobgate.core.worker_evidence import SILENCE
+    from jobgate.core.executors.freeing_holds import SILENCE
 
     if worker.no_evidence:
         return "NoEvidence"

@@ -20,7 +20,7 @@ from jobgate.client.jobs import Jobs
 from jobgate.client.records import RunRef
 from jobgate.client.views import UNSEEN, RunView
 from jobgate.client.watching import Watching
-from jobgate.core.executors.pod.executor import NO_EVIDENCE
+from jobgate.core.executors.freeing_holds import NO_EVIDENCE
 from jobgate.core.model.records import Run
 from jobgate.core.run import damage
 from jobgate.core.scheduling.scheduler import RECOVERING

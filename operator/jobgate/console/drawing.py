@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 
-from jobgate.core.executors.pod.executor import NO_EVIDENCE
+from jobgate.core.executors.freeing_holds import NO_EVIDENCE
 from jobgate.core.model.records import Run
 from jobgate.core.triggers.coverage import Coverage
 

@@ -7,7 +7,7 @@ from urllib.parse import quote
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from jobgate.client.manifests import write_yaml
-from jobgate.core.executors.pod.executor import NO_EVIDENCE
+from jobgate.core.executors.freeing_holds import NO_EVIDENCE
 from jobgate.resources.base import Model, format_duration
 from jobgate.resources.run import Phase, Priority
 from jobgate.resources.selector import Selector

@@ -9,7 +9,7 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Histo
 from prometheus_client.utils import floatToGoString
 
 from jobgate.controller.state import State
-from jobgate.core.executors.pod.executor import NO_EVIDENCE
+from jobgate.core.executors.freeing_holds import NO_EVIDENCE
 from jobgate.core.model.objects import Job
 from jobgate.core.triggers import ticks
 from jobgate.resources.run import FAILURES, Phase

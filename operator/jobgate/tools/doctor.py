@@ -4,7 +4,7 @@ import re
 from collections.abc import Collection, Iterator, Sequence
 from typing import Literal, Protocol
 
-from jobgate.core.executors.pod.executor import NO_EVIDENCE
+from jobgate.core.executors.freeing_holds import NO_EVIDENCE
 from jobgate.core.model.objects import Constraint, Job, JobWorker, Meta, Policy
 from jobgate.core.model.records import Run
 from jobgate.core.scheduling.policies import has_switch

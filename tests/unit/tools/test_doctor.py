@@ -1,9 +1,8 @@
 import pytest
 
-from jobgate.core.executors.pod.executor import hold_or_release
+from jobgate.core.executors.freeing_holds import hold_or_release, release_command
 from jobgate.core.scheduling.holds import OnWorker
 from jobgate.core.scheduling.scheduler import wait_for_worker
-from jobgate.core.worker_evidence import release_command
 from jobgate.resources import kinds
 from jobgate.resources.crds import CRDS
 from jobgate.tools import doctor

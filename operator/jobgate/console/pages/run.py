@@ -4,7 +4,7 @@ from jobgate.client.errors import JobError, RunNotFound
 from jobgate.client.views import RunView
 from jobgate.console.page_request import Page, Visit
 from jobgate.console.source import as_record
-from jobgate.core.executors.pod.executor import NO_EVIDENCE
+from jobgate.core.executors.freeing_holds import NO_EVIDENCE
 from jobgate.core.model.objects import JobWorker
 from jobgate.core.model.records import Attempt, Run
 from jobgate.core.run.reports import LOG_TAIL_LINES, log_tail

@@ -5,11 +5,12 @@ from dataclasses import replace
 
 from jobgate.controller.state import State
 from jobgate.core.executors.pod import eviction, idleness
+from jobgate.core.executors.pod import executor as pod_executor
 from jobgate.core.model.events import Event, last_warning, may_have_started
 from jobgate.core.model.pods import Container, Pod
 from jobgate.core.model.records import Run
 from jobgate.core.ports import Refused, Unavailable
-from jobgate.core.run import lifecycle, reconcile
+from jobgate.core.run import lifecycle
 from jobgate.core.run.reconcile import Sight
 
 
@@ -22,7 +23,7 @@ async def look_closer(state: State, run: Run, sight: Sight) -> tuple[Run, Sight]
             names = idleness.logs_to_read(run, pod)
             last_lines = {name: await state.cluster.last_log_time(pod.meta, name) for name in names}
             run, sight = idleness.note_logs(run, pod, last_lines, state.now()), replace(sight, logs_read=True)
-    if reconcile.is_slow_to_start(run, pod, state.now()):
+    if pod_executor.is_slow_to_start(run, pod, state.now()):
         with suppress(Refused, Unavailable):
             sight = replace(sight, warning=last_warning(await _events(state, pod)))
     # If it ran unseen, another pod would start the same attempt again.

@@ -9,16 +9,17 @@ from jobgate.controller.reconcilers import damage
 from jobgate.controller.reconcilers.pausing import save_judged
 from jobgate.controller.state import State
 from jobgate.core.executors.pod import adoption, karpenter
+from jobgate.core.executors.pod import executor as pod_executor
+from jobgate.core.executors.pod.executor import PodAction
 from jobgate.core.executors.pod.template import later_labels_note
 from jobgate.core.model import labels
 from jobgate.core.model.objects import Request
 from jobgate.core.model.pods import Pod
 from jobgate.core.model.records import Run, key_of
 from jobgate.core.ports import Refused
-from jobgate.core.run import reconcile
+from jobgate.core.run import lifecycle, reconcile
 from jobgate.core.run.job_runs import needs_job_run
-from jobgate.core.run.reconcile import PodAction, Sight
-from jobgate.core.triggers import cursor_ahead
+from jobgate.core.run.reconcile import Sight
 from jobgate.resources import kinds
 
 
@@ -85,7 +86,7 @@ class Driver:
 
     async def _give_job_run(self, run: Run, saved: Run) -> bool:
         state = self._state
-        if (not_before := cursor_ahead.not_before(run, state.now())) is None or not_before <= state.now():
+        if (not_before := lifecycle.not_before(run, state.now())) is None or not_before <= state.now():
             run = await pod_driver.create_job_run(state, run)
         if run != saved:
             await save_judged(state, run)
@@ -133,7 +134,7 @@ class Driver:
     async def _act(self, run: Run, pod: Pod, request: Request | None) -> None:
         state, now = self._state, self._state.now()
         cluster, rules = state.cluster, state.world.rules
-        match reconcile.pod_action(run, pod, (await exclusions_for(state, run)).digest, now):
+        match pod_executor.pod_action(run, pod, (await exclusions_for(state, run)).digest, now):
             case PodAction.OPEN:
                 await self._open_gate(run, pod, request)
             case PodAction.STOP:

@@ -11,7 +11,7 @@ from jobgate.controller.runtime.informer import Cache
 from jobgate.controller.semaphore import SemaphoreState
 from jobgate.controller.state import State
 from jobgate.core import status
-from jobgate.core.executors.pod.executor import NO_EVIDENCE
+from jobgate.core.executors.freeing_holds import NO_EVIDENCE
 from jobgate.core.executors.worker import job_workers
 from jobgate.core.model.objects import Constraint, Job, Meta, Policy, Request, admission_mark
 from jobgate.core.model.records import Run, RunQuery, key_of

@@ -8,8 +8,8 @@ from jobgate.controller.reconcilers.pausing import save_judged
 from jobgate.controller.runtime.failures import Conflict
 from jobgate.controller.runtime.workqueue import retrying
 from jobgate.controller.state import State
-from jobgate.core.executors import remote
-from jobgate.core.executors.pod import executor as pod_executor
+from jobgate.core.executors import freeing_holds, remote
+from jobgate.core.executors.freeing_holds import NO_EVIDENCE
 from jobgate.core.executors.remote import AdapterNews, AdapterOrders
 from jobgate.core.model.records import Run, key_of
 from jobgate.core.ports import Refused, Unavailable
@@ -100,13 +100,13 @@ class Desk:
         def change(run: Run) -> Run:
             if run.damage:
                 return damage.release(run, reason, self._state.world.pods_of(run.namespace, run.id), self._state.now())
-            if run.waiting and run.reason == pod_executor.NO_EVIDENCE:
+            if run.waiting and run.reason == NO_EVIDENCE:
                 raise Denied(f"{run.name} holds nothing, and waits for a worker: {run.message}")
-            if run.reason != pod_executor.NO_EVIDENCE:
+            if run.reason != NO_EVIDENCE:
                 raise Denied(
                     f"{run.name} is {run.phase} ({run.reason}); only a hold that shows NoEvidence can be released"
                 )
-            return pod_executor.release(run, reason, self._state.now())
+            return freeing_holds.release(run, reason, self._state.now())
 
         return await self._change(run_id, change)
 
@@ -116,7 +116,7 @@ class Desk:
         def change(run: Run) -> Run:
             if run.current is None or run.current.token != bound.attempts[-1].token:
                 raise Denied("this attempt is over")
-            return pod_executor.release(run, reason, self._state.now())
+            return freeing_holds.release(run, reason, self._state.now())
 
         return await self._change(bound.id, change)
 

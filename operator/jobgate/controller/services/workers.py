@@ -12,11 +12,11 @@ from jobgate.controller.state import State
 from jobgate.controller.workers.job_workers import JobWorkerWriter
 from jobgate.controller.workers.registry import OpenClaim, Session
 from jobgate.controller.workers.reports import ReportTaker
+from jobgate.core.executors.freeing_holds import SILENCE
 from jobgate.core.executors.worker import executor as worker_executor
 from jobgate.core.executors.worker import limits as worker_limits
 from jobgate.core.model.records import key_of
 from jobgate.core.ports import Unavailable
-from jobgate.core.worker_evidence import SILENCE
 from jobgate.protocol.errors import Denied, Missing
 from jobgate.protocol.workers import Assignment, Assignments, Claim, Identity, Instructions, Reports, Worker
 from jobgate.resources import kinds, names

@@ -4,10 +4,10 @@ from jobgate.controller.runtime.workqueue import retrying, together
 from jobgate.controller.state import State
 from jobgate.controller.workers.job_workers import JobWorkerWriter
 from jobgate.controller.workers.registry import OpenClaim, Session
-from jobgate.core.executors.pod import adoption
 from jobgate.core.executors.worker import executor as worker_executor
 from jobgate.core.model.records import key_of
 from jobgate.core.ports import Unavailable
+from jobgate.core.run import job_runs
 from jobgate.core.scheduling.ledger import Holder
 
 
@@ -44,7 +44,7 @@ class Handout:
             if run is None or state.semaphore.grant_of(run) != grant or run.orders.abort:
                 return
             # After a restore the driver may not have got to it yet.
-            over = adoption.shown_outcome(run, state.world.requests.items.get(key_of(run.namespace, run.name)))
+            over = job_runs.shown_outcome(run, state.world.requests.items.get(key_of(run.namespace, run.name)))
             if over or state.world.rules.pause(run.job_key, state.now()):
                 return
             run, number = state.semaphore.with_later_labels(run), self._claim.claim.number

@@ -4,11 +4,11 @@ from jobgate.controller.runtime.failures import Conflict
 from jobgate.controller.runtime.records import new_version
 from jobgate.controller.state import State
 from jobgate.controller.workers.registry import Session
+from jobgate.core.executors.freeing_holds import SILENCE
 from jobgate.core.executors.worker import job_workers
 from jobgate.core.executors.worker.holds import covers
 from jobgate.core.model.objects import JobWorker
 from jobgate.core.ports import Refused
-from jobgate.core.worker_evidence import SILENCE
 from jobgate.resources import kinds, names
 from jobgate.resources.base import Json
 from jobgate.resources.worker import JobWorkerSpec

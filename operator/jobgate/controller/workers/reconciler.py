@@ -8,11 +8,11 @@ from jobgate.controller.state import State
 from jobgate.controller.workers.assignment import Handout
 from jobgate.controller.workers.job_workers import JobWorkerWriter
 from jobgate.controller.workers.registry import OpenClaim, Session
-from jobgate.core import worker_evidence
+from jobgate.core.executors import freeing_holds
+from jobgate.core.executors.freeing_holds import SILENCE
 from jobgate.core.executors.worker import executor as worker_executor
 from jobgate.core.executors.worker import job_workers
 from jobgate.core.model.pods import Node
-from jobgate.core.worker_evidence import SILENCE
 
 _PAUSE_AFTER_FAILURE = timedelta(seconds=2)
 
@@ -83,7 +83,7 @@ class WorkerReconciler:
             # A worker that was stored in format 1 has none.
             session.worker = session.worker.but(grace_seconds=pod.grace_seconds)
         heard_at = self._fleet.heard_at(session)
-        session.end = worker_evidence.end_of(session.worker, session.pod, node, heard_at, state.now())
+        session.end = freeing_holds.end_of(session.worker, session.pod, node, heard_at, state.now())
         return node
 
     def _free(self, session: Session) -> None:
@@ -105,6 +105,6 @@ class WorkerReconciler:
         times = [
             *silent_at,
             *session.holds.review_at(heard_at),
-            *worker_evidence.review_at(session.worker, session.pod, node),
+            *freeing_holds.review_at(session.worker, session.pod, node),
         ]
         state.wake_at(state.queues.workers, key, min((time for time in times if time > state.now()), default=None))

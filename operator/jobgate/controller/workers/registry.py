@@ -8,6 +8,7 @@ from datetime import datetime, timedelta
 
 from jobgate.controller.runtime.cluster_cache import World
 from jobgate.controller.runtime.records import Records
+from jobgate.core.executors.freeing_holds import SILENCE, WorkerPod, silence
 from jobgate.core.executors.worker import job_workers
 from jobgate.core.executors.worker import limits as worker_limits
 from jobgate.core.executors.worker.executor import WorkerSight
@@ -19,7 +20,6 @@ from jobgate.core.ports import Store, StoreUnavailable
 from jobgate.core.scheduling.holds import Hold, OnWorker
 from jobgate.core.scheduling.ledger import Holder
 from jobgate.core.scheduling.worker_pool import Offer
-from jobgate.core.worker_evidence import SILENCE, WorkerPod, silence
 from jobgate.protocol.workers import Claim, Worker
 from jobgate.resources.base import format_time
 from jobgate.resources.worker import ListedJob

@@ -11,7 +11,7 @@ from jobgate.controller.services.runs import Desk
 from jobgate.controller.state import State
 from jobgate.controller.workers import rebinding
 from jobgate.controller.workers.registry import Session
-from jobgate.core.executors.pod.executor import NO_EVIDENCE
+from jobgate.core.executors.freeing_holds import NO_EVIDENCE
 from jobgate.core.executors.worker import executor as worker_executor
 from jobgate.core.executors.worker.holds import RunKey
 from jobgate.core.model.records import Run

@@ -5,7 +5,6 @@ from typing import Annotated
 
 from pydantic import Field
 
-from jobgate.core import verdicts
 from jobgate.core.executors import freeing_holds
 from jobgate.core.executors.pod import executor as pod_executor
 from jobgate.core.model.pods import (
@@ -114,7 +113,7 @@ def hear(run: Run, news: AdapterNews, now: datetime) -> tuple[Run, AdapterOrders
     if not attempt.started_at:
         run = lifecycle.started(run, now)
     if news.verdict:
-        outcome = verdicts.outcome(run, news.verdict)
+        outcome = lifecycle.final_outcome(run, news.verdict)
         run = lifecycle.end_attempt(run, outcome.but(exit_code=news.exit_code), now)
     return run, orders
 
@@ -151,7 +150,7 @@ def judge(run: Run, pod: Pod | None, node: Node | None, now: datetime) -> Run:
 
 def _judge_started(run: Run, state: RemoteState, pod: Pod | None, node: Node | None, now: datetime) -> Run:
     attempt, adapter_lost = run.attempts[-1], _is_lost(pod, node)
-    doubt = state.trouble or pod_executor.overdue_stop(attempt, "the remote job", now)
+    doubt = state.trouble or freeing_holds.overdue_stop(attempt, "the remote job", now)
     if adapter_lost and state.uri is None:
         doubt = state.trouble or "the start may have reached the executor, but the adapter was lost before the answer"
     elif adapter_lost and attempt.pod:
@@ -169,7 +168,7 @@ def _judge_started(run: Run, state: RemoteState, pod: Pod | None, node: Node | N
     else:
         doing = run.latest_report.message or "running on the executor"
         run = run.but(phase=Phase.RUNNING).saying("Running", doing + note)
-    return pod_executor.hold_or_release(run, doubt, now)
+    return freeing_holds.hold_or_release(run, doubt, now)
 
 
 def _adapter_note(attempt: Attempt, pod: Pod | None) -> str:

@@ -2,7 +2,7 @@
 
 from datetime import datetime
 
-from jobgate.core.executors.pod.executor import NO_EVIDENCE
+from jobgate.core.executors.freeing_holds import NO_EVIDENCE
 from jobgate.core.model.objects import Job
 from jobgate.core.model.pods import Pod
 from jobgate.core.model.records import Orders, Outcome, RemoteState, Report, Run

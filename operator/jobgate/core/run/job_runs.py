@@ -1,9 +1,14 @@
 """The JobRun that shows a triggered run."""
 
-from jobgate.core.model.objects import admission_mark
-from jobgate.core.model.records import Run
+from datetime import datetime, timedelta
+
+from jobgate.core.model.objects import Request, admission_mark
+from jobgate.core.model.records import Outcome, Run
 from jobgate.resources import kinds, names
 from jobgate.resources.base import Json
+
+# A status has whole seconds, and operators' clocks differ.
+_CLOCK_MARGIN = timedelta(seconds=2)
 
 
 def needs_job_run(run: Run) -> bool:
@@ -23,3 +28,24 @@ def job_run_for(run: Run) -> Json:
         },
         "spec": {"job": run.job},
     }
+
+
+def shown_outcome(run: Run, request: Request | None) -> Outcome | None:
+    """The end that the run's own JobRun shows. Only the operator writes that, and only from a finished record."""
+    if request is None or request.meta.uid != run.job_run_uid or not request.phase.final:
+        return None
+    attempt = run.current
+    if attempt and request.finished_at and attempt.bound_at > request.finished_at + _CLOCK_MARGIN:
+        return None  # It says nothing of work that was bound later.
+    if attempt and attempt.worker and request.status.get("attempt", 0) < attempt.number:
+        return None  # Nor of an attempt that it does not know.
+    if attempt and attempt.remote and request.status.get("remoteToken") != attempt.token:
+        return None  # Closing a remote job's attempt frees its trace, so it must be this very job.
+    return Outcome.model_validate(request.status)
+
+
+def shown_end(run: Run, request: Request | None, now: datetime) -> datetime:
+    """When it really ended. Dated by the restore, it would seem to overlap the runs that followed it."""
+    shown = request.finished_at if request else None
+    began = (run.current.started_at or run.current.bound_at) if run.current else run.created_at
+    return min(max(shown, began), now) if shown else now

@@ -10,6 +10,8 @@ from jobgate.resources.run import FAILURES, Phase
 _LONGEST_SETBACK = timedelta(seconds=30)
 # A token is needed until its pod has been let go, which is mostly before the next launch.
 _DELAYS_KEPT = 100
+# A saved time that is ahead by less than this comes from clocks that merely differ, and is waited for.
+CLOCK_SKEW = timedelta(seconds=60)
 
 
 def aborted(reason: str, message: str) -> Outcome:
@@ -127,3 +129,22 @@ def completes_failure_streak(run: Run, earlier: list[Run]) -> bool:
         return False
     streak = earlier[: needed - 1]
     return len(streak) == needed - 1 and all(each.phase in FAILURES and not each.paused_job for each in streak)
+
+
+def final_outcome(run: Run, verdict: Verdict) -> Outcome:
+    """Work that no stop reached keeps its own result. The operator may have been away when it ended."""
+    own, stop = outcome_of(verdict, run), run.attempts[-1].stop
+    if stop is None:
+        return own
+    # An abort must still prevent the next launch, which a failure or a delay would bring.
+    prevents_launch = stop.phase == Phase.ABORTED and verdict.result in ("Failed", "Delayed")
+    return own if verdict.by_itself and not prevents_launch else stop.but(items=verdict.items)
+
+
+def not_before(run: Run, now: datetime) -> datetime | None:
+    """None too for a time that only a wrong clock can have set. A job's own delay may be of any length."""
+    if run.not_before is None or run.delays:
+        return run.not_before
+    retry = retry_delay(run.spec.retry, run.attempts[-1].number) if run.attempts else timedelta(0)
+    # Twice, so that an error shorter than the delay does not cancel it. The skew covers the pause after a setback.
+    return run.not_before if run.not_before <= now + 2 * retry + CLOCK_SKEW else None

@@ -1,25 +1,25 @@
 """One run's next record, given all that can be seen of it, and what must then be done to its pod."""
 
 from dataclasses import dataclass, field
-from datetime import datetime, timedelta
-from enum import Enum, auto
+from datetime import datetime
 
 from jobgate.core.executors import remote
-from jobgate.core.executors.pod import adoption, eviction, idleness
+from jobgate.core.executors.pod import eviction, idleness, results
 from jobgate.core.executors.pod import executor as pod_executor
+from jobgate.core.executors.pod.executor import (
+    _DEADLINE_PATIENCE,
+    _EXIT_CHECK_INTERVAL,
+    _WARNING_INTERVAL,
+    _is_being_set_up,
+)
 from jobgate.core.executors.worker import executor as worker_executor
 from jobgate.core.model.objects import Request
 from jobgate.core.model.pods import Node, Pod
 from jobgate.core.model.records import Run
-from jobgate.core.run import lifecycle
+from jobgate.core.run import job_runs, lifecycle
 from jobgate.core.run.deadlines import Deadline, deadlines
 from jobgate.core.scheduling.rules import Wait
 
-# A kubelet that is waiting for a volume or an image does not look at deadlines.
-_DEADLINE_PATIENCE = timedelta(seconds=10)
-# Why a volume or a network cannot be set up is only in the pod's Events, so a slow start is asked about this often.
-_WARNING_INTERVAL = timedelta(seconds=10)
-_EXIT_CHECK_INTERVAL = timedelta(seconds=1)
 _DELETED = lifecycle.aborted("Deleted", "its JobRun was deleted")
 
 
@@ -46,14 +46,14 @@ class Sight:
 def advance(run: Run, sight: Sight, now: datetime) -> Run:
     # A pod can say how its own work ended. An adapter's says nothing of the remote job.
     pod_can_tell = run.current and sight.pod and not run.current.remote
-    if (shown := adoption.shown_outcome(run, sight.request)) and not pod_can_tell:
-        return lifecycle.finish(run, shown, adoption.shown_end(run, sight.request, now))
+    if (shown := job_runs.shown_outcome(run, sight.request)) and not pod_can_tell:
+        return lifecycle.finish(run, shown, job_runs.shown_end(run, sight.request, now))
     run = _take_orders(run, sight.request)
     if sight.exit_check.pending:
         return run
     if sight.exit_check.outcome:
         run = lifecycle.stop(run, sight.exit_check.outcome, now)
-    if run.current and sight.pod and _is_deleted(run, sight) and pod_executor.was_cut_short_by_deletion(run, sight.pod):
+    if run.current and sight.pod and _is_deleted(run, sight) and results.was_cut_short_by_deletion(run, sight.pod):
         # The pod went because its JobRun did, so this is no failure.
         run = lifecycle.stop(run, _DELETED, now)
     if run.current:
@@ -115,9 +115,7 @@ def _interrupt(run: Run, sight: Sight, now: datetime) -> Run:
     for deadline in _limits(run, sight):
         if deadline.at <= now and not _needs_logs(deadline, sight):
             # Work that has ended keeps its result, even if a sidecar is slow to follow.
-            ended = (
-                pod_executor.result(run, sight.pod) if run.current and sight.pod and not run.current.remote else None
-            )
+            ended = results.result(run, sight.pod) if run.current and sight.pod and not run.current.remote else None
             return lifecycle.stop(run, ended or deadline.outcome, now)
     if run.orders.abort:
         return run.saying(run.reason, f"{run.message} (abort is ignored, as the job has abortable: false)")
@@ -131,14 +129,6 @@ def _needs_logs(deadline: Deadline, sight: Sight) -> bool:
 def _limits(run: Run, sight: Sight) -> list[Deadline]:
     stalled_since = pod_executor.stalled_since(run, sight.pod) if run.current and not run.current.remote else None
     return deadlines(run, stalled_since, sight.listening_since)
-
-
-def _is_being_set_up(run: Run, pod: Pod | None) -> bool:
-    return bool(run.current and not run.current.stop and pod and pod.node and not pod.ran and not pod.stuck)
-
-
-def is_slow_to_start(run: Run, pod: Pod, now: datetime) -> bool:
-    return _is_being_set_up(run, pod) and now >= run.attempts[-1].bound_at + _WARNING_INTERVAL
 
 
 def review_at(run: Run, sight: Sight, now: datetime) -> datetime | None:
@@ -158,26 +148,3 @@ def review_at(run: Run, sight: Sight, now: datetime) -> datetime | None:
     if sight.pod and (due := idleness.next_read(run, sight.pod, sight.listening_since, now)):
         times.append(due)
     return min((time for time in times if time > now), default=None)
-
-
-class PodAction(Enum):
-    OPEN = auto()
-    STOP = auto()
-    DELETE = auto()
-    REPLACE = auto()
-    """Delete it only if it is unchanged, since it is to be left alone once it has a node."""
-
-
-def pod_action(run: Run, pod: Pod, exclusions: str, now: datetime) -> PodAction | None:
-    """Follows from the saved record alone, so it is simply done again after a crash."""
-    attempt = run.attempts[-1]
-    if pod.meta.deleting or pod.terminal:
-        return None
-    # An adapter is told to stop the remote job, and must live to hear that it has.
-    if attempt.stop_at and not attempt.remote:
-        if pod.node is None or (not pod.ran and now >= attempt.stop_at + _DEADLINE_PATIENCE):
-            return PodAction.DELETE
-        return None if pod.deadline_seconds == 1 else PodAction.STOP
-    if pod.node is None and attempt.exclusions != exclusions:
-        return PodAction.REPLACE
-    return PodAction.OPEN if pod.gated else None

@@ -3,14 +3,13 @@
 from collections.abc import Collection, Iterable, Mapping
 from datetime import datetime
 
-from jobgate.core.executors.pod.executor import NO_EVIDENCE
+from jobgate.core.executors.freeing_holds import NO_EVIDENCE, release_command
 from jobgate.core.model.cursors import Cursors
 from jobgate.core.model.objects import Job, Policy
 from jobgate.core.model.records import Run
 from jobgate.core.scheduling.policies import undo_command
 from jobgate.core.scheduling.rules import Rules, Wait, quiet_window
 from jobgate.core.triggers import cursor_ahead, slices, ticks
-from jobgate.core.worker_evidence import release_command
 from jobgate.resources import names
 from jobgate.resources.base import Model, format_time
 from jobgate.resources.run import Phase

@@ -6,15 +6,14 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from typing import NamedTuple
 
-from jobgate.core.executors.pod.executor import NO_EVIDENCE
+from jobgate.core.executors.freeing_holds import NO_EVIDENCE, release_command
 from jobgate.core.model.labels import Labels
 from jobgate.core.model.objects import Constraint
 from jobgate.core.model.records import Run, key_of
+from jobgate.core.run import lifecycle
 from jobgate.core.scheduling.holds import Hold, OnWorker
 from jobgate.core.scheduling.rules import Rules, Wait
 from jobgate.core.scheduling.worker_pool import Market, Offer
-from jobgate.core.triggers import cursor_ahead
-from jobgate.core.worker_evidence import release_command
 
 RECOVERING = "Recovering"
 
@@ -142,7 +141,7 @@ def plan(
         return conflict and _wait_for(run, conflict[1], "Constraint", conflict[0].title)
 
     def ready(run: Run) -> bool:
-        if (not_before := cursor_ahead.not_before(run, now)) and now < not_before:
+        if (not_before := lifecycle.not_before(run, now)) and now < not_before:
             result.review_by(not_before)
             return False
         lack = lacks[run.job_key] if run.spec.worker else None

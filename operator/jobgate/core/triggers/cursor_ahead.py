@@ -1,12 +1,11 @@
 """What is left behind by a clock that was ahead, and has been set right."""
 
 from dataclasses import dataclass
-from datetime import datetime, timedelta
+from datetime import datetime
 
 from jobgate.core.model.cursors import Cursors
 from jobgate.core.model.objects import Job
-from jobgate.core.model.records import Run
-from jobgate.core.run import lifecycle
+from jobgate.core.run.lifecycle import CLOCK_SKEW
 from jobgate.core.triggers import ticks
 from jobgate.core.triggers.grid import Grid
 from jobgate.resources.base import format_time
@@ -33,7 +32,7 @@ def cursor_ahead(job: Job, cursors: Cursors, now: datetime) -> CursorAhead | Non
     if spec and spec.slices and (cursor := cursors.slices):
         # Not by the position, which a person may have moved into the future.
         end = max((end for _, end in (*cursor.done, *cursor.running)), default=now)
-        if end > now + ticks.CLOCK_SKEW:
+        if end > now + CLOCK_SKEW:
             start = Grid(spec.slices).floor(now - spec.slices.offset)
             return CursorAhead(
                 f"the slices up to {format_time(end)} were run early, while a clock was ahead. "
@@ -41,12 +40,3 @@ def cursor_ahead(job: Job, cursors: Cursors, now: datetime) -> CursorAhead | Non
                 f"jobgate cursor {target} --set {format_time(start)}",
             )
     return None
-
-
-def not_before(run: Run, now: datetime) -> datetime | None:
-    """None too for a time that only a wrong clock can have set. A job's own delay may be of any length."""
-    if run.not_before is None or run.delays:
-        return run.not_before
-    retry = lifecycle.retry_delay(run.spec.retry, run.attempts[-1].number) if run.attempts else timedelta(0)
-    # Twice, so that an error shorter than the delay does not cancel it. The skew covers the pause after a setback.
-    return run.not_before if run.not_before <= now + 2 * retry + ticks.CLOCK_SKEW else None

@@ -13,6 +13,7 @@ from datetime import UTC, datetime, timedelta
 from jobgate.core.model.objects import Job
 from jobgate.core.model.records import Outcome, Run
 from jobgate.core.run import lifecycle
+from jobgate.core.run.lifecycle import CLOCK_SKEW
 from jobgate.core.triggers import drafts
 from jobgate.resources.base import Instant, Model, format_duration, format_time
 from jobgate.resources.cron import parse_cron
@@ -21,8 +22,6 @@ from jobgate.resources.triggers import CatchUp, Schedule, ScheduleStatus
 
 # With catchUp: None, a tick this late was missed, and not merely noticed late.
 ON_TIME = timedelta(seconds=60)
-# A saved time that is ahead by less than this comes from clocks that merely differ, and is waited for.
-CLOCK_SKEW = timedelta(seconds=60)
 _SECOND = timedelta(seconds=1)
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _COUNTED = 100

@@ -4,8 +4,8 @@ from dataclasses import replace
 
 import pytest
 
+from jobgate.core.executors.freeing_holds import WorkerPod, end_of
 from jobgate.core.model.pods import Pod
-from jobgate.core.worker_evidence import WorkerPod, end_of
 from jobgate.protocol.workers import Identity, Worker
 from tests.unit.builders import NOW, OFF, READY, RUNS, SILENT, at, exits, meta, stamp
 

@@ -4,12 +4,14 @@ import pytest
 
 from jobgate.core.executors import freeing_holds, remote
 from jobgate.core.executors.pod import adoption
+from jobgate.core.executors.pod import executor as pod_executor
+from jobgate.core.executors.pod.executor import PodAction
 from jobgate.core.executors.pod.template import Installation, build_pod, pod_name
 from jobgate.core.executors.remote import AdapterNews
 from jobgate.core.model.pods import START_ANNOTATION, Pod
 from jobgate.core.model.records import Report, Verdict
 from jobgate.core.run import lifecycle, reconcile
-from jobgate.core.run.reconcile import PodAction, Sight
+from jobgate.core.run.reconcile import Sight
 from jobgate.core.scheduling.affinity import Exclusions, UnbuildablePod
 from jobgate.resources.names import FINALIZER
 from tests.unit.builders import NOW, READY, RUNS, SILENT, at, bind, exits, job, request, stamp, starting, state, waits
@@ -160,8 +162,8 @@ def test_trouble_allows_a_release_only_while_it_lasts():
 
 def test_a_stop_spares_the_adapter_and_waits_for_the_executor():
     pod, run = adapter(NEW), lifecycle.stop(FOLLOWED, ABORT, NOW)
-    assert reconcile.pod_action(lifecycle.stop(NEW, ABORT, NOW), pod, "", NOW) == PodAction.STOP
-    assert reconcile.pod_action(run, pod, "", NOW) is None
+    assert pod_executor.pod_action(lifecycle.stop(NEW, ABORT, NOW), pod, "", NOW) == PodAction.STOP
+    assert pod_executor.pod_action(run, pod, "", NOW) is None
     assert state(remote.judge(run, pod, READY, at(89))) == "Stopping/AbortRequested"
     assert state(remote.judge(run, pod, READY, at(90))) == "Stopping/NoEvidence"
 

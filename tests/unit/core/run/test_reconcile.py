@@ -2,8 +2,10 @@ from dataclasses import replace
 
 import pytest
 
+from jobgate.core.executors.pod import executor as pod_executor
+from jobgate.core.executors.pod.executor import PodAction
 from jobgate.core.run import lifecycle, reconcile
-from jobgate.core.run.reconcile import PodAction, Sight, advance
+from jobgate.core.run.reconcile import Sight, advance
 from jobgate.core.scheduling.rules import Wait
 from tests.unit.builders import (
     NOW,
@@ -123,7 +125,7 @@ STOPPED = lifecycle.stop(RUN, lifecycle.aborted("Why", ""), NOW)
     ],
 )
 def test_what_is_done_to_the_pod(run, seen, exclusions, seconds, action):
-    assert reconcile.pod_action(run, seen, exclusions, at(seconds)) is action
+    assert pod_executor.pod_action(run, seen, exclusions, at(seconds)) is action
 
 
 @pytest.mark.parametrize(
@@ -142,8 +144,8 @@ def test_when_to_look_again(run, sight, expected):
 def test_a_slow_start_shows_the_clusters_warning():
     run = starting(of=timed(start="60s"))
     creating = pod(run, "Pending", main=waits())
-    assert [reconcile.is_slow_to_start(run, creating, at(seconds)) for seconds in (9, 10)] == [False, True]
-    assert not reconcile.is_slow_to_start(run, pod(run, main=RUNS), at(10))
+    assert [pod_executor.is_slow_to_start(run, creating, at(seconds)) for seconds in (9, 10)] == [False, True]
+    assert not pod_executor.is_slow_to_start(run, pod(run, main=RUNS), at(10))
 
     sight = Sight(pod=creating, node=READY, warning='secret "db" not found')
     assert reconcile.review_at(run, sight, at(10)) == at(20)

@@ -1,20 +1,17 @@
 """Brings records back in line with the cluster after MongoDB was wiped or restored."""
 
-from datetime import datetime, timedelta
+from datetime import datetime
 
 from jobgate.core.executors import freeing_holds, remote
-from jobgate.core.model.objects import Job, Request
+from jobgate.core.model.objects import Job
 from jobgate.core.model.ownership import owns_message, owns_run
 from jobgate.core.model.pods import Pod
-from jobgate.core.model.records import Outcome, RemoteState, Run
+from jobgate.core.model.records import RemoteState, Run
 from jobgate.core.run import lifecycle
 from jobgate.protocol.context import RunContext
 from jobgate.resources import names
 from jobgate.resources.base import Json
 from jobgate.resources.definition import JobSpec
-
-# A status has whole seconds, and operators' clocks differ.
-_CLOCK_MARGIN = timedelta(seconds=2)
 
 
 def from_context(context: RunContext, spec: JobSpec, labels: dict[str, str], created_at: datetime) -> Run:
@@ -121,24 +118,3 @@ def close_ungranted(run: Run, pods: list[Pod], now: datetime) -> Run:
         return run
     message = "its pod was made under a grant that has lapsed; waiting for a new one"
     return lifecycle.put_back(run.but(launch=max(launches)), "GrantLapsed", message, now)
-
-
-def shown_outcome(run: Run, request: Request | None) -> Outcome | None:
-    """The end that the run's own JobRun shows. Only the operator writes that, and only from a finished record."""
-    if request is None or request.meta.uid != run.job_run_uid or not request.phase.final:
-        return None
-    attempt = run.current
-    if attempt and request.finished_at and attempt.bound_at > request.finished_at + _CLOCK_MARGIN:
-        return None  # It says nothing of work that was bound later.
-    if attempt and attempt.worker and request.status.get("attempt", 0) < attempt.number:
-        return None  # Nor of an attempt that it does not know.
-    if attempt and attempt.remote and request.status.get("remoteToken") != attempt.token:
-        return None  # Closing a remote job's attempt frees its trace, so it must be this very job.
-    return Outcome.model_validate(request.status)
-
-
-def shown_end(run: Run, request: Request | None, now: datetime) -> datetime:
-    """When it really ended. Dated by the restore, it would seem to overlap the runs that followed it."""
-    shown = request.finished_at if request else None
-    began = (run.current.started_at or run.current.bound_at) if run.current else run.created_at
-    return min(max(shown, began), now) if shown else now

@@ -8,7 +8,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 
-from jobgate.core.executors.pod import executor as pod_executor
+from jobgate.core.executors.pod import results
 from jobgate.core.model.events import Event
 from jobgate.core.model.pods import Container, Pod
 from jobgate.core.model.records import Outcome, Run
@@ -31,7 +31,7 @@ def step_to_check(run: Run, pod: Pod) -> Container | None:
     """The step whose exit code 0 is about to decide the attempt, if the kubelet may have caused that exit."""
     if run.current is None or run.current.stop or run.spec.remote:
         return None
-    step = pod_executor.deciding_container(run, pod)
+    step = results.deciding_container(run, pod)
     return step if step and step.exit_code == 0 and (pod.storage_limited or step.can_fail_probe) else None
 
 

@@ -3,11 +3,11 @@
 from dataclasses import dataclass, field
 from datetime import datetime
 
-from jobgate.core import verdicts
+from jobgate.core.executors import freeing_holds
+from jobgate.core.executors.freeing_holds import SILENCE, WorkerPod, silence
 from jobgate.core.executors.pod import executor as pod_executor
 from jobgate.core.model.records import Attempt, ClaimedBy, Outcome, Run, Verdict
 from jobgate.core.run import lifecycle
-from jobgate.core.worker_evidence import SILENCE, WorkerPod, silence
 from jobgate.protocol.context import RunContext
 from jobgate.protocol.workers import Assignment, RunReport, Worker
 from jobgate.resources.base import format_duration
@@ -66,7 +66,7 @@ def adopt(run: Run, held: Assignment, worker: Worker, now: datetime) -> Run:
 
 
 def end(run: Run, verdict: Verdict, now: datetime) -> Run:
-    return lifecycle.end_attempt(run, verdicts.outcome(run, verdict), now)
+    return lifecycle.end_attempt(run, lifecycle.final_outcome(run, verdict), now)
 
 
 def never_arrived(run: Run, now: datetime) -> Run:
@@ -96,8 +96,8 @@ def judge(run: Run, sight: WorkerSight, now: datetime) -> Run:
         run = run.with_attempt(pod_gone_at=sight.pod.gone_at, node_lost_at=sight.pod.node_lost_at)
         return lifecycle.end_attempt(run, run.attempts[-1].stop or outcome, now)
 
-    overdue = pod_executor.overdue_stop(run.attempts[-1], f"worker {claimed.host}", now)
-    return pod_executor.hold_or_release(_describe(run), silence(claimed.host, sight.heard_at, now) or overdue, now)
+    overdue = freeing_holds.overdue_stop(run.attempts[-1], f"worker {claimed.host}", now)
+    return freeing_holds.hold_or_release(_describe(run), silence(claimed.host, sight.heard_at, now) or overdue, now)
 
 
 def review_at(run: Run, sight: WorkerSight) -> list[datetime]:

@@ -1,9 +1,9 @@
 """A worker as a JobWorker object, and back."""
 
+from jobgate.core.executors.freeing_holds import release_command
 from jobgate.core.executors.worker.holds import covers
 from jobgate.core.model.objects import JobWorker
 from jobgate.core.model.records import Run
-from jobgate.core.worker_evidence import release_command
 from jobgate.protocol.workers import Identity, Worker
 from jobgate.resources.worker import JobWorkerSpec, JobWorkerStatus, ListedJob
 

@@ -5,7 +5,7 @@ import pytest
 from jobgate.core.executors.pod import adoption
 from jobgate.core.model.objects import admission_mark
 from jobgate.core.model.pods import Pod
-from jobgate.core.run import lifecycle
+from jobgate.core.run import job_runs, lifecycle
 from tests.unit.builders import FORCE, NOW, RUNS, bind, job, pod, queued, raw_pod, request, retrying, running
 
 FIRST, SECOND = running(), bind(retrying())
@@ -46,9 +46,9 @@ def test_a_restored_record_is_bound_to_its_newest_pod(restored):
 
 def test_only_the_runs_own_finished_job_run_shows_its_end():
     run = queued(job_run_uid="r")
-    assert adoption.shown_outcome(run, request(status=ENDED)).exit_code == 3
+    assert job_runs.shown_outcome(run, request(status=ENDED)).exit_code == 3
     for other in (None, request(status={"phase": "Running"}), request(status=ENDED, metadata={"uid": "copy"})):
-        assert adoption.shown_outcome(run, other) is None
+        assert job_runs.shown_outcome(run, other) is None
 
 
 @pytest.mark.parametrize(

@@ -1,0 +1,111 @@
+"""The result of an attempt, by what its pod's status shows."""
+
+from contextlib import suppress
+from datetime import timedelta
+
+from jobgate.core.model.pods import Container, Pod
+from jobgate.core.model.records import VERDICT_PREFIX, Attempt, Outcome, Run, StepName, Verdict
+from jobgate.core.run import lifecycle
+from jobgate.resources.limits import read_json
+from jobgate.resources.run import Phase
+
+SKIP_EXIT_CODE = 99
+# The times of a disruption and of an exit come from different clocks, and the first may be written after the second.
+_DISRUPTION_MARGIN = timedelta(seconds=10)
+
+
+def step_containers(attempt: Attempt, pod: Pod) -> dict[StepName, Container]:
+    return {step: pod.containers[name] for step, name in attempt.steps.items() if name in pod.containers}
+
+
+def outcome_by_exit_codes(run: Run, pod: Pod) -> tuple[Outcome, Container] | None:
+    """The result by exit codes alone, with the container that decided it. None while steps remain."""
+    steps = step_containers(run.attempts[-1], pod)
+    step_of = {container.name: step for step, container in steps.items()}
+    for container in pod.containers.values():
+        step = step_of.get(container.name)
+        if not container.exit_code or not (step or container.init):
+            continue
+        if verdict := _result_in(container):
+            return lifecycle.outcome_of(verdict.but(result="Failed"), run).but(exit_code=container.exit_code), container
+        if step == "prepare" and container.exit_code == SKIP_EXIT_CODE:
+            phase, reason, message = Phase.SKIPPED, "PreconditionNotMet", "prepare found nothing to do"
+        else:
+            phase, reason = Phase.FAILED, container.reason or "Error"
+            message = f"{step or f'init container {container.name}'} exited with code {container.exit_code}"
+            message += " (out of memory)" if reason == "OOMKilled" else ""
+        if said := run.latest_report.result or container.message:
+            message += f": {said[-1000:]}"
+        return Outcome(phase=phase, reason=reason, message=message, step=step, exit_code=container.exit_code), container
+    if not steps or not all(container.ended for container in steps.values()):
+        return None
+    verdict = (_result_in(steps["main"]) if "main" in steps else None) or Verdict(result="Succeeded")
+    plain = (
+        verdict.result == "Succeeded" and verdict.items is None and not verdict.message and not run.latest_report.result
+    )
+    outcome = lifecycle.outcome_of(verdict.but(message="exited with code 0") if plain else verdict, run)
+    return outcome.but(exit_code=0), [*steps.values()][-1]
+
+
+def _result_in(container: Container) -> Verdict | None:
+    """The SDK leaves its verdict as the termination message, which gets through even if the operator is away."""
+    if container.message.startswith(VERDICT_PREFIX):
+        with suppress(ValueError):
+            return Verdict.model_validate(read_json(container.message.removeprefix(VERDICT_PREFIX)))
+    return None
+
+
+def interruption_of(pod: Pod) -> Outcome | None:
+    if pod.reason == "DeadlineExceeded":
+        return lifecycle.timed_out("DeadlineExceeded", "the pod passed its template's activeDeadlineSeconds")
+    if pod.reason:
+        return lifecycle.failed(pod.reason, f"the kubelet ended the pod: {pod.message or pod.reason}")
+    if pod.disruption:
+        cause = pod.disruption.get("message") or pod.disruption.get("reason")
+        return lifecycle.failed("Evicted", f"the pod was evicted: {cause}")
+    return lifecycle.failed("PodDeleted", "the pod was deleted") if pod.meta.deleting else None
+
+
+def _exit_stands(pod: Pod, container: Container) -> bool:
+    """A program may exit 0 on SIGTERM, so an interruption outranks an exit that did not clearly come first."""
+    if interruption_of(pod) is None:
+        return True
+    # The kubelet dates its own disruptions by when it reports them, which is after the slowest container has stopped.
+    if pod.disruption.get("reason") == "TerminationByKubelet" and not pod.saw_exit_first(container):
+        return False
+    ended, disrupted = container.finished_at, pod.disrupted_at
+    return bool(ended and disrupted and ended + _DISRUPTION_MARGIN < disrupted)
+
+
+def deciding_container(run: Run, pod: Pod) -> Container | None:
+    """The one whose exit is the result, as far as the pod's status shows."""
+    own = outcome_by_exit_codes(run, pod)
+    return own[1] if own and _exit_stands(pod, own[1]) else None
+
+
+def result(run: Run, pod: Pod) -> Outcome | None:
+    own, interruption = outcome_by_exit_codes(run, pod), interruption_of(pod)
+    if own is None:
+        return interruption
+    outcome, container = own
+    if interruption is None or _exit_stands(pod, container):
+        return outcome
+    return interruption.but(step=outcome.step, exit_code=outcome.exit_code if container.ran else None)
+
+
+def was_cut_short_by_deletion(run: Run, pod: Pod) -> bool:
+    outcome = result(run, pod)
+    return outcome is not None and outcome.reason == "PodDeleted"
+
+
+def early_outcome(run: Run, pod: Pod) -> Outcome | None:
+    """The result, where it is settled although the pod has yet to stop."""
+    if pod.terminal:
+        # The kubelet's next status may no longer have the reason. A pod that never started is to cost no attempt.
+        return result(run, pod) if pod.ended_by_kubelet and (run.attempts[-1].started_at or not pod.rejected) else None
+    if pod.meta.deleting and pod.ran:
+        return result(run, pod)
+    steps = run.attempts[-1].steps.values()
+    others = [each for each in pod.containers.values() if not each.init and not each.sidecar and each.name not in steps]
+    own = outcome_by_exit_codes(run, pod)
+    return result(run, pod) if own and not own[1].init and not all(each.ended for each in others) else None
