@@ -43,7 +43,10 @@ class ClusterContract:
         meta = Meta.read(await server.create(kinds.POD, pod(namespace)))
         other = replace(meta, uid="00000000-0000-0000-0000-000000000000")
         assert (
-            await server.open_gate(other) is await server.stop_pod(other) is await server.drop_finalizer(other) is None
+            await server.open_gate(other)
+            is await server.stop_pod(other)
+            is await server.remove_finalizer(other)
+            is None
         )
         assert await server.mark(kinds.POD, other, labels={"a": "b"}) is None
         await server.delete(kinds.POD, other)
@@ -59,16 +62,16 @@ class ClusterContract:
         await server.delete(kinds.POD, meta, unchanged=True)
         assert not Meta.read(await server.get(kinds.POD, namespace, "p")).deleting
         await server.delete(kinds.POD, meta)
-        assert await server.drop_finalizer(meta) is None
+        assert await server.remove_finalizer(meta) is None
         latest = Meta.read(await server.get(kinds.POD, namespace, "p"))
         assert latest.deleting
-        await server.drop_finalizer(latest)
+        await server.remove_finalizer(latest)
         assert await server.get(kinds.POD, namespace, "p") is await server.open_gate(meta) is None
 
     async def test_a_pod_on_a_node_waits_for_its_kubelet(self, server, namespace):
         meta = Meta.read(await server.create(kinds.POD, pod(namespace, nodeName="node-1")))
         await server.delete(kinds.POD, meta)
-        assert await server.drop_finalizer(Meta.read(await server.get(kinds.POD, namespace, "p")))
+        assert await server.remove_finalizer(Meta.read(await server.get(kinds.POD, namespace, "p")))
         assert (await server.get(kinds.POD, namespace, "p"))["metadata"]["deletionGracePeriodSeconds"] == 30
 
     async def test_a_listing_has_only_our_pods_and_is_as_new_as_any_of_them(self, server, namespace):

@@ -15,7 +15,7 @@ from jobgate.core.model.cursors import Cursors
 from jobgate.core.model.records import Attempt, Run, RunQuery
 from jobgate.core.run import damage
 from jobgate.core.scheduling import holds
-from jobgate.core.scheduling.ledger import Holder, Ledger
+from jobgate.core.scheduling.ledger import Grant, Ledger
 from jobgate.core.triggers.slices import SliceCursor
 from jobgate.core.triggers.ticks import TickCursor
 from jobgate.protocol.errors import Unstorable
@@ -118,7 +118,7 @@ class DamageContract:
         assert await store.save_run(damage.abort(waiting, "by me", at(3)).but(revision="2"), waiting.revision)
 
     async def test_a_damaged_holder_cursor_message_or_worker_leaves_the_others_readable(self, store, by_hand):
-        holder = Holder.of(run(), 1, 7, NOW)
+        holder = Grant.of(run(), 1, 7, NOW)
         await store.commit_ledger(Ledger(version="1", cluster="c", token=7), None)
         await by_hand.edit("ledger", "ledger", holders=[{"run": 5}, holder.model_dump()])
         assert await store.read_ledger() == Ledger(version="1", cluster="c", token=7, holders={holder.key: holder})

@@ -6,7 +6,7 @@ import pytest
 
 from jobgate.core.model.cursors import Cursors
 from jobgate.core.model.records import Report, Run
-from jobgate.core.scheduling.ledger import Holder, Ledger
+from jobgate.core.scheduling.ledger import Grant, Ledger
 from jobgate.core.triggers.messages import PendingMessage
 from jobgate.protocol.workers import Worker
 from jobgate.resources.definition import JobSpec
@@ -47,7 +47,7 @@ class RoundTripContract:
             assert await store.save_run(run, None)
             assert await store.runs([key]) == [run]
 
-            run = run.but(revision="second", labels=accepted(Holder, rng).labels)
+            run = run.but(revision="second", labels=accepted(Grant, rng).labels)
             report = accepted(Report, rng).but(serial=1, launch=run.launch)
             assert await store.save_run(run, "first")
             assert await store.save_report(key, report)

@@ -6,7 +6,7 @@ from datetime import timedelta
 from jobgate.controller.services import failed_batches
 from jobgate.core.model.cursors import Cursors
 from jobgate.core.model.records import Message, Report, RunQuery
-from jobgate.core.scheduling.ledger import Holder, Ledger
+from jobgate.core.scheduling.ledger import Grant, Ledger
 from jobgate.core.triggers.messages import PendingMessage
 from jobgate.core.triggers.slices import SliceCursor
 from jobgate.protocol.workers import Identity, Worker
@@ -40,7 +40,7 @@ def ids(found):
 class StoreContract:
     async def test_the_ledger_is_written_only_over_the_version_that_was_read(self, store):
         assert (await store.read_ledger(), await store.ledger_version()) == (Ledger(), None)
-        holder = Holder.of(run(labels={"a.b/c": "$d"}), 1, 7, NOW)
+        holder = Grant.of(run(labels={"a.b/c": "$d"}), 1, 7, NOW)
         first = Ledger(version="1", token=7, holders={holder.key: holder})
         assert not await store.commit_ledger(first, "absent")
         assert await store.commit_ledger(first, None)

@@ -136,7 +136,7 @@ class ApiServer:
     async def stop_pod(self, pod):
         return self._change(kinds.POD, pod, lambda raw: raw["spec"].update(activeDeadlineSeconds=1))
 
-    async def drop_finalizer(self, pod):
+    async def remove_finalizer(self, pod):
         def edit(raw):
             raw["metadata"]["finalizers"] = [
                 each for each in raw["metadata"].get("finalizers", []) if each != names.FINALIZER

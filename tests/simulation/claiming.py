@@ -3,13 +3,13 @@
 import asyncio
 from contextlib import contextmanager
 
-from jobgate.controller.services.workers import Credentials, WorkerDesk
-from jobgate.core.model.records import Verdict
+from jobgate.controller.services.workers import WorkerAccount, WorkerService
+from jobgate.core.model.records import JobResult
 from jobgate.core.ports import StoreUnavailable
 from jobgate.protocol.workers import Identity, Reports
 from jobgate.resources import kinds
 from jobgate.resources.base import format_time
-from jobgate.sdk.active_runs import Held, Holdings
+from jobgate.sdk.active_runs import ActiveRun, ActiveRuns
 from jobgate.sdk.runner import Runner
 from tests.simulation.clock import EPOCH
 from tests.simulation.history import POD
@@ -25,24 +25,24 @@ class Process:
     """A worker with the SDK's own bookkeeping. Its runs go on until a test gives them a verdict."""
 
     def __init__(self, rig, slots=1, id_="process-1", in_pod=False):
-        self.rig, self.holdings, self.credentials = rig, Holdings(), Credentials("worker")
+        self.rig, self.holdings, self.credentials = rig, ActiveRuns(), WorkerAccount("worker")
         self.identity = Identity(id=id_, app="app", host="w1", pid=1, started_at=EPOCH, jobs=["ship"], slots=slots)
         if in_pod:
             ready = {"type": "Ready", "status": "True", "lastTransitionTime": format_time(EPOCH)}
             rig.api.add(kinds.NODE, {"metadata": {"name": "n1"}, "status": {"conditions": [ready]}})
             self.pod = rig.add(kinds.POD, "w1", nodeName="n1", containers=[{"name": "app"}])
-            self.credentials = Credentials("worker", "shop/w1", self.pod["metadata"]["uid"])
+            self.credentials = WorkerAccount("worker", "shop/w1", self.pod["metadata"]["uid"])
 
     @property
     def desk(self):
-        return WorkerDesk(self.rig.state, "shop")
+        return WorkerService(self.rig.state, "shop")
 
     async def claim(self, free=1):
         while await self.report():
             pass
         asked = self.holdings.claim(self.identity, free).but(wait_seconds=1)
         answer = await self.desk.claim(asked, self.credentials)
-        started = [Held(each, Runner(None, each.context, None)) for each in self.holdings.settle(asked, answer)]
+        started = [ActiveRun(each, Runner(None, each.context, None)) for each in self.holdings.settle(asked, answer)]
         for held in started:
             self.holdings.add(held)
         return started
@@ -63,7 +63,7 @@ class Process:
             await asyncio.sleep(1)
 
     async def finish(self, held):
-        held.verdict = Verdict(result="Succeeded")
+        held.verdict = JobResult(result="Succeeded")
         while self.holdings:
             await self.report()
 

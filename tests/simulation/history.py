@@ -12,9 +12,9 @@ from unittest.mock import patch
 
 from jobgate.controller.runtime.failures import Conflict
 from jobgate.controller.services import failed_batches
-from jobgate.controller.services.runs import Desk
-from jobgate.controller.services.triggers import TriggerDesk
-from jobgate.controller.services.workers import WorkerDesk
+from jobgate.controller.services.runs import RunService
+from jobgate.controller.services.triggers import TriggerService
+from jobgate.controller.services.workers import WorkerService
 from jobgate.core.ports import Refused, Unavailable
 from jobgate.core.triggers.failed_batches import Discard
 from jobgate.core.triggers.messages import NewMessage, Publication
@@ -186,7 +186,7 @@ class History(Seeded):
         publication = Publication(messages=[NewMessage(body=body) for body in bodies], request_id=str(self._asked))
         for _ in range(3):
             with suppress(Unavailable):
-                await self.ask(lambda state: TriggerDesk(state).publish(self.namespace, "orders", publication))
+                await self.ask(lambda state: TriggerService(state).publish(self.namespace, "orders", publication))
                 self.promises.published += bodies
                 return
 
@@ -252,7 +252,7 @@ class History(Seeded):
 
     def _sees(self, operator, job, labels):
         state = operator.state
-        seen = state.world.jobs.items.get(f"{self.namespace}/{job}")
+        seen = state.cache.jobs.items.get(f"{self.namespace}/{job}")
         return operator.thawed.is_set() and state.semaphore.ready and seen and seen.meta.labels == labels
 
     async def change_executor(self):
@@ -279,7 +279,9 @@ class History(Seeded):
         for raw in self.api.all(kinds.JOB_WORKER):
             name, shown = raw["metadata"]["name"], raw.get("status", {}).get("state")
             if shown == "NoEvidence" and "pod" not in raw["spec"] and not self.processes[name].alive:
-                await self._release(lambda state, name=name: WorkerDesk(state, self.namespace).release(name, "checked"))
+                await self._release(
+                    lambda state, name=name: WorkerService(state, self.namespace).release(name, "checked")
+                )
         for run in await self.store.active_runs() if self.promises.data_lost else []:
             if run.reason == "NoEvidence" and run.current and run.current.pod and self._has_stopped(run):
                 await self._release(partial(self._release_run, run))
@@ -288,7 +290,7 @@ class History(Seeded):
         """The person has checked one attempt, and a restore may have put another in its place."""
         run = state.records.active.get(checked.id)
         if run and run.current and run.current.token == checked.current.token:
-            await Desk(state).release_with_worker(checked, "checked")
+            await RunService(state).release_with_worker(checked, "checked")
 
     def _has_stopped(self, run):
         pod = self.api.find(kinds.POD, self.namespace, run.current.pod, run.current.pod_uid)

@@ -3,7 +3,7 @@
 import asyncio
 from datetime import timedelta
 
-from jobgate.controller.manager import Controller
+from jobgate.controller.manager import Manager
 from jobgate.controller.runtime.cluster_cache import WATCHED
 from jobgate.controller.state import Options
 from jobgate.core.ports import StoreUnavailable, Unavailable
@@ -62,7 +62,7 @@ class Operator:
             namespaces=sim.dice.choice(served) if sim.shares_epoch else (f"own-{sim.dice.getrandbits(32)}",),
             rival_patience=timedelta(seconds=sim.dice.choice([0, 2, 15])),
         )
-        controller = Controller(store, cluster, options, lambda: now() + skew)
+        controller = Manager(store, cluster, options, lambda: now() + skew)
         self._loses_events = False
         self.state = controller.state
         self._events = {kind: asyncio.Queue() for kind in WATCHED}
@@ -81,7 +81,7 @@ class Operator:
             await asyncio.sleep(sim.dice.uniform(0, 6 if sim.dice.random() < sim.fault_rate else 0.02))
             await self.thawed.wait()
             if sim.dice.random() >= sim.fault_rate:
-                self.state.world.observe(kind, raw, gone)
+                self.state.cache.observe(kind, raw, gone)
 
     async def serve(self, request):
         """A request to this operator, which a crash cuts short."""

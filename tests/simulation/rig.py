@@ -3,7 +3,7 @@
 import asyncio
 import sqlite3
 
-from jobgate.controller.manager import Controller
+from jobgate.controller.manager import Manager
 from jobgate.controller.state import Options
 from jobgate.resources import kinds, names
 from jobgate.resources.base import format_time
@@ -35,11 +35,11 @@ class Rig:
         self.api.watchers.append(self._deliver)
 
     def _deliver(self, kind, raw, gone):
-        if self.state and kind in self.state.world.caches:
-            self.state.world.observe(kind, raw, gone)
+        if self.state and kind in self.state.cache.informers:
+            self.state.cache.observe(kind, raw, gone)
 
     def launch(self, options):
-        controller = Controller(self.store, self.api, options, now)
+        controller = Manager(self.store, self.api, options, now)
         self.state, self.running = controller.state, asyncio.create_task(controller.run())
 
     async def start(self, options=OPTIONS):

@@ -6,9 +6,9 @@ from datetime import timedelta
 
 import pytest
 
-from jobgate.controller.services.runs import Desk
-from jobgate.controller.services.triggers import TriggerDesk
-from jobgate.core.model.records import RunQuery, Verdict
+from jobgate.controller.services.runs import RunService
+from jobgate.controller.services.triggers import TriggerService
+from jobgate.core.model.records import JobResult, RunQuery
 from jobgate.core.triggers.coverage import CursorMove
 from jobgate.core.triggers.messages import Publication
 from jobgate.resources import kinds
@@ -49,7 +49,7 @@ def status(rig):
 
 
 async def why(rig):
-    return await Desk(rig.state).explain_job("shop/ship", None)
+    return await RunService(rig.state).explain_job("shop/ship", None)
 
 
 @pytest.mark.parametrize("catch_up", ["Latest", "None"])
@@ -130,12 +130,12 @@ def test_slices_that_ran_early_are_named_and_run_again_once_the_cursor_is_moved(
         await until(lambda: "were run early" in status(rig).get("message", ""), seconds=10)
         (command,) = (await why(rig)).commands
         assert command == f"jobgate cursor ship -n shop --set {format_time(EPOCH)}"
-        await TriggerDesk(rig.state).move_cursor("shop/ship", CursorMove(to=EPOCH))
+        await TriggerService(rig.state).move_cursor("shop/ship", CursorMove(to=EPOCH))
         await until(lambda: "message" not in status(rig), seconds=5)
         clock.error = timedelta(hours=1)
         assert [each.slice_start for each in await work(worker, 10)] == [EPOCH]
 
-        await TriggerDesk(rig.state).move_cursor("shop/ship", CursorMove(to=EPOCH + DAY))
+        await TriggerService(rig.state).move_cursor("shop/ship", CursorMove(to=EPOCH + DAY))
         assert "is idle" in (await why(rig)).summary
 
     play(story)
@@ -147,7 +147,7 @@ def test_a_retry_does_not_wait_for_the_wrong_time_but_a_small_error_keeps_its_de
         define(rig, retry={"limit": 1, "delay": "5m"})
         await rig.start()
         worker, held = await start_busy_worker(rig)
-        clock.error, held.verdict = error, Verdict(result="Failed")
+        clock.error, held.verdict = error, JobResult(result="Failed")
         await worker.beat(10)
         clock.error = RIGHT
         assert bool(await work(worker, 10)) is retried
@@ -160,7 +160,9 @@ def test_a_message_with_no_delay_does_not_wait_for_the_wrong_time(clock):
         clock.error = DAY
         await rig.start()
         for body, delay in (("now", "0s"), ("later", "1h")):
-            await TriggerDesk(rig.state).publish("shop", "orders", Publication(messages=[{"body": body}], delay=delay))
+            await TriggerService(rig.state).publish(
+                "shop", "orders", Publication(messages=[{"body": body}], delay=delay)
+            )
         clock.error = RIGHT
         define(rig, messages={"topic": "orders"})
         assert [message.body for each in await work(Process(rig), 5) for message in each.messages] == ["now"]

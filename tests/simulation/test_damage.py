@@ -8,10 +8,10 @@ import pytest
 
 from jobgate.controller.reconcilers import damage
 from jobgate.controller.services import failed_batches
-from jobgate.controller.services.runs import Desk
-from jobgate.controller.services.triggers import TriggerDesk
+from jobgate.controller.services.runs import RunService
+from jobgate.controller.services.triggers import TriggerService
 from jobgate.controller.state import Options
-from jobgate.core.model.records import Verdict
+from jobgate.core.model.records import JobResult
 from jobgate.core.triggers.coverage import BackfillRequest, CursorMove
 from jobgate.core.triggers.messages import NewMessage, Publication
 from jobgate.protocol.errors import Denied, Unstorable
@@ -75,9 +75,9 @@ def test_a_damaged_record_keeps_its_hold_until_a_release_and_its_pod_counts_even
         assert rig.reason("backup") == "NoEvidence" and command in status(rig, kinds.JOB_RUN, "backup-1")["message"]
         assert status(rig, kinds.JOB_DEFINITION, "backup")["conditions"][0]["reason"] == "RecordDamaged"
         for job in ("backup", "migrate"):
-            assert (await Desk(rig.state).explain_job(f"shop/{job}", anyone)).commands == [command]
+            assert (await RunService(rig.state).explain_job(f"shop/{job}", anyone)).commands == [command]
         with pytest.raises(Denied, match="jobgate release"):
-            await Desk(rig.state).abort(run_id, "too weak")
+            await RunService(rig.state).abort(run_id, "too weak")
 
         order(rig, "backup-1", release="I believe that it has stopped")
         await until(lambda: rig.reason("backup") == "RecordDamaged")
@@ -105,7 +105,7 @@ def test_a_damaged_record_that_is_the_only_trace_of_its_work_still_holds():
         rig.request("migrate")
         await asyncio.sleep(100)
         assert (rig.live_jobs(), rig.reason("migrate")) == ([], "Constraint")
-        await Desk(rig.state).release(run_id, "the machine is off")
+        await RunService(rig.state).release(run_id, "the machine is off")
         await until(lambda: rig.live_jobs() == ["migrate"])
         assert "cut off" in rig.store._db.execute("SELECT document FROM damaged").fetchone()[0]
 
@@ -120,7 +120,7 @@ def test_a_worker_keeps_its_verdict_until_a_damaged_record_is_repaired():
         run_id = held.assignment.context.run_id
         await restart_with(rig, "runs", run_id, priority=7)
         rig.request("backup")
-        held.verdict = Verdict(result="Succeeded")
+        held.verdict = JobResult(result="Succeeded")
         await worker.beat(5)
         assert (rig.live_jobs(), rig.reason("ship")) == ([], "NoEvidence")
         await SqliteByHand(rig.store).edit("runs", run_id, priority="CheckPreconditions")
@@ -174,16 +174,18 @@ def test_damaged_slices_wait_for_a_person_even_with_no_status_to_go_on_from():
         rig.finish(rig.live_pods()[0])
         rig.api.change(kinds.JOB_DEFINITION, job, lambda raw: raw.pop("status", None))
         await restart_with(rig, "cursors", "shop/load", slices={"position": "somewhere"})
-        await TriggerDesk(rig.state).coverage("shop/load")
+        await TriggerService(rig.state).coverage("shop/load")
         with pytest.raises(Denied, match="jobgate cursor load"):
-            await TriggerDesk(rig.state).backfill("shop/load", BackfillRequest(start=start - timedelta(days=1)), "me")
+            await TriggerService(rig.state).backfill(
+                "shop/load", BackfillRequest(start=start - timedelta(days=1)), "me"
+            )
         await asyncio.sleep(100)
         shown = status(rig, kinds.JOB_DEFINITION, "load")
         assert (shown["conditions"][0]["reason"], "slices" in shown, rig.live_jobs()) == ("CursorDamaged", False, [])
         assert damage.count_by_namespace(rig.state) == {"shop": 1}
-        assert "damaged" in (await Desk(rig.state).explain_job("shop/load", anyone)).summary
+        assert "damaged" in (await RunService(rig.state).explain_job("shop/load", anyone)).summary
 
-        await TriggerDesk(rig.state).move_cursor("shop/load", CursorMove(to=start + timedelta(days=399)))
+        await TriggerService(rig.state).move_cursor("shop/load", CursorMove(to=start + timedelta(days=399)))
         await until(rig.live_jobs)
         (run,) = await rig.store.active_runs()
         assert run.slice[0] == start + timedelta(days=399) and not damage.count_by_namespace(rig.state)
@@ -211,7 +213,7 @@ def test_a_damaged_message_becomes_a_failed_batch_and_the_next_is_delivered():
     async def story(rig):
         await rig.start()
         publication = Publication(messages=[NewMessage(body="first"), NewMessage(body="second")])
-        await TriggerDesk(rig.state).publish("shop", "orders", publication)
+        await TriggerService(rig.state).publish("shop", "orders", publication)
         (first,) = await rig.store.pending_messages("shop", "orders", 1)
         await SqliteByHand(rig.store).edit("messages", first.id, publishedAt=[])
         rig.add(kinds.JOB_DEFINITION, "pack", **POD, messages={"topic": "orders"})
@@ -331,7 +333,7 @@ def test_recovery_goes_on_beside_a_pod_whose_messages_are_in_another_record():
         empty = rig.store.back_up()
         rig.add(kinds.JOB_DEFINITION, "pack", **POD, messages={"topic": "orders"})
         await rig.start()
-        await TriggerDesk(rig.state).publish("shop", "orders", Publication(messages=[NewMessage(body="a")]))
+        await TriggerService(rig.state).publish("shop", "orders", Publication(messages=[NewMessage(body="a")]))
         await until(rig.live_jobs)
         await rig.stop()
         (run,) = await rig.store.active_runs()

@@ -5,8 +5,8 @@ from dataclasses import replace
 
 import pytest
 
-from jobgate.controller.services.runs import Desk
-from jobgate.core.model.records import Verdict
+from jobgate.controller.services.runs import RunService
+from jobgate.core.model.records import JobResult
 from tests.contracts.damage import SqliteByHand
 from tests.simulation.rig import play, until
 from tests.simulation.test_remote import OPTIONS, URI, Story
@@ -18,7 +18,7 @@ def test_a_damaged_remote_run_frees_its_hold_for_good_once_it_has_ended_or_is_re
         remote = Story(rig, proxy=False)
         await remote.start_job(adapter := await remote.begin())
         if finished:
-            await remote.tell(adapter, uri=URI, verdict=Verdict(result="Succeeded"))
+            await remote.tell(adapter, uri=URI, verdict=JobResult(result="Succeeded"))
             await until(lambda: rig.reason("backup") == "Completed")
         await rig.stop()
         if finished:
@@ -29,7 +29,7 @@ def test_a_damaged_remote_run_frees_its_hold_for_good_once_it_has_ended_or_is_re
         if not finished:
             await asyncio.sleep(5)
             assert "migrate" not in rig.live_jobs()
-            await Desk(rig.state).release(remote.run_id, "it has stopped")
+            await RunService(rig.state).release(remote.run_id, "it has stopped")
         await asyncio.sleep(120)
         kubelet.cancel()
         assert (rig.live_jobs(), (await rig.store.runs([remote.run_id]))[0].phase) == (["migrate"], phase)

@@ -5,8 +5,8 @@ import asyncio
 import pytest
 
 from jobgate.controller.services import failed_batches
-from jobgate.controller.services.runs import Desk
-from jobgate.controller.services.triggers import TriggerDesk
+from jobgate.controller.services.runs import RunService
+from jobgate.controller.services.triggers import TriggerService
 from jobgate.core.model.records import RunQuery
 from jobgate.core.triggers.failed_batches import Discard
 from jobgate.core.triggers.messages import NewMessage, Publication
@@ -27,7 +27,7 @@ def test_failed_messages_outlast_their_history_and_their_job_and_show_once():
         async def abort_all(count):
             await until(lambda: len(rig.live_pods()) == count)
             for run in await rig.store.active_runs():
-                await Desk(rig.state).abort(run.id, "on request")
+                await RunService(rig.state).abort(run.id, "on request")
             await until(lambda: not rig.state.records.active)
 
         async def listed():
@@ -36,7 +36,7 @@ def test_failed_messages_outlast_their_history_and_their_job_and_show_once():
         job = define()
         await rig.start()
         publication = Publication(messages=[NewMessage(body="a"), NewMessage(body="b")])
-        await TriggerDesk(rig.state).publish("shop", "orders", publication)
+        await TriggerService(rig.state).publish("shop", "orders", publication)
         await abort_all(2)
         rig.api.remove(kinds.JOB_DEFINITION, job)
         await asyncio.sleep(8000)

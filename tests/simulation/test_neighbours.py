@@ -5,8 +5,8 @@ import asyncio
 import pytest
 
 from jobgate.controller.reconcilers import problems
-from jobgate.controller.reconcilers.runs import Driver
-from jobgate.controller.reconcilers.scheduler import Gate
+from jobgate.controller.reconcilers.runs import RunReconciler
+from jobgate.controller.reconcilers.scheduler import SchedulerLoop
 from jobgate.core.model.records import RunQuery
 from jobgate.core.ports import Refused
 from jobgate.core.run import lifecycle
@@ -172,7 +172,7 @@ def test_runs_say_so_when_their_rules_cannot_be_read():
     play(story)
 
 
-@pytest.mark.parametrize("loop", [Gate, Driver])
+@pytest.mark.parametrize("loop", [SchedulerLoop, RunReconciler])
 def test_a_loop_whose_every_pass_fails_says_for_how_long(loop, monkeypatch):
     broken, reconcile = [], loop.reconcile
 
@@ -189,7 +189,7 @@ def test_a_loop_whose_every_pass_fails_says_for_how_long(loop, monkeypatch):
         rig.request("backup")
         flood(rig, 1)
         await asyncio.sleep(130)
-        queue = rig.state.queues.gate if loop is Gate else rig.state.queues.runs
+        queue = rig.state.queues.scheduler if loop is SchedulerLoop else rig.state.queues.runs
         assert 120 < queue.failures.failing_seconds() <= 130
         broken.clear()
         await until(lambda: len(rig.live_pods()) == 2 and not queue.failures.failing_seconds(), seconds=6)

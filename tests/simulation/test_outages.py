@@ -5,8 +5,8 @@ from dataclasses import replace
 
 import pytest
 
-from jobgate.controller.services.runs import Desk
-from jobgate.core.model.records import Verdict
+from jobgate.controller.services.runs import RunService
+from jobgate.core.model.records import JobResult
 from jobgate.core.ports import StoreUnavailable
 from jobgate.core.run.reports import Update
 from jobgate.resources import kinds
@@ -69,7 +69,7 @@ def test_a_lost_reply_to_a_delayed_verdict_does_not_put_the_run_back_twice():
         for held in runs:  # Together, more than fits in one report.
             held.runner.journal.log("\n".join(["x" * 160] * 200))
         runs[15].runner.journal.data["page"] = "7"
-        runs[15].verdict = Verdict(result="Delayed", delay="10m")
+        runs[15].verdict = JobResult(result="Delayed", delay="10m")
 
         await worker.report(reply_lost=True)
         await worker.beat(10)
@@ -84,11 +84,11 @@ async def fail_one_report_in(rig, seconds, times):
     (run,) = rig.state.records.of_job("shop/chatty")
     for _ in range(times):
         for _ in range(seconds - 1):
-            await Desk(rig.state).report(run.id, run.launch, Update(message="busy"))
+            await RunService(rig.state).report(run.id, run.launch, Update(message="busy"))
             await asyncio.sleep(1)
         await asyncio.sleep(0.123)
         with store_away(rig), pytest.raises(StoreUnavailable):
-            await Desk(rig.state).report(run.id, run.launch, Update(message="busy"))
+            await RunService(rig.state).report(run.id, run.launch, Update(message="busy"))
         await asyncio.sleep(0.877)
 
 

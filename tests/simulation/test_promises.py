@@ -8,7 +8,7 @@ from jobgate.controller.epoch import Epoch
 from jobgate.controller.semaphore import Semaphore
 from jobgate.controller.workers.job_workers import JobWorkerWriter
 from jobgate.core.executors import freeing_holds
-from jobgate.sdk.active_runs import Holdings
+from jobgate.sdk.active_runs import ActiveRuns
 from jobgate.store.sqlite import SqliteStore
 from tests.simulation.history import play, seeds
 from tests.simulation.promises import Broken, Promises
@@ -73,7 +73,7 @@ def without_giving_up_claims(monkeypatch):
         holdings.settled = claim.number
         return answer.runs if answer else []
 
-    monkeypatch.setattr(Holdings, "settle", accepting_any)
+    monkeypatch.setattr(ActiveRuns, "settle", accepting_any)
     monkeypatch.setattr(Promises, "checks_traces", False)
 
 

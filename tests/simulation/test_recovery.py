@@ -5,7 +5,7 @@ from datetime import UTC, datetime
 from functools import partial
 
 from jobgate.controller.semaphore import Semaphore
-from jobgate.controller.services.triggers import TriggerDesk
+from jobgate.controller.services.triggers import TriggerService
 from jobgate.core.model.pods import Pod
 from jobgate.core.ports import Refused
 from jobgate.core.run import lifecycle
@@ -92,8 +92,8 @@ def test_a_backfills_slice_that_was_rebuilt_from_its_pod_moves_the_backfill_and_
         slices = {"start": format_time(first), "step": "1d"}
         job = rig.add(kinds.JOB_DEFINITION, "load", **POD, slices=slices, suspend=True)
         await rig.start()
-        await TriggerDesk(rig.state).move_cursor("shop/load", CursorMove(to=today))
-        await TriggerDesk(rig.state).backfill("shop/load", BackfillRequest(start=first, end=third), "ada")
+        await TriggerService(rig.state).move_cursor("shop/load", CursorMove(to=today))
+        await TriggerService(rig.state).backfill("shop/load", BackfillRequest(start=first, end=third), "ada")
         uncut = rig.store.back_up()
         rig.api.change(kinds.JOB_DEFINITION, job, lambda raw: raw["spec"].update(suspend=False))
         await until(rig.live_pods)
@@ -151,7 +151,7 @@ def test_a_run_is_not_shown_as_lost_if_its_record_was_rebuilt_while_the_ledger_w
         await rig.state.records.reload_all()
         rig.state.queues.run_statuses.add("shop/backup-1")
         await asyncio.sleep(1)
-        rig.state.queues.gate.add()
+        rig.state.queues.scheduler.add()
         await asyncio.sleep(5)
         assert rig.reason("backup") == "Launched"
 
@@ -233,7 +233,7 @@ def test_a_pod_that_no_record_shows_gets_its_grace_period_from_the_loss_of_its_n
         await asyncio.sleep(300)
         rig.api.remove(kinds.NODE, *rig.api.all(kinds.NODE))
         await asyncio.sleep(GRACE - 1)
-        rig.state.queues.gate.add()
+        rig.state.queues.scheduler.add()
         await asyncio.sleep(0.5)
         assert rig.live_jobs() == []
         await until(lambda: rig.live_jobs() == ["migrate"], seconds=1)

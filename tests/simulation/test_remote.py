@@ -6,13 +6,13 @@ from dataclasses import replace
 
 import pytest
 
-from jobgate.controller.reconcilers.pods import Sweeper
-from jobgate.controller.services.runs import Desk
+from jobgate.controller.reconcilers.pods import PodReconciler
+from jobgate.controller.services.runs import RunService
 from jobgate.core import status
 from jobgate.core.executors.pod.template import Installation
-from jobgate.core.executors.remote import AdapterNews
+from jobgate.core.executors.remote import AdapterReport
 from jobgate.core.model.pods import START_ANNOTATION, Pod
-from jobgate.core.model.records import Attempt, RemoteState, Verdict
+from jobgate.core.model.records import Attempt, JobResult, RemoteState
 from jobgate.core.ports import Refused, Unavailable
 from jobgate.core.run import lifecycle
 from jobgate.resources import kinds, names
@@ -135,7 +135,7 @@ class Story:
 
     async def tell(self, pod, **news):
         who = ("shop", pod["metadata"]["name"], pod["metadata"]["uid"])
-        return await Desk(self.rig.state).hear_adapter(who, AdapterNews(**news))
+        return await RunService(self.rig.state).hear_adapter(who, AdapterReport(**news))
 
     async def stays_held(self):
         with suppress(TimeoutError):
@@ -145,14 +145,14 @@ class Story:
 
     async def report_end(self, adapter):
         self.may_be_running = False
-        await self.tell(adapter, uri=URI, verdict=Verdict(result="Succeeded"))
+        await self.tell(adapter, uri=URI, verdict=JobResult(result="Succeeded"))
         self.exit(adapter, 0)
         await self.is_freed()
 
     async def release(self):
         await until(lambda: self.run.reason == "NoEvidence")
         self.may_be_running = False
-        await Desk(self.rig.state).release(self.run_id, "it is not running")
+        await RunService(self.rig.state).release(self.run_id, "it is not running")
         await self.is_freed()
 
     async def is_freed(self):
@@ -329,7 +329,7 @@ def test_a_namespace_that_is_being_deleted_waits_only_for_the_release(play, copy
             await story.restore(copy)
             await story.stays_held()
         story.may_be_running = False
-        await Desk(story.rig.state).release(story.run_id, "it is not running")
+        await RunService(story.rig.state).release(story.run_id, "it is not running")
         await until(lambda: not story.api.all(kinds.POD))
 
     play(tell)
@@ -463,7 +463,7 @@ def test_a_run_that_a_busy_executor_puts_back_holds_nothing_meanwhile(play):
     async def tell(story, first):
         await story.start_job(first, uri=None)
         story.may_be_running = False
-        await story.tell(first, verdict=Verdict(result="Delayed", delay="30s"))
+        await story.tell(first, verdict=JobResult(result="Delayed", delay="30s"))
         story.exit(first, 0)
         await story.is_freed()
         await asyncio.sleep(300)
@@ -481,9 +481,9 @@ def test_a_late_call_that_took_an_adapter_for_gated_leaves_it_alone_once_it_has_
         (gated,) = [Pod.read(pod) for pod in story.adapters() if pod["spec"]["schedulingGates"]]
         story.mend_cluster()
         second = await story.next_adapter()
-        sweeper = Sweeper(story.rig.state)
+        sweeper = PodReconciler(story.rig.state)
         await sweeper._delete(gated)
-        await sweeper._let_go(gated, None)
+        await sweeper._remove_finalizer(gated, None)
         assert story.current(second) == second
 
     play(tell)

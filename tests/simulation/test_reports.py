@@ -8,9 +8,9 @@ import pytest
 from pydantic import ValidationError
 
 from jobgate.controller.services.registration import register
-from jobgate.controller.services.workers import Credentials, WorkerDesk
+from jobgate.controller.services.workers import WorkerAccount, WorkerService
 from jobgate.core.executors.worker import limits as worker_limits
-from jobgate.core.model.records import Verdict
+from jobgate.core.model.records import JobResult
 from jobgate.core.ports import StoreUnavailable
 from jobgate.protocol.errors import Denied
 from jobgate.protocol.workers import Registration, Reports, RunReport
@@ -58,10 +58,12 @@ def test_a_record_that_cannot_be_saved_holds_up_only_its_own_run(error):
                 raise error
             return await save(run, expected)
 
-        await rig.state.records.save(record(rig, busy).but(orders=record(rig, busy).orders.but(abort="enough")))
+        await rig.state.records.save(
+            record(rig, busy).but(user_requests=record(rig, busy).user_requests.but(abort="enough"))
+        )
         await until(lambda: record(rig, busy).phase == "Stopping")
         rig.store.save_run = save_others
-        bad.verdict = done.verdict = Verdict(result="Succeeded")
+        bad.verdict = done.verdict = JobResult(result="Succeeded")
         bad.runner.journal.data["kept"] = "yes"
         busy.runner.journal.log("once")
         assert [await worker.report() for _ in range(3)] == [False] * 3
@@ -92,7 +94,7 @@ def test_a_record_that_cannot_be_saved_holds_up_only_its_own_run(error):
 def test_news_that_is_not_valid_is_left_out_and_named(news, phase, words):
     async def story(rig):
         worker, (bad, done, busy) = await start_three(rig)
-        done.verdict = Verdict(result="Succeeded")
+        done.verdict = JobResult(result="Succeeded")
         busy.runner.journal.log("at work")
         body = reports_of(worker, [each.report(with_news=True) for each in (bad, done, busy)], settled=1).to_json()
         body["runs"][0] |= news
@@ -162,7 +164,7 @@ def test_a_namespace_has_only_so_many_workers_and_those_that_left_soon_make_room
 
         async def greet(number):
             reports = Reports(worker=identity.but(id=f"process-{number}"), settled=0)
-            await WorkerDesk(rig.state, "flood").report(reports, Credentials("flood"))
+            await WorkerService(rig.state, "flood").report(reports, WorkerAccount("flood"))
 
         replies = await asyncio.gather(*map(greet, range(accepted + 20)), return_exceptions=True)
         assert Counter(map(type, replies)) == {type(None): accepted, Denied: 20}
@@ -205,9 +207,9 @@ def test_an_operator_that_was_superseded_takes_a_result_only_from_the_account_th
         second = Rig(beside=rig)
         await second.start()
         worker, held = await start_busy_worker(second)
-        held.verdict = Verdict(result="Succeeded")
+        held.verdict = JobResult(result="Succeeded")
         for runs in ([held.report(with_news=True)], []):
-            await WorkerDesk(first, "shop").report(reports_of(worker, runs, settled=1), Credentials(account))
+            await WorkerService(first, "shop").report(reports_of(worker, runs, settled=1), WorkerAccount(account))
         (stored,) = await rig.store.runs([held.assignment.context.run_id])
         assert stored.phase == phase
         await second.stop()

@@ -1,6 +1,6 @@
 import asyncio
 
-from jobgate.controller.manager import Controller
+from jobgate.controller.manager import Manager
 from jobgate.controller.state import Options
 from jobgate.resources import kinds
 from jobgate.store.sqlite import SqliteStore
@@ -33,7 +33,7 @@ def test_a_thousand_ticks_at_once_are_launched_a_few_at_a_time():
         for number in range(JOBS):
             spec = POD | {"schedule": {"cron": "57 0 * * *"}}
             api.add(kinds.JOB_DEFINITION, {"metadata": {"namespace": "shop", "name": f"job-{number}"}, "spec": spec})
-        running = asyncio.create_task(Controller(store, api, Options(resync_seconds=600), now).run())
+        running = asyncio.create_task(Manager(store, api, Options(resync_seconds=600), now).run())
         await asyncio.sleep(80)
         running.cancel()
         await asyncio.wait([running])

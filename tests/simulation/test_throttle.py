@@ -25,7 +25,7 @@ def slow_down_pods(rig, job, seconds):
     rig.api.create = slowly
 
 
-async def begin_rush(rig):
+async def begin_burst(rig):
     """Another job keeps five creates under way."""
 
     async def keep_asking():
@@ -64,7 +64,7 @@ async def start_backup(rig):
 
 def test_an_interim_status_waits_but_not_for_ever_and_the_mark_against_reruns_not_at_all():
     async def story(rig):
-        await begin_rush(rig)
+        await begin_burst(rig)
         await start_backup(rig)
         await asyncio.sleep(1)
         assert names.ADMITTED_ANNOTATION in rig.api.find(kinds.JOB_RUN, "shop", "backup-1")["metadata"]["annotations"]
@@ -77,7 +77,7 @@ def test_an_interim_status_waits_but_not_for_ever_and_the_mark_against_reruns_no
 
 def test_the_result_and_the_log_are_saved_at_once_and_the_tidying_follows():
     async def story(rig):
-        await begin_rush(rig)
+        await begin_burst(rig)
         reads, log_tail = [], rig.api.log_tail
         rig.api.log_tail = lambda *what: reads.append(what) or log_tail(*what)
         request = await start_backup(rig)
@@ -92,9 +92,9 @@ def test_the_result_and_the_log_are_saved_at_once_and_the_tidying_follows():
     play(story)
 
 
-def test_the_tidying_follows_as_soon_as_the_rush_is_over():
+def test_the_tidying_follows_as_soon_as_the_burst_is_over():
     async def story(rig):
-        await begin_rush(rig)
+        await begin_burst(rig)
         await start_backup(rig)
         rig.finish(own_pod(rig))
         rig.asking.cancel()
@@ -105,7 +105,7 @@ def test_the_tidying_follows_as_soon_as_the_rush_is_over():
 
 def test_a_client_that_waits_for_an_answer_gets_one():
     async def story(rig):
-        await begin_rush(rig)
+        await begin_burst(rig)
         metadata = {"namespace": "shop", "name": "backup-1", "labels": {names.CREATED_BY_LABEL: names.BY_CLIENT}}
         rig.api.add(kinds.JOB_RUN, {"metadata": metadata, "spec": {"job": "backup"}})
         await until(lambda: rig.reason("backup"), seconds=1)
@@ -115,7 +115,7 @@ def test_a_client_that_waits_for_an_answer_gets_one():
 
 def test_an_abort_is_answered():
     async def story(rig):
-        await begin_rush(rig)
+        await begin_burst(rig)
         request = await start_backup(rig)
         rig.api.change(kinds.JOB_RUN, request, lambda raw: raw["spec"].update(abort=True))
         await until(lambda: rig.reason("backup") == "AbortRequested", seconds=1)
@@ -125,7 +125,7 @@ def test_an_abort_is_answered():
 
 def test_a_paused_job_shows_what_still_runs():
     async def story(rig):
-        await begin_rush(rig)
+        await begin_burst(rig)
         await start_backup(rig)
         rig.add(kinds.POLICY, "maintenance", suspend=True)
         await until(lambda: (job_status(rig)["state"], job_status(rig)["running"]) == ("Suspended", 1), seconds=1)

@@ -4,7 +4,7 @@ import asyncio
 
 import pytest
 
-from jobgate.core.model.records import Verdict
+from jobgate.core.model.records import JobResult
 from jobgate.resources import kinds
 from tests.simulation.claiming import define, start_busy_worker
 from tests.simulation.rig import play, until
@@ -29,7 +29,7 @@ class TestPastTheExecutionTimeout:
             worker, held = await start_busy_worker(rig)
             await stay_away_too_long(rig)
             await until(lambda: rig.reason("ship") == "ExecutionTimeout")
-            held.verdict = Verdict(result=result, by_itself=by_itself)
+            held.verdict = JobResult(result=result, by_itself=by_itself)
             await worker.beat(3)
             run = rig.state.records.peek(held.assignment.context.run_id)
             assert (run.phase.final, rig.reason("ship")) == (True, reason)
@@ -45,7 +45,7 @@ class TestPastTheExecutionTimeout:
             await remote.start_job(adapter := await remote.begin())
             await stay_away_too_long(rig)
             await until(lambda: remote.run.reason == "ExecutionTimeout")
-            await remote.tell(adapter, uri=URI, verdict=Verdict(result=result, by_itself=by_itself))
+            await remote.tell(adapter, uri=URI, verdict=JobResult(result=result, by_itself=by_itself))
             assert (remote.run.phase.final, remote.run.reason) == (True, reason)
 
         play(story)
@@ -61,7 +61,7 @@ def test_a_replaced_run_that_ended_by_itself_is_not_launched_again(result, phase
         worker, held = await start_busy_worker(rig)
         rig.add(kinds.JOB_RUN, "ship-2", job="ship")
         await until(lambda: rig.reason("ship") == "Replaced")
-        held.verdict = Verdict(result=result, by_itself=True)
+        held.verdict = JobResult(result=result, by_itself=True)
         await worker.report()
         assert rig.state.records.peek(held.assignment.context.run_id).phase == phase
 

@@ -73,7 +73,7 @@ def test_an_operator_with_an_old_cursor_records_no_skipped_ticks_over_those_of_a
             edited = rig.api.change(kinds.JOB_DEFINITION, job, lambda raw: raw["spec"].update(schedule={"every": "7s"}))
             await asyncio.sleep(12)
             await second.stop()
-            first.world.observe(kinds.JOB_DEFINITION, edited, False)
+            first.cache.observe(kinds.JOB_DEFINITION, edited, False)
         await asyncio.sleep(1)
         assert await rig.store.find_runs(RunQuery(phases=("Skipped",))) == []
 

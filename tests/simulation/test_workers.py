@@ -4,14 +4,14 @@ import asyncio
 
 import pytest
 
-from jobgate.controller.services.runs import Desk
-from jobgate.controller.services.workers import Credentials
-from jobgate.core.model.records import RunQuery, Verdict
+from jobgate.controller.services.runs import RunService
+from jobgate.controller.services.workers import WorkerAccount
+from jobgate.core.model.records import JobResult, RunQuery
 from jobgate.core.ports import Refused, StoreUnavailable, Unavailable
 from jobgate.protocol.errors import Denied
 from jobgate.resources import kinds
 from jobgate.resources.base import format_time
-from jobgate.sdk.active_runs import Held
+from jobgate.sdk.active_runs import ActiveRun
 from tests.simulation.claiming import Process, define, start_busy_worker
 from tests.simulation.clock import now
 from tests.simulation.history import POD
@@ -55,9 +55,9 @@ def test_only_conflicting_runs_wait_for_a_silent_worker_and_they_say_how_to_rele
         for shown in (status(rig, "backup-1"), status(rig, "ship-1"), worker.job_worker()["status"]):
             assert (shown.get("reason") or shown["state"], shown["message"][-len(RELEASE) :]) == ("NoEvidence", RELEASE)
         (waiting,) = rig.state.records.of_job("shop/backup")
-        assert (await Desk(rig.state).explain_run(waiting, anyone)).commands[-1] == RELEASE
+        assert (await RunService(rig.state).explain_run(waiting, anyone)).commands[-1] == RELEASE
         with pytest.raises(Denied, match="release --worker"):
-            await Desk(rig.state).release(waiting.id, "the wrong one")
+            await RunService(rig.state).release(waiting.id, "the wrong one")
 
         assert (await worker.desk.release("process-1", "the machine is off")).holding == ["ship"]
         await until(lambda: "backup" in rig.live_jobs() and worker.job_worker() is None, seconds=2)
@@ -74,7 +74,7 @@ def test_a_job_shows_as_running_for_as_long_as_a_worker_may_have_a_run_of_it():
         worker, _ = await wipe_under_a_busy_worker(rig)
         await asyncio.sleep(60)
         assert running() == 1
-        assert "may be running" in (await Desk(rig.state).explain_job("shop/ship", anyone)).summary
+        assert "may be running" in (await RunService(rig.state).explain_job("shop/ship", anyone)).summary
         await worker.desk.release("process-1", "the machine is off")
         await until(lambda: running() == 0, seconds=2)
 
@@ -206,7 +206,7 @@ def test_a_slow_release_does_not_free_a_run_that_the_worker_was_given_meanwhile(
         rig.add(kinds.JOB_RUN, "ship-2", job="ship")
         (second,) = await worker.claim()
         await releasing
-        assert [hold.run for hold in rig.state.fleet.holds()] == [second.assignment.context.run_id]
+        assert [hold.run for hold in rig.state.workers.holds()] == [second.assignment.context.run_id]
 
     play(story)
 
@@ -217,7 +217,7 @@ def test_no_other_account_can_answer_for_a_worker_after_a_wipe():
         await rig.stop()
         await rig.start()
         impostor = Process(rig)
-        impostor.credentials = Credentials("someone-else")
+        impostor.credentials = WorkerAccount("someone-else")
         with pytest.raises(Denied, match="another account"):
             await impostor.report()
 
@@ -233,7 +233,7 @@ def test_nor_can_one_that_used_its_id_with_an_operator_that_had_been_replaced():
         await second.start()
         await start_busy_worker(second)
         impostor, rig.state = Process(rig), first
-        impostor.credentials = Credentials("someone-else")
+        impostor.credentials = WorkerAccount("someone-else")
         await impostor.report()
         await second.stop()
         await rig.stop()
@@ -281,7 +281,7 @@ def test_a_worker_cannot_finish_more_runs_than_it_was_listed_for_nor_one_that_an
         await rig.start()
         for run in rig.state.records.of_job("shop/ship"):
             made_up = own.assignment.but(context=own.assignment.context.but(run_id=run.id, fencing_token=2**52))
-            liar.holdings.add(Held(made_up, own.runner, Verdict(result="Succeeded")))
+            liar.holdings.add(ActiveRun(made_up, own.runner, JobResult(result="Succeeded")))
         await liar.beat(5)
         assert sorted(run.phase for run in rig.state.records.of_job("shop/ship")) == ["Queued"] * 3 + ["Running"]
 
@@ -300,7 +300,7 @@ def test_a_record_takes_no_counter_from_a_worker_that_could_break_it():
         await until(lambda: rig.state.waits)
         context = own.assignment.context.but(run_id=queued, fencing_token=5, attempt=2**53)
         liar.holdings.add(
-            Held(own.assignment.but(context=context, launch=2**53), own.runner, Verdict(result="Delayed"))
+            ActiveRun(own.assignment.but(context=context, launch=2**53), own.runner, JobResult(result="Delayed"))
         )
         await liar.beat(3)
         (held,) = await Process(rig, id_="process-2").claim()
@@ -407,7 +407,7 @@ def test_a_workers_word_creates_no_record(result):
         for number in range(5):
             context = real.assignment.context.but(run_id=f"made-up-{number}", fencing_token=2**52)
             worker.holdings.add(
-                Held(real.assignment.but(context=context), real.runner, result and Verdict(result=result))
+                ActiveRun(real.assignment.but(context=context), real.runner, result and JobResult(result=result))
             )
         await rig.start()
         await worker.beat(5)

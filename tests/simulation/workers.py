@@ -3,14 +3,14 @@
 import asyncio
 
 from jobgate.controller.runtime.failures import Conflict
-from jobgate.controller.services.workers import Credentials, WorkerDesk
-from jobgate.core.model.records import Verdict
+from jobgate.controller.services.workers import WorkerAccount, WorkerService
+from jobgate.core.model.records import JobResult
 from jobgate.core.ports import Unavailable
 from jobgate.protocol.errors import Denied
 from jobgate.protocol.workers import HEARTBEAT, Identity, Reports
 from jobgate.resources import kinds
 from jobgate.resources.base import format_time
-from jobgate.sdk.active_runs import Held, Holdings
+from jobgate.sdk.active_runs import ActiveRun, ActiveRuns
 from jobgate.sdk.runner import Runner
 from tests.simulation.clock import now
 
@@ -37,7 +37,7 @@ class Process:
         self.alive, self.draining, self.cut_off, self.slow_answers = True, False, False, False
         self.awake, self._news = asyncio.Event(), asyncio.Event()
         self.awake.set()
-        self._held, self._running, self._claiming = Holdings(), 0, False
+        self._held, self._running, self._claiming = ActiveRuns(), 0, False
         self._tasks = []
         self._spawn(self._keep_claiming())
         self.reporting = self._spawn(self._keep_reporting())
@@ -74,7 +74,7 @@ class Process:
             return None
         try:
             reply = await sim.ask(
-                lambda state: getattr(WorkerDesk(state, sim.namespace), method)(body, self._credentials)
+                lambda state: getattr(WorkerService(state, sim.namespace), method)(body, self._credentials)
             )
         except (Unavailable, Conflict):
             return None
@@ -105,7 +105,7 @@ class Process:
                 if not (answer := await self._ask("claim", claim, _ANSWER_SECONDS + _WAIT_SECONDS)):
                     self._news.set()
             for assignment in self._held.settle(claim, answer):
-                self._held.add(held := Held(assignment, Runner(None, assignment.context, None)))
+                self._held.add(held := ActiveRun(assignment, Runner(None, assignment.context, None)))
                 self._running += 1
                 self._spawn(self._run(held))
             self._claiming = False
@@ -120,7 +120,7 @@ class Process:
                     held.runner.journal.log("at work")
                 if held.runner.stop.reason and dice.random() < 0.1:
                     break
-        held.verdict = Verdict(
+        held.verdict = JobResult(
             result=result, delay="3s" if result == "Delayed" else None, by_itself=not held.runner.stop.reason
         )
         self._running -= 1
@@ -155,7 +155,7 @@ class Worker:
         self._start()
 
     def _start(self):
-        sim, credentials = self.sim, Credentials("worker")
+        sim, credentials = self.sim, WorkerAccount("worker")
         if self._in_pod:
             metadata = {"namespace": sim.namespace, "generateName": f"{self._host}-"}
             spec = {"nodeName": NODE, "containers": [{"name": "app"}]}
@@ -164,7 +164,7 @@ class Worker:
             status = {"phase": "Running", "containerStatuses": [app]}
             sim.api.change(kinds.POD, self._pod, lambda raw: raw.update(status=status))
             meta = self._pod["metadata"]
-            credentials = Credentials("worker", f"{sim.namespace}/{meta['name']}", meta["uid"])
+            credentials = WorkerAccount("worker", f"{sim.namespace}/{meta['name']}", meta["uid"])
         self.process = Process(sim, self._host, self._jobs, credentials)
 
     async def _restart(self, process, after=2):

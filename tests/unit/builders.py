@@ -41,7 +41,7 @@ def meta(name, namespace="ns", **more):
 
 
 def job(name="a", namespace="ns", labels=None, **spec):
-    return objects.Job.read(
+    return objects.JobDefinition.read(
         {"metadata": meta(name, namespace, labels=labels), "spec": {"template": template(), **spec}}
     )
 
@@ -56,14 +56,16 @@ def policy(*jobs, name="p", namespace="ns", labels=None, **spec):
 
 def request(name="r", status=None, metadata=None, **spec):
     raw = {"metadata": meta(name) | (metadata or {}), "spec": {"job": "a", **spec}, "status": status or {}}
-    return objects.Request.read(raw)
+    return objects.JobRun.read(raw)
 
 
 def rules(*things):
     def only(kind):
         return [each for each in things if isinstance(each, kind)]
 
-    return Rules({each.meta.key: each for each in only(objects.Job)}, only(objects.Constraint), only(objects.Policy))
+    return Rules(
+        {each.meta.key: each for each in only(objects.JobDefinition)}, only(objects.Constraint), only(objects.Policy)
+    )
 
 
 def draft(name="r", **fields):
@@ -100,7 +102,7 @@ def starting(name="r", of=None, **fields):
 
 def running(name="r", of=None, **fields):
     run = starting(name, of, **fields).with_attempt(node="n1", started_at=NOW)
-    return run.saying("Running", "running on n1").but(phase=Phase.RUNNING)
+    return run.with_reason("Running", "running on n1").but(phase=Phase.RUNNING)
 
 
 def retrying(name="r", of=None, keep_hold=False, **fields):

@@ -11,11 +11,11 @@ from yarl import URL
 from jobgate.cli import arguments
 from jobgate.client.errors import InvalidRequest
 from jobgate.client.manifests import read_objects, write_yaml
-from jobgate.console.page_request import Visit
+from jobgate.console.page_request import PageRequest
 from jobgate.core.executors.pod import executor as pod_executor
 from jobgate.core.model.pods import Pod
-from jobgate.core.model.records import VERDICT_PREFIX, Run, Verdict
-from jobgate.core.scheduling.ledger import Holder
+from jobgate.core.model.records import RESULT_PREFIX, JobResult, Run
+from jobgate.core.scheduling.ledger import Grant
 from jobgate.core.scheduling.rules import quiet_window
 from jobgate.protocol.errors import Denied
 from jobgate.resources import names
@@ -84,7 +84,7 @@ def test_durations():
         (lambda text: JobRunSpec(job="a", start_by=text).start_by, ValidationError),
         (lambda text: arguments.instant("--from", text, zone="Europe/Berlin"), InvalidRequest),
         (lambda text: arguments.instant("--until", text, ahead=True, zone="Pacific/Pago_Pago"), InvalidRequest),
-        (lambda text: Visit(None, URL(), {"namespace": "a"}, {"to": text}).time("to") or NOW, InvalidRequest),
+        (lambda text: PageRequest(None, URL(), {"namespace": "a"}, {"to": text}).time("to") or NOW, InvalidRequest),
     ],
     ids=["model", "command, back", "command, ahead", "console"],
 )
@@ -167,7 +167,7 @@ async def test_pod_annotations():
             facts = {"labels": pod.job_labels, "later_labels": pod.later_labels, "attempts": [pod.bound_attempt()]}
             rebuilt = run.but(id=f"{number}{pod.run_id}", revision="first", **facts)
             assert Run.model_validate(rebuilt.model_dump()) == rebuilt
-            assert Holder.of(rebuilt, pod.attempt.launch, pod.attempt.token, NOW)
+            assert Grant.of(rebuilt, pod.attempt.launch, pod.attempt.token, NOW)
             assert await store.save_run(rebuilt, None) and await store.runs([rebuilt.id]) == [rebuilt]
     await store.close()
     assert 0 < readable < 1500 * SCALE
@@ -185,22 +185,24 @@ def test_a_pod_whose_launch_could_not_be_stored_has_none(change):
 def judged(message, code=0):
     run, ended = running(), exits(code)
     ended["terminated"]["message"] = message
-    return pod_executor.judge(run, Pod.read(raw_pod(run, "Failed" if code else "Succeeded", main=ended)), READY, at(10))
+    return pod_executor.evaluate(
+        run, Pod.read(raw_pod(run, "Failed" if code else "Succeeded", main=ended)), READY, at(10)
+    )
 
 
 def test_termination_messages():
     rng, phases = random.Random(0), set()
     for _ in range(400 * SCALE):
-        fields = accepted_fields(Verdict, rng)
+        fields = accepted_fields(JobResult, rng)
         text = json.dumps(rng.choice([fields, spoiled(fields, rng)]), default=str)
         text = rng.choice([text, text, mutated(text, [*'[]{}":,9', "[" * 4000], rng)])
         # The kubelet keeps 4 KiB, and the API server sends only valid Unicode.
-        run = judged(VERDICT_PREFIX + text.encode(errors="replace")[:4000].decode(errors="replace"), rng.randrange(2))
+        run = judged(RESULT_PREFIX + text.encode(errors="replace")[:4000].decode(errors="replace"), rng.randrange(2))
         assert run.current is None and Run.model_validate_json(run.model_dump_json()) == run
         phases.add(run.phase)
     assert phases == {"Succeeded", "Failed", "Skipped", "Queued"}
 
 
 def test_a_broken_character_does_not_cost_a_verdict():
-    run = judged(VERDICT_PREFIX + '{"result": "Skipped", "message": "cut \\ud83d"}')
+    run = judged(RESULT_PREFIX + '{"result": "Skipped", "message": "cut \\ud83d"}')
     assert (run.phase, run.message) == ("Skipped", "cut \ufffd")

@@ -2,7 +2,7 @@
 
 from datetime import UTC, datetime, timedelta
 
-from jobgate.core.model.objects import Job, Meta
+from jobgate.core.model.objects import JobDefinition, Meta
 from jobgate.core.model.records import Attempt
 from jobgate.core.triggers import slices
 from jobgate.resources.definition import JobSpec
@@ -44,7 +44,7 @@ def hours(*pairs):
 def job(name="job", uid="uid", generation=1, created=T0, status=None, **spec):
     template = {"spec": {"containers": [{"name": "main"}]}}
     meta = Meta("shop", name, uid, 1, generation, created)
-    return Job(meta, JobSpec.model_validate({"template": template, **spec}), None, status or {})
+    return JobDefinition(meta, JobSpec.model_validate({"template": template, **spec}), None, status or {})
 
 
 class Walk:

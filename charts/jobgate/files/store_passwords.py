@@ -7,14 +7,14 @@ from urllib.parse import quote
 
 import yaml
 
-from jobgate.client.cluster import Cluster
+from jobgate.client.cluster import ClusterClient
 from jobgate.resources.kinds import Kind
 
 SECRET = Kind("Secret", "secrets", "v1")
 
 metadata = yaml.safe_load(os.environ["METADATA"])
 name, namespace = metadata["name"], metadata["namespace"]
-cluster = Cluster(None, None)
+cluster = ClusterClient(None, None)
 stored = (cluster.get(SECRET, namespace, name) or {}).get("data", {})
 data = {
     key: os.environ[variable] or b64decode(stored.get(key, "")).decode() or secrets.token_hex(16)

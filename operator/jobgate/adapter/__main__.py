@@ -5,8 +5,8 @@ import signal
 import sys
 from pathlib import Path
 
-from jobgate.adapter.attempt import Attempt
-from jobgate.adapter.executor import Executor
+from jobgate.adapter.attempt import RemoteAttempt
+from jobgate.adapter.executor import ExecutorClient
 from jobgate.adapter.operator import Dismissed, Operator
 from jobgate.adapter.output import note
 from jobgate.core.executors.remote import SCRIPTS_FOLDER, SECRET_FOLDER, AdapterSettings
@@ -21,13 +21,13 @@ def main(root: str = "/") -> int:
     context = RunContext.model_validate_json(Path(root, "jobgate/context.json").read_bytes())
     operator = Operator(os.environ["JOBGATE_URL"], Path(root, "jobgate/token"), os.environ.get("JOBGATE_CA_FILE"))
     remote = settings.remote
-    executor = Executor(
+    executor = ExecutorClient(
         remote.url,
         scripts=Path(f"{root}/{SCRIPTS_FOLDER}") if remote.scripts else None,
         secret=Path(f"{root}/{SECRET_FOLDER}") if remote.secret else None,
     )
     try:
-        verdict = Attempt(settings, context, operator, executor).run()
+        verdict = RemoteAttempt(settings, context, operator, executor).run()
     except Dismissed as error:
         note(f"leaving: {error}")
         return 1

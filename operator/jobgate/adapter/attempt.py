@@ -7,12 +7,12 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from datetime import timedelta
 
-from jobgate.adapter.executor import Executor, ExecutorError, NotStarted, Outage
+from jobgate.adapter.executor import ExecutorClient, ExecutorError, NotStarted, Outage
 from jobgate.adapter.operator import Away, Operator
 from jobgate.adapter.output import Log, note, one_line
 from jobgate.adapter.status import Result, Status
-from jobgate.core.executors.remote import AdapterNews, AdapterSettings
-from jobgate.core.model.records import Verdict
+from jobgate.core.executors.remote import AdapterReport, AdapterSettings
+from jobgate.core.model.records import JobResult
 from jobgate.core.run.reports import Update
 from jobgate.protocol.context import RunContext
 
@@ -25,8 +25,10 @@ _BUSY_DELAY = timedelta(seconds=30)
 _TRIGGER_VARIABLES = ("JOBGATE_SCHEDULED_TIME", "JOBGATE_SLICE_START", "JOBGATE_SLICE_END", "JOBGATE_BATCH_SIZE")
 
 
-class Attempt:
-    def __init__(self, settings: AdapterSettings, context: RunContext, operator: Operator, executor: Executor) -> None:
+class RemoteAttempt:
+    def __init__(
+        self, settings: AdapterSettings, context: RunContext, operator: Operator, executor: ExecutorClient
+    ) -> None:
         self._settings, self._context, self._operator, self._executor = settings, context, operator, executor
         self._log = Log()
         self._message = ""
@@ -35,10 +37,10 @@ class Attempt:
         self._stop_sent = self._stop_confirmed = False
         self._noted: set[str] = set()
 
-    def run(self) -> Verdict | None:
+    def run(self) -> JobResult | None:
         """None if it cannot be known whether the job is running."""
         with _sigterm_put_off():
-            news = AdapterNews(uri=self._settings.uri) if self._settings.uri else self._start()
+            news = AdapterReport(uri=self._settings.uri) if self._settings.uri else self._start()
             stop = self._tell(news, patient=True)
         uri, polled_at, pause = news.uri, 0.0, 0.0
         # An earlier adapter may have sent it.
@@ -60,9 +62,9 @@ class Attempt:
                 time.sleep(max(0, min(_ORDERS_SECONDS, polled_at + pause - time.monotonic())))
         return news.verdict
 
-    def _start(self) -> AdapterNews:
+    def _start(self) -> AdapterReport:
         context = self._context
-        orders = self._operator.tell(AdapterNews(starting=True))
+        orders = self._operator.tell(AdapterReport(starting=True))
         if not orders.may_start:
             return _failed("stopped before the start") if orders.stop else _trouble("the start was sent earlier")
         try:
@@ -74,13 +76,13 @@ class Attempt:
         if job.already_running and (context.parameters or context.slice_start or context.messages):
             # That job may have other data, so its success would pass this run's work off as done.
             busy = "the executor is busy with another run of the job; waiting"
-            return AdapterNews(verdict=Verdict(result="Delayed", message=busy, delay=_BUSY_DELAY))
+            return AdapterReport(verdict=JobResult(result="Delayed", message=busy, delay=_BUSY_DELAY))
         note(f"{'adopted' if job.already_running else 'started'} {job.uri}")
         if job.already_running or ADOPTED_KEY in context.data:
             self._operator.report(Update(data={ADOPTED_KEY: job.uri if job.already_running else None}))
-        return AdapterNews(uri=job.uri)
+        return AdapterReport(uri=job.uri)
 
-    def _poll(self, uri: str, last: AdapterNews) -> AdapterNews:
+    def _poll(self, uri: str, last: AdapterReport) -> AdapterReport:
         try:
             status, dropped = self._executor.status(uri)
             logged = self._log.show(status.log_lines or [], dropped)
@@ -97,7 +99,7 @@ class Attempt:
         if logged or message != self._message:
             # The report also puts off the idle timeout, in a way that outlasts this pod and its log.
             self._message, self._unreported = message, Update(message=message)
-        return AdapterNews(uri=uri)
+        return AdapterReport(uri=uri)
 
     def _stop(self, uri: str) -> None:
         self._note_once("stopping the job")
@@ -107,7 +109,7 @@ class Attempt:
         except ExecutorError as error:
             self._note_once(one_line(str(error), 500))
 
-    def _tell(self, news: AdapterNews, patient: bool) -> bool:
+    def _tell(self, news: AdapterReport, patient: bool) -> bool:
         """Returns whether the job is to be stopped."""
         if text := news.trouble or (news.verdict and not news.uri and news.verdict.message):
             self._note_once(text)
@@ -131,20 +133,20 @@ def parameters(context: RunContext) -> dict[str, str]:
     return context.parameters | extra
 
 
-def _ending(status: Status, by_itself: bool) -> AdapterNews:
+def _ending(status: Status, by_itself: bool) -> AdapterReport:
     result = status.result or Result(ok=False, message="the executor reported the end, but no result")
     message = one_line(result.message or status.message or "", 1000)
     fits = result.exit_code is not None and -(2**31) <= result.exit_code < 2**31
-    verdict = Verdict(result="Succeeded" if result.ok else "Failed", message=message, by_itself=by_itself)
-    return AdapterNews(verdict=verdict, exit_code=result.exit_code if fits else None)
+    verdict = JobResult(result="Succeeded" if result.ok else "Failed", message=message, by_itself=by_itself)
+    return AdapterReport(verdict=verdict, exit_code=result.exit_code if fits else None)
 
 
-def _failed(message: str) -> AdapterNews:
-    return AdapterNews(verdict=Verdict(result="Failed", message=one_line(message, 1000)))
+def _failed(message: str) -> AdapterReport:
+    return AdapterReport(verdict=JobResult(result="Failed", message=one_line(message, 1000)))
 
 
-def _trouble(message: str) -> AdapterNews:
-    return AdapterNews(trouble=one_line(message, 500))
+def _trouble(message: str) -> AdapterReport:
+    return AdapterReport(trouble=one_line(message, 500))
 
 
 @contextmanager

@@ -42,7 +42,7 @@ class Started:
     already_running: bool
 
 
-class Executor:
+class ExecutorClient:
     def __init__(self, base: str, scripts: Path | None = None, secret: Path | None = None) -> None:
         self._base = base.removesuffix("/") + "/"
         self._scripts, self._secret = scripts, secret

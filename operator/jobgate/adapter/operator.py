@@ -8,7 +8,7 @@ from pathlib import Path
 import httpx
 
 from jobgate.adapter.output import note, one_line
-from jobgate.core.executors.remote import AdapterNews, AdapterOrders
+from jobgate.core.executors.remote import AdapterInstructions, AdapterReport
 from jobgate.core.run.reports import Update
 from jobgate.resources.base import Model
 
@@ -33,8 +33,8 @@ class Operator:
         self._token_file = token_file
         self._away = False
 
-    def tell(self, news: AdapterNews, *, patient: bool = True) -> AdapterOrders:
-        return AdapterOrders.model_validate_json(self._post("/v1/remote", news, patient))
+    def tell(self, news: AdapterReport, *, patient: bool = True) -> AdapterInstructions:
+        return AdapterInstructions.model_validate_json(self._post("/v1/remote", news, patient))
 
     def report(self, update: Update, *, patient: bool = True) -> None:
         # A refused report must not keep the job's address or its end from being told.

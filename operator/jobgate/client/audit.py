@@ -6,8 +6,8 @@ from dataclasses import replace
 from datetime import datetime, timedelta
 
 from jobgate.client.errors import AccessDenied, InvalidRequest, RunNotFound
-from jobgate.client.records import Records
-from jobgate.core.model.objects import Constraint, Job, Request
+from jobgate.client.records import RecordMethods
+from jobgate.core.model.objects import Constraint, JobDefinition, JobRun
 from jobgate.resources import kinds
 from jobgate.resources.base import Instant, Model
 from jobgate.resources.run import ACTIVE_PHASES, FINAL_PHASES
@@ -27,7 +27,7 @@ class AuditReport(Model):
     """What could not be checked, and why."""
 
 
-class Audit(Records):
+class AuditMethods(RecordMethods):
     def audit(
         self, *, since: datetime | None = None, skew: timedelta = timedelta(seconds=5), all_namespaces: bool = False
     ) -> AuditReport:
@@ -52,7 +52,7 @@ class Audit(Records):
 
     def _read_for_audit(self, since: datetime, skew: timedelta, everywhere: bool) -> tuple[Reading, list[str]]:
         scope, unchecked = self._scope(everywhere), []
-        requests = list(map(Request.read, self._cluster.find(kinds.JOB_RUN, scope)))
+        requests = list(map(JobRun.read, self._cluster.find(kinds.JOB_RUN, scope)))
         holds = self.holds(all_namespaces=everywhere)
         # A run that finishes moves to the front of the history, so one pass over all phases could miss it.
         runs = {run.id: run for run in self.history(phases=ACTIVE_PHASES, all_namespaces=everywhere)}
@@ -69,7 +69,7 @@ class Audit(Records):
             since=since,
             runs=runs,
             holds=holds,
-            jobs={job.meta.key: job for job in map(Job.read, jobs)},
+            jobs={job.meta.key: job for job in map(JobDefinition.read, jobs)},
             constraints=list(map(Constraint.read, constraints)),
             requests=requests,
             edited={raw["metadata"]["uid"]: audit.last_edit(raw) for raw in (*jobs, *constraints)},

@@ -7,14 +7,14 @@ from typing import Self
 
 from jobgate.client import transport
 from jobgate.client.checks import name_of
-from jobgate.client.cluster import Cluster
+from jobgate.client.cluster import ClusterClient
 from jobgate.client.errors import JobError
-from jobgate.client.operator_client import Api, M
+from jobgate.client.operator_client import M, OperatorClient
 from jobgate.resources import kinds
 from jobgate.resources.base import Json
 
 
-class Base:
+class ClientBase:
     def __init__(
         self,
         namespace: str | None = None,
@@ -26,8 +26,8 @@ class Base:
         service_account: str | None = None,
     ) -> None:
         self._namespace = None if namespace is None else name_of("namespace", namespace)
-        self._cluster = Cluster(os.fspath(kubeconfig) if kubeconfig else None, context)
-        self._api = Api(self._cluster, url, operator, service_account)
+        self._cluster = ClusterClient(os.fspath(kubeconfig) if kubeconfig else None, context)
+        self._api = OperatorClient(self._cluster, url, operator, service_account)
 
     @property
     def namespace(self) -> str:

@@ -35,7 +35,7 @@ class Cleaned(list[CleanedPod]):
         """Why some JobWorkers may still have it."""
 
 
-class Cleanup(Leader):
+class CleanupMethods(Leader):
     def cleanup(self, namespaces: Iterable[str] = (), *, force: bool = False, dry_run: bool = False) -> Cleaned:
         """Removes jobgate's finalizer from pods and JobWorkers, and deletes the pods behind its gate.
 

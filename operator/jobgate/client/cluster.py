@@ -21,7 +21,7 @@ from jobgate.resources.kinds import Kind
 _METADATA_ONLY = "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1"
 
 
-class Cluster:
+class ClusterClient:
     def __init__(self, kubeconfig: str | None, context: str | None) -> None:
         self._source = kubeconfig, context
         self._lock = threading.Lock()

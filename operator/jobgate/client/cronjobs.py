@@ -4,10 +4,10 @@ import time
 from collections.abc import Callable
 from datetime import datetime
 
-from jobgate.client.base import Base
-from jobgate.client.deadline import Deadline, Timeout
+from jobgate.client.base import ClientBase
+from jobgate.client.deadline import Timeout, WaitLimit
 from jobgate.client.errors import JobNotFound, NotFound, WaitTimeout, WrongState
-from jobgate.core.model.objects import Job
+from jobgate.core.model.objects import JobDefinition
 from jobgate.core.triggers import ticks
 from jobgate.resources import kinds
 from jobgate.resources.base import Instant, Json, Model, format_time
@@ -30,7 +30,7 @@ class Takeover(Model):
     """A tick that the CronJob had not run, and that is too old for the job to owe."""
 
 
-class CronJobs(Base):
+class CronJobMethods(ClientBase):
     def cronjobs(self, *, all_namespaces: bool = False) -> list[Json]:
         found = self._cluster.find(_CRON_JOB, self._scope(all_namespaces))
         return [{"apiVersion": _CRON_JOB.api_version, "kind": _CRON_JOB.name, **each} for each in found]
@@ -52,7 +52,7 @@ class CronJobs(Base):
         resume = resume or not convert.is_switched_off(cronjob)
         if not cronjob["spec"].get("suspend"):
             self._cluster.patch(_CRON_JOB, self.namespace, name, convert.suspension(cronjob))
-        cronjob = self._drained(name, Deadline(timeout), on_wait)
+        cronjob = self._drained(name, WaitLimit(timeout), on_wait)
 
         job = self._suspended_job(name)
         change: Json = {"suspend": not resume}
@@ -67,11 +67,11 @@ class CronJobs(Base):
         self._cluster.patch(kinds.JOB_DEFINITION, self.namespace, name, {"spec": change})
         return result
 
-    def _suspended_job(self, name: str) -> Job:
+    def _suspended_job(self, name: str) -> JobDefinition:
         raw = self._cluster.get(kinds.JOB_DEFINITION, self.namespace, name)
         if raw is None:
             raise JobNotFound(f"there is no JobDefinition {name} in namespace {self.namespace}; apply it first")
-        job = Job.read(raw)
+        job = JobDefinition.read(raw)
         if job.spec is None:
             raise WrongState(f"JobDefinition {name} is invalid: {job.problem}")
         if not job.spec.suspend:
@@ -86,7 +86,7 @@ class CronJobs(Base):
             raise NotFound(f"there is no CronJob {name} in namespace {self.namespace}")
         return cronjob
 
-    def _drained(self, name: str, deadline: Deadline, on_wait: Callable[[list[str]], None]) -> Json:
+    def _drained(self, name: str, deadline: WaitLimit, on_wait: Callable[[list[str]], None]) -> Json:
         waited_for: list[str] = []
         while True:
             time.sleep(_POLL_SECONDS)

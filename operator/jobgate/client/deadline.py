@@ -11,7 +11,7 @@ ANSWER_SECONDS = 30
 OUTAGE_SECONDS = 120
 
 
-class Deadline:
+class WaitLimit:
     def __init__(self, timeout: Timeout) -> None:
         seconds = timeout.total_seconds() if isinstance(timeout, timedelta) else timeout
         self._at = math.inf if seconds is None else time.monotonic() + seconds

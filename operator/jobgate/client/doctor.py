@@ -10,9 +10,9 @@ from jobgate.client import transport
 from jobgate.client.errors import AccessDenied, JobError
 from jobgate.client.leader import Leader
 from jobgate.client.operator_client import OPERATOR_LABELS
-from jobgate.client.records import Records
-from jobgate.client.workers import Workers
-from jobgate.core.model.objects import Constraint, Job, Meta, Policy
+from jobgate.client.records import RecordMethods
+from jobgate.client.workers import WorkerMethods
+from jobgate.core.model.objects import Constraint, JobDefinition, Meta, Policy
 from jobgate.resources import kinds, names
 from jobgate.resources.base import Json
 from jobgate.resources.crds import CRDS
@@ -23,8 +23,8 @@ from jobgate.tools.doctor import Finding, ok, problem
 
 _CRD = Kind("CustomResourceDefinition", "customresourcedefinitions", "apiextensions.k8s.io/v1", namespaced=False)
 _REVIEW = Kind("SubjectAccessReview", "subjectaccessreviews", "authorization.k8s.io/v1", namespaced=False)
-_READERS: dict[Kind, Callable[[Json], Job | Constraint | Policy]] = {
-    kinds.JOB_DEFINITION: Job.read,
+_READERS: dict[Kind, Callable[[Json], JobDefinition | Constraint | Policy]] = {
+    kinds.JOB_DEFINITION: JobDefinition.read,
     kinds.CONSTRAINT: Constraint.read,
     kinds.POLICY: Policy.read,
     kinds.CLUSTER_CONSTRAINT: Constraint.read,
@@ -33,7 +33,7 @@ _READERS: dict[Kind, Callable[[Json], Job | Constraint | Policy]] = {
 _ELSEWHERE = "If it runs elsewhere, name it with --operator or --url"
 
 
-class Doctor(Records, Leader, Workers):
+class DoctorMethods(RecordMethods, Leader, WorkerMethods):
     def doctor(self, *, all_namespaces: bool = False) -> list[Finding]:
         """Raises only if the cluster cannot be reached. What the caller may not look at comes back as Unchecked."""
         version = doctor.of_version(self._cluster.call("GET", "/version")["gitVersion"])
@@ -155,7 +155,7 @@ class Doctor(Records, Leader, Workers):
     def _check_objects(self, kind: Kind, all_namespaces: bool) -> list[Finding]:
         objects = list(map(_READERS[kind], self._cluster.find(kind, self._scope(all_namespaces))))
         findings = [finding for each in objects for finding in doctor.of_object(kind, each)]
-        if selecting := [each for each in objects if not isinstance(each, Job) and each.spec.selector]:
+        if selecting := [each for each in objects if not isinstance(each, JobDefinition) and each.spec.selector]:
             findings += _attempt(kind.name, partial(self._check_selectors, kind, selecting, all_namespaces))
         return findings or ([ok(f"{len(objects)} valid")] if objects else [])
 

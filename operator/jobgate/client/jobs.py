@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 
-from jobgate.client.base import Base
+from jobgate.client.base import ClientBase
 from jobgate.client.checks import name_of
 from jobgate.client.errors import JobNotFound
 from jobgate.client.manifests import Manifest, read_manifests
@@ -15,7 +15,7 @@ from jobgate.resources.definition import JobSpec
 _ORDER = (*kinds.RULE_KINDS, kinds.JOB_DEFINITION, kinds.JOB_RUN)
 
 
-class Jobs(Base):
+class JobMethods(ClientBase):
     def register(self, name: str, spec: JobSpec | Json, *, labels: Mapping[str, str] | None = None) -> JobView:
         """Creates or updates a JobDefinition. A dict is spelled as in YAML."""
         manifest = {

@@ -3,7 +3,7 @@
 import time
 from datetime import datetime, timedelta
 
-from jobgate.client.base import Base
+from jobgate.client.base import ClientBase
 from jobgate.client.errors import AccessDenied
 from jobgate.resources import kinds, names
 from jobgate.resources.base import Json
@@ -12,7 +12,7 @@ from jobgate.resources.base import Json
 _RENEWAL_SECONDS = 5
 
 
-class Leader(Base):
+class Leader(ClientBase):
     def _leader(self) -> str | None:
         """Who holds a fresh Lease, and where."""
         held = self._held_leases()

@@ -8,12 +8,12 @@ from contextlib import suppress
 import httpx
 
 from jobgate.client.checks import name_of
-from jobgate.client.deadline import OUTAGE_SECONDS, Deadline
+from jobgate.client.deadline import OUTAGE_SECONDS, WaitLimit
 from jobgate.client.errors import AccessDenied, InvalidRequest, JobError, NotFound, RunNotFound, Unreachable
-from jobgate.client.jobs import Jobs
+from jobgate.client.jobs import JobMethods
 from jobgate.client.records import RunRef
 from jobgate.client.views import RunView
-from jobgate.client.watching import Watching
+from jobgate.client.watching import WatchMethods
 from jobgate.resources import kinds, names
 from jobgate.resources.base import Json
 from jobgate.resources.run import Phase
@@ -24,7 +24,7 @@ _MOST_TAIL_BYTES = 1024 * 1024
 _LOG_GONE = "unable to retrieve container logs for"
 
 
-class Logs(Jobs, Watching):
+class LogMethods(JobMethods, WatchMethods):
     def logs(self, run: RunRef, *, follow: bool = False) -> Iterator[str]:
         """The lines of the latest attempt's steps. With `follow`, also of later attempts, until the run ends."""
         read, shown, problem = set(), False, None
@@ -128,7 +128,7 @@ class Logs(Jobs, Watching):
                 outage = None
             except Unreachable as error:
                 # Silence is no outage: a job may write nothing for hours.
-                outage = None if isinstance(error.__cause__, httpx.ReadTimeout) else outage or Deadline(OUTAGE_SECONDS)
+                outage = None if isinstance(error.__cause__, httpx.ReadTimeout) else outage or WaitLimit(OUTAGE_SECONDS)
                 if not follow or (outage and not outage.left):
                     raise
             with suppress(Unreachable):

@@ -10,7 +10,7 @@ from cachetools import TTLCache
 
 from jobgate.client import transport
 from jobgate.client.checks import qualified
-from jobgate.client.cluster import Cluster
+from jobgate.client.cluster import ClusterClient
 from jobgate.client.errors import AccessDenied, InvalidRequest, NotFound, Unreachable
 from jobgate.client.trust import read_token, tls_context
 from jobgate.core.model import stored
@@ -41,8 +41,10 @@ class Address(NamedTuple):
 _USUAL = Address("jobgate-system", "jobgate")
 
 
-class Api:
-    def __init__(self, cluster: Cluster, url: str | None, operator: str | None, service_account: str | None) -> None:
+class OperatorClient:
+    def __init__(
+        self, cluster: ClusterClient, url: str | None, operator: str | None, service_account: str | None
+    ) -> None:
         self._cluster = cluster
         self._url = (url or os.environ.get("JOBGATE_URL", "")).rstrip("/")
         self._account = service_account or os.environ.get("JOBGATE_SERVICE_ACCOUNT")

@@ -9,12 +9,12 @@ from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 
 from jobgate.client.checks import listed, name_of, qualified, valid
-from jobgate.client.deadline import ANSWER_SECONDS, Deadline, Timeout
+from jobgate.client.deadline import ANSWER_SECONDS, Timeout, WaitLimit
 from jobgate.client.errors import AccessDenied, InvalidRequest, NotFound, Unreachable, WaitTimeout, WrongState
-from jobgate.client.jobs import Jobs
-from jobgate.client.rules import Rules, policy_kind
+from jobgate.client.jobs import JobMethods
+from jobgate.client.rules import RuleMethods, policy_kind
 from jobgate.client.views import JobView, Lifted, PolicyView
-from jobgate.client.workers import Workers
+from jobgate.client.workers import WorkerMethods
 from jobgate.core.model.objects import Policy
 from jobgate.core.model.records import key_of
 from jobgate.core.scheduling.policies import is_for_all_jobs, node_name
@@ -28,7 +28,7 @@ _HELD = ("Suspended", "Invalid")
 _STATUS_SECONDS = 5
 
 
-class Switches(Jobs, Rules, Workers):
+class PolicyMethods(JobMethods, RuleMethods, WorkerMethods):
     def pause(self, *jobs: str, duration: Length = None, reason: str | None = None) -> list[PolicyView]:
         """Suspends the jobs, until `resume` or for `duration`. Running runs finish."""
         if not jobs:
@@ -145,7 +145,7 @@ class Switches(Jobs, Rules, Workers):
         on_wait: Callable[[list[JobView]], None] | None = None,
     ) -> None:
         """Returns once no job under these pauses is running. `on_wait` is told which still are."""
-        deadline, answer, was_idle = Deadline(timeout), Deadline(ANSWER_SECONDS), False
+        deadline, answer, was_idle = WaitLimit(timeout), WaitLimit(ANSWER_SECONDS), False
         while True:
             policies = [self._still_in_force(each) for each in pauses]
             jobs = self.jobs(all_namespaces=any(each.namespace != self.namespace for each in pauses))
@@ -243,7 +243,7 @@ class Switches(Jobs, Rules, Workers):
 
     def _paused_from_cluster(self, jobs: list[JobView]) -> bool:
         """For a caller who may not list ClusterJobPolicies. A status names one only once no other cause is left."""
-        deadline = Deadline(_STATUS_SECONDS)
+        deadline = WaitLimit(_STATUS_SECONDS)
         for job in jobs:
             while (cause := _suspension(job)).startswith("suspended by policy") and deadline.left:
                 if any(each.spec.suspend for each in self.policies_of(job)):

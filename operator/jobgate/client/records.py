@@ -4,14 +4,14 @@ from collections.abc import Iterable, Iterator
 from datetime import datetime
 from itertools import islice
 
-from jobgate.client.base import Base
+from jobgate.client.base import ClientBase
 from jobgate.client.checks import listed, name_of
 from jobgate.client.errors import NotFound, RunNotFound
 from jobgate.client.operator_client import M
 from jobgate.client.views import RunView
 from jobgate.core.model.records import Run
 from jobgate.core.scheduling.explanation import Explanation
-from jobgate.core.scheduling.ledger import Holder
+from jobgate.core.scheduling.ledger import Grant
 from jobgate.protocol.runs import AttemptLog, Holds, Logs, RunPage
 from jobgate.resources.base import Json
 from jobgate.resources.run import Phase
@@ -22,7 +22,7 @@ RunRef = str | RunView
 _PAGE = 500
 
 
-class Records(Base):
+class RecordMethods(ClientBase):
     def record(self, run: RunRef) -> Run:
         return self._ask_run(Run, "GET", run)
 
@@ -75,7 +75,7 @@ class Records(Base):
     def why_job(self, job: str) -> Explanation:
         return self._ask(Explanation, "GET", f"/jobs/{name_of('job', job)}/why")
 
-    def holds(self, *, all_namespaces: bool = False) -> list[Holder]:
+    def holds(self, *, all_namespaces: bool = False) -> list[Grant]:
         return self._ask(Holds, "GET", "/holds", all_namespaces=all_namespaces).holds
 
     def _pages(self, path: str, query: Json, all_namespaces: bool) -> Iterator[Run]:

@@ -3,7 +3,7 @@
 from contextlib import suppress
 from datetime import UTC, datetime
 
-from jobgate.client.base import Base
+from jobgate.client.base import ClientBase
 from jobgate.client.errors import AccessDenied
 from jobgate.client.views import JobView, PolicyView
 from jobgate.core.model.objects import Constraint, Policy
@@ -11,7 +11,7 @@ from jobgate.resources import kinds
 from jobgate.resources.base import Json
 
 
-class Rules(Base):
+class RuleMethods(ClientBase):
     def constraints(self, *, all_namespaces: bool = False) -> list[Constraint]:
         """With the ClusterJobConstraints if the user may list them."""
         found = self._cluster.find(kinds.CONSTRAINT, self._scope(all_namespaces))

@@ -16,22 +16,22 @@ from jobgate.client.errors import (
     WrongState,
     rejection_of,
 )
-from jobgate.client.jobs import Jobs
+from jobgate.client.jobs import JobMethods
 from jobgate.client.records import RunRef
 from jobgate.client.views import UNSEEN, RunView
-from jobgate.client.watching import Watching
+from jobgate.client.watching import WatchMethods
 from jobgate.core.executors.freeing_holds import NO_EVIDENCE
 from jobgate.core.model.records import Run
 from jobgate.core.run import damage
 from jobgate.core.scheduling.scheduler import RECOVERING
-from jobgate.protocol.runs import Reason
+from jobgate.protocol.runs import Justification
 from jobgate.resources import kinds, names
 from jobgate.resources.base import Json
 from jobgate.resources.run import JobRunSpec, Phase, Priority
 from jobgate.tools import doctor
 
 
-class Runs(Jobs, Watching):
+class RunMethods(JobMethods, WatchMethods):
     def execute(
         self,
         job: str,
@@ -115,7 +115,7 @@ class Runs(Jobs, Watching):
 
     def release(self, run: RunRef, reason: str) -> RunView:
         """Frees a hold that shows NoEvidence. `reason` says how you know that the work has stopped."""
-        body = valid(Reason, reason=reason.strip())
+        body = valid(Justification, reason=reason.strip())
         view = self._unfinished(run)
         if doctor.waits_for_worker(view) or view.reason == RECOVERING:
             raise WrongState(f"{view.name} cannot be released, as {_whose_hold(view)}")

@@ -4,15 +4,15 @@ import time
 from collections.abc import Iterator
 from datetime import datetime
 
-from jobgate.client.base import Base
+from jobgate.client.base import ClientBase
 from jobgate.client.checks import name_of, valid
-from jobgate.client.deadline import OUTAGE_SECONDS, Deadline, Timeout
+from jobgate.client.deadline import OUTAGE_SECONDS, Timeout, WaitLimit
 from jobgate.client.errors import NotFound, Unreachable, WaitTimeout
 from jobgate.core.triggers.coverage import BackfillCancel, BackfillRequest, BackfillView, Coverage, CursorMove
 from jobgate.core.triggers.slices import BackfillMode
 
 
-class Slicing(Base):
+class SliceMethods(ClientBase):
     def coverage(self, job: str) -> Coverage:
         return self._ask(Coverage, "GET", _path(job, "coverage"))
 
@@ -31,7 +31,7 @@ class Slicing(Base):
 
     def watch_backfill(self, job: str, id_: str, timeout: Timeout = None) -> Iterator[BackfillView]:
         """Yields each change until it has finished. It rides out a restart of the operator."""
-        deadline, patience, last = Deadline(timeout), Deadline(0), None
+        deadline, patience, last = WaitLimit(timeout), WaitLimit(0), None
         while True:
             try:
                 view = next((each for each in self.coverage(job).backfills if each.id == id_), None)
@@ -45,7 +45,7 @@ class Slicing(Base):
                     yield (last := view)
                 if view.finished:
                     return
-                patience = Deadline(OUTAGE_SECONDS)
+                patience = WaitLimit(OUTAGE_SECONDS)
             if not deadline.left:
                 raise WaitTimeout(f"backfill {id_} has not finished, and goes on")
             time.sleep(min(1, deadline.left))

@@ -9,7 +9,7 @@ from itertools import count, islice
 
 from jobgate.client.checks import listed, name_of, valid
 from jobgate.client.errors import InvalidRequest, JobError, RunNotFound, Unreachable
-from jobgate.client.runs import Runs
+from jobgate.client.runs import RunMethods
 from jobgate.client.views import RunView
 from jobgate.core.triggers import messages as messaging
 from jobgate.core.triggers.failed_batches import MAX_LISTED, Discard, Discarded, FailedBatch, FailedBatches
@@ -27,7 +27,7 @@ from jobgate.protocol.errors import OverLimit
 _RETRY_DELAYS = (0.5, 2)
 
 
-class Publishing(Runs):
+class TopicMethods(RunMethods):
     def publish(
         self,
         topic: str,

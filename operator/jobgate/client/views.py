@@ -4,7 +4,7 @@ from typing import Self
 
 from pydantic import Field
 
-from jobgate.core.model.objects import Job, Policy, Request
+from jobgate.core.model.objects import JobDefinition, JobRun, Policy
 from jobgate.core.model.records import Run, key_of
 from jobgate.core.status import run_status
 from jobgate.resources import names
@@ -31,7 +31,7 @@ class JobView(Model):
 
     @classmethod
     def read(cls, raw: Json) -> Self:
-        job = Job.read(raw)
+        job = JobDefinition.read(raw)
         meta = job.meta
         return cls(
             namespace=meta.namespace, name=meta.name, labels=meta.labels, spec=job.spec, status=job.status or None
@@ -57,7 +57,7 @@ class RunView(JobRunStatus):
 
     @classmethod
     def read(cls, raw: Json) -> Self:
-        request = Request.read(raw)
+        request = JobRun.read(raw)
         unseen = JobRunStatus(
             phase=Phase.QUEUED, reason=UNSEEN, message="no operator has looked at it yet", run_id=request.run_id
         )

@@ -7,9 +7,9 @@ from collections import deque
 from collections.abc import Iterator
 
 from jobgate.client.checks import name_of
-from jobgate.client.deadline import OUTAGE_SECONDS, Deadline, Timeout
+from jobgate.client.deadline import OUTAGE_SECONDS, Timeout, WaitLimit
 from jobgate.client.errors import AccessDenied, RunNotFound, Unreachable, WaitTimeout
-from jobgate.client.records import Records, RunRef
+from jobgate.client.records import RecordMethods, RunRef
 from jobgate.client.views import RunView
 from jobgate.connection.replies import decode
 from jobgate.resources import kinds, names
@@ -19,7 +19,7 @@ from jobgate.resources.base import Json
 _WATCH_SECONDS = 25
 
 
-class Watching(Records):
+class WatchMethods(RecordMethods):
     def status(self, run: RunRef) -> RunView:
         denied = None
         try:
@@ -47,7 +47,7 @@ class Watching(Records):
 
     def watch(self, run: RunRef, timeout: Timeout = None) -> Iterator[RunView]:
         """The status, and then each change until the run has ended."""
-        deadline, outage = Deadline(timeout), None
+        deadline, outage = WaitLimit(timeout), None
         # With no time to hear of changes, a view that the caller has kept is read afresh.
         view = run if isinstance(run, RunView) and (run.phase.final or deadline.left) else self.status(run)
         yield view
@@ -63,7 +63,7 @@ class Watching(Records):
                         return
                 outage = None
             except Unreachable:
-                outage = outage or Deadline(OUTAGE_SECONDS)
+                outage = outage or WaitLimit(OUTAGE_SECONDS)
                 if not outage.left or not deadline.left:
                     raise
                 time.sleep(min(1, deadline.left))

@@ -1,16 +1,16 @@
 """The processes that run worker jobs. All but `job_workers` need a token."""
 
-from jobgate.client.base import Base
+from jobgate.client.base import ClientBase
 from jobgate.client.checks import name_of, valid
 from jobgate.client.errors import MissingCrd
 from jobgate.core.model.objects import JobWorker
 from jobgate.protocol import workers
-from jobgate.protocol.runs import Reason
+from jobgate.protocol.runs import Justification
 from jobgate.protocol.workers import Worker
 from jobgate.resources import kinds
 
 
-class Workers(Base):
+class WorkerMethods(ClientBase):
     def workers(self, *, all_namespaces: bool = False) -> list[Worker]:
         """Those heard from in the last ten minutes, and any that may still be running something."""
         return self._ask(workers.Workers, "GET", "/workers", all_namespaces=all_namespaces).workers
@@ -27,7 +27,7 @@ class Workers(Base):
 
         Returns the worker as it was before, so `holding` has the jobs that were freed.
         """
-        body = valid(Reason, reason=reason.strip())
+        body = valid(Justification, reason=reason.strip())
         return self._ask(Worker, "POST", f"/workers/{name_of('worker', worker_id)}/release", body=body.to_json())
 
     def disable_worker(self, worker_id: str) -> Worker:

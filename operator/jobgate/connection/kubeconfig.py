@@ -48,7 +48,7 @@ class _Extension(_Section):
     extension: Any = None
 
 
-class Cluster(_Section):
+class ClusterEntry(_Section):
     server: Annotated[str, AfterValidator(_server)]
     certificate_authority: _File | None = None
     certificate_authority_data: _Data = b""
@@ -134,16 +134,16 @@ class _Config(_Section):
 
 
 @dataclass(frozen=True)
-class Context:
+class ContextEntry:
     name: str
     """Empty for the pod's own account."""
     namespace: str
-    cluster: Cluster
+    cluster: ClusterEntry
     user: User
     files: tuple[Path, ...] = ()
 
 
-def find_context(kubeconfig: str | None, name: str | None) -> Context:
+def find_context(kubeconfig: str | None, name: str | None) -> ContextEntry:
     chosen = kubeconfig or os.environ.get("KUBECONFIG")
     paths = chosen or "~/.kube/config"
     files = [path for each in paths.split(os.pathsep) if each and (path := Path(each).expanduser()).exists()]
@@ -154,7 +154,7 @@ def find_context(kubeconfig: str | None, name: str | None) -> Context:
     return read_context(tuple(file.absolute() for file in files), name)
 
 
-def read_context(files: tuple[Path, ...], name: str | None) -> Context:
+def read_context(files: tuple[Path, ...], name: str | None) -> ContextEntry:
     """Of several files, the first that has a setting or an entry wins."""
     try:
         configs = {file: _Config.model_validate(raw) for file in files if (raw := _parse(file))}
@@ -163,13 +163,13 @@ def read_context(files: tuple[Path, ...], name: str | None) -> Context:
             raise ValueError("it has no current context")
         if not (context := _entry(configs, "context", name, _Context)):
             raise ValueError(f"it has no context {name}")
-        if not (cluster := _entry(configs, "cluster", context.cluster, Cluster)):
+        if not (cluster := _entry(configs, "cluster", context.cluster, ClusterEntry)):
             raise ValueError(f"it has no cluster {context.cluster}")
         user = _entry(configs, "user", context.user, User) or User()
     except (OSError, ValueError, yaml.YAMLError) as error:
         cause = describe_errors(error) if isinstance(error, ValidationError) else " ".join(str(error).split())
         raise ConfigError(f"cannot use the kubeconfig {os.pathsep.join(map(str, files))}: {cause}") from None
-    return Context(name, context.namespace, cluster, user, tuple(configs))
+    return ContextEntry(name, context.namespace, cluster, user, tuple(configs))
 
 
 def _parse(file: Path) -> object:
@@ -189,7 +189,7 @@ def _entry(configs: dict[Path, _Config], kind: str, name: str, model: type[S]) -
     return None
 
 
-def _of_pod() -> Context:
+def _of_pod() -> ContextEntry:
     # Importing the package takes a quarter of a second, which most commands can save.
     from kubernetes.client import Configuration
     from kubernetes.config import ConfigException, incluster_config
@@ -200,5 +200,5 @@ def _of_pod() -> Context:
         namespace = names.OWN_NAMESPACE_FILE.read_text().strip()
     except (ConfigException, OSError) as error:
         raise ConfigError(f"cannot use the pod's ServiceAccount: {error}") from None
-    cluster = Cluster.model_validate({"server": settings.host, "certificate-authority": settings.ssl_ca_cert})
-    return Context("", namespace, cluster, User(tokenFile=incluster_config.SERVICE_TOKEN_FILENAME))
+    cluster = ClusterEntry.model_validate({"server": settings.host, "certificate-authority": settings.ssl_ca_cert})
+    return ContextEntry("", namespace, cluster, User(tokenFile=incluster_config.SERVICE_TOKEN_FILENAME))

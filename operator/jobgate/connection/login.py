@@ -13,7 +13,7 @@ from urllib.parse import quote
 from yarl import URL
 
 from jobgate.connection.errors import ConfigError, LoginError
-from jobgate.connection.kubeconfig import Context, User, find_context, read_context
+from jobgate.connection.kubeconfig import ContextEntry, User, find_context, read_context
 from jobgate.connection.plugin import run_plugin
 from jobgate.connection.proxies import is_loopback, proxy_for
 from jobgate.connection.tls import tls_context
@@ -102,7 +102,7 @@ def _bearer(token: str) -> str:
     return f"Bearer {token.strip()}" if token.strip() else ""
 
 
-def _authorization(context: Context) -> str:
+def _authorization(context: ContextEntry) -> str:
     user = context.user
     if user.token_file and (user.token_file.exists() or not user.token):
         return _bearer(user.token_file.read_text())
@@ -113,7 +113,7 @@ def _authorization(context: Context) -> str:
     return _from_auth_provider(context) if user.auth_provider else ""
 
 
-def _from_auth_provider(context: Context) -> str:
+def _from_auth_provider(context: ContextEntry) -> str:
     """The package refreshes an OIDC token, and saves the new one in the kubeconfig as kubectl does."""
     from kubernetes.client import Configuration
     from kubernetes.config import load_kube_config

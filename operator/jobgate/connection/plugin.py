@@ -11,7 +11,7 @@ from pydantic import AwareDatetime, BaseModel, ConfigDict, ValidationError
 from pydantic.alias_generators import to_camel
 
 from jobgate.connection.errors import LoginError
-from jobgate.connection.kubeconfig import Cluster, Plugin
+from jobgate.connection.kubeconfig import ClusterEntry, Plugin
 from jobgate.resources.base import Json, describe_errors
 
 
@@ -31,7 +31,7 @@ class _Answer(BaseModel):
     status: Issued
 
 
-def run_plugin(plugin: Plugin, cluster: Cluster) -> Issued:
+def run_plugin(plugin: Plugin, cluster: ClusterEntry) -> Issued:
     def failure(cause: str) -> LoginError:
         return LoginError(f"the kubeconfig's credential plugin {plugin.command} {' '.join(cause.split())}")
 
@@ -62,7 +62,7 @@ def run_plugin(plugin: Plugin, cluster: Cluster) -> Issued:
     return answer.status
 
 
-def _cluster_info(cluster: Cluster) -> Json:
+def _cluster_info(cluster: ClusterEntry) -> Json:
     extensions = {each.name: each.extension for each in cluster.extensions}
     info = {
         "server": cluster.server,

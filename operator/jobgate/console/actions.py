@@ -6,7 +6,7 @@ from typing import TypedDict, cast, get_args
 
 from jobgate.client.errors import InvalidRequest, WrongState
 from jobgate.client.views import PolicyView, RunView
-from jobgate.console.page_request import Visit
+from jobgate.console.page_request import PageRequest
 from jobgate.console.rendering import address, utc
 from jobgate.core.triggers.slices import BackfillMode
 from jobgate.resources.run import Priority
@@ -29,7 +29,7 @@ def _requested(view: RunView) -> Done:
     return Done(f"Requested {view.name}.", address("runs", view.namespace, view.run_id))
 
 
-def _priority(visit: Visit) -> str:
+def _priority(visit: PageRequest) -> str:
     return visit.text("priority") or Priority.CHECK_PRECONDITIONS
 
 
@@ -38,40 +38,40 @@ class _Terms(TypedDict):
     reason: str | None
 
 
-def _terms(visit: Visit) -> _Terms:
+def _terms(visit: PageRequest) -> _Terms:
     return {"duration": visit.text("duration") or None, "reason": visit.text("reason") or None}
 
 
-def run(visit: Visit) -> Done:
+def run(visit: PageRequest) -> Done:
     given = {name.removeprefix(_PARAMETER): text for name, text in visit.fields.items() if name.startswith(_PARAMETER)}
     return _requested(visit.client.submit(visit.path["job"], priority=_priority(visit), parameters=given))
 
 
-def rerun(visit: Visit) -> Done:
+def rerun(visit: PageRequest) -> Done:
     return _requested(visit.client.rerun(visit.path["run"], priority=_priority(visit)))
 
 
-def abort(visit: Visit) -> Done:
+def abort(visit: PageRequest) -> Done:
     view = visit.client.abort(visit.path["run"])
     return Done(f"{view.name} is {view.phase}.")
 
 
-def _release_reason(visit: Visit) -> str:
+def _release_reason(visit: PageRequest) -> str:
     if not visit.text("stopped"):
         raise InvalidRequest("confirm that the work has stopped")
     return visit.text("reason")
 
 
-def release(visit: Visit) -> Done:
+def release(visit: PageRequest) -> Done:
     return Done(f"Released the hold of {visit.client.release(visit.path['run'], _release_reason(visit)).name}.")
 
 
-def release_worker(visit: Visit) -> Done:
+def release_worker(visit: PageRequest) -> Done:
     before = visit.client.release_worker(visit.path["worker"], _release_reason(visit))
     return Done(f"Released {before.identity.host}, which held {', '.join(before.holding)}.")
 
 
-def pause(visit: Visit) -> Done:
+def pause(visit: PageRequest) -> Done:
     visit.client.pause(visit.path["job"], **_terms(visit))
     return Done(f"Paused {visit.path['job']}. Running runs finish.")
 
@@ -81,7 +81,7 @@ def _pause_in_words(policy: PolicyView) -> str:
     return f"policy {policy.name}{user}" + (f" ({policy.spec.reason})" if policy.spec.reason else "")
 
 
-def resume(visit: Visit) -> Done:
+def resume(visit: PageRequest) -> Done:
     job = visit.path["job"]
     lifted = visit.client.resume(job, all_users=bool(visit.text("all_users")))
     causes = [_pause_in_words(each) for each in lifted.policies if each.spec.suspend]
@@ -94,23 +94,23 @@ def resume(visit: Visit) -> Done:
     return Done(f"Resumed {job}.")
 
 
-def pause_all(visit: Visit) -> Done:
+def pause_all(visit: PageRequest) -> Done:
     visit.client.pause_all(all_namespaces=visit.wide, **_terms(visit))
     return Done(f"Paused every job in {visit.namespace or 'the cluster'}. Running runs finish.")
 
 
-def exclude_node(visit: Visit) -> Done:
+def exclude_node(visit: PageRequest) -> Done:
     node, job = visit.text("node"), visit.path.get("job")
     visit.client.exclude_node(node, jobs=[job] if job else [], all_namespaces=visit.wide, **_terms(visit))
     return Done(f"New pods of {job or 'every job in ' + (visit.namespace or 'the cluster')} stay off {node}.")
 
 
-def lift(visit: Visit) -> Done:
+def lift(visit: PageRequest) -> Done:
     policy = visit.client.lift_policy(visit.path["policy"], cluster="namespace" not in visit.path)
     return Done(f"Lifted {policy.name}.")
 
 
-def backfill(visit: Visit) -> Done:
+def backfill(visit: PageRequest) -> Done:
     mode = cast(BackfillMode, visit.choice("mode", get_args(BackfillMode), "Missing"))
     preview = bool(visit.text("preview"))
     made = visit.client.backfill(visit.path["job"], visit.time("start"), visit.time("end"), mode=mode, dry_run=preview)
@@ -120,43 +120,43 @@ def backfill(visit: Visit) -> Done:
     return Done(f"{'This would run' if preview else 'Backfilling'} {slices}.", preview=preview)
 
 
-def cancel_backfill(visit: Visit) -> Done:
+def cancel_backfill(visit: PageRequest) -> Done:
     visit.client.cancel_backfills(visit.path["job"], visit.path["backfill"])
     return Done("Cancelled the backfill. Slices that were issued run on.")
 
 
-def move_cursor(visit: Visit) -> Done:
+def move_cursor(visit: PageRequest) -> Done:
     if (to := visit.time("to")) is None:
         raise InvalidRequest("say where the cursor is to go")
     visit.client.move_cursor(visit.path["job"], to, restart=bool(visit.text("restart")))
     return Done(f"Moved the cursor to {utc(to)} UTC.")
 
 
-def _batches(visit: Visit) -> list[str]:
+def _batches(visit: PageRequest) -> list[str]:
     return [visit.path["batch"]] if "batch" in visit.path else []
 
 
-def rerun_failed(visit: Visit) -> Done:
+def rerun_failed(visit: PageRequest) -> Done:
     requested = visit.client.rerun_failed(visit.path["topic"], _batches(visit), all=not _batches(visit))
     if not requested:
         raise WrongState("no such batch is left that is not being run again already")
     return Done(f"Requested {requested[0].name if len(requested) == 1 else f'{len(requested):,} reruns'}.")
 
 
-def discard_failed(visit: Visit) -> Done:
+def discard_failed(visit: PageRequest) -> Done:
     count = visit.client.discard_failed(visit.path["topic"], _batches(visit), all=not _batches(visit))
     return Done(f"Discarded {count:,} failed {'batch' if count == 1 else 'batches'}.")
 
 
-def disable_worker(visit: Visit) -> Done:
+def disable_worker(visit: PageRequest) -> Done:
     return Done(f"Disabled {visit.client.disable_worker(visit.path['worker']).identity.host}. It finishes what it has.")
 
 
-def enable_worker(visit: Visit) -> Done:
+def enable_worker(visit: PageRequest) -> Done:
     return Done(f"Enabled {visit.client.enable_worker(visit.path['worker']).identity.host}.")
 
 
-ALL: dict[str, Callable[[Visit], Done]] = {
+ALL: dict[str, Callable[[PageRequest], Done]] = {
     f"{_JOB}/run": run,
     f"{_JOB}/pause": pause,
     f"{_JOB}/resume": resume,

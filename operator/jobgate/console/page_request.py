@@ -17,13 +17,13 @@ from jobgate.resources.base import in_utc
 T = TypeVar("T")
 
 
-class Page:
+class PageHandler:
     def __init__(self, template: str, **values: object) -> None:
         self.template, self.values = template, values
 
 
 @dataclass(frozen=True)
-class Sheet(Generic[T]):
+class Page(Generic[T]):
     """One page of a long list."""
 
     rows: Sequence[T]
@@ -32,7 +32,7 @@ class Sheet(Generic[T]):
     total: int
 
 
-class Visit:
+class PageRequest:
     def __init__(self, source: Source, url: URL, path: Mapping[str, str], fields: Mapping[str, str]) -> None:
         self.source, self.url, self.path = source, url, path
         self.fields = fields
@@ -74,12 +74,12 @@ class Visit:
         except ValueError as error:
             raise InvalidRequest(f"{name} {error}") from None
 
-    def sheet(self, rows: Sequence[T], size: int = 100) -> Sheet[T]:
+    def sheet(self, rows: Sequence[T], size: int = 100) -> Page[T]:
         asked, last = self.text("page") or "1", max(1, math.ceil(len(rows) / size))
         if not asked.isdecimal() or len(asked) > 9:
             raise InvalidRequest("page must be a number")
         number = min(max(int(asked), 1), last)
-        return Sheet(rows[(number - 1) * size : number * size], number, last, len(rows))
+        return Page(rows[(number - 1) * size : number * size], number, last, len(rows))
 
     def link(self, **changes: object) -> str:
         """This page with other filters, from its first sheet."""

@@ -34,7 +34,7 @@ class _Read:
         return self.answer if self.answer.done() else before
 
 
-class Recent:
+class ReadCache:
     def __init__(self, clock: Callable[[], float] = time.monotonic) -> None:
         self._clock = clock
         self._reads: TTLCache[Hashable, _Read] = TTLCache(32, _OLDEST_SECONDS, clock)

@@ -16,14 +16,14 @@ from jobgate.client.client import Client
 from jobgate.client.errors import AccessDenied, InvalidRequest, JobError, NotFound, Unreachable
 from jobgate.console import actions
 from jobgate.console.guard import LOOPBACK, Guard, add_headers
-from jobgate.console.page_request import Page, Visit
+from jobgate.console.page_request import PageHandler, PageRequest
 from jobgate.console.pages import job, lists, overview, run, timeline
 from jobgate.console.rendering import render
 from jobgate.console.source import Source
 from jobgate.protocol.runs import MAX_BODY_BYTES
 
 _MOST_FIELDS = 1000
-_PAGES: dict[str, Callable[[Visit], Page]] = {
+_PAGES: dict[str, Callable[[PageRequest], PageHandler]] = {
     "/": overview.show,
     "/timeline": timeline.show,
     "/jobs/{namespace}/{job}": job.show,
@@ -48,7 +48,7 @@ def _trouble(error: JobError) -> tuple[int, str]:
     return next(trouble for kind, trouble in _TROUBLES.items() if isinstance(error, kind))
 
 
-def _no_such_page(visit: Visit) -> Page:
+def _no_such_page(visit: PageRequest) -> PageHandler:
     raise NotFound(f"there is no page {visit.url.path}")
 
 
@@ -66,26 +66,28 @@ async def _form(request: web.Request) -> dict[str, str]:
 def make_app(source: Source, guard: Guard) -> web.Application:
     threads = ThreadPoolExecutor(16)
 
-    def page(show: Callable[[Visit], Page]) -> Handler:
-        def answer(visit: Visit) -> web.Response:
+    def page(show: Callable[[PageRequest], PageHandler]) -> Handler:
+        def answer(visit: PageRequest) -> web.Response:
             try:
                 status, shown = 200, show(visit)
             except JobError as error:
                 status, title = _trouble(error)
-                shown = Page("trouble.html", title=title, error=str(error))
+                shown = PageHandler("trouble.html", title=title, error=str(error))
             html = render(shown.template, visit=visit, now=visit.now, csrf=guard.csrf, **shown.values)
             return web.Response(status=status, text=html, content_type="text/html")
 
         async def handle(request: web.Request) -> web.Response:
-            visit = Visit(source, request.rel_url, request.match_info, request.query)
+            visit = PageRequest(source, request.rel_url, request.match_info, request.query)
             return await asyncio.get_running_loop().run_in_executor(threads, answer, visit)
 
         return handle
 
-    def action(act: Callable[[Visit], actions.Done]) -> Handler:
+    def action(act: Callable[[PageRequest], actions.Done]) -> Handler:
         async def handle(request: web.Request) -> web.Response:
             try:
-                visit = Visit(source, request.rel_url, request.match_info, {**request.query, **await _form(request)})
+                visit = PageRequest(
+                    source, request.rel_url, request.match_info, {**request.query, **await _form(request)}
+                )
                 return web.json_response(asdict(await asyncio.get_running_loop().run_in_executor(threads, act, visit)))
             except JobError as error:
                 status, title = _trouble(error)

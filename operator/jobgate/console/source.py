@@ -6,10 +6,10 @@ from typing import Self, TypeVar
 from jobgate.client.client import Client
 from jobgate.client.errors import AccessDenied, Unreachable
 from jobgate.client.views import JobView, PolicyView, RunView
-from jobgate.console.read_cache import Recent
+from jobgate.console.read_cache import ReadCache
 from jobgate.core.model.objects import Constraint, JobWorker
 from jobgate.core.model.records import Attempt, Outcome, Report, Run
-from jobgate.core.scheduling.ledger import Holder
+from jobgate.core.scheduling.ledger import Grant
 from jobgate.protocol.workers import Worker
 from jobgate.resources.run import FAILURES, LAUNCHED_PHASES, Phase
 
@@ -21,7 +21,7 @@ _OPERATOR_SECONDS = 10
 class Source:
     def __init__(self, client: Client, namespace: str | None) -> None:
         self._client, self.namespace = client, namespace
-        self._recent = Recent()
+        self._recent = ReadCache()
 
     @classmethod
     def widest(cls, client: Client, all_namespaces: bool) -> Self:
@@ -63,7 +63,7 @@ class Source:
     def job_workers(self, namespace: str | None) -> list[JobWorker]:
         return self._read("jobworkers", namespace, lambda client, wide: client.job_workers(all_namespaces=wide))
 
-    def holds(self, namespace: str | None) -> list[Holder]:
+    def holds(self, namespace: str | None) -> list[Grant]:
         return self._read("holds", namespace, lambda client, wide: client.holds(all_namespaces=wide))
 
     def active(self, namespace: str | None) -> list[Run]:

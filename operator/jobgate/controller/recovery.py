@@ -39,8 +39,8 @@ class Recovery:
             return
         await self._semaphore.begin_epoch()
         await state.store.prepare()
-        await state.world.relist()
-        await state.fleet.begin_epoch()
+        await state.cache.relist()
+        await state.workers.begin_epoch()
         await self._reload_store()
         await self._void_grants(stored)
         await self._semaphore.open(stored)
@@ -52,7 +52,7 @@ class Recovery:
         await self._replace_lost_definitions()
         await state.cursors.reload_damaged()
         await self._adopt_pods()
-        await state.fleet.forget_departed()
+        await state.workers.forget_departed()
         self._semaphore.forget_ended()
         state.queues.pruning.add(WHOLE_STORE, after=1)
 
@@ -62,7 +62,7 @@ class Recovery:
             self._state,
             [run for run in self._state.records.damaged.values() if damage.lacks_definition(run)],
         )
-        for job in filter(None, map(state.world.jobs.items.get, {run.job_key for run in lacking})):
+        for job in filter(None, map(state.cache.jobs.items.get, {run.job_key for run in lacking})):
             if job.spec:
                 # Records name it by digest, so they get it only if it is the very same.
                 with suppress(Unstorable):
@@ -103,7 +103,7 @@ class Recovery:
     async def _note_unshown_results(self) -> None:
         """The last operator may have died before it wrote these into their jobs' statuses."""
         state = self._state
-        latest, jobs = await state.store.find_runs(RunQuery(phases=RESULTS, limit=500)), state.world.jobs.items
+        latest, jobs = await state.store.find_runs(RunQuery(phases=RESULTS, limit=500)), state.cache.jobs.items
         busy = [key for key, job in jobs.items() if job.status.get("running") or job.status.get("queued")]
         state.new_results |= {run.job_key: run.id for run in latest} | dict.fromkeys(busy, "unknown")
 
@@ -112,7 +112,7 @@ class Recovery:
         state, message = self._state, "the operator that granted it was replaced; waiting for a new grant"
         for run in list(state.records.active.values()):
             if run.waiting and stored.holder(run):
-                await self._save(lifecycle.put_back(run, "GrantLapsed", message, state.now()))
+                await self._save(lifecycle.requeue(run, "GrantLapsed", message, state.now()))
 
     async def _save(self, run: Run) -> None:
         """Recovery goes on without a record that the store refuses, or whose messages another record has."""
@@ -124,7 +124,7 @@ class Recovery:
 
     async def _adopt_pods(self) -> None:
         """Brings the records up to date with the pods. A pod counts as a holder whether or not this succeeds."""
-        state, pods = self._state, self._state.world.unsettled_pods()
+        state, pods = self._state, self._state.cache.unsettled_pods()
         runs = await state.records.get_many({pod.run_id for pod in pods})
         for pod in pods:
             run = state.records.peek(pod.run_id) or runs.get(pod.run_id)
@@ -135,7 +135,7 @@ class Recovery:
                 run = rebuilt and rebuilt.but(revision=run.revision if run else None)
             if run is None:
                 continue
-            own = state.world.pods_of(run.namespace, run.id)
+            own = state.cache.pods_of(run.namespace, run.id)
             caught_up = adoption.with_noted_labels(adoption.catch_up(run, own, state.now()), own)
             if caught_up != run or run.revision is None:
                 log.warning("adopted pod %s, which its record did not show", pod.meta.key, extra={"run_id": run.id})
@@ -144,7 +144,7 @@ class Recovery:
     async def _rebuild(self, pod: Pod) -> Run | None:
         state = self._state
         raw = await state.cluster.get(kinds.POD, pod.meta.namespace, pod.meta.name)
-        job = state.world.jobs.items.get(key_of(pod.meta.namespace, pod.meta.labels.get(names.JOB_LABEL, "")))
+        job = state.cache.jobs.items.get(key_of(pod.meta.namespace, pod.meta.labels.get(names.JOB_LABEL, "")))
         try:
             return adoption.rebuild(raw, job) if raw else None
         except (KeyError, TypeError, ValueError):

@@ -7,19 +7,19 @@ from datetime import datetime
 from enum import Enum, auto
 
 from jobgate.controller.epoch import Epoch
-from jobgate.controller.runtime.cluster_cache import World
+from jobgate.controller.runtime.cluster_cache import ClusterCache
 from jobgate.controller.runtime.failures import Conflict
-from jobgate.controller.runtime.records import Records, new_version
-from jobgate.controller.workers.registry import Fleet
+from jobgate.controller.runtime.records import RecordCache, new_version
+from jobgate.controller.workers.registry import WorkerRegistry
 from jobgate.core.executors import freeing_holds
 from jobgate.core.model import labels
-from jobgate.core.model.objects import Job, labels_fit
+from jobgate.core.model.objects import JobDefinition, labels_fit
 from jobgate.core.model.pods import Pod
 from jobgate.core.model.records import Run
 from jobgate.core.ports import Store, StoreUnavailable
 from jobgate.core.scheduling import holds
 from jobgate.core.scheduling.holds import Hold
-from jobgate.core.scheduling.ledger import Holder, Ledger
+from jobgate.core.scheduling.ledger import Grant, Ledger
 from jobgate.core.scheduling.partitions import Planner, within_limits
 from jobgate.core.scheduling.scheduler import Plan
 
@@ -41,9 +41,9 @@ class Semaphore:
         self,
         store: Store,
         epoch: Epoch,
-        records: Records,
-        world: World,
-        fleet: Fleet,
+        records: RecordCache,
+        cache: ClusterCache,
+        workers: WorkerRegistry,
         now: Callable[[], datetime],
         on_lost_epoch: Callable[[], None],
     ) -> None:
@@ -53,19 +53,19 @@ class Semaphore:
         self.epoch = epoch
         self.counted_pods: set[str] = set()
         """The keys of those that last counted although no record showed them."""
-        self._store, self._records, self._world, self._fleet, self._now = store, records, world, fleet, now
+        self._store, self._records, self._cache, self._workers, self._now = store, records, cache, workers, now
         self._on_lost_epoch = on_lost_epoch
         self._ledger = Ledger()
         self._planner = Planner()
         self._own_versions: set[str | None] = set()
         """The last that this operator wrote, and any that it has tried to write since."""
-        self._grants: dict[str, Holder] = {}
+        self._grants: dict[str, Grant] = {}
         """By run id, those of this epoch that are not bound yet."""
         self._later_labels: dict[tuple[str, str], list[dict[str, str]]] = {}
         """By job and run id, from the moment of a relabelling. The record and the pod get them a little later."""
         records.listeners.append(self._record_changed)
         records.loss_listeners.append(self._record_lost)
-        world.jobs.listeners.append(self._job_changed)
+        cache.jobs.listeners.append(self._job_changed)
 
     # Its state.
 
@@ -117,14 +117,14 @@ class Semaphore:
 
     async def open(self, stored: Ledger) -> None:
         """Ends a recovery. `stored` was read before the epoch began."""
-        tokens = (holds.of_pod(pod).token for pod in self._world.unsettled_pods())
+        tokens = (holds.of_pod(pod).token for pod in self._cache.unsettled_pods())
         self._ledger = stored.but(holders={}).above([self._ledger.token, *tokens])
         await self._commit()
         self.state, self.problem = SemaphoreState.READY, None
 
     # Granting.
 
-    async def grant(self, runs: list[Run]) -> list[tuple[Run, Holder]]:
+    async def grant(self, runs: list[Run]) -> list[tuple[Run, Grant]]:
         """Returns the grants of those that still wait for one."""
         self._ledger = self._ledger.granting(runs, self._grants.values(), self._now())
         await self._commit()
@@ -143,11 +143,11 @@ class Semaphore:
             raise Conflict
         self._ledger, self._own_versions = committed, {committed.version}
 
-    def grant_of(self, run: Run) -> Holder | None:
+    def grant_of(self, run: Run) -> Grant | None:
         grant = self._grants.get(run.id)
         return grant if grant and _awaits(run, grant) else None
 
-    def withdraw(self, grant: Holder) -> None:
+    def withdraw(self, grant: Grant) -> None:
         if self._grants.get(grant.run) == grant:
             del self._grants[grant.run]
 
@@ -177,7 +177,7 @@ class Semaphore:
         self.counted_pods = {pod.meta.key for pod in pods}
         on_record = holds.of_records(self._records.active.values() if runs is None else runs, self._grants)
         damaged = holds.of_damaged(self._records.damaged.values())
-        found = holds.occupied(on_record, damaged, map(holds.of_pod, pods), self._fleet.holds())
+        found = holds.occupied(on_record, damaged, map(holds.of_pod, pods), self._workers.holds())
         return [
             replace(each, labels=labels.merged(each.labels, later))
             if (later := self._later_labels.get((each.job, each.run)))
@@ -187,17 +187,17 @@ class Semaphore:
 
     def plan(self, runs: Collection[Run], held: Collection[Hold]) -> Plan:
         waiting = [self.with_later_labels(run) for run in runs if run.waiting and not self.grant_of(run)]
-        return self._planner.plan(waiting, held, self._world.rules, self._now(), self._fleet.offers())
+        return self._planner.plan(waiting, held, self._cache.rules, self._now(), self._workers.capacities())
 
     def within_limits(self, plan: Plan) -> Plan:
         return within_limits(plan, [grant.job for grant in self._grants.values()], self._now())
 
     def _unrecorded_pods(self) -> Iterator[Pod]:
         now = self._now()
-        for pod in self._world.unsettled_pods():
+        for pod in self._cache.unsettled_pods():
             run = self._records.peek(pod.run_id)
             own = run if run and run.namespace == pod.meta.namespace else None
-            if freeing_holds.is_unaccounted(pod, own, self._world.node(pod.node), now):
+            if freeing_holds.is_unaccounted(pod, own, self._cache.node(pod.node), now):
                 yield pod
 
     async def look_up_pods(self) -> None:
@@ -207,13 +207,13 @@ class Semaphore:
     # Labels.
 
     def with_later_labels(self, run: Run) -> Run:
-        job = self._world.jobs.items.get(run.job_key)
+        job = self._cache.jobs.items.get(run.job_key)
         seen = [*self._later_labels.get((run.job_key, run.id), ()), *([job.meta.labels] if job else [])]
         if run.definition is None or labels.includes(run.label_history, seen):
             return run
         return run.with_labels(filter(labels_fit, seen))
 
-    def _job_changed(self, old: Job | None, new: Job | None) -> None:
+    def _job_changed(self, old: JobDefinition | None, new: JobDefinition | None) -> None:
         if old and new and old.meta.labels == new.meta.labels:
             return
         job = new or old
@@ -221,15 +221,15 @@ class Semaphore:
         history, key = labels.merged(each.meta.labels for each in (old, new) if each), job.meta.key
         ids = {run.id for run in (*self._records.of_job(key), *self._records.damaged_of_job(key)) if run.definition}
         # A job that has just appeared counts by its current labels, so a first listing need not search the pods.
-        pods = self._world.unsettled_pods() if old else []
+        pods = self._cache.unsettled_pods() if old else []
         ids |= {hold.run for hold in map(holds.of_pod, pods) if hold.job == key}
         for run_id in ids:
             self._later_labels[key, run_id] = labels.merged(self._later_labels.get((key, run_id), ()), history)
 
     def forget_ended(self) -> None:
-        live = {*self._records.active, *self._records.damaged} | {pod.run_id for pod in self._world.unsettled_pods()}
+        live = {*self._records.active, *self._records.damaged} | {pod.run_id for pod in self._cache.unsettled_pods()}
         self._later_labels = {key: history for key, history in self._later_labels.items() if key[1] in live}
 
 
-def _awaits(run: Run, grant: Holder) -> bool:
+def _awaits(run: Run, grant: Grant) -> bool:
     return run.waiting and run.launch == grant.launch

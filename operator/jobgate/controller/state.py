@@ -6,14 +6,14 @@ from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
 
 from jobgate.controller.epoch import Epoch
-from jobgate.controller.reconcilers.rule_refresh import Refresher
-from jobgate.controller.runtime.cluster_cache import World
-from jobgate.controller.runtime.cursors import CursorBook
-from jobgate.controller.runtime.records import Records
-from jobgate.controller.runtime.throttle import Rush
+from jobgate.controller.reconcilers.rule_refresh import RuleRefresher
+from jobgate.controller.runtime.cluster_cache import ClusterCache
+from jobgate.controller.runtime.cursors import CursorCache
+from jobgate.controller.runtime.records import RecordCache
+from jobgate.controller.runtime.throttle import WriteThrottle
 from jobgate.controller.runtime.workqueue import WorkQueue
 from jobgate.controller.semaphore import Semaphore
-from jobgate.controller.workers.registry import Fleet, Session
+from jobgate.controller.workers.registry import WorkerRegistry, WorkerSession
 from jobgate.core.executors.pod.template import Installation
 from jobgate.core.model.objects import namespace_of
 from jobgate.core.model.records import key_of
@@ -42,8 +42,8 @@ class Options:
 
 
 class Queues:
-    def __init__(self, records: Records) -> None:
-        self.gate = WorkQueue("gate")
+    def __init__(self, records: RecordCache) -> None:
+        self.scheduler = WorkQueue("gate")
         self.refresh = WorkQueue("refresh", namespace_of)
         self.runs = WorkQueue("run", lambda run_id: run.namespace if (run := records.peek(run_id)) else "")
         self.triggers = WorkQueue("trigger", namespace_of)
@@ -62,17 +62,19 @@ class Queues:
 class State:
     def __init__(self, store: Store, cluster: Cluster, clock: Clock, options: Options) -> None:
         self.store, self.cluster, self.now, self.options = store, cluster, clock, options
-        self.world = World(cluster, clock)
-        self.records = Records(store)
-        self.cursors = CursorBook(store)
-        self.fleet = Fleet(store, self.world, self.records, clock)
+        self.cache = ClusterCache(cluster, clock)
+        self.records = RecordCache(store)
+        self.cursors = CursorCache(store)
+        self.workers = WorkerRegistry(store, self.cache, self.records, clock)
         epoch = Epoch(cluster, options.namespaces, options.operator_name)
         self.queues = Queues(self.records)
-        self.rush = Rush()
-        self.refresher = Refresher(self.world, self.rush, self.queues.refresh, self.queues.gate.add)
+        self.throttle = WriteThrottle()
+        self.refresher = RuleRefresher(self.cache, self.throttle, self.queues.refresh, self.queues.scheduler.add)
         self.unadmitted: dict[str, str] = {}
         """By the key of a JobRun, why the last try to admit it failed."""
-        self.semaphore = Semaphore(store, epoch, self.records, self.world, self.fleet, clock, self.queues.gate.add)
+        self.semaphore = Semaphore(
+            store, epoch, self.records, self.cache, self.workers, clock, self.queues.scheduler.add
+        )
         self.waits: dict[str, Wait] = {}
         self.unrecorded_work: Counter[str] = Counter()
         """By job, the holds of work that may be running although no record shows it."""
@@ -84,13 +86,13 @@ class State:
         self.resync_wanted = False
         self.message_order = 0
 
-    def worker_holds_changed(self, session: Session) -> None:
+    def worker_holds_changed(self, session: WorkerSession) -> None:
         """Also when the worker has fallen silent, or is heard again."""
-        self.queues.gate.add()
+        self.queues.scheduler.add()
         self.queues.worker_statuses.add(session.worker.key, after=1)
 
     def topic_changed(self, namespace: str, topic: str) -> None:
-        for job in self.world.jobs.group(key_of(namespace, topic)):
+        for job in self.cache.jobs.group(key_of(namespace, topic)):
             self.queues.triggers.add(job.meta.key)
             self.queues.job_statuses.add(job.meta.key, after=1)
 
@@ -100,4 +102,4 @@ class State:
 
     def want_resync(self) -> None:
         self.resync_wanted = True
-        self.queues.gate.add()
+        self.queues.scheduler.add()

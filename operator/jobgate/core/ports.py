@@ -171,7 +171,7 @@ class Cluster(Protocol):
     async def stop_pod(self, pod: Meta) -> Json | None:
         """Stops its containers, and keeps their logs."""
 
-    async def drop_finalizer(self, pod: Meta) -> Json | None:
+    async def remove_finalizer(self, pod: Meta) -> Json | None:
         """None if the pod has changed since it was read, and so must be judged again."""
 
     async def log_tail(self, pod: Meta, container: str) -> str | None:

@@ -4,7 +4,7 @@ from collections.abc import Collection, Sequence
 from datetime import datetime, timedelta
 
 from jobgate.core.model.cursors import Cursors
-from jobgate.core.model.objects import Constraint, Job, Policy, Request
+from jobgate.core.model.objects import Constraint, JobDefinition, JobRun, Policy
 from jobgate.core.model.records import Run
 from jobgate.core.scheduling.rules import Rules, Wait
 from jobgate.core.triggers import cursor_ahead, slices, ticks
@@ -56,7 +56,7 @@ def run_status(run: Run) -> JobRunStatus:
         attempt=attempt and attempt.number,
         pod=attempt and attempt.pod,
         remote_token=attempt.token if attempt and attempt.remote else None,
-        ignored_release=run.orders.refused_release,
+        ignored_release=run.user_requests.refused_release,
         worker=attempt.worker.host if attempt and attempt.worker else None,
         node=attempt and attempt.node,
         exit_code=outcome and outcome.exit_code,
@@ -73,24 +73,24 @@ def run_status(run: Run) -> JobRunStatus:
     )
 
 
-def patience(request: Request, phase: Phase) -> float:
+def patience(job_run: JobRun, phase: Phase) -> float:
     """For how many seconds a rush may put off showing that the run is in this phase."""
-    creator = request.meta.labels.get(names.CREATED_BY_LABEL)
-    ordered = request.spec and (request.spec.abort or request.spec.release)
-    if phase.final or ordered or (creator == names.BY_CLIENT and not request.status):
+    creator = job_run.meta.labels.get(names.CREATED_BY_LABEL)
+    ordered = job_run.spec and (job_run.spec.abort or job_run.spec.release)
+    if phase.final or ordered or (creator == names.BY_CLIENT and not job_run.status):
         return 0
     return ROUTINE_PATIENCE if creator == names.BY_OPERATOR else _REQUEST_PATIENCE
 
 
-def is_routine(job: Job, rules: Rules, now: datetime) -> bool:
+def is_routine(job: JobDefinition, rules: Rules, now: datetime) -> bool:
     """Whether the job's status may lag. A paused job's may not: people start maintenance once it shows no runs."""
     current = job.status.get("observedGeneration") == job.meta.generation
     return current and job.status.get("state") != "Suspended" and rules.suspension(job.meta.key, now) is None
 
 
-def orphan_status(request: Request, now: datetime) -> JobRunStatus:
+def orphan_status(job_run: JobRun, now: datetime) -> JobRunStatus:
     """For a JobRun that was admitted once, and whose record this database does not have."""
-    if request.status:
+    if job_run.status:
         phase, reason, message = (
             Phase.ABORTED,
             "RecordLost",
@@ -107,15 +107,15 @@ def orphan_status(request: Request, now: datetime) -> JobRunStatus:
         phase=phase,
         reason=reason,
         message=message,
-        run_id=request.run_id,
+        run_id=job_run.run_id,
         finished_at=_second(now),
         conditions=conditions,
     )
 
 
-def doubtful_status(request: Request, wait: Wait) -> JobRunStatus:
+def doubtful_status(job_run: JobRun, wait: Wait) -> JobRunStatus:
     """For a JobRun whose record is lost, while a worker may still have its run."""
-    return JobRunStatus.model_validate(request.status).but(reason=wait.reason, message=wait.message)
+    return JobRunStatus.model_validate(job_run.status).but(reason=wait.reason, message=wait.message)
 
 
 def ready_condition(status: Json) -> Json:
@@ -150,7 +150,7 @@ def with_results(status: JobStatus, recent: Sequence[Run], last_success: Run | N
 
 
 def job_status(
-    job: Job,
+    job: JobDefinition,
     template_problem: str | None,
     active: Collection[Run],
     rules: Rules,
@@ -205,7 +205,7 @@ def rule_status(rule: Constraint | Policy, rules: Rules, now: datetime, pending:
     )
 
 
-def with_trigger(status: JobStatus, job: Job, cursors: Cursors, backlog: int, now: datetime) -> JobStatus:
+def with_trigger(status: JobStatus, job: JobDefinition, cursors: Cursors, backlog: int, now: datetime) -> JobStatus:
     spec = job.spec
     if spec is None:
         # These are what a wiped store resumes from, so a mistake in the spec must not erase them.

@@ -9,7 +9,7 @@ import aiohttp
 from jobgate.connection.login import Login
 from jobgate.connection.replies import decode, retry_after
 from jobgate.core.ports import Refused, Unavailable
-from jobgate.kube.session import Session
+from jobgate.kube.session import KubeSession
 from jobgate.resources.base import Json
 
 MERGE_PATCH = "application/merge-patch+json"
@@ -17,11 +17,11 @@ STRATEGIC_PATCH = "application/strategic-merge-patch+json"
 JSON_PATCH = "application/json-patch+json"
 
 
-class Api:
+class KubeApi:
     def __init__(self, login: Login) -> None:
         self.login = login
         self.on_error: Callable[[], None] = lambda: None
-        self._session = Session(login, connections=100)
+        self._session = KubeSession(login, connections=100)
 
     async def close(self) -> None:
         await self._session.close()

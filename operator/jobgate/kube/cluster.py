@@ -9,7 +9,7 @@ from typing import TypeVar
 from jobgate.core.model.objects import Meta
 from jobgate.core.ports import Refused
 from jobgate.core.run.reports import LOG_TAIL_LINES, log_tail
-from jobgate.kube.api import JSON_PATCH, MERGE_PATCH, STRATEGIC_PATCH, Api
+from jobgate.kube.api import JSON_PATCH, MERGE_PATCH, STRATEGIC_PATCH, KubeApi
 from jobgate.resources import kinds, names
 from jobgate.resources.base import Json
 from jobgate.resources.kinds import Kind
@@ -20,7 +20,7 @@ _LOG_READ_BYTES = 1024 * 1024
 
 
 class KubeCluster:
-    def __init__(self, api: Api, namespaces: Sequence[str] = ()) -> None:
+    def __init__(self, api: KubeApi, namespaces: Sequence[str] = ()) -> None:
         self._api, self._namespaces = api, namespaces
 
     async def identity(self) -> str:
@@ -95,7 +95,7 @@ class KubeCluster:
     async def stop_pod(self, pod: Meta) -> Json | None:
         return await self._patch_pod(pod, spec={"activeDeadlineSeconds": 1})
 
-    async def drop_finalizer(self, pod: Meta) -> Json | None:
+    async def remove_finalizer(self, pod: Meta) -> Json | None:
         change = {"resourceVersion": str(pod.version), "$deleteFromPrimitiveList/finalizers": [names.FINALIZER]}
         return await self._patch_pod(pod, metadata=change)
 

@@ -9,7 +9,7 @@ from datetime import UTC, datetime
 from typing import Any
 
 from jobgate.core.ports import Refused, Unavailable
-from jobgate.kube.api import Api
+from jobgate.kube.api import KubeApi
 from jobgate.resources import kinds, names
 from jobgate.resources.base import Json
 
@@ -25,7 +25,7 @@ _ADDRESS = f"{names.GROUP}/address"
 
 
 class Election:
-    def __init__(self, api: Api, namespace: str, identity: str, address: str) -> None:
+    def __init__(self, api: KubeApi, namespace: str, identity: str, address: str) -> None:
         self._api, self._namespace, self._identity, self._address = api, namespace, identity, address
         self._lease: Json | None = None
         # Only our own monotonic clock is used, so skew between machines does not matter.

@@ -19,7 +19,7 @@ class _Reply(aiohttp.ClientResponse):
         return await super().json(**{**options, "loads": lambda text: decode(text.encode())})
 
 
-class Session:
+class KubeSession:
     def __init__(self, login: Login, connections: int) -> None:
         """With 0 connections, there is no limit."""
         self._login = login

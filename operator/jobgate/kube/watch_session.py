@@ -16,14 +16,14 @@ import aiohttp
 
 from jobgate.connection.login import Login
 from jobgate.connection.replies import decode, limit_depth
-from jobgate.kube.session import Session
+from jobgate.kube.session import KubeSession
 
 log = logging.getLogger(__name__)
 
 _GONE = b'{"type": "ERROR", "object": {"code": 410}}\n'
 
 
-class WatchSession(Session):
+class WatchSession(KubeSession):
     """Has what kopf uses of an aiohttp.ClientSession, which may not be subclassed."""
 
     def __init__(self, login: Login) -> None:

@@ -78,7 +78,7 @@ class LocalCluster:
     async def stop_pod(self, pod: Meta) -> Json | None:
         return None
 
-    async def drop_finalizer(self, pod: Meta) -> Json | None:
+    async def remove_finalizer(self, pod: Meta) -> Json | None:
         return None
 
     async def log_tail(self, pod: Meta, container: str) -> str:

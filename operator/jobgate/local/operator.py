@@ -10,15 +10,15 @@ from functools import partial
 from pathlib import Path
 
 from jobgate.client.errors import InvalidRequest, Unreachable, WrongState
-from jobgate.controller.manager import Controller
+from jobgate.controller.manager import Manager
 from jobgate.controller.reconcilers import admission as admitter
 from jobgate.controller.reconcilers.pausing import save_judged
 from jobgate.controller.runtime.failures import Conflict
 from jobgate.controller.runtime.workqueue import retrying
 from jobgate.controller.services import failed_batches
-from jobgate.controller.services.runs import Desk
-from jobgate.controller.services.triggers import TriggerDesk
-from jobgate.controller.services.workers import Credentials, WorkerDesk
+from jobgate.controller.services.runs import RunService
+from jobgate.controller.services.triggers import TriggerService
+from jobgate.controller.services.workers import WorkerAccount, WorkerService
 from jobgate.controller.state import Options, State
 from jobgate.core.model.records import Run, RunQuery, key_of
 from jobgate.core.ports import Unavailable, UnusableStore
@@ -41,7 +41,7 @@ from jobgate.store.sqlite import SqliteStore
 log = logging.getLogger("jobgate.local")
 
 _OPTIONS = Options(resync_seconds=5)
-_OWNER = Credentials("local")
+_OWNER = WorkerAccount("local")
 
 
 @contextmanager
@@ -56,7 +56,7 @@ def _as_job_errors() -> Iterator[None]:
         raise Unreachable(str(error) or "the record changed meanwhile") from None
 
 
-class LocalLink:
+class LocalOperator:
     """What the HTTP API is to a worker, and what the Client is to a person."""
 
     def __init__(self, state: State) -> None:
@@ -68,19 +68,19 @@ class LocalLink:
 
     async def claim(self, claim: Claim) -> Assignments:
         with _as_job_errors():
-            return await WorkerDesk(self._state, NAMESPACE).claim(claim, _OWNER)
+            return await WorkerService(self._state, NAMESPACE).claim(claim, _OWNER)
 
     async def report(self, reports: Reports) -> Instructions:
         with _as_job_errors():
-            return await WorkerDesk(self._state, NAMESPACE).report(reports, _OWNER)
+            return await WorkerService(self._state, NAMESPACE).report(reports, _OWNER)
 
     async def publish(self, topic: str, publication: Publication) -> Published:
         with _as_job_errors():
-            return await TriggerDesk(self._state).publish(NAMESPACE, topic, publication)
+            return await TriggerService(self._state).publish(NAMESPACE, topic, publication)
 
     async def submit(self, request: JobRunSpec) -> Run:
         state, id_ = self._state, str(uuid.uuid4())
-        job = state.world.jobs.items[key_of(NAMESPACE, request.job)]
+        job = state.cache.jobs.items[key_of(NAMESPACE, request.job)]
         fields = {"priority": request.priority, "parameters": request.parameters, "requested_by": _OWNER.user}
         draft = drafts.draft(job, "Request", id_, None, state.now(), sequence=time.time_ns() // 1000, **fields)
         with _as_job_errors():
@@ -94,11 +94,11 @@ class LocalLink:
 
     async def abort(self, run_id: str) -> Run:
         with _as_job_errors():
-            return await Desk(self._state).abort(run_id, "aborted on request")
+            return await RunService(self._state).abort(run_id, "aborted on request")
 
     async def release(self, run_id: str, reason: str) -> Run:
         with _as_job_errors():
-            return await Desk(self._state).release(run_id, reason)
+            return await RunService(self._state).release(run_id, reason)
 
     async def failed_batches(self, topic: str, limit: int) -> list[FailedBatch]:
         with _as_job_errors():
@@ -110,11 +110,11 @@ class LocalLink:
 
     async def move_cursor(self, job: str, request: CursorMove) -> Coverage:
         with _as_job_errors():
-            return await TriggerDesk(self._state).move_cursor(key_of(NAMESPACE, job), request)
+            return await TriggerService(self._state).move_cursor(key_of(NAMESPACE, job), request)
 
     async def backfill(self, job: str, request: BackfillRequest) -> BackfillView:
         with _as_job_errors():
-            return await TriggerDesk(self._state).backfill(key_of(NAMESPACE, job), request, _OWNER.user)
+            return await TriggerService(self._state).backfill(key_of(NAMESPACE, job), request, _OWNER.user)
 
     async def record(self, run_id: str) -> Run | None:
         with _as_job_errors():
@@ -140,7 +140,7 @@ async def read_history(path: Path, query: RunQuery) -> list[Run]:
 @asynccontextmanager
 async def controlling(
     path: Path, jobs: Iterable[NewJob], constraints: Mapping[str, ConstraintSpec]
-) -> AsyncIterator[LocalLink]:
+) -> AsyncIterator[LocalOperator]:
     """Only for the holder of the file's lock."""
     cluster = LocalCluster()
     for job in jobs:
@@ -151,7 +151,7 @@ async def controlling(
         await cluster.create(kinds.CONSTRAINT, {"metadata": {"name": name}, "spec": constraint.to_json()})
 
     async with _opened(path) as store:
-        controller = Controller(store, cluster, _OPTIONS)
+        controller = Manager(store, cluster, _OPTIONS)
         state = controller.state
         waiting = await _take_over(state)
         control = asyncio.create_task(controller.run())
@@ -161,7 +161,7 @@ async def controlling(
                 if state.semaphore.problem or control.done():
                     raise Unreachable(f"cannot use {path}: {state.semaphore.problem or control.exception()}")
                 await asyncio.sleep(0.005)
-            link = LocalLink(state)
+            link = LocalOperator(state)
             tasks += [asyncio.create_task(each.watch(link)) for each in waiting]
             yield link
         finally:

@@ -11,7 +11,7 @@ from jobgate.core.model.records import Run
 from jobgate.core.run.reports import Update
 from jobgate.local import marks
 from jobgate.protocol.workers import HEARTBEAT, Identity, Reports, RunReport
-from jobgate.sdk.operator_client import Link
+from jobgate.sdk.operator_client import WorkerApi
 from jobgate.sdk.report_buffer import sendable
 
 log = logging.getLogger("jobgate.local")
@@ -57,7 +57,7 @@ class Orphans:
             await self._close(run)
         return True
 
-    async def watch(self, link: Link) -> None:
+    async def watch(self, link: WorkerApi) -> None:
         while True:
             try:
                 if await self.close_if_ended():
@@ -68,7 +68,7 @@ class Orphans:
                 await asyncio.sleep(HEARTBEAT)
             await asyncio.sleep(_POLL_SECONDS)
 
-    async def _report(self, link: Link) -> None:
+    async def _report(self, link: WorkerApi) -> None:
         """In the dead worker's name. If it were silent, its runs would ask for a release and name no process."""
         message = f"its Scheduler died; waiting for {_listing(self._survivors)} to end"
         update = Update(message=message, log=[message]) if message != self._said else None

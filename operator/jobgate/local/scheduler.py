@@ -19,7 +19,7 @@ from typing import TYPE_CHECKING, Any, Self, TypeVar
 from pydantic import ValidationError
 
 from jobgate.client.checks import listed, name_of, valid
-from jobgate.client.deadline import Deadline, Timeout
+from jobgate.client.deadline import Timeout, WaitLimit
 from jobgate.client.errors import InvalidRequest, JobNotFound, RunNotFound, WaitTimeout, WrongState, rejection_of
 from jobgate.client.views import RunView
 from jobgate.core.model.records import Run, RunQuery
@@ -27,7 +27,7 @@ from jobgate.core.triggers.coverage import BackfillRequest, BackfillView, Covera
 from jobgate.core.triggers.failed_batches import Discard, FailedBatch
 from jobgate.core.triggers.slices import BackfillMode
 from jobgate.local.cluster import NAMESPACE
-from jobgate.protocol.runs import Reason
+from jobgate.protocol.runs import Justification
 from jobgate.protocol.workers import MAX_SLOTS, Identity, NewJob
 from jobgate.resources.base import describe_errors
 from jobgate.resources.constraint import ConstraintSpec
@@ -39,7 +39,7 @@ from jobgate.sdk.job import Job
 from jobgate.sdk.settings import FilePath, Remote
 
 if TYPE_CHECKING:
-    from jobgate.local.operator import LocalLink
+    from jobgate.local.operator import LocalOperator
 
 T = TypeVar("T")
 
@@ -91,9 +91,11 @@ class Scheduler:
         )
         rules = {name: _constraint(name, members, definitions) for name, members in (constraints or {}).items()}
         # The controller and the HTTP client take longer to import than all the rest.
-        from jobgate.local.scheduler_thread import Service
+        from jobgate.local.scheduler_thread import SchedulerThread
 
-        self._service = Service(self._place, identity, dict(zip(self._names, jobs, strict=True)), definitions, rules)
+        self._service = SchedulerThread(
+            self._place, identity, dict(zip(self._names, jobs, strict=True)), definitions, rules
+        )
         self._starting = threading.Lock()
 
     def run(self) -> None:
@@ -151,7 +153,7 @@ class Scheduler:
 
     def wait(self, run: Run, timeout: Timeout = None) -> Run:
         """The run's final record. A failed run is a result, not an exception."""
-        began, deadline = time.monotonic(), Deadline(timeout)
+        began, deadline = time.monotonic(), WaitLimit(timeout)
         while latest := self._ask(lambda link: link.record(run.id)):
             if latest.phase.final:
                 return latest
@@ -166,7 +168,7 @@ class Scheduler:
 
     def release(self, run: Run, reason: str) -> None:
         """Frees the hold of a run whose record is damaged. `reason` says how you know that its work has stopped."""
-        words = valid(Reason, reason=reason).reason
+        words = valid(Justification, reason=reason).reason
         self._ask(lambda link: link.release(run.id, words))
 
     def failed_batches(self, topic: str, limit: int = 50) -> list[FailedBatch]:
@@ -224,7 +226,7 @@ class Scheduler:
             raise JobNotFound(f"there is no job {job!r}; this Scheduler has {', '.join(self._names)}")
         return job
 
-    def _ask(self, ask: Callable[["LocalLink"], Coroutine[Any, Any, T]]) -> T:
+    def _ask(self, ask: Callable[["LocalOperator"], Coroutine[Any, Any, T]]) -> T:
         self._path()
         return self.start()._service.call(ask)
 

@@ -18,9 +18,9 @@ from jobgate.protocol.workers import Identity, NewJob
 from jobgate.resources.constraint import ConstraintSpec
 from jobgate.sdk.async_bridge import THREAD_PREFIX
 from jobgate.sdk.job import Job
-from jobgate.sdk.operator_client import Connection, HttpLink, Link
+from jobgate.sdk.operator_client import Connection, HttpWorkerApi, WorkerApi
 from jobgate.sdk.settings import Remote
-from jobgate.sdk.worker import Worker
+from jobgate.sdk.worker import WorkerLoop
 
 log = logging.getLogger("jobgate.worker")
 
@@ -29,7 +29,7 @@ T = TypeVar("T")
 _POLL_SECONDS = 0.2
 
 
-class Service:
+class SchedulerThread:
     def __init__(
         self,
         place: Path | Remote,
@@ -44,7 +44,7 @@ class Service:
         self.failure: BaseException | None = None
         self._place, self._identity, self._jobs = place, identity, jobs
         self._definitions, self._constraints = definitions, constraints
-        self._serving: tuple[asyncio.AbstractEventLoop, Link, Worker] | None = None
+        self._serving: tuple[asyncio.AbstractEventLoop, WorkerApi, WorkerLoop] | None = None
         self._stopping = self._aborting = False
 
     def stop(self, abort: bool) -> None:
@@ -87,7 +87,7 @@ class Service:
             read_token(place.endpoint.token_file)
             async with Connection(place.endpoint) as connection:
                 where = f"as worker {self._identity.id} of {place.endpoint.url}, in namespace {place.namespace}"
-                await self._work(HttpLink(connection, place.namespace), where)
+                await self._work(HttpWorkerApi(connection, place.namespace), where)
             return
         self._identity = orphans.marked(self._identity)
         async with self._locked(place) as locked:
@@ -95,8 +95,8 @@ class Service:
                 async with local_operator.controlling(place, self._definitions, self._constraints) as link:
                     await self._work(link, f"locally, with records in {place}")
 
-    async def _work(self, link: Link, where: str) -> None:
-        worker = Worker(link, self._identity, self._jobs, self._definitions)
+    async def _work(self, link: WorkerApi, where: str) -> None:
+        worker = WorkerLoop(link, self._identity, self._jobs, self._definitions)
         self._serving = asyncio.get_running_loop(), link, worker
         if self._stopping:
             worker.drain(self._aborting)

@@ -4,7 +4,7 @@ from typing import Annotated
 
 from pydantic import Field
 
-from jobgate.core.model.records import Attempt, Count, Message, Run, Trigger
+from jobgate.core.model.records import Attempt, Count, Message, Run, TriggerName
 from jobgate.resources.base import Instant, Model, Name, format_time
 from jobgate.resources.definition import parameter_variable
 from jobgate.resources.run import Priority
@@ -18,7 +18,7 @@ class RunContext(Model):
     attempt: Count
     priority: Priority
     fencing_token: Count
-    trigger: Trigger
+    trigger: TriggerName
     parameters: dict[str, str]
     scheduled_time: Instant | None = None
     slice_start: Instant | None = None

@@ -5,7 +5,7 @@ from typing import Annotated
 from pydantic import ConfigDict, Field
 
 from jobgate.core.model.records import Run
-from jobgate.core.scheduling.ledger import Holder
+from jobgate.core.scheduling.ledger import Grant
 from jobgate.resources.base import Model
 
 MAX_BODY_BYTES = 1024 * 1024
@@ -37,10 +37,10 @@ class Logs(Model):
 
 
 class Holds(Model):
-    holds: list[Holder]
+    holds: list[Grant]
 
 
-class Reason(Input):
+class Justification(Input):
     reason: Annotated[str, Field(min_length=1, max_length=500)]
 
 

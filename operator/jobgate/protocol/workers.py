@@ -4,8 +4,8 @@ from typing import Annotated, Self
 
 from pydantic import AfterValidator, Field, ModelWrapValidatorHandler, model_validator
 
-from jobgate.core.model.objects import Job
-from jobgate.core.model.records import Count, Verdict, key_of
+from jobgate.core.model.objects import JobDefinition
+from jobgate.core.model.records import Count, JobResult, key_of
 from jobgate.core.run.reports import Update
 from jobgate.protocol.context import RunContext
 from jobgate.protocol.runs import Input
@@ -73,7 +73,7 @@ class RunReport(Input):
     launch: Count
     token: Count
     update: Update | None = None
-    verdict: Verdict | None = None
+    verdict: JobResult | None = None
     """Set once the work has ended. Repeat it until the operator has answered."""
     assignment: Assignment | None = None
     """Sent only for a run that the operator has called unknown."""
@@ -130,7 +130,7 @@ class NewJob(Input):
     labels: dict[str, LabelValue] = {}
     spec: JobSpec
 
-    def differences(self, stored: Job) -> list[str]:
+    def differences(self, stored: JobDefinition) -> list[str]:
         ours, theirs = self.spec.to_json(), stored.spec.to_json() if stored.spec else {}
         fields = sorted(key for key in ours | theirs if ours.get(key) != theirs.get(key))
         return fields if self.labels.items() <= stored.meta.labels.items() else [*fields, "labels"]
@@ -191,5 +191,5 @@ class Workers(Model):
     workers: list[Worker]
 
 
-class Switch(Input):
+class WorkerUpdate(Input):
     disabled: bool

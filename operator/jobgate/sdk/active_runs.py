@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from jobgate.core.model.records import Verdict
+from jobgate.core.model.records import JobResult
 from jobgate.protocol.runs import MAX_BODY_BYTES
 from jobgate.protocol.workers import Assignment, Assignments, Claim, Identity, Instructions, RunReport
 from jobgate.sdk.runner import Runner
@@ -13,10 +13,10 @@ _CLOSED = "the operator has closed this attempt"
 
 
 @dataclass(eq=False)
-class Held:
+class ActiveRun:
     assignment: Assignment
     runner: Runner
-    verdict: Verdict | None = None
+    verdict: JobResult | None = None
     unknown: bool = False
     """The operator has lost its record, and needs the assignment."""
     unsaved: bool = False
@@ -39,10 +39,10 @@ class Held:
         )
 
 
-Snapshot = list[tuple[Held, RunReport]]
+Snapshot = list[tuple[ActiveRun, RunReport]]
 
 
-class Holdings:
+class ActiveRuns:
     """All that is running, or whose verdict the operator has yet to take. Nothing else makes it forget a run."""
 
     def __init__(self) -> None:
@@ -50,7 +50,7 @@ class Holdings:
         self.settled = 0
         """The highest claim that has been answered or given up."""
         self._asked = 0
-        self._held: dict[tuple[str, int], Held] = {}
+        self._held: dict[tuple[str, int], ActiveRun] = {}
 
     def __len__(self) -> int:
         return len(self._held)
@@ -73,7 +73,7 @@ class Holdings:
         self.settled = claim.number
         return answer.runs if answer else []
 
-    def add(self, held: Held) -> None:
+    def add(self, held: ActiveRun) -> None:
         context = held.assignment.context
         # Being given a later launch shows that the earlier one is closed.
         for (run_id, _), earlier in self._held.items():

@@ -10,7 +10,7 @@ from typing import NamedTuple, NoReturn
 from jobgate.client.checks import seconds_of
 from jobgate.protocol.context import RunContext
 from jobgate.sdk import publishing
-from jobgate.sdk.report_buffer import Journal, sendable
+from jobgate.sdk.report_buffer import ReportBuffer, sendable
 from jobgate.sdk.stopping import Delayed, Stop
 
 log = logging.getLogger("jobgate.job")
@@ -34,7 +34,7 @@ def item_count(value: object) -> int | None:
 class Context:
     """One attempt of one run. Any thread may use it."""
 
-    def __init__(self, run: RunContext, journal: Journal, stop: Stop, publisher: publishing.Publisher) -> None:
+    def __init__(self, run: RunContext, journal: ReportBuffer, stop: Stop, publisher: publishing.Publisher) -> None:
         self.job = run.job
         self.run_name = run.run
         self.run_id = run.run_id

@@ -20,7 +20,7 @@ M = TypeVar("M", bound=Model)
 _ANSWER_SECONDS = 10
 
 
-class Link(Protocol):
+class WorkerApi(Protocol):
     """Each call raises a JobError if it gets no answer, or is refused."""
 
     async def register(self, registration: Registration) -> Registered: ...
@@ -69,7 +69,7 @@ class Connection:
         raise error_for_status(reply.status, problem.error)
 
 
-class HttpLink:
+class HttpWorkerApi:
     def __init__(self, connection: Connection, namespace: str) -> None:
         self._post, self._base = connection.post, f"/v1/namespaces/{namespace}"
 

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from jobgate.client.errors import InvalidRequest, JobError
 from jobgate.core.executors.pod.template import ROOT
-from jobgate.core.model.records import VERDICT_PREFIX, Verdict
+from jobgate.core.model.records import RESULT_PREFIX, JobResult
 from jobgate.core.triggers.messages import Publication, Published
 from jobgate.protocol.context import RunContext
 from jobgate.protocol.runs import ReportReply
@@ -31,8 +31,8 @@ _LAST_REPORT_SECONDS = 5
 _TERMINATED = "the pod was told to stop"
 
 
-def termination_message(verdict: Verdict) -> bytes:
-    while len(text := (VERDICT_PREFIX + verdict.model_dump_json(exclude_none=True)).encode()) >= _TERMINATION_BYTES:
+def termination_message(verdict: JobResult) -> bytes:
+    while len(text := (RESULT_PREFIX + verdict.model_dump_json(exclude_none=True)).encode()) >= _TERMINATION_BYTES:
         verdict = verdict.but(message=sendable(verdict.message, len(verdict.message) * 3 // 4))
     return text
 
@@ -54,9 +54,9 @@ def main(target: str, root: Path = Path(ROOT), termination_log: Path = Path("/de
         verdict = asyncio.run(_run(job, context, endpoint))
     except InvalidRequest as error:
         log.error("%s", error, exc_info=error.__cause__)
-        verdict = Verdict(result="Failed", message=sendable(str(error)))
+        verdict = JobResult(result="Failed", message=sendable(str(error)))
     except KeyboardInterrupt:
-        verdict = Verdict(result="Failed", message=_TERMINATED)
+        verdict = JobResult(result="Failed", message=_TERMINATED)
     try:
         termination_log.write_bytes(termination_message(verdict))
     except OSError as error:
@@ -66,7 +66,7 @@ def main(target: str, root: Path = Path(ROOT), termination_log: Path = Path("/de
     return int(verdict.result == "Failed")
 
 
-async def _run(job: Job, context: RunContext, endpoint: Endpoint) -> Verdict:
+async def _run(job: Job, context: RunContext, endpoint: Endpoint) -> JobResult:
     async with Connection(endpoint) as connection:
 
         async def publish(topic: str, publication: Publication) -> Published:
@@ -86,7 +86,7 @@ async def _run(job: Job, context: RunContext, endpoint: Endpoint) -> Verdict:
         return verdict
 
 
-async def _keep_reporting(connection: Connection, runner: Runner, work: asyncio.Task[Verdict]) -> None:
+async def _keep_reporting(connection: Connection, runner: Runner, work: asyncio.Task[JobResult]) -> None:
     """Only when there is news, since any report counts as activity against the idle timeout."""
     warned = False
     while True:

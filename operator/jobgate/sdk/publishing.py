@@ -8,7 +8,7 @@ from datetime import UTC, datetime, timedelta
 from typing import Any
 
 from jobgate.client.checks import seconds_of, valid
-from jobgate.client.deadline import Deadline
+from jobgate.client.deadline import WaitLimit
 from jobgate.client.errors import InvalidRequest, Unreachable
 from jobgate.core.triggers import messages
 from jobgate.core.triggers.messages import Publication, Published
@@ -51,7 +51,7 @@ def from_other_threads(send: Callable[[str, Publication], Coroutine[Any, Any, Pu
     loop = asyncio.get_running_loop()
 
     def deliver(topic: str, publication: Publication) -> Published:
-        deadline = Deadline(_PATIENCE_SECONDS)
+        deadline = WaitLimit(_PATIENCE_SECONDS)
         while True:
             try:
                 return asyncio.run_coroutine_threadsafe(send(topic, publication), loop).result()

@@ -64,7 +64,7 @@ class Data(MutableMapping[str, str]):
         return repr(self.current)
 
 
-class Journal:
+class ReportBuffer:
     """The job's threads write to it. One sender asks for the next update, and confirms it once it is delivered."""
 
     def __init__(self, data: dict[str, str]) -> None:

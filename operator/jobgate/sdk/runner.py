@@ -9,14 +9,14 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
-from jobgate.core.model.records import StepName, Verdict
+from jobgate.core.model.records import JobResult, StepName
 from jobgate.protocol.context import RunContext
 from jobgate.resources.run import Priority
 from jobgate.sdk import async_bridge
 from jobgate.sdk.context import Context, item_count
 from jobgate.sdk.job import Job
 from jobgate.sdk.publishing import Publisher
-from jobgate.sdk.report_buffer import Journal, sendable
+from jobgate.sdk.report_buffer import ReportBuffer, sendable
 from jobgate.sdk.stopping import Delayed, Stop
 
 log = logging.getLogger("jobgate.job")
@@ -27,7 +27,7 @@ _PLUMBING = (__package__, "concurrent.futures")
 
 class Runner:
     def __init__(self, job: Job, run: RunContext, publisher: Publisher) -> None:
-        self.journal, self.stop = Journal(run.data), Stop()
+        self.journal, self.stop = ReportBuffer(run.data), Stop()
         self.error: BaseException | None = None
         """What failed the run."""
         self._job, self._run = job, run
@@ -35,7 +35,7 @@ class Runner:
         self._step = "prepare"
         self._items: int | None = None
 
-    def run(self) -> Verdict:
+    def run(self) -> JobResult:
         """Blocks until the work has ended, and never raises."""
         try:
             verdict = self._steps()
@@ -43,13 +43,13 @@ class Runner:
             verdict = self._verdict_on(error)
         return verdict.but(by_itself=self.stop.reason is None)
 
-    def _steps(self) -> Verdict:
+    def _steps(self) -> JobResult:
         wanted = self._take("prepare", lambda answer: answer is None or bool(answer))
         if wanted is False and self._run.priority == Priority.CHECK_PRECONDITIONS:
-            return Verdict(result="Skipped", step="prepare", message=self.journal.result)
+            return JobResult(result="Skipped", step="prepare", message=self.journal.result)
         self._items = self._take("execute", self._count)
         self._take("after_execution", lambda _: None)
-        return Verdict(result="Succeeded", items=self._items, message=self.journal.result)
+        return JobResult(result="Succeeded", items=self._items, message=self.journal.result)
 
     def _take(self, step: str, read: Callable[[object], Any]) -> Any:
         """What the step returned, or None if `on_error` recovered from it."""
@@ -83,20 +83,20 @@ class Runner:
             self._ctx.log(f"execute returned a {type(answer).__name__} that is no count of items, so it is ignored")
         return count
 
-    def _verdict_on(self, error: BaseException) -> Verdict:
+    def _verdict_on(self, error: BaseException) -> JobResult:
         step = _STEP_NAMES[self._step]
         if self.stop.reason is not None:
             if isinstance(error, Exception):
                 self._write_traceback(error, logging.WARNING, f"{self._step} raised while it was stopping")
-            return Verdict(result="Failed", step=step, items=self._items, message=sendable(self.stop.reason))
+            return JobResult(result="Failed", step=step, items=self._items, message=sendable(self.stop.reason))
         # A TaskGroup wraps what its tasks raise.
         first, *rest = _leaves(error)
         if isinstance(first, Delayed) and all(isinstance(each, Delayed) for each in rest):
-            return Verdict(result="Delayed", step=step, delay=first.delay, message=first.message)
+            return JobResult(result="Delayed", step=step, delay=first.delay, message=first.message)
         self.error = error
         self._write_traceback(error, logging.ERROR, f"{self._step} failed")
         message = _exit_summary(self._step, error) if isinstance(error, SystemExit) else summary(error)
-        return Verdict(result="Failed", step=step, items=self._items, message=message)
+        return JobResult(result="Failed", step=step, items=self._items, message=message)
 
     def _write_traceback(self, error: BaseException, level: int, title: str) -> None:
         frames = error.__traceback__

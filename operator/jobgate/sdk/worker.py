@@ -11,7 +11,7 @@ from contextlib import suppress
 from queue import SimpleQueue
 
 from jobgate.client.errors import InvalidRequest, JobError
-from jobgate.core.model.records import Verdict
+from jobgate.core.model.records import JobResult
 from jobgate.protocol.workers import (
     HEARTBEAT,
     MAX_SLOTS,
@@ -26,10 +26,10 @@ from jobgate.protocol.workers import (
 )
 from jobgate.resources.base import format_duration
 from jobgate.sdk import publishing
-from jobgate.sdk.active_runs import Held, Holdings
+from jobgate.sdk.active_runs import ActiveRun, ActiveRuns
 from jobgate.sdk.async_bridge import THREAD_PREFIX
 from jobgate.sdk.job import Job
-from jobgate.sdk.operator_client import Link
+from jobgate.sdk.operator_client import WorkerApi
 from jobgate.sdk.runner import Runner
 
 log = logging.getLogger("jobgate.worker")
@@ -52,17 +52,19 @@ async def _pause() -> None:
     await asyncio.sleep(random.uniform(0.4, 0.9))
 
 
-class Worker:
+class WorkerLoop:
     """All of it runs on one loop, except `_serve_slot`."""
 
-    def __init__(self, link: Link, identity: Identity, jobs: Mapping[str, Job], definitions: Iterable[NewJob]) -> None:
+    def __init__(
+        self, link: WorkerApi, identity: Identity, jobs: Mapping[str, Job], definitions: Iterable[NewJob]
+    ) -> None:
         self.publisher = publishing.from_other_threads(link.publish)
         self._link, self._identity, self._jobs = link, identity, jobs
         self._registration = Registration(jobs=list(definitions))
         self._loop = asyncio.get_running_loop()
-        self._held = Holdings()
-        self._running: set[Held] = set()
-        self._inbox: SimpleQueue[Held | None] = SimpleQueue()
+        self._held = ActiveRuns()
+        self._running: set[ActiveRun] = set()
+        self._inbox: SimpleQueue[ActiveRun | None] = SimpleQueue()
         self._news, self._room, self._introduced = asyncio.Event(), asyncio.Event(), asyncio.Event()
         self._totals = Totals()
         self._contact = 0.0
@@ -160,7 +162,7 @@ class Worker:
         return None if asking.cancelled() else asking.result()
 
     def _start(self, assignment: Assignment) -> None:
-        held = Held(assignment, Runner(self._jobs[assignment.context.job], assignment.context, self.publisher))
+        held = ActiveRun(assignment, Runner(self._jobs[assignment.context.job], assignment.context, self.publisher))
         self._held.add(held)
         self._running.add(held)
         if self._aborting:
@@ -168,7 +170,7 @@ class Worker:
         self._inbox.put(held)
         self._watch_contact(held, time.monotonic())
 
-    def _watch_contact(self, held: Held, received: float) -> None:
+    def _watch_contact(self, held: ActiveRun, received: float) -> None:
         limit = held.assignment.release_after
         if limit is None or held.verdict:
             return
@@ -185,7 +187,7 @@ class Worker:
             verdict = contextvars.Context().run(held.runner.run)
             self._loop.call_soon_threadsafe(self._end, held, verdict, time.monotonic() - began)
 
-    def _end(self, held: Held, verdict: Verdict, seconds: float) -> None:
+    def _end(self, held: ActiveRun, verdict: JobResult, seconds: float) -> None:
         held.verdict = verdict
         self._running.remove(held)
         totals, name = self._totals, held.assignment.context.run

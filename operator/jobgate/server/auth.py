@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from cachetools import TTLCache
 
-from jobgate.kube.api import Api
+from jobgate.kube.api import KubeApi
 from jobgate.resources import names
 from jobgate.resources.base import Json
 
@@ -33,7 +33,7 @@ class Caller:
 
 
 class Auth:
-    def __init__(self, api: Api) -> None:
+    def __init__(self, api: KubeApi) -> None:
         self._api = api
         self._callers: TTLCache[str, Caller] = TTLCache(10_000, _CACHE_SECONDS)
         self._granted: TTLCache[tuple[str, str, str, str], bool] = TTLCache(10_000, _CACHE_SECONDS)

@@ -22,7 +22,7 @@ def add_probes(app: web.Application, backend: Backend) -> None:
                 return web.Response(status=500, text=f"the {queue.name} loop is stuck\n")
             if queue.failures.failing_seconds() >= _FAILING_SECONDS:
                 return web.Response(status=500, text=f"every pass of the {queue.name} loop fails; see the log\n")
-        for kind, cache in backend.state.world.caches.items() if backend.state else []:
+        for kind, cache in backend.state.cache.informers.items() if backend.state else []:
             if cache.unannounced >= _UNANNOUNCED_LISTINGS:
                 return web.Response(status=500, text=f"the watch on {kind.plural} is stuck\n")
         return web.Response(text="ok\n")

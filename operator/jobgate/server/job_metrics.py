@@ -10,7 +10,7 @@ from prometheus_client.utils import floatToGoString
 
 from jobgate.controller.state import State
 from jobgate.core.executors.freeing_holds import NO_EVIDENCE
-from jobgate.core.model.objects import Job
+from jobgate.core.model.objects import JobDefinition
 from jobgate.core.triggers import ticks
 from jobgate.resources.run import FAILURES, Phase
 from jobgate.server.tallies import BUCKETS, Spread, Tallies
@@ -39,12 +39,12 @@ def _histogram(name: str, meaning: str, spreads: Mapping[str, Spread]) -> Metric
     return family
 
 
-def _last_success(job: Job) -> float | None:
+def _last_success(job: JobDefinition) -> float | None:
     time = job.status.get("lastSuccessAt")
     return datetime.fromisoformat(time).timestamp() if time else None
 
 
-def _failures_in_a_row(job: Job) -> int | None:
+def _failures_in_a_row(job: JobDefinition) -> int | None:
     since_success = takewhile(lambda result: result != Phase.SUCCEEDED, job.status.get("recent", ()))
     return sum(result in FAILURES for result in since_success) or None
 
@@ -54,7 +54,7 @@ class JobMetrics:
 
     def __init__(self, state: State, tallies: Tallies) -> None:
         self._now = state.now()
-        self._jobs = dict(state.world.jobs.items)
+        self._jobs = dict(state.cache.jobs.items)
         self._runs = list(state.records.active.values())
         self._failed_messages = state.failed_messages
         self._tallies = dict(tallies.by_job)

@@ -4,7 +4,7 @@ from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from typing import Any, Protocol, TypeVar, get_type_hints
 
-from jobgate.controller.services.runs import Desk
+from jobgate.controller.services.runs import RunService
 from jobgate.controller.state import State
 from jobgate.core.ports import Store
 from jobgate.resources.base import Model
@@ -56,8 +56,8 @@ class Call:
         return self.backend.state
 
     @property
-    def desk(self) -> Desk:
-        return Desk(self.state)
+    def desk(self) -> RunService:
+        return RunService(self.state)
 
     async def may(self, verb: str, resource: str, namespace: str) -> bool:
         return await self.backend.auth.allows(self.caller, verb, resource, namespace)

@@ -10,7 +10,7 @@ from pydantic import Field
 from jobgate.core.model.records import Run, RunQuery, key_of
 from jobgate.core.run.reports import Update
 from jobgate.core.scheduling.explanation import Explanation
-from jobgate.protocol.runs import AttemptLog, Holds, Input, Logs, Reason, ReportReply, RunPage
+from jobgate.protocol.runs import AttemptLog, Holds, Input, Justification, Logs, ReportReply, RunPage
 from jobgate.resources.base import Instant, Name
 from jobgate.resources.run import RESULTS, Phase
 from jobgate.resources.schemas import Matches
@@ -126,13 +126,13 @@ async def explain_job(call: Call) -> Explanation:
 
 
 @routes.add("POST", f"{RUN}/abort", right=("update", "records"), leader=True)
-async def abort_run(call: Call, body: Reason) -> Run:
+async def abort_run(call: Call, body: Justification) -> Run:
     """Stops a run. For one that has a JobRun, `spec.abort` does the same."""
     return await call.desk.abort((await find_run(call)).id, body.reason)
 
 
 @routes.add("POST", f"{RUN}/release", right=("update", "records"), leader=True)
-async def release_run(call: Call, body: Reason) -> Run:
+async def release_run(call: Call, body: Justification) -> Run:
     """Frees a hold that has no evidence, even if its JobRun is gone."""
     return await call.desk.release((await find_run(call)).id, body.reason)
 

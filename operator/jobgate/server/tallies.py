@@ -9,7 +9,7 @@ from datetime import timedelta
 from cachetools import TTLCache
 
 from jobgate.controller.state import State
-from jobgate.core.model.objects import Job
+from jobgate.core.model.objects import JobDefinition
 from jobgate.core.model.records import Run
 from jobgate.resources.run import Phase
 
@@ -43,14 +43,14 @@ class Tallies:
         self._state, self._began = state, state.now()
         self._counted = TTLCache[str, None](math.inf, 2 * _NEWS.total_seconds(), lambda: state.now().timestamp())
         state.records.listeners.append(self._record_changed)
-        state.world.jobs.listeners.append(self._job_changed)
+        state.cache.jobs.listeners.append(self._job_changed)
 
-    def _job_changed(self, old: Job | None, new: Job | None) -> None:
+    def _job_changed(self, old: JobDefinition | None, new: JobDefinition | None) -> None:
         if old and not new:
             self.by_job.pop(old.meta.key, None)
 
     def _record_changed(self, old: Run | None, run: Run) -> None:
-        if run.job_key not in self._state.world.jobs.items:
+        if run.job_key not in self._state.cache.jobs.items:
             return
         if old and old.queued_at and _last_started(run) > _last_started(old):
             self._of(run).waits.observe((run.attempts[-1].bound_at - old.queued_at).total_seconds())

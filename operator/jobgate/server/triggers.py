@@ -5,7 +5,7 @@ from typing import Annotated
 from pydantic import Field, TypeAdapter, ValidationError
 
 from jobgate.controller.services import failed_batches
-from jobgate.controller.services.triggers import TriggerDesk
+from jobgate.controller.services.triggers import TriggerService
 from jobgate.core.model.records import key_of
 from jobgate.core.triggers.coverage import BackfillCancel, BackfillRequest, BackfillView, Coverage, CursorMove
 from jobgate.core.triggers.failed_batches import MAX_LISTED, Discard, Discarded, FailedBatches
@@ -46,38 +46,38 @@ def _topic(call: Call) -> str:
 @routes.add("GET", f"{JOB}/coverage", right=("get", "cursors"), leader=True)
 async def get_coverage(call: Call) -> Coverage:
     """Which of a job's slices are done, running, failed and due."""
-    return await TriggerDesk(call.state).coverage(_job_key(call))
+    return await TriggerService(call.state).coverage(_job_key(call))
 
 
 @routes.add("POST", f"{JOB}/backfills", right=("update", "cursors"), leader=True)
 async def backfill(call: Call, request: BackfillRequest) -> BackfillView:
     """Stores a range, whose slices are issued as slots come free. With nothing to do, it is finished at once."""
-    return await TriggerDesk(call.state).backfill(_job_key(call), request, call.caller.name)
+    return await TriggerService(call.state).backfill(_job_key(call), request, call.caller.name)
 
 
 @routes.add("POST", f"{JOB}/backfills/cancel", right=("update", "cursors"), leader=True)
 async def cancel_backfills(call: Call, request: BackfillCancel) -> Coverage:
     """Issues no more of a backfill's slices. Those already issued run on."""
-    return await TriggerDesk(call.state).cancel_backfills(_job_key(call), request.id)
+    return await TriggerService(call.state).cancel_backfills(_job_key(call), request.id)
 
 
 @routes.add("POST", f"{JOB}/cursor", right=("update", "cursors"), leader=True)
 async def move_cursor(call: Call, request: CursorMove) -> Coverage:
     """Sets where the next slice begins. Moving it back runs those slices again."""
-    return await TriggerDesk(call.state).move_cursor(_job_key(call), request)
+    return await TriggerService(call.state).move_cursor(_job_key(call), request)
 
 
 @routes.add("POST", IN_NAMESPACE + MESSAGES, right=("create", "messages"), leader=True)
 async def publish(call: Call, publication: Publication) -> Published:
     """Stores messages, or refuses them all."""
-    return await TriggerDesk(call.state).publish(call.namespace, _topic(call), publication)
+    return await TriggerService(call.state).publish(call.namespace, _topic(call), publication)
 
 
 @routes.add("POST", f"/v1{MESSAGES}", right=None, leader=True)
 async def publish_from_job(call: Call, publication: Publication) -> Published:
     """A running job pod publishes in its own namespace, with the token in /jobgate/token."""
     run = await call.desk.run_of_pod(*call.own_pod())
-    return await TriggerDesk(call.state).publish(run.namespace, _topic(call), publication)
+    return await TriggerService(call.state).publish(run.namespace, _topic(call), publication)
 
 
 @routes.add("GET", IN_NAMESPACE + MESSAGES, right=("list", "messages"))

@@ -1,10 +1,10 @@
 """Endpoints for workers and for remote jobs' adapters."""
 
 from jobgate.controller.services.registration import register
-from jobgate.controller.services.workers import Credentials, WorkerDesk
-from jobgate.core.executors.remote import AdapterNews, AdapterOrders
+from jobgate.controller.services.workers import WorkerAccount, WorkerService
+from jobgate.core.executors.remote import AdapterInstructions, AdapterReport
 from jobgate.core.model.records import key_of
-from jobgate.protocol.runs import Reason
+from jobgate.protocol.runs import Justification
 from jobgate.protocol.workers import (
     Assignments,
     Claim,
@@ -12,24 +12,24 @@ from jobgate.protocol.workers import (
     Registered,
     Registration,
     Reports,
-    Switch,
     Worker,
     Workers,
+    WorkerUpdate,
 )
 from jobgate.server.routing import IN_NAMESPACE, Call, Routes
 
 routes = Routes()
 
 
-def _desk(call: Call) -> WorkerDesk:
-    return WorkerDesk(call.state, call.namespace)
+def _desk(call: Call) -> WorkerService:
+    return WorkerService(call.state, call.namespace)
 
 
-def _credentials(call: Call) -> Credentials:
+def _credentials(call: Call) -> WorkerAccount:
     if call.caller.pod is None:
-        return Credentials(call.caller.name)
+        return WorkerAccount(call.caller.name)
     namespace, name, uid = call.caller.pod
-    return Credentials(call.caller.name, key_of(namespace, name), uid)
+    return WorkerAccount(call.caller.name, key_of(namespace, name), uid)
 
 
 @routes.add("POST", f"{IN_NAMESPACE}/registrations", right=("create", "claims"), leader=True)
@@ -58,18 +58,18 @@ async def list_workers(call: Call) -> Workers:
 
 
 @routes.add("POST", f"{IN_NAMESPACE}/workers/{{worker}}", right=("update", "workers"), leader=True)
-async def switch_worker(call: Call, switch: Switch) -> Worker:
+async def switch_worker(call: Call, switch: WorkerUpdate) -> Worker:
     """Disables or enables one worker process. A disabled one finishes what it has."""
     return await _desk(call).switch(call.path["worker"], switch.disabled)
 
 
 @routes.add("POST", f"{IN_NAMESPACE}/workers/{{worker}}/release", right=("update", "workers"), leader=True)
-async def release_worker(call: Call, body: Reason) -> Worker:
+async def release_worker(call: Call, body: Justification) -> Worker:
     """Frees all that a worker with no evidence holds. It answers with the worker as it was before."""
     return await _desk(call).release(call.path["worker"], body.reason)
 
 
 @routes.add("POST", "/v1/remote", right=None, leader=True)
-async def hear_adapter(call: Call, news: AdapterNews) -> AdapterOrders:
+async def hear_adapter(call: Call, news: AdapterReport) -> AdapterInstructions:
     """For the adapter pod of a remote job only."""
     return await call.desk.hear_adapter(call.own_pod(), news)

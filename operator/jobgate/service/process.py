@@ -14,13 +14,13 @@ from yarl import URL
 
 from jobgate.connection.errors import ConfigError
 from jobgate.connection.login import Login
-from jobgate.controller.manager import Controller
+from jobgate.controller.manager import Manager
 from jobgate.controller.runtime.cluster_cache import WATCHED
 from jobgate.controller.state import Options, State
 from jobgate.core.executors.pod.template import Installation
 from jobgate.core.ports import Refused, Store, Unavailable
 from jobgate.kube import watches
-from jobgate.kube.api import Api
+from jobgate.kube.api import KubeApi
 from jobgate.kube.cluster import KubeCluster
 from jobgate.kube.lease import Election
 from jobgate.resources import kinds
@@ -41,8 +41,8 @@ class CannotRun(Exception):
     """Shown as one line."""
 
 
-class Operator:
-    def __init__(self, settings: Settings, api: Api, store: Store, tls: Tls | None) -> None:
+class OperatorProcess:
+    def __init__(self, settings: Settings, api: KubeApi, store: Store, tls: Tls | None) -> None:
         self.store, self.auth = store, Auth(api)
         self.namespaces, self.tls = settings.namespaces, tls
         self.state: State | None = None
@@ -60,7 +60,7 @@ class Operator:
 
     def _observe(self, kind: kinds.Kind, raw: Json, deleted: bool) -> None:
         if self.state:
-            self.state.world.observe(kind, raw, deleted)
+            self.state.cache.observe(kind, raw, deleted)
 
     async def _lead(self) -> None:
         settings = self._settings
@@ -71,7 +71,7 @@ class Operator:
             namespaces=tuple(self.namespaces),
             operator_name=self._name,
         )
-        controller = Controller(self.store, KubeCluster(self._api, self.namespaces), options)
+        controller = Manager(self.store, KubeCluster(self._api, self.namespaces), options)
         self.state = controller.state
         self.metrics.follow(self.state)
         try:
@@ -113,7 +113,7 @@ def _own_address(settings: Settings) -> str:
     return str(URL.build(scheme=scheme, host=host, port=port))
 
 
-async def _check_crds(api: Api, namespace: str | None) -> None:
+async def _check_crds(api: KubeApi, namespace: str | None) -> None:
     for kind in kinds.OWN_KINDS:
         try:
             await api.call("GET", kind.path(namespace), query={"limit": 1})
@@ -141,7 +141,7 @@ async def _run(settings: Settings) -> None:
         try:
             login = Login()
             login.credential()  # Here, a plugin may take as long as its user needs.
-            api = Api(login)
+            api = KubeApi(login)
             cleanup.push_async_callback(api.close)
             await _check_crds(api, next(iter(settings.namespaces), None))
         except (ConfigError, Unavailable) as error:
@@ -151,7 +151,7 @@ async def _run(settings: Settings) -> None:
             tls = Tls(settings.tls_folder, URL(settings.url or "").host) if settings.tls_folder else None
         except OSError as error:
             raise CannotRun(f"cannot load tls.crt and tls.key from {settings.tls_folder}: {error}") from None
-        operator = Operator(settings, api, store, tls)
+        operator = OperatorProcess(settings, api, store, tls)
         app = create_app(operator)
         add_probes(app, operator)
         metrics = web.Application() if settings.metrics_port else app

@@ -16,7 +16,7 @@ from jobgate.core.model.records import FORMAT, Message, Run
 from jobgate.core.model.stored import Unreadable
 from jobgate.core.ports import UnusableStore
 from jobgate.core.run import damage
-from jobgate.core.scheduling.ledger import Holder, Ledger
+from jobgate.core.scheduling.ledger import Grant, Ledger
 from jobgate.core.triggers import ticks
 from jobgate.core.triggers.messages import PendingMessage
 from jobgate.core.triggers.ticks import TickCursor
@@ -165,7 +165,7 @@ def read_ledger(document: Document | None, found: list[Damaged]) -> Ledger:
     problems = [f"{name} cannot be read" for name in ("cluster", "token") if name not in known]
     for each in listed if isinstance(listed, list) else [listed]:
         try:
-            holder = stored.read(Holder, each)
+            holder = stored.read(Grant, each)
             holders[holder.key] = holder
         except Unreadable as error:
             problems.append(f"of a holder, {error}")

@@ -10,9 +10,9 @@ from datetime import UTC, datetime, timedelta
 from itertools import dropwhile, pairwise
 from typing import Literal, NamedTuple
 
-from jobgate.core.model.objects import Constraint, Job, Request
+from jobgate.core.model.objects import Constraint, JobDefinition, JobRun
 from jobgate.core.model.records import Run, key_of
-from jobgate.core.scheduling.ledger import Holder
+from jobgate.core.scheduling.ledger import Grant
 from jobgate.core.triggers import drafts, ticks
 from jobgate.resources.base import Json, Model, format_time
 
@@ -37,20 +37,20 @@ class Reading:
     since: datetime
     """Records that finished before this may be left out, except those of the holds and JobRuns."""
     runs: Mapping[str, Run]
-    holds: Sequence[Holder]
-    jobs: Mapping[str, Job]
+    holds: Sequence[Grant]
+    jobs: Mapping[str, JobDefinition]
     constraints: Sequence[Constraint]
-    requests: Sequence[Request]
+    requests: Sequence[JobRun]
     edited: Mapping[str, datetime]
     """By UID: since when each job and constraint has been as it is now."""
     skew: timedelta
     """How far two clocks may differ."""
 
-    def settled_at(self, rule: Job | Constraint) -> datetime:
+    def settled_at(self, rule: JobDefinition | Constraint) -> datetime:
         # Kubernetes rounds its times down to the second.
         return self.edited[rule.meta.uid] + timedelta(seconds=1) + self.skew
 
-    def kept_from(self, job: Job) -> datetime:
+    def kept_from(self, job: JobDefinition) -> datetime:
         """No record that is younger can have been pruned."""
         assert job.spec
         return max(self.settled_at(job), self.now - job.spec.history.records + self.skew)
@@ -154,7 +154,7 @@ def _missing_holds(reading: Reading) -> Iterator[Violation]:
             yield _violation("NoHold", run, f"is {run.phase} with no hold")
 
 
-def is_owed_a_record(request: Request, reading: Reading) -> bool:
+def is_owed_a_record(request: JobRun, reading: Reading) -> bool:
     if not request.phase.final:
         return request.meta.created_at + _ADMISSION_TIME < reading.now
     job, ended = reading.jobs.get(request.job_key), request.status.get("finishedAt")
@@ -170,14 +170,14 @@ def _missing_records(reading: Reading) -> Iterator[Violation]:
             yield Violation(check="NoRecord", job=request.job_key, run_id=request.run_id, message=message)
 
 
-def _unbroken(runs: Iterable[Run], job: Job, reading: Reading) -> Iterator[Run]:
+def _unbroken(runs: Iterable[Run], job: JobDefinition, reading: Reading) -> Iterator[Run]:
     """Those from which on every record must be in the reading, and made under the job's present spec."""
     horizon = max(reading.since + reading.skew, reading.kept_from(job))
     # A skipped stretch may close an earlier schedule, however late it was written.
     return dropwhile(lambda run: run.created_at <= horizon or run.skipped_through is not None, runs)
 
 
-def _chains(reading: Reading, wanted: Callable[[Run], object]) -> Iterator[tuple[Job, list[Run]]]:
+def _chains(reading: Reading, wanted: Callable[[Run], object]) -> Iterator[tuple[JobDefinition, list[Run]]]:
     for key, runs in _by_job(filter(wanted, reading.runs.values())).items():
         if (job := reading.jobs.get(key)) and job.spec:
             yield job, sorted(runs, key=lambda run: _covered(run)[0])
@@ -196,7 +196,7 @@ def _is_first_record_of_tick(run: Run) -> bool:
     return tick is not None and run.id == ticks.tick_id(run.job_key, tick)
 
 
-def _has_record_of_tick(reading: Reading, job: Job, tick: datetime) -> bool:
+def _has_record_of_tick(reading: Reading, job: JobDefinition, tick: datetime) -> bool:
     runs = (run for run in reading.runs.values() if run.job_key == job.meta.key and run.trigger == "Schedule")
     return any(_covered(run)[0] <= tick <= _covered(run)[1] for run in runs if run.scheduled_time)
 
@@ -213,7 +213,7 @@ def _broken_ticks(reading: Reading) -> Iterator[Violation]:
                     yield _violation("Gap", later, f"follows the tick at {format_time(due)}, which has no record")
 
 
-def _is_of_unmoved_cursor(run: Run, job: Job) -> bool:
+def _is_of_unmoved_cursor(run: Run, job: JobDefinition) -> bool:
     """Moving a cursor skips or repeats slices on purpose. It shows only in the ids of the records that follow."""
     return run.id == drafts.run_id(job.meta.key, "slice", "", format_time(_covered(run)[0]))
 

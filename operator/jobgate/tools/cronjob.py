@@ -15,17 +15,17 @@ class Metadata(Model):
     annotations: dict[str, str] = {}
 
 
-class Identity(Metadata):
+class NamedMetadata(Metadata):
     name: Name
     namespace: Name | None = None
 
 
-class Container(Model):
+class NamedContainer(Model):
     name: Name
 
 
 class PodSpec(Model):
-    containers: Annotated[list[Container], Field(min_length=1, max_length=32)]
+    containers: Annotated[list[NamedContainer], Field(min_length=1, max_length=32)]
     restart_policy: Literal["Never", "OnFailure"] = "Never"
 
 
@@ -87,5 +87,5 @@ class CronJobSpec(Input):
 
 class CronJob(Model):
     api_version: Literal["batch/v1", "batch/v1beta1"]
-    metadata: Identity
+    metadata: NamedMetadata
     spec: CronJobSpec

@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterator, Sequence
 from typing import Literal, Protocol
 
 from jobgate.core.executors.freeing_holds import NO_EVIDENCE
-from jobgate.core.model.objects import Constraint, Job, JobWorker, Meta, Policy
+from jobgate.core.model.objects import Constraint, JobDefinition, JobWorker, Meta, Policy
 from jobgate.core.model.records import Run
 from jobgate.core.scheduling.policies import has_switch
 from jobgate.core.status import ready_condition
@@ -154,7 +154,7 @@ def _edit(kind: Kind, meta: Meta) -> str:
     return f"kubectl {f'-n {meta.namespace} ' if meta.namespace else ''}edit {kind.name.lower()} {meta.name}"
 
 
-def of_object(kind: Kind, read: Job | Constraint | Policy) -> Iterator[Finding]:
+def of_object(kind: Kind, read: JobDefinition | Constraint | Policy) -> Iterator[Finding]:
     title, edit, ready = _title(kind, read.meta), _edit(kind, read.meta), ready_condition(read.status)
     current = read.status.get("observedGeneration") == read.meta.generation
     if cause := read.problem or (ready["message"] if current and ready.get("status") == "False" else None):

@@ -11,7 +11,7 @@ from jobgate import AccessDenied, Client
 from jobgate.connection.login import Login
 from jobgate.core.model.objects import Meta
 from jobgate.kube import watches
-from jobgate.kube.api import Api
+from jobgate.kube.api import KubeApi
 from jobgate.kube.cluster import KubeCluster
 from jobgate.resources import kinds, names
 from tests.support.kube import Namespace, eventually, template
@@ -82,7 +82,7 @@ async def test_a_deep_object_is_listed_watched_and_written(kube, cluster, operat
         return {raw["metadata"]["name"]: min(200, depth_of(raw["spec"]["template"]["spec"]["deep"])) for raw in objects}
 
     login = Login(str(impersonating(cluster, tmp_path / "config", f"system:serviceaccount:{SYSTEM}:jobgate")))
-    observed, stop, api = [], asyncio.Event(), Api(login)
+    observed, stop, api = [], asyncio.Event(), KubeApi(login)
 
     def observe(_, raw, deleted):
         observed.append(raw)

@@ -12,7 +12,7 @@ from typer.testing import CliRunner
 
 from jobgate import Job, Scheduler
 from jobgate.cli import app
-from jobgate.core.model.records import VERDICT_PREFIX
+from jobgate.core.model.records import RESULT_PREFIX
 from jobgate.resources import names
 from tests.support.kube import eventually
 
@@ -131,7 +131,7 @@ class Work(Job):
         return 3
 """
 POD_MAIN = (
-    "import sys; from pathlib import Path; from jobgate.sdk.runtime import pod; "
+    "import sys; from pathlib import Path; from jobgate.sdk import pod; "
     "sys.exit(pod.main('work:Work', Path(), Path('termination-log')))"
 )
 
@@ -157,7 +157,7 @@ def test_in_a_pod(ns, kubelet, operator, api, record, tmp_path, do, code, result
             assert process.wait(60) == code
         finally:
             process.kill()
-    verdict = json.loads((tmp_path / "termination-log").read_text().removeprefix(VERDICT_PREFIX))
+    verdict = json.loads((tmp_path / "termination-log").read_text().removeprefix(RESULT_PREFIX))
     assert (verdict["result"], verdict.get("items")) == (result, None if code else 3)
     if do == "publish":
         assert [line["text"] for line in record("work-1")["report"]["lines"]] == ["published"]

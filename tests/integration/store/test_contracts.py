@@ -13,7 +13,7 @@ from pymongo.read_concern import ReadConcern
 from jobgate.connection.login import Login
 from jobgate.controller.services import failed_batches
 from jobgate.core.model.records import Report, RunQuery
-from jobgate.kube.api import Api
+from jobgate.kube.api import KubeApi
 from jobgate.kube.cluster import KubeCluster
 from jobgate.protocol.errors import Unstorable
 from jobgate.resources.run import Phase
@@ -171,7 +171,7 @@ class TestMongo(StoreContract, DamageContract):
 class TestApiServer(ClusterContract):
     @pytest.fixture
     async def server(self, cluster):
-        yield KubeCluster(api := Api(Login(str(cluster.kubeconfig))))
+        yield KubeCluster(api := KubeApi(Login(str(cluster.kubeconfig))))
         await api.close()
 
     @pytest.fixture

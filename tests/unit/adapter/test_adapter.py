@@ -10,11 +10,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from jobgate.adapter.attempt import Attempt, parameters
-from jobgate.adapter.executor import Executor, ExecutorError, NotStarted, Outage, Started
+from jobgate.adapter.attempt import RemoteAttempt, parameters
+from jobgate.adapter.executor import ExecutorClient, ExecutorError, NotStarted, Outage, Started
 from jobgate.adapter.output import Log
 from jobgate.adapter.status import LONGEST_STRING, MAX_OUTLINE, read_status
-from jobgate.core.executors.remote import AdapterOrders, AdapterSettings
+from jobgate.core.executors.remote import AdapterInstructions, AdapterSettings
 from jobgate.core.model.records import Message
 from jobgate.protocol.context import RunContext
 from sandbox.host import free_ports
@@ -30,7 +30,7 @@ def server():
 
 def start(server, answer, **mounts):
     server.answer = lambda *_: answer
-    return Executor(server.url, **mounts).start("a", "id", {})
+    return ExecutorClient(server.url, **mounts).start("a", "id", {})
 
 
 @pytest.mark.parametrize(
@@ -87,13 +87,13 @@ def test_another_origin_is_never_called(server, link):
         with pytest.raises(ExecutorError, match="same scheme, host and port"):
             start(server, (201, {"Link": link}, b""))
         with pytest.raises(ExecutorError):
-            Executor(server.url).status(link)
+            ExecutorClient(server.url).status(link)
     assert (server.requests, other.requests) == (["POST /jobs/a/start"], [])
 
 
 def test_a_connection_that_was_never_made_means_not_started():
     with pytest.raises(NotStarted, match="cannot connect"):
-        Executor(f"http://127.0.0.1:{free_ports(1)[0]}").start("a", "id", {})
+        ExecutorClient(f"http://127.0.0.1:{free_ports(1)[0]}").start("a", "id", {})
 
 
 @pytest.mark.parametrize(
@@ -135,7 +135,7 @@ def test_a_bad_secret_is_named_and_not_quoted(server, tmp_path, files, words):
 def test_what_is_not_a_status(server, answer, error, words):
     server.answer = lambda *_: answer
     with pytest.raises(ExecutorError, match=words) as raised:
-        Executor(server.url).status(f"{server.url}a/1")
+        ExecutorClient(server.url).status(f"{server.url}a/1")
     assert (raised.type, server.requests) == (error, ["GET /jobs/a/1"])
 
 
@@ -222,12 +222,12 @@ def follow(server, monkeypatch):
         def tell(news, patient=True):
             told.append(news)
             assert len(told) < 500, "the adapter never ends"
-            return AdapterOrders(may_start=news.starting, stop=bool(stops) and not news.starting)
+            return AdapterInstructions(may_start=news.starting, stop=bool(stops) and not news.starting)
 
         server.answer, run = answer, starting(**fields)
         operator = SimpleNamespace(tell=tell, report=lambda *_, **__: None)
         settings = AdapterSettings(remote={"url": server.url}, uri=f"{server.url}a/1" if earlier else None)
-        Attempt(settings, RunContext.of(run, run.current), operator, Executor(server.url)).run()
+        RemoteAttempt(settings, RunContext.of(run, run.current), operator, ExecutorClient(server.url)).run()
         return told
 
     return follow

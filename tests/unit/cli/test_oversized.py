@@ -100,7 +100,7 @@ def under_caps():
 
 
 def test_refused_under_a_cap_on_memory_and_time():
-    code = "from tests.unit.test_oversized import under_caps; under_caps()"
+    code = "from tests.unit.cli.test_oversized import under_caps; under_caps()"
     # glibc reserves 64 MiB of address space for each further arena, however little it uses.
     env = {"PYTHONPATH": f"{CHECKOUT}:{CHECKOUT / 'hack'}", "MALLOC_ARENA_MAX": "1"}
     child = subprocess.run([sys.executable, "-c", code], env=env, capture_output=True, text=True)

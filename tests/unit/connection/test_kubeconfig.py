@@ -14,12 +14,12 @@ import pytest
 from yarl import URL
 
 from jobgate import AccessDenied, JobError
-from jobgate.client.cluster import Cluster
+from jobgate.client.cluster import ClusterClient
 from jobgate.connection.errors import ConfigError
 from jobgate.connection.login import Login
 from jobgate.connection.proxies import proxy_for
 from jobgate.core.ports import Unavailable
-from jobgate.kube.api import Api
+from jobgate.kube.api import KubeApi
 from jobgate.kube.watch_session import WatchSession
 from sandbox.host import run
 from tests.support.certificates import issue_certificate
@@ -71,11 +71,11 @@ def config(tmp_path, monkeypatch):
 def visit(request):
     """Sends a request, each time as the same process. It says whether the server took it."""
     with asyncio.Runner() as runner, ExitStack() as stack:
-        client, opened = stack.enter_context(closing(Cluster(None, None))), []
+        client, opened = stack.enter_context(closing(ClusterClient(None, None))), []
 
         async def as_operator():
             if not opened:
-                opened.append((Api if request.param == "calls" else WatchSession)(login := Login()))
+                opened.append((KubeApi if request.param == "calls" else WatchSession)(login := Login()))
                 opened.append(f"{login.server}/version")
                 stack.callback(lambda: runner.run(opened[0].close()))
             if request.param == "calls":
@@ -342,5 +342,5 @@ def test_a_bad_kubeconfig_names_its_fault_and_no_secret(cluster, config, change,
 def test_a_plugin_that_fails_is_named_and_nothing_is_sent(server, cluster, config, script, fields, words):
     write_kubeconfig(config, cluster, plugin(config.parent, script, **fields))
     with pytest.raises(AccessDenied, match=words) as failure:
-        Cluster(None, None).call("GET", "/version")
+        ClusterClient(None, None).call("GET", "/version")
     assert ("hush" in str(failure.value), server.seen) == (False, [])

@@ -18,7 +18,7 @@ from jobgate.connection.login import Login
 from jobgate.connection.replies import MAX_DEPTH, decode, retry_after
 from jobgate.core.ports import Refused, Unavailable
 from jobgate.kube import lease, watches
-from jobgate.kube.api import Api
+from jobgate.kube.api import KubeApi
 from jobgate.resources.kinds import Kind
 from tests.support.kube import template
 from tests.support.loopback import scripted_server, write_kubeconfig
@@ -74,7 +74,7 @@ def server(tmp_path):
 
 @pytest.fixture
 async def api(server):
-    yield (api := Api(Login(server.kubeconfig)))
+    yield (api := KubeApi(Login(server.kubeconfig)))
     await api.close()
 
 

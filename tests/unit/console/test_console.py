@@ -11,7 +11,7 @@ from jobgate.console.drawing import Scale, stretches, traces
 from jobgate.console.guard import Guard
 from jobgate.console.pages.overview import overdue_since
 from jobgate.console.pages.run import step_results
-from jobgate.console.read_cache import Recent
+from jobgate.console.read_cache import ReadCache
 from jobgate.console.server import make_app
 from jobgate.console.source import Source
 from jobgate.core.model.records import Attempt, Outcome, Run
@@ -91,7 +91,7 @@ def test_overdue(state, schedule, since):
 
 def test_a_slow_read_is_shared_and_the_last_answer_serves_meanwhile():
     now, go = 0, threading.Event()
-    recent = Recent(lambda: now)
+    recent = ReadCache(lambda: now)
 
     def slow():
         go.wait()

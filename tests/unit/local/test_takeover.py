@@ -275,7 +275,7 @@ def test_a_process_that_starts_another_and_ends_during_the_search_is_not_missed(
 
 def test_an_open_attempt_with_no_mark_is_closed(site):
     """As in a file that was written before Schedulers marked their processes."""
-    program = PROGRAM.replace("WORK =", "from jobgate.sdk.runtime import orphans; orphans.marked = lambda x: x\nWORK =")
+    program = PROGRAM.replace("WORK =", "from jobgate.local import orphans; orphans.marked = lambda x: x\nWORK =")
     site.crash(program=program)
     assert runs(site.start(), "backup")
 

@@ -7,7 +7,7 @@ import sys
 
 import pytest
 
-from jobgate.core.model.records import VERDICT_PREFIX
+from jobgate.core.model.records import RESULT_PREFIX
 from tests.unit.sdk.test_runner import context
 
 JOB = """
@@ -44,7 +44,7 @@ class Spread(Job):
 PRELUDE = "import signal; signal.signal(signal.SIGINT, signal.default_int_handler)"
 IN_POD = """
 from pathlib import Path
-from jobgate.sdk.runtime import pod
+from jobgate.sdk import pod
 raise SystemExit(pod.main("work:Spread", Path(), Path("verdict")))
 """
 UNDER_RUN = """
@@ -81,7 +81,7 @@ def python(tmp_path):
 def test_in_a_pod(python, tmp_path):
     (tmp_path / "context.json").write_text(context().model_dump_json())
     python(IN_POD)
-    assert json.loads((tmp_path / "verdict").read_text().removeprefix(VERDICT_PREFIX))["result"] == "Succeeded"
+    assert json.loads((tmp_path / "verdict").read_text().removeprefix(RESULT_PREFIX))["result"] == "Succeeded"
 
 
 def test_under_a_scheduler_that_still_obeys_signals_itself(python):

@@ -73,7 +73,7 @@ def test_a_mistake_is_named(attributes, complaint):
 
 
 def test_the_sdk_loads_none_of_the_operators_libraries():
-    script = "import sys, jobgate.testing, jobgate.sdk.runtime.pod; from jobgate import *; print(*sys.modules)"
+    script = "import sys, jobgate.testing, jobgate.sdk.pod; from jobgate import *; print(*sys.modules)"
     loaded = set(subprocess.check_output([sys.executable, "-c", script], text=True).split())
     assert loaded & {"jobgate.local.scheduler", "kopf", "kubernetes", "pymongo"} == {"jobgate.local.scheduler"}
 

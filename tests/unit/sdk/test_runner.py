@@ -11,14 +11,14 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from jobgate import InvalidRequest, Job
-from jobgate.core.model.records import VERDICT_PREFIX, Report, Verdict
+from jobgate.core.model.records import RESULT_PREFIX, JobResult, Report
 from jobgate.core.run import reports
 from jobgate.protocol.context import RunContext
 from jobgate.protocol.runs import MAX_BODY_BYTES
 from jobgate.protocol.workers import Assignment, Assignments, Identity, Instructions
-from jobgate.sdk.active_runs import Held, Holdings
+from jobgate.sdk.active_runs import ActiveRun, ActiveRuns
 from jobgate.sdk.pod import termination_message
-from jobgate.sdk.report_buffer import Journal
+from jobgate.sdk.report_buffer import ReportBuffer
 from jobgate.sdk.runner import Runner
 from jobgate.testing import run_job
 from tests.unit.builders import NOW
@@ -199,7 +199,7 @@ _KEYS = st.builds(lambda first, count: range(first, first + count), st.sampled_f
 @settings(max_examples=60, derandomize=True, deadline=None)
 @given(st.lists(st.tuples(_TEXT, _KEYS, st.booleans()), max_size=5))
 def test_whatever_a_job_says_reaches_the_record(actions):
-    journal, report = Journal({}), Report()
+    journal, report = ReportBuffer({}), Report()
 
     def deliver():
         nonlocal report
@@ -223,9 +223,9 @@ def test_whatever_a_job_says_reaches_the_record(actions):
 
 @pytest.mark.parametrize("character", ["a", "\x00", "😀"])
 def test_a_verdict_fits_in_a_termination_message(character):
-    text = termination_message(Verdict(result="Failed", message=character * 1000))
+    text = termination_message(JobResult(result="Failed", message=character * 1000))
     assert len(text) < 4096
-    assert Verdict.model_validate_json(text.removeprefix(VERDICT_PREFIX.encode())).message.startswith(character * 400)
+    assert JobResult.model_validate_json(text.removeprefix(RESULT_PREFIX.encode())).message.startswith(character * 400)
 
 
 WORKER = Identity(id="process-1", app="app", host="w1", pid=1, started_at=NOW, jobs=["a"], slots=1)
@@ -233,7 +233,7 @@ WORKER = Identity(id="process-1", app="app", host="w1", pid=1, started_at=NOW, j
 
 def hold(holdings, run_id, launch=1, verdict=None):
     assignment = Assignment(context=context(run_id).but(fencing_token=launch), launch=launch, claim=1)
-    holdings.add(held := Held(assignment, Runner(job(), context(), fail), verdict))
+    holdings.add(held := ActiveRun(assignment, Runner(job(), context(), fail), verdict))
     return held
 
 
@@ -242,9 +242,11 @@ def reply(epoch="e1", **fields):
 
 
 def test_news_that_does_not_fit_in_one_report_follows_at_once():
-    holdings, ended = Holdings(), []
+    holdings, ended = ActiveRuns(), []
     for number in range(20):
-        hold(holdings, str(number), verdict=Verdict(result="Succeeded")).runner.journal.log(("\x00" * 8000 + "\n") * 4)
+        hold(holdings, str(number), verdict=JobResult(result="Succeeded")).runner.journal.log(
+            ("\x00" * 8000 + "\n") * 4
+        )
     urgent = True
     while urgent:
         snapshot = holdings.snapshot()
@@ -256,8 +258,8 @@ def test_news_that_does_not_fit_in_one_report_follows_at_once():
 
 
 def test_a_verdict_is_kept_while_the_run_is_unknown():
-    holdings = Holdings()
-    held = hold(holdings, "a", verdict=Verdict(result="Succeeded"))
+    holdings = ActiveRuns()
+    held = hold(holdings, "a", verdict=JobResult(result="Succeeded"))
     assert holdings.hear(holdings.snapshot(), reply(unknown=["a"]))
     ((_, report),) = snapshot = holdings.snapshot()
     assert (report.assignment, report.verdict) == (held.assignment, held.verdict)
@@ -266,7 +268,7 @@ def test_a_verdict_is_kept_while_the_run_is_unknown():
 
 
 def test_an_answer_about_one_launch_does_not_stop_the_next():
-    holdings = Holdings()
+    holdings = ActiveRuns()
     first, snapshot = hold(holdings, "a"), holdings.snapshot()
     second = hold(holdings, "a", launch=2)
     holdings.hear(snapshot, reply(stop={"a": "closed"}))
@@ -274,18 +276,18 @@ def test_an_answer_about_one_launch_does_not_stop_the_next():
 
 
 def test_a_run_is_listed_until_it_has_ended_although_it_was_told_to_stop_or_given_again():
-    holdings = Holdings()
+    holdings = ActiveRuns()
     first, second = hold(holdings, "a"), hold(holdings, "a", launch=2)
     holdings.hear(holdings.snapshot(), reply(stop={"a": "closed"}))
     assert (second.runner.stop.reason, [each.launch for _, each in holdings.snapshot()]) == ("closed", [1, 2])
-    first.verdict = Verdict(result="Failed")
+    first.verdict = JobResult(result="Failed")
     holdings.hear(holdings.snapshot(), reply())
     assert [each.launch for _, each in holdings.snapshot()] == [2]
 
 
 @pytest.mark.parametrize(("epoch", "started"), [("e1", 1), ("e2", 0)])
 def test_a_new_epoch_ends_the_open_claim_so_that_a_late_answer_starts_nothing(epoch, started):
-    holdings = Holdings()
+    holdings = ActiveRuns()
     holdings.hear([], reply("e1"))
     claim = holdings.claim(WORKER, free=1)
     assert holdings.hear([], reply(epoch)) is (epoch != "e1")

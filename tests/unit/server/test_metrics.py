@@ -11,7 +11,7 @@ from jobgate.core.model.records import Outcome
 from jobgate.core.ports import StoreUnavailable, Unavailable
 from jobgate.core.run import lifecycle
 from jobgate.core.scheduling import admission
-from jobgate.kube.api import Api
+from jobgate.kube.api import KubeApi
 from jobgate.server.metrics import Metrics
 from jobgate.service.logs import _Formatter
 from jobgate.store.mongo import MongoStore
@@ -40,7 +40,7 @@ class Leader:
             "spec": {"template": builders.template(), **spec},
             "status": status or {},
         }
-        self.state.world.jobs.observe(raw, deleted)
+        self.state.cache.jobs.observe(raw, deleted)
 
     async def scrape(self):
         """The values for jobs, by name and any further label."""
@@ -130,7 +130,7 @@ async def test_a_garbled_answer_is_counted_and_its_error_hides_the_token(tmp_pat
     errors = []
     async with await asyncio.start_server(garble, "127.0.0.1") as server:
         host = f"http://127.0.0.1:{server.sockets[0].getsockname()[1]}"
-        api = Api(Login(str(write_kubeconfig(tmp_path / "config", {"server": host}, {"token": TOKEN}))))
+        api = KubeApi(Login(str(write_kubeconfig(tmp_path / "config", {"server": host}, {"token": TOKEN}))))
         api.on_error = lambda: errors.append(1)
         with pytest.raises(Unavailable) as failure:
             await api.call("GET", "/version")

@@ -8,9 +8,9 @@ import bson
 import pytest
 from pydantic import ValidationError
 
-from jobgate.core.model.records import Outcome, Run, Verdict
+from jobgate.core.model.records import JobResult, Outcome, Run
 from jobgate.core.run.reports import Update
-from jobgate.core.scheduling.ledger import Holder, Ledger
+from jobgate.core.scheduling.ledger import Grant, Ledger
 from jobgate.resources.base import Model, describe_errors
 from jobgate.resources.definition import JobSpec, Retry
 from jobgate.store.sqlite import SqliteStore
@@ -45,7 +45,7 @@ def unpacked(value):
 
 
 def test_the_search_finds_the_models_of_every_layer():
-    assert {"core.records.Run", "core.pods._LaunchNote", "server.runs.Search", "sdk.views.JobView"} <= set(
+    assert {"core.model.records.Run", "protocol.workers.Claim", "server.runs.Search", "client.views.JobView"} <= set(
         map(full_name, models())
     )
 
@@ -85,12 +85,12 @@ def test_a_refusal_names_the_field_and_the_cause(fields, cause):
 def test_what_a_job_says_is_cleaned_and_kept():
     said, kept = "caf\udce9 \0 😀", "caf\ufffd \0 😀"
     assert Update(message=said, result=said, log=[said]) == Update(message=kept, result=kept, log=[kept])
-    assert Verdict(result="Failed", message=said).message == kept
+    assert JobResult(result="Failed", message=said).message == kept
     assert Outcome(phase="Failed", reason="Error", message=said).message == kept
 
 
 async def test_a_ledger_opens_whatever_ids_an_earlier_version_took():
-    holder, store = Holder.of(draft("a\0b"), 1, 7, NOW), SqliteStore(":memory:")
+    holder, store = Grant.of(draft("a\0b"), 1, 7, NOW), SqliteStore(":memory:")
     ledger = Ledger(version="v").but(holders={holder.key: holder})
     await store.commit_ledger(ledger, None)
     assert await store.read_ledger() == ledger

@@ -5,7 +5,7 @@ import pytest
 
 from jobgate.core.model.records import Attempt
 from jobgate.core.run import lifecycle
-from jobgate.core.scheduling.ledger import Holder
+from jobgate.core.scheduling.ledger import Grant
 from jobgate.core.triggers import drafts, ticks
 from jobgate.tools import audit
 from tests.unit.builders import NOW, at, constraint, draft, job, request, retrying, running, stamp
@@ -25,7 +25,7 @@ def ran(name, start, end=None, granted=None, **fields):
 
 
 def hold(run, launch=1):
-    return Holder.of(run, launch, 1, NOW)
+    return Grant.of(run, launch, 1, NOW)
 
 
 def tick(minute, through=None):

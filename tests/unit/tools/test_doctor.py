@@ -30,7 +30,7 @@ def test_a_crd_may_be_newer_but_not_older_or_missing():
 
 def waiting(run, namespace, doubt="worker box is silent"):
     wait = wait_for_worker(run.namespace, f"{namespace}/a", OnWorker("w-1", "box", doubt), "db", answered=False)
-    return run.saying(wait.reason, wait.message)
+    return run.with_reason(wait.reason, wait.message)
 
 
 QUEUED, RUNNING = draft(), running()
@@ -47,7 +47,7 @@ COMMAND = release_command(HERE, "w-1")
         (waiting(QUEUED, HERE, None), False, False, None),
         (waiting(RUNNING, HERE), False, True, COMMAND),
         (hold_or_release(RUNNING, COMMAND, NOW), True, False, None),
-        (RUNNING.saying("Running", COMMAND), False, False, None),
+        (RUNNING.with_reason("Running", COMMAND), False, False, None),
     ],
 )
 def test_a_run_that_waits_for_a_worker_is_not_stuck(run, stuck, waits, command):

@@ -2,7 +2,7 @@
 
 from jobgate.client.errors import JobNotFound, NotFound, WrongState
 from jobgate.console import drawing
-from jobgate.console.page_request import Page, Visit
+from jobgate.console.page_request import PageHandler, PageRequest
 from jobgate.console.pages.overview import state
 from jobgate.core.status import speed
 from jobgate.protocol.runs import RunPage
@@ -11,7 +11,7 @@ from jobgate.resources.run import ACTIVE_PHASES, FAILURES, FINAL_PHASES, Phase
 _CHARTED = 60
 
 
-def history(visit: Visit, job: str | None, phases: tuple[Phase, ...]) -> RunPage:
+def history(visit: PageRequest, job: str | None, phases: tuple[Phase, ...]) -> RunPage:
     """One page of records, or without the operator the JobRuns that are left."""
     wanted = visit.choice("phase", phases)
     phases = (Phase(wanted),) if wanted else phases
@@ -25,7 +25,7 @@ def history(visit: Visit, job: str | None, phases: tuple[Phase, ...]) -> RunPage
     return RunPage(runs=[run for run in runs if job in (None, run.job) and run.phase in phases][:100])
 
 
-def show(visit: Visit) -> Page:
+def show(visit: PageRequest) -> PageHandler:
     client, name = visit.client, visit.path["job"]
     try:
         job = client.job(name)
@@ -33,7 +33,7 @@ def show(visit: Visit) -> Page:
         past = history(visit, name, tuple(Phase))
         if not past.runs and not visit.text("phase"):
             raise
-        return Page("deleted_job.html", name=name, history=past)
+        return PageHandler("deleted_job.html", name=name, history=past)
     spec = job.spec
     active = visit.runs(
         lambda: client.search(name, phases=ACTIVE_PHASES, limit=25).runs,
@@ -48,7 +48,7 @@ def show(visit: Visit) -> Page:
     except (NotFound, WrongState):
         coverage = None  # The operator has not seen this spec yet.
     constraints = visit.if_allowed(lambda: visit.source.constraints(visit.namespace)) or []
-    return Page(
+    return PageHandler(
         "job.html",
         job=job,
         state=state(job),

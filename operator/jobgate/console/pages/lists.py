@@ -5,18 +5,18 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from jobgate.client.views import JobView
-from jobgate.console.page_request import Page, Visit
+from jobgate.console.page_request import PageHandler, PageRequest
 from jobgate.console.pages.job import history
 from jobgate.core.model.labels import Labels
 from jobgate.core.model.objects import Constraint, JobWorker
 from jobgate.core.model.records import key_of
-from jobgate.core.scheduling.ledger import Holder
+from jobgate.core.scheduling.ledger import Grant
 from jobgate.resources.run import FAILURES, Phase
 
 _FAILED_SHOWN = 20
 
 
-def workers(visit: Visit) -> Page:
+def workers(visit: PageRequest) -> PageHandler:
     found = visit.from_operator(lambda: visit.source.workers(visit.namespace))
     # Those that other pages link to come first, so that they are on the first sheet.
     ordered = sorted(
@@ -30,7 +30,7 @@ def workers(visit: Visit) -> Page:
             each.key,
         ),
     )
-    return Page("workers.html", sheet=visit.sheet(ordered), known=found is not None)
+    return PageHandler("workers.html", sheet=visit.sheet(ordered), known=found is not None)
 
 
 @dataclass
@@ -44,7 +44,7 @@ class _WorkerHold:
     stored: JobWorker | None
 
     @classmethod
-    def of(cls, hold: Holder, listed: dict[str, JobWorker]) -> "_WorkerHold":
+    def of(cls, hold: Grant, listed: dict[str, JobWorker]) -> "_WorkerHold":
         assert hold.worker
         namespace, _, job = hold.job.partition("/")
         stored = listed.get(key_of(namespace, hold.worker))
@@ -53,14 +53,14 @@ class _WorkerHold:
         return cls(namespace, hold.worker, job, [hold.labels, *later], stored)
 
 
-def _worker_holds(visit: Visit) -> list[_WorkerHold]:
+def _worker_holds(visit: PageRequest) -> list[_WorkerHold]:
     holds = visit.from_operator(lambda: visit.source.holds(visit.namespace)) or []
     listed = {each.meta.key: each for each in visit.if_allowed(lambda: visit.source.job_workers(visit.namespace)) or []}
     one_for_each_job = {(hold.worker, hold.job): hold for hold in holds if hold.worker}
     return [_WorkerHold.of(hold, listed) for hold in one_for_each_job.values()]
 
 
-def constraints(visit: Visit) -> Page:
+def constraints(visit: PageRequest) -> PageHandler:
     sheet = visit.sheet(visit.source.constraints(visit.namespace), 25)
     current = {job.key: job.labels for job in visit.source.jobs(visit.namespace)}
 
@@ -77,11 +77,11 @@ def constraints(visit: Visit) -> Page:
         holders = [run for run in runs if run.phase != Phase.QUEUED or run.keeps_hold]
         workers = [each for each in on_workers if covers(rule, key_of(each.namespace, each.job), each.labels)]
         rows.append((rule, holders, workers, [run for run in runs if run.phase == Phase.QUEUED and not run.keeps_hold]))
-    return Page("constraints.html", sheet=sheet, rows=rows)
+    return PageHandler("constraints.html", sheet=sheet, rows=rows)
 
 
-def policies(visit: Visit) -> Page:
-    return Page("policies.html", sheet=visit.sheet(visit.source.policies(visit.namespace)))
+def policies(visit: PageRequest) -> PageHandler:
+    return PageHandler("policies.html", sheet=visit.sheet(visit.source.policies(visit.namespace)))
 
 
 @dataclass
@@ -92,7 +92,7 @@ class _Topic:
     consumers: list[JobView] = field(default_factory=list)
 
 
-def _topics(visit: Visit) -> dict[tuple[str, str], _Topic]:
+def _topics(visit: PageRequest) -> dict[tuple[str, str], _Topic]:
     """The operator lists only those with pending or failed messages. The jobs name the rest, and their last backlog."""
     pending = visit.from_operator(lambda: visit.client.topics(all_namespaces=visit.wide))
     found: dict[tuple[str, str], _Topic] = defaultdict(lambda: _Topic(failed=None if pending is None else 0))
@@ -108,17 +108,17 @@ def _topics(visit: Visit) -> dict[tuple[str, str], _Topic]:
     return found
 
 
-def topics(visit: Visit) -> Page:
-    return Page("topics.html", sheet=visit.sheet(sorted(_topics(visit).items())))
+def topics(visit: PageRequest) -> PageHandler:
+    return PageHandler("topics.html", sheet=visit.sheet(sorted(_topics(visit).items())))
 
 
-def topic(visit: Visit) -> Page:
+def topic(visit: PageRequest) -> PageHandler:
     name = visit.path["topic"]
     messages = visit.from_operator(lambda: visit.client.peek(name))
     failed = visit.from_operator(lambda: visit.client.failed_batches(name, _FAILED_SHOWN))
     summary = _topics(visit)[visit.path["namespace"], name]
-    return Page("topic.html", name=name, topic=summary, messages=messages, failed=failed)
+    return PageHandler("topic.html", name=name, topic=summary, messages=messages, failed=failed)
 
 
-def errors(visit: Visit) -> Page:
-    return Page("errors.html", history=history(visit, None, FAILURES), phases=FAILURES)
+def errors(visit: PageRequest) -> PageHandler:
+    return PageHandler("errors.html", history=history(visit, None, FAILURES), phases=FAILURES)

@@ -5,7 +5,7 @@ from datetime import datetime, timedelta
 from itertools import groupby
 
 from jobgate.client.views import UNSEEN, JobView
-from jobgate.console.page_request import Page, Visit
+from jobgate.console.page_request import PageHandler, PageRequest
 from jobgate.resources.run import FAILURES
 from jobgate.tools import doctor
 
@@ -43,7 +43,7 @@ def _filters(now: datetime) -> dict[str, Callable[[JobView], object]]:
     }
 
 
-def show(visit: Visit) -> Page:
+def show(visit: PageRequest) -> PageHandler:
     source, namespace, search = visit.source, visit.namespace, visit.text("q")
     everything = source.jobs(namespace)
     jobs = [job for job in everything if matches(job, search)] if search else everything
@@ -57,7 +57,7 @@ def show(visit: Visit) -> Page:
     listed = visit.if_allowed(lambda: source.job_workers(namespace)) or []
     silent = {each.meta.key: each for each in listed if doctor.is_silent(each)}
     workers = visit.from_operator(lambda: source.workers(namespace)) or []
-    return Page(
+    return PageHandler(
         "overview.html",
         total=len(jobs),
         any_jobs=bool(everything),

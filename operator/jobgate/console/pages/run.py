@@ -2,7 +2,7 @@
 
 from jobgate.client.errors import JobError, RunNotFound
 from jobgate.client.views import RunView
-from jobgate.console.page_request import Page, Visit
+from jobgate.console.page_request import PageHandler, PageRequest
 from jobgate.console.source import as_record
 from jobgate.core.executors.freeing_holds import NO_EVIDENCE
 from jobgate.core.model.objects import JobWorker
@@ -24,14 +24,14 @@ def step_results(attempt: Attempt) -> dict[str, str | None]:
     return dict(zip(steps, results, strict=False))
 
 
-def _record(visit: Visit) -> Run | None:
+def _record(visit: PageRequest) -> Run | None:
     try:
         return visit.from_operator(lambda: visit.client.record(visit.path["run"]))
     except RunNotFound:
         return None  # A JobRun has no record until it is admitted.
 
 
-def _logs(visit: Visit, run: Run, recorded: bool) -> tuple[dict[str, str], str | None]:
+def _logs(visit: PageRequest, run: Run, recorded: bool) -> tuple[dict[str, str], str | None]:
     """By title, and why the pod's is missing."""
     saved = (visit.from_operator(lambda: visit.client.saved_logs(run.id)) if recorded else None) or []
     logs = {f"Attempt {each.attempt}": each.text for each in saved}
@@ -47,7 +47,7 @@ def _logs(visit: Visit, run: Run, recorded: bool) -> tuple[dict[str, str], str |
     }, None
 
 
-def _awaited_worker(visit: Visit, run: Run) -> JobWorker | None:
+def _awaited_worker(visit: PageRequest, run: Run) -> JobWorker | None:
     """Only its message says which worker a run waits for."""
     if run.reason not in (NO_EVIDENCE, RECOVERING) or is_stuck(run):
         return None
@@ -56,12 +56,12 @@ def _awaited_worker(visit: Visit, run: Run) -> JobWorker | None:
     return next((each for each in listed if each.meta.name in words or f"({each.meta.name})" in words), None)
 
 
-def show(visit: Visit) -> Page:
+def show(visit: PageRequest) -> PageHandler:
     record = _record(visit)
     run = record or as_record(visit.client.status(visit.path["run"]))
     why = visit.from_operator(lambda: visit.client.why_run(run.id)) if record and not run.phase.final else None
     logs, log_problem = _logs(visit, run, record is not None)
-    return Page(
+    return PageHandler(
         "run.html",
         run=run,
         why=why,

@@ -5,7 +5,7 @@ from datetime import datetime
 
 from jobgate.client.views import JobView
 from jobgate.console import drawing
-from jobgate.console.page_request import Page, Visit
+from jobgate.console.page_request import PageHandler, PageRequest
 from jobgate.console.pages.overview import matches
 from jobgate.core.model.records import Run
 from jobgate.resources.base import parse_duration
@@ -18,7 +18,7 @@ _MOST_RUNS = 1000
 _FEW_JOBS = 10
 
 
-def _chosen(visit: Visit) -> list[JobView] | None:
+def _chosen(visit: PageRequest) -> list[JobView] | None:
     search, constraint = visit.text("q"), visit.text("constraint")
     if not search and not constraint:
         return None
@@ -29,7 +29,7 @@ def _chosen(visit: Visit) -> list[JobView] | None:
     return jobs
 
 
-def _finished(visit: Visit, jobs: list[JobView] | None, since: datetime) -> tuple[list[Run], datetime | None]:
+def _finished(visit: PageRequest, jobs: list[JobView] | None, since: datetime) -> tuple[list[Run], datetime | None]:
     """Also the time before which some are left out, if there are too many."""
     scopes: list[tuple[str | None, str | None]] = [(visit.namespace, None)]
     if jobs is not None and len(jobs) <= _FEW_JOBS:
@@ -43,7 +43,7 @@ def _finished(visit: Visit, jobs: list[JobView] | None, since: datetime) -> tupl
     return runs, max(cuts, default=None)
 
 
-def show(visit: Visit) -> Page:
+def show(visit: PageRequest) -> PageHandler:
     window, jobs = visit.choice("window", WINDOWS, "1h"), _chosen(visit)
     scale = drawing.Scale(visit.now - parse_duration(window), visit.now)
     active = visit.active_runs()
@@ -58,7 +58,7 @@ def show(visit: Visit) -> Page:
     for run in runs:
         lanes[run.namespace, run.job].append(run)
     sheet = visit.sheet(sorted(lanes), 50)
-    return Page(
+    return PageHandler(
         "timeline.html",
         windows=WINDOWS,
         window=window,

@@ -7,11 +7,11 @@ from jobgate.core.scheduling.affinity import Exclusions
 
 
 async def exclusions_for(state: State, run: Run) -> Exclusions:
-    nodes, now = state.world.nodes, state.now()
-    exclusions = state.world.rules.exclusions(run.job_key, now)
+    nodes, now = state.cache.nodes, state.now()
+    exclusions = state.cache.rules.exclusions(run.job_key, now)
     if exclusions.nodes and karpenter.turn_ends_at(run, now) and karpenter.manages_any(nodes.items.values()):
         named = [await nodes.find(key_of("", name)) for name in exclusions.nodes]
         # The rules may have changed meanwhile.
-        latest = state.world.rules.exclusions(run.job_key, state.now())
+        latest = state.cache.rules.exclusions(run.job_key, state.now())
         return karpenter.without_names(latest) if latest == exclusions and not karpenter.manages_any(named) else latest
     return exclusions

@@ -15,7 +15,7 @@ from jobgate.core.ports import Refused
 from jobgate.core.run import lifecycle
 from jobgate.core.run.job_runs import job_run_for
 from jobgate.core.scheduling.affinity import UnbuildablePod
-from jobgate.core.scheduling.ledger import Holder
+from jobgate.core.scheduling.ledger import Grant
 from jobgate.core.triggers import drafts
 from jobgate.resources import kinds
 from jobgate.resources.base import Json
@@ -42,7 +42,7 @@ async def try_pod(state: State, run: Run) -> None:
     await state.cluster.create(kinds.POD, await _pod_for(state, run, token=0), dry_run=True)
 
 
-async def launch(state: State, run: Run, holder: Holder) -> Run:
+async def launch(state: State, run: Run, holder: Grant) -> Run:
     """The record to save. Until it is saved, the pod cannot run."""
     semaphore, epoch = state.semaphore, state.semaphore.epoch.value
     # The grant may be old, if MongoDB or the API server was away since.
@@ -57,7 +57,7 @@ async def launch(state: State, run: Run, holder: Holder) -> Run:
 
     built_for_this_hold = pod and pod.run_id == run.id and pod.attempt and pod.attempt.token == holder.token
     if pod is None or pod.meta.deleting or not built_for_this_hold:
-        return lifecycle.put_back(
+        return lifecycle.requeue(
             run, "PodRemoved", "its pod was removed before it started; launching another", state.now()
         )
     # After the create. From here on the pod counts by itself, for this operator and for every later one.
@@ -69,8 +69,8 @@ async def launch(state: State, run: Run, holder: Holder) -> Run:
 
 
 def _put_back_if_paused(state: State, run: Run) -> Run | None:
-    pause = state.world.rules.pause(run.job_key, state.now())
-    return lifecycle.put_back(run, pause.reason, pause.message, state.now()) if pause else None
+    pause = state.cache.rules.pause(run.job_key, state.now())
+    return lifecycle.requeue(run, pause.reason, pause.message, state.now()) if pause else None
 
 
 async def relaunch_adapter(state: State, run: Run) -> Run:
@@ -78,7 +78,7 @@ async def relaunch_adapter(state: State, run: Run) -> Run:
     attempt = run.attempts[-1]
     assert attempt.remote
     # The garbage collector would remove a pod of a deleted JobRun before it could stop the remote job.
-    owner = await state.world.requests.find(key_of(run.namespace, run.name), run.job_run_uid)
+    owner = await state.cache.job_runs.find(key_of(run.namespace, run.name), run.job_run_uid)
     owned = run if owner and not owner.meta.deleting else run.but(job_run_uid=None)
     try:
         pod = await _create(state, owned, attempt.token)
@@ -94,31 +94,31 @@ async def relaunch_adapter(state: State, run: Run) -> Run:
 
 async def _create(state: State, run: Run, token: int) -> Pod | None:
     try:
-        async with state.rush.urgent(run.namespace, large=is_large(run)):
+        async with state.throttle.urgent(run.namespace, large=is_large(run)):
             created = await state.cluster.create(kinds.POD, await _pod_for(state, run, token))
     except Refused as refusal:
         # An earlier try may have landed. A quota then counts that very pod, and refuses before the name clashes.
-        existing = await state.world.pods.fetch(key_of(run.namespace, pod_name(run)))
+        existing = await state.cache.pods.fetch(key_of(run.namespace, pod_name(run)))
         if existing is None and refusal.status != 409:
             raise
         return existing
-    state.world.pods.observe(created)
+    state.cache.pods.observe(created)
     return Pod.read(created)
 
 
 async def create_job_run(state: State, run: Run) -> Run:
     """A triggered run needs its JobRun before its pod, which that owns."""
     try:
-        async with state.rush.urgent(run.namespace):
+        async with state.throttle.urgent(run.namespace):
             created = await state.cluster.create(kinds.JOB_RUN, job_run_for(run))
     except Refused as refusal:
-        existing = await state.world.requests.fetch(key_of(run.namespace, run.name))
+        existing = await state.cache.job_runs.fetch(key_of(run.namespace, run.name))
         if existing is None:
-            return lifecycle.put_back(
+            return lifecycle.requeue(
                 run, "JobRunRefused", f"its JobRun was refused, and will be tried again: {refusal}", state.now()
             )
         if existing.run_id != run.id:
             return run.but(name=drafts.run_name(run.job, new_version()))
         return run.but(job_run_uid=existing.meta.uid)
-    state.world.requests.observe(created)
+    state.cache.job_runs.observe(created)
     return run.but(job_run_uid=created["metadata"]["uid"])

@@ -11,10 +11,10 @@ from jobgate.core.model.pods import Container, Pod
 from jobgate.core.model.records import Run
 from jobgate.core.ports import Refused, Unavailable
 from jobgate.core.run import lifecycle
-from jobgate.core.run.reconcile import Sight
+from jobgate.core.run.reconcile import Observed
 
 
-async def look_closer(state: State, run: Run, sight: Sight) -> tuple[Run, Sight]:
+async def look_closer(state: State, run: Run, sight: Observed) -> tuple[Run, Observed]:
     pod = sight.pod
     if pod is None:
         return run, sight
@@ -39,7 +39,7 @@ async def _events(state: State, pod: Pod) -> list[Event]:
     return [Event.read(raw) for raw in await state.cluster.events(pod.meta)]
 
 
-async def _check_exit(state: State, pod: Pod, step: Container) -> eviction.Finding:
+async def _check_exit(state: State, pod: Pod, step: Container) -> eviction.ExitCheck:
     suspect, asked_at = eviction.looks_evicted(pod, step), state.now()
     events: list[Event] = []
     log_gone = False

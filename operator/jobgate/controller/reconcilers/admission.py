@@ -14,7 +14,7 @@ def decide(state: State, draft: Run, unsaved: dict[str, Run] | None = None) -> A
     known = {run.id: run for run in state.records.of_job(draft.job_key)}
     known |= {run.id: run for run in unsaved.values() if run.job_key == draft.job_key}
     siblings = [run for run in known.values() if not run.phase.final and run.id != draft.id]
-    return admission.admit(draft, siblings, _grant_forecast(state, unsaved), state.world.rules, state.now())
+    return admission.admit(draft, siblings, _grant_forecast(state, unsaved), state.cache.rules, state.now())
 
 
 def _grant_forecast(state: State, unsaved: dict[str, Run]) -> Callable[[Run], bool]:

@@ -8,7 +8,7 @@ from jobgate.controller.reconcilers.admission import decide
 from jobgate.controller.runtime.failures import Conflict, describe, is_outage
 from jobgate.controller.runtime.workqueue import together
 from jobgate.controller.state import State
-from jobgate.core.model.objects import Request
+from jobgate.core.model.objects import JobRun
 from jobgate.core.model.records import Run
 from jobgate.core.run import lifecycle
 from jobgate.core.scheduling import admission, admission_order
@@ -17,13 +17,13 @@ from jobgate.core.scheduling.admission import Admission
 log = logging.getLogger(__name__)
 
 
-class Requests:
+class JobRunAdmission:
     """JobRuns that have yet to be admitted."""
 
     def __init__(self, state: State) -> None:
         self._state = state
         self.keys: set[str] = set()
-        self.pending: list[Request] = []
+        self.pending: list[JobRun] = []
         """Those whose turn has come, and that the last pass left to wait for their rules."""
         self._checked: set[str] = set()
         """The run ids of those whose rules and definition have been read since they came."""
@@ -53,13 +53,13 @@ class Requests:
         for key in self.keys.intersection(request.meta.key for request in batch):
             self._note_problem(key, None)
 
-    async def _save(self, run: Run, batch: list[Request]) -> None:
+    async def _save(self, run: Run, batch: list[JobRun]) -> None:
         own = [each for each in batch if each.run_id == run.id]
         with self._by_itself(*(own or [each for each in batch if each.job_key == run.job_key])):
             await self._state.records.save(run)
 
     @contextmanager
-    def _by_itself(self, *requests: Request) -> Iterator[None]:
+    def _by_itself(self, *requests: JobRun) -> Iterator[None]:
         """Sets these requests aside until the next resync if the block fails for a cause of their own."""
         try:
             yield
@@ -79,37 +79,37 @@ class Requests:
 
     def add(self, key: str) -> None:
         self.keys.add(key)
-        self._state.queues.gate.add()
+        self._state.queues.scheduler.add()
 
-    def _complete(self, request: Request, draft: Run, original: Run | None) -> Run:
+    def _complete(self, request: JobRun, draft: Run, original: Run | None) -> Run:
         """The draft as it goes to the door, or already ended."""
-        now, job = self._state.now(), self._state.world.jobs.items.get(draft.job_key)
+        now, job = self._state.now(), self._state.cache.jobs.items.get(draft.job_key)
         if request.spec is None:
             return admission.reject(draft, "InvalidRequest", request.problem or "", now)
         if request.spec.abort:
             return lifecycle.finish(draft, lifecycle.aborted("AbortRequested", "aborted on request"), now)
         return admission.repeating(draft, original, job.spec, now) if draft.rerun_of and job else draft
 
-    def _batch(self, fresh: Collection[str]) -> list[Request]:
+    def _batch(self, fresh: Collection[str]) -> list[JobRun]:
         """Those to decide in this pass."""
         state, due = self._state, list(self._due())
         self._checked = {each.run_id for each in due if each.run_id in self._checked or each.run_id in fresh}
-        next_up = admission_order.next_batch(due, state.world.rules)
+        next_up = admission_order.next_batch(due, state.cache.rules)
         for request in next_up:
             # A definition or a policy applied just before the run must count, though its watch event may lag.
             if request.run_id not in self._checked:
                 state.refresher.ask(request.meta.namespace, request.run_id, request.job_key)
-        batch = admission_order.in_order(next_up, state.world.rules, lambda each: each.run_id in self._checked)
+        batch = admission_order.in_order(next_up, state.cache.rules, lambda each: each.run_id in self._checked)
         chosen = {request.meta.key for request in batch}
         self.pending = [request for request in next_up if request.meta.key not in chosen]
         if batch and len(due) > len(next_up):
-            state.queues.gate.add()
+            state.queues.scheduler.add()
         return batch
 
-    def _due(self) -> Iterator[Request]:
+    def _due(self) -> Iterator[JobRun]:
         state = self._state
         for key in sorted(self.keys):
-            request = state.world.requests.items.get(key)
+            request = state.cache.job_runs.items.get(key)
             record = state.records.peek(request.run_id) if request else None
             if request is None or not request.may_be_admitted or (record and (record.definition or record.phase.final)):
                 self.keys.discard(key)
@@ -118,7 +118,7 @@ class Requests:
             if state.queues.refresh.failures.problem(request.meta.namespace):
                 continue  # It keeps no place under a cluster constraint, or its trouble would spread.
             last_chance = request.meta.created_at + admission.DEFINITION_PATIENCE
-            if record is None or request.job_key in state.world.jobs.items or last_chance <= state.now():
+            if record is None or request.job_key in state.cache.jobs.items or last_chance <= state.now():
                 yield request
             else:
-                state.wake_at(state.queues.gate, "", last_chance)
+                state.wake_at(state.queues.scheduler, "", last_chance)

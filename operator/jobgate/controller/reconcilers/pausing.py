@@ -36,7 +36,7 @@ async def _pause_job(state: State, run: Run, failures: int) -> None:
         "spec": {"jobs": [run.job], "suspend": True, "reason": reason},
     }
     try:
-        state.world.caches[kinds.POLICY].observe(await state.cluster.create(kinds.POLICY, policy))
+        state.cache.informers[kinds.POLICY].observe(await state.cluster.create(kinds.POLICY, policy))
     except Refused as refusal:
         # The run has ended all the same, and its hold must be freed.
         if refusal.status != 409:

@@ -15,7 +15,7 @@ from jobgate.resources import kinds
 _LOG_TRIES = 3
 
 
-class Sweeper:
+class PodReconciler:
     def __init__(self, state: State) -> None:
         self._state = state
         self._logs_saved: dict[str, str] = {}
@@ -24,8 +24,8 @@ class Sweeper:
 
     async def reconcile(self, key: str) -> None:
         state = self._state
-        pod = state.world.pods.items.get(key)
-        if pod is None or (not pod.finalized and (pod.terminal or pod.meta.deleting)):
+        pod = state.cache.pods.items.get(key)
+        if pod is None or (not pod.has_finalizer and (pod.terminal or pod.meta.deleting)):
             self._logs_saved.pop(key, None)
             self._node_lost_at.pop(key, None)
             return
@@ -44,12 +44,12 @@ class Sweeper:
             # A gated one may be the next adapter, about to be bound.
             if not pod.gated or pod.meta.deleting or pod.meta.name != pod_name(run):
                 await self._delete(pod)
-                await self._let_go(pod, run)
+                await self._remove_finalizer(pod, run)
         elif self._is_stray(pod, run):
             await self._remove_stray(pod, run)
 
     def _pods_beside(self, pod: Pod) -> list[Pod]:
-        return self._state.world.pods_of(pod.meta.namespace, pod.run_id)
+        return self._state.cache.pods_of(pod.meta.namespace, pod.run_id)
 
     async def _sweep_bound(self, pod: Pod, run: Run, attempt: Attempt) -> None:
         state = self._state
@@ -60,22 +60,22 @@ class Sweeper:
             await self._stop(pod)
         if attempt.outcome is None or remote.is_leaving(pod, attempt):
             return
-        stopped = freeing_holds.has_stopped(pod, state.world.node(pod.node), state.now())
+        stopped = freeing_holds.pod_has_stopped(pod, state.cache.node(pod.node), state.now())
         if stopped and not pod.meta.deleting:
             self._logs_saved[pod.meta.key] = pod.meta.uid
-            state.rush.give_way(state.queues.pods, pod.meta.key)
+            state.throttle.defer(state.queues.pods, pod.meta.key)
         if attempt.remote and pod.owner_uid is None:
             # No JobRun will take this adapter with it.
             await state.cluster.delete(kinds.POD, pod.meta)
         elif not pod.meta.deleting and not stopped:
             # Closed on someone's word. If the node comes back, its kubelet must not carry on with the pod.
             await state.cluster.delete(kinds.POD, pod.meta)
-        await self._let_go(pod, run)
+        await self._remove_finalizer(pod, run)
 
     async def _stop(self, pod: Pod) -> None:
         state = self._state
         try:
-            state.world.pods.observe(await state.cluster.stop_pod(pod.meta))
+            state.cache.pods.observe(await state.cluster.stop_pod(pod.meta))
         except Refused:
             # A webhook may forbid the change.
             await state.cluster.delete(kinds.POD, pod.meta)
@@ -93,7 +93,7 @@ class Sweeper:
         if not pod.meta.deleting:
             await self._delete(pod)
         elif pod.attempt is None or await self._is_over(pod):
-            await self._let_go(pod, run)
+            await self._remove_finalizer(pod, run)
 
     async def _delete(self, pod: Pod) -> None:
         # Another operator may have bound a gated pod since, and let it through.
@@ -102,10 +102,10 @@ class Sweeper:
     async def _is_over(self, pod: Pod) -> bool:
         """Evidence for a pod that has no open attempt to keep time on."""
         state, key, asked_at = self._state, pod.meta.key, self._state.now()
-        node = await state.world.node_as_evidence(pod.node, pod, asked_at, suspect=True)
-        if freeing_holds.has_stopped(pod, node, asked_at):
+        node = await state.cache.node_as_evidence(pod.node, pod, asked_at, suspect=True)
+        if freeing_holds.pod_has_stopped(pod, node, asked_at):
             return True
-        if not freeing_holds.is_switched_off(node):
+        if not freeing_holds.node_is_off(node):
             self._node_lost_at.pop(key, None)
             if pod.terminal and node and asked_at < (due := freeing_holds.caught_up_at(pod, node)):
                 state.wake_at(state.queues.pods, key, due)
@@ -114,10 +114,10 @@ class Sweeper:
         state.wake_at(state.queues.pods, key, over_at if asked_at < over_at else None)
         return asked_at >= over_at
 
-    async def _let_go(self, pod: Pod, run: Run | None) -> None:
-        if pod.finalized and not remote.is_last_trace(pod, run, self._pods_beside(pod)):
-            pods = self._state.world.pods
-            pods.observe(dropped := await self._state.cluster.drop_finalizer(pod.meta))
+    async def _remove_finalizer(self, pod: Pod, run: Run | None) -> None:
+        if pod.has_finalizer and not remote.is_last_trace(pod, run, self._pods_beside(pod)):
+            pods = self._state.cache.pods
+            pods.observe(dropped := await self._state.cluster.remove_finalizer(pod.meta))
             if dropped is None:
                 await pods.fetch(pod.meta.key)
 

@@ -30,7 +30,7 @@ def of_run(state: State, run: Run) -> Wait | None:
     pod = key_of(run.namespace, run.current.pod) if run.current and run.current.pod else ""
     return (
         _stuck(state.queues.runs.failures.problem(run.id), "go on with this run")
-        or _stuck(state.world.pods.unreadable.get(pod), "read the status of its pod")
+        or _stuck(state.cache.pods.unreadable.get(pod), "read the status of its pod")
         or (of_request(state, key_of(run.namespace, run.name)) if run.waiting or not run.definition else None)
     )
 
@@ -42,6 +42,6 @@ def of_job(state: State, key: str) -> Wait | None:
 def by_namespace(state: State) -> Counter[str]:
     """Objects of the whole cluster count under the empty name."""
     counts = Counter(each.namespace for queue in state.queues.all() for each in queue.failures.stuck.values())
-    counts.update(namespace_of(key) for cache in state.world.caches.values() for key in cache.unreadable)
+    counts.update(namespace_of(key) for cache in state.cache.informers.values() for key in cache.unreadable)
     counts.update(map(namespace_of, state.unadmitted))
     return counts + damage.count_by_namespace(state)

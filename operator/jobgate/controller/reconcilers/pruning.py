@@ -4,7 +4,7 @@ from datetime import datetime, timedelta
 
 from jobgate.controller.services import failed_batches
 from jobgate.controller.state import State
-from jobgate.core.model.objects import Request
+from jobgate.core.model.objects import JobRun
 from jobgate.core.model.records import RunQuery
 from jobgate.core.run.history import beyond_history, finished_at
 from jobgate.resources import kinds, names
@@ -28,21 +28,21 @@ class Pruner:
         if not state.semaphore.ready:
             state.queues.pruning.add(job_key, after=state.options.resync_seconds)
             return
-        state.rush.give_way(state.queues.pruning, job_key)
+        state.throttle.defer(state.queues.pruning, job_key)
         if job_key == WHOLE_STORE:
             await self._keep_up_store()
             return
         namespace, _, job = job_key.partition("/")
         query = RunQuery.model_construct(namespace=namespace, job=job, limit=1)
         history = await self._history(job_key, query)
-        requests = state.world.requests.group(job_key)
+        requests = state.cache.job_runs.group(job_key)
         for request in beyond_history(requests, history):
             await self._prune(request)
 
         # A record that is still needed: to let go of a pod, or to keep a JobRun from running again.
         keep = {run.id for run in await state.store.find_runs(query.but(phases=(Phase.SUCCEEDED,)))}
         keep |= {request.run_id for request in requests if not request.phase.final}
-        keep |= {pod.run_id for pod in state.world.pods.items.values() if pod.finalized or not pod.terminal}
+        keep |= {pod.run_id for pod in state.cache.pods.items.values() if pod.has_finalizer or not pod.terminal}
         await state.store.delete_runs(job_key, state.now() - history.records, keep)
 
     async def _keep_up_store(self) -> None:
@@ -54,16 +54,16 @@ class Pruner:
             self._definitions_due = state.now() + _DEFINITIONS_EVERY
 
     async def _history(self, job_key: str, query: RunQuery) -> History:
-        if (job := self._state.world.jobs.items.get(job_key)) and job.spec:
+        if (job := self._state.cache.jobs.items.get(job_key)) and job.spec:
             return job.spec.history
         # The definition is gone or unreadable, which must not shorten what it asked for.
         latest = await self._state.store.find_runs(query.but(phases=RESULTS, limit=20))
         return next((run.definition.history for run in latest if run.definition), History())
 
-    async def _prune(self, request: Request) -> None:
+    async def _prune(self, request: JobRun) -> None:
         state = self._state
-        pods = state.world.pods_of(request.meta.namespace, request.run_id)
-        if state.now() < finished_at(request) + SETTLE or any(pod.finalized for pod in pods):
+        pods = state.cache.pods_of(request.meta.namespace, request.run_id)
+        if state.now() < finished_at(request) + SETTLE or any(pod.has_finalizer for pod in pods):
             state.queues.pruning.add(request.job_key, after=SETTLE.total_seconds())
             return
         for pod in pods:

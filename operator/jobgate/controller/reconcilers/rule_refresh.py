@@ -8,15 +8,17 @@ from collections import defaultdict
 from collections.abc import Callable
 from contextlib import suppress
 
-from jobgate.controller.runtime.cluster_cache import World
-from jobgate.controller.runtime.informer import Unreadable
-from jobgate.controller.runtime.throttle import Rush
+from jobgate.controller.runtime.cluster_cache import ClusterCache
+from jobgate.controller.runtime.informer import UnreadableObject
+from jobgate.controller.runtime.throttle import WriteThrottle
 from jobgate.controller.runtime.workqueue import WorkQueue, together
 
 
-class Refresher:
-    def __init__(self, world: World, rush: Rush, queue: WorkQueue, on_done: Callable[[], None]) -> None:
-        self._world, self._rush, self._queue, self._on_done = world, rush, queue, on_done
+class RuleRefresher:
+    def __init__(
+        self, cache: ClusterCache, throttle: WriteThrottle, queue: WorkQueue, on_done: Callable[[], None]
+    ) -> None:
+        self._cache, self._throttle, self._queue, self._on_done = cache, throttle, queue, on_done
         self._wanted: dict[str, dict[str, str | None]] = defaultdict(dict)
         """By namespace and run id, the key of the definition to read with the rules."""
         self._done: set[str] = set()
@@ -35,8 +37,8 @@ class Refresher:
         wanted = dict(self._wanted[namespace])
         if wanted:
             jobs = sorted(set(filter(None, wanted.values())))
-            async with self._rush.urgent(namespace):
-                await together(self._world.refresh_rules(namespace), *map(self._fetch_job, jobs))
+            async with self._throttle.urgent(namespace):
+                await together(self._cache.refresh_rules(namespace), *map(self._fetch_job, jobs))
             self._done |= wanted.keys()
             self._on_done()
         if later := {run_id: job for run_id, job in self._wanted.pop(namespace).items() if run_id not in wanted}:
@@ -44,5 +46,5 @@ class Refresher:
 
     async def _fetch_job(self, key: str) -> None:
         # Its runs then wait for it as for a missing one, and the namespace's other runs go on.
-        with suppress(Unreadable):
-            await self._world.jobs.fetch(key)
+        with suppress(UnreadableObject):
+            await self._cache.jobs.fetch(key)

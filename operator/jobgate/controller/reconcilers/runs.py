@@ -13,17 +13,17 @@ from jobgate.core.executors.pod import executor as pod_executor
 from jobgate.core.executors.pod.executor import PodAction
 from jobgate.core.executors.pod.template import later_labels_note
 from jobgate.core.model import labels
-from jobgate.core.model.objects import Request
+from jobgate.core.model.objects import JobRun
 from jobgate.core.model.pods import Pod
 from jobgate.core.model.records import Run, key_of
 from jobgate.core.ports import Refused
 from jobgate.core.run import lifecycle, reconcile
 from jobgate.core.run.job_runs import needs_job_run
-from jobgate.core.run.reconcile import Sight
+from jobgate.core.run.reconcile import Observed
 from jobgate.resources import kinds
 
 
-class Driver:
+class RunReconciler:
     def __init__(self, state: State) -> None:
         self._state = state
 
@@ -43,7 +43,7 @@ class Driver:
         run = self._catch_up(saved)
         run, sight = await look_closer(state, run, await self._look(run))
         now = state.now()
-        run = reconcile.advance(run, sight, now)
+        run = reconcile.next_record(run, sight, now)
 
         if reconcile.is_ended_by_silence(saved, run):
             # Another operator may have taken over, and have heard what this one has not.
@@ -65,7 +65,7 @@ class Driver:
         if not run.phase.final:
             state.wake_at(state.queues.runs, run.id, reconcile.review_at(run, sight, now))
             if run.current and sight.pod and run.current.pod_uid == sight.pod.meta.uid:
-                await self._act(run, sight.pod, sight.request)
+                await self._act(run, sight.pod, sight.job_run)
         return False
 
     def _is_being_handed_out(self, run: Run) -> bool:
@@ -74,11 +74,11 @@ class Driver:
     async def _refresh_pod(self, run: Run) -> None:
         """The loss of its node is about to close the attempt, and a cached pod may not show that a remote job began."""
         if run.current and run.current.pod and run.current.node_lost_at:
-            await self._state.world.pods.fetch(key_of(run.namespace, run.current.pod))
+            await self._state.cache.pods.fetch(key_of(run.namespace, run.current.pod))
 
     def _catch_up(self, run: Run) -> Run:
         """With the pods, after a restore or another operator, and with the job's labels."""
-        state, pods = self._state, self._state.world.pods_of(run.namespace, run.id)
+        state, pods = self._state, self._state.cache.pods_of(run.namespace, run.id)
         run = adoption.with_noted_labels(adoption.catch_up(run, pods, state.now()), pods)
         if not state.semaphore.grant_of(run):
             run = adoption.close_ungranted(run, pods, state.now())
@@ -93,53 +93,53 @@ class Driver:
         state.wake_at(state.queues.runs, run.id, run.not_before)
         return run.job_run_uid is not None
 
-    async def _look(self, run: Run) -> Sight:
-        world, attempt = self._state.world, run.current
+    async def _look(self, run: Run) -> Observed:
+        cache, attempt = self._state.cache, run.current
         request = (
-            await world.requests.find(key_of(run.namespace, run.name), run.job_run_uid) if run.job_run_uid else None
+            await cache.job_runs.find(key_of(run.namespace, run.name), run.job_run_uid) if run.job_run_uid else None
         )
         pod = (
-            await world.pods.find(key_of(run.namespace, attempt.pod), attempt.pod_uid)
+            await cache.pods.find(key_of(run.namespace, attempt.pod), attempt.pod_uid)
             if attempt and attempt.pod
             else None
         )
-        worker = self._state.fleet.sight(run) if attempt and attempt.worker else None
+        worker = self._state.workers.sight(run) if attempt and attempt.worker else None
         node = (pod.node if pod else None) or (attempt.node if attempt and not worker else None)
-        return Sight(
-            request=request,
+        return Observed(
+            job_run=request,
             pod=pod,
             worker=worker,
-            node=await world.node_as_evidence(node, pod, self._state.now()),
-            job_exists=not run.waiting or await world.jobs.find(run.job_key) is not None,
+            node=await cache.node_as_evidence(node, pod, self._state.now()),
+            job_exists=not run.waiting or await cache.jobs.find(run.job_key) is not None,
             wait=self._state.waits.get(run.id) if run.waiting else None,
-            listening_since=self._state.fleet.listening_since(run),
+            listening_since=self._state.workers.listening_since(run),
         )
 
-    async def _open_gate(self, run: Run, pod: Pod, request: Request | None) -> None:
+    async def _open_gate(self, run: Run, pod: Pod, request: JobRun | None) -> None:
         state = self._state
 
-        def grounds(record: Run | None, request: Request | None) -> object:
+        def grounds(record: Run | None, request: JobRun | None) -> object:
             orders = request and (request.meta.generation, request.meta.deleting)
-            return record and record.revision, orders, state.world.rules.exclusions(run.job_key, state.now())
+            return record and record.revision, orders, state.cache.rules.exclusions(run.job_key, state.now())
 
         before = grounds(run, request)
-        async with state.rush.urgent(run.namespace, large=pod_driver.is_large(run)):
+        async with state.throttle.urgent(run.namespace, large=pod_driver.is_large(run)):
             # The wait for a turn can be long enough for an abort, or for a node to be excluded.
-            latest = request and state.world.requests.items.get(request.meta.key)
+            latest = request and state.cache.job_runs.items.get(request.meta.key)
             if grounds(state.records.active.get(run.id), latest) == before:
-                state.world.pods.observe(await state.cluster.open_gate(pod.meta))
+                state.cache.pods.observe(await state.cluster.open_gate(pod.meta))
             else:
                 state.queues.runs.add(run.id)
 
-    async def _act(self, run: Run, pod: Pod, request: Request | None) -> None:
+    async def _act(self, run: Run, pod: Pod, request: JobRun | None) -> None:
         state, now = self._state, self._state.now()
-        cluster, rules = state.cluster, state.world.rules
+        cluster, rules = state.cluster, state.cache.rules
         match pod_executor.pod_action(run, pod, (await exclusions_for(state, run)).digest, now):
             case PodAction.OPEN:
                 await self._open_gate(run, pod, request)
             case PodAction.STOP:
                 try:
-                    state.world.pods.observe(await cluster.stop_pod(pod.meta))
+                    state.cache.pods.observe(await cluster.stop_pod(pod.meta))
                 except Refused:
                     # A webhook may forbid the change. Stopping matters more than the log.
                     await cluster.delete(kinds.POD, pod.meta)
@@ -150,7 +150,7 @@ class Driver:
         if pod.node is None:
             state.wake_at(state.queues.runs, run.id, rules.next_change(run.job_key, now))
             state.wake_at(state.queues.runs, run.id, karpenter.turn_ends_at(run, now))
-        if pod.finalized and not labels.includes(pod.label_history, run.later_labels):
+        if pod.has_finalizer and not labels.includes(pod.label_history, run.later_labels):
             # So that they outlast a wipe. A webhook may forbid the change.
             with suppress(Refused):
-                state.world.pods.observe(await cluster.mark(kinds.POD, pod.meta, annotations=later_labels_note(run)))
+                state.cache.pods.observe(await cluster.mark(kinds.POD, pod.meta, annotations=later_labels_note(run)))

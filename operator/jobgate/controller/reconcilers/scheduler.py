@@ -3,7 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Callable
 
-from jobgate.controller.reconcilers.job_runs import Requests
+from jobgate.controller.reconcilers.job_runs import JobRunAdmission
 from jobgate.controller.recovery import Recovery
 from jobgate.controller.runtime.failures import Conflict
 from jobgate.controller.semaphore import SemaphoreState
@@ -12,19 +12,19 @@ from jobgate.core.model.records import Run
 from jobgate.core.ports import StoreUnavailable, UnusableStore
 from jobgate.core.scheduling.admission_order import is_outranked
 from jobgate.core.scheduling.holds import Hold
-from jobgate.core.scheduling.ledger import Holder
+from jobgate.core.scheduling.ledger import Grant
 from jobgate.core.scheduling.scheduler import Plan
 
 _LOOK_AGAIN_SECONDS = 1
 _RETRY_SECONDS = 0.05
 
 
-class Gate:
+class SchedulerLoop:
     def __init__(self, state: State, after_recovery: Callable[[bool], None]) -> None:
         self._state, self._semaphore = state, state.semaphore
         self._after_recovery = after_recovery
         self._recovery = Recovery(state)
-        self.requests = Requests(state)
+        self.requests = JobRunAdmission(state)
 
     async def reconcile(self, _: str) -> None:
         state = self._state
@@ -36,11 +36,11 @@ class Gate:
                 await self._admit(fresh)
                 await self._grant(fresh)
             else:
-                state.queues.gate.add(after=_LOOK_AGAIN_SECONDS)
+                state.queues.scheduler.add(after=_LOOK_AGAIN_SECONDS)
         except (StoreUnavailable, UnusableStore) as error:
             if self._semaphore.state is not SemaphoreState.SUPERSEDED:
                 self._semaphore.interrupt(str(error))
-            for key, request in state.world.requests.items.items():
+            for key, request in state.cache.job_runs.items.items():
                 if not request.status:
                     state.queues.run_statuses.add(key)
             raise
@@ -63,13 +63,13 @@ class Gate:
             await self.requests.admit(fresh)
         except Conflict:
             # It concerns one record, so the grants go ahead.
-            self._state.queues.gate.add(after=_RETRY_SECONDS)
+            self._state.queues.scheduler.add(after=_RETRY_SECONDS)
 
     async def _grant(self, fresh: set[str]) -> None:
         state = self._state
         plan = await self._plan()
         # The plan has seated all of them, so one that waits for its rules to be read loses its place to no other.
-        due = [run for run in plan.grants if not is_outranked(run, self.requests.pending, state.world.rules)]
+        due = [run for run in plan.grants if not is_outranked(run, self.requests.pending, state.cache.rules)]
         for each in due:
             if each.id not in fresh:
                 state.refresher.ask(each.namespace, each.id)
@@ -80,7 +80,7 @@ class Gate:
             if previous.get(run_id) != wait and (run := state.records.active.get(run_id)):
                 # Most waits are over in a moment, and need never be written.
                 state.queues.runs.add(run_id, after=0.1 if run.job_run_uid else 2)
-        state.wake_at(state.queues.gate, "", plan.review_at)
+        state.wake_at(state.queues.scheduler, "", plan.review_at)
 
     async def _plan(self) -> Plan:
         semaphore, active = self._semaphore, self._state.records.active.values()
@@ -106,8 +106,8 @@ class Gate:
 
     async def _commit(self, runs: list[Run], workers: dict[str, str]) -> None:
         state = self._state
-        claims = {key: state.fleet.sessions[key].claim for key in workers.values()}
-        by_worker: dict[str, list[tuple[Run, Holder]]] = defaultdict(list)
+        claims = {key: state.workers.sessions[key].claim for key in workers.values()}
+        by_worker: dict[str, list[tuple[Run, Grant]]] = defaultdict(list)
         granted = await self._semaphore.grant(runs)
         for run, grant in granted:
             if run.id in workers:
@@ -115,9 +115,9 @@ class Gate:
             else:
                 state.queues.runs.add(run.id)
         for key, grants in by_worker.items():
-            if state.fleet.sessions[key].give(claims[key], grants):
+            if state.workers.sessions[key].give(claims[key], grants):
                 state.queues.workers.add(key)
             else:
                 for _, grant in grants:
                     self._semaphore.withdraw(grant)
-                state.queues.gate.add()
+                state.queues.scheduler.add()

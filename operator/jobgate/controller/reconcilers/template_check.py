@@ -7,7 +7,7 @@ from jobgate.controller.state import State
 from jobgate.core import status
 from jobgate.core.executors.pod import refusals
 from jobgate.core.executors.pod.refusals import Refusal
-from jobgate.core.model.objects import Job
+from jobgate.core.model.objects import JobDefinition
 from jobgate.core.model.records import Run
 from jobgate.core.ports import Refused
 from jobgate.core.scheduling.affinity import UnbuildablePod
@@ -15,7 +15,7 @@ from jobgate.core.scheduling.affinity import UnbuildablePod
 _SHORTEST_PAUSE, _LONGEST_PAUSE = timedelta(seconds=1), timedelta(minutes=1)
 
 
-async def check_template(state: State, job: Job) -> tuple[str, str | None]:
+async def check_template(state: State, job: JobDefinition) -> tuple[str, str | None]:
     """The reason and the message for a Ready condition that is False. There is no message if the pod is accepted."""
     if job.spec is None or job.spec.worker or _is_known_to_pass(state, job):
         return status.INVALID_TEMPLATE, None
@@ -43,13 +43,13 @@ async def check_template(state: State, job: Job) -> tuple[str, str | None]:
     return status.INVALID_TEMPLATE, None
 
 
-def _is_known_to_pass(state: State, job: Job) -> bool:
+def _is_known_to_pass(state: State, job: JobDefinition) -> bool:
     checked = job.status.get("observedGeneration") == job.meta.generation
     refused = any(run.refused_for is not None for run in state.records.of_job(job.meta.key))
     return checked and not refused and status.ready_condition(job.status).get("status") == "True"
 
 
-def _next_check(job: Job, now: datetime) -> datetime:
+def _next_check(job: JobDefinition, now: datetime) -> datetime:
     """Soon at first, since a ServiceAccount is often created just after the definition."""
     ready = status.ready_condition(job.status)
     since = datetime.fromisoformat(ready["lastTransitionTime"]) if ready.get("status") == "False" else now

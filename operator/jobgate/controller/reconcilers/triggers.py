@@ -8,7 +8,7 @@ from jobgate.controller.runtime.failures import Conflict
 from jobgate.controller.runtime.workqueue import together
 from jobgate.controller.services import failed_batches
 from jobgate.controller.state import State
-from jobgate.core.model.objects import Job
+from jobgate.core.model.objects import JobDefinition
 from jobgate.core.model.records import Run
 from jobgate.core.scheduling import admission
 from jobgate.core.scheduling.admission import Admission
@@ -24,7 +24,7 @@ _MOST_MESSAGES_READ = 2000
 _BLOCKED_PAUSE = timedelta(seconds=10)
 
 
-class Triggers:
+class TriggerReconciler:
     def __init__(self, state: State) -> None:
         self._state = state
         self._refused_ticks: dict[str, datetime] = {}
@@ -36,11 +36,11 @@ class Triggers:
 
     async def _follow(self, job_key: str) -> None:
         state = self._state
-        job = state.world.jobs.items.get(job_key)
+        job = state.cache.jobs.items.get(job_key)
         if not state.semaphore.ready:
             return
         if job and job.spec and ticks.is_outdated(job, state.cursors.of(job_key).ticks):
-            job = await state.world.jobs.fetch(job_key)
+            job = await state.cache.jobs.fetch(job_key)
         if job is None or job.spec is None:
             self._refused_ticks.pop(job_key, None)
             self._cursors_ahead.discard(job_key)
@@ -52,7 +52,7 @@ class Triggers:
             await self._follow_topic(job, job.spec.messages)
         self._note_cursor_ahead(job)
 
-    def _note_cursor_ahead(self, job: Job) -> None:
+    def _note_cursor_ahead(self, job: JobDefinition) -> None:
         state, key = self._state, job.meta.key
         ahead = cursor_ahead.cursor_ahead(job, state.cursors.of(key), state.now())
         if bool(ahead) == (key in self._cursors_ahead):
@@ -62,7 +62,7 @@ class Triggers:
         if ahead:
             log.warning("%s: %s", key, ahead.message)
 
-    def _wake_at(self, job: Job, time: datetime | None) -> None:
+    def _wake_at(self, job: JobDefinition, time: datetime | None) -> None:
         self._state.wake_at(self._state.queues.triggers, job.meta.key, time)
 
     async def _store(self, decision: Admission) -> Run:
@@ -84,10 +84,10 @@ class Triggers:
         await self._state.cursors.confirm(stretch.job_key)
         return await self._store(Admission(stretch))
 
-    async def _save_ticks(self, job: Job, cursor: TickCursor | None) -> None:
+    async def _save_ticks(self, job: JobDefinition, cursor: TickCursor | None) -> None:
         await self._state.cursors.save(self._state.cursors.of(job.meta.key).but(ticks=cursor))
 
-    async def _follow_schedule(self, job: Job) -> None:
+    async def _follow_schedule(self, job: JobDefinition) -> None:
         state, key = self._state, job.meta.key
         aligned = ticks.align(state.cursors.of(key).ticks, job, state.now())
         while aligned.cursor and aligned.skipped:
@@ -108,10 +108,10 @@ class Triggers:
                 await self._save_ticks(job, settled)
                 return
             self._refused_ticks[key] = owed.newest
-            self._wake_at(job, state.world.rules.next_change(key, now))
+            self._wake_at(job, state.cache.rules.next_change(key, now))
         self._wake_at(job, due)
 
-    async def _settle_owed(self, job: Job, cursor: TickCursor, owed: ticks.Owed) -> TickCursor | None:
+    async def _settle_owed(self, job: JobDefinition, cursor: TickCursor, owed: ticks.Owed) -> TickCursor | None:
         """Stores nothing until the job can take a run, so that one stretch of skipped ticks gets one record."""
         state, first = self._state, owed.skipped or owed.run
         assert first
@@ -126,14 +126,14 @@ class Triggers:
                 return ticks.moved_past(cursor, stored)
         return ticks.moved_past(cursor, await self._store(decision))
 
-    def _room(self, job: Job) -> int:
+    def _room(self, job: JobDefinition) -> int:
         state = self._state
-        if job.spec is None or state.world.rules.pause(job.meta.key, state.now()):
-            self._wake_at(job, state.world.rules.next_change(job.meta.key, state.now()))
+        if job.spec is None or state.cache.rules.pause(job.meta.key, state.now()):
+            self._wake_at(job, state.cache.rules.next_change(job.meta.key, state.now()))
             return 0
         return admission.free_slots(job.spec, state.records.of_job(job.meta.key))
 
-    async def _follow_slices(self, job_key: str, job: Job | None, spec: Slices | None) -> None:
+    async def _follow_slices(self, job_key: str, job: JobDefinition | None, spec: Slices | None) -> None:
         state = self._state
         cursors = state.cursors.of(job_key)
         cursor = cursors.slices or (slices.new_cursor(job, spec) if job and spec else None)
@@ -154,7 +154,7 @@ class Triggers:
                 cursor = slices.settle(cursor, run_id, records.get(run_id))
         await state.cursors.save(cursors.but(slices=cursor))
 
-    async def _cut_slices(self, cursor: SliceCursor, job: Job, spec: Slices) -> SliceCursor:
+    async def _cut_slices(self, cursor: SliceCursor, job: JobDefinition, spec: Slices) -> SliceCursor:
         """Stored in order, so that what a crash leaves behind is an unbroken chain from the stored cursor."""
         records = self._state.records
         for _ in range(2 * admission.MAX_CUT_AT_ONCE):
@@ -168,7 +168,7 @@ class Triggers:
                 break
         return cursor
 
-    def _next_slices(self, cursor: SliceCursor, job: Job, spec: Slices) -> list[Run]:
+    def _next_slices(self, cursor: SliceCursor, job: JobDefinition, spec: Slices) -> list[Run]:
         state, chain = self._state, []
         for _ in range(min(self._room(job), admission.MAX_CUT_AT_ONCE)):
             draft = slices.next_slice(cursor, job, spec, state.now())
@@ -178,7 +178,7 @@ class Triggers:
             cursor = slices.moved_past(cursor, run)
         return chain
 
-    async def _follow_topic(self, job: Job, spec: Messages) -> None:
+    async def _follow_topic(self, job: JobDefinition, spec: Messages) -> None:
         state, namespace = self._state, job.meta.namespace
         room = min(self._room(job), admission.MAX_CUT_AT_ONCE)
         if not room:

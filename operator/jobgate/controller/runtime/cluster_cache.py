@@ -5,10 +5,10 @@ from dataclasses import replace
 from datetime import datetime
 from typing import Any
 
-from jobgate.controller.runtime.informer import Cache
+from jobgate.controller.runtime.informer import Informer
 from jobgate.controller.runtime.workqueue import together
 from jobgate.core.executors import freeing_holds
-from jobgate.core.model.objects import Constraint, Job, JobWorker, Policy, Request
+from jobgate.core.model.objects import Constraint, JobDefinition, JobRun, JobWorker, Policy
 from jobgate.core.model.pods import Node, Pod
 from jobgate.core.model.records import key_of
 from jobgate.core.ports import Cluster
@@ -20,7 +20,7 @@ from jobgate.resources.kinds import Kind
 WATCHED = (*kinds.USER_KINDS, kinds.JOB_WORKER, kinds.POD, kinds.NODE)
 
 
-def _topic_of(job: Job) -> str:
+def _topic_of(job: JobDefinition) -> str:
     return key_of(job.meta.namespace, job.spec.messages.topic) if job.spec and job.spec.messages else ""
 
 
@@ -33,7 +33,7 @@ def _without_status(raw: Json) -> Json:
     return raw | {"status": {"phase": "Unknown"}}
 
 
-class World:
+class ClusterCache:
     def __init__(self, cluster: Cluster, now: Callable[[], datetime]) -> None:
         def read_pod(raw: Json) -> Pod:
             pod = Pod.read(raw)
@@ -42,31 +42,33 @@ class World:
                 return replace(pod, rejection_seen_at=known.rejection_seen_at)
             return replace(pod, rejection_seen_at=now()) if pod.rejected else pod
 
-        self.jobs = Cache(cluster, kinds.JOB_DEFINITION, Job.read, _topic_of)
-        self.requests = Cache(cluster, kinds.JOB_RUN, Request.read, lambda request: request.job_key)
-        self.pods: Cache[Pod] = Cache(cluster, kinds.POD, read_pod, _run_of, lambda raw: read_pod(_without_status(raw)))
-        self.nodes = Cache(cluster, kinds.NODE, Node.read, read_safely=lambda raw: Node.read(_without_status(raw)))
-        self.job_workers = Cache(cluster, kinds.JOB_WORKER, JobWorker.read, read_safely=JobWorker.read_jobs_only)
+        self.jobs = Informer(cluster, kinds.JOB_DEFINITION, JobDefinition.read, _topic_of)
+        self.job_runs = Informer(cluster, kinds.JOB_RUN, JobRun.read, lambda request: request.job_key)
+        self.pods: Informer[Pod] = Informer(
+            cluster, kinds.POD, read_pod, _run_of, lambda raw: read_pod(_without_status(raw))
+        )
+        self.nodes = Informer(cluster, kinds.NODE, Node.read, read_safely=lambda raw: Node.read(_without_status(raw)))
+        self.job_workers = Informer(cluster, kinds.JOB_WORKER, JobWorker.read, read_safely=JobWorker.read_jobs_only)
         self.constraints = [
-            Cache(cluster, kind, Constraint.read) for kind in (kinds.CONSTRAINT, kinds.CLUSTER_CONSTRAINT)
+            Informer(cluster, kind, Constraint.read) for kind in (kinds.CONSTRAINT, kinds.CLUSTER_CONSTRAINT)
         ]
-        self.policies = [Cache(cluster, kind, Policy.read) for kind in (kinds.POLICY, kinds.CLUSTER_POLICY)]
-        self.rule_caches: list[Cache[Any]] = [*self.constraints, *self.policies]
-        caches: list[Cache[Any]] = [
+        self.policies = [Informer(cluster, kind, Policy.read) for kind in (kinds.POLICY, kinds.CLUSTER_POLICY)]
+        self.rule_informers: list[Informer[Any]] = [*self.constraints, *self.policies]
+        informers: list[Informer[Any]] = [
             self.jobs,
-            self.requests,
+            self.job_runs,
             self.pods,
             self.nodes,
             self.job_workers,
-            *self.rule_caches,
+            *self.rule_informers,
         ]
-        self.caches = {cache.kind: cache for cache in caches}
+        self.informers = {informer.kind: informer for informer in informers}
         self._rules: Rules | None = None
-        for cache in self.rule_caches:
-            cache.listeners.append(self._forget_rules)
+        for informer in self.rule_informers:
+            informer.listeners.append(self._forget_rules)
         self.jobs.listeners.append(self._job_changed)
 
-    def _job_changed(self, old: Job | None, new: Job | None) -> None:
+    def _job_changed(self, old: JobDefinition | None, new: JobDefinition | None) -> None:
         if not (old and new) or (old.meta.labels, old.spec, old.problem) != (new.meta.labels, new.spec, new.problem):
             self._forget_rules()
 
@@ -79,22 +81,22 @@ class World:
         if self._rules is None:
             self._rules = Rules(
                 self.jobs.items,
-                [each for cache in self.constraints for each in cache.items.values()],
-                [each for cache in self.policies for each in cache.items.values()],
+                [each for informer in self.constraints for each in informer.items.values()],
+                [each for informer in self.policies for each in informer.items.values()],
             )
         return self._rules
 
     def observe(self, kind: Kind, raw: Json, deleted: bool) -> None:
         """A watch event."""
-        self.caches[kind].unannounced = 0
-        self.caches[kind].observe(raw, deleted)
+        self.informers[kind].unannounced = 0
+        self.informers[kind].observe(raw, deleted)
 
     def pods_of(self, namespace: str, run_id: str) -> list[Pod]:
         return self.pods.group(key_of(namespace, run_id))
 
     def unsettled_pods(self) -> list[Pod]:
         """The pods of runs, except those that have ended and whose end is on record."""
-        return [pod for pod in self.pods.items.values() if pod.attempt and (pod.finalized or not pod.terminal)]
+        return [pod for pod in self.pods.items.values() if pod.attempt and (pod.has_finalizer or not pod.terminal)]
 
     def node(self, name: str | None) -> Node | None:
         return self.nodes.items.get(key_of("", name or ""))
@@ -106,7 +108,7 @@ class World:
             return None
         cached = self.node(name)
         # Where the node's state could free a hold, a cached one will not do.
-        unconfirmed = pod is not None and pod.terminal and not freeing_holds.has_stopped(pod, None, now)
+        unconfirmed = pod is not None and pod.terminal and not freeing_holds.pod_has_stopped(pod, None, now)
         if cached and not (suspect or cached.out_of_service or unconfirmed):
             return cached
         fetched = await self.nodes.fetch(key_of("", name))
@@ -114,8 +116,8 @@ class World:
 
     async def refresh_rules(self, namespace: str) -> None:
         """Those that can apply to the namespace's jobs."""
-        caches = self.rule_caches
-        await together(*(each.relist_in(namespace) if each.kind.namespaced else each.relist() for each in caches))
+        informers = self.rule_informers
+        await together(*(each.relist_in(namespace) if each.kind.namespaced else each.relist() for each in informers))
 
     async def relist(self) -> None:
-        await together(*(cache.relist() for cache in self.caches.values()))
+        await together(*(informer.relist() for informer in self.informers.values()))

@@ -11,7 +11,7 @@ from jobgate.core.ports import Store
 from jobgate.protocol.errors import Unstorable
 
 
-class CursorBook:
+class CursorCache:
     def __init__(self, store: Store) -> None:
         self.listeners: list[Callable[[str], None]] = []
         self.refused: dict[str, str] = {}

@@ -28,7 +28,7 @@ class Object(Protocol):
 T = TypeVar("T", bound=Object)
 
 
-class Unreadable(Exception):
+class UnreadableObject(Exception):
     """The object exists, so it must not be taken for gone."""
 
 
@@ -47,7 +47,7 @@ def _version(item: Object | None) -> int | None:
     return item.meta.version if item else None
 
 
-class Cache(Generic[T]):
+class Informer(Generic[T]):
     """The three sources arrive in any order, so each is ignored unless it is newer than what is known."""
 
     def __init__(
@@ -102,7 +102,7 @@ class Cache(Generic[T]):
             self._versions[key] = version
             self._put(key, *self._try_read(raw))
         if key in self.unreadable and key not in self.items:
-            raise Unreadable(f"{self.kind.name} {name}: {self.unreadable[key]}")
+            raise UnreadableObject(f"{self.kind.name} {name}: {self.unreadable[key]}")
         return self.items.get(key)
 
     async def find(self, key: str, uid: str | None = None) -> T | None:
@@ -163,7 +163,7 @@ class Cache(Generic[T]):
             return _Entry(key, version, known, self.unreadable.get(key))
         return _Entry(key, version, *self._try_read(raw))
 
-    async def keep_repaired(self, every: float) -> None:
+    async def resync(self, every: float) -> None:
         """Makes up for events that the watch missed."""
         while True:
             await asyncio.sleep(every)

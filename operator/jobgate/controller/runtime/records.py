@@ -37,7 +37,7 @@ def _unindex(index: dict[str, dict[str, Run]], key: str | None, run_id: str) -> 
             del index[key]
 
 
-class Records:
+class RecordCache:
     def __init__(self, store: Store) -> None:
         self.active: dict[str, Run] = {}
         self.damaged: dict[str, Run] = {}

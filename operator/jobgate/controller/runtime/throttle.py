@@ -12,7 +12,7 @@ from jobgate.core.status import ROUTINE_PATIENCE
 _LULL_SECONDS = 0.5
 
 
-class Rush:
+class WriteThrottle:
     def __init__(self) -> None:
         self._pacer = Pacer()
         self._calls: Counter[str] = Counter()
@@ -38,8 +38,8 @@ class Rush:
         """By its own calls, or by those of many namespaces. One neighbour alone puts off nothing."""
         return max(self._calls[namespace], len(self._calls)) >= CALLS_AT_ONCE
 
-    def give_way(self, queue: WorkQueue, key: str, at_most: float = ROUTINE_PATIENCE) -> None:
-        """Ends the key's turn if there is a rush. Much of what waits is overtaken, and need never be written."""
+    def defer(self, queue: WorkQueue, key: str, at_most: float = ROUTINE_PATIENCE) -> None:
+        """Ends the key's turn if there is a throttle. Much of what waits is overtaken, and need never be written."""
         namespace, now = queue.namespace_of(key), asyncio.get_running_loop().time()
         if self._is_busy(namespace) or now < self._ends_at.get(namespace, 0) or self._pacer.should_wait(namespace):
-            queue.put_off(key, at_most)
+            queue.requeue_after(key, at_most)

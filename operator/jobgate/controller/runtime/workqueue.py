@@ -20,7 +20,7 @@ _TRIES = 30
 _NAMESPACES_AT_ONCE = 4
 
 
-class _PutOff(Exception):
+class _Deferred(Exception):
     pass
 
 
@@ -71,7 +71,7 @@ class WorkQueue:
         self._wanted: set[str] = set()
         self._working: dict[str, float] = {}
         self._timers: dict[str, asyncio.TimerHandle] = {}
-        self._put_off_since: dict[str, float] = {}
+        self._deferred_since: dict[str, float] = {}
 
     def add(self, key: str = "", after: float = 0) -> None:
         """Of several times for one key, the earliest counts: the handler sets its next one each time it runs."""
@@ -89,11 +89,11 @@ class WorkQueue:
         if key not in self._working:
             self._ready.put(self.namespace_of(key), key)
 
-    def put_off(self, key: str, at_most: float) -> None:
+    def requeue_after(self, key: str, at_most: float) -> None:
         """For a handler: ends this turn and takes another shortly, unless the key has waited long enough."""
         now = asyncio.get_running_loop().time()
-        if now < self._put_off_since.setdefault(key, now) + at_most:
-            raise _PutOff
+        if now < self._deferred_since.setdefault(key, now) + at_most:
+            raise _Deferred
 
     def busiest_seconds(self) -> float:
         """How long the slowest handler under way has taken."""
@@ -124,8 +124,8 @@ class WorkQueue:
             try:
                 await handle(key)
                 self.failures.clear(key)
-                self._put_off_since.pop(key, None)
-            except _PutOff:
+                self._deferred_since.pop(key, None)
+            except _Deferred:
                 self.add(key, after=1)
             except Exception as error:
                 failure = error

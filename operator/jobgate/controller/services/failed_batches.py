@@ -6,7 +6,7 @@ from contextlib import suppress
 
 from jobgate.controller.runtime.failures import Conflict
 from jobgate.controller.state import State
-from jobgate.core.model.objects import Job
+from jobgate.core.model.objects import JobDefinition
 from jobgate.core.model.records import Run, RunQuery
 from jobgate.core.ports import Store
 from jobgate.core.triggers import failed_batches, messages
@@ -87,7 +87,7 @@ async def _run_id(store: Store, namespace: str, topic: str, wanted: str) -> str:
     return found[0].id
 
 
-async def take_damaged(state: State, job: Job, due: list[PendingMessage]) -> bool:
+async def take_damaged(state: State, job: JobDefinition, due: list[PendingMessage]) -> bool:
     """Moves damaged messages out of the way, each into a failed batch. Returns whether there were any."""
     damaged = [each for each in due if each.damage]
     if not damaged:

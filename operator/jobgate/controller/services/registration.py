@@ -13,7 +13,7 @@ async def register(state: State, namespace: str, registration: Registration, may
     for job in registration.jobs:
         key = key_of(namespace, job.name)
         # A call to the API server for each missing name is only for those who may create it.
-        if stored := await state.world.jobs.find(key) if may_create else state.world.jobs.items.get(key):
+        if stored := await state.cache.jobs.find(key) if may_create else state.cache.jobs.items.get(key):
             result.existing.append(job.name)
             if differences := job.differences(stored):
                 result.differences[job.name] = differences
@@ -34,7 +34,7 @@ async def _create(state: State, namespace: str, job: NewJob, result: Registered)
         "spec": job.spec.to_json(),
     }
     try:
-        state.world.jobs.observe(await state.cluster.create(kinds.JOB_DEFINITION, body))
+        state.cache.jobs.observe(await state.cluster.create(kinds.JOB_DEFINITION, body))
         result.created.append(job.name)
     except Refused as refusal:
         if refusal.status == 409:

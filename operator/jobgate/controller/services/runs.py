@@ -10,7 +10,7 @@ from jobgate.controller.runtime.workqueue import retrying
 from jobgate.controller.state import State
 from jobgate.core.executors import freeing_holds, remote
 from jobgate.core.executors.freeing_holds import NO_EVIDENCE
-from jobgate.core.executors.remote import AdapterNews, AdapterOrders
+from jobgate.core.executors.remote import AdapterInstructions, AdapterReport
 from jobgate.core.model.records import Run, key_of
 from jobgate.core.ports import Refused, Unavailable
 from jobgate.core.run import damage, reports
@@ -20,14 +20,14 @@ from jobgate.protocol.errors import Denied
 from jobgate.resources import kinds
 
 
-class Desk:
+class RunService:
     def __init__(self, state: State) -> None:
         self._state = state
 
     async def run_of_pod(self, namespace: str, name: str, uid: str) -> Run:
         """The run whose open launch is bound to this pod."""
         self._state.semaphore.require_ready()
-        pod = await self._state.world.pods.find(key_of(namespace, name), uid)
+        pod = await self._state.cache.pods.find(key_of(namespace, name), uid)
         run = await self._state.records.get(pod.run_id) if pod and pod.run_id else None
         if run and run.damage and not run.phase.final:
             # It may be repaired, and a refusal would send the pod away.
@@ -53,16 +53,16 @@ class Desk:
             records.note_report(run_id, report)
             return records.peek(run_id) or run
 
-        with self._state.fleet.listening([run_id]):
+        with self._state.workers.listening([run_id]):
             return await retrying(attempt)
 
-    async def hear_adapter(self, pod: tuple[str, str, str], news: AdapterNews) -> AdapterOrders:
-        async def attempt() -> AdapterOrders:
+    async def hear_adapter(self, pod: tuple[str, str, str], news: AdapterReport) -> AdapterInstructions:
+        async def attempt() -> AdapterInstructions:
             epoch = self._state.semaphore.epoch.value
             run = await self.run_of_pod(*pod)
             if not run.spec.remote:
                 raise Denied(f"{run.job} is not a remote job")
-            heard, orders = remote.hear(run, news, self._state.now())
+            heard, orders = remote.apply_report(run, news, self._state.now())
             try:
                 await self._leave_trace(heard, *pod)
             except (Refused, Unavailable) as error:
@@ -78,7 +78,7 @@ class Desk:
         return await retrying(attempt)
 
     async def _leave_trace(self, run: Run, namespace: str, name: str, uid: str) -> None:
-        pods = self._state.world.pods
+        pods = self._state.cache.pods
         pod = await pods.find(key_of(namespace, name), uid)
         if pod and (trace := remote.missing_trace(run, pod)):
             pods.observe(marked := await self._state.cluster.mark(kinds.POD, pod.meta, annotations=trace))
@@ -92,14 +92,14 @@ class Desk:
                 return damage.abort(run, reason, self._state.now())
             if run.current and not run.spec.abortable:
                 raise Denied(f"{run.name} cannot be aborted: its job has abortable: false")
-            return run.but(orders=run.orders.but(abort=reason))
+            return run.but(user_requests=run.user_requests.but(abort=reason))
 
         return await self._change(run_id, change)
 
     async def release(self, run_id: str, reason: str) -> Run:
         def change(run: Run) -> Run:
             if run.damage:
-                return damage.release(run, reason, self._state.world.pods_of(run.namespace, run.id), self._state.now())
+                return damage.release(run, reason, self._state.cache.pods_of(run.namespace, run.id), self._state.now())
             if run.waiting and run.reason == NO_EVIDENCE:
                 raise Denied(f"{run.name} holds nothing, and waits for a worker: {run.message}")
             if run.reason != NO_EVIDENCE:
@@ -140,7 +140,7 @@ class Desk:
         worker = wait.worker if (wait := state.waits.get(chain[-1].id)) and chain[-1].waiting else None
         namespaces = {each.namespace for each in chain} | ({worker.partition("/")[0]} if worker else set())
         readable = {namespace for namespace in namespaces if await may_read(namespace)}
-        return explanation.explain_run(chain, readable, state.world.rules, state.now(), worker)
+        return explanation.explain_run(chain, readable, state.cache.rules, state.now(), worker)
 
     async def explain_job(self, job_key: str, may_read: Callable[[str], Awaitable[bool]]) -> explanation.Explanation:
         self._state.semaphore.require_ready()
@@ -152,8 +152,8 @@ class Desk:
             return await self.explain_run(runs[0], may_read)
         if state.unrecorded_work[job_key]:
             return explanation.explain_unrecorded_work(job_key)
-        await state.world.refresh_rules(job_key.partition("/")[0])
-        await state.world.jobs.fetch(job_key)
+        await state.cache.refresh_rules(job_key.partition("/")[0])
+        await state.cache.jobs.fetch(job_key)
         if problem := cursor_problem(state, job_key):
             return explanation.Explanation(summary=f"{job_key.partition('/')[2]} is held up: {problem}")
-        return explanation.explain_idle_job(job_key, state.world.rules, state.now(), state.cursors.of(job_key))
+        return explanation.explain_idle_job(job_key, state.cache.rules, state.now(), state.cursors.of(job_key))

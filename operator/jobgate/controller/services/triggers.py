@@ -14,7 +14,7 @@ from jobgate.protocol.errors import Denied, Missing
 from jobgate.resources.triggers import Slices
 
 
-class TriggerDesk:
+class TriggerService:
     def __init__(self, state: State) -> None:
         state.semaphore.require_ready()
         self._state = state
@@ -56,7 +56,7 @@ class TriggerDesk:
         self, job_key: str, change: Callable[[SliceCursor, Slices], SliceCursor], *, moves: bool = False
     ) -> Coverage:
         state = self._state
-        job = await state.world.jobs.fetch(job_key)
+        job = await state.cache.jobs.fetch(job_key)
         if job is None:
             raise Missing(f"there is no JobDefinition {job_key}")
         if job.spec is None or (spec := job.spec.slices) is None:

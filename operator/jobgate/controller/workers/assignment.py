@@ -3,16 +3,16 @@
 from jobgate.controller.runtime.workqueue import retrying, together
 from jobgate.controller.state import State
 from jobgate.controller.workers.job_workers import JobWorkerWriter
-from jobgate.controller.workers.registry import OpenClaim, Session
+from jobgate.controller.workers.registry import OpenClaim, WorkerSession
 from jobgate.core.executors.worker import executor as worker_executor
 from jobgate.core.model.records import key_of
 from jobgate.core.ports import Unavailable
 from jobgate.core.run import job_runs
-from jobgate.core.scheduling.ledger import Holder
+from jobgate.core.scheduling.ledger import Grant
 
 
-class Handout:
-    def __init__(self, state: State, session: Session, claim: OpenClaim) -> None:
+class RunAssigner:
+    def __init__(self, state: State, session: WorkerSession, claim: OpenClaim) -> None:
         self._state, self._session, self._claim = state, session, claim
         self._epoch, self._holds = state.semaphore.epoch.value, session.holds
         self._bound: set[str] = set()
@@ -33,19 +33,19 @@ class Handout:
                 state.semaphore.withdraw(grant)
                 self._holds.drop([(grant.run, grant.token)])
                 state.queues.runs.add(grant.run)
-                state.queues.gate.add()
+                state.queues.scheduler.add()
         self._session.close(self._claim)
 
-    async def _bind(self, grant: Holder) -> None:
+    async def _bind(self, grant: Grant) -> None:
         state = self._state
 
         async def attempt() -> None:
             run = state.records.active.get(grant.run)
-            if run is None or state.semaphore.grant_of(run) != grant or run.orders.abort:
+            if run is None or state.semaphore.grant_of(run) != grant or run.user_requests.abort:
                 return
             # After a restore the driver may not have got to it yet.
-            over = job_runs.shown_outcome(run, state.world.requests.items.get(key_of(run.namespace, run.name)))
-            if over or state.world.rules.pause(run.job_key, state.now()):
+            over = job_runs.shown_outcome(run, state.cache.job_runs.items.get(key_of(run.namespace, run.name)))
+            if over or state.cache.rules.pause(run.job_key, state.now()):
                 return
             run, number = state.semaphore.with_later_labels(run), self._claim.claim.number
             try:

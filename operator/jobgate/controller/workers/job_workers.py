@@ -3,7 +3,7 @@
 from jobgate.controller.runtime.failures import Conflict
 from jobgate.controller.runtime.records import new_version
 from jobgate.controller.state import State
-from jobgate.controller.workers.registry import Session
+from jobgate.controller.workers.registry import WorkerSession
 from jobgate.core.executors.freeing_holds import SILENCE
 from jobgate.core.executors.worker import job_workers
 from jobgate.core.executors.worker.holds import covers
@@ -15,8 +15,8 @@ from jobgate.resources.worker import JobWorkerSpec
 
 
 class JobWorkerWriter:
-    def __init__(self, state: State, session: Session) -> None:
-        self._state, self._session, self._cache = state, session, state.world.job_workers
+    def __init__(self, state: State, session: WorkerSession) -> None:
+        self._state, self._session, self._cache = state, session, state.cache.job_workers
         self._epoch, self._holds, self._key = state.semaphore.epoch.value, session.holds, session.worker.key
 
     async def list_before_grant(self) -> None:
@@ -33,7 +33,7 @@ class JobWorkerWriter:
             self._holds.forget_recent(
                 self._state.now(), leaving=self._has_left() or bool(stored and stored.meta.deleting)
             )
-            needed = self._state.fleet.listing(self._session)
+            needed = self._state.workers.listing(self._session)
             if stored is None:
                 if needed:
                     await self._write(None, remove=False)
@@ -52,7 +52,7 @@ class JobWorkerWriter:
         await state.semaphore.confirm(self._epoch)
         if self._session.holds is not self._holds:
             raise Conflict
-        spec = job_workers.spec_for(self._session.worker, state.fleet.listing(self._session), new_version())
+        spec = job_workers.spec_for(self._session.worker, state.workers.listing(self._session), new_version())
         remove, self._holds.revision = remove and not spec.jobs, None
         written = await (self._replace(stored, spec, remove) if stored else self._create(spec))
         self._cache.observe(written)

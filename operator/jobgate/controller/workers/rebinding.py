@@ -22,7 +22,7 @@ def record_for(state: State, record: Run | None, worker: Worker, report: RunRepo
 
 
 def _from_job_run(state: State, job_key: str, run_id: str) -> Run | None:
-    job, requests = state.world.jobs.items.get(job_key), state.world.requests.group(job_key)
+    job, requests = state.cache.jobs.items.get(job_key), state.cache.job_runs.group(job_key)
     request = next((each for each in requests if each.run_id == run_id and each.status), None)
     if job is None or job.spec is None or request is None or request.phase.final:
         return None

@@ -6,20 +6,20 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 
-from jobgate.controller.runtime.cluster_cache import World
-from jobgate.controller.runtime.records import Records
+from jobgate.controller.runtime.cluster_cache import ClusterCache
+from jobgate.controller.runtime.records import RecordCache
 from jobgate.core.executors.freeing_holds import SILENCE, WorkerPod, silence
 from jobgate.core.executors.worker import job_workers
 from jobgate.core.executors.worker import limits as worker_limits
-from jobgate.core.executors.worker.executor import WorkerSight
+from jobgate.core.executors.worker.executor import ObservedWorker
 from jobgate.core.executors.worker.holds import WorkerHolds, combined, listing_for
 from jobgate.core.model import labels
-from jobgate.core.model.objects import Job
+from jobgate.core.model.objects import JobDefinition
 from jobgate.core.model.records import Outcome, Run, key_of
 from jobgate.core.ports import Store, StoreUnavailable
 from jobgate.core.scheduling.holds import Hold, OnWorker
-from jobgate.core.scheduling.ledger import Holder
-from jobgate.core.scheduling.worker_pool import Offer
+from jobgate.core.scheduling.ledger import Grant
+from jobgate.core.scheduling.worker_pool import WorkerCapacity
 from jobgate.protocol.workers import Claim, Worker
 from jobgate.resources.base import format_time
 from jobgate.resources.worker import ListedJob
@@ -30,13 +30,13 @@ FORGET_AFTER = timedelta(minutes=10)
 @dataclass
 class OpenClaim:
     claim: Claim
-    grants: list[tuple[Run, Holder]] = field(default_factory=list)
+    grants: list[tuple[Run, Grant]] = field(default_factory=list)
     """Once it has some, it is answered only after they have been handed out or withdrawn."""
     answered: asyncio.Event = field(default_factory=asyncio.Event)
 
 
 @dataclass
-class Session:
+class WorkerSession:
     worker: Worker
     holds: WorkerHolds
     saved: Worker | None = None
@@ -49,7 +49,7 @@ class Session:
     writing: asyncio.Lock = field(default_factory=asyncio.Lock)
     """Held for each write to its JobWorker."""
 
-    def give(self, claim: OpenClaim | None, grants: list[tuple[Run, Holder]]) -> bool:
+    def give(self, claim: OpenClaim | None, grants: list[tuple[Run, Grant]]) -> bool:
         """False if that claim has been answered meanwhile."""
         if claim is None or claim is not self.claim:
             return False
@@ -67,27 +67,27 @@ class Session:
             self.close(self.claim)
 
 
-class Fleet:
-    def __init__(self, store: Store, world: World, records: Records, now: Callable[[], datetime]) -> None:
-        self.sessions: dict[str, Session] = {}
+class WorkerRegistry:
+    def __init__(self, store: Store, cache: ClusterCache, records: RecordCache, now: Callable[[], datetime]) -> None:
+        self.sessions: dict[str, WorkerSession] = {}
         self.damaged: dict[str, Worker] = {}
         """Stand-ins for the stored workers that cannot be read, until something else says who they are."""
-        self._store, self._world, self._records, self._now = store, world, records, now
+        self._store, self._cache, self._records, self._now = store, cache, records, now
         self._listening_since = now()
         self._missed_at: dict[str, datetime] = {}
         """By run id, when the store last refused a report of it."""
         records.listeners.append(self._record_changed)
-        world.jobs.listeners.append(self._job_changed)
+        cache.jobs.listeners.append(self._job_changed)
 
-    def session(self, worker: Worker) -> Session:
+    def session(self, worker: Worker) -> WorkerSession:
         """The one that the worker has, or a new one."""
         if worker.key not in self.sessions:
             if (stand_in := self.damaged.pop(worker.key, None)) and stand_in.disabled:
                 worker = worker.but(disabled=True)
-            self.sessions[worker.key] = Session(worker, WorkerHolds((), self._now()))
+            self.sessions[worker.key] = WorkerSession(worker, WorkerHolds((), self._now()))
         return self.sessions[worker.key]
 
-    def session_of(self, run: Run) -> Session:
+    def session_of(self, run: Run) -> WorkerSession:
         """A restored record can name a worker of which nothing else is known."""
         return self.sessions.get(run.worker_key or "") or self.session(job_workers.worker_of_run(run))
 
@@ -98,14 +98,14 @@ class Fleet:
         self.damaged = {
             each.key: each.but(last_seen=now) for each in stored if each.problem and each.key not in self.sessions
         }
-        listed = self._world.job_workers.items
+        listed = self._cache.job_workers.items
         for worker in saved.values():
             self.session(worker)
         for worker in map(job_workers.worker_of, listed.values()):
             known = self.session(worker).worker
             # The account that got the runs, whoever has used the id with another operator since.
             if worker.user and (known.user, known.pod_uid) != (worker.user, worker.pod_uid):
-                self.sessions[worker.key] = Session(worker, WorkerHolds((), self._now()))
+                self.sessions[worker.key] = WorkerSession(worker, WorkerHolds((), self._now()))
         for key, session in self.sessions.items():
             before = session.holds.listing()
             session.holds = WorkerHolds(listed[key].spec.jobs if key in listed else (), self._now())
@@ -116,7 +116,7 @@ class Fleet:
             if session.claim:
                 session.close(session.claim)
             for name in list(session.holds.unanswered):
-                if job := self._world.jobs.items.get(key_of(session.worker.namespace, name)):
+                if job := self._cache.jobs.items.get(key_of(session.worker.namespace, name)):
                     session.holds.relabel(name, [job.meta.labels])
 
     async def forget_departed(self) -> None:
@@ -134,9 +134,9 @@ class Fleet:
                 if self._has_departed(session, after):
                     del self.sessions[key]
 
-    def _has_departed(self, session: Session, after: timedelta) -> bool:
+    def _has_departed(self, session: WorkerSession, after: timedelta) -> bool:
         worker = session.worker
-        in_use = session.claim or self.listing(session) or worker.key in self._world.job_workers.items
+        in_use = session.claim or self.listing(session) or worker.key in self._cache.job_workers.items
         return not in_use and worker.last_seen + after < self._now()
 
     # Silence.
@@ -161,16 +161,16 @@ class Fleet:
         """Before this, what the run reported may have gone unheard, or been lost with the store."""
         return max(self._listening_since, self._missed_at.get(run.id, self._listening_since))
 
-    def heard_at(self, session: Session) -> datetime:
+    def heard_at(self, session: WorkerSession) -> datetime:
         return max(self._listening_since, session.worker.last_seen)
 
-    def sight(self, run: Run) -> WorkerSight:
+    def sight(self, run: Run) -> ObservedWorker:
         session = self.session_of(run)
         # Its claim was open until the run was bound, however long ago it last spoke.
         heard_at, bound_at = self.heard_at(session), run.attempts[-1].bound_at
-        return WorkerSight(bound_at if heard_at < bound_at <= self._now() else heard_at, session.pod, session.end)
+        return ObservedWorker(bound_at if heard_at < bound_at <= self._now() else heard_at, session.pod, session.end)
 
-    def doubt(self, session: Session) -> str | None:
+    def doubt(self, session: WorkerSession) -> str | None:
         """Why jobgate cannot tell whether the worker's work has stopped, if it may have any."""
         host, now, holds = session.worker.identity.host, self._now(), session.holds
         if not holds and not self._records.of_worker(session.worker.key):
@@ -186,26 +186,26 @@ class Fleet:
             if session.holds:
                 yield from self.holds_of(session)
 
-    def holds_of(self, session: Session) -> Iterator[Hold]:
+    def holds_of(self, session: WorkerSession) -> Iterator[Hold]:
         worker = session.worker
         return session.holds.holds(
             worker.namespace, OnWorker(worker.identity.id, worker.identity.host, self.doubt(session))
         )
 
-    def listing(self, session: Session) -> list[ListedJob]:
+    def listing(self, session: WorkerSession) -> list[ListedJob]:
         """What its JobWorker must list. Records count too, since those of format 1 began with no JobWorker."""
         runs = self._records.of_worker(session.worker.key)
         on_record = [listing_for(run, min(len(runs), run.spec.max_concurrent)) for run in runs]
         return combined([*session.holds.listing(), *on_record])
 
-    def offers(self) -> Iterator[Offer]:
+    def capacities(self) -> Iterator[WorkerCapacity]:
         now = self._now()
         for key, session in self.sessions.items():
             worker, claim = session.worker, session.claim
             if worker.disabled or worker.draining or session.end or now >= worker.last_seen + SILENCE:
                 continue
-            node = self._world.node(worker.node)
-            yield Offer(
+            node = self._cache.node(worker.node)
+            yield WorkerCapacity(
                 worker=key,
                 jobs=worker.job_keys,
                 node=worker.node,
@@ -220,13 +220,13 @@ class Fleet:
         if old and session and run.was_released(token := old.attempts[-1].token):
             session.holds.drop([(run.id, token)])
 
-    def _job_changed(self, old: Job | None, new: Job | None) -> None:
+    def _job_changed(self, old: JobDefinition | None, new: JobDefinition | None) -> None:
         job = new or old
         if job and not (old and new and old.meta.labels == new.meta.labels):
             history = labels.merged(each.meta.labels for each in (old, new) if each)
             for session in self.sessions_holding(job):
                 session.holds.relabel(job.meta.name, history)
 
-    def sessions_holding(self, job: Job) -> list[Session]:
+    def sessions_holding(self, job: JobDefinition) -> list[WorkerSession]:
         in_namespace = (each for each in self.sessions.values() if each.worker.namespace == job.meta.namespace)
         return [each for each in in_namespace if job.meta.name in each.holds.jobs()]

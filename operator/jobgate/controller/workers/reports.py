@@ -7,10 +7,10 @@ from contextlib import contextmanager, nullcontext, suppress
 from jobgate.controller.reconcilers.pausing import save_judged
 from jobgate.controller.runtime.failures import Conflict
 from jobgate.controller.runtime.workqueue import retrying, together
-from jobgate.controller.services.runs import Desk
+from jobgate.controller.services.runs import RunService
 from jobgate.controller.state import State
 from jobgate.controller.workers import rebinding
-from jobgate.controller.workers.registry import Session
+from jobgate.controller.workers.registry import WorkerSession
 from jobgate.core.executors.freeing_holds import NO_EVIDENCE
 from jobgate.core.executors.worker import executor as worker_executor
 from jobgate.core.executors.worker.holds import RunKey
@@ -26,8 +26,8 @@ _CLOSED = "the operator has closed this attempt"
 _MOVED_ON = "MongoDB was wiped or restored, and the record of this run has moved on without it"
 
 
-class ReportTaker:
-    def __init__(self, state: State, session: Session) -> None:
+class ReportHandler:
+    def __init__(self, state: State, session: WorkerSession) -> None:
         self._state, self._session, self._holds = state, session, session.holds
         self._epoch = state.semaphore.epoch.value
         self._stops: dict[RunKey, str] = {}
@@ -123,7 +123,7 @@ class ReportTaker:
             await retrying(end)
 
     async def _save_update(self, run: Run, report: RunReport, update: Update) -> None:
-        desk, launch = Desk(self._state), run.attempts[-1].launch
+        desk, launch = RunService(self._state), run.attempts[-1].launch
         try:
             await desk.report(run.id, launch, update)
         except (Unavailable, Conflict):

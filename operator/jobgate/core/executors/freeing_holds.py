@@ -13,11 +13,11 @@ from jobgate.resources.run import Phase
 # Longer than a node can be dead and still show as Ready.
 KUBELET_CATCH_UP = timedelta(seconds=90)
 NO_EVIDENCE = "NoEvidence"
-_STOP_PATIENCE = timedelta(seconds=60)
+STOP_TIMEOUT = timedelta(seconds=60)
 SILENCE = timedelta(seconds=30)
 
 
-def has_stopped(pod: Pod, node: Node | None, now: datetime) -> bool:
+def pod_has_stopped(pod: Pod, node: Node | None, now: datetime) -> bool:
     """Whether no container of the pod runs or can still start."""
     if pod.node is None:
         return pod.meta.deleting or pod.terminal
@@ -41,7 +41,7 @@ def caught_up_at(pod: Pod, node: Node) -> datetime:
     return (max(node.since, pod.rejection_seen_at) if pod.rejected else node.since) + KUBELET_CATCH_UP
 
 
-def is_switched_off(node: Node | None) -> bool:
+def node_is_off(node: Node | None) -> bool:
     """Whether someone has given their word that the machine is off, as they would for a StatefulSet."""
     return node is None or (node.silent and node.out_of_service)
 
@@ -54,7 +54,7 @@ def is_former_adapter(pod: Pod, run: Run) -> bool:
 
 def shows_remote_job(pod: Pod, run: Run | None) -> bool:
     """Whether the pod, alive or dead, stands for a remote job that is not known to have ended."""
-    if not (pod.attempt and pod.remote) or pod.gated or not pod.finalized:
+    if not (pod.attempt and pod.remote) or pod.gated or not pod.has_finalizer:
         return False
     if run is None:
         return True
@@ -93,23 +93,23 @@ def is_unaccounted(pod: Pod, run: Run | None, node: Node | None, now: datetime) 
     if shows_remote_job(pod, run):
         return not is_followed(pod, run)
     # The sweeper removes the finalizer once it has seen the node's loss outlast the grace period.
-    return not (known or has_stopped(pod, node, now) or (not pod.finalized and is_switched_off(node)))
+    return not (known or pod_has_stopped(pod, node, now) or (not pod.has_finalizer and node_is_off(node)))
 
 
 def hold_or_release(run: Run, doubt: str | None, now: datetime) -> Run:
     """Without evidence a hold stays, until a person releases it. `doubt` says why evidence cannot be expected."""
-    orders = run.orders
-    wanted = orders.release is not None and orders.release != orders.refused_release
+    asked = run.user_requests
+    wanted = asked.release is not None and asked.release != asked.refused_release
     if doubt and wanted:
-        return release(run, orders.release or "", now)
+        return release(run, asked.release or "", now)
     if doubt:
         command = f"jobgate release {run.name} -n {run.namespace} --reason '...'"
-        return run.saying(
+        return run.with_reason(
             NO_EVIDENCE, f"{doubt}, so the run keeps its hold. Once you know that it has stopped: {command}"
         )
-    if orders.release is not None:
+    if asked.release is not None:
         note = f"{run.message} (release was ignored, as the work is in sight: use abort)"
-        return run.but(orders=orders.but(refused_release=orders.release)).saying(run.reason, note)
+        return run.but(user_requests=asked.but(refused_release=asked.release)).with_reason(run.reason, note)
     return run
 
 
@@ -117,7 +117,7 @@ def release(run: Run, reason: str, now: datetime) -> Run:
     """It never retries: a person is dealing with the run, and the work may not even have stopped."""
     known = run.attempts[-1].stop
     outcome = known if known and known.phase == Phase.SUCCEEDED else lifecycle.aborted("Released", "")
-    released = run.but(orders=run.orders.but(release=reason))
+    released = run.but(user_requests=run.user_requests.but(release=reason))
     return lifecycle.finish(
         released, outcome.but(reason="Released", message=f"released without evidence: {reason}"), now
     )
@@ -125,7 +125,7 @@ def release(run: Run, reason: str, now: datetime) -> Run:
 
 def note_node(run: Run, node: Node | None, now: datetime) -> Run:
     attempt = run.attempts[-1]
-    lost = attempt.node is not None and is_switched_off(node)
+    lost = attempt.node is not None and node_is_off(node)
     return run if lost == bool(attempt.node_lost_at) else run.with_attempt(node_lost_at=now if lost else None)
 
 
@@ -137,7 +137,7 @@ def node_loss(attempt: Attempt, node: Node | None, now: datetime) -> Outcome | N
 
 
 def overdue_stop(attempt: Attempt, what: str, now: datetime) -> str | None:
-    if attempt.stop_at and now >= attempt.stop_at + timedelta(seconds=attempt.grace_seconds) + _STOP_PATIENCE:
+    if attempt.stop_at and now >= attempt.stop_at + timedelta(seconds=attempt.grace_seconds) + STOP_TIMEOUT:
         return f"{what} was told to stop at {format_time(attempt.stop_at)} and has not"
     return None
 
@@ -157,11 +157,11 @@ class WorkerPod:
             self,
             last=pod or self.last,
             gone_at=None if pod else self.gone_at or now,
-            node_lost_at=(self.node_lost_at or now) if is_switched_off(node) else None,
+            node_lost_at=(self.node_lost_at or now) if node_is_off(node) else None,
         )
 
 
-def end_of(worker: Worker, seen: WorkerPod, node: Node | None, heard_at: datetime, now: datetime) -> Outcome | None:
+def worker_end(worker: Worker, seen: WorkerPod, node: Node | None, heard_at: datetime, now: datetime) -> Outcome | None:
     """How the worker's runs end, if the worker is known to have ended."""
     if seen.last and (death := _death(worker, seen.last, node, now)):
         return death
@@ -174,7 +174,7 @@ def end_of(worker: Worker, seen: WorkerPod, node: Node | None, heard_at: datetim
     return None
 
 
-def review_at(worker: Worker, seen: WorkerPod, node: Node | None) -> list[datetime]:
+def worker_review_at(worker: Worker, seen: WorkerPod, node: Node | None) -> list[datetime]:
     """When `end_of` may change with time alone."""
     caught_up = caught_up_at(seen.last, node) if node and seen.last and seen.last.terminal else None
     times = [_after_grace(worker, seen.node_lost_at), _cleared_at(worker, seen, node), caught_up]
@@ -199,7 +199,7 @@ def _death(worker: Worker, pod: Pod, node: Node | None, now: datetime) -> Outcom
     identity = worker.identity
     own = pod.containers.get(identity.container or "")
     candidates = [own] if own else [each for each in pod.containers.values() if not each.init]
-    if not has_stopped(pod, node, now) and not all(_has_ended(each, identity.started_at) for each in candidates):
+    if not pod_has_stopped(pod, node, now) and not all(_has_ended(each, identity.started_at) for each in candidates):
         return None
     cause = next((f" ({each.last_reason})" for each in candidates if each.last_reason), "")
     return lifecycle.failed("WorkerDied", f"the container of worker {identity.host} ended{cause}")

@@ -17,7 +17,7 @@ from jobgate.core.model.pods import (
     Pod,
     adapter_settings,
 )
-from jobgate.core.model.records import Attempt, RemoteState, Run, Verdict
+from jobgate.core.model.records import Attempt, JobResult, RemoteState, Run
 from jobgate.core.run import lifecycle
 from jobgate.protocol.runs import Input
 from jobgate.resources.base import CLEANED, Json, Model, format_time
@@ -40,19 +40,19 @@ class AdapterSettings(Model):
     """Set for a later adapter of the same attempt, which must only poll or stop."""
 
 
-class AdapterNews(Input):
+class AdapterReport(Input):
     starting: bool = False
     """Asks leave to send the start. Send it only after an answer with `mayStart`."""
     uri: Annotated[str, Field(max_length=2000)] | None = None
     """The job's address on the executor. Repeat it each time."""
     trouble: Annotated[str, Field(max_length=500), CLEANED] | None = None
     """Why the adapter cannot tell how the job stands. Leave it out once it can."""
-    verdict: Verdict | None = None
+    verdict: JobResult | None = None
     """The executor has reported the end, or has surely not started the job."""
     exit_code: Annotated[int, Field(ge=-(2**31), lt=2**31)] | None = None
 
 
-class AdapterOrders(Model):
+class AdapterInstructions(Model):
     may_start: bool
     stop: bool
 
@@ -96,7 +96,7 @@ def spec_in(pod_spec: Json) -> RemoteSpec | None:
     return AdapterSettings.model_validate_json(settings.replace("$$", "$")).remote if settings else None
 
 
-def hear(run: Run, news: AdapterNews, now: datetime) -> tuple[Run, AdapterOrders]:
+def apply_report(run: Run, news: AdapterReport, now: datetime) -> tuple[Run, AdapterInstructions]:
     state = run.attempts[-1].remote or RemoteState()
     # Leave may be asked for again, since the answer can be lost. Any later news shows that it was used.
     asks_first = news.starting and not (state.uri or state.trouble)
@@ -104,7 +104,7 @@ def hear(run: Run, news: AdapterNews, now: datetime) -> tuple[Run, AdapterOrders
         late = lifecycle.timed_out("StartByPassed", f"not started by {format_time(run.start_by)}")
         run = lifecycle.stop(run, late, now)
     attempt = run.attempts[-1]
-    orders = AdapterOrders(may_start=asks_first and not attempt.stop, stop=attempt.stop is not None)
+    orders = AdapterInstructions(may_start=asks_first and not attempt.stop, stop=attempt.stop is not None)
     if (news.starting and not orders.may_start) or (state.uri and news.uri != state.uri):
         # It does not speak of the job on record, so it cannot vouch for its end.
         return run, orders
@@ -137,18 +137,18 @@ def _is_lost(pod: Pod | None, node: Node | None) -> bool:
     return pod.node is not None and (node is None or node.silent)
 
 
-def judge(run: Run, pod: Pod | None, node: Node | None, now: datetime) -> Run:
+def evaluate(run: Run, pod: Pod | None, node: Node | None, now: datetime) -> Run:
     attempt = run.attempts[-1]
     if attempt.remote:
-        return _judge_started(run, attempt.remote, pod, node, now)
+        return _evaluate_started(run, attempt.remote, pod, node, now)
     # Nothing has reached the executor, so the adapter is a pod like any other, except that its death costs no attempt.
     wasted_launches = run.launch - attempt.number - run.delays
     if pod and _has_exited(pod) and not attempt.stop and wasted_launches < _SPARE_LAUNCHES:
-        return lifecycle.put_back(run, "AdapterLost", "its adapter ended before the start; launching another", now)
-    return pod_executor.judge(run, pod, node, now)
+        return lifecycle.requeue(run, "AdapterLost", "its adapter ended before the start; launching another", now)
+    return pod_executor.evaluate(run, pod, node, now)
 
 
-def _judge_started(run: Run, state: RemoteState, pod: Pod | None, node: Node | None, now: datetime) -> Run:
+def _evaluate_started(run: Run, state: RemoteState, pod: Pod | None, node: Node | None, now: datetime) -> Run:
     attempt, adapter_lost = run.attempts[-1], _is_lost(pod, node)
     doubt = state.trouble or freeing_holds.overdue_stop(attempt, "the remote job", now)
     if adapter_lost and state.uri is None:
@@ -164,10 +164,10 @@ def _judge_started(run: Run, state: RemoteState, pod: Pod | None, node: Node | N
 
     note = _adapter_note(run.attempts[-1], pod)
     if stop := attempt.stop:
-        run = run.saying(stop.reason, f"{stop.message}; waiting for the executor to report the end{note}")
+        run = run.with_reason(stop.reason, f"{stop.message}; waiting for the executor to report the end{note}")
     else:
         doing = run.latest_report.message or "running on the executor"
-        run = run.but(phase=Phase.RUNNING).saying("Running", doing + note)
+        run = run.but(phase=Phase.RUNNING).with_reason("Running", doing + note)
     return freeing_holds.hold_or_release(run, doubt, now)
 
 
@@ -195,7 +195,7 @@ def is_outlived(pod: Pod) -> bool:
 
 def predecessors(pod: Pod, others: list[Pod]) -> list[Pod]:
     """The earlier adapters of its launch, if the pod can stand in for them. Recovery takes no gated pod as a trace."""
-    if not (pod.attempt and pod.remote) or pod.gated or not pod.finalized:
+    if not (pod.attempt and pod.remote) or pod.gated or not pod.has_finalizer:
         return []
     same_launch = [each for each in others if each.attempt and each.attempt.token == pod.attempt.token]
     return [each for each in same_launch if each.remote and each.remote.adapters < pod.remote.adapters]

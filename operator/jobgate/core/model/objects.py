@@ -73,14 +73,14 @@ def _read_spec(model: type[SpecT], spec: Json) -> tuple[SpecT | None, str | None
 
 
 @dataclass(frozen=True, slots=True)
-class Job:
+class JobDefinition:
     meta: Meta
     spec: JobSpec | None
     problem: str | None
     status: Json
 
     @classmethod
-    def read(cls, raw: Json) -> "Job":
+    def read(cls, raw: Json) -> "JobDefinition":
         meta, (spec, problem) = Meta.read(raw), _read_spec(JobSpec, raw["spec"])
         if not labels_fit(meta.labels):
             spec, problem = None, f"metadata.labels: they take more than {MAX_LABEL_BYTES} bytes together"
@@ -88,7 +88,7 @@ class Job:
 
 
 @dataclass(frozen=True, slots=True)
-class Request:
+class JobRun:
     """A JobRun."""
 
     meta: Meta
@@ -100,7 +100,7 @@ class Request:
     requested_by: str
 
     @classmethod
-    def read(cls, raw: Json) -> "Request":
+    def read(cls, raw: Json) -> "JobRun":
         meta = Meta.read(raw)
         annotations = raw["metadata"].get("annotations") or {}
         # A copy under another name is a new request. Under the same name it is a restore, and must not run again.

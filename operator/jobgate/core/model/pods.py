@@ -159,7 +159,7 @@ class Pod:
     containers: Mapping[str, Container]
     gated: bool
     other_gates: list[str]
-    finalized: bool
+    has_finalizer: bool
     """It still carries jobgate's finalizer."""
     deadline_seconds: int | None
     grace_seconds: int
@@ -220,7 +220,7 @@ class Pod:
             containers=containers,
             gated=names.SCHEDULING_GATE in gates,
             other_gates=[name for name in gates if name != names.SCHEDULING_GATE],
-            finalized=names.FINALIZER in metadata.get("finalizers", []),
+            has_finalizer=names.FINALIZER in metadata.get("finalizers", []),
             deadline_seconds=spec.get("activeDeadlineSeconds"),
             grace_seconds=_grace(spec.get("terminationGracePeriodSeconds", 30)),
             deleted_at=due and due - timedelta(seconds=_grace(metadata.get("deletionGracePeriodSeconds", 0))),

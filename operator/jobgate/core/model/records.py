@@ -16,11 +16,11 @@ from jobgate.resources.run import Phase, Priority
 FORMAT = 2
 
 # A termination message that starts with this goes on with a Verdict as JSON.
-VERDICT_PREFIX = "jobgate:"
+RESULT_PREFIX = "jobgate:"
 
 # Well within what BSON and JSON can hold.
 Count = Annotated[int, Field(ge=0, le=2**53)]
-Trigger = Literal["Request", "Schedule", "Slice", "Backfill", "Messages"]
+TriggerName = Literal["Request", "Schedule", "Slice", "Backfill", "Messages"]
 StepName = Literal["prepare", "main", "afterExecution"]
 
 
@@ -41,7 +41,7 @@ class Outcome(Model):
     """With the phase Queued: the job asked to be put back for this long."""
 
 
-class Verdict(Model):
+class JobResult(Model):
     """How the work ended, in the job's own words."""
 
     result: Literal["Succeeded", "Failed", "Skipped", "Delayed"]
@@ -127,7 +127,7 @@ class Report(Model):
     lines: list[LogLine] = []
 
 
-class Orders(Model):
+class UserRequests(Model):
     """What people have asked of a run since it was created."""
 
     abort: str | None = None
@@ -151,7 +151,7 @@ class Run(Model):
     job: str
     name: str
     job_run_uid: str | None = None
-    trigger: Trigger = "Request"
+    trigger: TriggerName = "Request"
     requested_by: str = ""
     priority: Priority = Priority.CHECK_PRECONDITIONS
     parameters: dict[str, str] = {}
@@ -182,7 +182,7 @@ class Run(Model):
     """The id of the run that this one waits for."""
     queued_at: Instant | None = None
     not_before: Instant | None = None
-    setbacks: int = 0
+    launch_failures: int = Field(0, alias="setbacks")
     """Launches in a row that the cluster refused or removed."""
     refused_for: Duration | None = None
     """The pauses between its refused pods so far. A wait for other runs is no part of `timeouts.start`."""
@@ -196,7 +196,7 @@ class Run(Model):
     """The number of the open launch. All lower ones are closed."""
     keeps_hold: bool = False
     attempts: list[Attempt] = []
-    orders: Orders = Orders()
+    user_requests: UserRequests = Field(UserRequests(), alias="orders")
     report: Report = Report()
     paused_job: bool = False
     """This failure paused the job, so the count of failures in a row starts again after it."""
@@ -292,7 +292,7 @@ class Run(Model):
     def with_attempt(self, **changes: object) -> "Run":
         return self.but(attempts=[*self.attempts[:-1], self.attempts[-1].but(**changes)])
 
-    def saying(self, reason: str, message: str, blocker: str | None = None) -> "Run":
+    def with_reason(self, reason: str, message: str, blocker: str | None = None) -> "Run":
         return self.but(reason=reason, message=message[:2000], blocker=blocker)
 
 

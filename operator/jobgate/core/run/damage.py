@@ -3,9 +3,9 @@
 from datetime import datetime
 
 from jobgate.core.executors.freeing_holds import NO_EVIDENCE
-from jobgate.core.model.objects import Job
+from jobgate.core.model.objects import JobDefinition
 from jobgate.core.model.pods import Pod
-from jobgate.core.model.records import Orders, Outcome, RemoteState, Report, Run
+from jobgate.core.model.records import Outcome, RemoteState, Report, Run, UserRequests
 from jobgate.core.run import lifecycle
 from jobgate.core.status import ready_condition
 from jobgate.protocol.errors import Denied
@@ -25,15 +25,15 @@ def stand_in(known: Run, damage: str, *, may_hold: bool) -> Run:
     if run.phase.final:
         ended = run.but(attempts=[each for each in run.attempts if each.outcome], keeps_hold=False)
         said = f". It ended with: {run.message}" if "message" in known.model_fields_set else ""
-        return ended.but(finished_at=run.sorted_at).saying(RECORD_DAMAGED, damage + said)
+        return ended.but(finished_at=run.sorted_at).with_reason(RECORD_DAMAGED, damage + said)
     # With a definition, since a record that has none is still to be admitted.
     run = run.but(definition=run.definition or JobSpec(), attempts=[], launch=0, keeps_hold=may_hold, finished_at=None)
     which = f"{run.id} -n {run.namespace}"
     if may_hold:
         advice = f"{KEEPS_HOLD}. Once you know that its work has stopped: jobgate release {which} --reason '...'"
-        return run.but(phase=Phase.RUNNING).saying(NO_EVIDENCE, f"{damage}. {advice}")
+        return run.but(phase=Phase.RUNNING).with_reason(NO_EVIDENCE, f"{damage}. {advice}")
     advice = f"It holds nothing, and will not start. To end it: jobgate abort {which}"
-    return run.but(phase=Phase.QUEUED).saying(RECORD_DAMAGED, f"{damage}. {advice}")
+    return run.but(phase=Phase.QUEUED).with_reason(RECORD_DAMAGED, f"{damage}. {advice}")
 
 
 def lacks_definition(run: Run) -> bool:
@@ -43,7 +43,9 @@ def lacks_definition(run: Run) -> bool:
 def _bare_end(run: Run, outcome: Outcome, now: datetime) -> Run:
     """Without the parts that came from outside, any of which may be the one that the store refuses."""
     spec = run.definition and JobSpec.model_construct(history=run.definition.history, messages=run.definition.messages)
-    bare = run.but(definition=spec, parameters={}, labels={}, later_labels=[], orders=Orders(), report=Report())
+    bare = run.but(
+        definition=spec, parameters={}, labels={}, later_labels=[], user_requests=UserRequests(), report=Report()
+    )
     return lifecycle.finish(bare.but(damage=None, launch=max(run.launch, 1)), outcome, now)
 
 
@@ -68,14 +70,14 @@ def release(run: Run, reason: str, pods: list[Pod], now: datetime) -> Run:
     return ended.but(attempts=[attempt.but(remote=RemoteState(), **released) for attempt in jobs.values()])
 
 
-def cursor_problem(job: Job, damage: str) -> str:
+def cursor_problem(job: JobDefinition, damage: str) -> str:
     command = f"jobgate cursor {job.meta.name} -n {job.meta.namespace} --set TIME"
     shown = job.status.get("slices", {}).get("cursor")
     last = f" It was last seen at {shown}." if shown else ""
     return f"{damage}.{last} No slice is issued until you say where the next one begins: {command}"
 
 
-def in_status(view: JobStatus, job: Job, of_cursor: str | None, runs: list[Run], now: datetime) -> JobStatus:
+def in_status(view: JobStatus, job: JobDefinition, of_cursor: str | None, runs: list[Run], now: datetime) -> JobStatus:
     """`of_cursor` is what is wrong with the job's cursor, and `runs` are its unfinished stand-ins."""
     if of_cursor:
         reason, message = CURSOR_DAMAGED, of_cursor

@@ -3,17 +3,17 @@
 from collections.abc import Iterable
 from datetime import datetime
 
-from jobgate.core.model.objects import Request
+from jobgate.core.model.objects import JobRun
 from jobgate.resources.definition import History
 from jobgate.resources.run import Phase
 
 
-def finished_at(request: Request) -> datetime:
-    return request.finished_at or request.meta.created_at
+def finished_at(job_run: JobRun) -> datetime:
+    return job_run.finished_at or job_run.meta.created_at
 
 
-def beyond_history(requests: Iterable[Request], history: History) -> list[Request]:
-    finished = [each for each in requests if each.phase.final]
+def beyond_history(job_runs: Iterable[JobRun], history: History) -> list[JobRun]:
+    finished = [each for each in job_runs if each.phase.final]
     finished.sort(key=lambda each: (finished_at(each), each.meta.version), reverse=True)
     good = [each for each in finished if each.phase in (Phase.SUCCEEDED, Phase.SKIPPED)]
     # Counted apart, so that a burst of refusals cannot push out the failure that someone wants to look at.

@@ -2,7 +2,7 @@
 
 from datetime import datetime, timedelta
 
-from jobgate.core.model.objects import Request, admission_mark
+from jobgate.core.model.objects import JobRun, admission_mark
 from jobgate.core.model.records import Outcome, Run
 from jobgate.resources import kinds, names
 from jobgate.resources.base import Json
@@ -30,22 +30,22 @@ def job_run_for(run: Run) -> Json:
     }
 
 
-def shown_outcome(run: Run, request: Request | None) -> Outcome | None:
+def shown_outcome(run: Run, job_run: JobRun | None) -> Outcome | None:
     """The end that the run's own JobRun shows. Only the operator writes that, and only from a finished record."""
-    if request is None or request.meta.uid != run.job_run_uid or not request.phase.final:
+    if job_run is None or job_run.meta.uid != run.job_run_uid or not job_run.phase.final:
         return None
     attempt = run.current
-    if attempt and request.finished_at and attempt.bound_at > request.finished_at + _CLOCK_MARGIN:
+    if attempt and job_run.finished_at and attempt.bound_at > job_run.finished_at + _CLOCK_MARGIN:
         return None  # It says nothing of work that was bound later.
-    if attempt and attempt.worker and request.status.get("attempt", 0) < attempt.number:
+    if attempt and attempt.worker and job_run.status.get("attempt", 0) < attempt.number:
         return None  # Nor of an attempt that it does not know.
-    if attempt and attempt.remote and request.status.get("remoteToken") != attempt.token:
+    if attempt and attempt.remote and job_run.status.get("remoteToken") != attempt.token:
         return None  # Closing a remote job's attempt frees its trace, so it must be this very job.
-    return Outcome.model_validate(request.status)
+    return Outcome.model_validate(job_run.status)
 
 
-def shown_end(run: Run, request: Request | None, now: datetime) -> datetime:
+def shown_end(run: Run, job_run: JobRun | None, now: datetime) -> datetime:
     """When it really ended. Dated by the restore, it would seem to overlap the runs that followed it."""
-    shown = request.finished_at if request else None
+    shown = job_run.finished_at if job_run else None
     began = (run.current.started_at or run.current.bound_at) if run.current else run.created_at
     return min(max(shown, began), now) if shown else now

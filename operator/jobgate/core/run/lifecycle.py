@@ -2,12 +2,12 @@
 
 from datetime import datetime, timedelta
 
-from jobgate.core.model.records import Attempt, Outcome, Run, Verdict
+from jobgate.core.model.records import Attempt, JobResult, Outcome, Run
 from jobgate.resources.base import format_duration, format_time
 from jobgate.resources.definition import Retry
 from jobgate.resources.run import FAILURES, Phase
 
-_LONGEST_SETBACK = timedelta(seconds=30)
+_LONGEST_LAUNCH_BACKOFF = timedelta(seconds=30)
 # A token is needed until its pod has been let go, which is mostly before the next launch.
 _DELAYS_KEPT = 100
 # A saved time that is ahead by less than this comes from clocks that merely differ, and is waited for.
@@ -26,7 +26,7 @@ def failed(reason: str, message: str) -> Outcome:
     return Outcome(phase=Phase.FAILED, reason=reason, message=message)
 
 
-def outcome_of(verdict: Verdict, run: Run) -> Outcome:
+def outcome_of(verdict: JobResult, run: Run) -> Outcome:
     phase, reason, default = {
         "Succeeded": (
             Phase.SUCCEEDED,
@@ -47,13 +47,13 @@ def finish(run: Run, outcome: Outcome, now: datetime) -> Run:
     """Ends the run. With a bound launch, call this only on evidence that the work has stopped."""
     if run.current:
         run = run.with_attempt(outcome=outcome, finished_at=now)
-    return run.saying(outcome.reason, outcome.message).but(
+    return run.with_reason(outcome.reason, outcome.message).but(
         phase=outcome.phase, finished_at=now, keeps_hold=False, not_before=None
     )
 
 
 def bind(run: Run, attempt: Attempt) -> Run:
-    return run.saying("Launched", f"pod {attempt.pod} is starting").but(
+    return run.with_reason("Launched", f"pod {attempt.pod} is starting").but(
         phase=Phase.STARTING,
         launch=attempt.launch,
         attempts=[*run.attempts, attempt],
@@ -63,7 +63,7 @@ def bind(run: Run, attempt: Attempt) -> Run:
 
 
 def started(run: Run, at: datetime) -> Run:
-    return run.with_attempt(started_at=at).but(setbacks=0, unschedulable_at=None)
+    return run.with_attempt(started_at=at).but(launch_failures=0, unschedulable_at=None)
 
 
 def stop(run: Run, outcome: Outcome, now: datetime) -> Run:
@@ -75,19 +75,19 @@ def stop(run: Run, outcome: Outcome, now: datetime) -> Run:
     if attempt.stop and not (attempt.stop.phase in FAILURES and outcome.phase == Phase.ABORTED):
         return run
     marked = run.with_attempt(stop=outcome, stop_at=attempt.stop_at or now)
-    return marked.but(phase=Phase.STOPPING).saying(outcome.reason, outcome.message)
+    return marked.but(phase=Phase.STOPPING).with_reason(outcome.reason, outcome.message)
 
 
-def _requeue(run: Run, not_before: datetime) -> Run:
+def _close_launch(run: Run, not_before: datetime) -> Run:
     return run.but(phase=Phase.QUEUED, launch=run.launch + 1, not_before=not_before)
 
 
-def put_back(run: Run, reason: str, message: str, now: datetime) -> Run:
+def requeue(run: Run, reason: str, message: str, now: datetime) -> Run:
     """Closes a launch in which nothing ran. It costs no attempt."""
     if run.current:
         run = run.but(attempts=run.attempts[:-1])
-    delay = min(timedelta(seconds=2 ** min(run.setbacks, 8) - 1), _LONGEST_SETBACK)
-    return _requeue(run, now + delay).but(setbacks=run.setbacks + 1).saying(reason, message)
+    delay = min(timedelta(seconds=2 ** min(run.launch_failures, 8) - 1), _LONGEST_LAUNCH_BACKOFF)
+    return _close_launch(run, now + delay).but(launch_failures=run.launch_failures + 1).with_reason(reason, message)
 
 
 def retry_delay(retry: Retry, failures: int) -> timedelta:
@@ -101,7 +101,9 @@ def end_attempt(run: Run, outcome: Outcome, now: datetime) -> Run:
         until = now + (outcome.delay or timedelta(0))
         delayed = run.but(attempts=run.attempts[:-1], delays=run.delays + 1, queued_at=until)
         delayed = delayed.but(delayed_tokens=[*run.delayed_tokens, run.attempts[-1].token][-_DELAYS_KEPT:])
-        return _requeue(delayed, until).saying(outcome.reason, f"{outcome.message} until {format_time(until)}")
+        return _close_launch(delayed, until).with_reason(
+            outcome.reason, f"{outcome.message} until {format_time(until)}"
+        )
     retry, number = run.spec.retry, run.attempts[-1].number
     if outcome.phase not in FAILURES or number > retry.limit or outcome.exit_code in retry.fatal_exit_codes:
         return finish(run, outcome, now)
@@ -115,7 +117,7 @@ def end_attempt(run: Run, outcome: Outcome, now: datetime) -> Run:
     closed = run.with_attempt(outcome=outcome, finished_at=now).but(
         keeps_hold=retry.keep_hold, queued_at=now + delay, unschedulable_at=None
     )
-    return _requeue(closed, now + delay).saying("RetryDelay", message)
+    return _close_launch(closed, now + delay).with_reason("RetryDelay", message)
 
 
 def next_attempt_number(run: Run) -> int:
@@ -131,7 +133,7 @@ def completes_failure_streak(run: Run, earlier: list[Run]) -> bool:
     return len(streak) == needed - 1 and all(each.phase in FAILURES and not each.paused_job for each in streak)
 
 
-def final_outcome(run: Run, verdict: Verdict) -> Outcome:
+def final_outcome(run: Run, verdict: JobResult) -> Outcome:
     """Work that no stop reached keeps its own result. The operator may have been away when it ended."""
     own, stop = outcome_of(verdict, run), run.attempts[-1].stop
     if stop is None:

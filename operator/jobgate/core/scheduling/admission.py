@@ -45,7 +45,7 @@ def admit(
         if draft.trigger != "Request" or now >= draft.created_at + DEFINITION_PATIENCE:
             return Admission(reject(draft, "JobNotFound", missing, now))
         return Admission(
-            draft.saying("JobNotFound", f"{missing}; waiting up to {format_duration(DEFINITION_PATIENCE)} for it")
+            draft.with_reason("JobNotFound", f"{missing}; waiting up to {format_duration(DEFINITION_PATIENCE)} for it")
         )
     if job.spec is None:
         return Admission(
@@ -62,7 +62,7 @@ def admit(
         return Admission(reject(run, "QueueFull", f"job {draft.job} already has {MAX_QUEUE} unfinished runs", now))
 
     admitted = run.but(definition=job.spec, labels=dict(job.meta.labels), queued_at=now)
-    admitted = admitted.saying("Admitted", "waiting for its turn")
+    admitted = admitted.with_reason("Admitted", "waiting for its turn")
     if run.start_by and now >= run.start_by:
         late = lifecycle.timed_out("StartByPassed", f"not started by {format_time(run.start_by)}: it came too late")
         return Admission(lifecycle.finish(run, late, now))

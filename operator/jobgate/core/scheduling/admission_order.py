@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Callable, Iterable
 
-from jobgate.core.model.objects import Request
+from jobgate.core.model.objects import JobRun
 from jobgate.core.model.records import Run
 from jobgate.core.scheduling.rules import Rules
 
@@ -11,44 +11,44 @@ from jobgate.core.scheduling.rules import Rules
 BATCH = 25
 
 
-def next_batch(requests: Iterable[Request], rules: Rules) -> list[Request]:
+def next_batch(job_runs: Iterable[JobRun], rules: Rules) -> list[JobRun]:
     counts: Counter[str] = Counter()
     lowest: dict[str, int] = {}
 
-    def fits(request: Request) -> bool:
-        counts[request.meta.namespace] += 1
-        rank = request.spec.priority.rank if request.spec else 0
+    def fits(job_run: JobRun) -> bool:
+        counts[job_run.meta.namespace] += 1
+        rank = job_run.spec.priority.rank if job_run.spec else 0
         # An earlier request of the job must get its grant before one that outranks it is decided.
-        outranks = rank > lowest.get(request.job_key, rank)
-        lowest[request.job_key] = rank
-        return counts[request.meta.namespace] <= BATCH and not outranks
+        outranks = rank > lowest.get(job_run.job_key, rank)
+        lowest[job_run.job_key] = rank
+        return counts[job_run.meta.namespace] <= BATCH and not outranks
 
-    return in_order(requests, rules, fits)
+    return in_order(job_runs, rules, fits)
 
 
-def in_order(requests: Iterable[Request], rules: Rules, may_go: Callable[[Request], bool]) -> list[Request]:
+def in_order(job_runs: Iterable[JobRun], rules: Rules, may_go: Callable[[JobRun], bool]) -> list[JobRun]:
     """Oldest first. One that may not go holds back its namespace, and each that is held back holds back its rivals."""
-    chosen: list[Request] = []
+    chosen: list[JobRun] = []
     closed_namespaces: set[str] = set()
     closed: set[tuple[str, str]] = set()
-    for request in sorted(requests, key=lambda each: (each.meta.created_at, each.meta.version)):
-        namespace, job_key = request.meta.namespace, request.job_key
+    for job_run in sorted(job_runs, key=lambda each: (each.meta.created_at, each.meta.version)):
+        namespace, job_key = job_run.meta.namespace, job_run.job_key
         if namespace in closed_namespaces:
             closed.update(("constraint", each.meta.key) for each in rules.cluster_constraints(job_key, ()))
             continue
         limits = {("job", job_key), *(("constraint", each.meta.key) for each in rules.constraints(job_key, ()))}
         if not closed.isdisjoint(limits):
             closed |= limits
-        elif may_go(request):
-            chosen.append(request)
+        elif may_go(job_run):
+            chosen.append(job_run)
         else:
             closed |= limits
             closed_namespaces.add(namespace)
     return chosen
 
 
-def is_outranked(run: Run, pending: Iterable[Request], rules: Rules) -> bool:
+def is_outranked(run: Run, pending: Iterable[JobRun], rules: Rules) -> bool:
     """Whether a request that is about to be admitted will go before the run under a constraint."""
     higher = [each for each in pending if each.spec and each.spec.priority.rank > run.priority.rank]
     own = {each.meta.key for each in rules.constraints(run.job_key, run.label_history)} if higher else set()
-    return any(each.meta.key in own for request in higher for each in rules.constraints(request.job_key, ()))
+    return any(each.meta.key in own for job_run in higher for each in rules.constraints(job_run.job_key, ()))

@@ -5,7 +5,7 @@ from datetime import datetime
 
 from jobgate.core.executors.freeing_holds import NO_EVIDENCE, release_command
 from jobgate.core.model.cursors import Cursors
-from jobgate.core.model.objects import Job, Policy
+from jobgate.core.model.objects import JobDefinition, Policy
 from jobgate.core.model.records import Run
 from jobgate.core.scheduling.policies import undo_command
 from jobgate.core.scheduling.rules import Rules, Wait, quiet_window
@@ -17,7 +17,7 @@ from jobgate.resources.run import Phase
 _SHOWN_LINKS = 6
 
 
-class Link(Model):
+class ChainLink(Model):
     phase: Phase
     reason: str
     message: str
@@ -32,7 +32,7 @@ class Explanation(Model):
     summary: str
     position: int | None = None
     """The run's place in line. 1 is next."""
-    chain: list[Link] = []
+    chain: list[ChainLink] = []
     """The run, what it waits for, and so on to the root blocker."""
     omitted: int = 0
     """Waiting runs left out of the chain, just before its last link."""
@@ -45,16 +45,16 @@ def chain_of(run: Run, active: Mapping[str, Run], waits: Mapping[str, Wait]) -> 
     link: Run | None = run
     while link and link.id not in chain:
         if link.waiting and (wait := waits.get(link.id)):
-            link = link.saying(wait.reason, wait.message, wait.blocker)
+            link = link.with_reason(wait.reason, wait.message, wait.blocker)
         chain[link.id] = link
         link = active.get(link.blocker or "")
     return list(chain.values())
 
 
-def _link(run: Run, readable: Collection[str]) -> Link:
+def _link(run: Run, readable: Collection[str]) -> ChainLink:
     if run.namespace not in readable:
-        return Link(phase=run.phase, reason="OtherNamespace", message="a run in a namespace that you may not read")
-    return Link(
+        return ChainLink(phase=run.phase, reason="OtherNamespace", message="a run in a namespace that you may not read")
+    return ChainLink(
         phase=run.phase,
         reason=run.reason,
         message=run.message,
@@ -109,7 +109,7 @@ def explain_idle_job(job_key: str, rules: Rules, now: datetime, cursors: Cursors
     )
 
 
-def _next_cause(job: Job, now: datetime) -> str:
+def _next_cause(job: JobDefinition, now: datetime) -> str:
     spec = job.spec
     if spec and spec.schedule:
         due = ticks.next_due(spec.schedule, job.meta.key, now)

@@ -8,7 +8,7 @@ from jobgate.core.model import labels
 from jobgate.core.model.labels import Labels
 from jobgate.core.model.pods import Pod
 from jobgate.core.model.records import Run, key_of
-from jobgate.core.scheduling.ledger import Holder
+from jobgate.core.scheduling.ledger import Grant
 from jobgate.resources import names
 
 
@@ -37,8 +37,8 @@ class Hold:
     worker: OnWorker | None = None
     """Set for work on a worker that no record shows."""
 
-    def as_holder(self) -> Holder:
-        return Holder(
+    def as_holder(self) -> Grant:
+        return Grant(
             run=self.run,
             launch=self.launch,
             job=self.job,
@@ -50,7 +50,7 @@ class Hold:
         )
 
 
-def of_records(runs: Iterable[Run], grants: Mapping[str, Holder]) -> Iterator[Hold]:
+def of_records(runs: Iterable[Run], grants: Mapping[str, Grant]) -> Iterator[Hold]:
     """`grants` are the unbound ones, by run id."""
     for run in runs:
         if attempt := run.current:

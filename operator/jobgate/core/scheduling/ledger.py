@@ -14,7 +14,7 @@ def launch_key(run_id: str, launch: int) -> str:
     return f"{run_id}:{launch}"
 
 
-class Holder(Model):
+class Grant(Model):
     """A grant in the ledger, or any hold in the API."""
 
     run: str
@@ -34,7 +34,7 @@ class Holder(Model):
         return launch_key(self.run, self.launch)
 
     @classmethod
-    def of(cls, run: Run, launch: int, token: int, since: datetime) -> "Holder":
+    def of(cls, run: Run, launch: int, token: int, since: datetime) -> "Grant":
         return cls(
             run=run.id, launch=launch, job=run.job_key, name=run.name, labels=run.labels, token=token, since=since
         )
@@ -45,20 +45,20 @@ class Ledger(Model):
     """Random, so that a rebuilt ledger can never pass for the one that was last read."""
     cluster: str = ""
     token: int = 0
-    holders: dict[str, Holder] = {}
+    holders: dict[str, Grant] = {}
     """The grants that were unbound when it was written. Format 1 has the bound ones too."""
 
-    def holder(self, run: Run) -> Holder | None:
+    def holder(self, run: Run) -> Grant | None:
         """The grant for the run's open launch."""
         return self.holders.get(launch_key(run.id, run.launch))
 
     def above(self, tokens: Iterable[int]) -> "Ledger":
         return self.but(token=max([self.token, *(min(token, _HIGHEST_ADOPTED) for token in tokens)]))
 
-    def granting(self, runs: list[Run], unbound: Iterable[Holder], now: datetime) -> "Ledger":
+    def granting(self, runs: list[Run], unbound: Iterable[Grant], now: datetime) -> "Ledger":
         holders, token = list(unbound), self.token
         for run in runs:
             # The clock keeps tokens rising even after the ledger has been wiped.
             token = max(token + 1, int(now.timestamp() * 1000))
-            holders.append(Holder.of(run, run.launch, token, now))
+            holders.append(Grant.of(run, run.launch, token, now))
         return self.but(holders={holder.key: holder for holder in holders}, token=token)

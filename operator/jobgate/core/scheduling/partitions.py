@@ -10,7 +10,7 @@ from jobgate.core.model.records import Run
 from jobgate.core.scheduling.holds import Hold
 from jobgate.core.scheduling.rules import Rules, Wait
 from jobgate.core.scheduling.scheduler import Plan, plan, queue_order
-from jobgate.core.scheduling.worker_pool import Offer
+from jobgate.core.scheduling.worker_pool import WorkerCapacity
 
 # The ledger is one document, and has every grant until it is bound.
 MAX_UNBOUND_GRANTS = 5000
@@ -26,7 +26,7 @@ class _Inputs:
     rules: Rules
     waiting: list[Run] = field(default_factory=list)
     holds: list[Hold] = field(default_factory=list)
-    offers: list[Offer] = field(default_factory=list)
+    capacities: list[WorkerCapacity] = field(default_factory=list)
 
 
 @dataclass
@@ -46,13 +46,18 @@ class Planner:
         self._last: dict[str, _Planned] = {}
 
     def plan(
-        self, waiting: Collection[Run], holds: Iterable[Hold], rules: Rules, now: datetime, offers: Iterable[Offer]
+        self,
+        waiting: Collection[Run],
+        holds: Iterable[Hold],
+        rules: Rules,
+        now: datetime,
+        capacities: Iterable[WorkerCapacity],
     ) -> Plan:
         last, self._last, whole = self._last, {}, Plan()
-        for name, inputs in _partition(waiting, holds, rules, offers).items():
+        for name, inputs in _partition(waiting, holds, rules, capacities).items():
             known = last.get(name)
             if known is None or not known.stands(inputs, now):
-                known = _Planned(inputs, now, plan(inputs.waiting, inputs.holds, rules, now, inputs.offers))
+                known = _Planned(inputs, now, plan(inputs.waiting, inputs.holds, rules, now, inputs.capacities))
             self._last[name] = known
             whole.grants += known.plan.grants
             whole.workers |= known.plan.workers
@@ -62,7 +67,7 @@ class Planner:
 
 
 def _partition(
-    waiting: Collection[Run], holds: Iterable[Hold], rules: Rules, offers: Iterable[Offer]
+    waiting: Collection[Run], holds: Iterable[Hold], rules: Rules, capacities: Iterable[WorkerCapacity]
 ) -> dict[str, _Inputs]:
     linked = {run.namespace for run in waiting if rules.cluster_constraints(run.job_key, run.label_history)}
     parts: dict[str, _Inputs] = defaultdict(lambda: _Inputs(rules))
@@ -71,9 +76,9 @@ def _partition(
     for hold in holds:
         for name in {namespace_of(hold.job), _SHARED} & parts.keys():
             parts[name].holds.append(hold)
-    for offer in offers:
+    for offer in capacities:
         for name in {*map(namespace_of, offer.jobs[:1]), _SHARED} & parts.keys():
-            parts[name].offers.append(offer)
+            parts[name].capacities.append(offer)
     return parts
 
 

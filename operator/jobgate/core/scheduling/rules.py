@@ -7,7 +7,7 @@ from datetime import datetime
 from zoneinfo import ZoneInfo
 
 from jobgate.core.model.labels import Labels
-from jobgate.core.model.objects import Constraint, Job, Policy, namespace_of
+from jobgate.core.model.objects import Constraint, JobDefinition, Policy, namespace_of
 from jobgate.core.scheduling.affinity import Exclusions
 from jobgate.resources.base import format_time
 from jobgate.resources.policy import QuietHours
@@ -41,7 +41,9 @@ def _because(policy: Policy) -> str:
 
 
 class Rules:
-    def __init__(self, jobs: Mapping[str, Job], constraints: Iterable[Constraint], policies: Iterable[Policy]) -> None:
+    def __init__(
+        self, jobs: Mapping[str, JobDefinition], constraints: Iterable[Constraint], policies: Iterable[Policy]
+    ) -> None:
         self.jobs = jobs
         self._matches: dict[object, list[Constraint]] = {}
         self._constraints: dict[str, list[Constraint]] = defaultdict(list)

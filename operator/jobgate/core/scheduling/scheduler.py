@@ -13,7 +13,7 @@ from jobgate.core.model.records import Run, key_of
 from jobgate.core.run import lifecycle
 from jobgate.core.scheduling.holds import Hold, OnWorker
 from jobgate.core.scheduling.rules import Rules, Wait
-from jobgate.core.scheduling.worker_pool import Market, Offer
+from jobgate.core.scheduling.worker_pool import WorkerCapacity, WorkerPool
 
 RECOVERING = "Recovering"
 
@@ -36,7 +36,7 @@ def queue_order(run: Run) -> tuple[int, datetime, int, str]:
     return (-run.priority.rank, run.created_at, run.sequence, run.id)
 
 
-class _Occupant(NamedTuple):
+class Usage(NamedTuple):
     run: str
     job: str
     name: str
@@ -45,19 +45,19 @@ class _Occupant(NamedTuple):
     worker: OnWorker | None = None
 
     @classmethod
-    def of(cls, hold: Hold) -> "_Occupant":
+    def of(cls, hold: Hold) -> "Usage":
         return cls(hold.run, hold.job, hold.name, worker=hold.worker)
 
 
-class _Board:
+class Snapshot:
     """Who has, or has reserved, each job's slots and each constraint."""
 
     def __init__(self, rules: Rules) -> None:
         self.rules = rules
-        self.slots: dict[str, list[_Occupant]] = defaultdict(list)
-        self.members: dict[str, list[_Occupant]] = defaultdict(list)
+        self.slots: dict[str, list[Usage]] = defaultdict(list)
+        self.members: dict[str, list[Usage]] = defaultdict(list)
 
-    def seat(self, occupant: _Occupant, labels: Sequence[Labels], places: int = 1) -> None:
+    def seat(self, occupant: Usage, labels: Sequence[Labels], places: int = 1) -> None:
         self.slots[occupant.job] += [occupant] * places
         for constraint in self.rules.constraints(occupant.job, labels):
             self.members[constraint.meta.key] += [occupant] * places
@@ -65,14 +65,14 @@ class _Board:
     def seat_holds(self, holds: Iterable[Hold]) -> None:
         # Those with a record first, since the first is the one that a wait names.
         for hold in sorted(holds, key=lambda each: (each.worker is not None, each.token)):
-            self.seat(_Occupant.of(hold), hold.labels, hold.places)
+            self.seat(Usage.of(hold), hold.labels, hold.places)
 
-    def slot_blocker(self, job_key: str) -> _Occupant | None:
+    def slot_blocker(self, job_key: str) -> Usage | None:
         spec = self.rules.jobs[job_key].spec
         assert spec
         return _last_in_line(self.slots[job_key], spec.max_concurrent)
 
-    def constraint_blocker(self, run: Run) -> tuple[Constraint, _Occupant] | None:
+    def constraint_blocker(self, run: Run) -> tuple[Constraint, Usage] | None:
         for constraint in self.rules.constraints(run.job_key, run.label_history):
             seated = self.members[constraint.meta.key]
             if limit := constraint.spec.max_running:
@@ -84,13 +84,13 @@ class _Board:
         return None
 
 
-def _last_in_line(seated: list[_Occupant], limit: int) -> _Occupant | None:
+def _last_in_line(seated: list[Usage], limit: int) -> Usage | None:
     if len(seated) < limit:
         return None
     return seated[-1] if seated[-1].reserving else seated[0]
 
 
-def _wait_for(run: Run, blocker: _Occupant, reason: str, cause: str) -> Wait:
+def _wait_for(run: Run, blocker: Usage, reason: str, cause: str) -> Wait:
     if blocker.worker:
         return wait_for_worker(run.namespace, blocker.job, blocker.worker, cause, answered=bool(blocker.run))
     # Naming the run just ahead, and not the holder, means that a handover changes few statuses.
@@ -114,13 +114,17 @@ def wait_for_worker(viewer: str, job_key: str, worker: OnWorker, cause: str, *, 
 
 
 def plan(
-    waiting: Iterable[Run], holds: Collection[Hold], rules: Rules, now: datetime, offers: Iterable[Offer] = ()
+    waiting: Iterable[Run],
+    holds: Collection[Hold],
+    rules: Rules,
+    now: datetime,
+    capacities: Iterable[WorkerCapacity] = (),
 ) -> Plan:
     """`waiting` are the runs that have no grant."""
-    result, market = Plan(), Market(offers)
+    result, pool = Plan(), WorkerPool(capacities)
     queue = sorted(waiting, key=queue_order)
     lacks = {
-        key: market.lack(key, rules.exclusions(key, now)) for key in {run.job_key for run in queue if run.spec.worker}
+        key: pool.lack(key, rules.exclusions(key, now)) for key in {run.job_key for run in queue if run.spec.worker}
     }
     pauses = {job_key: rules.pause(job_key, now) for job_key in {run.job_key for run in queue}}
     for job_key in pauses:
@@ -128,14 +132,14 @@ def plan(
 
     under_way = [hold for hold in holds if not hold.kept]
     starts = {(hold.job, hold.run): hold for hold in under_way}
-    unheard = _Board(rules)
+    unheard = Snapshot(rules)
     unheard.seat_holds(hold for hold in holds if hold.worker and (hold.worker.doubt or not hold.run))
 
     def unheard_or_started(run: Run) -> Wait | None:
         """Such a wait may be long, so it reserves nothing: only the jobs that could meet this work wait for it."""
         if hold := starts.get((run.job_key, run.id)) or starts.get((run.job_key, "")):
             if hold.worker:
-                return _wait_for(run, _Occupant.of(hold), RECOVERING, "the same job")
+                return _wait_for(run, Usage.of(hold), RECOVERING, "the same job")
             return Wait(RECOVERING, "waiting for an earlier pod of this run to stop")
         conflict = unheard.constraint_blocker(run) if unheard.members else None
         return conflict and _wait_for(run, conflict[1], "Constraint", conflict[0].title)
@@ -150,11 +154,11 @@ def plan(
             return False
         return True
 
-    board = _Board(rules)
-    ahead: dict[str, _Occupant] = {}
+    board = Snapshot(rules)
+    ahead: dict[str, Usage] = {}
 
     def offer(run: Run) -> None:
-        me = _Occupant(run.id, run.job_key, run.name)
+        me = Usage(run.id, run.job_key, run.name)
         if blocker := board.slot_blocker(run.job_key):
             result.waits[run.id] = _wait_for(run, ahead.get(run.job_key, blocker), "NoFreeSlot", "maxConcurrent")
             ahead[run.job_key] = me._replace(reserving=True)
@@ -162,7 +166,7 @@ def plan(
             result.waits[run.id] = _wait_for(run, conflict[1], "Constraint", conflict[0].title)
             if not run.keeps_hold:
                 board.seat(me._replace(reserving=True), run.label_history)
-        elif (worker := market.take(run.job_key) if run.spec.worker else "") is None:
+        elif (worker := pool.take(run.job_key) if run.spec.worker else "") is None:
             result.waits[run.id] = Wait("WorkersBusy", "every worker that has this job is busy")
         else:
             result.workers |= {run.id: worker} if worker else {}

@@ -10,7 +10,7 @@ from jobgate.core.scheduling.rules import Wait
 
 
 @dataclass(frozen=True)
-class Offer:
+class WorkerCapacity:
     worker: str
     jobs: tuple[str, ...]
     """namespace/name"""
@@ -22,22 +22,22 @@ class Offer:
     """Why the worker can be given nothing."""
 
 
-class Market:
-    def __init__(self, offers: Iterable[Offer]) -> None:
-        self._by_job: dict[str, list[Offer]] = defaultdict(list)
+class WorkerPool:
+    def __init__(self, capacities: Iterable[WorkerCapacity]) -> None:
+        self._by_job: dict[str, list[WorkerCapacity]] = defaultdict(list)
         self._free: dict[str, int] = {}
-        self._eligible: dict[str, list[Offer]] = {}
-        for offer in offers:
+        self._eligible: dict[str, list[WorkerCapacity]] = {}
+        for offer in capacities:
             self._free[offer.worker] = offer.free
             for job in offer.jobs:
                 self._by_job[job].append(offer)
 
     def lack(self, job_key: str, exclusions: Exclusions) -> Wait | None:
         """Call this once for a job before `take`."""
-        offers = self._by_job[job_key]
-        allowed = [each for each in offers if not exclusions.bar(node_name(each.node), each.node_labels)]
+        capacities = self._by_job[job_key]
+        allowed = [each for each in capacities if not exclusions.bar(node_name(each.node), each.node_labels)]
         self._eligible[job_key] = [each for each in allowed if not each.problem]
-        if not offers:
+        if not capacities:
             return Wait("NoWorker", "no worker that has this job is connected and enabled")
         if not allowed:
             return Wait("NoWorker", "every worker that has this job is on an excluded node")

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from datetime import datetime
 
 from jobgate.core.model.cursors import Cursors
-from jobgate.core.model.objects import Job
+from jobgate.core.model.objects import JobDefinition
 from jobgate.core.run.lifecycle import CLOCK_SKEW
 from jobgate.core.triggers import ticks
 from jobgate.core.triggers.grid import Grid
@@ -19,7 +19,7 @@ class CursorAhead:
     command: str
 
 
-def cursor_ahead(job: Job, cursors: Cursors, now: datetime) -> CursorAhead | None:
+def cursor_ahead(job: JobDefinition, cursors: Cursors, now: datetime) -> CursorAhead | None:
     spec, target = job.spec, f"{job.meta.name} -n {job.meta.namespace}"
     if spec and spec.schedule and cursors.ticks and (tick := ticks.passed_over(cursors.ticks, now)):
         # A start at the next tick is an edit that leaves the times as they are.

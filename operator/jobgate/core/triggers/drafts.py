@@ -4,9 +4,9 @@ import uuid
 from datetime import datetime
 from typing import Any
 
-from jobgate.core.model.objects import Job
+from jobgate.core.model.objects import JobDefinition
 from jobgate.core.model.ownership import marked
-from jobgate.core.model.records import Run, Trigger
+from jobgate.core.model.records import Run, TriggerName
 
 
 def run_id(job_key: str, *identity: object) -> str:
@@ -19,7 +19,9 @@ def run_name(job: str, id_: str, time: datetime | None = None) -> str:
     return f"{job[:41].rstrip('-.')}-{f'{time:%Y%m%d-%H%M%S}-{id_[:5]}' if time else id_[:8]}"
 
 
-def draft(job: Job, trigger: Trigger, id_: str, time: datetime | None, now: datetime, **fields: Any) -> Run:
+def draft(
+    job: JobDefinition, trigger: TriggerName, id_: str, time: datetime | None, now: datetime, **fields: Any
+) -> Run:
     return Run(
         id=id_,
         namespace=job.meta.namespace,

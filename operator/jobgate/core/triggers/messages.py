@@ -8,7 +8,7 @@ from typing import Annotated, TypeVar
 
 from pydantic import Field
 
-from jobgate.core.model.objects import Job
+from jobgate.core.model.objects import JobDefinition
 from jobgate.core.model.ownership import marked
 from jobgate.core.model.records import Message, Run
 from jobgate.core.run import lifecycle
@@ -120,12 +120,12 @@ def _carried(message: PendingMessage) -> Message:
     return Message.model_construct(id=message.id, body=message.body, key=message.key, published_at=message.published_at)
 
 
-def batch_run(job: Job, batch: list[PendingMessage], now: datetime) -> Run:
+def batch_run(job: JobDefinition, batch: list[PendingMessage], now: datetime) -> Run:
     id_ = drafts.run_id(job.meta.key, "batch", batch[0].id, batch[0].order)
     return drafts.draft(job, "Messages", id_, None, now, messages=list(map(_carried, batch)), sequence=batch[0].order)
 
 
-def damaged_run(job: Job, message: PendingMessage, now: datetime) -> Run:
+def damaged_run(job: JobDefinition, message: PendingMessage, now: datetime) -> Run:
     """A failed batch with what could be read of the message."""
     outcome = lifecycle.failed("MessageDamaged", f"{message.damage}. Check it before you rerun or discard it")
     return lifecycle.finish(batch_run(job, [message], now).but(definition=job.spec), outcome, now)

@@ -9,7 +9,7 @@ from datetime import datetime
 from typing import Literal
 
 from jobgate.core.model import spans
-from jobgate.core.model.objects import Job
+from jobgate.core.model.objects import JobDefinition
 from jobgate.core.model.records import Run
 from jobgate.core.model.spans import Span
 from jobgate.core.triggers import drafts
@@ -77,7 +77,7 @@ class SliceCursor(Model):
         return next((each for each in self.backfills if each.id == id_), None)
 
 
-def new_cursor(job: Job, slices: Slices) -> SliceCursor:
+def new_cursor(job: JobDefinition, slices: Slices) -> SliceCursor:
     # The status remembers the watermark, should the store have been wiped.
     shown = job.status.get("slices", {}).get("watermark")
     position = datetime.fromisoformat(shown) if shown else slices.start
@@ -99,15 +99,15 @@ def next_due(slices: Slices, now: datetime) -> datetime | None:
     return min(boundary, slices.end or boundary) + slices.offset
 
 
-def live_id(cursor: SliceCursor, job: Job) -> str:
+def live_id(cursor: SliceCursor, job: JobDefinition) -> str:
     return drafts.run_id(job.meta.key, "slice", cursor.epoch, format_time(cursor.position))
 
 
-def backfill_id(backfill: Backfill, job: Job) -> str:
+def backfill_id(backfill: Backfill, job: JobDefinition) -> str:
     return drafts.run_id(job.meta.key, "backfill", backfill.id, format_time(backfill.remaining[0][0]))
 
 
-def next_ids(cursor: SliceCursor, job: Job) -> dict[str, str | None]:
+def next_ids(cursor: SliceCursor, job: JobDefinition) -> dict[str, str | None]:
     """Records that may exist already, if a crash came before the cursor moved. For each, its backfill."""
     return {
         live_id(cursor, job): None,
@@ -115,7 +115,7 @@ def next_ids(cursor: SliceCursor, job: Job) -> dict[str, str | None]:
     }
 
 
-def next_slice(cursor: SliceCursor, job: Job, slices: Slices, now: datetime) -> Run | None:
+def next_slice(cursor: SliceCursor, job: JobDefinition, slices: Slices, now: datetime) -> Run | None:
     """Live slices come first. None overlaps one that is still being run."""
     grid = Grid(slices)
 

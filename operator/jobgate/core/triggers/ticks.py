@@ -10,7 +10,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 
-from jobgate.core.model.objects import Job
+from jobgate.core.model.objects import JobDefinition
 from jobgate.core.model.records import Outcome, Run
 from jobgate.core.run import lifecycle
 from jobgate.core.run.lifecycle import CLOCK_SKEW
@@ -95,11 +95,11 @@ def tick_id(job_key: str, tick: datetime, rewound_from: Iterable[datetime] = ())
     return drafts.run_id(job_key, "tick", format_time(tick), *("again" for each in rewound_from if tick <= each))
 
 
-def tick_run(job: Job, tick: datetime, now: datetime, rewound_from: Iterable[datetime] = ()) -> Run:
+def tick_run(job: JobDefinition, tick: datetime, now: datetime, rewound_from: Iterable[datetime] = ()) -> Run:
     return drafts.draft(job, "Schedule", tick_id(job.meta.key, tick, rewound_from), tick, now, scheduled_time=tick)
 
 
-def _skipped(job: Job, cursor: TickCursor, first: datetime, last: datetime, why: str, now: datetime) -> Run:
+def _skipped(job: JobDefinition, cursor: TickCursor, first: datetime, last: datetime, why: str, now: datetime) -> Run:
     count, tick = 1, first
     while count <= _COUNTED and (following := next_tick(cursor.schedule, tick)) and following <= last:
         count, tick = count + 1, following
@@ -122,7 +122,7 @@ class Alignment:
     """Store this, move past it, and align again."""
 
 
-def align(cursor: TickCursor | None, job: Job, now: datetime) -> Alignment:
+def align(cursor: TickCursor | None, job: JobDefinition, now: datetime) -> Alignment:
     """Brings the cursor in line with the definition. A new schedule owes nothing from before it was seen."""
     schedule, meta = job.spec.schedule if job.spec else None, job.meta
     if cursor is None:
@@ -162,7 +162,7 @@ def passed_over(cursor: TickCursor, now: datetime) -> datetime | None:
     return tick if tick and tick <= cursor.through else None
 
 
-def is_outdated(job: Job, cursor: TickCursor | None) -> bool:
+def is_outdated(job: JobDefinition, cursor: TickCursor | None) -> bool:
     """Whether another operator has already seen a later definition."""
     return cursor is not None and cursor.job_uid == job.meta.uid and cursor.generation > job.meta.generation
 
@@ -174,7 +174,7 @@ class Owed:
     newest: datetime
 
 
-def owed(cursor: TickCursor, job: Job, now: datetime, refused_through: datetime | None = None) -> Owed | None:
+def owed(cursor: TickCursor, job: JobDefinition, now: datetime, refused_through: datetime | None = None) -> Owed | None:
     """What to store once the job can take a run. `refused_through` is the newest tick that found it unable to."""
     schedule = cursor.schedule
     clock = now - jitter(job.meta.key, schedule)

@@ -47,10 +47,10 @@ async def test_a_failing_loop_fails_the_probe_and_shows_in_the_metrics_and_a_stu
     metrics.follow(Backend.state)
     async with TestClient(TestServer(app, host="127.0.0.1")) as client:
         for time in (0, 60, 119):
-            queues.gate.failures.note("", "", BUG, time)
+            queues.scheduler.failures.note("", "", BUG, time)
             queues.runs.failures.note("shop", "id", BUG, time * 10)
         assert (await client.get("/healthz")).status == 200
-        queues.gate.failures.note("", "", BUG, 120)
+        queues.scheduler.failures.note("", "", BUG, 120)
         reply = await client.get("/healthz")
         assert (reply.status, await reply.text()) == (500, "every pass of the gate loop fails; see the log\n")
         lines = (await (await client.get("/metrics")).text()).splitlines()

@@ -3,8 +3,8 @@ import itertools
 
 import pytest
 
-from jobgate.controller.runtime.informer import Cache, Unreadable
-from jobgate.core.model.objects import Request
+from jobgate.controller.runtime.informer import Informer, UnreadableObject
+from jobgate.core.model.objects import JobRun
 from jobgate.resources import kinds
 from tests.unit.builders import meta
 
@@ -37,7 +37,7 @@ def server():
 
 @pytest.fixture
 def cache(server):
-    return Cache(server, kinds.JOB_RUN, Request.read, lambda request: request.job)
+    return Informer(server, kinds.JOB_RUN, JobRun.read, lambda request: request.job)
 
 
 def version(cache):
@@ -59,7 +59,7 @@ def version(cache):
 )
 async def test_the_newest_news_wins_in_any_order(server, news, expected):
     for order in itertools.permutations(news):
-        cache = Cache(server, kinds.JOB_RUN, Request.read)
+        cache = Informer(server, kinds.JOB_RUN, JobRun.read)
         for source, number in order:
             server.found, server.listing = raw(number), ([raw(number)] if source in ("list", "own") else [], number)
             if source == "get":
@@ -159,7 +159,7 @@ async def test_callers_share_a_listing_but_not_one_that_began_before_they_called
 
 async def test_an_unreadable_object_is_not_gone_and_is_counted_until_it_is(cache, server):
     server.found = raw(3) | {"spec": None}
-    with pytest.raises(Unreadable, match="JobRun r: TypeError"):
+    with pytest.raises(UnreadableObject, match="JobRun r: TypeError"):
         await cache.find(KEY)
     assert list(cache.unreadable) == [KEY]
     server.listing = ([], 4)

@@ -57,7 +57,7 @@ CASES = {
 @pytest.mark.parametrize("case", CASES)
 def test_what_shows_that_a_pod_has_stopped(case):
     seen, its_node, stopped = CASES[case]
-    assert freeing_holds.has_stopped(seen, its_node, NOW) is stopped
+    assert freeing_holds.pod_has_stopped(seen, its_node, NOW) is stopped
 
 
 @pytest.mark.parametrize(
@@ -66,9 +66,9 @@ def test_what_shows_that_a_pod_has_stopped(case):
 )
 def test_a_machine_is_off_only_on_someones_word_and_its_pod_counts_until_it_is_let_go(its_node, off):
     deleted = pod(RUN, deleted=0, main=RUNS)
-    assert freeing_holds.is_switched_off(its_node) is off
+    assert freeing_holds.node_is_off(its_node) is off
     assert freeing_holds.is_unaccounted(deleted, None, its_node, at(10**6))
-    assert freeing_holds.is_unaccounted(replace(deleted, finalized=False), None, its_node, NOW) is not off
+    assert freeing_holds.is_unaccounted(replace(deleted, has_finalizer=False), None, its_node, NOW) is not off
 
 
 @pytest.mark.parametrize(

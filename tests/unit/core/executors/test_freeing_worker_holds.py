@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import pytest
 
-from jobgate.core.executors.freeing_holds import WorkerPod, end_of
+from jobgate.core.executors.freeing_holds import WorkerPod, worker_end
 from jobgate.core.model.pods import Pod
 from jobgate.protocol.workers import Identity, Worker
 from tests.unit.builders import NOW, OFF, READY, RUNS, SILENT, at, exits, meta, stamp
@@ -40,21 +40,21 @@ def pod(app=RUNS, proxy=RUNS):
     ],
 )
 def test_silence_alone_is_never_evidence(seen, node, seconds, reason):
-    end = end_of(WORKER, WorkerPod().seeing(seen, node, NOW), node, NOW, at(seconds))
+    end = worker_end(WORKER, WorkerPod().seeing(seen, node, NOW), node, NOW, at(seconds))
     assert (end and end.reason) == reason
 
 
 def test_a_worker_that_still_reports_has_not_ended_with_its_pod():
-    assert end_of(WORKER, WorkerPod().seeing(None, READY, NOW), READY, at(999), at(1000)) is None
+    assert worker_end(WORKER, WorkerPod().seeing(None, READY, NOW), READY, at(999), at(1000)) is None
 
 
 @pytest.mark.parametrize(("grace", "seconds", "ended"), [(3600, 3689, False), (3600, 3690, True), (None, 10**6, False)])
 def test_a_worker_may_outlive_its_pod_by_its_own_grace_period(grace, seconds, ended):
     gone = WorkerPod().seeing(None, READY, NOW)
-    assert bool(end_of(WORKER.but(grace_seconds=grace), gone, READY, NOW, at(seconds))) is ended
+    assert bool(worker_end(WORKER.but(grace_seconds=grace), gone, READY, NOW, at(seconds))) is ended
 
 
 @pytest.mark.parametrize("read_at", [None, at(12)])
 def test_an_old_or_cached_reading_of_a_node_does_not_show_that_it_stayed_ready(read_at):
     node = replace(READY, read_at=read_at)
-    assert end_of(WORKER, WorkerPod().seeing(None, node, NOW), node, NOW, at(1000)) is None
+    assert worker_end(WORKER, WorkerPod().seeing(None, node, NOW), node, NOW, at(1000)) is None

@@ -7,11 +7,11 @@ from jobgate.core.executors.pod import adoption
 from jobgate.core.executors.pod import executor as pod_executor
 from jobgate.core.executors.pod.executor import PodAction
 from jobgate.core.executors.pod.template import Installation, build_pod, pod_name
-from jobgate.core.executors.remote import AdapterNews
+from jobgate.core.executors.remote import AdapterReport
 from jobgate.core.model.pods import START_ANNOTATION, Pod
-from jobgate.core.model.records import Report, Verdict
+from jobgate.core.model.records import JobResult, Report
 from jobgate.core.run import lifecycle, reconcile
-from jobgate.core.run.reconcile import Sight
+from jobgate.core.run.reconcile import Observed
 from jobgate.core.scheduling.affinity import Exclusions, UnbuildablePod
 from jobgate.resources.names import FINALIZER
 from tests.unit.builders import NOW, READY, RUNS, SILENT, at, bind, exits, job, request, stamp, starting, state, waits
@@ -19,7 +19,7 @@ from tests.unit.builders import NOW, READY, RUNS, SILENT, at, bind, exits, job, 
 URI = "http://executor/jobs/a/1"
 SPEC = {"url": "http://executor/$(x)/", "scripts": "files", "secret": "login"}
 ABORT = lifecycle.aborted("AbortRequested", "enough")
-SUCCESS, FAILURE = Verdict(result="Succeeded"), Verdict(result="Failed", message="it broke")
+SUCCESS, FAILURE = JobResult(result="Succeeded"), JobResult(result="Failed", message="it broke")
 
 
 def launched(start_by=None, **spec):
@@ -27,7 +27,7 @@ def launched(start_by=None, **spec):
 
 
 def told(run, **news):
-    return remote.hear(run, AdapterNews(**news), NOW)[0]
+    return remote.apply_report(run, AdapterReport(**news), NOW)[0]
 
 
 def raw_adapter(run, phase="Running", container=RUNS, proxy=None, **metadata):
@@ -81,7 +81,7 @@ LOSSES = [
     ],
 )
 def test_leave_to_start_is_recorded_and_never_given_once_used(run, may_start, stop):
-    heard, orders = remote.hear(run, AdapterNews(starting=True), NOW)
+    heard, orders = remote.apply_report(run, AdapterReport(starting=True), NOW)
     assert (orders.may_start, orders.stop) == (may_start, stop)
     assert heard.current.remote == (SENT if may_start else run).current.remote
 
@@ -110,7 +110,7 @@ def test_a_verdict_on_anything_but_the_recorded_job_is_no_evidence(uri):
 def test_an_adapter_that_dies_before_asking_leave_is_replaced_three_times(phase, proxy, last):
     run, seen = NEW, []
     for _ in range(4):
-        run = reconcile.advance(run, Sight(pod=adapter(run, phase, exits(1), proxy), node=READY), NOW)
+        run = reconcile.next_record(run, Observed(pod=adapter(run, phase, exits(1), proxy), node=READY), NOW)
         seen.append(state(run))
         run = bind(run) if run.waiting else run
     assert seen == [*["Queued/AdapterLost"] * 3, f"{last}/Error"]
@@ -118,13 +118,13 @@ def test_an_adapter_that_dies_before_asking_leave_is_replaced_three_times(phase,
 
 @pytest.mark.parametrize(("pod", "node"), LOSSES)
 def test_a_start_with_no_answer_stays_held_and_gets_no_other_adapter(pod, node):
-    run = reconcile.advance(SENT, Sight(pod=pod, node=node), at(86400))
+    run = reconcile.next_record(SENT, Observed(pod=pod, node=node), at(86400))
     assert (state(run), run.current) == ("Running/NoEvidence", SENT.current)
 
 
 @pytest.mark.parametrize(("pod", "node"), LOSSES)
 def test_a_lost_adapter_is_replaced_within_the_attempt(pod, node):
-    run = reconcile.advance(FOLLOWED, Sight(pod=pod, node=node), NOW)
+    run = reconcile.next_record(FOLLOWED, Observed(pod=pod, node=node), NOW)
     assert (state(run), run.launch, run.current.pod, run.current.remote.relaunch_at) == (
         "Running/Running",
         1,
@@ -133,39 +133,39 @@ def test_a_lost_adapter_is_replaced_within_the_attempt(pod, node):
     )
     assert "launching another" in run.message
     assert pod_name(run) != FOLLOWED.current.pod
-    assert reconcile.advance(run, Sight(), at(1)) == run
+    assert reconcile.next_record(run, Observed(), at(1)) == run
 
 
 def test_relaunches_slow_down_to_one_a_minute():
     run, pauses = FOLLOWED, []
     for _ in range(15):
-        run = remote.judge(run.with_attempt(pod="next"), None, None, NOW)
+        run = remote.evaluate(run.with_attempt(pod="next"), None, None, NOW)
         pauses.append((run.current.remote.relaunch_at - NOW).total_seconds())
     assert pauses == [*range(0, 60, 5), 60, 60, 60]
 
 
 def test_the_run_shows_the_executors_message_and_its_adapters_state():
     run = FOLLOWED.but(report=Report(launch=1, message="table 2"))
-    seen = remote.judge(run, adapter(run), READY, NOW)
+    seen = remote.evaluate(run, adapter(run), READY, NOW)
     assert (seen.message, seen.current.node) == ("table 2", "n1")
-    stuck = remote.judge(run, adapter(run, "Pending", waits("ErrImagePull")), READY, NOW)
+    stuck = remote.evaluate(run, adapter(run, "Pending", waits("ErrImagePull")), READY, NOW)
     assert stuck.message == "table 2 (its adapter cannot start: ErrImagePull)"
 
 
 def test_trouble_allows_a_release_only_while_it_lasts():
     pod, troubled = adapter(NEW), told(FOLLOWED, uri=URI, trouble="it answered 404")
-    assert state(remote.judge(troubled, pod, READY, NOW)) == "Running/NoEvidence"
-    troubled = troubled.but(orders=troubled.orders.but(release="it is off"))
-    assert state(remote.judge(troubled, pod, READY, NOW)) == "Aborted/Released"
-    assert state(remote.judge(told(troubled, uri=URI), pod, READY, NOW)) == "Running/Running"
+    assert state(remote.evaluate(troubled, pod, READY, NOW)) == "Running/NoEvidence"
+    troubled = troubled.but(user_requests=troubled.user_requests.but(release="it is off"))
+    assert state(remote.evaluate(troubled, pod, READY, NOW)) == "Aborted/Released"
+    assert state(remote.evaluate(told(troubled, uri=URI), pod, READY, NOW)) == "Running/Running"
 
 
 def test_a_stop_spares_the_adapter_and_waits_for_the_executor():
     pod, run = adapter(NEW), lifecycle.stop(FOLLOWED, ABORT, NOW)
     assert pod_executor.pod_action(lifecycle.stop(NEW, ABORT, NOW), pod, "", NOW) == PodAction.STOP
     assert pod_executor.pod_action(run, pod, "", NOW) is None
-    assert state(remote.judge(run, pod, READY, at(89))) == "Stopping/AbortRequested"
-    assert state(remote.judge(run, pod, READY, at(90))) == "Stopping/NoEvidence"
+    assert state(remote.evaluate(run, pod, READY, at(89))) == "Stopping/AbortRequested"
+    assert state(remote.evaluate(run, pod, READY, at(90))) == "Stopping/NoEvidence"
 
 
 def test_a_later_adapter_gets_the_uri_as_text():
@@ -227,7 +227,7 @@ def test_a_dead_adapter_counts_as_work_until_it_is_let_go(run, finalizers, unacc
 @pytest.mark.parametrize("pod", [None, adapter(NEW, "Failed", exits(1))])
 def test_a_job_run_ends_its_rebuilt_record_only_with_the_result_of_that_very_job(token, final, pod):
     shown = request(status={"phase": "Aborted", "reason": "Any", "message": "", "attempt": 1, "remoteToken": token})
-    run = reconcile.advance(SENT.but(job_run_uid="r"), Sight(request=shown, pod=pod, node=READY), NOW)
+    run = reconcile.next_record(SENT.but(job_run_uid="r"), Observed(job_run=shown, pod=pod, node=READY), NOW)
     assert run.phase.final is final
 
 
@@ -245,12 +245,12 @@ def test_a_rebuilt_record_counts_its_time_from_the_real_start(lost, container, e
     raw = noting(URI, raw_adapter(lost, container=container))
     pod, definition = Pod.read(raw), job(template=None, remote=SPEC, timeouts={"execution": execution})
     run = adoption.catch_up(adoption.rebuild(raw, definition), [pod], at(3600)).but(job_run_uid=None)
-    assert state(reconcile.advance(run, Sight(pod=pod, node=READY), at(3600))) == expected
+    assert state(reconcile.next_record(run, Observed(pod=pod, node=READY), at(3600))) == expected
 
 
 @pytest.mark.parametrize("uid", ["a", "z"])
 def test_a_rebuilt_record_is_bound_to_the_latest_adapter(uid):
-    relaunched = remote.judge(FOLLOWED, None, None, NOW).with_attempt(pod="second")
+    relaunched = remote.evaluate(FOLLOWED, None, None, NOW).with_attempt(pod="second")
     first, second = raw_adapter(NEW, uid="m"), raw_adapter(relaunched, uid=uid)
     run = adoption.catch_up(adoption.rebuild(first, None), [Pod.read(first), Pod.read(second)], NOW)
     assert (run.current.pod_uid, run.current.remote.uri) == (uid, URI)

@@ -37,5 +37,5 @@ def test_a_later_step_that_cannot_start_has_the_start_timeout_too():
 
 
 def test_a_timeout_says_what_the_run_was_waiting_for():
-    (deadline,) = deadlines(queued(of=ALL).saying("Constraint", "waiting for reindex"))
+    (deadline,) = deadlines(queued(of=ALL).with_reason("Constraint", "waiting for reindex"))
     assert "waiting for reindex" in deadline.outcome.message

@@ -53,7 +53,7 @@ def test_retry_delays(retry, seconds):
 def test_a_launch_in_which_nothing_ran_costs_no_attempt_and_backs_off():
     run, delays = queued(), []
     for _ in range(12):
-        run = lifecycle.put_back(bind(run), "PodRemoved", "", NOW)
+        run = lifecycle.requeue(bind(run), "PodRemoved", "", NOW)
         delays.append((run.not_before - NOW).total_seconds())
     assert (run.waiting, run.launch, lifecycle.next_attempt_number(run)) == (True, 13, 1)
     assert delays == sorted(delays)

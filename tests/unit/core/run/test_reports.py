@@ -4,7 +4,7 @@ from pydantic import ValidationError
 from jobgate.core.model.records import Report
 from jobgate.core.run import reports
 from jobgate.core.run.reports import LOG_TAIL_BYTES, LOG_TAIL_LINES, MAX_DATA_BYTES, MAX_DATA_KEYS, OverLimit, Update
-from jobgate.sdk.report_buffer import Journal
+from jobgate.sdk.report_buffer import ReportBuffer
 from tests.unit.builders import NOW, bind, retrying
 
 
@@ -52,7 +52,7 @@ def test_only_a_tail_that_was_cut_says_so(end):
 @pytest.mark.parametrize(("count", "width", "cut"), [(200, 1, False), (1000, 1, True), (50, 1000, True)])
 @pytest.mark.parametrize("at_once", [False, True])
 def test_lines_that_a_python_job_dropped_before_it_sent_them_count_as_cut(count, width, cut, at_once):
-    journal, lines = Journal({}), ["x" * width] * count
+    journal, lines = ReportBuffer({}), ["x" * width] * count
     for text in ["\n".join(lines)] if at_once else lines:
         journal.log(text)
     assert (merged({"log": journal.next_update().log}).lines[0].text == reports.CUT_NOTICE) == cut

@@ -46,7 +46,7 @@ def test_nothing_is_told_of_a_namespace_that_the_caller_may_not_read():
 @pytest.mark.parametrize(
     ("runs", "things", "commands"),
     [
-        ([running("x").saying("NoEvidence", ""), queued()], [], ["jobgate release x -n ns"]),
+        ([running("x").with_reason("NoEvidence", ""), queued()], [], ["jobgate release x -n ns"]),
         ([running("x", job(abortable=False)), queued()], [], []),
         ([running()], [], []),
         ([queued()], [PAUSE], ["jobgate resume a -n ns"]),
@@ -54,8 +54,12 @@ def test_nothing_is_told_of_a_namespace_that_the_caller_may_not_read():
         ([queued()], [policy("a", "b", suspend=True, labels=OWN)], ["kubectl delete jobpolicy p -n ns"]),
         ([queued()], [policy(namespace=None, suspend=True)], ["kubectl delete clusterjobpolicy p"]),
         ([queued()], [policy(quietHours={"windows": ["11:00-13:00"]})], ["kubectl delete jobpolicy p"]),
-        ([queued().saying("QuotaExceeded", "")], [], ["kubectl describe resourcequota"]),
-        ([starting().saying("Unschedulable", "")], [policy(excludedNodes=["n1"])], ["kubectl describe", "kubectl del"]),
+        ([queued().with_reason("QuotaExceeded", "")], [], ["kubectl describe resourcequota"]),
+        (
+            [starting().with_reason("Unschedulable", "")],
+            [policy(excludedNodes=["n1"])],
+            ["kubectl describe", "kubectl del"],
+        ),
         ([lifecycle.finish(running(), lifecycle.failed("Error", ""), NOW)], [], ["jobgate logs r -n ns"]),
     ],
 )
@@ -76,7 +80,7 @@ def test_the_commands_that_would_unblock_it(runs, things, commands):
 )
 def test_what_a_command_made_is_undone_by_one_command(jobs, fields, command):
     twice = [policy(*jobs, name=name, labels=OWN, **fields) for name in "pq"]
-    run = queued() if "suspend" in fields else starting().saying("Unschedulable", "")
+    run = queued() if "suspend" in fields else starting().with_reason("Unschedulable", "")
     assert [each for each in explain([run], *twice).commands if "describe" not in each] == [command]
 
 

@@ -7,7 +7,7 @@ import pytest
 from jobgate.core.model import labels
 from jobgate.core.run import lifecycle
 from jobgate.core.scheduling import holds
-from jobgate.core.scheduling.ledger import Holder
+from jobgate.core.scheduling.ledger import Grant
 from jobgate.resources.selector import Selector
 from tests.unit.builders import NOW, job, pod, queued, retrying, running, starting
 
@@ -24,21 +24,21 @@ DB = {"db": "catalog"}
         (lifecycle.stop(running(), ABORT, NOW), "launch"),
         (lifecycle.stop(queued(), ABORT, NOW), None),
         (lifecycle.finish(running(), ABORT, NOW), None),
-        (lifecycle.put_back(starting(), "PodRemoved", "", NOW), None),
+        (lifecycle.requeue(starting(), "PodRemoved", "", NOW), None),
         (retrying(), None),
         (retrying(keep_hold=True), "kept"),
-        (lifecycle.put_back(retrying(keep_hold=True), "QuotaExceeded", "", NOW), "kept"),
+        (lifecycle.requeue(retrying(keep_hold=True), "QuotaExceeded", "", NOW), "kept"),
         (lifecycle.stop(retrying(keep_hold=True), ABORT, NOW), None),
     ],
 )
 def test_a_granted_launch_is_held_until_it_is_closed(run, held):
-    found = holds.of_records([run], {run.id: Holder.of(run, 1, 7, NOW)})
+    found = holds.of_records([run], {run.id: Grant.of(run, 1, 7, NOW)})
     assert [("kept" if each.kept else "launch") for each in found] == [held] * bool(held)
 
 
 def test_a_new_grant_takes_the_place_of_a_kept_hold():
     run = retrying(keep_hold=True)
-    (hold,) = holds.of_records([run], {run.id: Holder.of(run, 2, 8, NOW)})
+    (hold,) = holds.of_records([run], {run.id: Grant.of(run, 2, 8, NOW)})
     assert (hold.launch, hold.token, hold.kept) == (2, 8, False)
 
 

@@ -4,7 +4,7 @@ import pytest
 
 from jobgate.core.scheduling import partitions, scheduler
 from jobgate.core.scheduling.partitions import Planner, within_limits
-from jobgate.core.scheduling.worker_pool import Offer
+from jobgate.core.scheduling.worker_pool import WorkerCapacity
 from tests.unit.builders import CHECK, FORCE, NOW, at, constraint, holding, job, policy, queued, rules, running, stamp
 
 NAMESPACES = ("x", "y", "z")
@@ -26,27 +26,29 @@ def test_planning_in_parts_and_from_memory_gives_the_plan_of_the_whole(seed):
         pause = policy("a", namespace=rng.choice(NAMESPACES), suspend=True, until=stamp(rng.randint(0, 60)))
         return rules(*jobs, *own, *shared, pause)
 
-    known, waiting, holds, offers, now = draw_rules(), [], [], [], NOW
+    known, waiting, holds, capacities, now = draw_rules(), [], [], [], NOW
     for step in range(60):
-        match rng.choice(["request", "request", "grant", "end", "rules", "offers", "time"]):
+        match rng.choice(["request", "request", "grant", "end", "rules", "capacities", "time"]):
             case "request":
                 later = rng.choice([None, at(rng.randint(0, 60))])
                 waiting.append(
                     queued(f"r{step}", rng.choice(jobs), priority=rng.choice([CHECK, FORCE]), not_before=later)
                 )
             case "grant":
-                granted = scheduler.plan(waiting, holds, known, now, offers).grants[:1]
+                granted = scheduler.plan(waiting, holds, known, now, capacities).grants[:1]
                 waiting, holds = [run for run in waiting if run not in granted], [*holds, *holding(*granted)]
             case "end":
                 holds = holds[1:]
             case "rules":
                 known = draw_rules()
-            case "offers":
-                offers = [Offer(f"{each}/1", (f"{each}/w",), "n1", rng.randint(0, 2)) for each in NAMESPACES]
+            case "capacities":
+                capacities = [
+                    WorkerCapacity(f"{each}/1", (f"{each}/w",), "n1", rng.randint(0, 2)) for each in NAMESPACES
+                ]
             case "time":
                 now = at(rng.randint(0, 70))
-        whole = scheduler.plan(waiting, holds, known, now, offers)
-        in_parts = planner.plan(waiting, holds, known, now, offers)
+        whole = scheduler.plan(waiting, holds, known, now, capacities)
+        in_parts = planner.plan(waiting, holds, known, now, capacities)
         assert (outcome(in_parts), in_parts.review_at) == (outcome(whole), whole.review_at)
 
 

@@ -3,7 +3,7 @@
 from datetime import datetime
 
 from jobgate.core.executors import freeing_holds, remote
-from jobgate.core.model.objects import Job
+from jobgate.core.model.objects import JobDefinition
 from jobgate.core.model.ownership import owns_message, owns_run
 from jobgate.core.model.pods import Pod
 from jobgate.core.model.records import RemoteState, Run
@@ -38,7 +38,7 @@ def from_context(context: RunContext, spec: JobSpec, labels: dict[str, str], cre
     )
 
 
-def rebuild(raw_pod: Json, job: Job | None) -> Run:
+def rebuild(raw_pod: Json, job: JobDefinition | None) -> Run:
     pod = Pod.read(raw_pod)
     context = RunContext.model_validate_json(raw_pod["metadata"]["annotations"][names.CONTEXT_ANNOTATION])
     spec = job.spec if job and job.spec and not job.spec.worker else JobSpec(template={"spec": raw_pod["spec"]})
@@ -117,4 +117,4 @@ def close_ungranted(run: Run, pods: list[Pod], now: datetime) -> Run:
     if not run.waiting or not launches:
         return run
     message = "its pod was made under a grant that has lapsed; waiting for a new one"
-    return lifecycle.put_back(run.but(launch=max(launches)), "GrantLapsed", message, now)
+    return lifecycle.requeue(run.but(launch=max(launches)), "GrantLapsed", message, now)

@@ -20,7 +20,7 @@ _REMOVED = "the pod was evicted: its kubelet stopped it and removed its containe
 
 
 @dataclass(frozen=True)
-class Finding:
+class ExitCheck:
     outcome: Outcome | None = None
     """How the attempt ends, if the kubelet did stop it."""
     pending: bool = False
@@ -45,19 +45,19 @@ def _is_failed_probe(event: Event, step: Container) -> bool:
     return event.reason == "Unhealthy" and event.container == step.name and fatal
 
 
-def find(pod: Pod, step: Container, events: Iterable[Event], log_gone: bool, now: datetime) -> Finding:
+def find(pod: Pod, step: Container, events: Iterable[Event], log_gone: bool, now: datetime) -> ExitCheck:
     # Both times are the kubelet's.
     earlier = [each for each in events if not (each.first_at and step.finished_at and step.finished_at < each.first_at)]
     if evicted := next((each for each in earlier if each.reason == "Evicted"), None):
-        return Finding(lifecycle.failed("Evicted", f"the pod was evicted: {evicted.message}"))
+        return ExitCheck(lifecycle.failed("Evicted", f"the pod was evicted: {evicted.message}"))
     killing = next((each for each in earlier if each.reason == "Killing" and each.container == step.name), None)
     # For a container that is not to be restarted, the kubelet's Killing does not say why.
     if killing and (probe := next((each for each in earlier if _is_failed_probe(each, step)), None)):
-        return Finding(lifecycle.failed("ProbeFailed", f"the kubelet stopped it: {probe.message.removesuffix(':')}"))
+        return ExitCheck(lifecycle.failed("ProbeFailed", f"the kubelet stopped it: {probe.message.removesuffix(':')}"))
     if not looks_evicted(pod, step):
-        return Finding()
+        return ExitCheck()
     # The kubelet keeps the containers of a pod that ended by itself until the pod is deleted.
     if killing or (log_gone and not pod.meta.deleting):
-        return Finding(lifecycle.failed("Evicted", _REMOVED))
+        return ExitCheck(lifecycle.failed("Evicted", _REMOVED))
     # A node's clock that is far ahead must not keep the hold.
-    return Finding(pending=step.finished_at is not None and abs(now - step.finished_at) < _SIGNS_DUE)
+    return ExitCheck(pending=step.finished_at is not None and abs(now - step.finished_at) < _SIGNS_DUE)

@@ -5,7 +5,7 @@ from enum import Enum, auto
 
 from jobgate.core.executors import freeing_holds
 from jobgate.core.executors.freeing_holds import (
-    _STOP_PATIENCE,
+    STOP_TIMEOUT,
     hold_or_release,
     node_loss,
     note_node,
@@ -19,7 +19,7 @@ from jobgate.core.executors.pod.results import (
     step_containers,
 )
 from jobgate.core.model.pods import Node, Pod
-from jobgate.core.model.records import Attempt, Run, StepName, Verdict
+from jobgate.core.model.records import Attempt, JobResult, Run, StepName
 from jobgate.core.run import lifecycle
 from jobgate.resources.base import format_time
 from jobgate.resources.run import Phase
@@ -31,11 +31,11 @@ _WARNING_INTERVAL = timedelta(seconds=10)
 _EXIT_CHECK_INTERVAL = timedelta(seconds=1)
 
 
-def judge(run: Run, pod: Pod | None, node: Node | None, now: datetime) -> Run:
+def evaluate(run: Run, pod: Pod | None, node: Node | None, now: datetime) -> Run:
     """The next record of a run whose launch is bound. `pod` and `node` are None only if they are known to be gone."""
     run = _note_facts(run, pod, node, now)
     attempt = run.attempts[-1]
-    if pod and freeing_holds.has_stopped(pod, node, now):
+    if pod and freeing_holds.pod_has_stopped(pod, node, now):
         return _dated(_close(run, pod, now), attempt, pod, now)
     if lost := node_loss(attempt, node, now):
         # It counts as an attempt even if nothing was seen to start, since a silent node may have started it unseen.
@@ -52,7 +52,7 @@ def review_at(run: Run, pod: Pod | None, node: Node | None) -> list[datetime]:
     grace = timedelta(seconds=attempt.grace_seconds)
     times = [attempt.node_lost_at + grace] if attempt.node_lost_at else []
     if attempt.stop_at:
-        times.append(attempt.stop_at + grace + _STOP_PATIENCE)
+        times.append(attempt.stop_at + grace + STOP_TIMEOUT)
     if pod and pod.terminal and node:
         times.append(freeing_holds.caught_up_at(pod, node))
     return times
@@ -96,9 +96,9 @@ def _close(run: Run, pod: Pod, now: datetime) -> Run:
         return lifecycle.end_attempt(run, outcome, now)
     outcome = result(run, pod) or lifecycle.failed("PodFailed", pod.message or "the pod ended before its steps did")
     if pod.phase == "Succeeded" and outcome.reason == "PodFailed":
-        outcome = lifecycle.outcome_of(Verdict(result="Succeeded"), run)
+        outcome = lifecycle.outcome_of(JobResult(result="Succeeded"), run)
     if not attempt.started_at and outcome.phase != Phase.TIMED_OUT and interruption_of(pod):
-        return lifecycle.put_back(run, "PodRemoved", f"{outcome.message} before it started; launching another", now)
+        return lifecycle.requeue(run, "PodRemoved", f"{outcome.message} before it started; launching another", now)
     return lifecycle.end_attempt(run, outcome, now)
 
 
@@ -113,30 +113,34 @@ def _dated(run: Run, closed: Attempt, pod: Pod, now: datetime) -> Run:
 def _describe(run: Run, pod: Pod | None) -> Run:
     attempt = run.attempts[-1]
     if attempt.stop:
-        return run.saying(attempt.stop.reason, f"{attempt.stop.message}; waiting for the pod to stop")
+        return run.with_reason(attempt.stop.reason, f"{attempt.stop.message}; waiting for the pod to stop")
     run = run.but(phase=Phase.RUNNING if attempt.started_at else Phase.STARTING)
     if pod is None:
         return run
     if pod.rejected:
         cause = f"node {pod.node} rejected pod {attempt.pod} ({pod.message or pod.reason})"
-        return run.saying(pod.reason, f"{cause}; waiting until nothing of it can be running")
+        return run.with_reason(pod.reason, f"{cause}; waiting until nothing of it can be running")
     running = next((step for step, each in step_containers(attempt, pod).items() if each.running), None)
     if not running and (stuck := pod.stuck):
-        return run.saying(stuck.reason, f"container {stuck.name}: {stuck.message or stuck.reason}")
+        return run.with_reason(stuck.reason, f"container {stuck.name}: {stuck.message or stuck.reason}")
     if awaited := _awaited_step(attempt, pod):
         if sidecar := next((each for each in pod.containers.values() if each.holds_up_steps), None):
-            return run.saying("SidecarNotReady", f"{awaited} waits for sidecar {sidecar.name} to pass its startupProbe")
-        return run.saying("Running", f"waiting for {awaited} to start on {pod.node}")
+            return run.with_reason(
+                "SidecarNotReady", f"{awaited} waits for sidecar {sidecar.name} to pass its startupProbe"
+            )
+        return run.with_reason("Running", f"waiting for {awaited} to start on {pod.node}")
     if attempt.started_at:
         activity = {"prepare": "preparing", "afterExecution": "running afterExecution"}.get(running or "", "running")
-        return run.saying("Running", run.latest_report.message or f"{activity} on {pod.node}")
+        return run.with_reason("Running", run.latest_report.message or f"{activity} on {pod.node}")
     if pod.other_gates:
         gates = " and ".join(pod.other_gates)
-        return run.saying("SchedulingGated", f"pod {attempt.pod} waits for its scheduling gate {gates} to be removed")
+        return run.with_reason(
+            "SchedulingGated", f"pod {attempt.pod} waits for its scheduling gate {gates} to be removed"
+        )
     if pod.unschedulable:
         hint = " Some nodes are excluded for this job." if attempt.exclusions else ""
-        return run.saying("Unschedulable", f"{pod.scheduling.get('message', 'no node fits')}{hint}")
-    return run.saying("Launched", f"pod {attempt.pod} is starting")
+        return run.with_reason("Unschedulable", f"{pod.scheduling.get('message', 'no node fits')}{hint}")
+    return run.with_reason("Launched", f"pod {attempt.pod} is starting")
 
 
 def _doubt(attempt: Attempt, pod: Pod | None, node: Node | None, now: datetime) -> str | None:

@@ -66,7 +66,7 @@ def refused(run: Run, refusal: Refused, now: datetime) -> Run:
     kind, cause, limit = kind_of(refusal), cause_of(refusal, run.spec), run.spec.timeouts.start
     if kind is Refusal.INVALID:
         return lifecycle.finish(run, lifecycle.failed(kind.value, cause), now)
-    again = lifecycle.put_back(run, kind.value, f"the pod was refused, and will be tried again: {cause}", now)
+    again = lifecycle.requeue(run, kind.value, f"the pod was refused, and will be tried again: {cause}", now)
     if kind is Refusal.QUOTA:
         return again.but(refused_for=None)
     spent = run.refused_for or timedelta(0)

@@ -4,7 +4,7 @@ from contextlib import suppress
 from datetime import timedelta
 
 from jobgate.core.model.pods import Container, Pod
-from jobgate.core.model.records import VERDICT_PREFIX, Attempt, Outcome, Run, StepName, Verdict
+from jobgate.core.model.records import RESULT_PREFIX, Attempt, JobResult, Outcome, Run, StepName
 from jobgate.core.run import lifecycle
 from jobgate.resources.limits import read_json
 from jobgate.resources.run import Phase
@@ -39,7 +39,7 @@ def outcome_by_exit_codes(run: Run, pod: Pod) -> tuple[Outcome, Container] | Non
         return Outcome(phase=phase, reason=reason, message=message, step=step, exit_code=container.exit_code), container
     if not steps or not all(container.ended for container in steps.values()):
         return None
-    verdict = (_result_in(steps["main"]) if "main" in steps else None) or Verdict(result="Succeeded")
+    verdict = (_result_in(steps["main"]) if "main" in steps else None) or JobResult(result="Succeeded")
     plain = (
         verdict.result == "Succeeded" and verdict.items is None and not verdict.message and not run.latest_report.result
     )
@@ -47,11 +47,11 @@ def outcome_by_exit_codes(run: Run, pod: Pod) -> tuple[Outcome, Container] | Non
     return outcome.but(exit_code=0), [*steps.values()][-1]
 
 
-def _result_in(container: Container) -> Verdict | None:
+def _result_in(container: Container) -> JobResult | None:
     """The SDK leaves its verdict as the termination message, which gets through even if the operator is away."""
-    if container.message.startswith(VERDICT_PREFIX):
+    if container.message.startswith(RESULT_PREFIX):
         with suppress(ValueError):
-            return Verdict.model_validate(read_json(container.message.removeprefix(VERDICT_PREFIX)))
+            return JobResult.model_validate(read_json(container.message.removeprefix(RESULT_PREFIX)))
     return None
 
 

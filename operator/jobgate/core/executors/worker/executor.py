@@ -6,7 +6,7 @@ from datetime import datetime
 from jobgate.core.executors import freeing_holds
 from jobgate.core.executors.freeing_holds import SILENCE, WorkerPod, silence
 from jobgate.core.executors.pod import executor as pod_executor
-from jobgate.core.model.records import Attempt, ClaimedBy, Outcome, Run, Verdict
+from jobgate.core.model.records import Attempt, ClaimedBy, JobResult, Outcome, Run
 from jobgate.core.run import lifecycle
 from jobgate.protocol.context import RunContext
 from jobgate.protocol.workers import Assignment, RunReport, Worker
@@ -65,18 +65,18 @@ def adopt(run: Run, held: Assignment, worker: Worker, now: datetime) -> Run:
     return bind(run, worker, held.claim, held.context.fencing_token, now).with_attempt(number=number)
 
 
-def end(run: Run, verdict: Verdict, now: datetime) -> Run:
+def end(run: Run, verdict: JobResult, now: datetime) -> Run:
     return lifecycle.end_attempt(run, lifecycle.final_outcome(run, verdict), now)
 
 
 def never_arrived(run: Run, now: datetime) -> Run:
     if stop := run.attempts[-1].stop:
         return lifecycle.end_attempt(run, stop, now)
-    return lifecycle.put_back(run, "ClaimLost", "its worker does not have it; waiting for another", now)
+    return lifecycle.requeue(run, "ClaimLost", "its worker does not have it; waiting for another", now)
 
 
 @dataclass(frozen=True)
-class WorkerSight:
+class ObservedWorker:
     heard_at: datetime
     """When the worker was last heard from, or when this operator began to listen."""
     pod: WorkerPod = field(default_factory=WorkerPod)
@@ -84,32 +84,32 @@ class WorkerSight:
     """Set once the worker is known to have ended."""
 
 
-def judge(run: Run, sight: WorkerSight, now: datetime) -> Run:
+def evaluate(run: Run, observed: ObservedWorker, now: datetime) -> Run:
     claimed = run.attempts[-1].worker
     assert claimed and run.spec.worker
-    outcome, limit = sight.end, run.spec.worker.release_after
-    if not outcome and limit and now >= sight.heard_at + limit:
+    outcome, limit = observed.end, run.spec.worker.release_after
+    if not outcome and limit and now >= observed.heard_at + limit:
         outcome = lifecycle.failed(
             "WorkerSilent", f"worker {claimed.host} was silent for {format_duration(limit)} (releaseAfter)"
         )
     if outcome:
-        run = run.with_attempt(pod_gone_at=sight.pod.gone_at, node_lost_at=sight.pod.node_lost_at)
+        run = run.with_attempt(pod_gone_at=observed.pod.gone_at, node_lost_at=observed.pod.node_lost_at)
         return lifecycle.end_attempt(run, run.attempts[-1].stop or outcome, now)
 
     overdue = freeing_holds.overdue_stop(run.attempts[-1], f"worker {claimed.host}", now)
-    return freeing_holds.hold_or_release(_describe(run), silence(claimed.host, sight.heard_at, now) or overdue, now)
+    return freeing_holds.hold_or_release(_describe(run), silence(claimed.host, observed.heard_at, now) or overdue, now)
 
 
-def review_at(run: Run, sight: WorkerSight) -> list[datetime]:
+def review_at(run: Run, observed: ObservedWorker) -> list[datetime]:
     limit = run.spec.worker.release_after if run.spec.worker else None
-    return [sight.heard_at + wait for wait in (SILENCE, limit) if wait] + pod_executor.review_at(run, None, None)
+    return [observed.heard_at + wait for wait in (SILENCE, limit) if wait] + pod_executor.review_at(run, None, None)
 
 
 def _describe(run: Run) -> Run:
     attempt = run.attempts[-1]
     assert attempt.worker
     if attempt.stop:
-        return run.saying(attempt.stop.reason, f"{attempt.stop.message}; waiting for the worker to stop it")
-    return run.but(phase=Phase.RUNNING).saying(
+        return run.with_reason(attempt.stop.reason, f"{attempt.stop.message}; waiting for the worker to stop it")
+    return run.but(phase=Phase.RUNNING).with_reason(
         "Running", run.latest_report.message or f"running on worker {attempt.worker.host}"
     )

@@ -9,7 +9,7 @@ from jobgate.core.model import labels
 from jobgate.core.model.labels import Labels
 from jobgate.core.model.records import Run, key_of
 from jobgate.core.scheduling.holds import Hold, OnWorker
-from jobgate.core.scheduling.ledger import Holder
+from jobgate.core.scheduling.ledger import Grant
 from jobgate.protocol.workers import Reports
 from jobgate.resources.worker import ListedJob
 
@@ -85,7 +85,7 @@ class WorkerHolds:
     def sent_with(self, claim: int) -> set[RunKey]:
         return {key for key, each in self.runs.items() if each.given and each.claim == claim}
 
-    def give(self, grants: Iterable[tuple[Run, Holder]], claim: int, slots: int) -> None:
+    def give(self, grants: Iterable[tuple[Run, Grant]], claim: int, slots: int) -> None:
         had = Counter(self.runs[key].job.name for key in self._within_limits())
         for run, grant in grants:
             had[run.job] += 1

@@ -2,7 +2,7 @@ import pytest
 
 from jobgate.core.executors.pod import executor as pod_executor
 from jobgate.core.model.pods import Pod
-from jobgate.core.model.records import Orders, Report
+from jobgate.core.model.records import Report, UserRequests
 from jobgate.core.run import lifecycle
 from tests.unit.builders import (
     NEVER_RAN,
@@ -36,7 +36,7 @@ NO_ROOM = {"conditions": [{"type": "PodScheduled", "status": "False", "reason": 
 
 
 def judge(run, seen, its_node=READY, seconds=100):
-    return pod_executor.judge(run, seen, its_node if run.current.node or (seen and seen.node) else None, at(seconds))
+    return pod_executor.evaluate(run, seen, its_node if run.current.node or (seen and seen.node) else None, at(seconds))
 
 
 @pytest.mark.parametrize(
@@ -137,13 +137,13 @@ def test_without_evidence_no_timer_frees_the_hold_but_a_person_may(seen, its_nod
     run = judge(running(of=RETRIES), seen, its_node, seconds=10**8)
     assert (run.reason, run.is_closed(1)) == ("NoEvidence", False)
     assert "jobgate release r -n ns" in run.message
-    released = judge(run.but(orders=Orders(release="it is unplugged")), seen, its_node)
+    released = judge(run.but(user_requests=UserRequests(release="it is unplugged")), seen, its_node)
     assert state(released) == "Aborted/Released"
     assert "it is unplugged" in released.message
 
 
 def test_a_release_of_work_in_sight_is_ignored_for_good():
-    run = judge(running(orders=Orders(release="surely")), pod(RUN, main=RUNS))
+    run = judge(running(user_requests=UserRequests(release="surely")), pod(RUN, main=RUNS))
     assert "release was ignored" in run.message
     assert state(judge(run, None)) == "Running/NoEvidence"
 
@@ -171,7 +171,7 @@ def test_a_lost_node_costs_an_attempt_since_it_may_have_started_the_pod():
 
 def test_an_attempt_ends_when_its_container_did_however_late_that_is_seen():
     ended = pod(RUN, "Succeeded", main=exits(0))
-    run = pod_executor.judge(RUN, ended, READY, at(3600))
+    run = pod_executor.evaluate(RUN, ended, READY, at(3600))
     assert (run.attempts[-1].finished_at, run.finished_at) == (ended.containers["main"].finished_at, at(3600))
 
 

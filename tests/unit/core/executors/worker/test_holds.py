@@ -6,7 +6,7 @@ import pytest
 
 from jobgate.core.executors.worker.holds import LINGER, WorkerHolds, combined, covers
 from jobgate.core.scheduling.holds import OnWorker
-from jobgate.core.scheduling.ledger import Holder
+from jobgate.core.scheduling.ledger import Grant
 from jobgate.protocol.workers import Identity, Reports, RunReport
 from jobgate.resources.worker import ListedJob
 from tests.unit.builders import NOW, at, job, queued
@@ -31,7 +31,7 @@ def occupied(holds):
 
 def given(claim=6, **spec):
     holds, run = WorkerHolds([], NOW), queued("a1", job(template=None, worker=spec, maxConcurrent=9))
-    holds.give([(run, Holder.of(run, 1, 7, NOW))], claim, slots=4)
+    holds.give([(run, Grant.of(run, 1, 7, NOW))], claim, slots=4)
     return holds
 
 
