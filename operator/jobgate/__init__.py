@@ -20,8 +20,8 @@ if TYPE_CHECKING:
     from jobgate.client.views import JobView as JobView
     from jobgate.client.views import PolicyView as PolicyView
     from jobgate.client.views import RunView as RunView
-    from jobgate.core.triggers.messages import NewMessage as NewMessage
     from jobgate.local.scheduler import Scheduler as Scheduler
+    from jobgate.protocol.messages import NewMessage as NewMessage
     from jobgate.resources.run import Phase as Phase
     from jobgate.resources.run import Priority as Priority
     from jobgate.sdk.context import Context as Context
@@ -29,7 +29,7 @@ if TYPE_CHECKING:
     from jobgate.sdk.stopping import Aborted as Aborted
 
 _EXPORTS = {
-    "core.triggers.messages": ["NewMessage"],
+    "protocol.messages": ["NewMessage"],
     "resources.run": ["Phase", "Priority"],
     "client.client": ["Client"],
     "client.errors": [

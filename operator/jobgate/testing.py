@@ -6,10 +6,10 @@ from datetime import UTC, datetime, timedelta
 
 from jobgate.client.checks import listed, valid
 from jobgate.client.errors import InvalidRequest
-from jobgate.core.model.records import Message, Report
+from jobgate.core.model.records import Report
 from jobgate.core.run import reports
-from jobgate.core.triggers.messages import Publication, Published
-from jobgate.protocol.context import RunContext
+from jobgate.protocol.context import Message, RunContext
+from jobgate.protocol.messages import Publication, Published
 from jobgate.resources.run import Priority
 from jobgate.sdk.definition import definition_of
 from jobgate.sdk.job import Job

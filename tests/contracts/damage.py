@@ -11,15 +11,14 @@ from pydantic_core import to_json
 
 from jobgate.controller.services import failed_batches
 from jobgate.core.model import definitions, stored
-from jobgate.core.model.cursors import Cursors
+from jobgate.core.model.cursors import Cursors, SliceCursor, TickCursor
 from jobgate.core.model.records import Attempt, Run, RunQuery
+from jobgate.core.model.workers import Worker
 from jobgate.core.run import damage
 from jobgate.core.scheduling import holds
 from jobgate.core.scheduling.ledger import Grant, Ledger
-from jobgate.core.triggers.slices import SliceCursor
-from jobgate.core.triggers.ticks import TickCursor
 from jobgate.protocol.errors import Unstorable
-from jobgate.protocol.workers import Identity, Worker
+from jobgate.protocol.workers import Identity
 from jobgate.resources.definition import JobSpec
 from jobgate.resources.run import Phase
 from jobgate.store import documents

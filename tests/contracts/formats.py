@@ -42,4 +42,6 @@ async def assert_opens_whole(store, sample):
     await store.prepare()
     expected = json.loads((sample / "contents.json").read_text(encoding="utf-8"))
     expected["ledger"].pop("awaited", None)  # JobWorkers have taken its place.
+    for worker in expected["workers"].values():
+        assert not worker.pop("holding", None)  # Only the API has it now, and no store ever had a value.
     assert without_new_fields(await read_everything(store), expected) == expected

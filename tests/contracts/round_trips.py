@@ -5,10 +5,10 @@ import random
 import pytest
 
 from jobgate.core.model.cursors import Cursors
+from jobgate.core.model.messages import PendingMessage
 from jobgate.core.model.records import Report, Run
+from jobgate.core.model.workers import Worker
 from jobgate.core.scheduling.ledger import Grant, Ledger
-from jobgate.core.triggers.messages import PendingMessage
-from jobgate.protocol.workers import Worker
 from jobgate.resources.definition import JobSpec
 from jobgate.resources.run import Phase
 from tests.support.hostile import SCALE, accepted

@@ -4,12 +4,13 @@ import asyncio
 from datetime import timedelta
 
 from jobgate.controller.services import failed_batches
-from jobgate.core.model.cursors import Cursors
-from jobgate.core.model.records import Message, Report, RunQuery
+from jobgate.core.model.cursors import Cursors, SliceCursor
+from jobgate.core.model.messages import PendingMessage
+from jobgate.core.model.records import Report, RunQuery
+from jobgate.core.model.workers import Worker
 from jobgate.core.scheduling.ledger import Grant, Ledger
-from jobgate.core.triggers.messages import PendingMessage
-from jobgate.core.triggers.slices import SliceCursor
-from jobgate.protocol.workers import Identity, Worker
+from jobgate.protocol.context import Message
+from jobgate.protocol.workers import Identity
 from jobgate.resources.definition import JobSpec
 from jobgate.resources.run import Phase
 from tests.unit.builders import NOW, at, queued

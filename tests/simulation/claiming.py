@@ -4,8 +4,8 @@ import asyncio
 from contextlib import contextmanager
 
 from jobgate.controller.services.workers import WorkerAccount, WorkerService
-from jobgate.core.model.records import JobResult
 from jobgate.core.ports import StoreUnavailable
+from jobgate.protocol.reports import JobResult
 from jobgate.protocol.workers import Identity, Reports
 from jobgate.resources import kinds
 from jobgate.resources.base import format_time

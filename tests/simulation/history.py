@@ -16,9 +16,8 @@ from jobgate.controller.services.runs import RunService
 from jobgate.controller.services.triggers import TriggerService
 from jobgate.controller.services.workers import WorkerService
 from jobgate.core.ports import Refused, Unavailable
-from jobgate.core.triggers.failed_batches import Discard
-from jobgate.core.triggers.messages import NewMessage, Publication
 from jobgate.protocol.errors import Denied, Missing
+from jobgate.protocol.messages import Discard, NewMessage, Publication
 from jobgate.resources import kinds
 from jobgate.resources.base import format_time
 from jobgate.resources.run import Priority

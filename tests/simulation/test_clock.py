@@ -8,9 +8,10 @@ import pytest
 
 from jobgate.controller.services.runs import RunService
 from jobgate.controller.services.triggers import TriggerService
-from jobgate.core.model.records import JobResult, RunQuery
-from jobgate.core.triggers.coverage import CursorMove
-from jobgate.core.triggers.messages import Publication
+from jobgate.core.model.records import RunQuery
+from jobgate.protocol.messages import Publication
+from jobgate.protocol.reports import JobResult
+from jobgate.protocol.slices import CursorMove
 from jobgate.resources import kinds
 from jobgate.resources.base import format_time
 from tests.simulation.claiming import Process, define, start_busy_worker

@@ -11,10 +11,10 @@ from jobgate.controller.services import failed_batches
 from jobgate.controller.services.runs import RunService
 from jobgate.controller.services.triggers import TriggerService
 from jobgate.controller.state import Options
-from jobgate.core.model.records import JobResult
-from jobgate.core.triggers.coverage import BackfillRequest, CursorMove
-from jobgate.core.triggers.messages import NewMessage, Publication
 from jobgate.protocol.errors import Denied, Unstorable
+from jobgate.protocol.messages import NewMessage, Publication
+from jobgate.protocol.reports import JobResult
+from jobgate.protocol.slices import BackfillRequest, CursorMove
 from jobgate.resources import kinds
 from jobgate.resources.base import format_time
 from jobgate.resources.run import Phase

@@ -6,7 +6,7 @@ from dataclasses import replace
 import pytest
 
 from jobgate.controller.services.runs import RunService
-from jobgate.core.model.records import JobResult
+from jobgate.protocol.reports import JobResult
 from tests.contracts.damage import SqliteByHand
 from tests.simulation.rig import play, until
 from tests.simulation.test_remote import OPTIONS, URI, Story

@@ -8,9 +8,8 @@ from jobgate.controller.services import failed_batches
 from jobgate.controller.services.runs import RunService
 from jobgate.controller.services.triggers import TriggerService
 from jobgate.core.model.records import RunQuery
-from jobgate.core.triggers.failed_batches import Discard
-from jobgate.core.triggers.messages import NewMessage, Publication
 from jobgate.protocol.errors import Missing
+from jobgate.protocol.messages import Discard, NewMessage, Publication
 from jobgate.resources import kinds
 from jobgate.server.job_metrics import JobMetrics
 from jobgate.server.tallies import Tallies

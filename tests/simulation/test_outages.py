@@ -6,9 +6,8 @@ from dataclasses import replace
 import pytest
 
 from jobgate.controller.services.runs import RunService
-from jobgate.core.model.records import JobResult
 from jobgate.core.ports import StoreUnavailable
-from jobgate.core.run.reports import Update
+from jobgate.protocol.reports import JobResult, Update
 from jobgate.resources import kinds
 from tests.simulation.claiming import Process, define, start_busy_worker, store_away
 from tests.simulation.history import POD

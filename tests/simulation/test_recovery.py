@@ -9,7 +9,7 @@ from jobgate.controller.services.triggers import TriggerService
 from jobgate.core.model.pods import Pod
 from jobgate.core.ports import Refused
 from jobgate.core.run import lifecycle
-from jobgate.core.triggers.coverage import BackfillRequest, CursorMove
+from jobgate.protocol.slices import BackfillRequest, CursorMove
 from jobgate.resources import kinds
 from jobgate.resources.base import format_time
 from tests.simulation.claiming import store_away

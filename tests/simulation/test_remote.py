@@ -10,11 +10,12 @@ from jobgate.controller.reconcilers.pods import PodReconciler
 from jobgate.controller.services.runs import RunService
 from jobgate.core import status
 from jobgate.core.executors.pod.template import Installation
-from jobgate.core.executors.remote import AdapterReport
 from jobgate.core.model.pods import START_ANNOTATION, Pod
-from jobgate.core.model.records import Attempt, JobResult, RemoteState
+from jobgate.core.model.records import Attempt, RemoteState
 from jobgate.core.ports import Refused, Unavailable
 from jobgate.core.run import lifecycle
+from jobgate.protocol.remote import AdapterReport
+from jobgate.protocol.reports import JobResult
 from jobgate.resources import kinds, names
 from jobgate.resources.base import format_time
 from jobgate.resources.definition import JobSpec

@@ -10,9 +10,9 @@ from pydantic import ValidationError
 from jobgate.controller.services.registration import register
 from jobgate.controller.services.workers import WorkerAccount, WorkerService
 from jobgate.core.executors.worker import limits as worker_limits
-from jobgate.core.model.records import JobResult
 from jobgate.core.ports import StoreUnavailable
 from jobgate.protocol.errors import Denied
+from jobgate.protocol.reports import JobResult
 from jobgate.protocol.workers import Registration, Reports, RunReport
 from jobgate.resources import kinds
 from tests.simulation.claiming import Process, define, start_busy_worker

@@ -4,7 +4,7 @@ import asyncio
 
 import pytest
 
-from jobgate.core.model.records import JobResult
+from jobgate.protocol.reports import JobResult
 from jobgate.resources import kinds
 from tests.simulation.claiming import define, start_busy_worker
 from tests.simulation.rig import play, until

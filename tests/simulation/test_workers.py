@@ -6,9 +6,10 @@ import pytest
 
 from jobgate.controller.services.runs import RunService
 from jobgate.controller.services.workers import WorkerAccount
-from jobgate.core.model.records import JobResult, RunQuery
+from jobgate.core.model.records import RunQuery
 from jobgate.core.ports import Refused, StoreUnavailable, Unavailable
 from jobgate.protocol.errors import Denied
+from jobgate.protocol.reports import JobResult
 from jobgate.resources import kinds
 from jobgate.resources.base import format_time
 from jobgate.sdk.active_runs import ActiveRun

@@ -4,9 +4,9 @@ import asyncio
 
 from jobgate.controller.runtime.failures import Conflict
 from jobgate.controller.services.workers import WorkerAccount, WorkerService
-from jobgate.core.model.records import JobResult
 from jobgate.core.ports import Unavailable
 from jobgate.protocol.errors import Denied
+from jobgate.protocol.reports import JobResult
 from jobgate.protocol.workers import HEARTBEAT, Identity, Reports
 from jobgate.resources import kinds
 from jobgate.resources.base import format_time

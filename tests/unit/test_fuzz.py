@@ -14,10 +14,11 @@ from jobgate.client.manifests import read_objects, write_yaml
 from jobgate.console.page_request import PageRequest
 from jobgate.core.executors.pod import executor as pod_executor
 from jobgate.core.model.pods import Pod
-from jobgate.core.model.records import RESULT_PREFIX, JobResult, Run
+from jobgate.core.model.records import Run
 from jobgate.core.scheduling.ledger import Grant
 from jobgate.core.scheduling.rules import quiet_window
 from jobgate.protocol.errors import Denied
+from jobgate.protocol.reports import RESULT_PREFIX, JobResult
 from jobgate.resources import names
 from jobgate.resources.base import describe_errors, format_duration, parse_duration
 from jobgate.resources.cron import Cron

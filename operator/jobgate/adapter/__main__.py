@@ -9,9 +9,8 @@ from jobgate.adapter.attempt import RemoteAttempt
 from jobgate.adapter.executor import ExecutorClient
 from jobgate.adapter.operator import Dismissed, Operator
 from jobgate.adapter.output import note
-from jobgate.core.executors.remote import SCRIPTS_FOLDER, SECRET_FOLDER, AdapterSettings
-from jobgate.core.model.pods import SETTINGS_VARIABLE
 from jobgate.protocol.context import RunContext
+from jobgate.protocol.remote import SCRIPTS_FOLDER, SECRET_FOLDER, SETTINGS_VARIABLE, AdapterSettings
 
 
 def main(root: str = "/") -> int:

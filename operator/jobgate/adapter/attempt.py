@@ -11,10 +11,9 @@ from jobgate.adapter.executor import ExecutorClient, ExecutorError, NotStarted, 
 from jobgate.adapter.operator import Away, Operator
 from jobgate.adapter.output import Log, note, one_line
 from jobgate.adapter.status import Result, Status
-from jobgate.core.executors.remote import AdapterReport, AdapterSettings
-from jobgate.core.model.records import JobResult
-from jobgate.core.run.reports import Update
 from jobgate.protocol.context import RunContext
+from jobgate.protocol.remote import AdapterReport, AdapterSettings
+from jobgate.protocol.reports import JobResult, Update
 
 ADOPTED_KEY = "resumedAlreadyRunningJob"
 # However rarely the executor is polled, an abort should be heard soon.

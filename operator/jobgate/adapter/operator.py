@@ -8,8 +8,8 @@ from pathlib import Path
 import httpx
 
 from jobgate.adapter.output import note, one_line
-from jobgate.core.executors.remote import AdapterInstructions, AdapterReport
-from jobgate.core.run.reports import Update
+from jobgate.protocol.remote import AdapterInstructions, AdapterReport
+from jobgate.protocol.reports import Update
 from jobgate.resources.base import Model
 
 _RETRY_SECONDS = 1.0

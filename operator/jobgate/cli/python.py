@@ -13,7 +13,7 @@ from jobgate.cli.session import AllNamespaces, Session, with_session
 from jobgate.client.errors import InvalidRequest
 
 if TYPE_CHECKING:
-    from jobgate.protocol.workers import Worker
+    from jobgate.protocol.workers import WorkerBody
 
 commands = typer.Typer()
 
@@ -82,7 +82,7 @@ def workers(
         output.say(line)
 
 
-def _troubles(worker: "Worker") -> Iterator[str]:
+def _troubles(worker: "WorkerBody") -> Iterator[str]:
     from jobgate.core.executors.freeing_holds import release_command
 
     id_ = worker.identity.id
@@ -93,7 +93,7 @@ def _troubles(worker: "Worker") -> Iterator[str]:
         yield f"{id_}: {worker.problem}"
 
 
-def _state(worker: "Worker") -> str:
+def _state(worker: "WorkerBody") -> str:
     from jobgate.core.executors.freeing_holds import SILENCE
 
     if worker.no_evidence:
@@ -107,7 +107,7 @@ def _state(worker: "Worker") -> str:
     return "Draining" if worker.draining else "Disabled" if worker.disabled else "Ready"
 
 
-def _row(worker: "Worker") -> dict[str, object]:
+def _row(worker: "WorkerBody") -> dict[str, object]:
     identity, totals = worker.identity, worker.totals
     return {
         "APP": identity.app,

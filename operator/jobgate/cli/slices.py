@@ -12,8 +12,8 @@ from jobgate.cli.session import Session, with_session
 from jobgate.client.errors import InvalidRequest, WrongState
 
 if TYPE_CHECKING:
-    from jobgate.core.model.spans import Span
-    from jobgate.core.triggers.coverage import BackfillView
+    from jobgate.protocol.slices import BackfillView
+    from jobgate.resources.base import Span
     from jobgate.resources.triggers import Slices
 
 commands = typer.Typer()

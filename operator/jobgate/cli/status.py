@@ -69,7 +69,7 @@ def why(
 ) -> None:
     """Say why it is not running. Shows the chain to the root blocker, and what would unblock it."""
     from jobgate.client.views import RunView
-    from jobgate.core.scheduling.explanation import Explanation
+    from jobgate.protocol.runs import Explanation
     from jobgate.tools.doctor import worker_release_command
 
     client = session.client

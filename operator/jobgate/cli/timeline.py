@@ -4,10 +4,10 @@ from datetime import datetime
 from itertools import pairwise
 
 from jobgate.core.model import spans
-from jobgate.core.model.spans import Span
 from jobgate.core.triggers import slices as slicing
-from jobgate.core.triggers.coverage import Coverage
 from jobgate.core.triggers.grid import Grid
+from jobgate.protocol.slices import Coverage
+from jobgate.resources.base import Span
 from jobgate.resources.triggers import Slices
 
 WIDTH = 60

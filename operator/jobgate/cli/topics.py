@@ -81,8 +81,8 @@ def topics(
 
 
 def _lines() -> list[str]:
-    from jobgate.core.triggers.messages import check_size
     from jobgate.protocol.errors import OverLimit
+    from jobgate.protocol.messages import check_size
 
     if sys.stdin.isatty():
         raise InvalidRequest("give the messages as arguments, or pipe them in, one on each line")

@@ -8,11 +8,11 @@ from jobgate.client.base import ClientBase
 from jobgate.client.checks import listed, name_of
 from jobgate.client.errors import NotFound, RunNotFound
 from jobgate.client.operator_client import M
-from jobgate.client.views import RunView
+from jobgate.client.views import RecordPage, RunView
+from jobgate.core.model.bodies import record_of
 from jobgate.core.model.records import Run
-from jobgate.core.scheduling.explanation import Explanation
-from jobgate.core.scheduling.ledger import Grant
-from jobgate.protocol.runs import AttemptLog, Holds, Logs, RunPage
+from jobgate.protocol.records import RunBody
+from jobgate.protocol.runs import AttemptLog, Explanation, HoldBody, Holds, Logs, RunPage
 from jobgate.resources.base import Json
 from jobgate.resources.run import Phase
 
@@ -24,7 +24,7 @@ _PAGE = 500
 
 class RecordMethods(ClientBase):
     def record(self, run: RunRef) -> Run:
-        return self._ask_run(Run, "GET", run)
+        return record_of(self._ask_run(RunBody, "GET", run))
 
     def search(
         self,
@@ -36,10 +36,11 @@ class RecordMethods(ClientBase):
         limit: int = 50,
         page: str | None = None,
         all_namespaces: bool = False,
-    ) -> RunPage:
+    ) -> RecordPage:
         """One page of records, newest first. Pass its `next` as `page` for more."""
         query = {**_filters(job, phases, since, until), "limit": limit, "page": page}
-        return self._ask(RunPage, "GET", "/runs", query, all_namespaces=all_namespaces)
+        found = self._ask(RunPage, "GET", "/runs", query, all_namespaces=all_namespaces)
+        return RecordPage(runs=list(map(record_of, found.runs)), next=found.next)
 
     def history(
         self,
@@ -75,13 +76,13 @@ class RecordMethods(ClientBase):
     def why_job(self, job: str) -> Explanation:
         return self._ask(Explanation, "GET", f"/jobs/{name_of('job', job)}/why")
 
-    def holds(self, *, all_namespaces: bool = False) -> list[Grant]:
+    def holds(self, *, all_namespaces: bool = False) -> list[HoldBody]:
         return self._ask(Holds, "GET", "/holds", all_namespaces=all_namespaces).holds
 
     def _pages(self, path: str, query: Json, all_namespaces: bool) -> Iterator[Run]:
         while True:
             page = self._ask(RunPage, "GET", path, query, all_namespaces=all_namespaces)
-            yield from page.runs
+            yield from map(record_of, page.runs)
             if page.next is None:
                 return
             query = {**query, "page": page.next}

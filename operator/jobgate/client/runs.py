@@ -21,9 +21,10 @@ from jobgate.client.records import RunRef
 from jobgate.client.views import UNSEEN, RunView
 from jobgate.client.watching import WatchMethods
 from jobgate.core.executors.freeing_holds import NO_EVIDENCE
-from jobgate.core.model.records import Run
+from jobgate.core.model.bodies import record_of
 from jobgate.core.run import damage
 from jobgate.core.scheduling.scheduler import RECOVERING
+from jobgate.protocol.records import RunBody
 from jobgate.protocol.runs import Justification
 from jobgate.resources import kinds, names
 from jobgate.resources.base import Json
@@ -99,7 +100,7 @@ class RunMethods(JobMethods, WatchMethods):
         view = self._unfinished(run)
         if view.job_run is None:
             reason = f"aborted by {self._cluster.user() or 'request'}"
-            return RunView.of_record(self._ask_run(Run, "POST", view, "/abort", {"reason": reason}))
+            return RunView.of_record(record_of(self._ask_run(RunBody, "POST", view, "/abort", {"reason": reason})))
         if view.reason == NO_EVIDENCE and damage.KEEPS_HOLD in view.message:
             raise WrongState(f"{view.name} cannot be aborted: {view.message}")
         refusal = WrongState(f"{view.name} cannot be aborted: its job has abortable: false")
@@ -120,7 +121,7 @@ class RunMethods(JobMethods, WatchMethods):
         if doctor.waits_for_worker(view) or view.reason == RECOVERING:
             raise WrongState(f"{view.name} cannot be released, as {_whose_hold(view)}")
         if view.reason == NO_EVIDENCE and view.job_run is None:
-            view = RunView.of_record(self._ask_run(Run, "POST", view, "/release", body.to_json()))
+            view = RunView.of_record(record_of(self._ask_run(RunBody, "POST", view, "/release", body.to_json())))
         elif view.reason == NO_EVIDENCE and view.job_run:
             # The operator never acts on words that it has ignored once.
             repeated = view.job_run["spec"].get("release") == body.reason

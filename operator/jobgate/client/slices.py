@@ -8,8 +8,7 @@ from jobgate.client.base import ClientBase
 from jobgate.client.checks import name_of, valid
 from jobgate.client.deadline import OUTAGE_SECONDS, Timeout, WaitLimit
 from jobgate.client.errors import NotFound, Unreachable, WaitTimeout
-from jobgate.core.triggers.coverage import BackfillCancel, BackfillRequest, BackfillView, Coverage, CursorMove
-from jobgate.core.triggers.slices import BackfillMode
+from jobgate.protocol.slices import BackfillCancel, BackfillMode, BackfillRequest, BackfillView, Coverage, CursorMove
 
 
 class SliceMethods(ClientBase):

@@ -11,18 +11,23 @@ from jobgate.client.checks import listed, name_of, valid
 from jobgate.client.errors import InvalidRequest, JobError, RunNotFound, Unreachable
 from jobgate.client.runs import RunMethods
 from jobgate.client.views import RunView
-from jobgate.core.triggers import messages as messaging
-from jobgate.core.triggers.failed_batches import MAX_LISTED, Discard, Discarded, FailedBatch, FailedBatches
-from jobgate.core.triggers.messages import (
+from jobgate.protocol.errors import OverLimit
+from jobgate.protocol.messages import (
+    MAX_LISTED,
+    Discard,
+    Discarded,
+    FailedBatch,
+    FailedBatches,
+    MessageBody,
     NewMessage,
-    PendingMessage,
     PendingMessages,
     Publication,
     Published,
     Topic,
     Topics,
+    check_size,
+    in_requests,
 )
-from jobgate.protocol.errors import OverLimit
 
 _RETRY_DELAYS = (0.5, 2)
 
@@ -45,12 +50,12 @@ class TopicMethods(RunMethods):
         new = [each if isinstance(each, NewMessage) else valid(NewMessage, body=each, key=key) for each in given]
         try:
             for number, message in enumerate(new, 1):
-                messaging.check_size(message.body, f"message {number}")
+                check_size(message.body, f"message {number}")
         except OverLimit as error:
             raise InvalidRequest(str(error)) from None
         requests = [
             valid(Publication, messages=part, delay=delay or timedelta(0), request_id=f"{request_id}/{number}")
-            for number, part in enumerate(messaging.in_requests(new))
+            for number, part in enumerate(in_requests(new))
         ]
         stored = duplicates = 0
         for request in requests:
@@ -68,7 +73,7 @@ class TopicMethods(RunMethods):
         """Those that have pending or failed messages."""
         return self._ask(Topics, "GET", "/topics", all_namespaces=all_namespaces).topics
 
-    def peek(self, topic: str, limit: int = 50) -> list[PendingMessage]:
+    def peek(self, topic: str, limit: int = 50) -> list[MessageBody]:
         """The oldest messages that no run has taken. They stay in the topic."""
         return self._ask(PendingMessages, "GET", _path(topic), {"limit": limit}).messages
 

@@ -82,6 +82,11 @@ class RunView(JobRunStatus):
         )
 
 
+class RecordPage(Model):
+    runs: list[Run]
+    next: str | None = None
+
+
 class PolicyView(Model):
     namespace: str | None = None
     """None for a ClusterJobPolicy."""

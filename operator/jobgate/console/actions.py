@@ -8,7 +8,7 @@ from jobgate.client.errors import InvalidRequest, WrongState
 from jobgate.client.views import PolicyView, RunView
 from jobgate.console.page_request import PageRequest
 from jobgate.console.rendering import address, utc
-from jobgate.core.triggers.slices import BackfillMode
+from jobgate.protocol.slices import BackfillMode
 from jobgate.resources.run import Priority
 
 _JOB = "/jobs/{namespace}/{job}"

@@ -6,7 +6,7 @@ from datetime import UTC, datetime, timedelta
 
 from jobgate.core.executors.freeing_holds import NO_EVIDENCE
 from jobgate.core.model.records import Run
-from jobgate.core.triggers.coverage import Coverage
+from jobgate.protocol.slices import Coverage
 
 # Narrower marks could not be seen or clicked.
 _NARROWEST = 0.25

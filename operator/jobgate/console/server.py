@@ -20,7 +20,7 @@ from jobgate.console.page_request import PageHandler, PageRequest
 from jobgate.console.pages import job, lists, overview, run, timeline
 from jobgate.console.rendering import render
 from jobgate.console.source import Source
-from jobgate.protocol.runs import MAX_BODY_BYTES
+from jobgate.protocol.base import MAX_BODY_BYTES
 
 _MOST_FIELDS = 1000
 _PAGES: dict[str, Callable[[PageRequest], PageHandler]] = {

@@ -9,8 +9,8 @@ from jobgate.client.views import JobView, PolicyView, RunView
 from jobgate.console.read_cache import ReadCache
 from jobgate.core.model.objects import Constraint, JobWorker
 from jobgate.core.model.records import Attempt, Outcome, Report, Run
-from jobgate.core.scheduling.ledger import Grant
-from jobgate.protocol.workers import Worker
+from jobgate.protocol.runs import HoldBody
+from jobgate.protocol.workers import WorkerBody
 from jobgate.resources.run import FAILURES, LAUNCHED_PHASES, Phase
 
 T = TypeVar("T")
@@ -57,13 +57,13 @@ class Source:
     def constraints(self, namespace: str | None) -> list[Constraint]:
         return self._read("constraints", namespace, lambda client, wide: client.constraints(all_namespaces=wide))
 
-    def workers(self, namespace: str | None) -> list[Worker]:
+    def workers(self, namespace: str | None) -> list[WorkerBody]:
         return self._read("workers", namespace, lambda client, wide: client.workers(all_namespaces=wide))
 
     def job_workers(self, namespace: str | None) -> list[JobWorker]:
         return self._read("jobworkers", namespace, lambda client, wide: client.job_workers(all_namespaces=wide))
 
-    def holds(self, namespace: str | None) -> list[Grant]:
+    def holds(self, namespace: str | None) -> list[HoldBody]:
         return self._read("holds", namespace, lambda client, wide: client.holds(all_namespaces=wide))
 
     def active(self, namespace: str | None) -> list[Run]:

@@ -25,12 +25,11 @@ from jobgate.core.ports import Unavailable, UnusableStore
 from jobgate.core.run import lifecycle
 from jobgate.core.scheduling import admission
 from jobgate.core.triggers import drafts
-from jobgate.core.triggers.coverage import BackfillRequest, BackfillView, Coverage, CursorMove
-from jobgate.core.triggers.failed_batches import Discard, FailedBatch
-from jobgate.core.triggers.messages import Publication, Published
 from jobgate.local.cluster import NAMESPACE, LocalCluster
 from jobgate.local.orphans import Orphans
 from jobgate.protocol.errors import Denied, Missing, OverLimit
+from jobgate.protocol.messages import Discard, FailedBatch, Publication, Published
+from jobgate.protocol.slices import BackfillRequest, BackfillView, Coverage, CursorMove
 from jobgate.protocol.workers import Assignments, Claim, Instructions, NewJob, Registered, Registration, Reports
 from jobgate.resources import kinds
 from jobgate.resources.constraint import ConstraintSpec

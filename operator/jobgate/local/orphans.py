@@ -8,8 +8,8 @@ from collections.abc import Awaitable, Callable, Iterable
 
 from jobgate.client.errors import JobError
 from jobgate.core.model.records import Run
-from jobgate.core.run.reports import Update
 from jobgate.local import marks
+from jobgate.protocol.reports import Update
 from jobgate.protocol.workers import HEARTBEAT, Identity, Reports, RunReport
 from jobgate.sdk.operator_client import WorkerApi
 from jobgate.sdk.report_buffer import sendable

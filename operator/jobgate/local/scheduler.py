@@ -23,11 +23,10 @@ from jobgate.client.deadline import Timeout, WaitLimit
 from jobgate.client.errors import InvalidRequest, JobNotFound, RunNotFound, WaitTimeout, WrongState, rejection_of
 from jobgate.client.views import RunView
 from jobgate.core.model.records import Run, RunQuery
-from jobgate.core.triggers.coverage import BackfillRequest, BackfillView, Coverage, CursorMove
-from jobgate.core.triggers.failed_batches import Discard, FailedBatch
-from jobgate.core.triggers.slices import BackfillMode
 from jobgate.local.cluster import NAMESPACE
+from jobgate.protocol.messages import Discard, FailedBatch
 from jobgate.protocol.runs import Justification
+from jobgate.protocol.slices import BackfillMode, BackfillRequest, BackfillView, Coverage, CursorMove
 from jobgate.protocol.workers import MAX_SLOTS, Identity, NewJob
 from jobgate.resources.base import describe_errors
 from jobgate.resources.constraint import ConstraintSpec

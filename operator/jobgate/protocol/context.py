@@ -4,10 +4,17 @@ from typing import Annotated
 
 from pydantic import Field
 
-from jobgate.core.model.records import Attempt, Count, Message, Run, TriggerName
+from jobgate.protocol.base import Count, TriggerName
 from jobgate.resources.base import Instant, Model, Name, format_time
 from jobgate.resources.definition import parameter_variable
 from jobgate.resources.run import Priority
+
+
+class Message(Model):
+    id: str
+    body: str
+    key: str | None = None
+    published_at: Instant
 
 
 class RunContext(Model):
@@ -27,27 +34,6 @@ class RunContext(Model):
     messages: list[Message] | None = None
     data: dict[str, str] = {}
     """What earlier attempts reported."""
-
-    @classmethod
-    def of(cls, run: Run, attempt: Attempt) -> "RunContext":
-        sized = run.spec.slices or run.spec.messages
-        return cls(
-            namespace=run.namespace,
-            job=run.job,
-            run=run.name,
-            run_id=run.id,
-            attempt=attempt.number,
-            priority=run.priority,
-            fencing_token=attempt.token,
-            trigger=run.trigger,
-            parameters=run.parameters,
-            data=run.report.data,
-            scheduled_time=run.scheduled_time,
-            slice_start=run.slice[0] if run.slice else None,
-            slice_end=run.slice[1] if run.slice else None,
-            batch_size=sized.batch_size if sized else None,
-            messages=run.messages if run.messages or run.spec.messages else None,
-        )
 
     def variables(self) -> dict[str, str]:
         times = {"SCHEDULED_TIME": self.scheduled_time, "SLICE_START": self.slice_start, "SLICE_END": self.slice_end}

@@ -4,11 +4,9 @@ from typing import Annotated, Self
 
 from pydantic import AfterValidator, Field, ModelWrapValidatorHandler, model_validator
 
-from jobgate.core.model.objects import JobDefinition
-from jobgate.core.model.records import Count, JobResult, key_of
-from jobgate.core.run.reports import Update
+from jobgate.protocol.base import Count, Input
 from jobgate.protocol.context import RunContext
-from jobgate.protocol.runs import Input
+from jobgate.protocol.reports import JobResult, Update
 from jobgate.protocol.salvage import salvage
 from jobgate.resources.base import Instant, Model, Name, PositiveDuration, RunId
 from jobgate.resources.definition import JobSpec
@@ -130,11 +128,6 @@ class NewJob(Input):
     labels: dict[str, LabelValue] = {}
     spec: JobSpec
 
-    def differences(self, stored: JobDefinition) -> list[str]:
-        ours, theirs = self.spec.to_json(), stored.spec.to_json() if stored.spec else {}
-        fields = sorted(key for key in ours | theirs if ours.get(key) != theirs.get(key))
-        return fields if self.labels.items() <= stored.meta.labels.items() else [*fields, "labels"]
-
 
 class Registration(Input):
     jobs: Annotated[list[NewJob], Field(max_length=1000)]
@@ -149,8 +142,8 @@ class Registered(Model):
     refused: dict[str, str] = {}
 
 
-class Worker(Model):
-    """One process, as the operator knows it."""
+class WorkerBody(Model):
+    """One worker process."""
 
     namespace: str
     identity: Identity
@@ -159,7 +152,6 @@ class Worker(Model):
     """namespace/name"""
     pod_uid: str | None = None
     grace_seconds: int | None = None
-    """Its pod's termination grace period."""
     node: str
     last_seen: Instant
     busy: int = 0
@@ -167,19 +159,15 @@ class Worker(Model):
     draining: bool = False
     disabled: bool = False
     holding: list[str] = []
-    """In a listing: the jobs that it has, or may have, runs of."""
+    """The jobs that it is running, or may be running."""
     no_evidence: str | None = None
-    """In a listing: why jobgate cannot tell whether those have stopped. It can then be released."""
+    """Why jobgate cannot tell whether those have stopped. The worker can then be released."""
     problem: str | None = None
-    """In a listing: why it gets no new runs, although it is connected."""
+    """Why it gets no new runs, although it is connected."""
 
     @property
     def key(self) -> str:
         return f"{self.namespace}/{self.identity.id}"
-
-    @property
-    def job_keys(self) -> tuple[str, ...]:
-        return tuple(key_of(self.namespace, job) for job in self.identity.jobs)
 
     @property
     def speed(self) -> float:
@@ -188,7 +176,7 @@ class Worker(Model):
 
 
 class Workers(Model):
-    workers: list[Worker]
+    workers: list[WorkerBody]
 
 
 class WorkerUpdate(Input):

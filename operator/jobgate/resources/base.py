@@ -145,6 +145,7 @@ PositiveDuration = Annotated[
     Duration, AfterValidator(_positive), _duration_schema(("self.matches('[1-9]')", "must be at least 1s"))
 ]
 Instant = Annotated[AwareDatetime, AfterValidator(in_utc)]
+Span = tuple[Instant, Instant]
 TimeZone = Annotated[
     str,
     Field(max_length=64),

@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass
 
-from jobgate.core.model.records import JobResult
-from jobgate.protocol.runs import MAX_BODY_BYTES
+from jobgate.protocol.base import MAX_BODY_BYTES
+from jobgate.protocol.reports import JobResult
 from jobgate.protocol.workers import Assignment, Assignments, Claim, Identity, Instructions, RunReport
 from jobgate.sdk.runner import Runner
 

@@ -7,8 +7,8 @@ from pydantic import ValidationError
 
 from jobgate.client.errors import Unreachable, error_for_status
 from jobgate.client.trust import read_token, tls_context
-from jobgate.core.triggers.messages import Publication, Published
-from jobgate.protocol.runs import Problem
+from jobgate.protocol.base import Problem
+from jobgate.protocol.messages import Publication, Published
 from jobgate.protocol.workers import Assignments, Claim, Instructions, Registered, Registration, Reports
 from jobgate.resources import names
 from jobgate.resources.base import Model, describe_errors

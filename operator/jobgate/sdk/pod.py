@@ -9,10 +9,9 @@ from pathlib import Path
 
 from jobgate.client.errors import InvalidRequest, JobError
 from jobgate.core.executors.pod.template import ROOT
-from jobgate.core.model.records import RESULT_PREFIX, JobResult
-from jobgate.core.triggers.messages import Publication, Published
 from jobgate.protocol.context import RunContext
-from jobgate.protocol.runs import ReportReply
+from jobgate.protocol.messages import Publication, Published
+from jobgate.protocol.reports import RESULT_PREFIX, JobResult, ReportReply
 from jobgate.protocol.workers import HEARTBEAT
 from jobgate.sdk import logs, publishing, signals
 from jobgate.sdk.definition import definition_of

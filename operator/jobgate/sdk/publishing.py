@@ -11,9 +11,9 @@ from jobgate.client.checks import seconds_of, valid
 from jobgate.client.deadline import WaitLimit
 from jobgate.client.errors import InvalidRequest, Unreachable
 from jobgate.core.triggers import messages
-from jobgate.core.triggers.messages import Publication, Published
+from jobgate.protocol.base import MAX_BODY_BYTES
 from jobgate.protocol.errors import OverLimit
-from jobgate.protocol.runs import MAX_BODY_BYTES
+from jobgate.protocol.messages import Publication, Published
 from jobgate.resources.triggers import Messages
 
 Publisher = Callable[[str, Publication], Published]

@@ -7,8 +7,9 @@ from datetime import UTC, datetime
 
 from jobgate.core.model.records import Report
 from jobgate.core.run import reports
-from jobgate.core.run.reports import LOG_TAIL_BYTES, LOG_TAIL_LINES, MAX_DATA_KEYS, Update
+from jobgate.core.run.reports import LOG_TAIL_BYTES, LOG_TAIL_LINES
 from jobgate.protocol.errors import OverLimit
+from jobgate.protocol.reports import MAX_DATA_KEYS, Update
 
 MESSAGE_LENGTH = 1000
 _LINE_LENGTH = 8000

@@ -9,8 +9,9 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
-from jobgate.core.model.records import JobResult, StepName
+from jobgate.protocol.base import StepName
 from jobgate.protocol.context import RunContext
+from jobgate.protocol.reports import JobResult
 from jobgate.resources.run import Priority
 from jobgate.sdk import async_bridge
 from jobgate.sdk.context import Context, item_count

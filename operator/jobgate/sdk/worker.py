@@ -11,7 +11,7 @@ from contextlib import suppress
 from queue import SimpleQueue
 
 from jobgate.client.errors import InvalidRequest, JobError
-from jobgate.core.model.records import JobResult
+from jobgate.protocol.reports import JobResult
 from jobgate.protocol.workers import (
     HEARTBEAT,
     MAX_SLOTS,

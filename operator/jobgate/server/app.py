@@ -10,8 +10,8 @@ from aiohttp import web
 
 from jobgate.controller.runtime.failures import Conflict
 from jobgate.core.ports import Refused, Unavailable, UnusableStore
+from jobgate.protocol.base import MAX_BODY_BYTES
 from jobgate.protocol.errors import Denied, Missing, OverLimit
-from jobgate.protocol.runs import MAX_BODY_BYTES
 from jobgate.protocol.workers import Claim
 from jobgate.resources import names
 from jobgate.server import openapi, runs, triggers, workers

@@ -6,7 +6,7 @@ from importlib.metadata import version
 
 from pydantic.json_schema import models_json_schema
 
-from jobgate.protocol.runs import Problem
+from jobgate.protocol.base import Problem
 from jobgate.resources import names
 from jobgate.resources.base import Json, Model
 from jobgate.server.routing import Route

@@ -7,10 +7,12 @@ from typing import Annotated
 
 from pydantic import Field
 
+from jobgate.core.model.bodies import body_of
 from jobgate.core.model.records import Run, RunQuery, key_of
-from jobgate.core.run.reports import Update
-from jobgate.core.scheduling.explanation import Explanation
-from jobgate.protocol.runs import AttemptLog, Holds, Input, Justification, Logs, ReportReply, RunPage
+from jobgate.protocol.base import Input
+from jobgate.protocol.records import RunBody
+from jobgate.protocol.reports import ReportReply, Update
+from jobgate.protocol.runs import AttemptLog, Explanation, Holds, Justification, Logs, RunPage
 from jobgate.resources.base import Instant, Name
 from jobgate.resources.run import RESULTS, Phase
 from jobgate.resources.schemas import Matches
@@ -42,10 +44,9 @@ class Latest(Input):
     page: Annotated[str, Field(max_length=127)] | None = None
 
 
-def _brief(run: Run) -> Run:
-    return run.but(
-        definition=None, messages=[each.but(body="") for each in run.messages], report=run.report.but(lines=[])
-    )
+def _brief(run: Run) -> RunBody:
+    messages = [each.but(body="") for each in run.messages]
+    return body_of(RunBody, run.but(definition=None, messages=messages, report=run.report.but(lines=[])))
 
 
 async def find_run(call: Call) -> Run:
@@ -98,9 +99,9 @@ async def latest_runs(call: Call, wanted: Latest) -> RunPage:
 
 
 @routes.add("GET", RUN, right=("get", "records"))
-async def get_run(call: Call) -> Run:
+async def get_run(call: Call) -> RunBody:
     """One whole record, by id or by name. Of several with one name, the newest."""
-    return await find_run(call)
+    return body_of(RunBody, await find_run(call))
 
 
 @routes.add("GET", f"{RUN}/logs", right=("get", "records"))
@@ -126,15 +127,15 @@ async def explain_job(call: Call) -> Explanation:
 
 
 @routes.add("POST", f"{RUN}/abort", right=("update", "records"), leader=True)
-async def abort_run(call: Call, body: Justification) -> Run:
+async def abort_run(call: Call, body: Justification) -> RunBody:
     """Stops a run. For one that has a JobRun, `spec.abort` does the same."""
-    return await call.desk.abort((await find_run(call)).id, body.reason)
+    return body_of(RunBody, await call.desk.abort((await find_run(call)).id, body.reason))
 
 
 @routes.add("POST", f"{RUN}/release", right=("update", "records"), leader=True)
-async def release_run(call: Call, body: Justification) -> Run:
+async def release_run(call: Call, body: Justification) -> RunBody:
     """Frees a hold that has no evidence, even if its JobRun is gone."""
-    return await call.desk.release((await find_run(call)).id, body.reason)
+    return body_of(RunBody, await call.desk.release((await find_run(call)).id, body.reason))
 
 
 @routes.add("GET", f"{IN_NAMESPACE}/holds", "/v1/holds", right=("list", "records"), leader=True)
@@ -143,7 +144,7 @@ async def list_holds(call: Call) -> Holds:
     semaphore = call.state.semaphore
     semaphore.require_ready()
     holds = [each for each in semaphore.holds() if call.namespace in ("", each.job.partition("/")[0])]
-    return Holds(holds=[each.as_holder() for each in holds if each.places])
+    return Holds(holds=[each.as_body() for each in holds if each.places])
 
 
 @routes.add("POST", "/v1/report", right=None, leader=True)

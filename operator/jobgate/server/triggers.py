@@ -6,11 +6,21 @@ from pydantic import Field, TypeAdapter, ValidationError
 
 from jobgate.controller.services import failed_batches
 from jobgate.controller.services.triggers import TriggerService
+from jobgate.core.model.bodies import body_of
 from jobgate.core.model.records import key_of
-from jobgate.core.triggers.coverage import BackfillCancel, BackfillRequest, BackfillView, Coverage, CursorMove
-from jobgate.core.triggers.failed_batches import MAX_LISTED, Discard, Discarded, FailedBatches
-from jobgate.core.triggers.messages import PendingMessages, Publication, Published, Topics
-from jobgate.protocol.runs import Input
+from jobgate.protocol.base import Input
+from jobgate.protocol.messages import (
+    MAX_LISTED,
+    Discard,
+    Discarded,
+    FailedBatches,
+    MessageBody,
+    PendingMessages,
+    Publication,
+    Published,
+    Topics,
+)
+from jobgate.protocol.slices import BackfillCancel, BackfillRequest, BackfillView, Coverage, CursorMove
 from jobgate.resources.base import Name
 from jobgate.server.routing import IN_NAMESPACE, ApiError, Call, Routes
 from jobgate.server.runs import Limit
@@ -83,7 +93,8 @@ async def publish_from_job(call: Call, publication: Publication) -> Published:
 @routes.add("GET", IN_NAMESPACE + MESSAGES, right=("list", "messages"))
 async def peek(call: Call, wanted: Peek) -> PendingMessages:
     """The oldest messages that no run has taken."""
-    return PendingMessages(messages=await call.store.pending_messages(call.namespace, _topic(call), wanted.limit))
+    pending = await call.store.pending_messages(call.namespace, _topic(call), wanted.limit)
+    return PendingMessages(messages=[body_of(MessageBody, each) for each in pending])
 
 
 @routes.add("GET", f"{IN_NAMESPACE}/topics", "/v1/topics", right=("list", "messages"))

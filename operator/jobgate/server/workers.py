@@ -2,8 +2,8 @@
 
 from jobgate.controller.services.registration import register
 from jobgate.controller.services.workers import WorkerAccount, WorkerService
-from jobgate.core.executors.remote import AdapterInstructions, AdapterReport
 from jobgate.core.model.records import key_of
+from jobgate.protocol.remote import AdapterInstructions, AdapterReport
 from jobgate.protocol.runs import Justification
 from jobgate.protocol.workers import (
     Assignments,
@@ -12,7 +12,7 @@ from jobgate.protocol.workers import (
     Registered,
     Registration,
     Reports,
-    Worker,
+    WorkerBody,
     Workers,
     WorkerUpdate,
 )
@@ -58,13 +58,13 @@ async def list_workers(call: Call) -> Workers:
 
 
 @routes.add("POST", f"{IN_NAMESPACE}/workers/{{worker}}", right=("update", "workers"), leader=True)
-async def switch_worker(call: Call, switch: WorkerUpdate) -> Worker:
+async def switch_worker(call: Call, switch: WorkerUpdate) -> WorkerBody:
     """Disables or enables one worker process. A disabled one finishes what it has."""
     return await _desk(call).switch(call.path["worker"], switch.disabled)
 
 
 @routes.add("POST", f"{IN_NAMESPACE}/workers/{{worker}}/release", right=("update", "workers"), leader=True)
-async def release_worker(call: Call, body: Justification) -> Worker:
+async def release_worker(call: Call, body: Justification) -> WorkerBody:
     """Frees all that a worker with no evidence holds. It answers with the worker as it was before."""
     return await _desk(call).release(call.path["worker"], body.reason)
 

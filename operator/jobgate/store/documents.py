@@ -11,16 +11,17 @@ from typing import Any, NamedTuple, TypeVar, cast
 from jobgate.core.executors.worker import job_workers
 from jobgate.core.executors.worker.holds import listing_for
 from jobgate.core.model import definitions, stored
-from jobgate.core.model.cursors import Cursors
-from jobgate.core.model.records import FORMAT, Message, Run
+from jobgate.core.model.cursors import Cursors, TickCursor
+from jobgate.core.model.messages import PendingMessage
+from jobgate.core.model.records import FORMAT, Run
 from jobgate.core.model.stored import Unreadable
+from jobgate.core.model.workers import Worker
 from jobgate.core.ports import UnusableStore
 from jobgate.core.run import damage
 from jobgate.core.scheduling.ledger import Grant, Ledger
 from jobgate.core.triggers import ticks
-from jobgate.core.triggers.messages import PendingMessage
-from jobgate.core.triggers.ticks import TickCursor
-from jobgate.protocol.workers import Identity, Worker
+from jobgate.protocol.context import Message
+from jobgate.protocol.workers import Identity
 from jobgate.resources.base import Json
 from jobgate.resources.definition import JobSpec
 from jobgate.resources.run import LAUNCHED_PHASES, Phase
@@ -219,14 +220,14 @@ def read_message(document: Document, found: list[Damaged]) -> PendingMessage:
 
 
 def worker_document(worker: Worker) -> Json:
-    return {**worker.model_dump(), "format": FORMAT}
+    return {**worker.model_dump(exclude={"damage"}), "format": FORMAT}
 
 
 def read_worker(document: Document, found: list[Damaged]) -> Worker:
     """Of a damaged one, only its key and whether it may be disabled: a wrong pod or node would be false evidence."""
     check_format(document)
     try:
-        return stored.read(Worker, document).but(problem=None)
+        return stored.read(Worker, document).but(damage=None)
     except Unreadable as error:
         found.append(Damaged("workers", document, str(error)))
         namespace, _, id_ = str(document["_id"]).partition("/")
@@ -237,5 +238,5 @@ def read_worker(document: Document, found: list[Damaged]) -> Worker:
             node="",
             last_seen=_LONG_AGO,
             disabled=document.get("disabled") is not False,
-            problem=f"its stored document is damaged: {error}",
+            damage=f"its stored document is damaged: {error}",
         )

@@ -20,14 +20,15 @@ from pymongo.write_concern import WriteConcern
 
 from jobgate.core.model import definitions
 from jobgate.core.model.cursors import Cursors
+from jobgate.core.model.messages import PendingMessage
 from jobgate.core.model.records import Report, Run, RunQuery, key_of
 from jobgate.core.model.stored import LATEST
+from jobgate.core.model.workers import Worker
 from jobgate.core.ports import StoreUnavailable
 from jobgate.core.scheduling.ledger import Ledger
 from jobgate.core.triggers.failed_batches import UNSUCCESSFUL
-from jobgate.core.triggers.messages import MAX_COUNTED, PendingMessage
+from jobgate.core.triggers.messages import MAX_COUNTED
 from jobgate.protocol.errors import Unstorable
-from jobgate.protocol.workers import Worker
 from jobgate.resources.base import Json
 from jobgate.resources.definition import JobSpec
 from jobgate.resources.run import ACTIVE_PHASES, FINAL_PHASES, Phase

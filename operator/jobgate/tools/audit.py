@@ -12,8 +12,8 @@ from typing import Literal, NamedTuple
 
 from jobgate.core.model.objects import Constraint, JobDefinition, JobRun
 from jobgate.core.model.records import Run, key_of
-from jobgate.core.scheduling.ledger import Grant
 from jobgate.core.triggers import drafts, ticks
+from jobgate.protocol.runs import HoldBody
 from jobgate.resources.base import Json, Model, format_time
 
 Check = Literal["Overlap", "StartedTwice", "LeakedHold", "NoHold", "NoRecord", "Gap", "Repeat"]
@@ -37,7 +37,7 @@ class Reading:
     since: datetime
     """Records that finished before this may be left out, except those of the holds and JobRuns."""
     runs: Mapping[str, Run]
-    holds: Sequence[Grant]
+    holds: Sequence[HoldBody]
     jobs: Mapping[str, JobDefinition]
     constraints: Sequence[Constraint]
     requests: Sequence[JobRun]

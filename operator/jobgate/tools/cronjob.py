@@ -4,7 +4,7 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
-from jobgate.protocol.runs import Input
+from jobgate.protocol.base import Input
 from jobgate.resources.base import Json, Model, Name
 
 _Count = Annotated[int, Field(ge=0, le=2**31 - 1)]

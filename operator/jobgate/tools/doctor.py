@@ -9,7 +9,7 @@ from jobgate.core.model.objects import Constraint, JobDefinition, JobWorker, Met
 from jobgate.core.model.records import Run
 from jobgate.core.scheduling.policies import has_switch
 from jobgate.core.status import ready_condition
-from jobgate.protocol.workers import Worker
+from jobgate.protocol.workers import WorkerBody
 from jobgate.resources import kinds, names
 from jobgate.resources.base import Json, Model
 from jobgate.resources.crds import Crd
@@ -141,7 +141,7 @@ def of_job_worker(worker: JobWorker) -> Iterator[Finding]:
         yield problem(message, 'see "Silent workers" in docs/runbook.md')
 
 
-def of_worker(worker: Worker) -> Iterator[Finding]:
+def of_worker(worker: WorkerBody) -> Iterator[Finding]:
     if worker.problem:
         yield problem(f"{worker.key}: {worker.problem}", 'see "Workers that get no runs" in docs/runbook.md')
 

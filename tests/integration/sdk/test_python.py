@@ -12,7 +12,7 @@ from typer.testing import CliRunner
 
 from jobgate import Job, Scheduler
 from jobgate.cli import app
-from jobgate.core.model.records import RESULT_PREFIX
+from jobgate.protocol.reports import RESULT_PREFIX
 from jobgate.resources import names
 from tests.support.kube import eventually
 

@@ -14,9 +14,9 @@ from jobgate.adapter.attempt import RemoteAttempt, parameters
 from jobgate.adapter.executor import ExecutorClient, ExecutorError, NotStarted, Outage, Started
 from jobgate.adapter.output import Log
 from jobgate.adapter.status import LONGEST_STRING, MAX_OUTLINE, read_status
-from jobgate.core.executors.remote import AdapterInstructions, AdapterSettings
-from jobgate.core.model.records import Message
-from jobgate.protocol.context import RunContext
+from jobgate.core.run.context import context_of
+from jobgate.protocol.context import Message
+from jobgate.protocol.remote import AdapterInstructions, AdapterSettings
 from sandbox.host import free_ports
 from tests.support.executors import ScriptedExecutor
 from tests.unit.builders import NOW, at, stamp, starting
@@ -227,7 +227,7 @@ def follow(server, monkeypatch):
         server.answer, run = answer, starting(**fields)
         operator = SimpleNamespace(tell=tell, report=lambda *_, **__: None)
         settings = AdapterSettings(remote={"url": server.url}, uri=f"{server.url}a/1" if earlier else None)
-        RemoteAttempt(settings, RunContext.of(run, run.current), operator, ExecutorClient(server.url)).run()
+        RemoteAttempt(settings, context_of(run, run.current), operator, ExecutorClient(server.url)).run()
         return told
 
     return follow
@@ -293,7 +293,7 @@ def test_a_run_with_parameters_never_takes_the_result_of_a_job_that_was_running(
 def test_a_triggers_data_goes_with_the_parameters():
     def sent(**fields):
         run = starting(parameters={"x": "1"}, **fields)
-        return parameters(RunContext.of(run, run.current))
+        return parameters(context_of(run, run.current))
 
     assert sent() == {"x": "1"}
     assert sent(slice=(NOW, at(60))) == {"x": "1", "JOBGATE_SLICE_START": stamp(0), "JOBGATE_SLICE_END": stamp(60)}

@@ -7,7 +7,7 @@ import sys
 
 import pytest
 
-from jobgate.core.model.records import RESULT_PREFIX
+from jobgate.protocol.reports import RESULT_PREFIX
 from tests.unit.sdk.test_runner import context
 
 JOB = """

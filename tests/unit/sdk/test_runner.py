@@ -11,10 +11,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from jobgate import InvalidRequest, Job
-from jobgate.core.model.records import RESULT_PREFIX, JobResult, Report
+from jobgate.core.model.records import Report
 from jobgate.core.run import reports
+from jobgate.protocol.base import MAX_BODY_BYTES
 from jobgate.protocol.context import RunContext
-from jobgate.protocol.runs import MAX_BODY_BYTES
+from jobgate.protocol.reports import RESULT_PREFIX, JobResult, Update
 from jobgate.protocol.workers import Assignment, Assignments, Identity, Instructions
 from jobgate.sdk.active_runs import ActiveRun, ActiveRuns
 from jobgate.sdk.pod import termination_message
@@ -204,7 +205,7 @@ def test_whatever_a_job_says_reaches_the_record(actions):
     def deliver():
         nonlocal report
         if update := journal.next_update():
-            received = reports.Update.model_validate_json(update.model_dump_json(exclude_defaults=True))
+            received = Update.model_validate_json(update.model_dump_json(exclude_defaults=True))
             report = reports.merge(report, received, 1, datetime.now(UTC))
             journal.confirm()
         return update

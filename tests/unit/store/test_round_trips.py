@@ -8,9 +8,9 @@ import bson
 import pytest
 from pydantic import ValidationError
 
-from jobgate.core.model.records import JobResult, Outcome, Run
-from jobgate.core.run.reports import Update
+from jobgate.core.model.records import Outcome, Run
 from jobgate.core.scheduling.ledger import Grant, Ledger
+from jobgate.protocol.reports import JobResult, Update
 from jobgate.resources.base import Model, describe_errors
 from jobgate.resources.definition import JobSpec, Retry
 from jobgate.store.sqlite import SqliteStore

@@ -1,6 +1,7 @@
 """One job: its settings, rules, charts and history."""
 
 from jobgate.client.errors import JobNotFound, NotFound, WrongState
+from jobgate.client.views import RecordPage
 from jobgate.console import drawing
 from jobgate.console.page_request import PageHandler, PageRequest
 from jobgate.console.pages.overview import state
@@ -11,7 +12,7 @@ from jobgate.resources.run import ACTIVE_PHASES, FAILURES, FINAL_PHASES, Phase
 _CHARTED = 60
 
 
-def history(visit: PageRequest, job: str | None, phases: tuple[Phase, ...]) -> RunPage:
+def history(visit: PageRequest, job: str | None, phases: tuple[Phase, ...]) -> RecordPage:
     """One page of records, or without the operator the JobRuns that are left."""
     wanted = visit.choice("phase", phases)
     phases = (Phase(wanted),) if wanted else phases

@@ -10,7 +10,7 @@ from jobgate.console.pages.job import history
 from jobgate.core.model.labels import Labels
 from jobgate.core.model.objects import Constraint, JobWorker
 from jobgate.core.model.records import key_of
-from jobgate.core.scheduling.ledger import Grant
+from jobgate.protocol.runs import HoldBody
 from jobgate.resources.run import FAILURES, Phase
 
 _FAILED_SHOWN = 20
@@ -44,7 +44,7 @@ class _WorkerHold:
     stored: JobWorker | None
 
     @classmethod
-    def of(cls, hold: Grant, listed: dict[str, JobWorker]) -> "_WorkerHold":
+    def of(cls, hold: HoldBody, listed: dict[str, JobWorker]) -> "_WorkerHold":
         assert hold.worker
         namespace, _, job = hold.job.partition("/")
         stored = listed.get(key_of(namespace, hold.worker))

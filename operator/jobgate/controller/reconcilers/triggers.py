@@ -8,13 +8,12 @@ from jobgate.controller.runtime.failures import Conflict
 from jobgate.controller.runtime.workqueue import together
 from jobgate.controller.services import failed_batches
 from jobgate.controller.state import State
+from jobgate.core.model.cursors import SliceCursor, TickCursor
 from jobgate.core.model.objects import JobDefinition
 from jobgate.core.model.records import Run
 from jobgate.core.scheduling import admission
 from jobgate.core.scheduling.admission import Admission
 from jobgate.core.triggers import cursor_ahead, messages, slices, ticks
-from jobgate.core.triggers.slices import SliceCursor
-from jobgate.core.triggers.ticks import TickCursor
 from jobgate.resources.triggers import Messages, Slices
 
 log = logging.getLogger(__name__)

@@ -6,13 +6,13 @@ from contextlib import suppress
 
 from jobgate.controller.runtime.failures import Conflict
 from jobgate.controller.state import State
+from jobgate.core.model.messages import PendingMessage
 from jobgate.core.model.objects import JobDefinition
 from jobgate.core.model.records import Run, RunQuery
 from jobgate.core.ports import Store
 from jobgate.core.triggers import failed_batches, messages
-from jobgate.core.triggers.failed_batches import Discard, Discarded, FailedBatches
-from jobgate.core.triggers.messages import PendingMessage, Topic, Topics
 from jobgate.protocol.errors import Missing, Unstorable
+from jobgate.protocol.messages import Discard, Discarded, FailedBatches, Topic, Topics
 from jobgate.resources.run import Phase
 
 log = logging.getLogger(__name__)

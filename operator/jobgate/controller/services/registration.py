@@ -1,6 +1,7 @@
 """Creates the JobDefinitions that a worker brings with it."""
 
 from jobgate.controller.state import State
+from jobgate.core.model.objects import JobDefinition
 from jobgate.core.model.records import key_of
 from jobgate.core.ports import Refused
 from jobgate.protocol.workers import NewJob, Registered, Registration
@@ -15,7 +16,7 @@ async def register(state: State, namespace: str, registration: Registration, may
         # A call to the API server for each missing name is only for those who may create it.
         if stored := await state.cache.jobs.find(key) if may_create else state.cache.jobs.items.get(key):
             result.existing.append(job.name)
-            if differences := job.differences(stored):
+            if differences := _differences(job, stored):
                 result.differences[job.name] = differences
         elif not may_create:
             result.refused[job.name] = "it has no JobDefinition, and this worker may not create one"
@@ -41,3 +42,9 @@ async def _create(state: State, namespace: str, job: NewJob, result: Registered)
             result.existing.append(job.name)
         else:
             result.refused[job.name] = refusal.message
+
+
+def _differences(job: NewJob, stored: JobDefinition) -> list[str]:
+    ours, theirs = job.spec.to_json(), stored.spec.to_json() if stored.spec else {}
+    fields = sorted(key for key in ours | theirs if ours.get(key) != theirs.get(key))
+    return fields if job.labels.items() <= stored.meta.labels.items() else [*fields, "labels"]

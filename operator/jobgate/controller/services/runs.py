@@ -10,13 +10,14 @@ from jobgate.controller.runtime.workqueue import retrying
 from jobgate.controller.state import State
 from jobgate.core.executors import freeing_holds, remote
 from jobgate.core.executors.freeing_holds import NO_EVIDENCE
-from jobgate.core.executors.remote import AdapterInstructions, AdapterReport
 from jobgate.core.model.records import Run, key_of
 from jobgate.core.ports import Refused, Unavailable
 from jobgate.core.run import damage, reports
-from jobgate.core.run.reports import Update
 from jobgate.core.scheduling import explanation, scheduler
 from jobgate.protocol.errors import Denied
+from jobgate.protocol.remote import AdapterInstructions, AdapterReport
+from jobgate.protocol.reports import Update
+from jobgate.protocol.runs import Explanation
 from jobgate.resources import kinds
 
 
@@ -131,7 +132,7 @@ class RunService:
 
         return await retrying(attempt)
 
-    async def explain_run(self, run: Run, may_read: Callable[[str], Awaitable[bool]]) -> explanation.Explanation:
+    async def explain_run(self, run: Run, may_read: Callable[[str], Awaitable[bool]]) -> Explanation:
         self._state.semaphore.require_ready()
         state = self._state
         chain = explanation.chain_of(
@@ -142,7 +143,7 @@ class RunService:
         readable = {namespace for namespace in namespaces if await may_read(namespace)}
         return explanation.explain_run(chain, readable, state.cache.rules, state.now(), worker)
 
-    async def explain_job(self, job_key: str, may_read: Callable[[str], Awaitable[bool]]) -> explanation.Explanation:
+    async def explain_job(self, job_key: str, may_read: Callable[[str], Awaitable[bool]]) -> Explanation:
         self._state.semaphore.require_ready()
         state = self._state
         runs = sorted(
@@ -155,5 +156,5 @@ class RunService:
         await state.cache.refresh_rules(job_key.partition("/")[0])
         await state.cache.jobs.fetch(job_key)
         if problem := cursor_problem(state, job_key):
-            return explanation.Explanation(summary=f"{job_key.partition('/')[2]} is held up: {problem}")
+            return Explanation(summary=f"{job_key.partition('/')[2]} is held up: {problem}")
         return explanation.explain_idle_job(job_key, state.cache.rules, state.now(), state.cursors.of(job_key))

@@ -5,12 +5,12 @@ from collections.abc import Callable
 from jobgate.controller.runtime.records import new_version
 from jobgate.controller.runtime.workqueue import retrying
 from jobgate.controller.state import State
+from jobgate.core.model.cursors import SliceCursor
 from jobgate.core.run import damage
 from jobgate.core.triggers import coverage, messages, slices
-from jobgate.core.triggers.coverage import BackfillRequest, BackfillView, Coverage, CursorMove
-from jobgate.core.triggers.messages import Publication, Published
-from jobgate.core.triggers.slices import SliceCursor
 from jobgate.protocol.errors import Denied, Missing
+from jobgate.protocol.messages import Publication, Published
+from jobgate.protocol.slices import BackfillRequest, BackfillView, Coverage, CursorMove
 from jobgate.resources.triggers import Slices
 
 

@@ -15,10 +15,12 @@ from jobgate.controller.workers.reports import ReportHandler
 from jobgate.core.executors.freeing_holds import SILENCE
 from jobgate.core.executors.worker import executor as worker_executor
 from jobgate.core.executors.worker import limits as worker_limits
+from jobgate.core.model.bodies import body_of
 from jobgate.core.model.records import key_of
+from jobgate.core.model.workers import Worker
 from jobgate.core.ports import Unavailable
 from jobgate.protocol.errors import Denied, Missing
-from jobgate.protocol.workers import Assignment, Assignments, Claim, Identity, Instructions, Reports, Worker
+from jobgate.protocol.workers import Assignment, Assignments, Claim, Identity, Instructions, Reports, WorkerBody
 from jobgate.resources import kinds, names
 
 log = logging.getLogger(__name__)
@@ -163,16 +165,16 @@ class WorkerService:
             await self._state.store.save_worker(worker)
             session.saved = worker
 
-    def workers(self) -> list[Worker]:
+    def workers(self) -> list[WorkerBody]:
         sessions = self._workers.sessions.values()
         found = [self._describe(each) for each in sessions if self._namespace in ("", each.worker.namespace)]
         return sorted(
             found, key=lambda each: (each.namespace, each.identity.app, each.identity.host, each.identity.started_at)
         )
 
-    def _describe(self, session: WorkerSession) -> Worker:
+    def _describe(self, session: WorkerSession) -> WorkerBody:
         on_record = {run.job for run in self._state.records.of_worker(session.worker.key)}
-        return session.worker.but(
+        return body_of(WorkerBody, session.worker).but(
             holding=sorted(on_record | session.holds.jobs()),
             no_evidence=self._workers.doubt(session),
             problem=session.problem,
@@ -183,14 +185,14 @@ class WorkerService:
             return session
         raise Missing(f"there is no worker {worker_id} in namespace {self._namespace}")
 
-    async def switch(self, worker_id: str, disabled: bool) -> Worker:
+    async def switch(self, worker_id: str, disabled: bool) -> WorkerBody:
         session = self._find(worker_id)
         session.worker = session.worker.but(disabled=disabled)
         self._state.queues.scheduler.add()
         await self._save_if_due(session)
         return self._describe(session)
 
-    async def release(self, worker_id: str, reason: str) -> Worker:
+    async def release(self, worker_id: str, reason: str) -> WorkerBody:
         """On a person's word that its work has stopped. Returns the worker as it was before."""
         state, session = self._state, self._find(worker_id)
         before = self._describe(session)

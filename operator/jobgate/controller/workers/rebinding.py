@@ -8,7 +8,8 @@ import logging
 from jobgate.controller.state import State
 from jobgate.core.executors.worker import executor as worker_executor
 from jobgate.core.model.records import Run, key_of
-from jobgate.protocol.workers import RunReport, Worker
+from jobgate.core.model.workers import Worker
+from jobgate.protocol.workers import RunReport
 from jobgate.resources.worker import ListedJob
 
 log = logging.getLogger(__name__)

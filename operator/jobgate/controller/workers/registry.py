@@ -16,11 +16,12 @@ from jobgate.core.executors.worker.holds import WorkerHolds, combined, listing_f
 from jobgate.core.model import labels
 from jobgate.core.model.objects import JobDefinition
 from jobgate.core.model.records import Outcome, Run, key_of
+from jobgate.core.model.workers import Worker
 from jobgate.core.ports import Store, StoreUnavailable
 from jobgate.core.scheduling.holds import Hold, OnWorker
 from jobgate.core.scheduling.ledger import Grant
 from jobgate.core.scheduling.worker_pool import WorkerCapacity
-from jobgate.protocol.workers import Claim, Worker
+from jobgate.protocol.workers import Claim
 from jobgate.resources.base import format_time
 from jobgate.resources.worker import ListedJob
 
@@ -94,9 +95,9 @@ class WorkerRegistry:
     async def begin_epoch(self) -> None:
         """Each worker now counts as running all that its JobWorker lists, until it says what it runs."""
         stored, now = await self._store.workers(), self._now()
-        saved = {worker.key: worker for worker in stored if not worker.problem}
+        saved = {worker.key: worker for worker in stored if not worker.damage}
         self.damaged = {
-            each.key: each.but(last_seen=now) for each in stored if each.problem and each.key not in self.sessions
+            each.key: each.but(last_seen=now) for each in stored if each.damage and each.key not in self.sessions
         }
         listed = self._cache.job_workers.items
         for worker in saved.values():

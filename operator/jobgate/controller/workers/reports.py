@@ -16,8 +16,8 @@ from jobgate.core.executors.worker import executor as worker_executor
 from jobgate.core.executors.worker.holds import RunKey
 from jobgate.core.model.records import Run
 from jobgate.core.ports import Unavailable
-from jobgate.core.run.reports import Update
 from jobgate.protocol.errors import Denied
+from jobgate.protocol.reports import Update
 from jobgate.protocol.workers import Instructions, Reports, RunReport
 
 log = logging.getLogger(__name__)

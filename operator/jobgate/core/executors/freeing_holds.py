@@ -5,8 +5,8 @@ from datetime import datetime, timedelta
 
 from jobgate.core.model.pods import Container, Node, Pod
 from jobgate.core.model.records import Attempt, Outcome, Run
+from jobgate.core.model.workers import Worker
 from jobgate.core.run import lifecycle
-from jobgate.protocol.workers import Worker
 from jobgate.resources.base import format_time
 from jobgate.resources.run import Phase
 

@@ -1,60 +1,28 @@
 """A job on a remote executor. An adapter pod speaks to it, but only the executor's word counts as evidence."""
 
 from datetime import datetime, timedelta
-from typing import Annotated
-
-from pydantic import Field
 
 from jobgate.core.executors import freeing_holds
 from jobgate.core.executors.pod import executor as pod_executor
-from jobgate.core.model.pods import (
-    ADAPTER,
-    SENT,
-    SETTINGS_VARIABLE,
-    START_ANNOTATION,
-    UNSENT,
-    Node,
-    Pod,
-    adapter_settings,
-)
-from jobgate.core.model.records import Attempt, JobResult, RemoteState, Run
+from jobgate.core.model.pods import ADAPTER, SENT, START_ANNOTATION, UNSENT, Node, Pod, adapter_settings
+from jobgate.core.model.records import Attempt, RemoteState, Run
 from jobgate.core.run import lifecycle
-from jobgate.protocol.runs import Input
-from jobgate.resources.base import CLEANED, Json, Model, format_time
+from jobgate.protocol.remote import (
+    SCRIPTS_FOLDER,
+    SECRET_FOLDER,
+    SETTINGS_VARIABLE,
+    AdapterInstructions,
+    AdapterReport,
+    AdapterSettings,
+)
+from jobgate.resources.base import Json, format_time
 from jobgate.resources.executors import AdapterPod, RemoteSpec
 from jobgate.resources.run import Phase
 
-SCRIPTS_FOLDER = "/remote/scripts"
-SECRET_FOLDER = "/remote/secret"
 _COMMAND = ["python", "-m", "jobgate.adapter"]
 _RELAUNCH_PAUSE = timedelta(seconds=5)
 # An adapter that can never get as far as the start must fail the run in the end.
 _SPARE_LAUNCHES = 3
-
-
-class AdapterSettings(Model):
-    """The adapter gets this as JSON in JOBGATE_REMOTE."""
-
-    remote: RemoteSpec
-    uri: str | None = None
-    """Set for a later adapter of the same attempt, which must only poll or stop."""
-
-
-class AdapterReport(Input):
-    starting: bool = False
-    """Asks leave to send the start. Send it only after an answer with `mayStart`."""
-    uri: Annotated[str, Field(max_length=2000)] | None = None
-    """The job's address on the executor. Repeat it each time."""
-    trouble: Annotated[str, Field(max_length=500), CLEANED] | None = None
-    """Why the adapter cannot tell how the job stands. Leave it out once it can."""
-    verdict: JobResult | None = None
-    """The executor has reported the end, or has surely not started the job."""
-    exit_code: Annotated[int, Field(ge=-(2**31), lt=2**31)] | None = None
-
-
-class AdapterInstructions(Model):
-    may_start: bool
-    stop: bool
 
 
 def adapter_template(remote: RemoteSpec, uri: str | None, image: str) -> Json:

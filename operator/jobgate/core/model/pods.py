@@ -7,12 +7,12 @@ from datetime import UTC, datetime, timedelta
 from jobgate.core.model.labels import merged
 from jobgate.core.model.objects import Meta, labels_fit
 from jobgate.core.model.records import Attempt, RemoteState
+from jobgate.protocol.remote import SETTINGS_VARIABLE
 from jobgate.resources import names
 from jobgate.resources.base import Json, Model, RunId
 from jobgate.resources.limits import read_json
 
 ADAPTER = "adapter"
-SETTINGS_VARIABLE = "JOBGATE_REMOTE"
 # An adapter's pod says how far its job's start has got: one of these two words, and then the job's address.
 START_ANNOTATION = "jobgate.io/remote-start"
 UNSENT, SENT = "unsent", "sent"

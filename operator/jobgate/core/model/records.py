@@ -2,26 +2,19 @@
 
 from collections.abc import Iterable
 from datetime import datetime
-from typing import Annotated, Literal
+from typing import Annotated
 
 from pydantic import Field
 
 from jobgate.core.model.labels import Labels, merged
-from jobgate.core.model.spans import Span
-from jobgate.resources.base import CLEANED, Duration, Instant, Model
+from jobgate.protocol.base import Count, StepName, TriggerName
+from jobgate.protocol.context import Message
+from jobgate.resources.base import CLEANED, Duration, Instant, Model, Span
 from jobgate.resources.definition import JobSpec
 from jobgate.resources.run import Phase, Priority
 
 # The version of everything that jobgate stores. Raise it, with a migration, when older code would misread the data.
 FORMAT = 2
-
-# A termination message that starts with this goes on with a Verdict as JSON.
-RESULT_PREFIX = "jobgate:"
-
-# Well within what BSON and JSON can hold.
-Count = Annotated[int, Field(ge=0, le=2**53)]
-TriggerName = Literal["Request", "Schedule", "Slice", "Backfill", "Messages"]
-StepName = Literal["prepare", "main", "afterExecution"]
 
 
 def key_of(namespace: str, name: str) -> str:
@@ -39,18 +32,6 @@ class Outcome(Model):
     items: int | None = None
     delay: Duration | None = None
     """With the phase Queued: the job asked to be put back for this long."""
-
-
-class JobResult(Model):
-    """How the work ended, in the job's own words."""
-
-    result: Literal["Succeeded", "Failed", "Skipped", "Delayed"]
-    message: Annotated[str, Field(max_length=1000), CLEANED] = ""
-    step: StepName | None = None
-    items: Count | None = None
-    delay: Duration | None = None
-    by_itself: bool = False
-    """The work ended before any stop reached it. Without this, a run that was to be stopped counts as stopped."""
 
 
 class ClaimedBy(Model):
@@ -134,13 +115,6 @@ class UserRequests(Model):
     release: str | None = None
     refused_release: str | None = None
     """A release that came while the work could be seen running. It must not take effect later, by surprise."""
-
-
-class Message(Model):
-    id: str
-    body: str
-    key: str | None = None
-    published_at: Instant
 
 
 class Run(Model):

@@ -3,9 +3,7 @@
 from collections.abc import Iterable
 from datetime import datetime
 
-from jobgate.resources.base import Instant
-
-Span = tuple[Instant, Instant]
+from jobgate.resources.base import Span
 
 
 def union(*groups: Iterable[Span]) -> list[Span]:

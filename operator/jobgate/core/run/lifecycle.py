@@ -2,7 +2,8 @@
 
 from datetime import datetime, timedelta
 
-from jobgate.core.model.records import Attempt, JobResult, Outcome, Run
+from jobgate.core.model.records import Attempt, Outcome, Run
+from jobgate.protocol.reports import JobResult
 from jobgate.resources.base import format_duration, format_time
 from jobgate.resources.definition import Retry
 from jobgate.resources.run import FAILURES, Phase

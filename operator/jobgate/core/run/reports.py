@@ -2,38 +2,14 @@
 
 import io
 from datetime import datetime
-from typing import Annotated
-
-from pydantic import ConfigDict, Field
 
 from jobgate.core.model.records import LogLine, Report
 from jobgate.protocol.errors import OverLimit
-from jobgate.resources.base import CLEANED, Model
-from jobgate.resources.schemas import Matches
+from jobgate.protocol.reports import MAX_DATA_BYTES, MAX_DATA_KEYS, Update
 
-MAX_DATA_KEYS = 64
-MAX_DATA_BYTES = 16 * 1024
 LOG_TAIL_BYTES = 32 * 1024
 LOG_TAIL_LINES = 200
 CUT_NOTICE = "==> earlier output is left out: jobgate keeps only the end of a log <=="
-_KEY = Matches(r"^[A-Za-z0-9][\w.-]{0,62}$", "must be up to 63 letters, digits, _, . and -, from a letter or digit")
-
-
-class Update(Model):
-    model_config = ConfigDict(extra="forbid", coerce_numbers_to_str=True)
-
-    progress: Annotated[float, Field(ge=0, le=100)] | None = None
-    """Percent done."""
-    message: Annotated[str, Field(max_length=1000), CLEANED] | None = None
-    """What the job is doing now. It shows in the JobRun's status."""
-    result: Annotated[str, Field(max_length=1000), CLEANED] | None = None
-    """What came of it. It becomes the finished run's message."""
-    items: Annotated[int, Field(ge=0, lt=2**53)] | None = None
-    """Items processed so far."""
-    data: Annotated[dict[Annotated[str, _KEY], str | None], Field(max_length=MAX_DATA_KEYS)] = {}
-    """Keys to set, or with null to remove. They outlive the attempt."""
-    log: Annotated[list[Annotated[str, Field(max_length=8000), CLEANED]], Field(max_length=1000)] = []
-    """Lines to add to the record's log, of which the tail is kept."""
 
 
 def merge(report: Report, update: Update, launch: int, now: datetime) -> Report:

@@ -10,34 +10,12 @@ from jobgate.core.model.records import Run
 from jobgate.core.scheduling.policies import undo_command
 from jobgate.core.scheduling.rules import Rules, Wait, quiet_window
 from jobgate.core.triggers import cursor_ahead, slices, ticks
+from jobgate.protocol.runs import ChainLink, Explanation
 from jobgate.resources import names
-from jobgate.resources.base import Model, format_time
+from jobgate.resources.base import format_time
 from jobgate.resources.run import Phase
 
 _SHOWN_LINKS = 6
-
-
-class ChainLink(Model):
-    phase: Phase
-    reason: str
-    message: str
-    id: str | None = None
-    """This and the names are left out for a run in a namespace that the caller may not read."""
-    namespace: str | None = None
-    job: str | None = None
-    name: str | None = None
-
-
-class Explanation(Model):
-    summary: str
-    position: int | None = None
-    """The run's place in line. 1 is next."""
-    chain: list[ChainLink] = []
-    """The run, what it waits for, and so on to the root blocker."""
-    omitted: int = 0
-    """Waiting runs left out of the chain, just before its last link."""
-    commands: list[str] = []
-    """What would unblock it."""
 
 
 def chain_of(run: Run, active: Mapping[str, Run], waits: Mapping[str, Wait]) -> list[Run]:

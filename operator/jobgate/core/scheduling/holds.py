@@ -9,6 +9,7 @@ from jobgate.core.model.labels import Labels
 from jobgate.core.model.pods import Pod
 from jobgate.core.model.records import Run, key_of
 from jobgate.core.scheduling.ledger import Grant
+from jobgate.protocol.runs import HoldBody
 from jobgate.resources import names
 
 
@@ -37,8 +38,8 @@ class Hold:
     worker: OnWorker | None = None
     """Set for work on a worker that no record shows."""
 
-    def as_holder(self) -> Grant:
-        return Grant(
+    def as_body(self) -> HoldBody:
+        return HoldBody(
             run=self.run,
             launch=self.launch,
             job=self.job,

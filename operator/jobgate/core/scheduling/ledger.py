@@ -15,10 +15,7 @@ def launch_key(run_id: str, launch: int) -> str:
 
 
 class Grant(Model):
-    """A grant in the ledger, or any hold in the API."""
-
     run: str
-    """Empty for a worker that has yet to say what it runs."""
     launch: int
     job: str
     """namespace/name"""
@@ -26,8 +23,6 @@ class Grant(Model):
     labels: dict[str, str]
     token: int
     since: Instant
-    worker: str | None = None
-    """The worker's id, if the hold is for work on it that no record shows."""
 
     @property
     def key(self) -> str:

@@ -1,59 +1,17 @@
 """What people see of a slice cursor, and do to it: backfills and moves."""
 
 from datetime import datetime
-from typing import Annotated
-
-from pydantic import Field
 
 from jobgate.core.model import spans
-from jobgate.core.model.spans import Span
+from jobgate.core.model.cursors import Backfill, SliceCursor
 from jobgate.core.triggers import slices as slicing
 from jobgate.core.triggers.grid import Grid
-from jobgate.core.triggers.slices import Backfill, BackfillMode, SliceCursor
 from jobgate.protocol.errors import Denied
-from jobgate.protocol.runs import Input
-from jobgate.resources.base import Instant, Model, format_time
-from jobgate.resources.triggers import Second, Slices, SlicesStatus
+from jobgate.protocol.slices import BackfillRequest, BackfillView, Coverage, CursorMove
+from jobgate.resources.base import format_time
+from jobgate.resources.triggers import Slices
 
 MAX_BACKFILLS = 20
-
-
-class BackfillView(Backfill):
-    running: int
-    finished: bool
-
-
-class Coverage(Model):
-    status: SlicesStatus
-    origin: Instant
-    due_through: Instant
-    """The end of the last slice that is due. From the cursor to here, slices wait for a slot."""
-    done: list[Span]
-    running: list[Span]
-    gaps: list[Span]
-    backfills: list[BackfillView]
-    """Those under way, and the latest finished ones."""
-
-
-class BackfillRequest(Input):
-    start: Second | None = None
-    """Rounded down to a slice's start. By default, the first slice ever issued."""
-    end: Second | None = None
-    """Rounded up to a slice's end. By default, and at most, the cursor."""
-    mode: BackfillMode = "Missing"
-    """Missing: all that has not succeeded. Gaps: only what was issued before. Rerun: everything."""
-    dry_run: bool = False
-
-
-class BackfillCancel(Input):
-    id: Annotated[str, Field(max_length=64)] | None = None
-    """By default, all of the job's backfills."""
-
-
-class CursorMove(Input):
-    to: Second
-    restart: bool = False
-    """Count the watermark from here, and forget the gaps before it. Otherwise what is passed over becomes a gap."""
 
 
 def view(cursor: SliceCursor, backfill: Backfill) -> BackfillView:

@@ -6,7 +6,8 @@ from typing import Any
 
 from jobgate.core.model.objects import JobDefinition
 from jobgate.core.model.ownership import marked
-from jobgate.core.model.records import Run, TriggerName
+from jobgate.core.model.records import Run
+from jobgate.protocol.base import TriggerName
 
 
 def run_id(job_key: str, *identity: object) -> str:

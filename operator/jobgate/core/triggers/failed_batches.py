@@ -5,53 +5,12 @@ A rerun has copies of the messages. Only one record counts as having them: the b
 
 from collections import defaultdict
 from collections.abc import Iterable
-from typing import Annotated, Self
 
-from pydantic import Field, model_validator
-
-from jobgate.core.model.records import Message, Run
-from jobgate.protocol.runs import Input
-from jobgate.resources.base import Instant, Model
+from jobgate.core.model.records import Run
+from jobgate.protocol.messages import FailedBatch, FailedBatches
 from jobgate.resources.run import RESULTS, Phase
-from jobgate.resources.schemas import Matches
 
 UNSUCCESSFUL = tuple(phase for phase in RESULTS if phase != Phase.SUCCEEDED)
-MAX_LISTED = 100
-_RunName = Annotated[str, Matches("^[a-zA-Z0-9._-]{1,253}$", "must be the id or the name of a run")]
-
-
-class FailedBatch(Model):
-    run_id: str
-    name: str
-    job: str
-    phase: Phase
-    reason: str
-    message: str
-    finished_at: Instant
-    messages: list[Message]
-    rerun: str | None = None
-    """The name of a rerun that has not ended yet."""
-
-
-class FailedBatches(Model):
-    batches: list[FailedBatch]
-    """Oldest first."""
-
-
-class Discard(Input):
-    runs: Annotated[list[_RunName], Field(max_length=1000)] = []
-    """The ids or names of the batches' runs."""
-    all: bool = False
-
-    @model_validator(mode="after")
-    def _says_which(self) -> Self:
-        if bool(self.runs) == self.all:
-            raise ValueError("either name the batches, or ask for all of them")
-        return self
-
-
-class Discarded(Model):
-    batches: int
 
 
 def _identity(run: Run) -> object:

@@ -6,8 +6,7 @@ from collections.abc import Iterable
 from datetime import UTC, datetime, timedelta
 from zoneinfo import ZoneInfo
 
-from jobgate.core.model.spans import Span
-from jobgate.resources.base import EARLIEST, parse_duration
+from jobgate.resources.base import EARLIEST, Span, parse_duration
 from jobgate.resources.triggers import Slices
 
 _MEAN_MONTH = timedelta(days=365.2425 / 12)

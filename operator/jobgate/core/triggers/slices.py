@@ -6,75 +6,20 @@ begins where the last ended, whatever is edited in between.
 
 from collections.abc import Iterable
 from datetime import datetime
-from typing import Literal
 
 from jobgate.core.model import spans
+from jobgate.core.model.cursors import Backfill, OpenSlice, SliceCursor
 from jobgate.core.model.objects import JobDefinition
 from jobgate.core.model.records import Run
-from jobgate.core.model.spans import Span
 from jobgate.core.triggers import drafts
 from jobgate.core.triggers.grid import Grid
-from jobgate.resources.base import Instant, Model, format_duration, format_time
+from jobgate.protocol.slices import BackfillView
+from jobgate.resources.base import Span, format_duration, format_time
 from jobgate.resources.run import Phase
 from jobgate.resources.triggers import Slices, SlicesStatus
 
 # Bounds the cursor's document. Past it, the shortest successes between two gaps count as part of one gap.
 MAX_DONE_SPANS = 2000
-
-BackfillMode = Literal["Missing", "Gaps", "Rerun"]
-
-
-class Backfill(Model):
-    id: str
-    start: Instant
-    end: Instant
-    mode: BackfillMode
-    requested_by: str
-    created_at: Instant
-    total: int
-    """The slices that it set out to run."""
-    remaining: list[Span]
-    """What it has yet to issue."""
-    succeeded: int = 0
-    failed: int = 0
-    cancelled: bool = False
-
-
-class OpenSlice(Model):
-    span: Span
-    backfill: str | None = None
-
-
-class SliceCursor(Model):
-    epoch: str = ""
-    """Changes when someone moves the cursor, so that the same slices get new records."""
-    origin: Instant
-    """Where the watermark is counted from."""
-    position: Instant
-    issued: list[Span] = []
-    done: list[Span] = []
-    open: dict[str, OpenSlice] = {}
-    """By run id: issued, and not yet seen to end."""
-    backfills: list[Backfill] = []
-
-    @property
-    def running(self) -> list[Span]:
-        return spans.union(each.span for each in self.open.values())
-
-    @property
-    def gaps(self) -> list[Span]:
-        return spans.subtract(self.issued, self.done, self.running)
-
-    @property
-    def watermark(self) -> datetime:
-        missing = spans.subtract([(self.origin, self.position)], self.done)
-        return missing[0][0] if missing else self.position
-
-    def with_backfill(self, changed: Backfill) -> "SliceCursor":
-        return self.but(backfills=[changed if each.id == changed.id else each for each in self.backfills])
-
-    def backfill(self, id_: str | None) -> Backfill | None:
-        return next((each for each in self.backfills if each.id == id_), None)
 
 
 def new_cursor(job: JobDefinition, slices: Slices) -> SliceCursor:
@@ -166,7 +111,7 @@ def settle(cursor: SliceCursor, run_id: str, run: Run | None) -> SliceCursor:
     return cursor
 
 
-def pending(backfills: Iterable[Backfill]) -> list[Span]:
+def pending(backfills: Iterable[Backfill | BackfillView]) -> list[Span]:
     return spans.union(*(each.remaining for each in backfills))
 
 

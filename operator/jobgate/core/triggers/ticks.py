@@ -10,12 +10,13 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 
+from jobgate.core.model.cursors import TickCursor
 from jobgate.core.model.objects import JobDefinition
 from jobgate.core.model.records import Outcome, Run
 from jobgate.core.run import lifecycle
 from jobgate.core.run.lifecycle import CLOCK_SKEW
 from jobgate.core.triggers import drafts
-from jobgate.resources.base import Instant, Model, format_duration, format_time
+from jobgate.resources.base import format_duration, format_time
 from jobgate.resources.cron import parse_cron
 from jobgate.resources.run import Phase
 from jobgate.resources.triggers import CatchUp, Schedule, ScheduleStatus
@@ -25,18 +26,6 @@ ON_TIME = timedelta(seconds=60)
 _SECOND = timedelta(seconds=1)
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _COUNTED = 100
-
-
-class TickCursor(Model):
-    through: Instant
-    """Every tick up to this time has a record, or was never owed."""
-    last_tick: Instant | None = None
-    schedule: Schedule
-    """The schedule that the ticks after `through` are owed under."""
-    job_uid: str
-    generation: int
-    rewound_from: list[Instant] = []
-    """Where it stood each time that it was moved back."""
 
 
 def next_tick(schedule: Schedule, after: datetime) -> datetime | None:

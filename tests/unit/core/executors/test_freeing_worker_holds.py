@@ -6,7 +6,8 @@ import pytest
 
 from jobgate.core.executors.freeing_holds import WorkerPod, worker_end
 from jobgate.core.model.pods import Pod
-from jobgate.protocol.workers import Identity, Worker
+from jobgate.core.model.workers import Worker
+from jobgate.protocol.workers import Identity
 from tests.unit.builders import NOW, OFF, READY, RUNS, SILENT, at, exits, meta, stamp
 
 IDENTITY = Identity(id="process-1", app="a", host="w1", pid=1, started_at=at(1), container="app", jobs=[], slots=1)

@@ -7,12 +7,13 @@ from jobgate.core.executors.pod import adoption
 from jobgate.core.executors.pod import executor as pod_executor
 from jobgate.core.executors.pod.executor import PodAction
 from jobgate.core.executors.pod.template import Installation, build_pod, pod_name
-from jobgate.core.executors.remote import AdapterReport
 from jobgate.core.model.pods import START_ANNOTATION, Pod
-from jobgate.core.model.records import JobResult, Report
+from jobgate.core.model.records import Report
 from jobgate.core.run import lifecycle, reconcile
 from jobgate.core.run.reconcile import Observed
 from jobgate.core.scheduling.affinity import Exclusions, UnbuildablePod
+from jobgate.protocol.remote import AdapterReport
+from jobgate.protocol.reports import JobResult
 from jobgate.resources.names import FINALIZER
 from tests.unit.builders import NOW, READY, RUNS, SILENT, at, bind, exits, job, request, stamp, starting, state, waits
 

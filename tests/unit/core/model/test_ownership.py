@@ -6,14 +6,15 @@ import pytest
 from pydantic import ValidationError
 
 from jobgate.core.executors.pod import adoption
+from jobgate.core.run.context import context_of
 from jobgate.core.triggers import drafts, messages
-from jobgate.core.triggers.messages import NewMessage, Publication
 from jobgate.protocol.context import RunContext
+from jobgate.protocol.messages import NewMessage, Publication
 from jobgate.protocol.workers import Identity
 from tests.unit.builders import NOW, job, running, template
 
 OWNER = job()
-CONTEXT = RunContext.of(running(), running().current)
+CONTEXT = context_of(running(), running().current)
 KEYED = messages.to_store(Publication(messages=[NewMessage(body="", key="k")]), OWNER.meta.namespace, "t", "", 0, NOW)
 
 

@@ -3,7 +3,8 @@ from pydantic import ValidationError
 
 from jobgate.core.model.records import Report
 from jobgate.core.run import reports
-from jobgate.core.run.reports import LOG_TAIL_BYTES, LOG_TAIL_LINES, MAX_DATA_BYTES, MAX_DATA_KEYS, OverLimit, Update
+from jobgate.core.run.reports import LOG_TAIL_BYTES, LOG_TAIL_LINES, OverLimit
+from jobgate.protocol.reports import MAX_DATA_BYTES, MAX_DATA_KEYS, Update
 from jobgate.sdk.report_buffer import ReportBuffer
 from tests.unit.builders import NOW, bind, retrying
 

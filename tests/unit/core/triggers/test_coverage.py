@@ -3,8 +3,8 @@ import random
 import pytest
 
 from jobgate.core.triggers import coverage, slices
-from jobgate.core.triggers.coverage import BackfillRequest, CursorMove
 from jobgate.protocol.errors import Denied
+from jobgate.protocol.slices import BackfillRequest, CursorMove
 from jobgate.resources.run import Phase
 from tests.unit.triggers import HOUR, T0, Walk, at, hours
 

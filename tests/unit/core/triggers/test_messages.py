@@ -5,8 +5,8 @@ from itertools import pairwise
 import pytest
 
 from jobgate.core.triggers import messages
-from jobgate.core.triggers.messages import Publication
 from jobgate.protocol.errors import OverLimit
+from jobgate.protocol.messages import Publication
 from tests.unit.triggers import HOUR, T0, job
 
 KIB = 1024

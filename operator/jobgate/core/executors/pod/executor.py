@@ -19,8 +19,10 @@ from jobgate.core.executors.pod.results import (
     step_containers,
 )
 from jobgate.core.model.pods import Node, Pod
-from jobgate.core.model.records import Attempt, JobResult, Run, StepName
+from jobgate.core.model.records import Attempt, Run
 from jobgate.core.run import lifecycle
+from jobgate.protocol.base import StepName
+from jobgate.protocol.reports import JobResult
 from jobgate.resources.base import format_time
 from jobgate.resources.run import Phase
 

@@ -4,8 +4,10 @@ from contextlib import suppress
 from datetime import timedelta
 
 from jobgate.core.model.pods import Container, Pod
-from jobgate.core.model.records import RESULT_PREFIX, Attempt, JobResult, Outcome, Run, StepName
+from jobgate.core.model.records import Attempt, Outcome, Run
 from jobgate.core.run import lifecycle
+from jobgate.protocol.base import StepName
+from jobgate.protocol.reports import RESULT_PREFIX, JobResult
 from jobgate.resources.limits import read_json
 from jobgate.resources.run import Phase
 

@@ -7,8 +7,10 @@ from dataclasses import dataclass
 
 from jobgate.core.executors.remote import adapter_template
 from jobgate.core.model.pods import ADAPTER
-from jobgate.core.model.records import Attempt, Run, StepName
+from jobgate.core.model.records import Attempt, Run
+from jobgate.core.run.context import context_of
 from jobgate.core.scheduling.affinity import Exclusions, UnbuildablePod, restrict_nodes
+from jobgate.protocol.base import StepName
 from jobgate.protocol.context import RunContext
 from jobgate.resources import kinds, names
 from jobgate.resources.base import Json
@@ -136,7 +138,7 @@ def _build(run: Run, attempt: Attempt, exclusions: Exclusions, installation: Ins
     template = without_nulls(_template(run.spec, attempt, installation))
     assert isinstance(template, dict)
     metadata, spec = template.get("metadata", {}), template["spec"]
-    context = RunContext.of(run, attempt)
+    context = context_of(run, attempt)
 
     _arrange_steps(spec, run.spec)
     restrict_nodes(spec, exclusions)

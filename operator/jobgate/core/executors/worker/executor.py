@@ -6,10 +6,13 @@ from datetime import datetime
 from jobgate.core.executors import freeing_holds
 from jobgate.core.executors.freeing_holds import SILENCE, WorkerPod, silence
 from jobgate.core.executors.pod import executor as pod_executor
-from jobgate.core.model.records import Attempt, ClaimedBy, JobResult, Outcome, Run
+from jobgate.core.model.records import Attempt, ClaimedBy, Outcome, Run
+from jobgate.core.model.workers import Worker
 from jobgate.core.run import lifecycle
+from jobgate.core.run.context import context_of
 from jobgate.protocol.context import RunContext
-from jobgate.protocol.workers import Assignment, RunReport, Worker
+from jobgate.protocol.reports import JobResult
+from jobgate.protocol.workers import Assignment, RunReport
 from jobgate.resources.base import format_duration
 from jobgate.resources.run import Phase
 
@@ -42,7 +45,7 @@ def is_claimed_by(run: Run, worker: Worker) -> bool:
 def assignment(run: Run) -> Assignment:
     attempt = run.attempts[-1]
     assert attempt.worker and run.spec.worker
-    context = RunContext.of(run, attempt)
+    context = context_of(run, attempt)
     return Assignment(
         context=context, launch=attempt.launch, claim=attempt.worker.claim, release_after=run.spec.worker.release_after
     )

@@ -4,7 +4,8 @@ from jobgate.core.executors.freeing_holds import release_command
 from jobgate.core.executors.worker.holds import covers
 from jobgate.core.model.objects import JobWorker
 from jobgate.core.model.records import Run
-from jobgate.protocol.workers import Identity, Worker
+from jobgate.core.model.workers import Worker
+from jobgate.protocol.workers import Identity
 from jobgate.resources.worker import JobWorkerSpec, JobWorkerStatus, ListedJob
 
 _OF_IDENTITY = {"app", "host", "pid", "started_at", "slots", "container"}

@@ -3,7 +3,8 @@
 from collections import defaultdict
 from collections.abc import Collection, Iterable
 
-from jobgate.protocol.workers import Identity, Worker
+from jobgate.core.model.workers import Worker
+from jobgate.protocol.workers import Identity
 
 MAX_WORKERS = 1000
 MAX_JOBS_OF_WORKERS = 10_000

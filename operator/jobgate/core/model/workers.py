@@ -1,0 +1,34 @@
+"""A worker, as the store keeps it."""
+
+from jobgate.core.model.records import key_of
+from jobgate.protocol.workers import Identity, Totals
+from jobgate.resources.base import Instant, Model
+
+
+class Worker(Model):
+    """One process, as the operator knows it."""
+
+    namespace: str
+    identity: Identity
+    user: str
+    pod: str | None = None
+    """namespace/name"""
+    pod_uid: str | None = None
+    grace_seconds: int | None = None
+    """Its pod's termination grace period."""
+    node: str
+    last_seen: Instant
+    busy: int = 0
+    totals: Totals = Totals()
+    draining: bool = False
+    disabled: bool = False
+    damage: str | None = None
+    """Set if the stored worker cannot be read. It says why."""
+
+    @property
+    def key(self) -> str:
+        return f"{self.namespace}/{self.identity.id}"
+
+    @property
+    def job_keys(self) -> tuple[str, ...]:
+        return tuple(key_of(self.namespace, job) for job in self.identity.jobs)

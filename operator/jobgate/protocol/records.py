@@ -1,0 +1,129 @@
+"""A run's record as the API returns it. A field that is added to the stored record shows only once it is added here."""
+
+from jobgate.protocol.base import StepName, TriggerName
+from jobgate.protocol.context import Message
+from jobgate.resources.base import Duration, Instant, Model, Span
+from jobgate.resources.definition import JobSpec
+from jobgate.resources.run import Phase, Priority
+
+
+class OutcomeBody(Model):
+    phase: Phase
+    reason: str
+    message: str
+    step: StepName | None = None
+    exit_code: int | None = None
+    items: int | None = None
+    delay: Duration | None = None
+
+
+class ClaimBody(Model):
+    id: str
+    app: str
+    host: str
+    claim: int
+    started_at: Instant
+    pod: str | None = None
+    pod_uid: str | None = None
+    container: str | None = None
+
+
+class RemoteBody(Model):
+    uri: str | None = None
+    trouble: str | None = None
+    adapters: int = 1
+    relaunch_at: Instant | None = None
+
+
+class AttemptBody(Model):
+    number: int
+    launch: int
+    token: int
+    bound_at: Instant
+    pod: str | None = None
+    pod_uid: str | None = None
+    worker: ClaimBody | None = None
+    remote: RemoteBody | None = None
+    steps: dict[StepName, str] = {}
+    exclusions: str = ""
+    grace_seconds: int = 30
+    node: str | None = None
+    node_lost_at: Instant | None = None
+    pod_gone_at: Instant | None = None
+    started_at: Instant | None = None
+    logged_at: Instant | None = None
+    stop: OutcomeBody | None = None
+    stop_at: Instant | None = None
+    finished_at: Instant | None = None
+    outcome: OutcomeBody | None = None
+
+
+class LogLineBody(Model):
+    at: Instant
+    text: str
+
+
+class ReportBody(Model):
+    serial: int = 0
+    launch: int = 0
+    at: Instant | None = None
+    progress: int | None = None
+    message: str | None = None
+    result: str | None = None
+    items: int | None = None
+    data: dict[str, str] = {}
+    lines: list[LogLineBody] = []
+
+
+class OrdersBody(Model):
+    abort: str | None = None
+    release: str | None = None
+    refused_release: str | None = None
+
+
+class RunBody(Model):
+    id: str
+    revision: str | None = None
+    namespace: str
+    job: str
+    name: str
+    job_run_uid: str | None = None
+    trigger: TriggerName = "Request"
+    requested_by: str = ""
+    priority: Priority = Priority.CHECK_PRECONDITIONS
+    parameters: dict[str, str] = {}
+    start_by: Instant | None = None
+    rerun_of: str | None = None
+    stray_of: str | None = None
+    scheduled_time: Instant | None = None
+    skipped_through: Instant | None = None
+    """For a range of skipped ticks, the last of them."""
+    slice: Span | None = None
+    backfill: str | None = None
+    messages: list[Message] = []
+    created_at: Instant
+    sequence: int = 0
+    definition: JobSpec | None = None
+    """The job as it was when the run was admitted."""
+    labels: dict[str, str] = {}
+    later_labels: list[dict[str, str]] = []
+    """Each other set of labels that the job has had since. The hold counts under all of them."""
+    phase: Phase
+    reason: str
+    message: str
+    blocker: str | None = None
+    """The id of the run that this one waits for."""
+    queued_at: Instant | None = None
+    not_before: Instant | None = None
+    setbacks: int = 0
+    """Launches in a row that the cluster refused or removed."""
+    delays: int = 0
+    launch: int = 1
+    keeps_hold: bool = False
+    attempts: list[AttemptBody] = []
+    orders: OrdersBody = OrdersBody()
+    report: ReportBody = ReportBody()
+    paused_job: bool = False
+    finished_at: Instant | None = None
+    damage: str | None = None
+    """Why the stored record cannot be read or saved. Other fields may then be missing."""

@@ -1,0 +1,62 @@
+"""The bodies for the coverage, the backfills and the cursor of a job that runs in slices."""
+
+from typing import Annotated, Literal
+
+from pydantic import Field
+
+from jobgate.protocol.base import Input
+from jobgate.resources.base import Instant, Model, Span
+from jobgate.resources.triggers import Second, SlicesStatus
+
+BackfillMode = Literal["Missing", "Gaps", "Rerun"]
+
+
+class BackfillView(Model):
+    id: str
+    start: Instant
+    end: Instant
+    mode: BackfillMode
+    requested_by: str
+    created_at: Instant
+    total: int
+    """How many slices it had to run when it began."""
+    remaining: list[Span]
+    """The ranges that have no run yet."""
+    succeeded: int = 0
+    failed: int = 0
+    cancelled: bool = False
+    running: int
+    finished: bool
+
+
+class Coverage(Model):
+    status: SlicesStatus
+    origin: Instant
+    due_through: Instant
+    """The end of the last slice that is due. From the cursor to here, slices wait for a slot."""
+    done: list[Span]
+    running: list[Span]
+    gaps: list[Span]
+    backfills: list[BackfillView]
+    """Those under way, and the latest finished ones."""
+
+
+class BackfillRequest(Input):
+    start: Second | None = None
+    """Rounded down to a slice's start. By default, the first slice ever issued."""
+    end: Second | None = None
+    """Rounded up to a slice's end. By default, and at most, the cursor."""
+    mode: BackfillMode = "Missing"
+    """Missing: all that has not succeeded. Gaps: only what was issued before. Rerun: everything."""
+    dry_run: bool = False
+
+
+class BackfillCancel(Input):
+    id: Annotated[str, Field(max_length=64)] | None = None
+    """By default, all of the job's backfills."""
+
+
+class CursorMove(Input):
+    to: Second
+    restart: bool = False
+    """Count the watermark from here, and forget the gaps before it. Otherwise what is passed over becomes a gap."""
