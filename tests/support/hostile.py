@@ -8,7 +8,7 @@ from datetime import UTC, datetime, timedelta, timezone
 from enum import Enum
 from functools import cache
 from types import NoneType, UnionType
-from typing import Annotated, Any, Literal, Union, get_args, get_origin
+from typing import Annotated, Any, Literal, NewType, Union, get_args, get_origin
 
 from pydantic import AwareDatetime, ValidationError
 
@@ -84,6 +84,8 @@ def value_for(type_, rng):
         return [value_for(each, rng) for each in parts]
     if origin in (list, tuple, set, frozenset):
         return [value_for(parts[0], rng) for _ in range(rng.randrange(3))]
+    if isinstance(type_, NewType):
+        return value_for(type_.__supertype__, rng)
     if type_ is Any:
         return anything(rng)
     if issubclass(type_, Model):

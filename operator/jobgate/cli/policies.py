@@ -21,7 +21,7 @@ Node = Annotated[
 ]
 AllUsers = Annotated[bool, typer.Option("--all-users", help="Also undo what other users made.")]
 For = Annotated[str | None, typer.Option("--for", metavar="DURATION", help="End by itself after this long.")]
-Reason = Annotated[str | None, typer.Option(metavar="TEXT", help="Shown on every run that this holds back.")]
+ReasonOption = Annotated[str | None, typer.Option(metavar="TEXT", help="Shown on every run that this holds back.")]
 
 
 @commands.command()
@@ -40,7 +40,7 @@ def pause(
         ),
     ] = None,
     length: For = None,
-    reason: Reason = None,
+    reason: ReasonOption = None,
     wait: Annotated[bool, typer.Option("--wait", help="Wait until their running runs have ended.")] = False,
     timeout: arguments.Timeout = None,
     all_namespaces: AllNamespaces = False,
@@ -108,7 +108,7 @@ def exclude_node(
         ),
     ] = None,
     length: For = None,
-    reason: Reason = None,
+    reason: ReasonOption = None,
     force: Annotated[bool, typer.Option("--force", help="Go ahead although no node or worker has this name.")] = False,
     all_namespaces: AllNamespaces = False,
 ) -> None:

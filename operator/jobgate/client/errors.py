@@ -3,6 +3,7 @@
 from typing import TYPE_CHECKING
 
 from jobgate.resources.limits import MAX_ERROR_LENGTH, shortened
+from jobgate.resources.reasons import Reason
 
 if TYPE_CHECKING:
     from jobgate.client.views import RunView
@@ -72,7 +73,7 @@ class JobSuspended(JobRejected):
 
 
 def rejection_of(run: "RunView") -> JobRejected:
-    return {"AlreadyQueued": JobAlreadyQueued, "Suspended": JobSuspended}.get(run.reason, JobRejected)(run)
+    return {Reason.ALREADY_QUEUED: JobAlreadyQueued, Reason.SUSPENDED: JobSuspended}.get(run.reason, JobRejected)(run)
 
 
 _BY_STATUS: dict[int, type[JobError]] = {

@@ -18,16 +18,15 @@ from jobgate.client.errors import (
 )
 from jobgate.client.jobs import JobMethods
 from jobgate.client.records import RunRef
-from jobgate.client.views import UNSEEN, RunView
+from jobgate.client.views import RunView
 from jobgate.client.watching import WatchMethods
-from jobgate.core.executors.freeing_holds import NO_EVIDENCE
 from jobgate.core.model.bodies import record_of
 from jobgate.core.run import damage
-from jobgate.core.scheduling.scheduler import RECOVERING
 from jobgate.protocol.records import RunBody
 from jobgate.protocol.runs import Justification
 from jobgate.resources import kinds, names
 from jobgate.resources.base import Json
+from jobgate.resources.reasons import Reason
 from jobgate.resources.run import JobRunSpec, Phase, Priority
 from jobgate.tools import doctor
 
@@ -83,12 +82,12 @@ class RunMethods(JobMethods, WatchMethods):
             self.job(spec.job)
         view = self._create_job_run(spec)
         try:
-            view = next(each for each in self.watch(view, answer_timeout) if each.reason != UNSEEN)
+            view = next(each for each in self.watch(view, answer_timeout) if each.reason != Reason.UNSEEN)
         except WaitTimeout:
             raise Unreachable(f"no operator has answered; {self._withdraw(view)}") from None
         except JobError as error:
             raise type(error)(f"JobRun {view.name} was created, but cannot be followed: {error}") from None
-        if view.reason == "JobNotFound":
+        if view.reason == Reason.JOB_NOT_FOUND:
             missing = f"there is no JobDefinition {spec.job} in namespace {self.namespace}"
             raise JobNotFound(f"{missing}; {self._withdraw(view)}")
         if view.phase == Phase.REJECTED:
@@ -101,7 +100,7 @@ class RunMethods(JobMethods, WatchMethods):
         if view.job_run is None:
             reason = f"aborted by {self._cluster.user() or 'request'}"
             return RunView.of_record(record_of(self._ask_run(RunBody, "POST", view, "/abort", {"reason": reason})))
-        if view.reason == NO_EVIDENCE and damage.KEEPS_HOLD in view.message:
+        if view.reason == Reason.NO_EVIDENCE and damage.KEEPS_HOLD in view.message:
             raise WrongState(f"{view.name} cannot be aborted: {view.message}")
         refusal = WrongState(f"{view.name} cannot be aborted: its job has abortable: false")
         # Asked first, since an ignored abort stays in the spec and would cancel the run's retries.
@@ -118,15 +117,15 @@ class RunMethods(JobMethods, WatchMethods):
         """Frees a hold that shows NoEvidence. `reason` says how you know that the work has stopped."""
         body = valid(Justification, reason=reason.strip())
         view = self._unfinished(run)
-        if doctor.waits_for_worker(view) or view.reason == RECOVERING:
+        if doctor.waits_for_worker(view) or view.reason == Reason.RECOVERING:
             raise WrongState(f"{view.name} cannot be released, as {_whose_hold(view)}")
-        if view.reason == NO_EVIDENCE and view.job_run is None:
+        if view.reason == Reason.NO_EVIDENCE and view.job_run is None:
             view = RunView.of_record(record_of(self._ask_run(RunBody, "POST", view, "/release", body.to_json())))
-        elif view.reason == NO_EVIDENCE and view.job_run:
+        elif view.reason == Reason.NO_EVIDENCE and view.job_run:
             # The operator never acts on words that it has ignored once.
             repeated = view.job_run["spec"].get("release") == body.reason
             words = f"again: {body.reason}"[:500] if repeated else body.reason
-            view = self._order(view, {"release": words}, lambda now: now.reason != NO_EVIDENCE)
+            view = self._order(view, {"release": words}, lambda now: now.reason != Reason.NO_EVIDENCE)
         if not view.phase.final:
             raise WrongState(
                 f"{view.name} is {view.phase} ({view.reason}); only a hold that shows NoEvidence can be released. "

@@ -11,9 +11,8 @@ from jobgate.resources import names
 from jobgate.resources.base import Instant, Json, Model
 from jobgate.resources.definition import JobSpec, JobStatus
 from jobgate.resources.policy import PolicySpec
+from jobgate.resources.reasons import Reason
 from jobgate.resources.run import JobRunStatus, Phase, Priority
-
-UNSEEN = "Unseen"
 
 
 class JobView(Model):
@@ -59,7 +58,7 @@ class RunView(JobRunStatus):
     def read(cls, raw: Json) -> Self:
         request = JobRun.read(raw)
         unseen = JobRunStatus(
-            phase=Phase.QUEUED, reason=UNSEEN, message="no operator has looked at it yet", run_id=request.run_id
+            phase=Phase.QUEUED, reason=Reason.UNSEEN, message="no operator has looked at it yet", run_id=request.run_id
         )
         return cls._of(request.draft(), JobRunStatus.model_validate(request.status or unseen), raw)
 

@@ -4,9 +4,9 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 
-from jobgate.core.executors.freeing_holds import NO_EVIDENCE
 from jobgate.core.model.records import Run
 from jobgate.protocol.slices import Coverage
+from jobgate.resources.reasons import Reason
 
 # Narrower marks could not be seen or clicked.
 _NARROWEST = 0.25
@@ -55,7 +55,7 @@ def stretches(run: Run, now: datetime) -> Iterator[tuple[str, datetime, datetime
         if attempt.bound_at - since >= timedelta(seconds=1):
             yield "Waiting", since, attempt.bound_at
         since = attempt.finished_at or now
-        open_kind = NO_EVIDENCE if run.reason == NO_EVIDENCE else "Running"
+        open_kind = Reason.NO_EVIDENCE if run.reason == Reason.NO_EVIDENCE else "Running"
         yield attempt.outcome.phase if attempt.outcome else open_kind, attempt.bound_at, since
     end = run.finished_at or now
     if not run.attempts or end > since:

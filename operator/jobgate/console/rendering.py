@@ -7,8 +7,8 @@ from urllib.parse import quote
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from jobgate.client.manifests import write_yaml
-from jobgate.core.executors.freeing_holds import NO_EVIDENCE
 from jobgate.resources.base import Model, format_duration
+from jobgate.resources.reasons import Reason
 from jobgate.resources.run import Phase, Priority
 from jobgate.resources.selector import Selector
 from jobgate.tools.doctor import is_stuck, waits_for_worker
@@ -68,7 +68,9 @@ _TEMPLATES.filters.update(
     {each.__name__: each for each in (length, relative, utc, number, selector, uncoloured, as_yaml)}
 )
 _TEMPLATES.tests.update(stuck=is_stuck, waiting_for_worker=waits_for_worker)
-_TEMPLATES.globals.update(address=address, NO_EVIDENCE=NO_EVIDENCE, PHASES=list(Phase), PRIORITIES=list(Priority))
+_TEMPLATES.globals.update(
+    address=address, NO_EVIDENCE=Reason.NO_EVIDENCE, PHASES=list(Phase), PRIORITIES=list(Priority)
+)
 
 
 def render(template: str, **values: object) -> str:

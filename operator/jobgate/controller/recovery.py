@@ -16,6 +16,7 @@ from jobgate.core.run import damage, lifecycle
 from jobgate.core.scheduling.ledger import Ledger
 from jobgate.protocol.errors import Unstorable
 from jobgate.resources import kinds, names
+from jobgate.resources.reasons import Reason
 from jobgate.resources.run import RESULTS
 
 log = logging.getLogger(__name__)
@@ -112,7 +113,7 @@ class Recovery:
         state, message = self._state, "the operator that granted it was replaced; waiting for a new grant"
         for run in list(state.records.active.values()):
             if run.waiting and stored.holder(run):
-                await self._save(lifecycle.requeue(run, "GrantLapsed", message, state.now()))
+                await self._save(lifecycle.requeue(run, Reason.GRANT_LAPSED, message, state.now()))
 
     async def _save(self, run: Run) -> None:
         """Recovery goes on without a record that the store refuses, or whose messages another record has."""

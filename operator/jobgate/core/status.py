@@ -13,11 +13,12 @@ from jobgate.resources.base import Condition, Json, format_duration
 from jobgate.resources.constraint import RuleStatus
 from jobgate.resources.definition import JobStatus
 from jobgate.resources.policy import PolicyStatus
+from jobgate.resources.reasons import Reason
 from jobgate.resources.run import JobRunStatus, Phase
 from jobgate.resources.triggers import MessagesStatus
 
 _LISTED_MEMBERS = 200
-INVALID_TEMPLATE = "InvalidTemplate"
+
 ROUTINE_PATIENCE = 60
 # Within the 30 s that `kubectl wait` allows by default.
 _REQUEST_PATIENCE = 20
@@ -93,13 +94,13 @@ def orphan_status(job_run: JobRun, now: datetime) -> JobRunStatus:
     if job_run.status:
         phase, reason, message = (
             Phase.ABORTED,
-            "RecordLost",
+            Reason.RECORD_LOST,
             "its record was lost from MongoDB, so its result is unknown",
         )
     else:
         phase, reason, message = (
             Phase.SKIPPED,
-            "Restored",
+            Reason.RESTORED,
             "this is a copy of an earlier JobRun, so it is not run again",
         )
     conditions = _ended(phase, reason, message, now)
@@ -122,12 +123,12 @@ def ready_condition(status: Json) -> Json:
     return next((each for each in status.get("conditions", []) if each["type"] == "Ready"), {})
 
 
-def _ready(previous: Json, problem: str | None, now: datetime, reason: str = "InvalidSpec") -> list[Condition]:
+def _ready(previous: Json, problem: str | None, now: datetime, reason: Reason = Reason.INVALID_SPEC) -> list[Condition]:
     value, before = str(problem is None), ready_condition(previous)
     condition = Condition(
         type="Ready",
         status=value,
-        reason=reason if problem else "Valid",
+        reason=reason if problem else Reason.VALID,
         message=problem or "the spec is valid",
         last_transition_time=before["lastTransitionTime"] if before.get("status") == value else _second(now),
     )
@@ -156,7 +157,7 @@ def job_status(
     rules: Rules,
     now: datetime,
     unrecorded: int = 0,
-    template_reason: str = INVALID_TEMPLATE,
+    template_reason: Reason = Reason.INVALID_TEMPLATE,
 ) -> JobStatus:
     """With the results that it showed before. `unrecorded` work may be the very runs that the records show."""
     shown = JobStatus.model_validate(job.status).model_dump(include=_RESULT_FIELDS) if job.status else {}
@@ -181,7 +182,7 @@ def job_status(
         running=running,
         queued=queued,
         **shown,
-        conditions=_ready(job.status, problem, now, "InvalidSpec" if job.problem else template_reason),
+        conditions=_ready(job.status, problem, now, Reason.INVALID_SPEC if job.problem else template_reason),
     )
 
 

@@ -34,6 +34,7 @@ from jobgate.protocol.workers import Assignments, Claim, Instructions, NewJob, R
 from jobgate.resources import kinds
 from jobgate.resources.constraint import ConstraintSpec
 from jobgate.resources.executors import WorkerSpec
+from jobgate.resources.reasons import Reason
 from jobgate.resources.run import JobRunSpec
 from jobgate.store.sqlite import SqliteStore
 
@@ -179,7 +180,7 @@ async def _take_over(state: State) -> list[Orphans]:
 
 
 async def _close_attempt(state: State, left: Run) -> None:
-    died = lifecycle.failed("WorkerDied", "the process that was running it ended")
+    died = lifecycle.failed(Reason.WORKER_DIED, "the process that was running it ended")
 
     async def close() -> None:
         run = await state.records.get(left.id)

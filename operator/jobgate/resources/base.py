@@ -56,6 +56,9 @@ class Model(BaseModel):
         return self.model_dump(mode="json", exclude_none=True)
 
     def but(self, **changes: Any) -> Self:
+        """A copy with other values in these fields. The values are not validated."""
+        if unknown := changes.keys() - type(self).__pydantic_fields__.keys():
+            raise TypeError(f"{type(self).__name__} has no field {min(unknown)}")
         return self.model_copy(update=changes)
 
 

@@ -9,9 +9,9 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Histo
 from prometheus_client.utils import floatToGoString
 
 from jobgate.controller.state import State
-from jobgate.core.executors.freeing_holds import NO_EVIDENCE
 from jobgate.core.model.objects import JobDefinition
 from jobgate.core.triggers import ticks
+from jobgate.resources.reasons import Reason
 from jobgate.resources.run import FAILURES, Phase
 from jobgate.server.tallies import BUCKETS, Spread, Tallies
 
@@ -90,7 +90,7 @@ class JobMetrics:
         # A request may name any job, and must not make series for it.
         queued = Counter(run.job_key for run in self._runs if run.waiting)
         yield _gauge("runs_queued", "Admitted runs that wait.", queued.items())
-        doubted = Counter(run.job_key for run in self._runs if run.current and run.reason == NO_EVIDENCE)
+        doubted = Counter(run.job_key for run in self._runs if run.current and run.reason == Reason.NO_EVIDENCE)
         doubted.update(hold.job for hold in self._holds if hold.worker and hold.worker.doubt)
         yield _gauge("holds_without_evidence", "Holds whose work cannot be seen to run or to stop.", doubted.items())
         ages = self._oldest((hold.job, hold.since) for hold in self._holds)

@@ -15,6 +15,7 @@ from jobgate.core.model.records import Run, key_of
 from jobgate.core.triggers import drafts, ticks
 from jobgate.protocol.runs import HoldBody
 from jobgate.resources.base import Json, Model, format_time
+from jobgate.resources.reasons import Reason
 
 Check = Literal["Overlap", "StartedTwice", "LeakedHold", "NoHold", "NoRecord", "Gap", "Repeat"]
 
@@ -98,7 +99,7 @@ def _stays(runs: Iterable[Run], skew: timedelta) -> list[_Stay]:
         for run in runs
         for each in run.attempts
         # Its end is when a restore was noticed, and not when it stopped.
-        if not (each.outcome and each.outcome.reason == "RecordLost")
+        if not (each.outcome and each.outcome.reason == Reason.RECORD_LOST)
     )
     return sorted(stays, key=lambda stay: stay.start)
 
@@ -158,7 +159,7 @@ def is_owed_a_record(request: JobRun, reading: Reading) -> bool:
     if not request.phase.final:
         return request.meta.created_at + _ADMISSION_TIME < reading.now
     job, ended = reading.jobs.get(request.job_key), request.status.get("finishedAt")
-    if job is None or job.spec is None or ended is None or request.status.get("reason") == "Restored":
+    if job is None or job.spec is None or ended is None or request.status.get("reason") == Reason.RESTORED:
         return False
     return datetime.fromisoformat(ended) > max(reading.since, reading.kept_from(job))
 

@@ -4,7 +4,6 @@ import re
 from collections.abc import Collection, Iterator, Sequence
 from typing import Literal, Protocol
 
-from jobgate.core.executors.freeing_holds import NO_EVIDENCE
 from jobgate.core.model.objects import Constraint, JobDefinition, JobWorker, Meta, Policy
 from jobgate.core.model.records import Run
 from jobgate.core.scheduling.policies import has_switch
@@ -14,6 +13,7 @@ from jobgate.resources import kinds, names
 from jobgate.resources.base import Json, Model
 from jobgate.resources.crds import Crd
 from jobgate.resources.kinds import Kind
+from jobgate.resources.reasons import Reason
 from jobgate.resources.run import Phase
 
 _OLDEST_KUBERNETES = (1, 30)
@@ -42,22 +42,22 @@ class RunState(Protocol):
 
 def worker_release_command(run: RunState) -> str | None:
     """For the worker that the run waits for. A run is not told of a worker in another namespace."""
-    found = _RELEASE_OF_WORKER.search(run.message) if run.reason == NO_EVIDENCE else None
+    found = _RELEASE_OF_WORKER.search(run.message) if run.reason == Reason.NO_EVIDENCE else None
     return found[0] if found else None
 
 
 def waits_for_worker(run: RunState) -> bool:
     """It shows NoEvidence for a worker's hold, and not for its own: it is queued, or its record was lost."""
-    return run.reason == NO_EVIDENCE and (run.phase == Phase.QUEUED or worker_release_command(run) is not None)
+    return run.reason == Reason.NO_EVIDENCE and (run.phase == Phase.QUEUED or worker_release_command(run) is not None)
 
 
 def is_stuck(run: RunState) -> bool:
     """It has a hold of its own that can be released."""
-    return run.reason == NO_EVIDENCE and not waits_for_worker(run)
+    return run.reason == Reason.NO_EVIDENCE and not waits_for_worker(run)
 
 
 def is_silent(worker: JobWorker) -> bool:
-    return worker.status.get("state") == NO_EVIDENCE
+    return worker.status.get("state") == Reason.NO_EVIDENCE
 
 
 class Finding(Model):

@@ -6,7 +6,6 @@ from jobgate.console import drawing
 from jobgate.console.page_request import PageHandler, PageRequest
 from jobgate.console.pages.overview import state
 from jobgate.core.status import speed
-from jobgate.protocol.runs import RunPage
 from jobgate.resources.run import ACTIVE_PHASES, FAILURES, FINAL_PHASES, Phase
 
 _CHARTED = 60
@@ -23,7 +22,7 @@ def history(visit: PageRequest, job: str | None, phases: tuple[Phase, ...]) -> R
     if found:
         return found
     runs = visit.if_allowed(lambda: visit.source.job_runs(visit.namespace)) or []
-    return RunPage(runs=[run for run in runs if job in (None, run.job) and run.phase in phases][:100])
+    return RecordPage(runs=[run for run in runs if job in (None, run.job) and run.phase in phases][:100])
 
 
 def show(visit: PageRequest) -> PageHandler:

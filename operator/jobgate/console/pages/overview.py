@@ -4,8 +4,9 @@ from collections.abc import Callable
 from datetime import datetime, timedelta
 from itertools import groupby
 
-from jobgate.client.views import UNSEEN, JobView
+from jobgate.client.views import JobView
 from jobgate.console.page_request import PageHandler, PageRequest
+from jobgate.resources.reasons import Reason
 from jobgate.resources.run import FAILURES
 from jobgate.tools import doctor
 
@@ -14,7 +15,7 @@ _GRACE = timedelta(minutes=2)
 
 
 def state(job: JobView) -> str:
-    return job.status.state if job.status else UNSEEN
+    return job.status.state if job.status else Reason.UNSEEN
 
 
 def overdue_since(job: JobView, now: datetime) -> datetime | None:

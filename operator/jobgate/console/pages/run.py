@@ -4,11 +4,10 @@ from jobgate.client.errors import JobError, RunNotFound
 from jobgate.client.views import RunView
 from jobgate.console.page_request import PageHandler, PageRequest
 from jobgate.console.source import as_record
-from jobgate.core.executors.freeing_holds import NO_EVIDENCE
 from jobgate.core.model.objects import JobWorker
 from jobgate.core.model.records import Attempt, Run
 from jobgate.core.run.reports import LOG_TAIL_LINES, log_tail
-from jobgate.core.scheduling.scheduler import RECOVERING
+from jobgate.resources.reasons import Reason
 from jobgate.resources.run import Phase
 from jobgate.tools.doctor import is_stuck
 
@@ -49,7 +48,7 @@ def _logs(visit: PageRequest, run: Run, recorded: bool) -> tuple[dict[str, str],
 
 def _awaited_worker(visit: PageRequest, run: Run) -> JobWorker | None:
     """Only its message says which worker a run waits for."""
-    if run.reason not in (NO_EVIDENCE, RECOVERING) or is_stuck(run):
+    if run.reason not in (Reason.NO_EVIDENCE, Reason.RECOVERING) or is_stuck(run):
         return None
     listed = visit.if_allowed(lambda: visit.source.job_workers(run.namespace)) or []
     words = run.message.split()

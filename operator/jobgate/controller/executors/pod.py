@@ -19,6 +19,7 @@ from jobgate.core.scheduling.ledger import Grant
 from jobgate.core.triggers import drafts
 from jobgate.resources import kinds
 from jobgate.resources.base import Json
+from jobgate.resources.reasons import Reason
 
 _LARGE_BYTES = 100_000
 
@@ -53,12 +54,12 @@ async def launch(state: State, run: Run, holder: Grant) -> Run:
     except Refused as refusal:
         return refusals.refused(run, refusal, state.now())
     except UnbuildablePod as error:
-        return lifecycle.finish(run, lifecycle.failed("InvalidPod", str(error)), state.now())
+        return lifecycle.finish(run, lifecycle.failed(Reason.INVALID_POD, str(error)), state.now())
 
     built_for_this_hold = pod and pod.run_id == run.id and pod.attempt and pod.attempt.token == holder.token
     if pod is None or pod.meta.deleting or not built_for_this_hold:
         return lifecycle.requeue(
-            run, "PodRemoved", "its pod was removed before it started; launching another", state.now()
+            run, Reason.POD_REMOVED, "its pod was removed before it started; launching another", state.now()
         )
     # After the create. From here on the pod counts by itself, for this operator and for every later one.
     await semaphore.confirm(epoch)
@@ -115,7 +116,7 @@ async def create_job_run(state: State, run: Run) -> Run:
         existing = await state.cache.job_runs.fetch(key_of(run.namespace, run.name))
         if existing is None:
             return lifecycle.requeue(
-                run, "JobRunRefused", f"its JobRun was refused, and will be tried again: {refusal}", state.now()
+                run, Reason.JOB_RUN_REFUSED, f"its JobRun was refused, and will be tried again: {refusal}", state.now()
             )
         if existing.run_id != run.id:
             return run.but(name=drafts.run_name(run.job, new_version()))

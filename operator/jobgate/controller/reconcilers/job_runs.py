@@ -13,6 +13,7 @@ from jobgate.core.model.records import Run
 from jobgate.core.run import lifecycle
 from jobgate.core.scheduling import admission, admission_order
 from jobgate.core.scheduling.admission import Admission
+from jobgate.resources.reasons import Reason
 
 log = logging.getLogger(__name__)
 
@@ -85,9 +86,9 @@ class JobRunAdmission:
         """The draft as it goes to the door, or already ended."""
         now, job = self._state.now(), self._state.cache.jobs.items.get(draft.job_key)
         if request.spec is None:
-            return admission.reject(draft, "InvalidRequest", request.problem or "", now)
+            return admission.reject(draft, Reason.INVALID_REQUEST, request.problem or "", now)
         if request.spec.abort:
-            return lifecycle.finish(draft, lifecycle.aborted("AbortRequested", "aborted on request"), now)
+            return lifecycle.finish(draft, lifecycle.aborted(Reason.ABORT_REQUESTED, "aborted on request"), now)
         return admission.repeating(draft, original, job.spec, now) if draft.rerun_of and job else draft
 
     def _batch(self, fresh: Collection[str]) -> list[JobRun]:

@@ -7,12 +7,11 @@ from jobgate.controller.state import State
 from jobgate.core.model.objects import namespace_of
 from jobgate.core.model.records import Run, key_of
 from jobgate.core.scheduling.rules import Wait
-
-STUCK = "Stuck"
+from jobgate.resources.reasons import Reason
 
 
 def _stuck(cause: str | None, what: str) -> Wait | None:
-    return Wait(STUCK, f"jobgate cannot {what}, and keeps trying: {cause}") if cause else None
+    return Wait(Reason.STUCK, f"jobgate cannot {what}, and keeps trying: {cause}") if cause else None
 
 
 def _of_rules(state: State, namespace: str) -> Wait | None:

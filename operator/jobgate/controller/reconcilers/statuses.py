@@ -11,7 +11,6 @@ from jobgate.controller.runtime.informer import Informer
 from jobgate.controller.semaphore import SemaphoreState
 from jobgate.controller.state import State
 from jobgate.core import status
-from jobgate.core.executors.freeing_holds import NO_EVIDENCE
 from jobgate.core.executors.worker import job_workers
 from jobgate.core.model.objects import Constraint, JobDefinition, JobRun, Meta, Policy, admission_mark
 from jobgate.core.model.records import Run, RunQuery, key_of
@@ -22,12 +21,13 @@ from jobgate.core.scheduling.scheduler import wait_for_worker
 from jobgate.resources import kinds, names
 from jobgate.resources.base import Json, Model, format_time
 from jobgate.resources.definition import JobStatus
+from jobgate.resources.reasons import Reason
 from jobgate.resources.run import FAILURES, RESULTS, JobRunStatus, Phase
 
 log = logging.getLogger(__name__)
 
 _LOST_WORK_SECONDS = 2
-_TROUBLES = (NO_EVIDENCE, problems.STUCK, "RetryDelay", "Released")
+_TROUBLES = (Reason.NO_EVIDENCE, Reason.STUCK, Reason.RETRY_DELAY, Reason.RELEASED)
 
 
 class StatusReconciler:
@@ -54,7 +54,7 @@ class StatusReconciler:
             problem = state.semaphore.state is not SemaphoreState.SUPERSEDED and state.semaphore.problem
             if problem and not request.status and request.may_be_admitted:
                 message = f"nothing starts until jobgate can use its store. {problem}"
-                await self._show_waiting(request, Wait("StoreUnavailable", message))
+                await self._show_waiting(request, Wait(Reason.STORE_UNAVAILABLE, message))
             return
 
         run = await state.records.get(request.run_id)

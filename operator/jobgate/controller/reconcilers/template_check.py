@@ -6,19 +6,19 @@ from jobgate.controller.executors import pod as pod_driver
 from jobgate.controller.state import State
 from jobgate.core import status
 from jobgate.core.executors.pod import refusals
-from jobgate.core.executors.pod.refusals import Refusal
 from jobgate.core.model.objects import JobDefinition
 from jobgate.core.model.records import Run
 from jobgate.core.ports import Refused
 from jobgate.core.scheduling.affinity import UnbuildablePod
+from jobgate.resources.reasons import Reason
 
 _SHORTEST_PAUSE, _LONGEST_PAUSE = timedelta(seconds=1), timedelta(minutes=1)
 
 
-async def check_template(state: State, job: JobDefinition) -> tuple[str, str | None]:
+async def check_template(state: State, job: JobDefinition) -> tuple[Reason, str | None]:
     """The reason and the message for a Ready condition that is False. There is no message if the pod is accepted."""
     if job.spec is None or job.spec.worker or _is_known_to_pass(state, job):
-        return status.INVALID_TEMPLATE, None
+        return Reason.INVALID_TEMPLATE, None
     meta = job.meta
     trial = Run(
         id=meta.uid,
@@ -32,15 +32,15 @@ async def check_template(state: State, job: JobDefinition) -> tuple[str, str | N
     try:
         await pod_driver.try_pod(state, trial)
     except UnbuildablePod as error:
-        return status.INVALID_TEMPLATE, str(error)
+        return Reason.INVALID_TEMPLATE, str(error)
     except Refused as refusal:
         kind, cause = refusals.kind_of(refusal), refusals.cause_of(refusal, job.spec)
-        if kind is Refusal.OTHER:
+        if kind is Reason.POD_REFUSED:
             state.wake_at(state.queues.job_statuses, meta.key, _next_check(job, state.now()))
-            return kind.value, f"its pod is refused at present, so the template could not be checked: {cause}"
+            return kind, f"its pod is refused at present, so the template could not be checked: {cause}"
         # A quota is asked last, so a pod that gets that far has passed every check.
-        return status.INVALID_TEMPLATE, cause if kind is Refusal.INVALID else None
-    return status.INVALID_TEMPLATE, None
+        return Reason.INVALID_TEMPLATE, cause if kind is Reason.INVALID_POD else None
+    return Reason.INVALID_TEMPLATE, None
 
 
 def _is_known_to_pass(state: State, job: JobDefinition) -> bool:

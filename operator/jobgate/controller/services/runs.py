@@ -9,7 +9,6 @@ from jobgate.controller.runtime.failures import Conflict
 from jobgate.controller.runtime.workqueue import retrying
 from jobgate.controller.state import State
 from jobgate.core.executors import freeing_holds, remote
-from jobgate.core.executors.freeing_holds import NO_EVIDENCE
 from jobgate.core.model.records import Run, key_of
 from jobgate.core.ports import Refused, Unavailable
 from jobgate.core.run import damage, reports
@@ -19,6 +18,7 @@ from jobgate.protocol.remote import AdapterInstructions, AdapterReport
 from jobgate.protocol.reports import Update
 from jobgate.protocol.runs import Explanation
 from jobgate.resources import kinds
+from jobgate.resources.reasons import Reason
 
 
 class RunService:
@@ -101,9 +101,9 @@ class RunService:
         def change(run: Run) -> Run:
             if run.damage:
                 return damage.release(run, reason, self._state.cache.pods_of(run.namespace, run.id), self._state.now())
-            if run.waiting and run.reason == NO_EVIDENCE:
+            if run.waiting and run.reason == Reason.NO_EVIDENCE:
                 raise Denied(f"{run.name} holds nothing, and waits for a worker: {run.message}")
-            if run.reason != NO_EVIDENCE:
+            if run.reason != Reason.NO_EVIDENCE:
                 raise Denied(
                     f"{run.name} is {run.phase} ({run.reason}); only a hold that shows NoEvidence can be released"
                 )

@@ -11,7 +11,6 @@ from jobgate.controller.services.runs import RunService
 from jobgate.controller.state import State
 from jobgate.controller.workers import rebinding
 from jobgate.controller.workers.registry import WorkerSession
-from jobgate.core.executors.freeing_holds import NO_EVIDENCE
 from jobgate.core.executors.worker import executor as worker_executor
 from jobgate.core.executors.worker.holds import RunKey
 from jobgate.core.model.records import Run
@@ -19,6 +18,7 @@ from jobgate.core.ports import Unavailable
 from jobgate.protocol.errors import Denied
 from jobgate.protocol.reports import Update
 from jobgate.protocol.workers import Instructions, Reports, RunReport
+from jobgate.resources.reasons import Reason
 
 log = logging.getLogger(__name__)
 
@@ -106,7 +106,7 @@ class ReportHandler:
         state, attempt = self._state, run.attempts[-1]
         if attempt.stop and not report.verdict:
             self._stops[report.run_id, report.token] = attempt.stop.message
-        if run.reason == NO_EVIDENCE:
+        if run.reason == Reason.NO_EVIDENCE:
             state.queues.runs.add(run.id)
         if update := _update_of(report):
             await self._save_update(run, report, update)

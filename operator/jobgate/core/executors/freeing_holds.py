@@ -8,11 +8,12 @@ from jobgate.core.model.records import Attempt, Outcome, Run
 from jobgate.core.model.workers import Worker
 from jobgate.core.run import lifecycle
 from jobgate.resources.base import format_time
+from jobgate.resources.reasons import Reason
 from jobgate.resources.run import Phase
 
 # Longer than a node can be dead and still show as Ready.
 KUBELET_CATCH_UP = timedelta(seconds=90)
-NO_EVIDENCE = "NoEvidence"
+
 STOP_TIMEOUT = timedelta(seconds=60)
 SILENCE = timedelta(seconds=30)
 
@@ -68,12 +69,12 @@ def _saw_the_end(attempt: Attempt) -> bool:
     """An attempt that ended without knowing of the start says nothing of the remote job, unless it was released."""
     if attempt.outcome is None or _was_given_up(attempt):
         return False
-    return attempt.remote is not None or attempt.outcome.reason == "Released"
+    return attempt.remote is not None or attempt.outcome.reason == Reason.RELEASED
 
 
 def _was_given_up(attempt: Attempt) -> bool:
     """It was closed to repair a restored record, and not on evidence."""
-    return attempt.outcome is not None and attempt.outcome.reason == "RecordLost"
+    return attempt.outcome is not None and attempt.outcome.reason == Reason.RECORD_LOST
 
 
 def attempt_of(pod: Pod, run: Run | None) -> Attempt | None:
@@ -105,7 +106,7 @@ def hold_or_release(run: Run, doubt: str | None, now: datetime) -> Run:
     if doubt:
         command = f"jobgate release {run.name} -n {run.namespace} --reason '...'"
         return run.with_reason(
-            NO_EVIDENCE, f"{doubt}, so the run keeps its hold. Once you know that it has stopped: {command}"
+            Reason.NO_EVIDENCE, f"{doubt}, so the run keeps its hold. Once you know that it has stopped: {command}"
         )
     if asked.release is not None:
         note = f"{run.message} (release was ignored, as the work is in sight: use abort)"
@@ -116,10 +117,10 @@ def hold_or_release(run: Run, doubt: str | None, now: datetime) -> Run:
 def release(run: Run, reason: str, now: datetime) -> Run:
     """It never retries: a person is dealing with the run, and the work may not even have stopped."""
     known = run.attempts[-1].stop
-    outcome = known if known and known.phase == Phase.SUCCEEDED else lifecycle.aborted("Released", "")
+    outcome = known if known and known.phase == Phase.SUCCEEDED else lifecycle.aborted(Reason.RELEASED, "")
     released = run.but(user_requests=run.user_requests.but(release=reason))
     return lifecycle.finish(
-        released, outcome.but(reason="Released", message=f"released without evidence: {reason}"), now
+        released, outcome.but(reason=Reason.RELEASED, message=f"released without evidence: {reason}"), now
     )
 
 
@@ -133,7 +134,7 @@ def node_loss(attempt: Attempt, node: Node | None, now: datetime) -> Outcome | N
     if attempt.node_lost_at is None or now < attempt.node_lost_at + timedelta(seconds=attempt.grace_seconds):
         return None
     how = "was deleted" if node is None else "is silent and tainted out-of-service"
-    return lifecycle.failed("NodeLost", f"node {attempt.node} {how}")
+    return lifecycle.failed(Reason.NODE_LOST, f"node {attempt.node} {how}")
 
 
 def overdue_stop(attempt: Attempt, what: str, now: datetime) -> str | None:
@@ -167,10 +168,10 @@ def worker_end(worker: Worker, seen: WorkerPod, node: Node | None, heard_at: dat
         return death
     if (lost := _after_grace(worker, seen.node_lost_at)) and now >= lost:
         how = "was deleted" if node is None else "is silent and tainted out-of-service"
-        return lifecycle.failed("NodeLost", f"node {worker.node} {how}")
+        return lifecycle.failed(Reason.NODE_LOST, f"node {worker.node} {how}")
     cleared = _cleared_at(worker, seen, node)
     if cleared and node and node.was_ready_at(cleared, now) and now >= heard_at + SILENCE:
-        return lifecycle.failed("WorkerDied", f"the pod of worker {worker.identity.host} was deleted")
+        return lifecycle.failed(Reason.WORKER_DIED, f"the pod of worker {worker.identity.host} was deleted")
     return None
 
 
@@ -202,7 +203,7 @@ def _death(worker: Worker, pod: Pod, node: Node | None, now: datetime) -> Outcom
     if not pod_has_stopped(pod, node, now) and not all(_has_ended(each, identity.started_at) for each in candidates):
         return None
     cause = next((f" ({each.last_reason})" for each in candidates if each.last_reason), "")
-    return lifecycle.failed("WorkerDied", f"the container of worker {identity.host} ended{cause}")
+    return lifecycle.failed(Reason.WORKER_DIED, f"the container of worker {identity.host} ended{cause}")
 
 
 def _after_grace(worker: Worker, since: datetime | None) -> datetime | None:

@@ -17,6 +17,7 @@ from jobgate.protocol.remote import (
 )
 from jobgate.resources.base import Json, format_time
 from jobgate.resources.executors import AdapterPod, RemoteSpec
+from jobgate.resources.reasons import Reason
 from jobgate.resources.run import Phase
 
 _COMMAND = ["python", "-m", "jobgate.adapter"]
@@ -69,7 +70,7 @@ def apply_report(run: Run, news: AdapterReport, now: datetime) -> tuple[Run, Ada
     # Leave may be asked for again, since the answer can be lost. Any later news shows that it was used.
     asks_first = news.starting and not (state.uri or state.trouble)
     if asks_first and run.start_by and now >= run.start_by:
-        late = lifecycle.timed_out("StartByPassed", f"not started by {format_time(run.start_by)}")
+        late = lifecycle.timed_out(Reason.START_BY_PASSED, f"not started by {format_time(run.start_by)}")
         run = lifecycle.stop(run, late, now)
     attempt = run.attempts[-1]
     orders = AdapterInstructions(may_start=asks_first and not attempt.stop, stop=attempt.stop is not None)
@@ -112,7 +113,7 @@ def evaluate(run: Run, pod: Pod | None, node: Node | None, now: datetime) -> Run
     # Nothing has reached the executor, so the adapter is a pod like any other, except that its death costs no attempt.
     wasted_launches = run.launch - attempt.number - run.delays
     if pod and _has_exited(pod) and not attempt.stop and wasted_launches < _SPARE_LAUNCHES:
-        return lifecycle.requeue(run, "AdapterLost", "its adapter ended before the start; launching another", now)
+        return lifecycle.requeue(run, Reason.ADAPTER_LOST, "its adapter ended before the start; launching another", now)
     return pod_executor.evaluate(run, pod, node, now)
 
 
@@ -135,7 +136,7 @@ def _evaluate_started(run: Run, state: RemoteState, pod: Pod | None, node: Node 
         run = run.with_reason(stop.reason, f"{stop.message}; waiting for the executor to report the end{note}")
     else:
         doing = run.latest_report.message or "running on the executor"
-        run = run.but(phase=Phase.RUNNING).with_reason("Running", doing + note)
+        run = run.but(phase=Phase.RUNNING).with_reason(Reason.RUNNING, doing + note)
     return freeing_holds.hold_or_release(run, doubt, now)
 
 
@@ -151,7 +152,7 @@ def _adapter_note(attempt: Attempt, pod: Pod | None) -> str:
 
 def is_leaving(pod: Pod, attempt: Attempt) -> bool:
     """Whether the pod is an adapter that has reported the end, and is about to stop without being deleted."""
-    reported = attempt.remote and attempt.outcome and attempt.outcome.reason != "Released"
+    reported = attempt.remote and attempt.outcome and attempt.outcome.reason != Reason.RELEASED
     return bool(reported and pod.node and not pod.stuck and not pod.terminal and not pod.meta.deleting)
 
 

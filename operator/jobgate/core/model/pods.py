@@ -11,6 +11,7 @@ from jobgate.protocol.remote import SETTINGS_VARIABLE
 from jobgate.resources import names
 from jobgate.resources.base import Json, Model, RunId
 from jobgate.resources.limits import read_json
+from jobgate.resources.reasons import KubeletReason
 
 ADAPTER = "adapter"
 # An adapter's pod says how far its job's start has got: one of these two words, and then the job's address.
@@ -94,7 +95,7 @@ class Container:
     started_at: datetime | None
     finished_at: datetime | None
     exit_code: int | None
-    reason: str
+    reason: KubeletReason
     message: str
     last_finished_at: datetime | None
     last_reason: str
@@ -154,7 +155,7 @@ class Pod:
     meta: Meta
     node: str | None
     phase: str
-    reason: str
+    reason: KubeletReason
     message: str
     containers: Mapping[str, Container]
     gated: bool

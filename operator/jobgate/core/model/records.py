@@ -11,6 +11,7 @@ from jobgate.protocol.base import Count, StepName, TriggerName
 from jobgate.protocol.context import Message
 from jobgate.resources.base import CLEANED, Duration, Instant, Model, Span
 from jobgate.resources.definition import JobSpec
+from jobgate.resources.reasons import AnyReason, Reason
 from jobgate.resources.run import Phase, Priority
 
 # The version of everything that jobgate stores. Raise it, with a migration, when older code would misread the data.
@@ -25,7 +26,7 @@ class Outcome(Model):
     """How an attempt or a run ends."""
 
     phase: Phase
-    reason: str
+    reason: AnyReason
     message: Annotated[str, CLEANED]
     step: StepName | None = None
     exit_code: int | None = None
@@ -150,7 +151,7 @@ class Run(Model):
     """Each other set of labels that the job has had since. Its hold counts under all of them."""
 
     phase: Phase = Phase.QUEUED
-    reason: str = "Admitted"
+    reason: AnyReason = Reason.ADMITTED
     message: str = "waiting for its turn"
     blocker: str | None = None
     """The id of the run that this one waits for."""
@@ -257,7 +258,7 @@ class Run(Model):
         return self.phase.final or launch < self.launch
 
     def was_released(self, token: int) -> bool:
-        return self.reason == "Released" and bool(self.attempts) and self.attempts[-1].token == token
+        return self.reason == Reason.RELEASED and bool(self.attempts) and self.attempts[-1].token == token
 
     def with_labels(self, history: Iterable[Labels]) -> "Run":
         later = merged(self.label_history, history)[1:]
@@ -266,7 +267,7 @@ class Run(Model):
     def with_attempt(self, **changes: object) -> "Run":
         return self.but(attempts=[*self.attempts[:-1], self.attempts[-1].but(**changes)])
 
-    def with_reason(self, reason: str, message: str, blocker: str | None = None) -> "Run":
+    def with_reason(self, reason: AnyReason, message: str, blocker: str | None = None) -> "Run":
         return self.but(reason=reason, message=message[:2000], blocker=blocker)
 
 

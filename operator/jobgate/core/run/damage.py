@@ -2,7 +2,6 @@
 
 from datetime import datetime
 
-from jobgate.core.executors.freeing_holds import NO_EVIDENCE
 from jobgate.core.model.objects import JobDefinition
 from jobgate.core.model.pods import Pod
 from jobgate.core.model.records import Outcome, RemoteState, Report, Run, UserRequests
@@ -11,11 +10,9 @@ from jobgate.core.status import ready_condition
 from jobgate.protocol.errors import Denied
 from jobgate.resources.base import Condition
 from jobgate.resources.definition import JobSpec, JobStatus
+from jobgate.resources.reasons import Reason
 from jobgate.resources.run import Phase
 
-RECORD_DAMAGED = "RecordDamaged"
-CURSOR_DAMAGED = "CursorDamaged"
-NOT_STORABLE = "NotStorable"
 KEEPS_HOLD = "The record keeps its hold"
 
 
@@ -25,15 +22,15 @@ def stand_in(known: Run, damage: str, *, may_hold: bool) -> Run:
     if run.phase.final:
         ended = run.but(attempts=[each for each in run.attempts if each.outcome], keeps_hold=False)
         said = f". It ended with: {run.message}" if "message" in known.model_fields_set else ""
-        return ended.but(finished_at=run.sorted_at).with_reason(RECORD_DAMAGED, damage + said)
+        return ended.but(finished_at=run.sorted_at).with_reason(Reason.RECORD_DAMAGED, damage + said)
     # With a definition, since a record that has none is still to be admitted.
     run = run.but(definition=run.definition or JobSpec(), attempts=[], launch=0, keeps_hold=may_hold, finished_at=None)
     which = f"{run.id} -n {run.namespace}"
     if may_hold:
         advice = f"{KEEPS_HOLD}. Once you know that its work has stopped: jobgate release {which} --reason '...'"
-        return run.but(phase=Phase.RUNNING).with_reason(NO_EVIDENCE, f"{damage}. {advice}")
+        return run.but(phase=Phase.RUNNING).with_reason(Reason.NO_EVIDENCE, f"{damage}. {advice}")
     advice = f"It holds nothing, and will not start. To end it: jobgate abort {which}"
-    return run.but(phase=Phase.QUEUED).with_reason(RECORD_DAMAGED, f"{damage}. {advice}")
+    return run.but(phase=Phase.QUEUED).with_reason(Reason.RECORD_DAMAGED, f"{damage}. {advice}")
 
 
 def lacks_definition(run: Run) -> bool:
@@ -51,22 +48,25 @@ def _bare_end(run: Run, outcome: Outcome, now: datetime) -> Run:
 
 def never_stored(run: Run, damage: str) -> Run:
     """For a new run. It ends at once, so that its request, tick, slice or messages have a record all the same."""
-    return _bare_end(run, lifecycle.failed(NOT_STORABLE, damage), run.created_at)
+    return _bare_end(run, lifecycle.failed(Reason.NOT_STORABLE, damage), run.created_at)
 
 
 def abort(run: Run, reason: str, now: datetime) -> Run:
     if run.keeps_hold:
         raise Denied(f"{run.name} cannot be aborted: {run.message}")
-    return _bare_end(run, lifecycle.aborted(RECORD_DAMAGED, f"{run.damage}; {reason}"), now)
+    return _bare_end(run, lifecycle.aborted(Reason.RECORD_DAMAGED, f"{run.damage}; {reason}"), now)
 
 
 def release(run: Run, reason: str, pods: list[Pod], now: datetime) -> Run:
     """A pod or a worker that has the work still counts until that has stopped. A remote job leaves no such sign."""
     if not run.keeps_hold:
         raise Denied(f"{run.name} cannot be released: {run.message}")
-    released = {"outcome": lifecycle.aborted("Released", f"released without evidence: {reason}"), "finished_at": now}
+    released = {
+        "outcome": lifecycle.aborted(Reason.RELEASED, f"released without evidence: {reason}"),
+        "finished_at": now,
+    }
     jobs = {pod.attempt.token: pod.bound_attempt() for pod in pods if pod.attempt and pod.remote}
-    ended = _bare_end(run, lifecycle.aborted(RECORD_DAMAGED, f"{run.damage}; released: {reason}"), now)
+    ended = _bare_end(run, lifecycle.aborted(Reason.RECORD_DAMAGED, f"{run.damage}; released: {reason}"), now)
     return ended.but(attempts=[attempt.but(remote=RemoteState(), **released) for attempt in jobs.values()])
 
 
@@ -80,12 +80,12 @@ def cursor_problem(job: JobDefinition, damage: str) -> str:
 def in_status(view: JobStatus, job: JobDefinition, of_cursor: str | None, runs: list[Run], now: datetime) -> JobStatus:
     """`of_cursor` is what is wrong with the job's cursor, and `runs` are its unfinished stand-ins."""
     if of_cursor:
-        reason, message = CURSOR_DAMAGED, of_cursor
+        reason, message = Reason.CURSOR_DAMAGED, of_cursor
         # The status is now all that remembers how far the slices had got.
         view = view.but(slices=JobStatus.model_validate(job.status).slices if job.status else None)
     elif runs:
         first = min(runs, key=lambda run: (not run.keeps_hold, run.id))
-        reason, message = RECORD_DAMAGED, f"{first.name}: {first.message}"
+        reason, message = Reason.RECORD_DAMAGED, f"{first.name}: {first.message}"
     else:
         return view
     before = ready_condition(job.status)

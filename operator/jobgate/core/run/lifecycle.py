@@ -6,6 +6,7 @@ from jobgate.core.model.records import Attempt, Outcome, Run
 from jobgate.protocol.reports import JobResult
 from jobgate.resources.base import format_duration, format_time
 from jobgate.resources.definition import Retry
+from jobgate.resources.reasons import AnyReason, Reason
 from jobgate.resources.run import FAILURES, Phase
 
 _LONGEST_LAUNCH_BACKOFF = timedelta(seconds=30)
@@ -15,15 +16,15 @@ _DELAYS_KEPT = 100
 CLOCK_SKEW = timedelta(seconds=60)
 
 
-def aborted(reason: str, message: str) -> Outcome:
+def aborted(reason: Reason, message: str) -> Outcome:
     return Outcome(phase=Phase.ABORTED, reason=reason, message=message)
 
 
-def timed_out(reason: str, message: str) -> Outcome:
+def timed_out(reason: Reason, message: str) -> Outcome:
     return Outcome(phase=Phase.TIMED_OUT, reason=reason, message=message)
 
 
-def failed(reason: str, message: str) -> Outcome:
+def failed(reason: AnyReason, message: str) -> Outcome:
     return Outcome(phase=Phase.FAILED, reason=reason, message=message)
 
 
@@ -31,12 +32,12 @@ def outcome_of(verdict: JobResult, run: Run) -> Outcome:
     phase, reason, default = {
         "Succeeded": (
             Phase.SUCCEEDED,
-            "Completed",
+            Reason.COMPLETED,
             "finished" if verdict.items is None else f"processed {verdict.items} items",
         ),
-        "Failed": (Phase.FAILED, "Error", "the job failed"),
-        "Skipped": (Phase.SKIPPED, "PreconditionNotMet", "prepare found nothing to do"),
-        "Delayed": (Phase.QUEUED, "Delayed", "the job put it back"),
+        "Failed": (Phase.FAILED, Reason.ERROR, "the job failed"),
+        "Skipped": (Phase.SKIPPED, Reason.PRECONDITION_NOT_MET, "prepare found nothing to do"),
+        "Delayed": (Phase.QUEUED, Reason.DELAYED, "the job put it back"),
     }[verdict.result]
     message = verdict.message or run.latest_report.result or default
     return Outcome(
@@ -54,7 +55,7 @@ def finish(run: Run, outcome: Outcome, now: datetime) -> Run:
 
 
 def bind(run: Run, attempt: Attempt) -> Run:
-    return run.with_reason("Launched", f"pod {attempt.pod} is starting").but(
+    return run.with_reason(Reason.LAUNCHED, f"pod {attempt.pod} is starting").but(
         phase=Phase.STARTING,
         launch=attempt.launch,
         attempts=[*run.attempts, attempt],
@@ -83,7 +84,7 @@ def _close_launch(run: Run, not_before: datetime) -> Run:
     return run.but(phase=Phase.QUEUED, launch=run.launch + 1, not_before=not_before)
 
 
-def requeue(run: Run, reason: str, message: str, now: datetime) -> Run:
+def requeue(run: Run, reason: Reason, message: str, now: datetime) -> Run:
     """Closes a launch in which nothing ran. It costs no attempt."""
     if run.current:
         run = run.but(attempts=run.attempts[:-1])
@@ -118,7 +119,7 @@ def end_attempt(run: Run, outcome: Outcome, now: datetime) -> Run:
     closed = run.with_attempt(outcome=outcome, finished_at=now).but(
         keeps_hold=retry.keep_hold, queued_at=now + delay, unschedulable_at=None
     )
-    return _close_launch(closed, now + delay).with_reason("RetryDelay", message)
+    return _close_launch(closed, now + delay).with_reason(Reason.RETRY_DELAY, message)
 
 
 def next_attempt_number(run: Run) -> int:

@@ -19,8 +19,9 @@ from jobgate.core.model.records import Run
 from jobgate.core.run import job_runs, lifecycle
 from jobgate.core.run.deadlines import Deadline, deadlines
 from jobgate.core.scheduling.rules import Wait
+from jobgate.resources.reasons import Reason
 
-_DELETED = lifecycle.aborted("Deleted", "its JobRun was deleted")
+_DELETED = lifecycle.aborted(Reason.DELETED, "its JobRun was deleted")
 
 
 @dataclass(frozen=True)
@@ -64,8 +65,8 @@ def next_record(run: Run, observed: Observed, now: datetime) -> Run:
     if run.current:
         # First, so that work which has already ended keeps its own result.
         run = _judge(run, observed, now)
-        if observed.warning and run.reason == "Launched":
-            run = run.with_reason("PodNotStarting", observed.warning)
+        if observed.warning and run.reason == Reason.LAUNCHED:
+            run = run.with_reason(Reason.POD_NOT_STARTING, observed.warning)
     elif observed.wait:
         run = run.with_reason(observed.wait.reason, observed.wait.message, observed.wait.blocker)
     if run.phase.final:
@@ -82,7 +83,7 @@ def is_ended_by_silence(before: Run, after: Run) -> bool:
         end = run.attempts and (run.attempts[-1].stop or run.attempts[-1].outcome)
         return end.reason if end else None
 
-    return reason(after) in ("WorkerSilent", "IdleTimeout") and reason(after) != reason(before)
+    return reason(after) in (Reason.WORKER_SILENT, Reason.IDLE_TIMEOUT) and reason(after) != reason(before)
 
 
 def _judge(run: Run, observed: Observed, now: datetime) -> Run:
@@ -114,9 +115,9 @@ def _interrupt(run: Run, observed: Observed, now: datetime) -> Run:
     if _is_deleted(run, observed):
         return lifecycle.stop(run, _DELETED, now)
     if run.user_requests.abort and (not run.current or run.spec.abortable):
-        return lifecycle.stop(run, lifecycle.aborted("AbortRequested", run.user_requests.abort), now)
+        return lifecycle.stop(run, lifecycle.aborted(Reason.ABORT_REQUESTED, run.user_requests.abort), now)
     if run.waiting and not observed.job_exists:
-        return lifecycle.stop(run, lifecycle.aborted("JobDeleted", f"JobDefinition {run.job} was deleted"), now)
+        return lifecycle.stop(run, lifecycle.aborted(Reason.JOB_DELETED, f"JobDefinition {run.job} was deleted"), now)
     for deadline in _limits(run, observed):
         if deadline.at <= now and not _needs_logs(deadline, observed):
             # Work that has ended keeps its result, even if a sidecar is slow to follow.
@@ -130,7 +131,7 @@ def _interrupt(run: Run, observed: Observed, now: datetime) -> Run:
 
 
 def _needs_logs(deadline: Deadline, observed: Observed) -> bool:
-    return deadline.outcome.reason == "IdleTimeout" and observed.pod is not None and not observed.logs_read
+    return deadline.outcome.reason == Reason.IDLE_TIMEOUT and observed.pod is not None and not observed.logs_read
 
 
 def _limits(run: Run, observed: Observed) -> list[Deadline]:

@@ -10,6 +10,7 @@ from jobgate.core.run import lifecycle
 from jobgate.core.scheduling.rules import Rules
 from jobgate.resources.base import format_duration, format_time
 from jobgate.resources.definition import JobSpec, WhenBusy
+from jobgate.resources.reasons import Reason
 from jobgate.resources.run import Phase
 
 DEFINITION_PATIENCE = timedelta(minutes=10)
@@ -28,7 +29,7 @@ class Admission:
     """Runs that the new one supersedes or replaces, already changed. Save these first."""
 
 
-def reject(run: Run, reason: str, message: str, now: datetime, blocker: str | None = None) -> Run:
+def reject(run: Run, reason: Reason, message: str, now: datetime, blocker: str | None = None) -> Run:
     return lifecycle.finish(run, Outcome(phase=Phase.REJECTED, reason=reason, message=message), now).but(
         blocker=blocker
     )
@@ -43,28 +44,34 @@ def admit(
         missing = f"there is no JobDefinition {draft.job} in namespace {draft.namespace}"
         # Only a JobRun is looked at again. Any other run would wait for ever.
         if draft.trigger != "Request" or now >= draft.created_at + DEFINITION_PATIENCE:
-            return Admission(reject(draft, "JobNotFound", missing, now))
+            return Admission(reject(draft, Reason.JOB_NOT_FOUND, missing, now))
         return Admission(
-            draft.with_reason("JobNotFound", f"{missing}; waiting up to {format_duration(DEFINITION_PATIENCE)} for it")
+            draft.with_reason(
+                Reason.JOB_NOT_FOUND, f"{missing}; waiting up to {format_duration(DEFINITION_PATIENCE)} for it"
+            )
         )
     if job.spec is None:
         return Admission(
-            reject(draft, "InvalidDefinition", f"JobDefinition {draft.job} is invalid: {job.problem}", now)
+            reject(draft, Reason.INVALID_DEFINITION, f"JobDefinition {draft.job} is invalid: {job.problem}", now)
         )
 
     parameters = job.spec.parameters | draft.parameters
     if problem := _parameter_problem(parameters, job.spec):
-        return Admission(reject(draft, "InvalidParameters", problem, now))
+        return Admission(reject(draft, Reason.INVALID_PARAMETERS, problem, now))
     run = draft.but(parameters=parameters)
     if suspension := rules.suspension(draft.job_key, now):
         return Admission(reject(run, suspension.reason, suspension.message, now))
     if len(siblings) >= MAX_QUEUE:
-        return Admission(reject(run, "QueueFull", f"job {draft.job} already has {MAX_QUEUE} unfinished runs", now))
+        return Admission(
+            reject(run, Reason.QUEUE_FULL, f"job {draft.job} already has {MAX_QUEUE} unfinished runs", now)
+        )
 
     admitted = run.but(definition=job.spec, labels=dict(job.meta.labels), queued_at=now)
-    admitted = admitted.with_reason("Admitted", "waiting for its turn")
+    admitted = admitted.with_reason(Reason.ADMITTED, "waiting for its turn")
     if run.start_by and now >= run.start_by:
-        late = lifecycle.timed_out("StartByPassed", f"not started by {format_time(run.start_by)}: it came too late")
+        late = lifecycle.timed_out(
+            Reason.START_BY_PASSED, f"not started by {format_time(run.start_by)}: it came too late"
+        )
         return Admission(lifecycle.finish(run, late, now))
     if job.spec.when_busy == WhenBusy.QUEUE or run.carries_work:
         return Admission(admitted)
@@ -93,7 +100,7 @@ def _parameter_problem(parameters: dict[str, str], spec: JobSpec) -> str | None:
 
 
 def _supersede(old: Run, new: Run, now: datetime) -> Run:
-    return lifecycle.stop(old, lifecycle.aborted("Superseded", f"superseded by {new.name}"), now)
+    return lifecycle.stop(old, lifecycle.aborted(Reason.SUPERSEDED, f"superseded by {new.name}"), now)
 
 
 def _unless_busy(request: Run, admitted: Run, running: list[Run], queued: list[Run], now: datetime) -> Admission:
@@ -105,7 +112,7 @@ def _unless_busy(request: Run, admitted: Run, running: list[Run], queued: list[R
         return Admission(admitted, (_supersede(weakest, request, now),) if queued and not weakest.carries_work else ())
     phase = Phase.STARTING if weakest.waiting and not queued and not weakest.keeps_hold else weakest.phase
     message = f"{weakest.name} is already {phase} at priority {weakest.priority} (whenBusy: Reject)"
-    return Admission(reject(request, "AlreadyQueued", message, now, blocker=weakest.id))
+    return Admission(reject(request, Reason.ALREADY_QUEUED, message, now, blocker=weakest.id))
 
 
 def _replace(run: Run, running: list[Run], queued: list[Run], now: datetime) -> Admission:
@@ -116,19 +123,21 @@ def _replace(run: Run, running: list[Run], queued: list[Run], now: datetime) -> 
             (each for each in staying if (each.spec.abortable or each.waiting) and not each.carries_work), None
         )
         if oldest:
-            displaced.append(lifecycle.stop(oldest, lifecycle.aborted("Replaced", f"replaced by {run.name}"), now))
+            displaced.append(lifecycle.stop(oldest, lifecycle.aborted(Reason.REPLACED, f"replaced by {run.name}"), now))
     return Admission(run, tuple(displaced))
 
 
 def repeating(draft: Run, original: Run | None, spec: JobSpec | None, now: datetime) -> Run:
     """A request to run `original` again. It comes back rejected if that cannot be."""
     if original is None or original.job_key != draft.job_key:
-        return reject(draft, "RunNotFound", f"job {draft.job} has no record with the id {draft.rerun_of}", now)
+        return reject(draft, Reason.RUN_NOT_FOUND, f"job {draft.job} has no record with the id {draft.rerun_of}", now)
     if not original.phase.final:
-        return reject(draft, "AlreadyQueued", f"{original.name} is still {original.phase}", now, blocker=original.id)
+        return reject(
+            draft, Reason.ALREADY_QUEUED, f"{original.name} is still {original.phase}", now, blocker=original.id
+        )
     if original.stray_of and (original.spec.schedule or original.spec.slices or original.spec.messages):
         message = f"{original.name} was set apart after a restore, and has no tick, slice or messages to repeat"
-        return reject(draft, "InvalidRequest", message, now)
+        return reject(draft, Reason.INVALID_REQUEST, message, now)
     declared = {name: value for name, value in original.parameters.items() if spec is None or name in spec.parameters}
     return draft.but(
         parameters=declared | draft.parameters,
@@ -152,7 +161,7 @@ def takes_tick(decision: Admission, siblings: Collection[Run], newest: datetime)
     """Whether a tick is admitted now, or stays owed. A job has at most one tick waiting, so that owing stays cheap."""
     run = decision.run
     if run.phase.final:
-        return run.reason not in ("Suspended", "AlreadyQueued", "QueueFull")
+        return run.reason not in (Reason.SUSPENDED, Reason.ALREADY_QUEUED, Reason.QUEUE_FULL)
     if decision.displaced and run.scheduled_time != newest:
         return False
     displaced = {each.id for each in decision.displaced}

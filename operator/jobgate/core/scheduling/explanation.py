@@ -3,7 +3,7 @@
 from collections.abc import Collection, Iterable, Mapping
 from datetime import datetime
 
-from jobgate.core.executors.freeing_holds import NO_EVIDENCE, release_command
+from jobgate.core.executors.freeing_holds import release_command
 from jobgate.core.model.cursors import Cursors
 from jobgate.core.model.objects import JobDefinition, Policy
 from jobgate.core.model.records import Run
@@ -13,6 +13,7 @@ from jobgate.core.triggers import cursor_ahead, slices, ticks
 from jobgate.protocol.runs import ChainLink, Explanation
 from jobgate.resources import names
 from jobgate.resources.base import format_time
+from jobgate.resources.reasons import Reason
 from jobgate.resources.run import Phase
 
 _SHOWN_LINKS = 6
@@ -31,7 +32,9 @@ def chain_of(run: Run, active: Mapping[str, Run], waits: Mapping[str, Wait]) -> 
 
 def _link(run: Run, readable: Collection[str]) -> ChainLink:
     if run.namespace not in readable:
-        return ChainLink(phase=run.phase, reason="OtherNamespace", message="a run in a namespace that you may not read")
+        return ChainLink(
+            phase=run.phase, reason=Reason.OTHER_NAMESPACE, message="a run in a namespace that you may not read"
+        )
     return ChainLink(
         phase=run.phase,
         reason=run.reason,
@@ -136,7 +139,7 @@ def _unpause(job_key: str, rules: Rules, now: datetime) -> list[str]:
 def _worker_commands(worker: str, waiting: Run, readable: Collection[str]) -> list[str]:
     namespace, _, worker_id = worker.partition("/")
     look = f"kubectl get jobworker {worker_id} -n {namespace} -o wide"
-    release = [release_command(namespace, worker_id)] if waiting.reason == NO_EVIDENCE else []
+    release = [release_command(namespace, worker_id)] if waiting.reason == Reason.NO_EVIDENCE else []
     return [look, *release] if namespace in readable else []
 
 
@@ -149,13 +152,13 @@ def _commands(root: Run, itself: bool, rules: Rules, now: datetime) -> list[str]
             if root.keeps_hold
             else f"jobgate abort {root.id} {where}"
         ]
-    if root.reason == NO_EVIDENCE and root.current:
+    if root.reason == Reason.NO_EVIDENCE and root.current:
         return [f"jobgate release {root.name} {where} --reason '...'"]
-    if root.reason in ("Suspended", "QuietHours", "InvalidDefinition"):
+    if root.reason in (Reason.SUSPENDED, Reason.QUIET_HOURS, Reason.INVALID_DEFINITION):
         return _unpause(root.job_key, rules, now)
-    if root.reason == "JobNotFound":
+    if root.reason == Reason.JOB_NOT_FOUND:
         return [f"kubectl get jobdefinitions {where}"]
-    if root.reason == "QuotaExceeded":
+    if root.reason == Reason.QUOTA_EXCEEDED:
         return [f"kubectl describe resourcequota {where}"]
     if root.phase == Phase.STARTING and root.current and root.current.pod:
         excluding = [
@@ -163,7 +166,7 @@ def _commands(root: Run, itself: bool, rules: Rules, now: datetime) -> list[str]
             for each in rules.policies(root.job_key, now)
             if each.spec.excluded_nodes or each.spec.excluded_node_selector
         ]
-        lifts = _remove_all(excluding) if root.reason == "Unschedulable" else []
+        lifts = _remove_all(excluding) if root.reason == Reason.UNSCHEDULABLE else []
         return [f"kubectl describe pod {root.current.pod} {where}", *lifts, *abort]
     if root.phase.final:
         return [f"jobgate logs {root.name} {where}"] if root.attempts and root.phase != Phase.SUCCEEDED else []

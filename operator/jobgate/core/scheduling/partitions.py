@@ -11,11 +11,12 @@ from jobgate.core.scheduling.holds import Hold
 from jobgate.core.scheduling.rules import Rules, Wait
 from jobgate.core.scheduling.scheduler import Plan, plan, queue_order
 from jobgate.core.scheduling.worker_pool import WorkerCapacity
+from jobgate.resources.reasons import Reason
 
 # The ledger is one document, and has every grant until it is bound.
 MAX_UNBOUND_GRANTS = 5000
 MAX_UNBOUND_IN_NAMESPACE = 250
-_FULL = Wait("LedgerFull", "too many other runs are being launched just now")
+_FULL = Wait(Reason.LEDGER_FULL, "too many other runs are being launched just now")
 _LOOK_AGAIN = timedelta(seconds=1)
 # The namespaces that have a waiting run under a cluster constraint are planned together, under this name.
 _SHARED = ""

@@ -11,6 +11,7 @@ from jobgate.core.model.objects import Constraint, JobDefinition, Policy, namesp
 from jobgate.core.scheduling.affinity import Exclusions
 from jobgate.resources.base import format_time
 from jobgate.resources.policy import QuietHours
+from jobgate.resources.reasons import Reason
 
 _MOST_MATCHES_KEPT = 100_000
 
@@ -19,7 +20,7 @@ _MOST_MATCHES_KEPT = 100_000
 class Wait:
     """Why a run may not start now."""
 
-    reason: str
+    reason: Reason
     message: str
     blocker: str | None = None
     worker: str | None = None
@@ -88,25 +89,25 @@ class Rules:
     def suspension(self, job_key: str, now: datetime) -> Wait | None:
         job = self.jobs.get(job_key)
         if job and job.spec and job.spec.suspend:
-            return Wait("Suspended", f"job {job.meta.name} is suspended by its spec.suspend")
+            return Wait(Reason.SUSPENDED, f"job {job.meta.name} is suspended by its spec.suspend")
         for policy in self.policies(job_key, now):
             if policy.spec.suspend:
-                return Wait("Suspended", f"suspended by {_because(policy)}")
+                return Wait(Reason.SUSPENDED, f"suspended by {_because(policy)}")
         return None
 
     def pause(self, job_key: str, now: datetime) -> Wait | None:
         """Why no run of the job may start now, whatever else is running."""
         job = self.jobs.get(job_key)
         if job is None:
-            return Wait("JobNotFound", "its JobDefinition is gone")
+            return Wait(Reason.JOB_NOT_FOUND, "its JobDefinition is gone")
         if job.problem:
-            return Wait("InvalidDefinition", f"JobDefinition {job.meta.name} is invalid: {job.problem}")
+            return Wait(Reason.INVALID_DEFINITION, f"JobDefinition {job.meta.name} is invalid: {job.problem}")
         if suspension := self.suspension(job_key, now):
             return suspension
         for policy in self.policies(job_key, now):
             hours = policy.spec.quiet_hours
             if hours and (window := quiet_window(hours, now)):
-                return Wait("QuietHours", f"quiet hours {window} {hours.time_zone}, by {_because(policy)}")
+                return Wait(Reason.QUIET_HOURS, f"quiet hours {window} {hours.time_zone}, by {_because(policy)}")
         return None
 
     def next_change(self, job_key: str, now: datetime) -> datetime | None:

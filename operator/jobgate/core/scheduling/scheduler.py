@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from typing import NamedTuple
 
-from jobgate.core.executors.freeing_holds import NO_EVIDENCE, release_command
+from jobgate.core.executors.freeing_holds import release_command
 from jobgate.core.model.labels import Labels
 from jobgate.core.model.objects import Constraint
 from jobgate.core.model.records import Run, key_of
@@ -14,8 +14,7 @@ from jobgate.core.run import lifecycle
 from jobgate.core.scheduling.holds import Hold, OnWorker
 from jobgate.core.scheduling.rules import Rules, Wait
 from jobgate.core.scheduling.worker_pool import WorkerCapacity, WorkerPool
-
-RECOVERING = "Recovering"
+from jobgate.resources.reasons import Reason
 
 
 @dataclass
@@ -90,7 +89,7 @@ def _last_in_line(seated: list[Usage], limit: int) -> Usage | None:
     return seated[-1] if seated[-1].reserving else seated[0]
 
 
-def _wait_for(run: Run, blocker: Usage, reason: str, cause: str) -> Wait:
+def _wait_for(run: Run, blocker: Usage, reason: Reason, cause: str) -> Wait:
     if blocker.worker:
         return wait_for_worker(run.namespace, blocker.job, blocker.worker, cause, answered=bool(blocker.run))
     # Naming the run just ahead, and not the holder, means that a handover changes few statuses.
@@ -110,7 +109,7 @@ def wait_for_worker(viewer: str, job_key: str, worker: OnWorker, cause: str, *, 
         message = f"waiting for a run of {job} on worker {worker.host} ({worker.id}) that has no record ({cause})"
     else:
         message = f"waiting for worker {worker.host} ({worker.id}) to say whether it is running {job} ({cause})"
-    return Wait(NO_EVIDENCE if worker.doubt else RECOVERING, message, worker=key_of(namespace, worker.id))
+    return Wait(Reason.NO_EVIDENCE if worker.doubt else Reason.RECOVERING, message, worker=key_of(namespace, worker.id))
 
 
 def plan(
@@ -139,10 +138,10 @@ def plan(
         """Such a wait may be long, so it reserves nothing: only the jobs that could meet this work wait for it."""
         if hold := starts.get((run.job_key, run.id)) or starts.get((run.job_key, "")):
             if hold.worker:
-                return _wait_for(run, Usage.of(hold), RECOVERING, "the same job")
-            return Wait(RECOVERING, "waiting for an earlier pod of this run to stop")
+                return _wait_for(run, Usage.of(hold), Reason.RECOVERING, "the same job")
+            return Wait(Reason.RECOVERING, "waiting for an earlier pod of this run to stop")
         conflict = unheard.constraint_blocker(run) if unheard.members else None
-        return conflict and _wait_for(run, conflict[1], "Constraint", conflict[0].title)
+        return conflict and _wait_for(run, conflict[1], Reason.CONSTRAINT, conflict[0].title)
 
     def ready(run: Run) -> bool:
         if (not_before := lifecycle.not_before(run, now)) and now < not_before:
@@ -160,14 +159,14 @@ def plan(
     def offer(run: Run) -> None:
         me = Usage(run.id, run.job_key, run.name)
         if blocker := board.slot_blocker(run.job_key):
-            result.waits[run.id] = _wait_for(run, ahead.get(run.job_key, blocker), "NoFreeSlot", "maxConcurrent")
+            result.waits[run.id] = _wait_for(run, ahead.get(run.job_key, blocker), Reason.NO_FREE_SLOT, "maxConcurrent")
             ahead[run.job_key] = me._replace(reserving=True)
         elif conflict := board.constraint_blocker(run):
-            result.waits[run.id] = _wait_for(run, conflict[1], "Constraint", conflict[0].title)
+            result.waits[run.id] = _wait_for(run, conflict[1], Reason.CONSTRAINT, conflict[0].title)
             if not run.keeps_hold:
                 board.seat(me._replace(reserving=True), run.label_history)
         elif (worker := pool.take(run.job_key) if run.spec.worker else "") is None:
-            result.waits[run.id] = Wait("WorkersBusy", "every worker that has this job is busy")
+            result.waits[run.id] = Wait(Reason.WORKERS_BUSY, "every worker that has this job is busy")
         else:
             result.workers |= {run.id: worker} if worker else {}
             result.grants.append(run)

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from jobgate.core.scheduling.affinity import Exclusions
 from jobgate.core.scheduling.policies import node_name
 from jobgate.core.scheduling.rules import Wait
+from jobgate.resources.reasons import Reason
 
 
 @dataclass(frozen=True)
@@ -38,10 +39,10 @@ class WorkerPool:
         allowed = [each for each in capacities if not exclusions.bar(node_name(each.node), each.node_labels)]
         self._eligible[job_key] = [each for each in allowed if not each.problem]
         if not capacities:
-            return Wait("NoWorker", "no worker that has this job is connected and enabled")
+            return Wait(Reason.NO_WORKER, "no worker that has this job is connected and enabled")
         if not allowed:
-            return Wait("NoWorker", "every worker that has this job is on an excluded node")
-        return None if self._eligible[job_key] else Wait("NoWorker", allowed[0].problem or "")
+            return Wait(Reason.NO_WORKER, "every worker that has this job is on an excluded node")
+        return None if self._eligible[job_key] else Wait(Reason.NO_WORKER, allowed[0].problem or "")
 
     def take(self, job_key: str) -> str | None:
         worker = max((each.worker for each in self._eligible[job_key]), key=self._free.__getitem__)

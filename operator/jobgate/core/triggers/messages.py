@@ -18,6 +18,7 @@ from jobgate.protocol.messages import (
     in_groups,
     json_size,
 )
+from jobgate.resources.reasons import Reason
 
 # A batch travels in an annotation, and all of a pod's annotations share 256 KiB.
 MAX_BATCH_BYTES = 128 * 1024
@@ -53,5 +54,5 @@ def batch_run(job: JobDefinition, batch: list[PendingMessage], now: datetime) ->
 
 def damaged_run(job: JobDefinition, message: PendingMessage, now: datetime) -> Run:
     """A failed batch with what could be read of the message."""
-    outcome = lifecycle.failed("MessageDamaged", f"{message.damage}. Check it before you rerun or discard it")
+    outcome = lifecycle.failed(Reason.MESSAGE_DAMAGED, f"{message.damage}. Check it before you rerun or discard it")
     return lifecycle.finish(batch_run(job, [message], now).but(definition=job.spec), outcome, now)

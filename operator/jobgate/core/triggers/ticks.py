@@ -18,6 +18,7 @@ from jobgate.core.run.lifecycle import CLOCK_SKEW
 from jobgate.core.triggers import drafts
 from jobgate.resources.base import format_duration, format_time
 from jobgate.resources.cron import parse_cron
+from jobgate.resources.reasons import Reason
 from jobgate.resources.run import Phase
 from jobgate.resources.triggers import CatchUp, Schedule, ScheduleStatus
 
@@ -95,7 +96,7 @@ def _skipped(job: JobDefinition, cursor: TickCursor, first: datetime, last: date
     number = count if count <= _COUNTED else f"more than {_COUNTED}"
     many = f"{number} ticks from {format_time(first)} to {format_time(last)}"
     message = f"skipped {many if count > 1 else f'the tick at {format_time(first)}'}: {why}"
-    outcome = Outcome(phase=Phase.SKIPPED, reason="TicksSkipped", message=message)
+    outcome = Outcome(phase=Phase.SKIPPED, reason=Reason.TICKS_SKIPPED, message=message)
     return lifecycle.finish(tick_run(job, first, now, cursor.rewound_from), outcome, now).but(skipped_through=last)
 
 

@@ -12,6 +12,7 @@ from jobgate.protocol.context import RunContext
 from jobgate.resources import names
 from jobgate.resources.base import Json
 from jobgate.resources.definition import JobSpec
+from jobgate.resources.reasons import Reason
 
 
 def from_context(context: RunContext, spec: JobSpec, labels: dict[str, str], created_at: datetime) -> Run:
@@ -60,7 +61,7 @@ def is_beyond_repair(run: Run, pod: Pod, now: datetime) -> bool:
 
 def _close_outdated(run: Run, now: datetime) -> Run:
     """A later launch exists, so the open one was closed on evidence. How it ended went with the lost data."""
-    lost = lifecycle.failed("RecordLost", "its result was lost in a restore")
+    lost = lifecycle.failed(Reason.RECORD_LOST, "its result was lost in a restore")
     return run.with_attempt(outcome=lost, finished_at=now) if run.current else run
 
 
@@ -117,4 +118,4 @@ def close_ungranted(run: Run, pods: list[Pod], now: datetime) -> Run:
     if not run.waiting or not launches:
         return run
     message = "its pod was made under a grant that has lapsed; waiting for a new one"
-    return lifecycle.requeue(run.but(launch=max(launches)), "GrantLapsed", message, now)
+    return lifecycle.requeue(run.but(launch=max(launches)), Reason.GRANT_LAPSED, message, now)

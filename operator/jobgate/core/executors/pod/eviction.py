@@ -13,6 +13,7 @@ from jobgate.core.model.events import Event
 from jobgate.core.model.pods import Container, Pod
 from jobgate.core.model.records import Outcome, Run
 from jobgate.core.run import lifecycle
+from jobgate.resources.reasons import Reason
 
 # The kubelet records its Event before it stops the container, and removes the container within 2 s of the exit.
 _SIGNS_DUE = timedelta(seconds=5)
@@ -49,15 +50,17 @@ def find(pod: Pod, step: Container, events: Iterable[Event], log_gone: bool, now
     # Both times are the kubelet's.
     earlier = [each for each in events if not (each.first_at and step.finished_at and step.finished_at < each.first_at)]
     if evicted := next((each for each in earlier if each.reason == "Evicted"), None):
-        return ExitCheck(lifecycle.failed("Evicted", f"the pod was evicted: {evicted.message}"))
+        return ExitCheck(lifecycle.failed(Reason.EVICTED, f"the pod was evicted: {evicted.message}"))
     killing = next((each for each in earlier if each.reason == "Killing" and each.container == step.name), None)
     # For a container that is not to be restarted, the kubelet's Killing does not say why.
     if killing and (probe := next((each for each in earlier if _is_failed_probe(each, step)), None)):
-        return ExitCheck(lifecycle.failed("ProbeFailed", f"the kubelet stopped it: {probe.message.removesuffix(':')}"))
+        return ExitCheck(
+            lifecycle.failed(Reason.PROBE_FAILED, f"the kubelet stopped it: {probe.message.removesuffix(':')}")
+        )
     if not looks_evicted(pod, step):
         return ExitCheck()
     # The kubelet keeps the containers of a pod that ended by itself until the pod is deleted.
     if killing or (log_gone and not pod.meta.deleting):
-        return ExitCheck(lifecycle.failed("Evicted", _REMOVED))
+        return ExitCheck(lifecycle.failed(Reason.EVICTED, _REMOVED))
     # A node's clock that is far ahead must not keep the hold.
     return ExitCheck(pending=step.finished_at is not None and abs(now - step.finished_at) < _SIGNS_DUE)

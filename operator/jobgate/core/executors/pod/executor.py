@@ -24,6 +24,7 @@ from jobgate.core.run import lifecycle
 from jobgate.protocol.base import StepName
 from jobgate.protocol.reports import JobResult
 from jobgate.resources.base import format_time
+from jobgate.resources.reasons import Reason
 from jobgate.resources.run import Phase
 
 # A kubelet that is waiting for a volume or an image does not look at deadlines.
@@ -96,11 +97,15 @@ def _close(run: Run, pod: Pod, now: datetime) -> Run:
         if own and own[1].ran and outcome.exit_code is None:
             outcome = outcome.but(step=outcome.step or own[0].step, exit_code=own[0].exit_code)
         return lifecycle.end_attempt(run, outcome, now)
-    outcome = result(run, pod) or lifecycle.failed("PodFailed", pod.message or "the pod ended before its steps did")
-    if pod.phase == "Succeeded" and outcome.reason == "PodFailed":
+    outcome = result(run, pod) or lifecycle.failed(
+        Reason.POD_FAILED, pod.message or "the pod ended before its steps did"
+    )
+    if pod.phase == "Succeeded" and outcome.reason == Reason.POD_FAILED:
         outcome = lifecycle.outcome_of(JobResult(result="Succeeded"), run)
     if not attempt.started_at and outcome.phase != Phase.TIMED_OUT and interruption_of(pod):
-        return lifecycle.requeue(run, "PodRemoved", f"{outcome.message} before it started; launching another", now)
+        return lifecycle.requeue(
+            run, Reason.POD_REMOVED, f"{outcome.message} before it started; launching another", now
+        )
     return lifecycle.end_attempt(run, outcome, now)
 
 
@@ -128,21 +133,21 @@ def _describe(run: Run, pod: Pod | None) -> Run:
     if awaited := _awaited_step(attempt, pod):
         if sidecar := next((each for each in pod.containers.values() if each.holds_up_steps), None):
             return run.with_reason(
-                "SidecarNotReady", f"{awaited} waits for sidecar {sidecar.name} to pass its startupProbe"
+                Reason.SIDECAR_NOT_READY, f"{awaited} waits for sidecar {sidecar.name} to pass its startupProbe"
             )
-        return run.with_reason("Running", f"waiting for {awaited} to start on {pod.node}")
+        return run.with_reason(Reason.RUNNING, f"waiting for {awaited} to start on {pod.node}")
     if attempt.started_at:
         activity = {"prepare": "preparing", "afterExecution": "running afterExecution"}.get(running or "", "running")
-        return run.with_reason("Running", run.latest_report.message or f"{activity} on {pod.node}")
+        return run.with_reason(Reason.RUNNING, run.latest_report.message or f"{activity} on {pod.node}")
     if pod.other_gates:
         gates = " and ".join(pod.other_gates)
         return run.with_reason(
-            "SchedulingGated", f"pod {attempt.pod} waits for its scheduling gate {gates} to be removed"
+            Reason.SCHEDULING_GATED, f"pod {attempt.pod} waits for its scheduling gate {gates} to be removed"
         )
     if pod.unschedulable:
         hint = " Some nodes are excluded for this job." if attempt.exclusions else ""
-        return run.with_reason("Unschedulable", f"{pod.scheduling.get('message', 'no node fits')}{hint}")
-    return run.with_reason("Launched", f"pod {attempt.pod} is starting")
+        return run.with_reason(Reason.UNSCHEDULABLE, f"{pod.scheduling.get('message', 'no node fits')}{hint}")
+    return run.with_reason(Reason.LAUNCHED, f"pod {attempt.pod} is starting")
 
 
 def _doubt(attempt: Attempt, pod: Pod | None, node: Node | None, now: datetime) -> str | None:

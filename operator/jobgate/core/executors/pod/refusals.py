@@ -3,13 +3,13 @@
 import re
 from collections.abc import Iterator
 from datetime import datetime, timedelta
-from enum import StrEnum
 
 from jobgate.core.model.records import Run
 from jobgate.core.ports import Refused
 from jobgate.core.run import lifecycle
 from jobgate.resources.base import format_duration
 from jobgate.resources.definition import JobSpec
+from jobgate.resources.reasons import Reason
 
 # A 403 has the same form whether it is about the pod or about the cluster's state. So it counts as passing unless
 # it is known to be the verdict of Pod Security, a webhook, an admission policy, a quota's rules or a LimitRange.
@@ -18,19 +18,11 @@ _QUANTITY = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?\
 _QUANTITY_FIELD = re.compile(r".*\.(resources\.(limits|requests)\..+|overhead\..+|emptyDir\.sizeLimit|divisor)")
 
 
-class Refusal(StrEnum):
-    INVALID = "InvalidPod"
-    """The same pod would be refused again, however long one waited."""
-    QUOTA = "QuotaExceeded"
-    """The pod is valid, and waits for room."""
-    OTHER = "PodRefused"
-    """Something in the cluster is missing or not ready, and may come."""
-
-
-def kind_of(refusal: Refused) -> Refusal:
+def kind_of(refusal: Refused) -> Reason:
+    """InvalidPod is final. A pod waits for a quota without a limit, and for anything else until `timeouts.start`."""
     if refusal.status in (400, 413, 422) or (refusal.status == 403 and _VERDICT.search(refusal.message)):
-        return Refusal.INVALID
-    return Refusal.QUOTA if "exceeded quota" in refusal.message else Refusal.OTHER
+        return Reason.INVALID_POD
+    return Reason.QUOTA_EXCEEDED if "exceeded quota" in refusal.message else Reason.POD_REFUSED
 
 
 def _leaves(value: object, path: str) -> Iterator[tuple[str, object]]:
@@ -55,7 +47,7 @@ def _bad_quantity(spec: JobSpec) -> str | None:
 
 
 def cause_of(refusal: Refused, spec: JobSpec) -> str:
-    if kind_of(refusal) is not Refusal.INVALID:
+    if kind_of(refusal) is not Reason.INVALID_POD:
         # The pod's name changes with each try; without it the status does not.
         return (refusal.message.partition("is forbidden: ")[2] or refusal.message)[:1800]
     # The API server names no field for a quantity that it cannot decode.
@@ -64,15 +56,15 @@ def cause_of(refusal: Refused, spec: JobSpec) -> str:
 
 def refused(run: Run, refusal: Refused, now: datetime) -> Run:
     kind, cause, limit = kind_of(refusal), cause_of(refusal, run.spec), run.spec.timeouts.start
-    if kind is Refusal.INVALID:
-        return lifecycle.finish(run, lifecycle.failed(kind.value, cause), now)
-    again = lifecycle.requeue(run, kind.value, f"the pod was refused, and will be tried again: {cause}", now)
-    if kind is Refusal.QUOTA:
+    if kind is Reason.INVALID_POD:
+        return lifecycle.finish(run, lifecycle.failed(kind, cause), now)
+    again = lifecycle.requeue(run, kind, f"the pod was refused, and will be tried again: {cause}", now)
+    if kind is Reason.QUOTA_EXCEEDED:
         return again.but(refused_for=None)
     spent = run.refused_for or timedelta(0)
     if spent >= limit:
         message = f"not started within {format_duration(limit)}: the pod was refused: {cause}"
-        return lifecycle.finish(run, lifecycle.timed_out("StartTimeout", message), now)
+        return lifecycle.finish(run, lifecycle.timed_out(Reason.START_TIMEOUT, message), now)
     assert again.not_before
     pause = min(again.not_before - now, limit - spent)
     return again.but(not_before=now + pause, refused_for=spent + pause)

@@ -9,6 +9,7 @@ from jobgate.core.run import lifecycle
 from jobgate.protocol.base import StepName
 from jobgate.protocol.reports import RESULT_PREFIX, JobResult
 from jobgate.resources.limits import read_json
+from jobgate.resources.reasons import AnyReason, Reason
 from jobgate.resources.run import Phase
 
 SKIP_EXIT_CODE = 99
@@ -30,10 +31,11 @@ def outcome_by_exit_codes(run: Run, pod: Pod) -> tuple[Outcome, Container] | Non
             continue
         if verdict := _result_in(container):
             return lifecycle.outcome_of(verdict.but(result="Failed"), run).but(exit_code=container.exit_code), container
+        reason: AnyReason
         if step == "prepare" and container.exit_code == SKIP_EXIT_CODE:
-            phase, reason, message = Phase.SKIPPED, "PreconditionNotMet", "prepare found nothing to do"
+            phase, reason, message = Phase.SKIPPED, Reason.PRECONDITION_NOT_MET, "prepare found nothing to do"
         else:
-            phase, reason = Phase.FAILED, container.reason or "Error"
+            phase, reason = Phase.FAILED, container.reason or Reason.ERROR
             message = f"{step or f'init container {container.name}'} exited with code {container.exit_code}"
             message += " (out of memory)" if reason == "OOMKilled" else ""
         if said := run.latest_report.result or container.message:
@@ -59,13 +61,13 @@ def _result_in(container: Container) -> JobResult | None:
 
 def interruption_of(pod: Pod) -> Outcome | None:
     if pod.reason == "DeadlineExceeded":
-        return lifecycle.timed_out("DeadlineExceeded", "the pod passed its template's activeDeadlineSeconds")
+        return lifecycle.timed_out(Reason.DEADLINE_EXCEEDED, "the pod passed its template's activeDeadlineSeconds")
     if pod.reason:
         return lifecycle.failed(pod.reason, f"the kubelet ended the pod: {pod.message or pod.reason}")
     if pod.disruption:
         cause = pod.disruption.get("message") or pod.disruption.get("reason")
-        return lifecycle.failed("Evicted", f"the pod was evicted: {cause}")
-    return lifecycle.failed("PodDeleted", "the pod was deleted") if pod.meta.deleting else None
+        return lifecycle.failed(Reason.EVICTED, f"the pod was evicted: {cause}")
+    return lifecycle.failed(Reason.POD_DELETED, "the pod was deleted") if pod.meta.deleting else None
 
 
 def _exit_stands(pod: Pod, container: Container) -> bool:
@@ -97,7 +99,7 @@ def result(run: Run, pod: Pod) -> Outcome | None:
 
 def was_cut_short_by_deletion(run: Run, pod: Pod) -> bool:
     outcome = result(run, pod)
-    return outcome is not None and outcome.reason == "PodDeleted"
+    return outcome is not None and outcome.reason == Reason.POD_DELETED
 
 
 def early_outcome(run: Run, pod: Pod) -> Outcome | None:

@@ -14,6 +14,7 @@ from jobgate.protocol.context import RunContext
 from jobgate.protocol.reports import JobResult
 from jobgate.protocol.workers import Assignment, RunReport
 from jobgate.resources.base import format_duration
+from jobgate.resources.reasons import Reason
 from jobgate.resources.run import Phase
 
 
@@ -75,7 +76,7 @@ def end(run: Run, verdict: JobResult, now: datetime) -> Run:
 def never_arrived(run: Run, now: datetime) -> Run:
     if stop := run.attempts[-1].stop:
         return lifecycle.end_attempt(run, stop, now)
-    return lifecycle.requeue(run, "ClaimLost", "its worker does not have it; waiting for another", now)
+    return lifecycle.requeue(run, Reason.CLAIM_LOST, "its worker does not have it; waiting for another", now)
 
 
 @dataclass(frozen=True)
@@ -93,7 +94,7 @@ def evaluate(run: Run, observed: ObservedWorker, now: datetime) -> Run:
     outcome, limit = observed.end, run.spec.worker.release_after
     if not outcome and limit and now >= observed.heard_at + limit:
         outcome = lifecycle.failed(
-            "WorkerSilent", f"worker {claimed.host} was silent for {format_duration(limit)} (releaseAfter)"
+            Reason.WORKER_SILENT, f"worker {claimed.host} was silent for {format_duration(limit)} (releaseAfter)"
         )
     if outcome:
         run = run.with_attempt(pod_gone_at=observed.pod.gone_at, node_lost_at=observed.pod.node_lost_at)
@@ -114,5 +115,5 @@ def _describe(run: Run) -> Run:
     if attempt.stop:
         return run.with_reason(attempt.stop.reason, f"{attempt.stop.message}; waiting for the worker to stop it")
     return run.but(phase=Phase.RUNNING).with_reason(
-        "Running", run.latest_report.message or f"running on worker {attempt.worker.host}"
+        Reason.RUNNING, run.latest_report.message or f"running on worker {attempt.worker.host}"
     )
