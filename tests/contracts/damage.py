@@ -149,7 +149,7 @@ class DamageContract:
         await store.save_worker(worker)
         await by_hand.edit("workers", worker.key, node=GONE)
         (stand_in,) = await store.workers()
-        assert (stand_in.key, stand_in.disabled, "node is missing" in stand_in.problem) == (worker.key, True, True)
+        assert (stand_in.key, stand_in.disabled, "node is missing" in stand_in.damage) == (worker.key, True, True)
         assert await by_hand.count("damaged") == 7
 
     async def test_a_record_that_cannot_be_encoded_fails_alone(self, store):

@@ -3,12 +3,13 @@
 import asyncio
 from contextlib import contextmanager
 
-from jobgate.controller.services.workers import WorkerAccount, WorkerService
+from jobgate.controller.services.workers import WorkerAccount
 from jobgate.core.ports import StoreUnavailable
 from jobgate.protocol.reports import JobResult
 from jobgate.protocol.workers import Identity, Reports
 from jobgate.resources import kinds
 from jobgate.resources.base import format_time
+from jobgate.resources.keys import ObjectKey
 from jobgate.sdk.active_runs import ActiveRun, ActiveRuns
 from jobgate.sdk.runner import Runner
 from tests.simulation.clock import EPOCH
@@ -31,17 +32,17 @@ class Process:
             ready = {"type": "Ready", "status": "True", "lastTransitionTime": format_time(EPOCH)}
             rig.api.add(kinds.NODE, {"metadata": {"name": "n1"}, "status": {"conditions": [ready]}})
             self.pod = rig.add(kinds.POD, "w1", nodeName="n1", containers=[{"name": "app"}])
-            self.credentials = WorkerAccount("worker", "shop/w1", self.pod["metadata"]["uid"])
+            self.credentials = WorkerAccount("worker", ObjectKey("shop/w1"), self.pod["metadata"]["uid"])
 
     @property
-    def desk(self):
-        return WorkerService(self.rig.state, "shop")
+    def service(self):
+        return self.rig.manager.worker_service
 
     async def claim(self, free=1):
         while await self.report():
             pass
         asked = self.holdings.claim(self.identity, free).but(wait_seconds=1)
-        answer = await self.desk.claim(asked, self.credentials)
+        answer = await self.service.claim("shop", asked, self.credentials)
         started = [ActiveRun(each, Runner(None, each.context, None)) for each in self.holdings.settle(asked, answer)]
         for held in started:
             self.holdings.add(held)
@@ -54,7 +55,7 @@ class Process:
         reports = Reports(
             worker=self.identity, epoch=holdings.epoch, settled=holdings.settled, runs=runs, draining=draining
         )
-        reply = await self.desk.report(reports, self.credentials)
+        reply = await self.service.report("shop", reports, self.credentials)
         return not reply_lost and holdings.hear(snapshot, reply)
 
     async def beat(self, seconds):

@@ -12,14 +12,12 @@ from unittest.mock import patch
 
 from jobgate.controller.runtime.failures import Conflict
 from jobgate.controller.services import failed_batches
-from jobgate.controller.services.runs import RunService
-from jobgate.controller.services.triggers import TriggerService
-from jobgate.controller.services.workers import WorkerService
 from jobgate.core.ports import Refused, Unavailable
 from jobgate.protocol.errors import Denied, Missing
 from jobgate.protocol.messages import Discard, NewMessage, Publication
 from jobgate.resources import kinds
 from jobgate.resources.base import format_time
+from jobgate.resources.keys import ObjectKey
 from jobgate.resources.run import Priority
 from jobgate.resources.triggers import Schedule
 from tests.simulation import workers
@@ -185,7 +183,7 @@ class History(Seeded):
         publication = Publication(messages=[NewMessage(body=body) for body in bodies], request_id=str(self._asked))
         for _ in range(3):
             with suppress(Unavailable):
-                await self.ask(lambda state: TriggerService(state).publish(self.namespace, "orders", publication))
+                await self.ask(lambda manager: manager.trigger_service.publish(self.namespace, "orders", publication))
                 self.promises.published += bodies
                 return
 
@@ -250,9 +248,9 @@ class History(Seeded):
             work.labels.append((labels, now()))
 
     def _sees(self, operator, job, labels):
-        state = operator.state
-        seen = state.cache.jobs.items.get(f"{self.namespace}/{job}")
-        return operator.thawed.is_set() and state.semaphore.ready and seen and seen.meta.labels == labels
+        manager = operator.manager
+        seen = manager.cache.jobs.items.get(f"{self.namespace}/{job}")
+        return operator.thawed.is_set() and manager.semaphore.ready and seen and seen.meta.labels == labels
 
     async def change_executor(self):
         job = self.dice.choice(["ship", "resize"])
@@ -279,17 +277,19 @@ class History(Seeded):
             name, shown = raw["metadata"]["name"], raw.get("status", {}).get("state")
             if shown == "NoEvidence" and "pod" not in raw["spec"] and not self.processes[name].alive:
                 await self._release(
-                    lambda state, name=name: WorkerService(state, self.namespace).release(name, "checked")
+                    lambda manager, name=name: manager.worker_service.release(
+                        ObjectKey.of(self.namespace, name), "checked"
+                    )
                 )
         for run in await self.store.active_runs() if self.promises.data_lost else []:
             if run.reason == "NoEvidence" and run.current and run.current.pod and self._has_stopped(run):
                 await self._release(partial(self._release_run, run))
 
-    async def _release_run(self, checked, state):
+    async def _release_run(self, checked, manager):
         """The person has checked one attempt, and a restore may have put another in its place."""
-        run = state.records.active.get(checked.id)
+        run = manager.records.active.get(checked.id)
         if run and run.current and run.current.token == checked.current.token:
-            await RunService(state).release_with_worker(checked, "checked")
+            await manager.run_service.release_with_worker(checked, "checked")
 
     def _has_stopped(self, run):
         pod = self.api.find(kinds.POD, self.namespace, run.current.pod, run.current.pod_uid)

@@ -4,8 +4,8 @@ import asyncio
 from datetime import timedelta
 
 from jobgate.controller.manager import Manager
+from jobgate.controller.options import Options
 from jobgate.controller.runtime.cluster_cache import WATCHED
-from jobgate.controller.state import Options
 from jobgate.core.ports import StoreUnavailable, Unavailable
 from tests.simulation.api_server import is_watched
 from tests.simulation.clock import now
@@ -64,7 +64,7 @@ class Operator:
         )
         controller = Manager(store, cluster, options, lambda: now() + skew)
         self._loses_events = False
-        self.state = controller.state
+        self.manager = controller
         self._events = {kind: asyncio.Queue() for kind in WATCHED}
         self.tasks = [sim.spawn(controller.run()), *(sim.spawn(self._watch(kind)) for kind in WATCHED)]
         sim.api.watchers.append(self._on_event)
@@ -81,14 +81,14 @@ class Operator:
             await asyncio.sleep(sim.dice.uniform(0, 6 if sim.dice.random() < sim.fault_rate else 0.02))
             await self.thawed.wait()
             if sim.dice.random() >= sim.fault_rate:
-                self.state.cache.observe(kind, raw, gone)
+                self.manager.cache.observe(kind, raw, gone)
 
     async def serve(self, request):
         """A request to this operator, which a crash cuts short."""
 
         async def handle():
             await self.thawed.wait()
-            result = await request(self.state)
+            result = await request(self.manager)
             await self.thawed.wait()
             return result
 

@@ -129,7 +129,7 @@ class Promises:
         by_id = {run.id: run for run in records}
         unfinished = [(run.name, run.phase, run.message) for run in records if not run.phase.final]
         self.require(not unfinished, f"never ended: {unfinished}")
-        self.require(not (holds := self.sim.operators[0].state.semaphore.holds()), f"leaked holds: {holds}")
+        self.require(not (holds := self.sim.operators[0].manager.semaphore.holds()), f"leaked holds: {holds}")
         for raw in api.all(kinds.JOB_WORKER):
             idle = not raw["spec"]["jobs"] and self.sim.processes[raw["metadata"]["name"]].alive
             self.require(idle and raw.get("status") == {"state": "Connected"}, f"a JobWorker is left over: {raw}")

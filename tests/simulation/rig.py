@@ -4,7 +4,7 @@ import asyncio
 import sqlite3
 
 from jobgate.controller.manager import Manager
-from jobgate.controller.state import Options
+from jobgate.controller.options import Options
 from jobgate.resources import kinds, names
 from jobgate.resources.base import format_time
 from jobgate.store.sqlite import SqliteStore
@@ -31,23 +31,23 @@ class Rig:
     def __init__(self, beside=None):
         """With `beside`, it shares that rig's cluster and store."""
         self.api, self.store = (beside.api, beside.store) if beside else (ApiServer(now), Store(":memory:"))
-        self.state = self.running = None
+        self.manager = self.running = None
         self.api.watchers.append(self._deliver)
 
     def _deliver(self, kind, raw, gone):
-        if self.state and kind in self.state.cache.informers:
-            self.state.cache.observe(kind, raw, gone)
+        if self.manager and kind in self.manager.cache.informers:
+            self.manager.cache.observe(kind, raw, gone)
 
     def launch(self, options):
         controller = Manager(self.store, self.api, options, now)
-        self.state, self.running = controller.state, asyncio.create_task(controller.run())
+        self.manager, self.running = controller, asyncio.create_task(controller.run())
 
     async def start(self, options=OPTIONS):
         self.launch(options)
-        await until(lambda: self.state.has_recovered)
+        await until(lambda: self.manager.scheduler.has_recovered)
 
     async def stop(self):
-        self.state = None
+        self.manager = None
         self.running.cancel()
         await asyncio.wait([self.running])
 

@@ -6,14 +6,13 @@ from datetime import timedelta
 
 import pytest
 
-from jobgate.controller.services.runs import RunService
-from jobgate.controller.services.triggers import TriggerService
 from jobgate.core.model.records import RunQuery
 from jobgate.protocol.messages import Publication
 from jobgate.protocol.reports import JobResult
 from jobgate.protocol.slices import CursorMove
 from jobgate.resources import kinds
 from jobgate.resources.base import format_time
+from jobgate.resources.keys import JobKey, ObjectKey
 from tests.simulation.claiming import Process, define, start_busy_worker
 from tests.simulation.clock import EPOCH, now
 from tests.simulation.history import POD
@@ -50,7 +49,7 @@ def status(rig):
 
 
 async def why(rig):
-    return await RunService(rig.state).explain_job("shop/ship", None)
+    return await rig.manager.explanation_service.explain_job(JobKey("shop/ship"), None)
 
 
 @pytest.mark.parametrize("catch_up", ["Latest", "None"])
@@ -131,12 +130,12 @@ def test_slices_that_ran_early_are_named_and_run_again_once_the_cursor_is_moved(
         await until(lambda: "were run early" in status(rig).get("message", ""), seconds=10)
         (command,) = (await why(rig)).commands
         assert command == f"jobgate cursor ship -n shop --set {format_time(EPOCH)}"
-        await TriggerService(rig.state).move_cursor("shop/ship", CursorMove(to=EPOCH))
+        await rig.manager.trigger_service.move_cursor(JobKey("shop/ship"), CursorMove(to=EPOCH))
         await until(lambda: "message" not in status(rig), seconds=5)
         clock.error = timedelta(hours=1)
         assert [each.slice_start for each in await work(worker, 10)] == [EPOCH]
 
-        await TriggerService(rig.state).move_cursor("shop/ship", CursorMove(to=EPOCH + DAY))
+        await rig.manager.trigger_service.move_cursor(JobKey("shop/ship"), CursorMove(to=EPOCH + DAY))
         assert "is idle" in (await why(rig)).summary
 
     play(story)
@@ -161,7 +160,7 @@ def test_a_message_with_no_delay_does_not_wait_for_the_wrong_time(clock):
         clock.error = DAY
         await rig.start()
         for body, delay in (("now", "0s"), ("later", "1h")):
-            await TriggerService(rig.state).publish(
+            await rig.manager.trigger_service.publish(
                 "shop", "orders", Publication(messages=[{"body": body}], delay=delay)
             )
         clock.error = RIGHT
@@ -179,7 +178,7 @@ def test_a_worker_that_was_last_heard_at_a_wrong_time_is_seen_to_be_silent(clock
         worker, _ = await start_busy_worker(rig)
         clock.error = RIGHT
         await until(lambda: rig.reason("ship") == "NoEvidence", seconds=45)
-        await worker.desk.release(worker.identity.id, "it is off")
+        await worker.service.release(ObjectKey.of("shop", worker.identity.id), "it is off")
         assert [run.reason for run in await rig.store.find_runs(RunQuery())] == ["Released"]
 
     play(story)

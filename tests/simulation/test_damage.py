@@ -6,17 +6,15 @@ from datetime import timedelta
 
 import pytest
 
-from jobgate.controller.reconcilers import damage
+from jobgate.controller.options import Options
 from jobgate.controller.services import failed_batches
-from jobgate.controller.services.runs import RunService
-from jobgate.controller.services.triggers import TriggerService
-from jobgate.controller.state import Options
 from jobgate.protocol.errors import Denied, Unstorable
 from jobgate.protocol.messages import NewMessage, Publication
 from jobgate.protocol.reports import JobResult
 from jobgate.protocol.slices import BackfillRequest, CursorMove
 from jobgate.resources import kinds
 from jobgate.resources.base import format_time
+from jobgate.resources.keys import JobKey
 from jobgate.resources.run import Phase
 from tests.contracts.damage import GONE, SqliteByHand
 from tests.simulation.claiming import define, start_busy_worker
@@ -70,19 +68,21 @@ def test_a_damaged_record_keeps_its_hold_until_a_release_and_its_pod_counts_even
         await restart_with(rig, "runs", run_id, attempts="none")
         rig.request("migrate"), rig.request("mail")
         await asyncio.sleep(100)
-        assert rig.live_jobs() == ["backup", "mail"] and damage.count_by_namespace(rig.state) == {"shop": 1}
+        assert rig.live_jobs() == ["backup", "mail"] and rig.manager.problems.by_namespace() == {"shop": 1}
         command = f"jobgate release {run_id} -n shop --reason '...'"
         assert rig.reason("backup") == "NoEvidence" and command in status(rig, kinds.JOB_RUN, "backup-1")["message"]
         assert status(rig, kinds.JOB_DEFINITION, "backup")["conditions"][0]["reason"] == "RecordDamaged"
         for job in ("backup", "migrate"):
-            assert (await RunService(rig.state).explain_job(f"shop/{job}", anyone)).commands == [command]
+            assert (await rig.manager.explanation_service.explain_job(JobKey(f"shop/{job}"), anyone)).commands == [
+                command
+            ]
         with pytest.raises(Denied, match="jobgate release"):
-            await RunService(rig.state).abort(run_id, "too weak")
+            await rig.manager.run_service.abort(run_id, "too weak")
 
         order(rig, "backup-1", release="I believe that it has stopped")
         await until(lambda: rig.reason("backup") == "RecordDamaged")
         await asyncio.sleep(10)
-        assert "migrate" not in rig.live_jobs() and not damage.count_by_namespace(rig.state)
+        assert "migrate" not in rig.live_jobs() and not rig.manager.problems.by_namespace()
         rig.finish(pod)
         await until(lambda: "migrate" in rig.live_jobs())
         assert status(rig, kinds.JOB_DEFINITION, "backup")["conditions"][0]["status"] == "True"
@@ -105,7 +105,7 @@ def test_a_damaged_record_that_is_the_only_trace_of_its_work_still_holds():
         rig.request("migrate")
         await asyncio.sleep(100)
         assert (rig.live_jobs(), rig.reason("migrate")) == ([], "Constraint")
-        await RunService(rig.state).release(run_id, "the machine is off")
+        await rig.manager.run_service.release(run_id, "the machine is off")
         await until(lambda: rig.live_jobs() == ["migrate"])
         assert "cut off" in rig.store._db.execute("SELECT document FROM damaged").fetchone()[0]
 
@@ -174,21 +174,21 @@ def test_damaged_slices_wait_for_a_person_even_with_no_status_to_go_on_from():
         rig.finish(rig.live_pods()[0])
         rig.api.change(kinds.JOB_DEFINITION, job, lambda raw: raw.pop("status", None))
         await restart_with(rig, "cursors", "shop/load", slices={"position": "somewhere"})
-        await TriggerService(rig.state).coverage("shop/load")
+        await rig.manager.trigger_service.coverage(JobKey("shop/load"))
         with pytest.raises(Denied, match="jobgate cursor load"):
-            await TriggerService(rig.state).backfill(
-                "shop/load", BackfillRequest(start=start - timedelta(days=1)), "me"
+            await rig.manager.trigger_service.backfill(
+                JobKey("shop/load"), BackfillRequest(start=start - timedelta(days=1)), "me"
             )
         await asyncio.sleep(100)
         shown = status(rig, kinds.JOB_DEFINITION, "load")
         assert (shown["conditions"][0]["reason"], "slices" in shown, rig.live_jobs()) == ("CursorDamaged", False, [])
-        assert damage.count_by_namespace(rig.state) == {"shop": 1}
-        assert "damaged" in (await RunService(rig.state).explain_job("shop/load", anyone)).summary
+        assert rig.manager.problems.by_namespace() == {"shop": 1}
+        assert "damaged" in (await rig.manager.explanation_service.explain_job(JobKey("shop/load"), anyone)).summary
 
-        await TriggerService(rig.state).move_cursor("shop/load", CursorMove(to=start + timedelta(days=399)))
+        await rig.manager.trigger_service.move_cursor(JobKey("shop/load"), CursorMove(to=start + timedelta(days=399)))
         await until(rig.live_jobs)
         (run,) = await rig.store.active_runs()
-        assert run.slice[0] == start + timedelta(days=399) and not damage.count_by_namespace(rig.state)
+        assert run.slice[0] == start + timedelta(days=399) and not rig.manager.problems.by_namespace()
 
     play(story)
 
@@ -202,7 +202,7 @@ def test_damaged_ticks_go_on_from_the_last_one_that_the_job_shows():
         last = status(rig, kinds.JOB_DEFINITION, "tick")["schedule"]["lastTime"]
         await restart_with(rig, "cursors", "shop/tick", ticks={"through": "some time"})
         ticked = set()
-        rig.state.records.listeners.append(lambda _, run: ticked.add(format_time(run.scheduled_time)))
+        rig.manager.records.listeners.append(lambda _, run: ticked.add(format_time(run.scheduled_time)))
         await asyncio.sleep(60)
         assert len(ticked) == 1 and min(ticked) > last
 
@@ -213,7 +213,7 @@ def test_a_damaged_message_becomes_a_failed_batch_and_the_next_is_delivered():
     async def story(rig):
         await rig.start()
         publication = Publication(messages=[NewMessage(body="first"), NewMessage(body="second")])
-        await TriggerService(rig.state).publish("shop", "orders", publication)
+        await rig.manager.trigger_service.publish("shop", "orders", publication)
         (first,) = await rig.store.pending_messages("shop", "orders", 1)
         await SqliteByHand(rig.store).edit("messages", first.id, publishedAt=[])
         rig.add(kinds.JOB_DEFINITION, "pack", **POD, messages={"topic": "orders"})
@@ -290,7 +290,7 @@ def test_a_job_whose_cursor_is_refused_says_so_until_it_is_saved():
         rig.add(kinds.JOB_DEFINITION, "tick", **POD, schedule={"every": "1m"})
         await rig.start()
         await until(lambda: "cursor cannot be saved" in status(rig, kinds.JOB_DEFINITION, "tick").get("message", ""))
-        assert damage.count_by_namespace(rig.state) == {"shop": 1}
+        assert rig.manager.problems.by_namespace() == {"shop": 2}  # The cursor, and the job in the trigger loop.
         del rig.store.save_cursors
         await until(lambda: rig.live_jobs() and "message" not in status(rig, kinds.JOB_DEFINITION, "tick"), 90)
 
@@ -303,7 +303,7 @@ def test_a_record_that_no_job_worker_can_list_does_not_stop_recovery():
         await rig.start()
         _, held = await start_busy_worker(rig)
         await restart_with(rig, "runs", held.assignment.context.run_id, job="Not a name")
-        assert damage.count_by_namespace(rig.state) == {"shop": 1}
+        assert rig.manager.problems.by_namespace() == {"shop": 1}
 
     play(story)
 
@@ -323,7 +323,7 @@ def test_recovery_goes_on_without_a_record_that_was_rebuilt_from_a_pod_and_is_re
         rig.request("migrate"), rig.request("mail")
         await asyncio.sleep(100)
         assert (rig.live_jobs(), rig.reason("backup")) == (["backup", "mail"], "NoEvidence")
-        assert damage.count_by_namespace(rig.state) == {"shop": 1}
+        assert rig.manager.problems.by_namespace() == {"shop": 1}
 
     play(story)
 
@@ -333,14 +333,14 @@ def test_recovery_goes_on_beside_a_pod_whose_messages_are_in_another_record():
         empty = rig.store.back_up()
         rig.add(kinds.JOB_DEFINITION, "pack", **POD, messages={"topic": "orders"})
         await rig.start()
-        await TriggerService(rig.state).publish("shop", "orders", Publication(messages=[NewMessage(body="a")]))
+        await rig.manager.trigger_service.publish("shop", "orders", Publication(messages=[NewMessage(body="a")]))
         await until(rig.live_jobs)
         await rig.stop()
         (run,) = await rig.store.active_runs()
         rig.store.restore(empty)
         assert await rig.store.save_run(run.but(id="other", attempts=[], phase=Phase.FAILED, finished_at=now()), None)
         await rig.start()
-        assert [hold.run for hold in rig.state.semaphore.holds()] == [run.id]
+        assert [hold.run for hold in rig.manager.semaphore.holds()] == [run.id]
 
     play(story)
 
@@ -352,7 +352,7 @@ def test_the_records_of_one_definition_share_one_object():
         for number in range(3):
             rig.add(kinds.JOB_RUN, f"ship-{number}", job="ship")
             await asyncio.sleep(2)  # The job's status changes, so it is read again.
-        runs = rig.state.records.active.values()
+        runs = rig.manager.records.active.values()
         assert (len(runs), len({id(run.definition) for run in runs})) == (3, 1)
 
     play(story)

@@ -5,7 +5,6 @@ from dataclasses import replace
 
 import pytest
 
-from jobgate.controller.services.runs import RunService
 from jobgate.protocol.reports import JobResult
 from tests.contracts.damage import SqliteByHand
 from tests.simulation.rig import play, until
@@ -29,7 +28,7 @@ def test_a_damaged_remote_run_frees_its_hold_for_good_once_it_has_ended_or_is_re
         if not finished:
             await asyncio.sleep(5)
             assert "migrate" not in rig.live_jobs()
-            await RunService(rig.state).release(remote.run_id, "it has stopped")
+            await rig.manager.run_service.release(remote.run_id, "it has stopped")
         await asyncio.sleep(120)
         kubelet.cancel()
         assert (rig.live_jobs(), (await rig.store.runs([remote.run_id]))[0].phase) == (["migrate"], phase)

@@ -5,8 +5,6 @@ import asyncio
 import pytest
 
 from jobgate.controller.services import failed_batches
-from jobgate.controller.services.runs import RunService
-from jobgate.controller.services.triggers import TriggerService
 from jobgate.core.model.records import RunQuery
 from jobgate.protocol.errors import Missing
 from jobgate.protocol.messages import Discard, NewMessage, Publication
@@ -26,8 +24,8 @@ def test_failed_messages_outlast_their_history_and_their_job_and_show_once():
         async def abort_all(count):
             await until(lambda: len(rig.live_pods()) == count)
             for run in await rig.store.active_runs():
-                await RunService(rig.state).abort(run.id, "on request")
-            await until(lambda: not rig.state.records.active)
+                await rig.manager.run_service.abort(run.id, "on request")
+            await until(lambda: not rig.manager.records.active)
 
         async def listed():
             return (await failed_batches.listing(rig.store, "shop", "orders", 5)).batches
@@ -35,11 +33,11 @@ def test_failed_messages_outlast_their_history_and_their_job_and_show_once():
         job = define()
         await rig.start()
         publication = Publication(messages=[NewMessage(body="a"), NewMessage(body="b")])
-        await TriggerService(rig.state).publish("shop", "orders", publication)
+        await rig.manager.trigger_service.publish("shop", "orders", publication)
         await abort_all(2)
         rig.api.remove(kinds.JOB_DEFINITION, job)
         await asyncio.sleep(8000)
-        families = {each.name: each for each in JobMetrics(rig.state, Tallies(rig.state)).collect()}
+        families = {each.name: each for each in JobMetrics(rig.manager, Tallies(rig.manager)).collect()}
         (sample,) = families["jobgate_failed_messages"].samples
         assert (sample.labels, sample.value) == ({"namespace": "shop", "topic": "orders"}, 2)
         first, second = await listed()
@@ -54,13 +52,13 @@ def test_failed_messages_outlast_their_history_and_their_job_and_show_once():
         rig.add(kinds.JOB_RUN, "better", job="pack", rerunOf=first.run_id)
         await until(rig.live_pods)
         rig.finish(rig.live_pods()[0])
-        await until(lambda: not rig.state.records.active)
+        await until(lambda: not rig.manager.records.active)
         with pytest.raises(Missing, match="nothing was discarded"):
             await failed_batches.discard(rig.store, "shop", "orders", Discard(runs=[second.name, first.name]), "me")
         assert await listed() == [second]
         await failed_batches.discard(rig.store, "shop", "orders", Discard(runs=[second.name]), "me")
         await asyncio.sleep(4000)
         assert [run.name for run in await rig.store.find_runs(RunQuery())] == ["better"]
-        assert rig.state.failed_messages == {}
+        assert rig.manager.pruner.failed_messages == {}
 
     play(story)

@@ -11,7 +11,7 @@ from contextlib import closing
 from datetime import datetime
 from pathlib import Path
 
-from jobgate.controller.services.workers import WorkerAccount, WorkerService
+from jobgate.controller.services.workers import WorkerAccount
 from jobgate.core.model.records import Run
 from jobgate.protocol.workers import Reports, RunReport
 from jobgate.resources import kinds
@@ -53,7 +53,7 @@ async def report(rig, run, **news):
     attempt = run.current
     held = RunReport(run_id=run.stray_of or run.id, launch=attempt.launch, token=attempt.token, **news)
     reports = Reports(worker=CONTENTS["workers"][run.worker_key]["identity"], settled=attempt.worker.claim, runs=[held])
-    return await WorkerService(rig.state, "shop").report(reports, WorkerAccount("worker"))
+    return await rig.manager.worker_service.report("shop", reports, WorkerAccount("worker"))
 
 
 def test_every_live_hold_counts_however_long_the_workers_are_silent():
@@ -61,7 +61,7 @@ def test_every_live_hold_counts_however_long_the_workers_are_silent():
         await upgrade(rig)
         await asyncio.sleep(900)
         assert rig.live_jobs() == ["pack-rival"]
-        held = {(hold.run, hold.token) for hold in rig.state.semaphore.holds() if hold.job != "shop/pack-rival"}
+        held = {(hold.run, hold.token) for hold in rig.manager.semaphore.holds() if hold.job != "shop/pack-rival"}
         assert held == {(each["run"], each["token"]) for each in CONTENTS["ledger"]["holders"].values()}
 
     play(story)

@@ -109,7 +109,7 @@ def test_a_label_that_came_and_went_while_the_store_was_away_outlasts_a_wipe():
                 label(rig, "ship", labels)
                 await asyncio.sleep(20)
         rig.request("backup")
-        await until(lambda: rig.state.semaphore.ready)
+        await until(lambda: rig.manager.semaphore.ready)
         await worker.beat(10)
         assert (rig.reason("backup"), rig.live_jobs()) == ("Constraint", [])
 

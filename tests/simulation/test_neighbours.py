@@ -4,7 +4,6 @@ import asyncio
 
 import pytest
 
-from jobgate.controller.reconcilers import problems
 from jobgate.controller.reconcilers.runs import RunReconciler
 from jobgate.controller.reconcilers.scheduler import SchedulerLoop
 from jobgate.core.model.records import RunQuery
@@ -144,12 +143,12 @@ def test_a_run_that_cannot_be_processed_says_why_and_stops_no_other(module, func
             message(rig, "odd") == f"jobgate cannot {doing}, and keeps trying: OverflowError: date value out of range"
         )
         await asyncio.sleep(300)
-        assert problems.by_namespace(rig.state) == {"shop": 1}
-        assert not any(queue.failures.failing_seconds() for queue in rig.state.queues.all())
+        assert rig.manager.problems.by_namespace() == {"shop": 1}
+        assert not any(queue.failures.failing_seconds() for queue in rig.manager.queues.all())
 
         monkeypatch.undo()
         await until(lambda: rig.live_jobs() == ["backup", "odd"] and rig.reason("odd") != "Stuck", seconds=600)
-        assert problems.by_namespace(rig.state) == {}
+        assert rig.manager.problems.by_namespace() == {}
 
     play(story)
 
@@ -189,7 +188,7 @@ def test_a_loop_whose_every_pass_fails_says_for_how_long(loop, monkeypatch):
         rig.request("backup")
         flood(rig, 1)
         await asyncio.sleep(130)
-        queue = rig.state.queues.scheduler if loop is SchedulerLoop else rig.state.queues.runs
+        queue = rig.manager.queues.scheduler if loop is SchedulerLoop else rig.manager.queues.runs
         assert 120 < queue.failures.failing_seconds() <= 130
         broken.clear()
         await until(lambda: len(rig.live_pods()) == 2 and not queue.failures.failing_seconds(), seconds=6)
@@ -212,7 +211,7 @@ def test_a_pod_whose_status_cannot_be_read_keeps_its_hold_and_its_run_says_why(r
             await rig.start()
         rig.request("migrate")
         await until(lambda: (rig.reason("backup"), rig.reason("migrate")) == ("Stuck", "Constraint"))
-        assert (rig.live_jobs(), problems.by_namespace(rig.state)) == (["backup"], {"shop": 1})
+        assert (rig.live_jobs(), rig.manager.problems.by_namespace()) == (["backup"], {"shop": 1})
         rig.finish(pod)
         await until(lambda: rig.live_jobs() == ["migrate"] and rig.reason("backup") == "Completed")
 
@@ -241,7 +240,7 @@ def test_a_run_between_refused_pods_is_not_shown_waiting_for_itself():
         rig.api.refuse_pods = "exceeded quota: pods"
         await rig.start()
         shown = set()
-        rig.state.records.listeners.append(lambda _, run: shown.add((run.reason, run.blocker)))
+        rig.manager.records.listeners.append(lambda _, run: shown.add((run.reason, run.blocker)))
         rig.request("backup")
         await asyncio.sleep(120)
         assert shown == {("Admitted", None), ("QuotaExceeded", None)}

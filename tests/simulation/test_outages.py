@@ -5,7 +5,6 @@ from dataclasses import replace
 
 import pytest
 
-from jobgate.controller.services.runs import RunService
 from jobgate.core.ports import StoreUnavailable
 from jobgate.protocol.reports import JobResult, Update
 from jobgate.resources import kinds
@@ -15,7 +14,7 @@ from tests.simulation.rig import OPTIONS, play, until
 
 
 def stop_cause(rig):
-    (run,) = rig.state.records.active.values()
+    (run,) = rig.manager.records.active.values()
     return run.current.stop and run.current.stop.reason
 
 
@@ -72,7 +71,7 @@ def test_a_lost_reply_to_a_delayed_verdict_does_not_put_the_run_back_twice():
 
         await worker.report(reply_lost=True)
         await worker.beat(10)
-        delayed = rig.state.records.peek(runs[15].assignment.context.run_id)
+        delayed = rig.manager.records.peek(runs[15].assignment.context.run_id)
         assert (delayed.reason, delayed.delays, len(worker.holdings)) == ("Delayed", 1, 29)
 
     play(story)
@@ -80,14 +79,14 @@ def test_a_lost_reply_to_a_delayed_verdict_does_not_put_the_run_back_twice():
 
 async def fail_one_report_in(rig, seconds, times):
     """A healthy pod reports each second, and the store refuses just one of those reports now and then."""
-    (run,) = rig.state.records.of_job("shop/chatty")
+    (run,) = rig.manager.records.of_job("shop/chatty")
     for _ in range(times):
         for _ in range(seconds - 1):
-            await RunService(rig.state).report(run.id, run.launch, Update(message="busy"))
+            await rig.manager.run_service.report(run.id, run.launch, Update(message="busy"))
             await asyncio.sleep(1)
         await asyncio.sleep(0.123)
         with store_away(rig), pytest.raises(StoreUnavailable):
-            await RunService(rig.state).report(run.id, run.launch, Update(message="busy"))
+            await rig.manager.run_service.report(run.id, run.launch, Update(message="busy"))
         await asyncio.sleep(0.877)
 
 

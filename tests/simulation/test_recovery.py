@@ -5,13 +5,13 @@ from datetime import UTC, datetime
 from functools import partial
 
 from jobgate.controller.semaphore import Semaphore
-from jobgate.controller.services.triggers import TriggerService
 from jobgate.core.model.pods import Pod
 from jobgate.core.ports import Refused
 from jobgate.core.run import lifecycle
 from jobgate.protocol.slices import BackfillRequest, CursorMove
 from jobgate.resources import kinds
 from jobgate.resources.base import format_time
+from jobgate.resources.keys import JobKey, ObjectKey
 from tests.simulation.claiming import store_away
 from tests.simulation.clock import now
 from tests.simulation.history import POD
@@ -33,19 +33,19 @@ def test_a_restored_grant_with_no_pod_is_voided_when_a_conflicting_pod_is_adopte
         rig.define_rivals()
         await rig.start()
         rig.request("backup")
-        await until(lambda: rig.state.semaphore.holds())
+        await until(lambda: rig.manager.semaphore.holds())
         granted = rig.store.back_up()
         rig.request("migrate", priority="ForceExecution")
-        await until(lambda: rig.state.waits)
+        await until(lambda: rig.manager.scheduler.waits)
         refuse.set()
         await until(lambda: rig.live_jobs() == ["migrate"])
 
         await rig.stop()
         rig.store.restore(granted)
         await rig.start()
-        await until(lambda: rig.state.waits or "backup" in rig.live_jobs())
+        await until(lambda: rig.manager.scheduler.waits or "backup" in rig.live_jobs())
         assert rig.live_jobs() == ["migrate"]
-        assert [hold.job for hold in rig.state.semaphore.holds()] == ["shop/migrate"]
+        assert [hold.job for hold in rig.manager.semaphore.holds()] == ["shop/migrate"]
 
         rig.finish(*rig.live_pods())
         await until(lambda: rig.live_jobs() == ["backup"])
@@ -77,7 +77,7 @@ def test_a_gated_pod_with_no_hold_is_deleted_before_any_grant_so_a_late_call_can
         rig.api.open_gate = open_gate
         rig.request("migrate", priority="ForceExecution")
         await rig.start()
-        await until(lambda: "shop/migrate" in [hold.job for hold in rig.state.semaphore.holds()])
+        await until(lambda: "shop/migrate" in [hold.job for hold in rig.manager.semaphore.holds()])
         await open_gate(*on_its_way)
         await until(lambda: "migrate" in rig.live_jobs())
         assert rig.live_jobs() == ["migrate"]
@@ -92,8 +92,8 @@ def test_a_backfills_slice_that_was_rebuilt_from_its_pod_moves_the_backfill_and_
         slices = {"start": format_time(first), "step": "1d"}
         job = rig.add(kinds.JOB_DEFINITION, "load", **POD, slices=slices, suspend=True)
         await rig.start()
-        await TriggerService(rig.state).move_cursor("shop/load", CursorMove(to=today))
-        await TriggerService(rig.state).backfill("shop/load", BackfillRequest(start=first, end=third), "ada")
+        await rig.manager.trigger_service.move_cursor(JobKey("shop/load"), CursorMove(to=today))
+        await rig.manager.trigger_service.backfill(JobKey("shop/load"), BackfillRequest(start=first, end=third), "ada")
         uncut = rig.store.back_up()
         rig.api.change(kinds.JOB_DEFINITION, job, lambda raw: raw["spec"].update(suspend=False))
         await until(rig.live_pods)
@@ -102,14 +102,14 @@ def test_a_backfills_slice_that_was_rebuilt_from_its_pod_moves_the_backfill_and_
         await rig.stop()
         rig.store.restore(uncut)
         await rig.start()
-        await until(lambda: rig.state.cursors.of("shop/load").slices.open)
+        await until(lambda: rig.manager.cursors.of("shop/load").slices.open)
         [rebuilt] = await rig.store.active_runs()
         assert (rebuilt.id, rebuilt.slice, rebuilt.backfill) == (Pod.read(pod).run_id, (first, second), None)
-        cursor = rig.state.cursors.of("shop/load").slices
+        cursor = rig.manager.cursors.of("shop/load").slices
         assert (cursor.position, cursor.backfills[0].remaining) == (today, [(second, third)])
 
         rig.finish(pod)
-        await until(lambda: rig.state.cursors.of("shop/load").slices.backfills[0].succeeded == 1)
+        await until(lambda: rig.manager.cursors.of("shop/load").slices.backfills[0].succeeded == 1)
 
     play(story)
 
@@ -146,12 +146,12 @@ def test_a_run_is_not_shown_as_lost_if_its_record_was_rebuilt_while_the_ledger_w
         await rig.start()
         rig.request("backup")
         await until(lambda: rig.reason("backup") == "Launched")
-        rig.state.semaphore.has_own_ledger = partial(slowly, rig.state.semaphore)
+        rig.manager.semaphore.has_own_ledger = partial(slowly, rig.manager.semaphore)
         rig.store.restore(empty)
-        await rig.state.records.reload_all()
-        rig.state.queues.run_statuses.add("shop/backup-1")
+        await rig.manager.records.reload_all()
+        rig.manager.queues.run_statuses.add(ObjectKey("shop/backup-1"))
         await asyncio.sleep(1)
-        rig.state.queues.scheduler.add()
+        rig.manager.queues.wake_scheduler()
         await asyncio.sleep(5)
         assert rig.reason("backup") == "Launched"
 
@@ -169,7 +169,7 @@ def test_a_grant_whose_record_a_restore_has_removed_is_not_used_when_the_slice_i
         rig.request("migrate")
         await asyncio.sleep(5)
         same_ledger = rig.store.back_up()
-        await until(lambda: rig.state.waits)
+        await until(lambda: rig.manager.scheduler.waits)
         await asyncio.sleep(3)
         rig.store.restore(same_ledger)
         rig.api.refuse_pods = "exceeded quota"
@@ -233,7 +233,7 @@ def test_a_pod_that_no_record_shows_gets_its_grace_period_from_the_loss_of_its_n
         await asyncio.sleep(300)
         rig.api.remove(kinds.NODE, *rig.api.all(kinds.NODE))
         await asyncio.sleep(GRACE - 1)
-        rig.state.queues.scheduler.add()
+        rig.manager.queues.wake_scheduler()
         await asyncio.sleep(0.5)
         assert rig.live_jobs() == []
         await until(lambda: rig.live_jobs() == ["migrate"], seconds=1)

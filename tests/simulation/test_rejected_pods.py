@@ -61,7 +61,7 @@ def test_a_rejected_pod_keeps_its_hold_for_90_seconds(before):
         if before == "wipe":
             assert rig.live_jobs() == []
             rig.store.restore(empty)
-            rig.state.want_resync()
+            rig.manager.scheduler.request_resync()
         await asyncio.sleep(88)
         assert rig.live_jobs() == []
         await until(rig.live_pods, seconds=3)
@@ -78,7 +78,7 @@ def test_a_rejected_pod_of_a_worker_keeps_its_hold_while_the_worker_is_heard():
         rig.request("backup")
         await until(lambda: rig.reason("backup") == "Constraint")
         reject(rig, worker.pod)
-        rig.state.want_resync()
+        rig.manager.scheduler.request_resync()
         await worker.beat(5)
         assert (rig.live_jobs(), rig.reason("ship")) == ([], "Running")
         await until(lambda: rig.live_jobs() == ["backup"], seconds=90)

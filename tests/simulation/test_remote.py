@@ -6,8 +6,7 @@ from dataclasses import replace
 
 import pytest
 
-from jobgate.controller.reconcilers.pods import PodReconciler
-from jobgate.controller.services.runs import RunService
+from jobgate.controller.executors.pod_reconciler import PodReconciler
 from jobgate.core import status
 from jobgate.core.executors.pod.template import Installation
 from jobgate.core.model.pods import START_ANNOTATION, Pod
@@ -19,6 +18,7 @@ from jobgate.protocol.reports import JobResult
 from jobgate.resources import kinds, names
 from jobgate.resources.base import format_time
 from jobgate.resources.definition import JobSpec
+from jobgate.resources.keys import ObjectKey
 from tests.simulation import rig as rigs
 from tests.simulation.api_server import has_ended
 from tests.simulation.clock import now
@@ -75,7 +75,7 @@ class Story:
 
     @property
     def run(self):
-        return self.rig.state.records.peek(self.run_id)
+        return self.rig.manager.records.peek(self.run_id)
 
     def copy(self, name):
         self.copies[name] = self.rig.store.back_up()
@@ -136,7 +136,7 @@ class Story:
 
     async def tell(self, pod, **news):
         who = ("shop", pod["metadata"]["name"], pod["metadata"]["uid"])
-        return await RunService(self.rig.state).hear_adapter(who, AdapterReport(**news))
+        return await self.rig.manager.adapter_service.report(ObjectKey.of(*who[:2]), who[2], AdapterReport(**news))
 
     async def stays_held(self):
         with suppress(TimeoutError):
@@ -153,7 +153,7 @@ class Story:
     async def release(self):
         await until(lambda: self.run.reason == "NoEvidence")
         self.may_be_running = False
-        await RunService(self.rig.state).release(self.run_id, "it is not running")
+        await self.rig.manager.run_service.release(self.run_id, "it is not running")
         await self.is_freed()
 
     async def is_freed(self):
@@ -295,7 +295,7 @@ def test_a_restore_under_a_running_operator_as_the_adapter_dies(play, copy):
         second = await story.next_adapter()
         story.rig.store.restore(story.copies[copy])
         story.exit(second)
-        story.rig.state.want_resync()
+        story.rig.manager.scheduler.request_resync()
         await until(lambda: story.current(second) is None)
         await story.stays_held()
         await story.report_end(await story.next_adapter())
@@ -330,7 +330,7 @@ def test_a_namespace_that_is_being_deleted_waits_only_for_the_release(play, copy
             await story.restore(copy)
             await story.stays_held()
         story.may_be_running = False
-        await RunService(story.rig.state).release(story.run_id, "it is not running")
+        await story.rig.manager.run_service.release(story.run_id, "it is not running")
         await until(lambda: not story.api.all(kinds.POD))
 
     play(tell)
@@ -344,6 +344,7 @@ def test_an_adapter_from_before_the_annotation_is_a_trace_too(play, copy, heard_
         story.api.change(kinds.POD, first, lambda raw: raw["metadata"]["annotations"].pop(START_ANNOTATION))
         if heard_again:
             await story.tell(first, uri=URI)
+        await story.rig.stop()
         story.exit(first)
         await story.restore(copy)
         await story.stays_held()
@@ -446,12 +447,12 @@ def test_an_operator_that_missed_the_start_looks_at_the_pod_again_before_it_beli
         await asyncio.sleep(5)
         story.copy("own")
         rig, second = story.rig, rigs.Rig(beside=story.rig)
-        deaf, rig.state = rig.state, None
+        deaf, rig.manager = rig.manager, None
         await second.start(OPTIONS)
         story.rig = second
         await story.start_job(first)
         await second.stop()
-        story.rig, rig.state = rig, deaf
+        story.rig, rig.manager = rig, deaf
         rig.store.restore(story.copies["own"])
         story.api.remove(kinds.NODE, *story.api.all(kinds.NODE))
         await asyncio.sleep(800)
@@ -482,9 +483,10 @@ def test_a_late_call_that_took_an_adapter_for_gated_leaves_it_alone_once_it_has_
         (gated,) = [Pod.read(pod) for pod in story.adapters() if pod["spec"]["schedulingGates"]]
         story.mend_cluster()
         second = await story.next_adapter()
-        sweeper = PodReconciler(story.rig.state)
-        await sweeper._delete(gated)
-        await sweeper._remove_finalizer(gated, None)
+        rig, manager = story.rig, story.rig.manager
+        reconciler = PodReconciler(rig.store, rig.api, manager.cache, *[None] * 5)
+        await reconciler._delete(gated)
+        await reconciler._remove_finalizer(gated, None)
         assert story.current(second) == second
 
     play(tell)

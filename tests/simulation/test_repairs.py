@@ -4,7 +4,7 @@ import asyncio
 
 import pytest
 
-from jobgate.controller.state import Options
+from jobgate.controller.options import Options
 from jobgate.core.ports import Unavailable
 from jobgate.resources import kinds
 from tests.simulation.history import POD
@@ -53,7 +53,7 @@ def test_a_missed_end_is_found_by_the_listing_after_one_that_failed(error):
         rig.api.watchers.clear()
         rig.api.list_all = fail_once
         rig.finish(*rig.live_pods())
-        await until(lambda: not rig.state.semaphore.holds(), seconds=121)
+        await until(lambda: not rig.manager.semaphore.holds(), seconds=121)
         assert rig.api.list_all == list_all
 
     play(story)

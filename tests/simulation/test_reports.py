@@ -8,7 +8,7 @@ import pytest
 from pydantic import ValidationError
 
 from jobgate.controller.services.registration import register
-from jobgate.controller.services.workers import WorkerAccount, WorkerService
+from jobgate.controller.services.workers import WorkerAccount
 from jobgate.core.executors.worker import limits as worker_limits
 from jobgate.core.ports import StoreUnavailable
 from jobgate.protocol.errors import Denied
@@ -29,7 +29,7 @@ async def start_three(rig):
 
 
 def record(rig, held):
-    return rig.state.records.peek(held.assignment.context.run_id)
+    return rig.manager.records.peek(held.assignment.context.run_id)
 
 
 def reports_of(worker, runs, **fields):
@@ -58,7 +58,7 @@ def test_a_record_that_cannot_be_saved_holds_up_only_its_own_run(error):
                 raise error
             return await save(run, expected)
 
-        await rig.state.records.save(
+        await rig.manager.records.save(
             record(rig, busy).but(user_requests=record(rig, busy).user_requests.but(abort="enough"))
         )
         await until(lambda: record(rig, busy).phase == "Stopping")
@@ -98,7 +98,7 @@ def test_news_that_is_not_valid_is_left_out_and_named(news, phase, words):
         busy.runner.journal.log("at work")
         body = reports_of(worker, [each.report(with_news=True) for each in (bad, done, busy)], settled=1).to_json()
         body["runs"][0] |= news
-        reply = await worker.desk.report(Reports.model_validate_json(json.dumps(body)), worker.credentials)
+        reply = await worker.service.report("shop", Reports.model_validate_json(json.dumps(body)), worker.credentials)
 
         run = record(rig, bad)
         assert (record(rig, done).phase, record(rig, busy).report.lines[0].text) == ("Succeeded", "at work")
@@ -122,7 +122,7 @@ def test_a_long_report_costs_the_store_few_calls():
         made_up = [RunReport(run_id=f"run-{number}", job="ship", launch=1, token=1) for number in range(500)]
         calls = counting(rig.store, "runs", "save_report")
         reports = reports_of(worker, [*made_up, *[held[0].report(with_news=True)] * 500])
-        reply = await worker.desk.report(reports, worker.credentials)
+        reply = await worker.service.report("shop", reports, worker.credentials)
         assert (len(reply.stop), calls) == (500, {"save_report": 1})
 
     play(story)
@@ -149,7 +149,7 @@ def test_an_account_that_may_not_register_costs_the_api_server_nothing():
         await rig.start()
         await asyncio.sleep(1)
         calls, jobs = counting(rig.api, "get"), [{"name": f"job-{each}", "spec": {"worker": {}}} for each in range(50)]
-        reply = await register(rig.state, "shop", Registration(jobs=jobs), may_create=False)
+        reply = await register(rig.manager.cache.jobs, "shop", Registration(jobs=jobs), may_create=False)
         assert (len(reply.refused), calls) == (50, {})
 
     play(story)
@@ -164,7 +164,7 @@ def test_a_namespace_has_only_so_many_workers_and_those_that_left_soon_make_room
 
         async def greet(number):
             reports = Reports(worker=identity.but(id=f"process-{number}"), settled=0)
-            await WorkerService(rig.state, "flood").report(reports, WorkerAccount("flood"))
+            await rig.manager.worker_service.report("flood", reports, WorkerAccount("flood"))
 
         replies = await asyncio.gather(*map(greet, range(accepted + 20)), return_exceptions=True)
         assert Counter(map(type, replies)) == {type(None): accepted, Denied: 20}
@@ -174,7 +174,7 @@ def test_a_namespace_has_only_so_many_workers_and_those_that_left_soon_make_room
         await start_busy_worker(rig)
 
         await asyncio.sleep(31)
-        rig.state.want_resync()
+        rig.manager.scheduler.request_resync()
         await asyncio.sleep(1)
         await greet(accepted)
 
@@ -190,7 +190,10 @@ def test_a_worker_cannot_grow_past_the_limit_but_its_results_get_through(monkeyp
         worker, held = await start_busy_worker(rig)
         worker.identity = worker.identity.but(jobs=["ship", "b", "c"])
         await worker.finish(held)
-        assert (record(rig, held).phase, worker.desk.workers()[0].identity.jobs) == ("Succeeded", ["ship"])
+        assert (record(rig, held).phase, worker.service.list_workers("shop")[0].identity.jobs) == (
+            "Succeeded",
+            ["ship"],
+        )
         with pytest.raises(Denied, match="2 jobs in all"):
             await worker.beat(20)
 
@@ -202,14 +205,14 @@ def test_an_operator_that_was_superseded_takes_a_result_only_from_the_account_th
     async def story(rig):
         define(rig)
         await rig.start()
-        first, rig.state = rig.state, None
+        first, rig.manager = rig.manager, None
         first.semaphore.check_ledger = asyncio.Event().wait  # It never notices the second.
         second = Rig(beside=rig)
         await second.start()
         worker, held = await start_busy_worker(second)
         held.verdict = JobResult(result="Succeeded")
         for runs in ([held.report(with_news=True)], []):
-            await WorkerService(first, "shop").report(reports_of(worker, runs, settled=1), WorkerAccount(account))
+            await first.worker_service.report("shop", reports_of(worker, runs, settled=1), WorkerAccount(account))
         (stored,) = await rig.store.runs([held.assignment.context.run_id])
         assert stored.phase == phase
         await second.stop()

@@ -1,7 +1,7 @@
 import asyncio
 
 from jobgate.controller.manager import Manager
-from jobgate.controller.state import Options
+from jobgate.controller.options import Options
 from jobgate.resources import kinds
 from jobgate.store.sqlite import SqliteStore
 from tests.simulation.api_server import ApiServer

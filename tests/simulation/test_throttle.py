@@ -141,12 +141,12 @@ def test_a_pause_that_comes_while_the_pod_is_being_created_keeps_it_from_running
         rig.add(kinds.JOB_DEFINITION, "backup", **POD)
         await rig.start()
         rig.request("backup")
-        await until(lambda: rig.state.semaphore.holds())
+        await until(lambda: rig.manager.semaphore.holds())
         await asyncio.sleep(1)
         rig.add(kinds.POLICY, "maintenance", suspend=True)
         await until(lambda: rig.reason("backup") == "Suspended" or rig.live_pods())
         assert rig.live_pods() == []
-        await until(lambda: not rig.api.all(kinds.POD) and not rig.state.semaphore.holds())
+        await until(lambda: not rig.api.all(kinds.POD) and not rig.manager.semaphore.holds())
 
     play(story)
 

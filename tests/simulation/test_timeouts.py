@@ -31,7 +31,7 @@ class TestPastTheExecutionTimeout:
             await until(lambda: rig.reason("ship") == "ExecutionTimeout")
             held.verdict = JobResult(result=result, by_itself=by_itself)
             await worker.beat(3)
-            run = rig.state.records.peek(held.assignment.context.run_id)
+            run = rig.manager.records.peek(held.assignment.context.run_id)
             assert (run.phase.final, rig.reason("ship")) == (True, reason)
 
         play(story)
@@ -63,6 +63,6 @@ def test_a_replaced_run_that_ended_by_itself_is_not_launched_again(result, phase
         await until(lambda: rig.reason("ship") == "Replaced")
         held.verdict = JobResult(result=result, by_itself=True)
         await worker.report()
-        assert rig.state.records.peek(held.assignment.context.run_id).phase == phase
+        assert rig.manager.records.peek(held.assignment.context.run_id).phase == phase
 
     play(story)

@@ -30,13 +30,13 @@ def test_the_first_yields_and_says_why_while_the_second_gets_all_runs_done():
         for _ in range(200):
             await worker.finish(*await worker.claim())
             await asyncio.sleep(1)
-        problem = rig.state.semaphore.problem
+        problem = rig.manager.semaphore.problem
         assert "another operator, the second, has taken over" in problem
         assert "Two leaders" in doctor._readiness("the first", httpx.Response(503, text=problem)).fix
 
         await second.stop()
         rig.request("backup")
-        await until(lambda: rig.state.semaphore.ready, seconds=17)
+        await until(lambda: rig.manager.semaphore.ready, seconds=17)
         worker.rig = rig
         await worker.beat(2)
         assert rig.live_jobs() == ["backup"]
@@ -50,7 +50,7 @@ def test_a_worker_that_reports_to_the_second_is_not_taken_for_silent_by_the_firs
         await rig.start()
         worker, held = await start_busy_worker(rig)
         await worker.beat(3)
-        rig.state = None  # It hears no events, and so does not notice the second.
+        rig.manager = None  # It hears no events, and so does not notice the second.
         worker.rig = second = await start_second(rig)
         await worker.beat(25)
         await worker.finish(held)
@@ -66,7 +66,7 @@ def test_an_operator_with_an_old_cursor_records_no_skipped_ticks_over_those_of_a
         job = rig.add(kinds.JOB_DEFINITION, "tick", **POD, schedule={"every": "1m", "start": "2026-10-25T00:56:10Z"})
         await rig.start()
         await asyncio.sleep(2)
-        first, rig.state = rig.state, None
+        first, rig.manager = rig.manager, None
         first.semaphore.check_ledger = asyncio.Event().wait  # It never notices the second.
         async with first.cursors.lock("shop/tick"):
             second = await start_second(rig)

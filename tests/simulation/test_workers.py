@@ -4,7 +4,6 @@ import asyncio
 
 import pytest
 
-from jobgate.controller.services.runs import RunService
 from jobgate.controller.services.workers import WorkerAccount
 from jobgate.core.model.records import RunQuery
 from jobgate.core.ports import Refused, StoreUnavailable, Unavailable
@@ -12,6 +11,7 @@ from jobgate.protocol.errors import Denied
 from jobgate.protocol.reports import JobResult
 from jobgate.resources import kinds
 from jobgate.resources.base import format_time
+from jobgate.resources.keys import JobKey, ObjectKey
 from jobgate.sdk.active_runs import ActiveRun
 from tests.simulation.claiming import Process, define, start_busy_worker
 from tests.simulation.clock import now
@@ -49,18 +49,20 @@ def test_only_conflicting_runs_wait_for_a_silent_worker_and_they_say_how_to_rele
         await asyncio.sleep(2)
         assert (rig.reason("backup"), worker.job_worker()["status"]["state"]) == ("Recovering", "Recovering")
         with pytest.raises(Denied, match="NoEvidence"):
-            await worker.desk.release("process-1", "too early")
+            await worker.service.release(ObjectKey.of("shop", "process-1"), "too early")
 
         await asyncio.sleep(3600)
         assert "backup" not in rig.live_jobs() and rig.reason("mail") != "Recovering"
         for shown in (status(rig, "backup-1"), status(rig, "ship-1"), worker.job_worker()["status"]):
             assert (shown.get("reason") or shown["state"], shown["message"][-len(RELEASE) :]) == ("NoEvidence", RELEASE)
-        (waiting,) = rig.state.records.of_job("shop/backup")
-        assert (await RunService(rig.state).explain_run(waiting, anyone)).commands[-1] == RELEASE
+        (waiting,) = rig.manager.records.of_job("shop/backup")
+        assert (await rig.manager.explanation_service.explain_run(waiting, anyone)).commands[-1] == RELEASE
         with pytest.raises(Denied, match="release --worker"):
-            await RunService(rig.state).release(waiting.id, "the wrong one")
+            await rig.manager.run_service.release(waiting.id, "the wrong one")
 
-        assert (await worker.desk.release("process-1", "the machine is off")).holding == ["ship"]
+        assert (await worker.service.release(ObjectKey.of("shop", "process-1"), "the machine is off")).holding == [
+            "ship"
+        ]
         await until(lambda: "backup" in rig.live_jobs() and worker.job_worker() is None, seconds=2)
         await until(lambda: rig.reason("ship") == "RecordLost", seconds=3)
 
@@ -75,8 +77,10 @@ def test_a_job_shows_as_running_for_as_long_as_a_worker_may_have_a_run_of_it():
         worker, _ = await wipe_under_a_busy_worker(rig)
         await asyncio.sleep(60)
         assert running() == 1
-        assert "may be running" in (await RunService(rig.state).explain_job("shop/ship", anyone)).summary
-        await worker.desk.release("process-1", "the machine is off")
+        assert (
+            "may be running" in (await rig.manager.explanation_service.explain_job(JobKey("shop/ship"), anyone)).summary
+        )
+        await worker.service.release(ObjectKey.of("shop", "process-1"), "the machine is off")
         await until(lambda: running() == 0, seconds=2)
 
     play(story)
@@ -181,10 +185,10 @@ def test_releasing_a_worker_releases_its_runs_and_one_that_goes_on_is_not_held_a
         await rig.start()
         worker, held = await start_busy_worker(rig)
         await asyncio.sleep(31)
-        await worker.desk.release("process-1", "the machine is off")
+        await worker.service.release(ObjectKey.of("shop", "process-1"), "the machine is off")
         await until(lambda: rig.reason("ship") == "Released")
         await worker.beat(2)
-        assert held.runner.stop.reason and rig.state.semaphore.holds() == []
+        assert held.runner.stop.reason and rig.manager.semaphore.holds() == []
 
     play(story)
 
@@ -202,12 +206,12 @@ def test_a_slow_release_does_not_free_a_run_that_the_worker_was_given_meanwhile(
             return await save(run, expected)
 
         rig.store.save_run = slowly
-        releasing = asyncio.create_task(worker.desk.release("process-1", "it looks dead"))
+        releasing = asyncio.create_task(worker.service.release(ObjectKey.of("shop", "process-1"), "it looks dead"))
         await asyncio.sleep(1)
         rig.add(kinds.JOB_RUN, "ship-2", job="ship")
         (second,) = await worker.claim()
         await releasing
-        assert [hold.run for hold in rig.state.workers.holds()] == [second.assignment.context.run_id]
+        assert [hold.run for hold in rig.manager.workers.holds()] == [second.assignment.context.run_id]
 
     play(story)
 
@@ -229,11 +233,11 @@ def test_nor_can_one_that_used_its_id_with_an_operator_that_had_been_replaced():
     async def story(rig):
         define(rig)
         await rig.start()
-        first, second = rig.state, Rig(beside=rig)
-        rig.state = None  # It hears no events, and so does not notice the second.
+        first, second = rig.manager, Rig(beside=rig)
+        rig.manager = None  # It hears no events, and so does not notice the second.
         await second.start()
         await start_busy_worker(second)
-        impostor, rig.state = Process(rig), first
+        impostor, rig.manager = Process(rig), first
         impostor.credentials = WorkerAccount("someone-else")
         await impostor.report()
         await second.stop()
@@ -280,11 +284,11 @@ def test_a_worker_cannot_finish_more_runs_than_it_was_listed_for_nor_one_that_an
         await liar.finish(own)
         await rig.stop()
         await rig.start()
-        for run in rig.state.records.of_job("shop/ship"):
+        for run in rig.manager.records.of_job("shop/ship"):
             made_up = own.assignment.but(context=own.assignment.context.but(run_id=run.id, fencing_token=2**52))
             liar.holdings.add(ActiveRun(made_up, own.runner, JobResult(result="Succeeded")))
         await liar.beat(5)
-        assert sorted(run.phase for run in rig.state.records.of_job("shop/ship")) == ["Queued"] * 3 + ["Running"]
+        assert sorted(run.phase for run in rig.manager.records.of_job("shop/ship")) == ["Queued"] * 3 + ["Running"]
 
     play(story)
 
@@ -298,7 +302,7 @@ def test_a_record_takes_no_counter_from_a_worker_that_could_break_it():
         queued = rig.add(kinds.JOB_RUN, "ship-2", job="ship")["metadata"]["uid"]
         await rig.stop()
         await rig.start()
-        await until(lambda: rig.state.waits)
+        await until(lambda: rig.manager.scheduler.waits)
         context = own.assignment.context.but(run_id=queued, fencing_token=5, attempt=2**53)
         liar.holdings.add(
             ActiveRun(own.assignment.but(context=context, launch=2**53), own.runner, JobResult(result="Delayed"))
@@ -329,7 +333,7 @@ def test_a_run_is_not_left_with_a_worker_that_gave_up_its_claim_and_left_during_
         worker.holdings.settle(worker.holdings.claim(worker.identity, 1), None)
         await worker.report(draining=True)
         await asyncio.sleep(60)
-        assert (rig.reason("ship"), rig.state.semaphore.holds(), worker.job_worker()) == ("NoWorker", [], None)
+        assert (rig.reason("ship"), rig.manager.semaphore.holds(), worker.job_worker()) == ("NoWorker", [], None)
 
     play(story)
 
@@ -352,7 +356,7 @@ def test_a_run_whose_bind_timed_out_but_landed_is_not_left_with_a_worker_that_ha
         assert await worker.claim() == []
         await worker.report(draining=True)
         await asyncio.sleep(700)
-        assert (rig.reason("ship"), rig.state.semaphore.holds()) == ("NoWorker", [])
+        assert (rig.reason("ship"), rig.manager.semaphore.holds()) == ("NoWorker", [])
 
     play(story)
 

@@ -3,13 +3,14 @@
 import asyncio
 
 from jobgate.controller.runtime.failures import Conflict
-from jobgate.controller.services.workers import WorkerAccount, WorkerService
+from jobgate.controller.services.workers import WorkerAccount
 from jobgate.core.ports import Unavailable
 from jobgate.protocol.errors import Denied
 from jobgate.protocol.reports import JobResult
 from jobgate.protocol.workers import HEARTBEAT, Identity, Reports
 from jobgate.resources import kinds
 from jobgate.resources.base import format_time
+from jobgate.resources.keys import ObjectKey
 from jobgate.sdk.active_runs import ActiveRun, ActiveRuns
 from jobgate.sdk.runner import Runner
 from tests.simulation.clock import now
@@ -74,7 +75,7 @@ class Process:
             return None
         try:
             reply = await sim.ask(
-                lambda state: getattr(WorkerService(state, sim.namespace), method)(body, self._credentials)
+                lambda manager: getattr(manager.worker_service, method)(sim.namespace, body, self._credentials)
             )
         except (Unavailable, Conflict):
             return None
@@ -164,7 +165,7 @@ class Worker:
             status = {"phase": "Running", "containerStatuses": [app]}
             sim.api.change(kinds.POD, self._pod, lambda raw: raw.update(status=status))
             meta = self._pod["metadata"]
-            credentials = WorkerAccount("worker", f"{sim.namespace}/{meta['name']}", meta["uid"])
+            credentials = WorkerAccount("worker", ObjectKey(f"{sim.namespace}/{meta['name']}"), meta["uid"])
         self.process = Process(sim, self._host, self._jobs, credentials)
 
     async def _restart(self, process, after=2):

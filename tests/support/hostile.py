@@ -14,6 +14,7 @@ from pydantic import AwareDatetime, ValidationError
 
 import jobgate
 from jobgate.resources.base import Model
+from jobgate.resources.keys import JobKey, ObjectKey
 
 SCALE = int(os.environ.get("JOBGATE_FUZZ", "1"))
 
@@ -45,7 +46,7 @@ DURATIONS = [
     *[timedelta(seconds=1.5), timedelta(microseconds=1), timedelta(seconds=-1), timedelta.max, timedelta.min],
 ]
 _POOLS = {str: TEXTS, int: INTEGERS, float: FLOATS, bool: [True, False], NoneType: [None], timedelta: DURATIONS}
-_POOLS |= dict.fromkeys((datetime, AwareDatetime), TIMES)
+_POOLS |= dict.fromkeys((datetime, AwareDatetime), TIMES) | dict.fromkeys((ObjectKey, JobKey), TEXTS)
 _ODD = [nested(63), nested(64), nested(300), (1,), {1: 2}, {1}, b"a", datetime.now(UTC), None, [], {}]
 
 

@@ -42,7 +42,7 @@ async def served_api():
         rig.request("backup")
         await until(rig.live_pods)
         auth = AnyToken(*rig.live_pods())
-        backend = SimpleNamespace(store=rig.store, state=rig.state, auth=auth, namespaces=[], tls=None)
+        backend = SimpleNamespace(store=rig.store, manager=rig.manager, auth=auth, namespaces=[], tls=None)
         async with TestClient(TestServer(create_app(backend)), headers={"Authorization": "Bearer any"}) as client:
             yield rig, client
     finally:

@@ -5,10 +5,12 @@ import json
 from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 
+from jobgate.core.executors.pod.executor import ObservedPod
 from jobgate.core.executors.pod.template import Installation, build_pod, pod_name, steps_of
 from jobgate.core.model import objects, pods
 from jobgate.core.model.records import Attempt, Run
 from jobgate.core.run import lifecycle
+from jobgate.core.run.reconcile import Observed
 from jobgate.core.scheduling import holds
 from jobgate.core.scheduling.affinity import Exclusions
 from jobgate.core.scheduling.ledger import Ledger
@@ -168,6 +170,11 @@ def node(ready="True", since=-3600, tainted=False):
 
 
 READY, SILENT, OFF = node(), node("Unknown"), node("Unknown", tainted=True)
+
+
+def observed(job_run=None, pod=None, node=None, *, job_exists=True, wait=None, listening_since=None, **signals):
+    """What the reconciler sees of a run in a pod."""
+    return Observed(job_run, ObservedPod(pod, node, listening_since, **signals), job_exists, wait, listening_since)
 
 
 def state(run):

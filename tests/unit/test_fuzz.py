@@ -12,7 +12,8 @@ from jobgate.cli import arguments
 from jobgate.client.errors import InvalidRequest
 from jobgate.client.manifests import read_objects, write_yaml
 from jobgate.console.page_request import PageRequest
-from jobgate.core.executors.pod import executor as pod_executor
+from jobgate.core.executors.pod.executor import ObservedPod
+from jobgate.core.executors.registry import POD
 from jobgate.core.model.pods import Pod
 from jobgate.core.model.records import Run
 from jobgate.core.scheduling.ledger import Grant
@@ -186,9 +187,8 @@ def test_a_pod_whose_launch_could_not_be_stored_has_none(change):
 def judged(message, code=0):
     run, ended = running(), exits(code)
     ended["terminated"]["message"] = message
-    return pod_executor.evaluate(
-        run, Pod.read(raw_pod(run, "Failed" if code else "Succeeded", main=ended)), READY, at(10)
-    )
+    pod = Pod.read(raw_pod(run, "Failed" if code else "Succeeded", main=ended))
+    return POD.evaluate(run, ObservedPod(pod, READY), at(10))
 
 
 def test_termination_messages():

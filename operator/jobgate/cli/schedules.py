@@ -34,13 +34,14 @@ def next_times(
 ) -> None:
     """Preview when a schedule fires. An expression needs no cluster."""
     from jobgate.core.triggers import ticks
+    from jobgate.resources.keys import JobKey
 
     if any(character in subject for character in " \t@*"):
-        schedule, job_key = _of_expression(subject, time_zone or "UTC"), ""
+        schedule, job_key = _of_expression(subject, time_zone or "UTC"), JobKey()
     elif time_zone:
         raise InvalidRequest("--time-zone goes with an expression; a job has its own")
     else:
-        schedule, job_key = _of_job(session, subject), f"{session.client.namespace}/{subject}"
+        schedule, job_key = _of_job(session, subject), JobKey.of(session.client.namespace, subject)
     now, times = datetime.now(UTC), list[datetime]()
     time = arguments.instant("--after", after, ahead=True, zone=schedule.time_zone) or now
     while len(times) < count and (following := ticks.next_due(schedule, job_key, time)):

@@ -41,11 +41,7 @@ class AuditMethods(RecordMethods):
             time.sleep(_SETTLE_SECONDS)
             reading, unchecked = self._read_for_audit(since, skew, all_namespaces)
             violations = audit.confirmed(violations, audit.check(reading))
-        unchecked += [f"the slices of {job} since its cursor was moved" for job in audit.moved_cursors(reading)]
-        unchecked += [
-            f"what worker {worker} may be running of {', '.join(jobs)}, which no record shows"
-            for worker, jobs in audit.unrecorded_work(reading).items()
-        ]
+        unchecked += audit.unchecked(reading)
         return AuditReport(
             since=since, records=len(reading.runs), holds=len(reading.holds), violations=violations, unchecked=unchecked
         )
@@ -69,13 +65,13 @@ class AuditMethods(RecordMethods):
             since=since,
             runs=runs,
             holds=holds,
-            jobs={job.meta.key: job for job in map(JobDefinition.read, jobs)},
+            jobs={job.key: job for job in map(JobDefinition.read, jobs)},
             constraints=list(map(Constraint.read, constraints)),
             requests=requests,
             edited={raw["metadata"]["uid"]: audit.last_edit(raw) for raw in (*jobs, *constraints)},
             skew=skew,
         )
-        wanted = {each.run: each.job.partition("/")[0] for each in holds if not each.worker}
+        wanted = {each.run: each.job.namespace for each in holds if not each.worker}
         wanted |= {each.run_id: each.meta.namespace for each in requests if audit.is_owed_a_record(each, reading)}
         older = {}
         for run_id in wanted.keys() - runs.keys():

@@ -73,7 +73,8 @@ class JobSuspended(JobRejected):
 
 
 def rejection_of(run: "RunView") -> JobRejected:
-    return {Reason.ALREADY_QUEUED: JobAlreadyQueued, Reason.SUSPENDED: JobSuspended}.get(run.reason, JobRejected)(run)
+    kinds: dict[str, type[JobRejected]] = {Reason.ALREADY_QUEUED: JobAlreadyQueued, Reason.SUSPENDED: JobSuspended}
+    return kinds.get(run.reason, JobRejected)(run)
 
 
 _BY_STATUS: dict[int, type[JobError]] = {

@@ -16,10 +16,10 @@ from jobgate.client.rules import RuleMethods, policy_kind
 from jobgate.client.views import JobView, Lifted, PolicyView
 from jobgate.client.workers import WorkerMethods
 from jobgate.core.model.objects import Policy
-from jobgate.core.model.records import key_of
 from jobgate.core.scheduling.policies import is_for_all_jobs, node_name
 from jobgate.resources import kinds, names
 from jobgate.resources.base import parse_duration
+from jobgate.resources.keys import ObjectKey
 from jobgate.resources.policy import ClusterPolicySpec, PolicySpec
 
 Length = timedelta | str | None
@@ -201,7 +201,7 @@ class PolicyMethods(JobMethods, RuleMethods, WorkerMethods):
                 qualified("job", job, self.namespace) if all_namespaces else (self.namespace, name_of("job", job))
             )
             self.in_namespace(namespace).job(name)
-            members.append(key_of(namespace, name) if all_namespaces else name)
+            members.append(ObjectKey.of(namespace, name) if all_namespaces else name)
         return sorted(set(members))
 
     def _add(self, prefix: str, cluster: bool, duration: Length, reason: str | None, **fields: object) -> PolicyView:

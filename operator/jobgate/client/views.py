@@ -5,11 +5,12 @@ from typing import Self
 from pydantic import Field
 
 from jobgate.core.model.objects import JobDefinition, JobRun, Policy
-from jobgate.core.model.records import Run, key_of
+from jobgate.core.model.records import Run
 from jobgate.core.status import run_status
 from jobgate.resources import names
 from jobgate.resources.base import Instant, Json, Model
 from jobgate.resources.definition import JobSpec, JobStatus
+from jobgate.resources.keys import JobKey
 from jobgate.resources.policy import PolicySpec
 from jobgate.resources.reasons import Reason
 from jobgate.resources.run import JobRunStatus, Phase, Priority
@@ -25,8 +26,8 @@ class JobView(Model):
     """None until the operator has seen the job."""
 
     @property
-    def key(self) -> str:
-        return key_of(self.namespace, self.name)
+    def key(self) -> JobKey:
+        return JobKey.of(self.namespace, self.name)
 
     @classmethod
     def read(cls, raw: Json) -> Self:

@@ -7,9 +7,10 @@ from jobgate.controller.runtime.failures import Conflict
 from jobgate.controller.runtime.records import new_version
 from jobgate.core.model.objects import Meta
 from jobgate.core.ports import Cluster, Refused
-from jobgate.resources import kinds, names
+from jobgate.resources import kinds
 from jobgate.resources.base import Json
 from jobgate.resources.epoch import JobEpochSpec, epoch_name
+from jobgate.resources.keys import ObjectKey
 
 
 class Epoch:
@@ -39,10 +40,10 @@ class Epoch:
             raise Conflict
 
     async def _create(self, spec: JobEpochSpec) -> None:
-        kind, metadata = kinds.JOB_EPOCH, {"name": self._name}
         try:
-            body = {"apiVersion": names.API_VERSION, "kind": kind.name, "metadata": metadata, "spec": spec.to_json()}
-            await self._cluster.create(kind, body)
+            await self._cluster.create(
+                kinds.JOB_EPOCH, kinds.JOB_EPOCH.manifest(ObjectKey.of("", self._name), spec.to_json())
+            )
         except Refused as refusal:
             if refusal.status != 409:
                 raise

@@ -1,79 +1,113 @@
-"""Gets the semaphore ready: at start, after a failed call to the store, and after a wipe, a restore or a takeover."""
+"""What happens at start, and after MongoDB was wiped or restored, or another operator has taken over?
+
+The scheduler checks the ledger's version in every pass. If it is not the one that this operator wrote, no run gets a
+hold until these steps are done:
+
+1. Begin a new epoch in Kubernetes, so that no earlier operator can start any more work.
+2. List the pods and the JobWorkers. They show all work that may be running, whatever MongoDB has lost.
+3. Count each worker as running every job that its JobWorker lists, until it reports what it runs.
+4. Read the records again. Rebuild the missing ones from their pods, and bind outdated ones to their newest pod.
+5. Close the launches that the stored ledger had granted, and write a new ledger.
+
+Later, when a worker reports a run that no record shows, `rebind` gives that run to its record again. No hold depends
+on steps 4 and 5 or on `rebind`: work that fits no record is still counted, by its pod or its JobWorker.
+"""
 
 import logging
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
+from dataclasses import dataclass, field
 from datetime import datetime
 
+from jobgate.controller.options import Options
 from jobgate.controller.reconcilers.pruning import WHOLE_STORE
+from jobgate.controller.runtime.clock import Clock
+from jobgate.controller.runtime.cluster_cache import ClusterCache
+from jobgate.controller.runtime.cursors import CursorCache
 from jobgate.controller.runtime.failures import Conflict
-from jobgate.controller.semaphore import SemaphoreState
-from jobgate.controller.state import State
+from jobgate.controller.runtime.listener import ReportListener
+from jobgate.controller.runtime.records import RecordCache
+from jobgate.controller.runtime.workqueue import WorkQueue
+from jobgate.controller.semaphore import Semaphore, SemaphoreState
+from jobgate.controller.workers.registry import WorkerRegistry
 from jobgate.core.executors.pod import adoption
+from jobgate.core.executors.worker import executor as worker_executor
 from jobgate.core.model.pods import Pod
-from jobgate.core.model.records import Run, RunQuery, key_of
-from jobgate.core.ports import UnusableStore
+from jobgate.core.model.records import Run
+from jobgate.core.model.workers import Worker
+from jobgate.core.ports import Cluster, Store, UnusableStore
 from jobgate.core.run import damage, lifecycle
 from jobgate.core.scheduling.ledger import Ledger
 from jobgate.protocol.errors import Unstorable
-from jobgate.resources import kinds, names
+from jobgate.protocol.workers import RunReport
+from jobgate.resources import kinds
+from jobgate.resources.keys import JobKey
 from jobgate.resources.reasons import Reason
-from jobgate.resources.run import RESULTS
+from jobgate.resources.worker import ListedJob
 
 log = logging.getLogger(__name__)
 
 
+@dataclass(eq=False)
 class Recovery:
-    def __init__(self, state: State) -> None:
-        self._state, self._semaphore = state, state.semaphore
-        self._rival_seen: tuple[object, datetime] | None = None
-        """The rival's epoch and ledger version, and since when they have been the same."""
+    store: Store
+    cluster: Cluster
+    cache: ClusterCache
+    records: RecordCache
+    cursors: CursorCache
+    semaphore: Semaphore
+    workers: WorkerRegistry
+    listener: ReportListener
+    pruning: WorkQueue[JobKey]
+    options: Options
+    now: Clock
+    after_reload: list[Callable[[], Awaitable[None]]] = field(default_factory=list)
+    """What other parts of the controller do once the records have been read again."""
+    _rival_seen: tuple[object, datetime] | None = None
+    """The other operator's epoch and ledger version, and since when they have not changed."""
 
     async def run(self) -> None:
-        if self._semaphore.state is SemaphoreState.INTERRUPTED:
+        if self.semaphore.state is SemaphoreState.INTERRUPTED:
             await self._reload_store()
-            self._semaphore.resume()
+            self.semaphore.resume()
             return
-        state = self._state
-        stored = await state.store.read_ledger()
+        stored = await self.store.read_ledger()
         stored = stored.but(cluster=await self._own_cluster(stored))
         if await self._yields_to_rival(stored):
             return
-        await self._semaphore.begin_epoch()
-        await state.store.prepare()
-        await state.cache.relist()
-        await state.workers.begin_epoch()
+        await self.semaphore.begin_epoch()
+        await self.store.prepare()
+        await self.cache.relist()
+        await self.workers.begin_epoch()
         await self._reload_store()
         await self._void_grants(stored)
-        await self._semaphore.open(stored)
+        await self.semaphore.open(stored)
 
     async def resync(self) -> None:
         """Makes up for writes that seemed to fail, but landed."""
-        state = self._state
-        await state.records.reload_all()
+        await self.records.reload_all()
         await self._replace_lost_definitions()
-        await state.cursors.reload_damaged()
+        await self.cursors.reload_damaged()
         await self._adopt_pods()
-        await state.workers.forget_departed()
-        self._semaphore.forget_ended()
-        state.queues.pruning.add(WHOLE_STORE, after=1)
+        self.listener.keep_only(self.records.active)
+        await self.workers.forget_departed()
+        self.semaphore.forget_ended()
+        self.pruning.add(WHOLE_STORE, after=1)
 
     async def _replace_lost_definitions(self) -> None:
         """A backup that was not taken at one instant can have a record without its definition."""
-        state, lacking = (
-            self._state,
-            [run for run in self._state.records.damaged.values() if damage.lacks_definition(run)],
-        )
-        for job in filter(None, map(state.cache.jobs.items.get, {run.job_key for run in lacking})):
+        lacking = [run for run in self.records.damaged.values() if damage.lacks_definition(run)]
+        for job in filter(None, map(self.cache.jobs.items.get, {run.job_key for run in lacking})):
             if job.spec:
                 # Records name it by digest, so they get it only if it is the very same.
                 with suppress(Unstorable):
-                    await state.store.save_definition(job.spec)
+                    await self.store.save_definition(job.spec)
         if lacking:
-            await state.records.reload([run.id for run in lacking])
+            await self.records.reload([run.id for run in lacking])
 
     async def _own_cluster(self, stored: Ledger) -> str:
-        cluster = await self._state.cluster.identity()
-        if stored.cluster not in ("", cluster, self._state.options.take_over_from):
+        cluster = await self.cluster.identity()
+        if stored.cluster not in ("", cluster, self.options.take_over_from):
             raise UnusableStore(
                 f"this database belongs to another cluster. If that one runs no jobs any more, "
                 f"set JOBGATE_TAKE_OVER_FROM (the chart's takeOverFrom) to {stored.cluster}"
@@ -82,73 +116,88 @@ class Recovery:
 
     async def _yields_to_rival(self, stored: Ledger) -> bool:
         """Two leaders that took the epoch from each other at once would be safe, but would start nothing."""
-        rival, now = await self._semaphore.epoch.rival(), self._state.now()
+        rival, now = await self.semaphore.epoch.rival(), self.now()
         if rival is None:
             return False
         if self._rival_seen is None or self._rival_seen[0] != (rival.epoch, stored.version):
             self._rival_seen = ((rival.epoch, stored.version), now)
-        if now >= self._rival_seen[1] + self._state.options.rival_patience:
+        if now >= self._rival_seen[1] + self.options.rival_patience:
             return False
-        self._semaphore.yield_to(rival.operator)
+        self.semaphore.yield_to(rival.operator)
         return True
 
     async def _reload_store(self) -> None:
-        state = self._state
         await self.resync()
-        await state.cursors.reload_all()
-        await self._note_unshown_results()
-        # A crash may have come between storing a batch and deleting its messages.
-        batches = [run for run in state.records.active.values() if run.trigger == "Messages"]
-        await state.store.delete_messages([message.id for run in batches for message in run.messages])
-
-    async def _note_unshown_results(self) -> None:
-        """The last operator may have died before it wrote these into their jobs' statuses."""
-        state = self._state
-        latest, jobs = await state.store.find_runs(RunQuery(phases=RESULTS, limit=500)), state.cache.jobs.items
-        busy = [key for key, job in jobs.items() if job.status.get("running") or job.status.get("queued")]
-        state.new_results |= {run.job_key: run.id for run in latest} | dict.fromkeys(busy, "unknown")
+        await self.cursors.reload_all()
+        for hook in self.after_reload:
+            await hook()
 
     async def _void_grants(self, stored: Ledger) -> None:
         """Closing their launches stops the operator that made them from binding them."""
-        state, message = self._state, "the operator that granted it was replaced; waiting for a new grant"
-        for run in list(state.records.active.values()):
+        message = "the operator that granted it was replaced; waiting for a new grant"
+        for run in list(self.records.active.values()):
             if run.waiting and stored.holder(run):
-                await self._save(lifecycle.requeue(run, Reason.GRANT_LAPSED, message, state.now()))
+                await self._save(lifecycle.requeue(run, Reason.GRANT_LAPSED, message, self.now()))
 
     async def _save(self, run: Run) -> None:
         """Recovery goes on without a record that the store refuses, or whose messages another record has."""
         try:
-            await self._state.records.save(run)
+            await self.records.save(run)
         except (Conflict, Unstorable):
-            if (stored := self._state.records.peek(run.id)) and not stored.damage:
+            if (stored := self.records.peek(run.id)) and not stored.damage:
                 raise
 
     async def _adopt_pods(self) -> None:
         """Brings the records up to date with the pods. A pod counts as a holder whether or not this succeeds."""
-        state, pods = self._state, self._state.cache.unsettled_pods()
-        runs = await state.records.get_many({pod.run_id for pod in pods})
+        pods = self.cache.unsettled_pods()
+        runs = await self.records.get_many({pod.run_id for pod in pods})
         for pod in pods:
-            run = state.records.peek(pod.run_id) or runs.get(pod.run_id)
+            run = self.records.peek(pod.run_id) or runs.get(pod.run_id)
             if run and (run.namespace != pod.meta.namespace or (run.damage and not run.phase.final)):
                 continue
-            if (run is None and not pod.gated) or (run and adoption.is_beyond_repair(run, pod, state.now())):
+            if (run is None and not pod.gated) or (run and adoption.is_beyond_repair(run, pod, self.now())):
                 rebuilt = await self._rebuild(pod)
                 run = rebuilt and rebuilt.but(revision=run.revision if run else None)
             if run is None:
                 continue
-            own = state.cache.pods_of(run.namespace, run.id)
-            caught_up = adoption.with_noted_labels(adoption.catch_up(run, own, state.now()), own)
+            own = self.cache.pods_of(run.namespace, run.id)
+            caught_up = adoption.catch_up(run, own, self.now())
             if caught_up != run or run.revision is None:
                 log.warning("adopted pod %s, which its record did not show", pod.meta.key, extra={"run_id": run.id})
                 await self._save(caught_up)
 
     async def _rebuild(self, pod: Pod) -> Run | None:
-        state = self._state
-        raw = await state.cluster.get(kinds.POD, pod.meta.namespace, pod.meta.name)
-        job = state.cache.jobs.items.get(key_of(pod.meta.namespace, pod.meta.labels.get(names.JOB_LABEL, "")))
+        raw = await self.cluster.get(kinds.POD, pod.meta.namespace, pod.meta.name)
+        job = self.cache.jobs.items.get(pod.job_key)
         try:
             return adoption.rebuild(raw, job) if raw else None
         except (KeyError, TypeError, ValueError):
             # Anyone can put our labels on a pod, and that must not stop the operator.
             log.warning("pod %s has jobgate's labels, but jobgate did not build it", pod.meta.key)
             return None
+
+    def record_for(self, record: Run | None, worker: Worker, report: RunReport, listed: ListedJob) -> Run | None:
+        """The record that could take a reported run. A worker's report alone never creates one."""
+        job_key = JobKey.of(worker.namespace, listed.name)
+        record = record or self._from_job_run(job_key, report.run_id)
+        return record if record and record.job_key == job_key and worker_executor.can_take(record, report) else None
+
+    def _from_job_run(self, job_key: JobKey, run_id: str) -> Run | None:
+        job, of_job = self.cache.jobs.items.get(job_key), self.cache.job_runs.group(job_key)
+        job_run = next((each for each in of_job if each.run_id == run_id and each.status), None)
+        if job is None or job.spec is None or job_run is None or job_run.phase.final:
+            return None
+        draft = job_run.draft()
+        parameters, job_labels = job.spec.parameters | draft.parameters, dict(job.meta.labels)
+        return draft.but(definition=job.spec, labels=job_labels, parameters=parameters, queued_at=draft.created_at)
+
+    async def rebind(self, record: Run, worker: Worker, report: RunReport, listed: ListedJob) -> Run | None:
+        held = report.assignment
+        assert held
+        if held.context.fencing_token != report.token or not worker_executor.has_same_work(record, held.context):
+            return None
+        run = await self.records.save(
+            worker_executor.adopt(record.with_labels(listed.labels), held, worker, self.now())
+        )
+        log.warning("adopted %s from worker %s", run.name, worker.identity.host, extra={"run_id": run.id})
+        return run

@@ -3,10 +3,10 @@
 import logging
 from collections.abc import Callable, Collection, Iterator
 from dataclasses import replace
-from datetime import datetime
 from enum import Enum, auto
 
 from jobgate.controller.epoch import Epoch
+from jobgate.controller.runtime.clock import Clock
 from jobgate.controller.runtime.cluster_cache import ClusterCache
 from jobgate.controller.runtime.failures import Conflict
 from jobgate.controller.runtime.records import RecordCache, new_version
@@ -44,7 +44,7 @@ class Semaphore:
         records: RecordCache,
         cache: ClusterCache,
         workers: WorkerRegistry,
-        now: Callable[[], datetime],
+        now: Clock,
         on_lost_epoch: Callable[[], None],
     ) -> None:
         self.state = SemaphoreState.RECOVERING
@@ -218,11 +218,11 @@ class Semaphore:
             return
         job = new or old
         assert job
-        history, key = labels.merged(each.meta.labels for each in (old, new) if each), job.meta.key
+        history, key = labels.merged(each.meta.labels for each in (old, new) if each), job.key
         ids = {run.id for run in (*self._records.of_job(key), *self._records.damaged_of_job(key)) if run.definition}
         # A job that has just appeared counts by its current labels, so a first listing need not search the pods.
         pods = self._cache.unsettled_pods() if old else []
-        ids |= {hold.run for hold in map(holds.of_pod, pods) if hold.job == key}
+        ids |= {pod.run_id for pod in pods if pod.job_key == key}
         for run_id in ids:
             self._later_labels[key, run_id] = labels.merged(self._later_labels.get((key, run_id), ()), history)
 

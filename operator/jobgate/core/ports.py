@@ -12,6 +12,7 @@ from jobgate.core.model.workers import Worker
 from jobgate.core.scheduling.ledger import Ledger
 from jobgate.resources.base import Json
 from jobgate.resources.definition import JobSpec
+from jobgate.resources.keys import JobKey
 from jobgate.resources.kinds import Kind
 
 T = TypeVar("T")
@@ -77,10 +78,10 @@ class Store(Protocol):
 
     async def find_runs(self, query: RunQuery) -> list[Run]: ...
 
-    async def job_keys(self, namespace: str | None = None) -> list[str]:
+    async def job_keys(self, namespace: str | None = None) -> list[JobKey]:
         """The jobs that have records, sorted."""
 
-    async def delete_runs(self, job_key: str, finished_before: datetime, keep: Collection[str]) -> None:
+    async def delete_runs(self, job_key: JobKey, finished_before: datetime, keep: Collection[str]) -> None:
         """But no failed batch, and none that is still to be reviewed."""
 
     async def save_definition(self, spec: JobSpec) -> None:
@@ -111,7 +112,7 @@ class Store(Protocol):
     async def failed_messages(self, namespace: str | None = None) -> dict[tuple[str, str], int]:
         """How many, by namespace and topic."""
 
-    async def cursors(self, job_key: str | None = None) -> list[Cursors]: ...
+    async def cursors(self, job_key: JobKey | None = None) -> list[Cursors]: ...
 
     async def save_cursors(self, cursors: Cursors, expected: str | None) -> bool: ...
 

@@ -3,11 +3,14 @@
 from collections.abc import Collection, Sequence
 from datetime import datetime, timedelta
 
+from jobgate.core.executors.registry import EXECUTORS
 from jobgate.core.model.cursors import Cursors
 from jobgate.core.model.objects import Constraint, JobDefinition, JobRun, Policy
 from jobgate.core.model.records import Run
-from jobgate.core.scheduling.rules import Rules, Wait
-from jobgate.core.triggers import cursor_ahead, slices, ticks
+from jobgate.core.scheduling import why_waiting
+from jobgate.core.scheduling.rules import Rules
+from jobgate.core.scheduling.snapshot import Wait
+from jobgate.core.triggers.registry import trigger_of
 from jobgate.resources import names
 from jobgate.resources.base import Condition, Json, format_duration
 from jobgate.resources.constraint import RuleStatus
@@ -15,9 +18,9 @@ from jobgate.resources.definition import JobStatus
 from jobgate.resources.policy import PolicyStatus
 from jobgate.resources.reasons import Reason
 from jobgate.resources.run import JobRunStatus, Phase
-from jobgate.resources.triggers import MessagesStatus
 
 _LISTED_MEMBERS = 200
+_SHORTEST_PAUSE, _LONGEST_PAUSE = timedelta(seconds=1), timedelta(minutes=1)
 
 ROUTINE_PATIENCE = 60
 # Within the 30 s that `kubectl wait` allows by default.
@@ -56,9 +59,7 @@ def run_status(run: Run) -> JobRunStatus:
         messages=len(run.messages) or None,
         attempt=attempt and attempt.number,
         pod=attempt and attempt.pod,
-        remote_token=attempt.token if attempt and attempt.remote else None,
         ignored_release=run.user_requests.refused_release,
-        worker=attempt.worker.host if attempt and attempt.worker else None,
         node=attempt and attempt.node,
         exit_code=outcome and outcome.exit_code,
         step=outcome and outcome.step,
@@ -71,6 +72,7 @@ def run_status(run: Run) -> JobRunStatus:
         result=report.result,
         data=report.data or None,
         conditions=_ended(run.phase, run.reason, run.message, finished) if finished else None,
+        **{name: value for each in EXECUTORS if attempt for name, value in each.status_fields(attempt).items()},
     )
 
 
@@ -86,23 +88,19 @@ def patience(job_run: JobRun, phase: Phase) -> float:
 def is_routine(job: JobDefinition, rules: Rules, now: datetime) -> bool:
     """Whether the job's status may lag. A paused job's may not: people start maintenance once it shows no runs."""
     current = job.status.get("observedGeneration") == job.meta.generation
-    return current and job.status.get("state") != "Suspended" and rules.suspension(job.meta.key, now) is None
+    return current and job.status.get("state") != "Suspended" and why_waiting.suspension(rules, job.key, now) is None
 
 
 def orphan_status(job_run: JobRun, now: datetime) -> JobRunStatus:
     """For a JobRun that was admitted once, and whose record this database does not have."""
+    phase, reason, message = (
+        Phase.SKIPPED,
+        Reason.RESTORED,
+        "this is a copy of an earlier JobRun, so it is not run again",
+    )
     if job_run.status:
-        phase, reason, message = (
-            Phase.ABORTED,
-            Reason.RECORD_LOST,
-            "its record was lost from MongoDB, so its result is unknown",
-        )
-    else:
-        phase, reason, message = (
-            Phase.SKIPPED,
-            Reason.RESTORED,
-            "this is a copy of an earlier JobRun, so it is not run again",
-        )
+        phase, reason = Phase.ABORTED, Reason.RECORD_LOST
+        message = "its record was lost from MongoDB, so its result is unknown"
     conditions = _ended(phase, reason, message, now)
     return JobRunStatus(
         phase=phase,
@@ -152,29 +150,22 @@ def with_results(status: JobStatus, recent: Sequence[Run], last_success: Run | N
 
 def job_status(
     job: JobDefinition,
-    template_problem: str | None,
+    refusal: Wait | None,
     active: Collection[Run],
     rules: Rules,
     now: datetime,
     unrecorded: int = 0,
-    template_reason: Reason = Reason.INVALID_TEMPLATE,
 ) -> JobStatus:
     """With the results that it showed before. `unrecorded` work may be the very runs that the records show."""
     shown = JobStatus.model_validate(job.status).model_dump(include=_RESULT_FIELDS) if job.status else {}
     queued = sum(run.phase == Phase.QUEUED for run in active)
     running = max(len(active) - queued, unrecorded)
-    problem, suspension = job.problem or template_problem, rules.suspension(job.meta.key, now)
-    state = (
-        "Invalid"
-        if problem
-        else "Suspended"
-        if suspension
-        else "Running"
-        if running
-        else "Queued"
-        if queued
-        else "Idle"
+    problem, suspension = (
+        job.problem or (refusal.message if refusal else None),
+        why_waiting.suspension(rules, job.key, now),
     )
+    states = {"Invalid": problem, "Suspended": suspension, "Running": running, "Queued": queued}
+    state = next((name for name, applies in states.items() if applies), "Idle")
     return JobStatus(
         observed_generation=job.meta.generation,
         state=state,
@@ -182,14 +173,23 @@ def job_status(
         running=running,
         queued=queued,
         **shown,
-        conditions=_ready(job.status, problem, now, Reason.INVALID_SPEC if job.problem else template_reason),
+        conditions=_ready(
+            job.status, problem, now, refusal.reason if refusal and not job.problem else Reason.INVALID_SPEC
+        ),
     )
+
+
+def next_check(job: JobDefinition, now: datetime) -> datetime:
+    """For a job whose pod is refused. It is soon at first, since its ServiceAccount often follows at once."""
+    ready = ready_condition(job.status)
+    since = datetime.fromisoformat(ready["lastTransitionTime"]) if ready.get("status") == "False" else now
+    return now + max(_SHORTEST_PAUSE, min(now - since, _LONGEST_PAUSE))
 
 
 def rule_status(rule: Constraint | Policy, rules: Rules, now: datetime, pending: Collection[str] = ()) -> RuleStatus:
     """`pending` has the keys of jobs that are not to be shown as members yet."""
     prefix = f"{rule.meta.namespace}/" if rule.meta.namespace else ""
-    covered = (key for key, job in rules.jobs.items() if rule.covers(key, job.meta.labels))
+    covered = (key for key, job in rules.jobs.items() if rule.covers(job.key, job.meta.labels))
     members = sorted(key.removeprefix(prefix) for key in covered if key not in pending)
     named = [*rule.spec.jobs, *(rule.spec.except_ if isinstance(rule, Policy) else [])]
     status = RuleStatus(
@@ -206,23 +206,12 @@ def rule_status(rule: Constraint | Policy, rules: Rules, now: datetime, pending:
     )
 
 
-def with_trigger(status: JobStatus, job: JobDefinition, cursors: Cursors, backlog: int, now: datetime) -> JobStatus:
-    spec = job.spec
-    if spec is None:
-        # These are what a wiped store resumes from, so a mistake in the spec must not erase them.
+def with_trigger(status: JobStatus, job: JobDefinition, cursors: Cursors, now: datetime) -> JobStatus:
+    if job.spec is None:
+        # A wiped store resumes from these, so a mistake in the spec must not erase them.
         before = JobStatus.model_validate(job.status) if job.status else status
         return status.but(schedule=before.schedule, slices=before.slices)
-    if ahead := cursor_ahead.cursor_ahead(job, cursors, now):
+    trigger = trigger_of(job.spec)
+    if ahead := trigger.cursor_ahead(job, cursors, now):
         status = status.but(message=status.message or ahead.message)
-    if spec.schedule:
-        brief = spec.schedule.cron or f"every {format_duration(spec.schedule.every or timedelta(0))}"
-        schedule = cursors.ticks and ticks.status(cursors.ticks, job.meta.key, now)
-        if schedule and status.state == "Suspended":
-            schedule = schedule.but(next_time=None)
-        return status.but(trigger=brief, schedule=schedule)
-    if spec.slices:
-        cursor = cursors.slices or slices.new_cursor(job, spec.slices)
-        return status.but(trigger=f"slices of {spec.slices.step}", slices=slices.status(cursor, spec.slices, now))
-    if spec.messages:
-        return status.but(trigger=f"topic {spec.messages.topic}", messages=MessagesStatus(backlog=backlog))
-    return status
+    return trigger.status(status, job, cursors, now)

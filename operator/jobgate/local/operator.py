@@ -11,16 +11,12 @@ from pathlib import Path
 
 from jobgate.client.errors import InvalidRequest, Unreachable, WrongState
 from jobgate.controller.manager import Manager
-from jobgate.controller.reconcilers import admission as admitter
-from jobgate.controller.reconcilers.pausing import save_judged
+from jobgate.controller.options import Options
 from jobgate.controller.runtime.failures import Conflict
 from jobgate.controller.runtime.workqueue import retrying
 from jobgate.controller.services import failed_batches
-from jobgate.controller.services.runs import RunService
-from jobgate.controller.services.triggers import TriggerService
-from jobgate.controller.services.workers import WorkerAccount, WorkerService
-from jobgate.controller.state import Options, State
-from jobgate.core.model.records import Run, RunQuery, key_of
+from jobgate.controller.services.workers import WorkerAccount
+from jobgate.core.model.records import Run, RunQuery
 from jobgate.core.ports import Unavailable, UnusableStore
 from jobgate.core.run import lifecycle
 from jobgate.core.scheduling import admission
@@ -34,6 +30,7 @@ from jobgate.protocol.workers import Assignments, Claim, Instructions, NewJob, R
 from jobgate.resources import kinds
 from jobgate.resources.constraint import ConstraintSpec
 from jobgate.resources.executors import WorkerSpec
+from jobgate.resources.keys import JobKey
 from jobgate.resources.reasons import Reason
 from jobgate.resources.run import JobRunSpec
 from jobgate.store.sqlite import SqliteStore
@@ -59,8 +56,8 @@ def _as_job_errors() -> Iterator[None]:
 class LocalOperator:
     """What the HTTP API is to a worker, and what the Client is to a person."""
 
-    def __init__(self, state: State) -> None:
-        self._state = state
+    def __init__(self, manager: Manager) -> None:
+        self._manager = manager
 
     async def register(self, registration: Registration) -> Registered:
         """They had to exist before the controller began, or it would have aborted their queued runs."""
@@ -68,57 +65,57 @@ class LocalOperator:
 
     async def claim(self, claim: Claim) -> Assignments:
         with _as_job_errors():
-            return await WorkerService(self._state, NAMESPACE).claim(claim, _OWNER)
+            return await self._manager.worker_service.claim(NAMESPACE, claim, _OWNER)
 
     async def report(self, reports: Reports) -> Instructions:
         with _as_job_errors():
-            return await WorkerService(self._state, NAMESPACE).report(reports, _OWNER)
+            return await self._manager.worker_service.report(NAMESPACE, reports, _OWNER)
 
     async def publish(self, topic: str, publication: Publication) -> Published:
         with _as_job_errors():
-            return await TriggerService(self._state).publish(NAMESPACE, topic, publication)
+            return await self._manager.trigger_service.publish(NAMESPACE, topic, publication)
 
     async def submit(self, request: JobRunSpec) -> Run:
-        state, id_ = self._state, str(uuid.uuid4())
-        job = state.cache.jobs.items[key_of(NAMESPACE, request.job)]
+        manager, id_ = self._manager, str(uuid.uuid4())
+        job = manager.cache.jobs.items[JobKey.of(NAMESPACE, request.job)]
         fields = {"priority": request.priority, "parameters": request.parameters, "requested_by": _OWNER.user}
-        draft = drafts.draft(job, "Request", id_, None, state.now(), sequence=time.time_ns() // 1000, **fields)
+        draft = drafts.draft(job, "Request", id_, None, manager.now(), sequence=time.time_ns() // 1000, **fields)
         with _as_job_errors():
-            state.semaphore.require_ready()
+            manager.semaphore.require_ready()
             if request.rerun_of:
-                original = await state.records.get(request.rerun_of)
-                draft = admission.repeating(draft.but(rerun_of=request.rerun_of), original, job.spec, state.now())
+                original = await manager.records.get(request.rerun_of)
+                draft = admission.repeating(draft.but(rerun_of=request.rerun_of), original, job.spec, manager.now())
             if draft.phase.final:
-                return await state.records.save(draft)
-            return await retrying(lambda: admitter.enter(state, admitter.decide(state, draft)))
+                return await manager.records.save(draft)
+            return await retrying(lambda: manager.admitter.save(manager.admitter.decide(draft)))
 
     async def abort(self, run_id: str) -> Run:
         with _as_job_errors():
-            return await RunService(self._state).abort(run_id, "aborted on request")
+            return await self._manager.run_service.abort(run_id, "aborted on request")
 
     async def release(self, run_id: str, reason: str) -> Run:
         with _as_job_errors():
-            return await RunService(self._state).release(run_id, reason)
+            return await self._manager.run_service.release(run_id, reason)
 
     async def failed_batches(self, topic: str, limit: int) -> list[FailedBatch]:
         with _as_job_errors():
-            return (await failed_batches.listing(self._state.store, NAMESPACE, topic, limit)).batches
+            return (await failed_batches.listing(self._manager.store, NAMESPACE, topic, limit)).batches
 
     async def discard_failed(self, topic: str, request: Discard) -> int:
         with _as_job_errors():
-            return (await failed_batches.discard(self._state.store, NAMESPACE, topic, request, _OWNER.user)).batches
+            return (await failed_batches.discard(self._manager.store, NAMESPACE, topic, request, _OWNER.user)).batches
 
     async def move_cursor(self, job: str, request: CursorMove) -> Coverage:
         with _as_job_errors():
-            return await TriggerService(self._state).move_cursor(key_of(NAMESPACE, job), request)
+            return await self._manager.trigger_service.move_cursor(JobKey.of(NAMESPACE, job), request)
 
     async def backfill(self, job: str, request: BackfillRequest) -> BackfillView:
         with _as_job_errors():
-            return await TriggerService(self._state).backfill(key_of(NAMESPACE, job), request, _OWNER.user)
+            return await self._manager.trigger_service.backfill(JobKey.of(NAMESPACE, job), request, _OWNER.user)
 
     async def record(self, run_id: str) -> Run | None:
         with _as_job_errors():
-            return await self._state.records.get(run_id)
+            return await self._manager.records.get(run_id)
 
 
 @asynccontextmanager
@@ -151,17 +148,16 @@ async def controlling(
         await cluster.create(kinds.CONSTRAINT, {"metadata": {"name": name}, "spec": constraint.to_json()})
 
     async with _opened(path) as store:
-        controller = Manager(store, cluster, _OPTIONS)
-        state = controller.state
-        waiting = await _take_over(state)
-        control = asyncio.create_task(controller.run())
+        manager = Manager(store, cluster, _OPTIONS)
+        waiting = await _take_over(manager)
+        control = asyncio.create_task(manager.run())
         tasks = [control]
         try:
-            while not state.semaphore.ready:
-                if state.semaphore.problem or control.done():
-                    raise Unreachable(f"cannot use {path}: {state.semaphore.problem or control.exception()}")
+            while not manager.semaphore.ready:
+                if manager.semaphore.problem or control.done():
+                    raise Unreachable(f"cannot use {path}: {manager.semaphore.problem or control.exception()}")
                 await asyncio.sleep(0.005)
-            link = LocalOperator(state)
+            link = LocalOperator(manager)
             tasks += [asyncio.create_task(each.watch(link)) for each in waiting]
             yield link
         finally:
@@ -171,22 +167,22 @@ async def controlling(
                     await task
 
 
-async def _take_over(state: State) -> list[Orphans]:
+async def _take_over(manager: Manager) -> list[Orphans]:
     """Whoever had the lock before is dead. Returns the attempts whose processes live on, and closes the others."""
-    for worker in await state.store.workers():
-        await state.store.delete_worker(worker.key)
-    left = Orphans.among(await state.store.active_runs(), partial(_close_attempt, state))
+    for worker in await manager.store.workers():
+        await manager.store.delete_worker(worker.key)
+    left = Orphans.among(await manager.store.active_runs(), partial(_close_attempt, manager))
     return [each for each in left if not await each.close_if_ended()]
 
 
-async def _close_attempt(state: State, left: Run) -> None:
+async def _close_attempt(manager: Manager, left: Run) -> None:
     died = lifecycle.failed(Reason.WORKER_DIED, "the process that was running it ended")
 
     async def close() -> None:
-        run = await state.records.get(left.id)
+        run = await manager.records.get(left.id)
         # A later launch is a retry, which this Scheduler is running.
         if run and run.launch == left.launch and (attempt := run.current):
-            await save_judged(state, lifecycle.end_attempt(run, attempt.stop or died, state.now()))
+            await manager.results.save(lifecycle.end_attempt(run, attempt.stop or died, manager.now()))
             log.warning("%s was cut short when the last process ended", run.name)
 
     with _as_job_errors():

@@ -7,6 +7,7 @@ from pydantic import Field
 from jobgate.protocol.base import Input
 from jobgate.protocol.records import RunBody
 from jobgate.resources.base import Instant, Model
+from jobgate.resources.keys import JobKey
 from jobgate.resources.run import Phase
 
 
@@ -31,8 +32,7 @@ class HoldBody(Model):
     run: str
     """Empty for a worker that has not yet said what it runs."""
     launch: int
-    job: str
-    """namespace/name"""
+    job: JobKey
     name: str
     labels: dict[str, str]
     token: int

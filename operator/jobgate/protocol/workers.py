@@ -10,6 +10,7 @@ from jobgate.protocol.reports import JobResult, Update
 from jobgate.protocol.salvage import salvage
 from jobgate.resources.base import Instant, Model, Name, PositiveDuration, RunId
 from jobgate.resources.definition import JobSpec
+from jobgate.resources.keys import ObjectKey
 from jobgate.resources.schemas import Matches
 from jobgate.resources.selector import LabelValue
 
@@ -166,8 +167,8 @@ class WorkerBody(Model):
     """Why it gets no new runs, although it is connected."""
 
     @property
-    def key(self) -> str:
-        return f"{self.namespace}/{self.identity.id}"
+    def key(self) -> ObjectKey:
+        return ObjectKey.of(self.namespace, self.identity.id)
 
     @property
     def speed(self) -> float:

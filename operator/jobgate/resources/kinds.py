@@ -1,8 +1,10 @@
 """Every Kubernetes kind that jobgate reads or writes, and where the API server keeps it."""
 
 from dataclasses import dataclass
+from typing import Any
 from urllib.parse import quote
 
+from jobgate.resources.keys import ObjectKey
 from jobgate.resources.names import API_VERSION
 
 
@@ -19,6 +21,10 @@ class Kind:
             parts += ["namespaces", quote(namespace, safe="")]
         parts += [self.plural, quote(name, safe="")] if name else [self.plural]
         return "/" + "/".join(parts)
+
+    def manifest(self, key: ObjectKey, spec: object, **metadata: object) -> dict[str, Any]:
+        where = {"namespace": key.namespace, "name": key.name} if self.namespaced else {"name": key.name}
+        return {"apiVersion": self.api_version, "kind": self.name, "metadata": where | metadata, "spec": spec}
 
 
 JOB_DEFINITION = Kind("JobDefinition", "jobdefinitions")

@@ -87,7 +87,7 @@ async def _serve(backend: Backend, route: Route, request: web.Request) -> web.Re
     caller = await backend.auth.identify(token)
     if caller is None:
         raise ApiError(401, f"the token is not a valid ServiceAccount token with audience {names.TOKEN_AUDIENCE}")
-    if route.leader and backend.state is None:
+    if route.leader and backend.manager is None:
         return await _forward(request, backend, token)
     call = Call(backend, caller, dict(request.match_info))
     if route.right:

@@ -17,13 +17,13 @@ _UNANNOUNCED_LISTINGS = 5
 def add_probes(app: web.Application, backend: Backend) -> None:
     async def healthz(_: web.Request) -> web.Response:
         """A restart would not bring MongoDB back, so this does not look at it."""
-        for queue in backend.state.queues.all() if backend.state else []:
+        for queue in backend.manager.queues.all() if backend.manager else []:
             if queue.busiest_seconds() > _STUCK_SECONDS:
                 return web.Response(status=500, text=f"the {queue.name} loop is stuck\n")
             if queue.failures.failing_seconds() >= _FAILING_SECONDS:
                 return web.Response(status=500, text=f"every pass of the {queue.name} loop fails; see the log\n")
-        for kind, cache in backend.state.cache.informers.items() if backend.state else []:
-            if cache.unannounced >= _UNANNOUNCED_LISTINGS:
+        for kind, informer in backend.manager.cache.informers.items() if backend.manager else []:
+            if informer.unannounced >= _UNANNOUNCED_LISTINGS:
                 return web.Response(status=500, text=f"the watch on {kind.plural} is stuck\n")
         return web.Response(text="ok\n")
 
@@ -33,9 +33,9 @@ def add_probes(app: web.Application, backend: Backend) -> None:
                 await backend.store.ledger_version()
         except (Unavailable, UnusableStore, TimeoutError) as error:
             return web.Response(status=503, text=f"{str(error) or 'MongoDB does not answer'}\n")
-        if backend.state and backend.state.semaphore.problem:
-            return web.Response(status=503, text=f"{backend.state.semaphore.problem}\n")
-        if backend.state and not backend.state.has_recovered:
+        if backend.manager and backend.manager.semaphore.problem:
+            return web.Response(status=503, text=f"{backend.manager.semaphore.problem}\n")
+        if backend.manager and not backend.manager.scheduler.has_recovered:
             return web.Response(status=503, text="reading the store and the cluster\n")
         return web.Response(text="ok\n")
 

@@ -8,9 +8,10 @@ from itertools import accumulate, takewhile
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily, Metric
 from prometheus_client.utils import floatToGoString
 
-from jobgate.controller.state import State
+from jobgate.controller.manager import Manager
 from jobgate.core.model.objects import JobDefinition
-from jobgate.core.triggers import ticks
+from jobgate.core.triggers.schedule import lateness
+from jobgate.resources.keys import JobKey, ObjectKey
 from jobgate.resources.reasons import Reason
 from jobgate.resources.run import FAILURES, Phase
 from jobgate.server.tallies import BUCKETS, Spread, Tallies
@@ -20,22 +21,24 @@ _LABELS = ["namespace", "job_name"]
 _FROM_ZERO = dict.fromkeys((Phase.SUCCEEDED, *FAILURES), 0)
 _BOUNDS = [floatToGoString(bound) for bound in BUCKETS]  # type: ignore[no-untyped-call]
 
-Values = Iterable[tuple[str, float | None]]
+Values = Iterable[tuple[ObjectKey, float | None]]
 
 
 def _gauge(name: str, meaning: str, values: Values) -> Metric:
     family = GaugeMetricFamily(f"jobgate_{name}", meaning, labels=_LABELS)
     for job_key, value in values:
         if value is not None:
-            family.add_metric(job_key.split("/", 1), value)
+            family.add_metric([job_key.namespace, job_key.name], value)
     return family
 
 
-def _histogram(name: str, meaning: str, spreads: Mapping[str, Spread]) -> Metric:
+def _histogram(name: str, meaning: str, spreads: Mapping[ObjectKey, Spread]) -> Metric:
     family = HistogramMetricFamily(f"jobgate_{name}", meaning, labels=_LABELS)
     for job_key, spread in spreads.items():
         if any(counts := list(spread.counts)):
-            family.add_metric(job_key.split("/", 1), list(zip(_BOUNDS, accumulate(counts), strict=True)), spread.total)
+            family.add_metric(
+                [job_key.namespace, job_key.name], list(zip(_BOUNDS, accumulate(counts), strict=True)), spread.total
+            )
     return family
 
 
@@ -52,19 +55,20 @@ def _failures_in_a_row(job: JobDefinition) -> int | None:
 class JobMetrics:
     """Copies what it needs when it is made, so that another thread can collect while the controller goes on."""
 
-    def __init__(self, state: State, tallies: Tallies) -> None:
-        self._now = state.now()
-        self._jobs = dict(state.cache.jobs.items)
-        self._runs = list(state.records.active.values())
-        self._failed_messages = state.failed_messages
+    def __init__(self, manager: Manager, tallies: Tallies) -> None:
+        self._now = manager.now()
+        self._jobs = dict(manager.cache.jobs.items)
+        self._runs = list(manager.records.active.values())
+        self._failed_messages = manager.pruner.failed_messages
         self._tallies = dict(tallies.by_job)
-        self._holds = [hold for hold in state.semaphore.holds() if hold.places]
+        self._holds = [hold for hold in manager.semaphore.holds() if hold.places]
 
     def collect(self) -> Iterator[Metric]:
         yield from self._of_tallies()
         yield from self._of_unfinished_runs()
         yield from self._of_statuses()
-        yield _gauge("tick_lateness_seconds", "How long the oldest tick has waited to start.", self._lateness())
+        late = lateness(self._jobs, self._runs, self._now)
+        yield _gauge("tick_lateness_seconds", "How long the oldest tick has waited to start.", late.items())
         # By topic, since they outlast their job.
         meaning = "Messages in failed batches, which wait for a rerun or a discard."
         failed = GaugeMetricFamily("jobgate_failed_messages", meaning, labels=["namespace", "topic"])
@@ -116,23 +120,8 @@ class JobMetrics:
         ):
             yield _gauge(name, meaning, ((key, read(job)) for key, job in self._jobs.items()))
 
-    def _lateness(self) -> Values:
-        """A tick waits either to be admitted, or as a queued run."""
-        due = [
-            (run.job_key, run.scheduled_time)
-            for run in self._runs
-            if run.trigger == "Schedule" and run.scheduled_time and not run.started_at and not run.delays
-        ]
-        for key, job in self._jobs.items():
-            if owed := job.status.get("schedule", {}).get("owedSince"):
-                due.append((key, datetime.fromisoformat(owed)))
-        for key, seconds in self._oldest(due).items():
-            spec = self._jobs[key].spec if key in self._jobs else None
-            if spec and spec.schedule:
-                yield key, max(seconds - ticks.jitter(key, spec.schedule).total_seconds(), 0)
-
-    def _oldest(self, times: Iterable[tuple[str, datetime]]) -> dict[str, float]:
-        ages: dict[str, float] = {}
+    def _oldest(self, times: Iterable[tuple[JobKey, datetime]]) -> dict[JobKey, float]:
+        ages: dict[JobKey, float] = {}
         for key, time in times:
             ages[key] = max(ages.get(key, 0), (self._now - time).total_seconds())
         return ages

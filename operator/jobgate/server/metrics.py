@@ -9,10 +9,9 @@ from prometheus_client import CollectorRegistry, Counter, Histogram, ProcessColl
 from prometheus_client.core import GaugeMetricFamily, Metric
 from prometheus_client.exposition import CONTENT_TYPE_PLAIN_0_0_4
 
-from jobgate.controller.reconcilers import problems
+from jobgate.controller.manager import Manager
 from jobgate.controller.runtime.failures import Conflict
 from jobgate.controller.semaphore import SemaphoreState
-from jobgate.controller.state import State
 from jobgate.server.job_metrics import JobMetrics
 from jobgate.server.tallies import Tallies
 
@@ -31,13 +30,13 @@ class Metrics:
         self.api_errors = Counter(
             "jobgate_kubernetes_errors", "Calls to the API server that failed.", registry=registry
         )
-        self._leading: tuple[State, Tallies] | None = None
+        self._leading: tuple[Manager, Tallies] | None = None
         self._one_scrape = asyncio.Lock()
 
-    def follow(self, state: State | None) -> None:
+    def follow(self, manager: Manager | None) -> None:
         """Only the leader speaks of jobs, so that a sum over replicas counts each once."""
-        self._leading = (state, Tallies(state)) if state else None
-        for queue in state.queues.all() if state else []:
+        self._leading = (manager, Tallies(manager)) if manager else None
+        for queue in manager.queues.all() if manager else []:
             queue.on_done = partial(_pass_done, self._passes.labels(queue.name), self._failures.labels(queue.name))
 
     async def serve(self, _: web.Request) -> web.Response:
@@ -63,17 +62,17 @@ class Metrics:
             yield from _failures(self._leading[0])
 
 
-def _failures(state: State) -> Iterator[Metric]:
+def _failures(manager: Manager) -> Iterator[Metric]:
     failing = GaugeMetricFamily(
         "jobgate_loop_failing_seconds", "For how long every pass of a loop has failed.", labels=["loop"]
     )
-    for queue in state.queues.all():
+    for queue in manager.queues.all():
         failing.add_metric([queue.name], queue.failures.failing_seconds())
     yield failing
     stuck = GaugeMetricFamily(
         "jobgate_stuck_objects", "Objects and records that jobgate cannot read or process.", labels=["namespace"]
     )
-    for namespace, count in sorted(problems.by_namespace(state).items()):
+    for namespace, count in sorted(manager.problems.by_namespace().items()):
         stuck.add_metric([namespace], count)
     yield stuck
 

@@ -4,10 +4,10 @@ from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from typing import Any, Protocol, TypeVar, get_type_hints
 
-from jobgate.controller.services.runs import RunService
-from jobgate.controller.state import State
+from jobgate.controller.manager import Manager
 from jobgate.core.ports import Store
 from jobgate.resources.base import Model
+from jobgate.resources.keys import JobKey, ObjectKey
 from jobgate.server.auth import Auth, Caller
 from jobgate.server.tls import Tls
 
@@ -28,8 +28,8 @@ class Backend(Protocol):
     tls: Tls | None
 
     @property
-    def state(self) -> State | None:
-        """The controller's, while this replica leads."""
+    def manager(self) -> Manager | None:
+        """None unless this replica leads."""
 
     @property
     def leader_address(self) -> str | None: ...
@@ -46,18 +46,18 @@ class Call:
         return self.path.get("namespace", "")
 
     @property
+    def job_key(self) -> JobKey:
+        return JobKey.of(self.namespace, self.path["job"])
+
+    @property
     def store(self) -> Store:
         return self.backend.store
 
     @property
-    def state(self) -> State:
-        if self.backend.state is None:
+    def manager(self) -> Manager:
+        if self.backend.manager is None:
             raise ApiError(503, "this replica has just stopped leading")
-        return self.backend.state
-
-    @property
-    def desk(self) -> RunService:
-        return RunService(self.state)
+        return self.backend.manager
 
     async def may(self, verb: str, resource: str, namespace: str) -> bool:
         return await self.backend.auth.allows(self.caller, verb, resource, namespace)
@@ -67,10 +67,12 @@ class Call:
             where = f"namespace {namespace}" if namespace else "all namespaces"
             raise ApiError(403, f"{self.caller.name} may not {verb} {resource}.jobgate.io in {where}")
 
-    def own_pod(self) -> tuple[str, str, str]:
+    def own_pod(self) -> tuple[ObjectKey, str]:
+        """The key and the UID of the pod that the caller's token is bound to."""
         if self.caller.pod is None:
             raise ApiError(403, "this takes a token that is bound to a pod, such as /jobgate/token")
-        return self.caller.pod
+        namespace, name, uid = self.caller.pod
+        return ObjectKey.of(namespace, name), uid
 
 
 Handler = Callable[..., Awaitable[Model]]

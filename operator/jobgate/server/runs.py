@@ -8,12 +8,13 @@ from typing import Annotated
 from pydantic import Field
 
 from jobgate.core.model.bodies import body_of
-from jobgate.core.model.records import Run, RunQuery, key_of
+from jobgate.core.model.records import Run, RunQuery
 from jobgate.protocol.base import Input
 from jobgate.protocol.records import RunBody
 from jobgate.protocol.reports import ReportReply, Update
 from jobgate.protocol.runs import AttemptLog, Explanation, Holds, Justification, Logs, RunPage
 from jobgate.resources.base import Instant, Name
+from jobgate.resources.keys import JobKey
 from jobgate.resources.run import RESULTS, Phase
 from jobgate.resources.schemas import Matches
 from jobgate.server.routing import IN_NAMESPACE, ApiError, Call, Routes
@@ -82,18 +83,13 @@ async def search_runs(call: Call, search: Search) -> RunPage:
 async def latest_runs(call: Call, wanted: Latest) -> RunPage:
     """Each job's latest finished run, or its latest success. Rejected requests don't count."""
     if wanted.job and call.namespace:
-        keys = [key_of(call.namespace, wanted.job)]
+        keys = [JobKey.of(call.namespace, wanted.job)]
     else:
         keys = await call.store.job_keys(call.namespace or None)
-        keys = [key for key in keys if key > (wanted.page or "") and wanted.job in (None, key.partition("/")[2])]
+        keys = [key for key in keys if key > (wanted.page or "") and wanted.job in (None, key.name)]
     phases = (Phase.SUCCEEDED,) if wanted.successful else RESULTS
-    jobs = [key.partition("/") for key in keys[: wanted.limit]]
-    found = await asyncio.gather(
-        *(
-            call.store.find_runs(RunQuery(namespace=namespace, job=job, phases=phases, limit=1))
-            for namespace, _, job in jobs
-        )
-    )
+    queries = (RunQuery(namespace=key.namespace, job=key.name, phases=phases, limit=1) for key in keys[: wanted.limit])
+    found = await asyncio.gather(*map(call.store.find_runs, queries))
     more = keys[wanted.limit - 1] if len(keys) > wanted.limit else None
     return RunPage(runs=[_brief(run) for runs in found for run in runs], next=more)
 
@@ -117,39 +113,39 @@ async def get_logs(call: Call) -> Logs:
 @routes.add("GET", f"{RUN}/why", right=("get", "records"), leader=True)
 async def explain_run(call: Call) -> Explanation:
     """What the run waits for, down to the root blocker."""
-    return await call.desk.explain_run(await find_run(call), partial(call.may, "get", "records"))
+    return await call.manager.explanation_service.explain_run(await find_run(call), partial(call.may, "get", "records"))
 
 
 @routes.add("GET", f"{IN_NAMESPACE}/jobs/{{job}}/why", right=("get", "records"), leader=True)
 async def explain_job(call: Call) -> Explanation:
     """The same for the job's next run, or why it has none."""
-    return await call.desk.explain_job(key_of(call.namespace, call.path["job"]), partial(call.may, "get", "records"))
+    return await call.manager.explanation_service.explain_job(call.job_key, partial(call.may, "get", "records"))
 
 
 @routes.add("POST", f"{RUN}/abort", right=("update", "records"), leader=True)
 async def abort_run(call: Call, body: Justification) -> RunBody:
     """Stops a run. For one that has a JobRun, `spec.abort` does the same."""
-    return body_of(RunBody, await call.desk.abort((await find_run(call)).id, body.reason))
+    return body_of(RunBody, await call.manager.run_service.abort((await find_run(call)).id, body.reason))
 
 
 @routes.add("POST", f"{RUN}/release", right=("update", "records"), leader=True)
 async def release_run(call: Call, body: Justification) -> RunBody:
     """Frees a hold that has no evidence, even if its JobRun is gone."""
-    return body_of(RunBody, await call.desk.release((await find_run(call)).id, body.reason))
+    return body_of(RunBody, await call.manager.run_service.release((await find_run(call)).id, body.reason))
 
 
 @routes.add("GET", f"{IN_NAMESPACE}/holds", "/v1/holds", right=("list", "records"), leader=True)
 async def list_holds(call: Call) -> Holds:
     """All that is occupied just now."""
-    semaphore = call.state.semaphore
+    semaphore = call.manager.semaphore
     semaphore.require_ready()
-    holds = [each for each in semaphore.holds() if call.namespace in ("", each.job.partition("/")[0])]
+    holds = [each for each in semaphore.holds() if call.namespace in ("", each.job.namespace)]
     return Holds(holds=[each.as_body() for each in holds if each.places])
 
 
 @routes.add("POST", "/v1/report", right=None, leader=True)
 async def report(call: Call, update: Update) -> ReportReply:
     """A job pod reports on its own run, with the token in /jobgate/token."""
-    run = await call.desk.run_of_pod(*call.own_pod())
-    run = await call.desk.report(run.id, run.launch, update)
+    run = await call.manager.run_service.run_of_pod(*call.own_pod())
+    run = await call.manager.run_service.report(run.id, run.launch, update)
     return ReportReply(stop=run.phase != Phase.RUNNING and run.phase != Phase.STARTING)

@@ -8,9 +8,10 @@ from datetime import timedelta
 
 from cachetools import TTLCache
 
-from jobgate.controller.state import State
+from jobgate.controller.manager import Manager
 from jobgate.core.model.objects import JobDefinition
 from jobgate.core.model.records import Run
+from jobgate.resources.keys import ObjectKey
 from jobgate.resources.run import Phase
 
 # Few, since each is a series for every job that has run.
@@ -37,20 +38,20 @@ class Tally:
 
 
 class Tallies:
-    def __init__(self, state: State) -> None:
-        self.by_job: dict[str, Tally] = {}
+    def __init__(self, manager: Manager) -> None:
+        self.by_job: dict[ObjectKey, Tally] = {}
         """A job has no entry until it runs."""
-        self._state, self._began = state, state.now()
-        self._counted = TTLCache[str, None](math.inf, 2 * _NEWS.total_seconds(), lambda: state.now().timestamp())
-        state.records.listeners.append(self._record_changed)
-        state.cache.jobs.listeners.append(self._job_changed)
+        self._manager, self._began = manager, manager.now()
+        self._counted = TTLCache[str, None](math.inf, 2 * _NEWS.total_seconds(), lambda: manager.now().timestamp())
+        manager.records.listeners.append(self._record_changed)
+        manager.cache.jobs.listeners.append(self._job_changed)
 
     def _job_changed(self, old: JobDefinition | None, new: JobDefinition | None) -> None:
         if old and not new:
             self.by_job.pop(old.meta.key, None)
 
     def _record_changed(self, old: Run | None, run: Run) -> None:
-        if run.job_key not in self._state.cache.jobs.items:
+        if run.job_key not in self._manager.cache.jobs.items:
             return
         if old and old.queued_at and _last_started(run) > _last_started(old):
             self._of(run).waits.observe((run.attempts[-1].bound_at - old.queued_at).total_seconds())
@@ -69,7 +70,7 @@ class Tallies:
         if old:
             return not old.phase.final
         # A record that was born finished, such as a rejection, looks like one that is only read back from the store.
-        return run.sorted_at >= max(self._began, self._state.now() - _NEWS)
+        return run.sorted_at >= max(self._began, self._manager.now() - _NEWS)
 
 
 def _last_started(run: Run) -> int:

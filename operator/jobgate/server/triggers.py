@@ -5,9 +5,7 @@ from typing import Annotated
 from pydantic import Field, TypeAdapter, ValidationError
 
 from jobgate.controller.services import failed_batches
-from jobgate.controller.services.triggers import TriggerService
 from jobgate.core.model.bodies import body_of
-from jobgate.core.model.records import key_of
 from jobgate.protocol.base import Input
 from jobgate.protocol.messages import (
     MAX_LISTED,
@@ -42,10 +40,6 @@ class FailedPage(Input):
     skip: Annotated[int, Field(ge=0, lt=2**31)] = 0
 
 
-def _job_key(call: Call) -> str:
-    return key_of(call.namespace, call.path["job"])
-
-
 def _topic(call: Call) -> str:
     try:
         return _NAME.validate_python(call.path["topic"])
@@ -56,38 +50,38 @@ def _topic(call: Call) -> str:
 @routes.add("GET", f"{JOB}/coverage", right=("get", "cursors"), leader=True)
 async def get_coverage(call: Call) -> Coverage:
     """Which of a job's slices are done, running, failed and due."""
-    return await TriggerService(call.state).coverage(_job_key(call))
+    return await call.manager.trigger_service.coverage(call.job_key)
 
 
 @routes.add("POST", f"{JOB}/backfills", right=("update", "cursors"), leader=True)
 async def backfill(call: Call, request: BackfillRequest) -> BackfillView:
     """Stores a range, whose slices are issued as slots come free. With nothing to do, it is finished at once."""
-    return await TriggerService(call.state).backfill(_job_key(call), request, call.caller.name)
+    return await call.manager.trigger_service.backfill(call.job_key, request, call.caller.name)
 
 
 @routes.add("POST", f"{JOB}/backfills/cancel", right=("update", "cursors"), leader=True)
 async def cancel_backfills(call: Call, request: BackfillCancel) -> Coverage:
     """Issues no more of a backfill's slices. Those already issued run on."""
-    return await TriggerService(call.state).cancel_backfills(_job_key(call), request.id)
+    return await call.manager.trigger_service.cancel_backfills(call.job_key, request.id)
 
 
 @routes.add("POST", f"{JOB}/cursor", right=("update", "cursors"), leader=True)
 async def move_cursor(call: Call, request: CursorMove) -> Coverage:
     """Sets where the next slice begins. Moving it back runs those slices again."""
-    return await TriggerService(call.state).move_cursor(_job_key(call), request)
+    return await call.manager.trigger_service.move_cursor(call.job_key, request)
 
 
 @routes.add("POST", IN_NAMESPACE + MESSAGES, right=("create", "messages"), leader=True)
 async def publish(call: Call, publication: Publication) -> Published:
     """Stores messages, or refuses them all."""
-    return await TriggerService(call.state).publish(call.namespace, _topic(call), publication)
+    return await call.manager.trigger_service.publish(call.namespace, _topic(call), publication)
 
 
 @routes.add("POST", f"/v1{MESSAGES}", right=None, leader=True)
 async def publish_from_job(call: Call, publication: Publication) -> Published:
     """A running job pod publishes in its own namespace, with the token in /jobgate/token."""
-    run = await call.desk.run_of_pod(*call.own_pod())
-    return await TriggerService(call.state).publish(run.namespace, _topic(call), publication)
+    run = await call.manager.run_service.run_of_pod(*call.own_pod())
+    return await call.manager.trigger_service.publish(run.namespace, _topic(call), publication)
 
 
 @routes.add("GET", IN_NAMESPACE + MESSAGES, right=("list", "messages"))

@@ -15,8 +15,8 @@ from yarl import URL
 from jobgate.connection.errors import ConfigError
 from jobgate.connection.login import Login
 from jobgate.controller.manager import Manager
+from jobgate.controller.options import Options
 from jobgate.controller.runtime.cluster_cache import WATCHED
-from jobgate.controller.state import Options, State
 from jobgate.core.executors.pod.template import Installation
 from jobgate.core.ports import Refused, Store, Unavailable
 from jobgate.kube import watches
@@ -45,7 +45,7 @@ class OperatorProcess:
     def __init__(self, settings: Settings, api: KubeApi, store: Store, tls: Tls | None) -> None:
         self.store, self.auth = store, Auth(api)
         self.namespaces, self.tls = settings.namespaces, tls
-        self.state: State | None = None
+        self.manager: Manager | None = None
         self.metrics = Metrics()
         self._settings, self._api = settings, api
         # The same after a container restarts, so that it takes its own Lease back at once.
@@ -59,8 +59,8 @@ class OperatorProcess:
         return self._election.leader_address
 
     def _observe(self, kind: kinds.Kind, raw: Json, deleted: bool) -> None:
-        if self.state:
-            self.state.cache.observe(kind, raw, deleted)
+        if self.manager:
+            self.manager.cache.observe(kind, raw, deleted)
 
     async def _lead(self) -> None:
         settings = self._settings
@@ -71,13 +71,12 @@ class OperatorProcess:
             namespaces=tuple(self.namespaces),
             operator_name=self._name,
         )
-        controller = Manager(self.store, KubeCluster(self._api, self.namespaces), options)
-        self.state = controller.state
-        self.metrics.follow(self.state)
+        self.manager = Manager(self.store, KubeCluster(self._api, self.namespaces), options)
+        self.metrics.follow(self.manager)
         try:
-            await controller.run()
+            await self.manager.run()
         finally:
-            self.state = None
+            self.manager = None
             self.metrics.follow(None)
 
     async def run(self, cleanup: AsyncExitStack) -> None:

@@ -20,10 +20,12 @@ from jobgate.core.ports import UnusableStore
 from jobgate.core.run import damage
 from jobgate.core.scheduling.ledger import Grant, Ledger
 from jobgate.core.triggers import ticks
+from jobgate.core.triggers.messages import owned_message_ids
 from jobgate.protocol.context import Message
 from jobgate.protocol.workers import Identity
 from jobgate.resources.base import Json
 from jobgate.resources.definition import JobSpec
+from jobgate.resources.keys import ObjectKey
 from jobgate.resources.run import LAUNCHED_PHASES, Phase
 
 log = logging.getLogger(__name__)
@@ -65,11 +67,6 @@ def _require(document: Document, *keys: str) -> None:
     for key in keys:
         if key not in document:
             raise Unreadable(key, "is missing")
-
-
-def owned_message_ids(run: Run) -> list[str]:
-    """A rerun has copies; the messages still belong to the batch that took them."""
-    return [message.id for message in run.messages] if run.trigger == "Messages" else []
 
 
 def run_document(run: Run) -> Json:
@@ -230,10 +227,12 @@ def read_worker(document: Document, found: list[Damaged]) -> Worker:
         return stored.read(Worker, document).but(damage=None)
     except Unreadable as error:
         found.append(Damaged("workers", document, str(error)))
-        namespace, _, id_ = str(document["_id"]).partition("/")
+        key = ObjectKey(document["_id"])
         return Worker.model_construct(
-            namespace=namespace,
-            identity=Identity.model_construct(id=id_, app="", host="", pid=0, started_at=_LONG_AGO, jobs=[], slots=1),
+            namespace=key.namespace,
+            identity=Identity.model_construct(
+                id=key.name, app="", host="", pid=0, started_at=_LONG_AGO, jobs=[], slots=1
+            ),
             user="",
             node="",
             last_seen=_LONG_AGO,

@@ -21,7 +21,7 @@ from pymongo.write_concern import WriteConcern
 from jobgate.core.model import definitions
 from jobgate.core.model.cursors import Cursors
 from jobgate.core.model.messages import PendingMessage
-from jobgate.core.model.records import Report, Run, RunQuery, key_of
+from jobgate.core.model.records import Report, Run, RunQuery
 from jobgate.core.model.stored import LATEST
 from jobgate.core.model.workers import Worker
 from jobgate.core.ports import StoreUnavailable
@@ -31,6 +31,7 @@ from jobgate.core.triggers.messages import MAX_COUNTED
 from jobgate.protocol.errors import Unstorable
 from jobgate.resources.base import Json
 from jobgate.resources.definition import JobSpec
+from jobgate.resources.keys import JobKey
 from jobgate.resources.run import ACTIVE_PHASES, FINAL_PHASES, Phase
 from jobgate.store import documents
 from jobgate.store.batching import Batcher
@@ -339,12 +340,12 @@ class MongoStore:
         return await self._read_runs(self.search(query))
 
     @translated
-    async def job_keys(self, namespace: str | None = None) -> list[str]:
-        return sorted(key_of(*pair) for pair in await _distinct_pairs(self._runs, "job", namespace))
+    async def job_keys(self, namespace: str | None = None) -> list[JobKey]:
+        return sorted(JobKey.of(*pair) for pair in await _distinct_pairs(self._runs, "job", namespace))
 
     @translated
-    async def delete_runs(self, job_key: str, finished_before: datetime, keep: Collection[str]) -> None:
-        namespace, _, job = job_key.partition("/")
+    async def delete_runs(self, job_key: JobKey, finished_before: datetime, keep: Collection[str]) -> None:
+        namespace, job = job_key.namespace, job_key.name
         old = {"phase": {"$in": FINAL_PHASES}, "at": {"$lt": finished_before}, "_id": {"$nin": list(keep)}}
         batch = {"$or": [_HAS_MESSAGES, {"messageIds": {"$exists": True}}]}
         needed = {"$and": [batch, {"$or": [*_UNREVIEWED, {"failedIn": _TEXT}]}]}
@@ -403,7 +404,7 @@ class MongoStore:
         return {(str(each["_id"]["namespace"]), str(each["_id"]["topic"])): each["count"] async for each in groups}
 
     @translated
-    async def cursors(self, job_key: str | None = None) -> list[Cursors]:
+    async def cursors(self, job_key: JobKey | None = None) -> list[Cursors]:
         found = self._cursors.find({"_id": job_key} if job_key else {})
         return await self._read(documents.read_cursors, await found.to_list())
 

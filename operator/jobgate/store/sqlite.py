@@ -13,16 +13,17 @@ from pydantic_core import to_json
 from jobgate.core.model import definitions
 from jobgate.core.model.cursors import Cursors
 from jobgate.core.model.messages import PendingMessage
-from jobgate.core.model.records import FORMAT, Report, Run, RunQuery, key_of
+from jobgate.core.model.records import FORMAT, Report, Run, RunQuery
 from jobgate.core.model.stored import LATEST
 from jobgate.core.model.workers import Worker
 from jobgate.core.ports import StoreUnavailable
 from jobgate.core.scheduling.ledger import Ledger
 from jobgate.core.triggers.failed_batches import UNSUCCESSFUL
-from jobgate.core.triggers.messages import MAX_COUNTED
+from jobgate.core.triggers.messages import MAX_COUNTED, owned_message_ids
 from jobgate.protocol.errors import Unstorable
 from jobgate.resources.base import Json
 from jobgate.resources.definition import JobSpec
+from jobgate.resources.keys import JobKey
 from jobgate.resources.run import ACTIVE_PHASES, FINAL_PHASES
 from jobgate.store import documents
 from jobgate.store.documents import NO_REVISION, Damaged
@@ -190,7 +191,7 @@ class SqliteStore:
             update = f"UPDATE runs SET ({columns}) = (?, ?, ?, ?, ?, ?, ?, ?) WHERE id = ? AND {_REVISION} = ?"
             return self._db.execute(update, (*values, run.id, expected)).rowcount > 0
         self._db.execute(f"INSERT INTO runs ({columns}, id) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)", (*values, run.id))
-        taken = [(id_, run.id) for id_ in documents.owned_message_ids(run)]
+        taken = [(id_, run.id) for id_ in owned_message_ids(run)]
         self._db.executemany("INSERT INTO taken VALUES (?, ?)", taken)
         return True
 
@@ -259,15 +260,15 @@ class SqliteStore:
         values = [value for group in used.values() for value in group]
         return self._runs(f"{' AND '.join(used)} ORDER BY at DESC, id DESC LIMIT ?", *values, query.limit)
 
-    async def job_keys(self, namespace: str | None = None) -> list[str]:
+    async def job_keys(self, namespace: str | None = None) -> list[JobKey]:
         rows = self._rows("SELECT DISTINCT namespace, job FROM runs WHERE ?1 IS NULL OR namespace = ?1", namespace)
-        return sorted(key_of(*row) for row in rows if all(row))
+        return sorted(JobKey.of(*row) for row in rows if all(row))
 
-    async def delete_runs(self, job_key: str, finished_before: datetime, keep: Collection[str]) -> None:
+    async def delete_runs(self, job_key: JobKey, finished_before: datetime, keep: Collection[str]) -> None:
         batch = f"{_TO_REVIEW} OR {_UNSUCCESSFUL} AND id IN (SELECT run FROM taken)"
         needed = f"({batch}) AND id NOT IN (SELECT run FROM reviewed WHERE topic IS NULL)"
         old = f"at < ? AND +phase {_ANY_OF} AND id NOT {_ANY_OF} AND ({needed}) IS NOT TRUE"
-        values = (*job_key.split("/", 1), finished_before.timestamp(), _text(FINAL_PHASES), _text(list(keep)))
+        values = (job_key.namespace, job_key.name, finished_before.timestamp(), _text(FINAL_PHASES), _text(list(keep)))
         self._change(f"DELETE FROM runs WHERE namespace = ? AND job = ? AND {old}", *values)
 
     async def save_definition(self, spec: JobSpec) -> None:
@@ -313,7 +314,7 @@ class SqliteStore:
         )
         return {(space, topic): count for space, topic, count in rows}
 
-    async def cursors(self, job_key: str | None = None) -> list[Cursors]:
+    async def cursors(self, job_key: JobKey | None = None) -> list[Cursors]:
         return self._read(documents.read_cursors, self._documents("cursors", job_key))
 
     async def save_cursors(self, cursors: Cursors, expected: str | None) -> bool:

@@ -4,17 +4,18 @@ A reading is not taken in one instant, so what moved during it can look wrong. B
 """
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
-from itertools import dropwhile, pairwise
+from itertools import pairwise
 from typing import Literal, NamedTuple
 
 from jobgate.core.model.objects import Constraint, JobDefinition, JobRun
-from jobgate.core.model.records import Run, key_of
-from jobgate.core.triggers import drafts, ticks
+from jobgate.core.model.records import Run
+from jobgate.core.triggers.registry import TRIGGERS
 from jobgate.protocol.runs import HoldBody
 from jobgate.resources.base import Json, Model, format_time
+from jobgate.resources.keys import JobKey, ObjectKey
 from jobgate.resources.reasons import Reason
 
 Check = Literal["Overlap", "StartedTwice", "LeakedHold", "NoHold", "NoRecord", "Gap", "Repeat"]
@@ -25,8 +26,7 @@ _NEVER = datetime.max.replace(tzinfo=UTC)
 
 class Violation(Model):
     check: Check
-    job: str
-    """namespace/name"""
+    job: JobKey
     run_id: str
     message: str
 
@@ -64,7 +64,7 @@ def last_edit(raw: Json) -> datetime:
 
 
 def check(reading: Reading) -> list[Violation]:
-    checks = (_overlaps, _double_starts, _leaked_holds, _missing_holds, _missing_records, _broken_ticks, _broken_slices)
+    checks = (_overlaps, _double_starts, _leaked_holds, _missing_holds, _missing_records, _broken_sequences)
     return [violation for each in checks for violation in each(reading)]
 
 
@@ -77,7 +77,7 @@ def _violation(check: Check, run: Run, message: str) -> Violation:
     return Violation(check=check, job=run.job_key, run_id=run.id, message=f"{run.name} {message}")
 
 
-def _by_job(runs: Iterable[Run]) -> dict[str, list[Run]]:
+def _by_job(runs: Iterable[Run]) -> dict[JobKey, list[Run]]:
     grouped = defaultdict(list)
     for run in runs:
         grouped[run.job_key].append(run)
@@ -171,80 +171,26 @@ def _missing_records(reading: Reading) -> Iterator[Violation]:
             yield Violation(check="NoRecord", job=request.job_key, run_id=request.run_id, message=message)
 
 
-def _unbroken(runs: Iterable[Run], job: JobDefinition, reading: Reading) -> Iterator[Run]:
-    """Those from which on every record must be in the reading, and made under the job's present spec."""
-    horizon = max(reading.since + reading.skew, reading.kept_from(job))
-    # A skipped stretch may close an earlier schedule, however late it was written.
-    return dropwhile(lambda run: run.created_at <= horizon or run.skipped_through is not None, runs)
-
-
-def _chains(reading: Reading, wanted: Callable[[Run], object]) -> Iterator[tuple[JobDefinition, list[Run]]]:
-    for key, runs in _by_job(filter(wanted, reading.runs.values())).items():
+def _valid_jobs(reading: Reading) -> Iterator[tuple[JobDefinition, list[Run]]]:
+    for key, runs in sorted(_by_job(reading.runs.values()).items()):
         if (job := reading.jobs.get(key)) and job.spec:
-            yield job, sorted(runs, key=lambda run: _covered(run)[0])
+            yield job, runs
 
 
-def _covered(run: Run) -> tuple[datetime, datetime]:
-    if run.slice:
-        return run.slice
-    assert run.scheduled_time
-    return run.scheduled_time, run.skipped_through or run.scheduled_time
+def _broken_sequences(reading: Reading) -> Iterator[Violation]:
+    for job, runs in _valid_jobs(reading):
+        complete_from = max(reading.since + reading.skew, reading.kept_from(job))
+        for trigger in TRIGGERS:
+            yield from (_violation(*each) for each in trigger.audit(job, runs, complete_from))
 
 
-def _is_first_record_of_tick(run: Run) -> bool:
-    """Ticks come again on purpose when an edit moves back a cursor that is ahead of the clock."""
-    tick = run.scheduled_time if run.trigger == "Schedule" else None
-    return tick is not None and run.id == ticks.tick_id(run.job_key, tick)
-
-
-def _has_record_of_tick(reading: Reading, job: JobDefinition, tick: datetime) -> bool:
-    runs = (run for run in reading.runs.values() if run.job_key == job.meta.key and run.trigger == "Schedule")
-    return any(_covered(run)[0] <= tick <= _covered(run)[1] for run in runs if run.scheduled_time)
-
-
-def _broken_ticks(reading: Reading) -> Iterator[Violation]:
-    for job, runs in _chains(reading, _is_first_record_of_tick):
-        for earlier, later in pairwise(runs):
-            if (tick := _covered(later)[0]) <= _covered(earlier)[1]:
-                yield _violation("Repeat", later, f"and {earlier.name} both have the tick at {format_time(tick)}")
-        if job.spec and (schedule := job.spec.schedule):
-            for earlier, later in pairwise(_unbroken(runs, job, reading)):
-                due = ticks.next_tick(schedule, _covered(earlier)[1])
-                if due and due < _covered(later)[0] and not _has_record_of_tick(reading, job, due):
-                    yield _violation("Gap", later, f"follows the tick at {format_time(due)}, which has no record")
-
-
-def _is_of_unmoved_cursor(run: Run, job: JobDefinition) -> bool:
-    """Moving a cursor skips or repeats slices on purpose. It shows only in the ids of the records that follow."""
-    return run.id == drafts.run_id(job.meta.key, "slice", "", format_time(_covered(run)[0]))
-
-
-def _is_live_slice(run: Run) -> bool:
-    return run.trigger == "Slice" and run.slice is not None
-
-
-def _broken_slices(reading: Reading) -> Iterator[Violation]:
-    for job, runs in _chains(reading, _is_live_slice):
-        unmoved = (run for run in runs if _is_of_unmoved_cursor(run, job))
-        for earlier, later in pairwise(_unbroken(unmoved, job, reading)):
-            end, start = _covered(earlier)[1], _covered(later)[0]
-            if end < start:
-                yield _violation("Gap", later, f"leaves {format_time(end)} to {format_time(start)} with no record")
-            elif start < end:
-                yield _violation("Repeat", later, f"and {earlier.name} both have {format_time(start)}")
-
-
-def unrecorded_work(reading: Reading) -> dict[str, list[str]]:
-    """By worker, as namespace/id, the jobs that it holds with no record to check the hold against."""
+def unchecked(reading: Reading) -> list[str]:
+    """What cannot be checked, and why."""
+    notes = [each.unchecked(job, runs) for job, runs in _valid_jobs(reading) for each in TRIGGERS]
     jobs = defaultdict(set)
     for hold in reading.holds:
         if hold.worker:
-            namespace, _, job = hold.job.partition("/")
-            jobs[key_of(namespace, hold.worker)].add(job)
-    return {worker: sorted(jobs[worker]) for worker in sorted(jobs)}
-
-
-def moved_cursors(reading: Reading) -> list[str]:
-    """The jobs with slices that cannot be checked."""
-    chains = _chains(reading, _is_live_slice)
-    return sorted(job.meta.key for job, runs in chains if not all(_is_of_unmoved_cursor(run, job) for run in runs))
+            jobs[ObjectKey.of(hold.job.namespace, hold.worker)].add(hold.job.name)
+    for worker, held in sorted(jobs.items()):
+        notes.append(f"what worker {worker} may be running of {', '.join(sorted(held))}, which no record shows")
+    return list(filter(None, notes))

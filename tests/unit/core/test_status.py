@@ -5,6 +5,8 @@ import pytest
 from jobgate.core import status
 from jobgate.core.model.records import Outcome
 from jobgate.core.run import lifecycle
+from jobgate.core.scheduling.snapshot import Wait
+from jobgate.resources.reasons import Reason
 from tests.unit.builders import (
     NOW,
     at,
@@ -55,7 +57,9 @@ def test_a_job_run_without_a_record_still_ends(shown, expected):
 
 
 def job_view(of, active=(), recent=(), problem=None, now=NOW):
-    return status.with_results(status.job_status(of, problem, active, rules(of), now), recent, None)
+    return status.with_results(
+        status.job_status(of, problem and Wait(Reason.INVALID_TEMPLATE, problem), active, rules(of), now), recent, None
+    )
 
 
 @pytest.mark.parametrize(

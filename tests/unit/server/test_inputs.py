@@ -46,7 +46,7 @@ async def test_any_input_gets_an_answer(route, caplog):
         for _ in range(80 * SCALE):
             fields = accepted_fields(route.input, rng)
             if "epoch" in fields:
-                fields["epoch"] = rig.state.semaphore.epoch.value
+                fields["epoch"] = rig.manager.semaphore.epoch.value
             fields = rng.choice([fields, spoiled(fields, rng)])
             if route.input is Claim and isinstance(fields, dict):
                 fields["waitSeconds"] = 0

@@ -6,7 +6,8 @@ import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
 from jobgate.connection.login import Login
-from jobgate.controller.state import Options, State
+from jobgate.controller.manager import Manager
+from jobgate.controller.options import Options
 from jobgate.core.model.records import Outcome
 from jobgate.core.ports import StoreUnavailable, Unavailable
 from jobgate.core.run import lifecycle
@@ -27,10 +28,10 @@ TOKEN = "eyJhbGciOiJub25lIn0.eyJzdWIiOiJ0ZXN0In0.c2lnbmF0dXJl"
 class Leader:
     def __init__(self):
         self.now, self.version = NOW, 0
-        self.state = State(SqliteStore(":memory:"), None, lambda: self.now, Options())
-        self.save = self.state.records.save
+        self.manager = Manager(SqliteStore(":memory:"), None, Options(), lambda: self.now)
+        self.save = self.manager.records.save
         self.metrics = Metrics()
-        self.metrics.follow(self.state)
+        self.metrics.follow(self.manager)
         self.define()
 
     def define(self, status=None, deleted=False, **spec):
@@ -40,7 +41,7 @@ class Leader:
             "spec": {"template": builders.template(), **spec},
             "status": status or {},
         }
-        self.state.cache.jobs.observe(raw, deleted)
+        self.manager.cache.jobs.observe(raw, deleted)
 
     async def scrape(self):
         """The values for jobs, by name and any further label."""
@@ -57,7 +58,7 @@ class Leader:
 @pytest.fixture
 async def leader():
     leader = Leader()
-    await leader.state.store.prepare()
+    await leader.manager.store.prepare()
     return leader
 
 
@@ -75,8 +76,8 @@ async def test_a_finish_counts_once_however_often_it_is_read_back(leader):
     await leader.save(admission.reject(builders.draft("refused"), "Suspended", "", leader.now))
     for seconds in (41, 99, 101, 159, 161, 4000):
         leader.now = at(seconds)
-        await leader.state.records.reload_all()
-        assert len(await leader.state.records.get_many(["r", "refused"])) == 2
+        await leader.manager.records.reload_all()
+        assert len(await leader.manager.records.get_many(["r", "refused"])) == 2
     seen = await leader.scrape()
     assert (seen["runs_finished_totalFailed"], seen["runs_finished_totalRejected"]) == (1, 1)
     assert (seen["queue_wait_seconds_sum"], seen["run_duration_seconds_sum"]) == (30, 8)

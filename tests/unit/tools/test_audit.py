@@ -3,10 +3,12 @@ from datetime import timedelta
 
 import pytest
 
+from jobgate.core.model.bodies import body_of
 from jobgate.core.model.records import Attempt
 from jobgate.core.run import lifecycle
 from jobgate.core.scheduling.ledger import Grant
 from jobgate.core.triggers import drafts, ticks
+from jobgate.protocol.runs import HoldBody
 from jobgate.tools import audit
 from tests.unit.builders import NOW, at, constraint, draft, job, request, retrying, running, stamp
 
@@ -25,7 +27,7 @@ def ran(name, start, end=None, granted=None, **fields):
 
 
 def hold(run, launch=1):
-    return Grant.of(run, launch, 1, NOW)
+    return body_of(HoldBody, Grant.of(run, launch, 1, NOW))
 
 
 def tick(minute, through=None):
@@ -133,8 +135,8 @@ def test_checks(seen, expected):
 
 
 def test_a_moved_cursor_is_named_as_unchecked():
-    assert audit.moved_cursors(CASES["cursor moved"][0]) == ["ns/a"]
-    assert audit.moved_cursors(CASES["backfill"][0]) == []
+    assert audit.unchecked(CASES["cursor moved"][0]) == ["the slices of ns/a since its cursor was moved"]
+    assert audit.unchecked(CASES["backfill"][0]) == []
 
 
 def test_a_handover_during_a_reading_is_no_violation():

@@ -1,10 +1,11 @@
 import pytest
 
 from jobgate.core.executors.freeing_holds import hold_or_release, release_command
-from jobgate.core.scheduling.holds import OnWorker
-from jobgate.core.scheduling.scheduler import wait_for_worker
+from jobgate.core.scheduling.snapshot import OnWorker
+from jobgate.core.scheduling.why_waiting import wait_for_worker
 from jobgate.resources import kinds
 from jobgate.resources.crds import CRDS
+from jobgate.resources.keys import JobKey
 from jobgate.tools import doctor
 from tests.unit.builders import NOW, draft, running
 
@@ -29,7 +30,9 @@ def test_a_crd_may_be_newer_but_not_older_or_missing():
 
 
 def waiting(run, namespace, doubt="worker box is silent"):
-    wait = wait_for_worker(run.namespace, f"{namespace}/a", OnWorker("w-1", "box", doubt), "db", answered=False)
+    wait = wait_for_worker(
+        run.namespace, JobKey.of(namespace, "a"), OnWorker("w-1", "box", doubt), "db", answered=False
+    )
     return run.with_reason(wait.reason, wait.message)
 
 

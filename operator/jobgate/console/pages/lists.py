@@ -9,8 +9,8 @@ from jobgate.console.page_request import PageHandler, PageRequest
 from jobgate.console.pages.job import history
 from jobgate.core.model.labels import Labels
 from jobgate.core.model.objects import Constraint, JobWorker
-from jobgate.core.model.records import key_of
 from jobgate.protocol.runs import HoldBody
+from jobgate.resources.keys import JobKey, ObjectKey
 from jobgate.resources.run import FAILURES, Phase
 
 _FAILED_SHOWN = 20
@@ -44,10 +44,10 @@ class _WorkerHold:
     stored: JobWorker | None
 
     @classmethod
-    def of(cls, hold: HoldBody, listed: dict[str, JobWorker]) -> "_WorkerHold":
+    def of(cls, hold: HoldBody, listed: dict[ObjectKey, JobWorker]) -> "_WorkerHold":
         assert hold.worker
-        namespace, _, job = hold.job.partition("/")
-        stored = listed.get(key_of(namespace, hold.worker))
+        namespace, job = hold.job.namespace, hold.job.name
+        stored = listed.get(ObjectKey.of(namespace, hold.worker))
         # A hold has only the first of the job's sets of labels.
         later = [each for entry in stored.spec.jobs if entry.name == job for each in entry.labels] if stored else []
         return cls(namespace, hold.worker, job, [hold.labels, *later], stored)
@@ -64,7 +64,7 @@ def constraints(visit: PageRequest) -> PageHandler:
     sheet = visit.sheet(visit.source.constraints(visit.namespace), 25)
     current = {job.key: job.labels for job in visit.source.jobs(visit.namespace)}
 
-    def covers(rule: Constraint, job_key: str, history: Sequence[Labels]) -> bool:
+    def covers(rule: Constraint, job_key: JobKey, history: Sequence[Labels]) -> bool:
         """As at the gate, work counts by every set of labels that its job has had, and by those that it has now."""
         if job_key not in current:
             return rule.covers(job_key, *history)
@@ -75,7 +75,7 @@ def constraints(visit: PageRequest) -> PageHandler:
     for rule in sheet.rows:
         runs = [run for run in active if covers(rule, run.job_key, run.label_history)]
         holders = [run for run in runs if run.phase != Phase.QUEUED or run.keeps_hold]
-        workers = [each for each in on_workers if covers(rule, key_of(each.namespace, each.job), each.labels)]
+        workers = [each for each in on_workers if covers(rule, JobKey.of(each.namespace, each.job), each.labels)]
         rows.append((rule, holders, workers, [run for run in runs if run.phase == Phase.QUEUED and not run.keeps_hold]))
     return PageHandler("constraints.html", sheet=sheet, rows=rows)
 

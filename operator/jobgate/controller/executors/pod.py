@@ -1,125 +1,135 @@
-"""Steps two and three of a launch: create the gated pod, confirm the grant, and bind the pod to the record."""
+"""The driver of runs in pods."""
 
-from datetime import timedelta
+from contextlib import suppress
+from dataclasses import dataclass
 
-from jobgate.controller.executors.placement import exclusions_for
+from jobgate.controller.executors.base import ExecutorDriver
+from jobgate.controller.executors.pod_launcher import PodLauncher, is_large
+from jobgate.controller.executors.pod_signals import read_signals
+from jobgate.controller.runtime.clock import Clock
+from jobgate.controller.runtime.cluster_cache import ClusterCache
 from jobgate.controller.runtime.failures import Conflict
-from jobgate.controller.runtime.records import new_version
-from jobgate.controller.state import State
-from jobgate.core.executors.pod import refusals
-from jobgate.core.executors.pod.template import build_pod, pod_name, steps_of
-from jobgate.core.model import definitions
+from jobgate.controller.runtime.informer import Informer
+from jobgate.controller.runtime.listener import ReportListener
+from jobgate.controller.runtime.records import RecordCache
+from jobgate.controller.runtime.throttle import WriteThrottle
+from jobgate.controller.runtime.workqueue import WorkQueue
+from jobgate.controller.semaphore import Semaphore
+from jobgate.core import status
+from jobgate.core.executors.pod import karpenter, refusals
+from jobgate.core.executors.pod.executor import ObservedPod, PodAction, PodExecutor
+from jobgate.core.executors.pod.template import later_labels_note
+from jobgate.core.model import labels
+from jobgate.core.model.objects import JobDefinition, JobRun
 from jobgate.core.model.pods import Pod
-from jobgate.core.model.records import Attempt, Run, key_of
-from jobgate.core.ports import Refused
+from jobgate.core.model.records import Run
+from jobgate.core.ports import Cluster, Refused
 from jobgate.core.run import lifecycle
-from jobgate.core.run.job_runs import job_run_for
+from jobgate.core.run.reconcile import Observed
+from jobgate.core.scheduling import why_waiting
 from jobgate.core.scheduling.affinity import UnbuildablePod
 from jobgate.core.scheduling.ledger import Grant
-from jobgate.core.triggers import drafts
+from jobgate.core.scheduling.snapshot import Wait
 from jobgate.resources import kinds
-from jobgate.resources.base import Json
 from jobgate.resources.reasons import Reason
 
-_LARGE_BYTES = 100_000
+
+@dataclass(eq=False)
+class PodDriver(ExecutorDriver[ObservedPod]):
+    executor: PodExecutor
+    cluster: Cluster
+    cache: ClusterCache
+    records: RecordCache
+    semaphore: Semaphore
+    launcher: PodLauncher
+    listener: ReportListener
+    throttle: WriteThrottle
+    queue: WorkQueue[str]
+    now: Clock
+
+    async def check(self, job: JobDefinition) -> Wait | None:
+        checked = job.status.get("observedGeneration") == job.meta.generation
+        refused = any(run.refused_for is not None for run in self.records.of_job(job.key))
+        passed = checked and not refused and status.ready_condition(job.status).get("status") == "True"
+        return None if passed else await self.launcher.dry_run(job)
+
+    async def launch(self, run: Run, grant: Grant) -> Run:
+        epoch = self.semaphore.epoch.value
+        # The grant may be old, if MongoDB or the API server was unreachable since.
+        if paused := self._requeue_if_paused(run):
+            return paused
+        try:
+            pod = await self.launcher.create(run, grant.token)
+        except Refused as refusal:
+            return refusals.refused(run, refusal, self.now())
+        except UnbuildablePod as error:
+            return lifecycle.finish(run, lifecycle.failed(Reason.INVALID_POD, str(error)), self.now())
+
+        built_for_this_hold = pod and pod.run_id == run.id and pod.attempt and pod.attempt.token == grant.token
+        if pod is None or pod.meta.deleting or not built_for_this_hold:
+            message = "its pod was removed before it started; launching another"
+            return lifecycle.requeue(run, Reason.POD_REMOVED, message, self.now())
+        # The pod exists now, so it counts as a hold for this operator and for every later one.
+        await self.semaphore.confirm(epoch)
+        if self.semaphore.grant_of(run) != grant:
+            raise Conflict
+        # A create can be slow, and whoever paused the job meanwhile has been shown that nothing runs.
+        return self._requeue_if_paused(run) or lifecycle.bind(run, pod.bound_attempt().but(bound_at=self.now()))
+
+    def _requeue_if_paused(self, run: Run) -> Run | None:
+        pause = why_waiting.pause(self.cache.rules, run.job_key, self.now())
+        return lifecycle.requeue(run, pause.reason, pause.message, self.now()) if pause else None
+
+    async def refresh(self, run: Run) -> None:
+        """The loss of its node is about to close the attempt, and a cached pod may not show that a remote job began."""
+        if run.pod_key and run.attempts[-1].node_lost_at:
+            await self.cache.pods.fetch(run.pod_key)
+
+    async def observe(self, run: Run) -> tuple[Run, ObservedPod]:
+        attempt = run.attempts[-1]
+        pod = await self.cache.pods.find(run.pod_key, attempt.pod_uid) if run.pod_key else None
+        node = await self.cache.node_as_evidence((pod.node if pod else None) or attempt.node, pod, self.now())
+        return await read_signals(self.cluster, run, ObservedPod(pod, node, self.listener.since_for(run)), self.now)
+
+    async def act(self, run: Run, observed: Observed) -> None:
+        pod: Pod | None = observed.work.pod
+        if pod is None or run.attempts[-1].pod_uid != pod.meta.uid:
+            return
+        now, rules = self.now(), self.cache.rules
+        match self.executor.action(run, pod, (await self.launcher.exclusions(run)).digest, now):
+            case PodAction.OPEN:
+                await self._open_gate(run, pod, observed.job_run)
+            case PodAction.STOP:
+                await stop_pod(self.cluster, self.cache.pods, pod)
+            case PodAction.DELETE:
+                await self.cluster.delete(kinds.POD, pod.meta)
+            case PodAction.REPLACE:
+                await self.cluster.delete(kinds.POD, pod.meta, unchanged=True)
+        if pod.node is None:
+            self.queue.add_at(run.id, rules.next_change(run.job_key, now))
+            self.queue.add_at(run.id, karpenter.turn_ends_at(run, now))
+        if pod.has_finalizer and not labels.includes(pod.label_history, run.later_labels):
+            # On the pod, the labels survive a wipe. A webhook may forbid the change.
+            with suppress(Refused):
+                await self.cache.pods.mark(pod.meta, annotations=later_labels_note(run))
+
+    async def _open_gate(self, run: Run, pod: Pod, job_run: JobRun | None) -> None:
+        def inputs(record: Run | None, job_run: JobRun | None) -> object:
+            requests = job_run and (job_run.meta.generation, job_run.meta.deleting)
+            return record and record.revision, requests, self.cache.rules.exclusions(run.job_key, self.now())
+
+        before = inputs(run, job_run)
+        async with self.throttle.urgent(run.namespace, large=is_large(run)):
+            # The run may have been aborted, or a node excluded, during the wait for a turn.
+            if inputs(self.records.active.get(run.id), job_run and self.cache.job_run_of(run)) == before:
+                self.cache.pods.observe(await self.cluster.open_gate(pod.meta))
+            else:
+                self.queue.add(run.id)
 
 
-def is_large(run: Run) -> bool:
-    return len(definitions.stored_form(run.spec).text) > _LARGE_BYTES
-
-
-async def _pod_for(state: State, run: Run, token: int) -> Json:
-    exclusions, now = await exclusions_for(state, run), state.now()
-    number = lifecycle.next_attempt_number(run)
-    attempt = run.current or Attempt(
-        number=number, launch=run.launch, token=token, bound_at=now, steps=steps_of(run.spec)
-    )
-    return build_pod(
-        run, attempt.but(pod=pod_name(run), exclusions=exclusions.digest), exclusions, state.options.installation
-    )
-
-
-async def try_pod(state: State, run: Run) -> None:
-    await state.cluster.create(kinds.POD, await _pod_for(state, run, token=0), dry_run=True)
-
-
-async def launch(state: State, run: Run, holder: Grant) -> Run:
-    """The record to save. Until it is saved, the pod cannot run."""
-    semaphore, epoch = state.semaphore, state.semaphore.epoch.value
-    # The grant may be old, if MongoDB or the API server was away since.
-    if paused := _put_back_if_paused(state, run):
-        return paused
+async def stop_pod(cluster: Cluster, pods: Informer[Pod], pod: Pod) -> None:
     try:
-        pod = await _create(state, run, holder.token)
-    except Refused as refusal:
-        return refusals.refused(run, refusal, state.now())
-    except UnbuildablePod as error:
-        return lifecycle.finish(run, lifecycle.failed(Reason.INVALID_POD, str(error)), state.now())
-
-    built_for_this_hold = pod and pod.run_id == run.id and pod.attempt and pod.attempt.token == holder.token
-    if pod is None or pod.meta.deleting or not built_for_this_hold:
-        return lifecycle.requeue(
-            run, Reason.POD_REMOVED, "its pod was removed before it started; launching another", state.now()
-        )
-    # After the create. From here on the pod counts by itself, for this operator and for every later one.
-    await semaphore.confirm(epoch)
-    if semaphore.grant_of(run) != holder:
-        raise Conflict
-    # A create can be slow, and whoever paused the job meanwhile has been shown that nothing runs.
-    return _put_back_if_paused(state, run) or lifecycle.bind(run, pod.bound_attempt().but(bound_at=state.now()))
-
-
-def _put_back_if_paused(state: State, run: Run) -> Run | None:
-    pause = state.cache.rules.pause(run.job_key, state.now())
-    return lifecycle.requeue(run, pause.reason, pause.message, state.now()) if pause else None
-
-
-async def relaunch_adapter(state: State, run: Run) -> Run:
-    """Within the same attempt and under the same hold, since the remote job runs on."""
-    attempt = run.attempts[-1]
-    assert attempt.remote
-    # The garbage collector would remove a pod of a deleted JobRun before it could stop the remote job.
-    owner = await state.cache.job_runs.find(key_of(run.namespace, run.name), run.job_run_uid)
-    owned = run if owner and not owner.meta.deleting else run.but(job_run_uid=None)
-    try:
-        pod = await _create(state, owned, attempt.token)
-    except (Refused, UnbuildablePod) as error:
-        later = attempt.remote.but(
-            trouble=f"no adapter can be launched: {error}"[:500], relaunch_at=state.now() + timedelta(seconds=10)
-        )
-        return run.with_attempt(remote=later)
-    if pod is None or pod.attempt is None or pod.run_id != run.id:
-        return run.with_attempt(remote=attempt.remote.but(adapters=attempt.remote.adapters + 1))
-    return run.with_attempt(pod=pod.meta.name, pod_uid=pod.meta.uid, exclusions=pod.attempt.exclusions)
-
-
-async def _create(state: State, run: Run, token: int) -> Pod | None:
-    try:
-        async with state.throttle.urgent(run.namespace, large=is_large(run)):
-            created = await state.cluster.create(kinds.POD, await _pod_for(state, run, token))
-    except Refused as refusal:
-        # An earlier try may have landed. A quota then counts that very pod, and refuses before the name clashes.
-        existing = await state.cache.pods.fetch(key_of(run.namespace, pod_name(run)))
-        if existing is None and refusal.status != 409:
-            raise
-        return existing
-    state.cache.pods.observe(created)
-    return Pod.read(created)
-
-
-async def create_job_run(state: State, run: Run) -> Run:
-    """A triggered run needs its JobRun before its pod, which that owns."""
-    try:
-        async with state.throttle.urgent(run.namespace):
-            created = await state.cluster.create(kinds.JOB_RUN, job_run_for(run))
-    except Refused as refusal:
-        existing = await state.cache.job_runs.fetch(key_of(run.namespace, run.name))
-        if existing is None:
-            return lifecycle.requeue(
-                run, Reason.JOB_RUN_REFUSED, f"its JobRun was refused, and will be tried again: {refusal}", state.now()
-            )
-        if existing.run_id != run.id:
-            return run.but(name=drafts.run_name(run.job, new_version()))
-        return run.but(job_run_uid=existing.meta.uid)
-    state.cache.job_runs.observe(created)
-    return run.but(job_run_uid=created["metadata"]["uid"])
+        pods.observe(await cluster.stop_pod(pod.meta))
+    except Refused:
+        # A webhook may forbid the change. Stopping the pod matters more than keeping its log.
+        await cluster.delete(kinds.POD, pod.meta)

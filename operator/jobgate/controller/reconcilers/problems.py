@@ -1,12 +1,18 @@
-"""What the controller cannot read or process, for the statuses and the metrics."""
+"""What the controller cannot read, save or process, for the statuses, `why` and the metrics."""
 
 from collections import Counter
+from dataclasses import dataclass
 
-from jobgate.controller.reconcilers import damage
-from jobgate.controller.state import State
-from jobgate.core.model.objects import namespace_of
-from jobgate.core.model.records import Run, key_of
-from jobgate.core.scheduling.rules import Wait
+from jobgate.controller.reconcilers.job_runs import JobRunAdmission
+from jobgate.controller.runtime.cluster_cache import ClusterCache
+from jobgate.controller.runtime.cursors import CursorCache
+from jobgate.controller.runtime.queues import Queues
+from jobgate.controller.runtime.records import RecordCache
+from jobgate.controller.workers.registry import WorkerRegistry
+from jobgate.core.model.records import Run
+from jobgate.core.scheduling.snapshot import Wait
+from jobgate.core.triggers.registry import trigger_of
+from jobgate.resources.keys import JobKey, ObjectKey
 from jobgate.resources.reasons import Reason
 
 
@@ -14,33 +20,44 @@ def _stuck(cause: str | None, what: str) -> Wait | None:
     return Wait(Reason.STUCK, f"jobgate cannot {what}, and keeps trying: {cause}") if cause else None
 
 
-def _of_rules(state: State, namespace: str) -> Wait | None:
-    return _stuck(state.queues.refresh.failures.problem(namespace), "read the constraints and policies")
+@dataclass(eq=False)
+class Problems:
+    cache: ClusterCache
+    records: RecordCache
+    cursors: CursorCache
+    workers: WorkerRegistry
+    admission: JobRunAdmission
+    queues: Queues
 
+    def of_job_run(self, key: ObjectKey) -> Wait | None:
+        """For a JobRun that has no record yet."""
+        of_rules = _stuck(self.queues.refresh.failures.problem(key.namespace), "read the constraints and policies")
+        return _stuck(self.admission.failed.get(key), "admit this run") or of_rules
 
-def of_request(state: State, key: str) -> Wait | None:
-    """For a JobRun that has no record yet."""
-    return _stuck(state.unadmitted.get(key), "admit this run") or _of_rules(state, namespace_of(key))
+    def of_run(self, run: Run) -> Wait | None:
+        if run.phase.final:
+            return None
+        return (
+            _stuck(self.queues.runs.failures.problem(run.id), "go on with this run")
+            or _stuck(run.pod_key and self.cache.pods.unreadable.get(run.pod_key), "read the status of its pod")
+            or (self.of_job_run(run.job_run_key) if run.waiting or not run.definition else None)
+        )
 
+    def of_job(self, key: JobKey) -> Wait | None:
+        return _stuck(self.queues.triggers.failures.problem(key), "make this job's runs")
 
-def of_run(state: State, run: Run) -> Wait | None:
-    if run.phase.final:
-        return None
-    pod = key_of(run.namespace, run.current.pod) if run.current and run.current.pod else ""
-    return (
-        _stuck(state.queues.runs.failures.problem(run.id), "go on with this run")
-        or _stuck(state.cache.pods.unreadable.get(pod), "read the status of its pod")
-        or (of_request(state, key_of(run.namespace, run.name)) if run.waiting or not run.definition else None)
-    )
+    def of_cursor(self, key: JobKey) -> str | None:
+        if (job := self.cache.jobs.items.get(key)) is None:
+            return None
+        return trigger_of(job.spec).cursor_problem(job, self.cursors.of(key), self.cursors.refused.get(key))
 
-
-def of_job(state: State, key: str) -> Wait | None:
-    return _stuck(state.queues.triggers.failures.problem(key), "make this job's runs")
-
-
-def by_namespace(state: State) -> Counter[str]:
-    """Objects of the whole cluster count under the empty name."""
-    counts = Counter(each.namespace for queue in state.queues.all() for each in queue.failures.stuck.values())
-    counts.update(namespace_of(key) for cache in state.cache.informers.values() for key in cache.unreadable)
-    counts.update(map(namespace_of, state.unadmitted))
-    return counts + damage.count_by_namespace(state)
+    def by_namespace(self) -> Counter[str]:
+        """Objects of the whole cluster count under the empty name. Finished records block nothing, and do not count."""
+        unreadable = (key for informer in self.cache.informers.values() for key in informer.unreadable)
+        cursors = filter(self.of_cursor, {*self.cursors.damaged(), *self.cursors.refused})
+        counts = Counter(
+            key.namespace for key in (*unreadable, *cursors, *self.admission.failed, *self.workers.damaged)
+        )
+        counts.update(each.namespace for queue in self.queues.all() for each in queue.failures.stuck.values())
+        counts.update(run.namespace for run in self.records.damaged.values())
+        return counts

@@ -1,74 +1,86 @@
 """Applies a job's `history` to its pods, JobRuns and records."""
 
+from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 
-from jobgate.controller.services import failed_batches
-from jobgate.controller.state import State
+from jobgate.controller.runtime.clock import Clock
+from jobgate.controller.runtime.cluster_cache import ClusterCache
+from jobgate.controller.runtime.throttle import WriteThrottle
+from jobgate.controller.runtime.workqueue import WorkQueue
+from jobgate.controller.semaphore import Semaphore
+from jobgate.controller.services.failed_batches import review_batches
 from jobgate.core.model.objects import JobRun
 from jobgate.core.model.records import RunQuery
+from jobgate.core.ports import Cluster, Store
 from jobgate.core.run.history import beyond_history, finished_at
 from jobgate.resources import kinds, names
 from jobgate.resources.definition import History
+from jobgate.resources.keys import JobKey
 from jobgate.resources.run import RESULTS, Phase
 
 # Long enough for `kubectl wait` to see the end of a run that is not to be kept.
 SETTLE = timedelta(seconds=5)
-WHOLE_STORE = "/"
+WHOLE_STORE = JobKey("/")
 """The key for the upkeep that belongs to no one job."""
 _DEFINITIONS_EVERY = timedelta(hours=1)
 
 
+@dataclass(eq=False)
 class Pruner:
-    def __init__(self, state: State) -> None:
-        self._state = state
-        self._definitions_due: datetime | None = None
+    store: Store
+    cluster: Cluster
+    cache: ClusterCache
+    semaphore: Semaphore
+    throttle: WriteThrottle
+    queue: WorkQueue[JobKey]
+    retry_seconds: float
+    now: Clock
+    failed_messages: dict[tuple[str, str], int] = field(default_factory=dict)
+    """How many each topic had at the last resync."""
+    _definitions_due: datetime | None = None
 
-    async def reconcile(self, job_key: str) -> None:
-        state = self._state
-        if not state.semaphore.ready:
-            state.queues.pruning.add(job_key, after=state.options.resync_seconds)
+    async def reconcile(self, job_key: JobKey) -> None:
+        if not self.semaphore.ready:
+            self.queue.add(job_key, after=self.retry_seconds)
             return
-        state.throttle.defer(state.queues.pruning, job_key)
+        self.throttle.defer(self.queue, job_key)
         if job_key == WHOLE_STORE:
-            await self._keep_up_store()
+            await self._maintain_store()
             return
-        namespace, _, job = job_key.partition("/")
-        query = RunQuery.model_construct(namespace=namespace, job=job, limit=1)
+        query = RunQuery.model_construct(namespace=job_key.namespace, job=job_key.name, limit=1)
         history = await self._history(job_key, query)
-        requests = state.cache.job_runs.group(job_key)
-        for request in beyond_history(requests, history):
-            await self._prune(request)
+        job_runs = self.cache.job_runs.group(job_key)
+        for job_run in beyond_history(job_runs, history):
+            await self._prune(job_run)
 
         # A record that is still needed: to let go of a pod, or to keep a JobRun from running again.
-        keep = {run.id for run in await state.store.find_runs(query.but(phases=(Phase.SUCCEEDED,)))}
-        keep |= {request.run_id for request in requests if not request.phase.final}
-        keep |= {pod.run_id for pod in state.cache.pods.items.values() if pod.has_finalizer or not pod.terminal}
-        await state.store.delete_runs(job_key, state.now() - history.records, keep)
+        keep = {run.id for run in await self.store.find_runs(query.but(phases=(Phase.SUCCEEDED,)))}
+        keep |= {job_run.run_id for job_run in job_runs if not job_run.phase.final}
+        keep |= {pod.run_id for pod in self.cache.pods.items.values() if pod.has_finalizer or not pod.terminal}
+        await self.store.delete_runs(job_key, self.now() - history.records, keep)
 
-    async def _keep_up_store(self) -> None:
-        state = self._state
-        await failed_batches.review(state.store, None)
-        state.failed_messages = await state.store.failed_messages()
-        if self._definitions_due is None or self._definitions_due <= state.now():
-            await state.store.prune_definitions()
-            self._definitions_due = state.now() + _DEFINITIONS_EVERY
+    async def _maintain_store(self) -> None:
+        await review_batches(self.store, None)
+        self.failed_messages = await self.store.failed_messages()
+        if self._definitions_due is None or self._definitions_due <= self.now():
+            await self.store.prune_definitions()
+            self._definitions_due = self.now() + _DEFINITIONS_EVERY
 
-    async def _history(self, job_key: str, query: RunQuery) -> History:
-        if (job := self._state.cache.jobs.items.get(job_key)) and job.spec:
+    async def _history(self, job_key: JobKey, query: RunQuery) -> History:
+        if (job := self.cache.jobs.items.get(job_key)) and job.spec:
             return job.spec.history
         # The definition is gone or unreadable, which must not shorten what it asked for.
-        latest = await self._state.store.find_runs(query.but(phases=RESULTS, limit=20))
+        latest = await self.store.find_runs(query.but(phases=RESULTS, limit=20))
         return next((run.definition.history for run in latest if run.definition), History())
 
-    async def _prune(self, request: JobRun) -> None:
-        state = self._state
-        pods = state.cache.pods_of(request.meta.namespace, request.run_id)
-        if state.now() < finished_at(request) + SETTLE or any(pod.has_finalizer for pod in pods):
-            state.queues.pruning.add(request.job_key, after=SETTLE.total_seconds())
+    async def _prune(self, job_run: JobRun) -> None:
+        pods = self.cache.pods_of(job_run.meta.namespace, job_run.run_id)
+        if self.now() < finished_at(job_run) + SETTLE or any(pod.has_finalizer for pod in pods):
+            self.queue.add(job_run.job_key, after=SETTLE.total_seconds())
             return
         for pod in pods:
             if not pod.meta.deleting:
-                await state.cluster.delete(kinds.POD, pod.meta)
+                await self.cluster.delete(kinds.POD, pod.meta)
         # A JobRun that someone else applied would be applied, and run, again.
-        if names.CREATED_BY_LABEL in request.meta.labels and not request.meta.deleting:
-            await state.cluster.delete(kinds.JOB_RUN, request.meta)
+        if names.CREATED_BY_LABEL in job_run.meta.labels and not job_run.meta.deleting:
+            await self.cluster.delete(kinds.JOB_RUN, job_run.meta)

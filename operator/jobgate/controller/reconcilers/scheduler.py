@@ -1,123 +1,135 @@
-"""The pass that admits requests and grants holds. Nothing else asks the semaphore to write its ledger."""
+"""The loop that recovers, admits JobRuns and grants holds. Nothing else makes the semaphore write its ledger."""
 
 from collections import Counter, defaultdict
 from collections.abc import Callable
+from dataclasses import dataclass
 
 from jobgate.controller.reconcilers.job_runs import JobRunAdmission
+from jobgate.controller.reconcilers.rule_refresh import RuleRefresher
 from jobgate.controller.recovery import Recovery
+from jobgate.controller.runtime.cluster_cache import ClusterCache
 from jobgate.controller.runtime.failures import Conflict
-from jobgate.controller.semaphore import SemaphoreState
-from jobgate.controller.state import State
+from jobgate.controller.runtime.queues import Queues
+from jobgate.controller.runtime.records import RecordCache
+from jobgate.controller.semaphore import Semaphore, SemaphoreState
+from jobgate.controller.workers.registry import WorkerRegistry
 from jobgate.core.model.records import Run
 from jobgate.core.ports import StoreUnavailable, UnusableStore
 from jobgate.core.scheduling.admission_order import is_outranked
 from jobgate.core.scheduling.holds import Hold
 from jobgate.core.scheduling.ledger import Grant
-from jobgate.core.scheduling.scheduler import Plan
+from jobgate.core.scheduling.snapshot import Wait
+from jobgate.resources.keys import JobKey, ObjectKey
 
 _LOOK_AGAIN_SECONDS = 1
 _RETRY_SECONDS = 0.05
 
 
+@dataclass(eq=False)
 class SchedulerLoop:
-    def __init__(self, state: State, after_recovery: Callable[[bool], None]) -> None:
-        self._state, self._semaphore = state, state.semaphore
-        self._after_recovery = after_recovery
-        self._recovery = Recovery(state)
-        self.requests = JobRunAdmission(state)
+    cache: ClusterCache
+    records: RecordCache
+    semaphore: Semaphore
+    workers: WorkerRegistry
+    recovery: Recovery
+    admission: JobRunAdmission
+    refresher: RuleRefresher
+    queues: Queues
+
+    def __post_init__(self) -> None:
+        self.after_recovery: Callable[[bool], None] = lambda was_interrupted: None
+        self.waits: dict[str, Wait] = {}
+        """By run id, from the last plan."""
+        self.unrecorded_work: Counter[JobKey] = Counter()
+        """How many holds each job has for work that no record shows."""
+        self.has_recovered = self._resync_wanted = False
+
+    def request_resync(self) -> None:
+        self._resync_wanted = True
+        self.queues.wake_scheduler()
 
     async def reconcile(self, _: str) -> None:
-        state = self._state
         try:
             # Taken first, so that a pass that fails leaves no old reading for a later one.
-            fresh = state.refresher.take()
+            fresh = self.refresher.take()
             await self._get_ready()
-            if self._semaphore.ready:
+            if self.semaphore.ready:
                 await self._admit(fresh)
                 await self._grant(fresh)
             else:
-                state.queues.scheduler.add(after=_LOOK_AGAIN_SECONDS)
+                self.queues.wake_scheduler(after=_LOOK_AGAIN_SECONDS)
         except (StoreUnavailable, UnusableStore) as error:
-            if self._semaphore.state is not SemaphoreState.SUPERSEDED:
-                self._semaphore.interrupt(str(error))
-            for key, request in state.cache.job_runs.items.items():
-                if not request.status:
-                    state.queues.run_statuses.add(key)
+            if self.semaphore.state is not SemaphoreState.SUPERSEDED:
+                self.semaphore.interrupt(str(error))
+            for key, job_run in self.cache.job_runs.items.items():
+                if not job_run.status:
+                    self.queues.run_statuses.add(key)
             raise
 
     async def _get_ready(self) -> None:
-        state, semaphore = self._state, self._semaphore
+        semaphore = self.semaphore
         await semaphore.check_ledger()
         if not semaphore.ready:
-            await self._recovery.run()
+            await self.recovery.run()
             if semaphore.ready:
-                state.has_recovered, state.resync_wanted = True, False
-                self._after_recovery(True)
-        elif state.resync_wanted:
-            await self._recovery.resync()
-            state.resync_wanted = False
-            self._after_recovery(False)
+                self.has_recovered, self._resync_wanted = True, False
+                self.after_recovery(True)
+        elif self._resync_wanted:
+            await self.recovery.resync()
+            self._resync_wanted = False
+            self.after_recovery(False)
 
     async def _admit(self, fresh: set[str]) -> None:
         try:
-            await self.requests.admit(fresh)
+            await self.admission.admit(fresh)
         except Conflict:
             # It concerns one record, so the grants go ahead.
-            self._state.queues.scheduler.add(after=_RETRY_SECONDS)
+            self.queues.wake_scheduler(after=_RETRY_SECONDS)
 
     async def _grant(self, fresh: set[str]) -> None:
-        state = self._state
-        plan = await self._plan()
-        # The plan has seated all of them, so one that waits for its rules to be read loses its place to no other.
-        due = [run for run in plan.grants if not is_outranked(run, self.requests.pending, state.cache.rules)]
+        await self.semaphore.look_up_pods()
+        holds = self.semaphore.holds()
+        self._note_unrecorded_work(holds)
+        plan = self.semaphore.within_limits(self.semaphore.plan(self.records.active.values(), holds))
+        # The plan has counted all of them, so a run keeps its place while its rules are read.
+        due = [each for each in plan.grants if not is_outranked(each, self.admission.pending, self.cache.rules)]
         for each in due:
             if each.id not in fresh:
-                state.refresher.ask(each.namespace, each.id)
-        if runs := [run for run in due if run.id in fresh]:
+                self.refresher.ask(each.job.namespace, each.id)
+        if runs := [self.records.active[each.id] for each in due if each.id in fresh]:
             await self._commit(runs, plan.workers)
-        previous, state.waits = state.waits, plan.waits
+        previous, self.waits = self.waits, plan.waits
         for run_id, wait in plan.waits.items():
-            if previous.get(run_id) != wait and (run := state.records.active.get(run_id)):
-                # Most waits are over in a moment, and need never be written.
-                state.queues.runs.add(run_id, after=0.1 if run.job_run_uid else 2)
-        state.wake_at(state.queues.scheduler, "", plan.review_at)
-
-    async def _plan(self) -> Plan:
-        semaphore, active = self._semaphore, self._state.records.active.values()
-        await semaphore.look_up_pods()
-        holds = semaphore.holds()
-        self._note_unrecorded_work(holds)
-        return semaphore.within_limits(semaphore.plan(active, holds))
+            if previous.get(run_id) != wait and (run := self.records.active.get(run_id)):
+                # Most waits are over in a moment, and never need to be written.
+                self.queues.runs.add(run_id, after=0.1 if run.job_run_uid else 2)
+        self.queues.scheduler.add_at("", plan.review_at)
 
     def _note_unrecorded_work(self, holds: list[Hold]) -> None:
-        """For the jobs' statuses: people start maintenance once a paused job shows no runs."""
-        state = self._state
+        """For the jobs' statuses, since people start maintenance once a paused job shows no runs."""
 
         def is_on_record(hold: Hold) -> bool:
-            run = state.records.active.get(hold.run)
-            return run is not None and bool(run.current or hold.kept or self._semaphore.grant_of(run))
+            run = self.records.active.get(hold.run)
+            return run is not None and bool(run.current or hold.kept or self.semaphore.grant_of(run))
 
-        before, state.unrecorded_work = (
-            state.unrecorded_work,
-            Counter(each.job for each in holds if not is_on_record(each)),
-        )
-        for job_key, _ in before.items() ^ state.unrecorded_work.items():
-            state.queues.job_statuses.add(job_key, after=1)
+        counts = Counter(each.job for each in holds if not is_on_record(each))
+        for job_key, _ in counts.items() ^ self.unrecorded_work.items():
+            self.queues.job_statuses.add(job_key, after=1)
+        self.unrecorded_work = counts
 
-    async def _commit(self, runs: list[Run], workers: dict[str, str]) -> None:
-        state = self._state
-        claims = {key: state.workers.sessions[key].claim for key in workers.values()}
-        by_worker: dict[str, list[tuple[Run, Grant]]] = defaultdict(list)
-        granted = await self._semaphore.grant(runs)
+    async def _commit(self, runs: list[Run], workers: dict[str, ObjectKey]) -> None:
+        claims = {key: self.workers.sessions[key].claim for key in workers.values()}
+        by_worker: dict[ObjectKey, list[tuple[Run, Grant]]] = defaultdict(list)
+        granted = await self.semaphore.grant(runs)
         for run, grant in granted:
             if run.id in workers:
                 by_worker[workers[run.id]].append((run, grant))
             else:
-                state.queues.runs.add(run.id)
+                self.queues.runs.add(run.id)
         for key, grants in by_worker.items():
-            if state.workers.sessions[key].give(claims[key], grants):
-                state.queues.workers.add(key)
+            if self.workers.sessions[key].give(claims[key], grants):
+                self.queues.workers.add(key)
             else:
                 for _, grant in grants:
-                    self._semaphore.withdraw(grant)
-                state.queues.scheduler.add()
+                    self.semaphore.withdraw(grant)
+                self.queues.wake_scheduler()

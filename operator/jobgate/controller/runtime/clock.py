@@ -1,17 +1,23 @@
-"""Notices when the clock is set, or the machine has slept. Timers count elapsed time, so they are then all wrong."""
+"""The time, and a watch for jumps in it. Timers count elapsed time, so they are all wrong after a jump."""
 
 import asyncio
 import logging
 from collections.abc import Callable
-from datetime import timedelta
+from datetime import UTC, datetime, timedelta
 
-from jobgate.controller.state import Clock
 from jobgate.resources.base import format_duration
 
 log = logging.getLogger(__name__)
 
 _LOOK_EVERY_SECONDS = 5
 _SMALLEST_STEP = timedelta(seconds=2)
+
+Clock = Callable[[], datetime]
+
+
+def wall_clock() -> datetime:
+    now = datetime.now(UTC)
+    return now.replace(microsecond=now.microsecond // 1000 * 1000)
 
 
 async def watch_for_steps(now: Clock, on_step: Callable[[], None]) -> None:

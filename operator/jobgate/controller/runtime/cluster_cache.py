@@ -1,31 +1,29 @@
 """All that the controller knows of the cluster."""
 
-from collections.abc import Callable
 from dataclasses import replace
 from datetime import datetime
 from typing import Any
 
+from jobgate.controller.runtime.clock import Clock
 from jobgate.controller.runtime.informer import Informer
 from jobgate.controller.runtime.workqueue import together
 from jobgate.core.executors import freeing_holds
 from jobgate.core.model.objects import Constraint, JobDefinition, JobRun, JobWorker, Policy
 from jobgate.core.model.pods import Node, Pod
-from jobgate.core.model.records import key_of
+from jobgate.core.model.records import Run
 from jobgate.core.ports import Cluster
 from jobgate.core.scheduling.rules import Rules
+from jobgate.core.triggers.messages import topic_of
 from jobgate.resources import kinds
 from jobgate.resources.base import Json
+from jobgate.resources.keys import ObjectKey
 from jobgate.resources.kinds import Kind
 
 WATCHED = (*kinds.USER_KINDS, kinds.JOB_WORKER, kinds.POD, kinds.NODE)
 
 
-def _topic_of(job: JobDefinition) -> str:
-    return key_of(job.meta.namespace, job.spec.messages.topic) if job.spec and job.spec.messages else ""
-
-
 def _run_of(pod: Pod) -> str:
-    return key_of(pod.meta.namespace, pod.run_id)
+    return ObjectKey.of(pod.meta.namespace, pod.run_id)
 
 
 def _without_status(raw: Json) -> Json:
@@ -34,7 +32,7 @@ def _without_status(raw: Json) -> Json:
 
 
 class ClusterCache:
-    def __init__(self, cluster: Cluster, now: Callable[[], datetime]) -> None:
+    def __init__(self, cluster: Cluster, now: Clock) -> None:
         def read_pod(raw: Json) -> Pod:
             pod = Pod.read(raw)
             known = self.pods.items.get(pod.meta.key)
@@ -42,7 +40,7 @@ class ClusterCache:
                 return replace(pod, rejection_seen_at=known.rejection_seen_at)
             return replace(pod, rejection_seen_at=now()) if pod.rejected else pod
 
-        self.jobs = Informer(cluster, kinds.JOB_DEFINITION, JobDefinition.read, _topic_of)
+        self.jobs = Informer(cluster, kinds.JOB_DEFINITION, JobDefinition.read, topic_of)
         self.job_runs = Informer(cluster, kinds.JOB_RUN, JobRun.read, lambda request: request.job_key)
         self.pods: Informer[Pod] = Informer(
             cluster, kinds.POD, read_pod, _run_of, lambda raw: read_pod(_without_status(raw))
@@ -92,14 +90,18 @@ class ClusterCache:
         self.informers[kind].observe(raw, deleted)
 
     def pods_of(self, namespace: str, run_id: str) -> list[Pod]:
-        return self.pods.group(key_of(namespace, run_id))
+        return self.pods.group(ObjectKey.of(namespace, run_id))
 
     def unsettled_pods(self) -> list[Pod]:
         """The pods of runs, except those that have ended and whose end is on record."""
         return [pod for pod in self.pods.items.values() if pod.attempt and (pod.has_finalizer or not pod.terminal)]
 
+    def job_run_of(self, run: Run) -> JobRun | None:
+        """The JobRun that has the run's name. It may belong to another run."""
+        return self.job_runs.items.get(run.job_run_key)
+
     def node(self, name: str | None) -> Node | None:
-        return self.nodes.items.get(key_of("", name or ""))
+        return self.nodes.items.get(ObjectKey.of("", name or ""))
 
     async def node_as_evidence(
         self, name: str | None, pod: Pod | None, now: datetime, suspect: bool = False
@@ -111,7 +113,7 @@ class ClusterCache:
         unconfirmed = pod is not None and pod.terminal and not freeing_holds.pod_has_stopped(pod, None, now)
         if cached and not (suspect or cached.out_of_service or unconfirmed):
             return cached
-        fetched = await self.nodes.fetch(key_of("", name))
+        fetched = await self.nodes.fetch(ObjectKey.of("", name))
         return fetched and replace(fetched, read_at=now)
 
     async def refresh_rules(self, namespace: str) -> None:

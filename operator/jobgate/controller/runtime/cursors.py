@@ -9,27 +9,28 @@ from jobgate.controller.runtime.records import new_version
 from jobgate.core.model.cursors import Cursors
 from jobgate.core.ports import Store
 from jobgate.protocol.errors import Unstorable
+from jobgate.resources.keys import JobKey
 
 
 class CursorCache:
     def __init__(self, store: Store) -> None:
-        self.listeners: list[Callable[[str], None]] = []
-        self.refused: dict[str, str] = {}
+        self.listeners: list[Callable[[JobKey], None]] = []
+        self.refused: dict[JobKey, str] = {}
         """By job, why the store would not take the last write."""
         self._store = store
-        self._known: dict[str, Cursors] = {}
+        self._known: dict[JobKey, Cursors] = {}
         self._locks: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
 
-    def lock(self, job_key: str) -> asyncio.Lock:
+    def lock(self, job_key: JobKey) -> asyncio.Lock:
         return self._locks.setdefault(job_key, asyncio.Lock())
 
-    def of(self, job_key: str) -> Cursors:
+    def of(self, job_key: JobKey) -> Cursors:
         return self._known.get(job_key) or Cursors(job=job_key)
 
     async def reload_all(self) -> None:
         self._known = {each.job: each for each in await self._store.cursors()}
 
-    def damaged(self) -> list[str]:
+    def damaged(self) -> list[JobKey]:
         return [key for key, cursors in self._known.items() if cursors.damage]
 
     async def reload_damaged(self) -> None:
@@ -43,7 +44,7 @@ class CursorCache:
     async def save(self, cursors: Cursors) -> Cursors:
         return cursors if cursors == self.of(cursors.job) else await self._write(cursors)
 
-    async def confirm(self, job_key: str) -> None:
+    async def confirm(self, job_key: JobKey) -> None:
         """Fails if another operator has moved them, and makes it fail if it is about to."""
         await self._write(self.of(job_key))
 

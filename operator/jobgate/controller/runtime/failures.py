@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from jobgate.core.ports import Refused, Unavailable, UnusableStore
 
@@ -32,7 +32,7 @@ class Failures:
         """A `shared` loop works for all namespaces in each pass."""
         self.stuck: dict[str, Stuck] = {}
         """By key, those whose last few passes failed for a cause of their own."""
-        self.on_change: Callable[[str], None] = lambda key: None
+        self.on_change: Callable[[Any], None] = lambda key: None
         self._shared = shared
         self._in_a_row: Counter[str] = Counter()
         self._failing: dict[str, tuple[float, float]] = {}

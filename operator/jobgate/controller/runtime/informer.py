@@ -6,11 +6,11 @@ from collections.abc import Callable, Container
 from contextlib import suppress
 from typing import Generic, NamedTuple, Protocol, TypeVar
 
-from jobgate.controller.runtime.failures import describe
+from jobgate.controller.runtime.failures import Conflict, describe
 from jobgate.core.model.objects import Meta
-from jobgate.core.model.records import key_of
 from jobgate.core.ports import Cluster, Refused, Unavailable
-from jobgate.resources.base import Json
+from jobgate.resources.base import Json, Model
+from jobgate.resources.keys import ObjectKey
 from jobgate.resources.kinds import Kind
 
 log = logging.getLogger(__name__)
@@ -33,14 +33,14 @@ class UnreadableObject(Exception):
 
 
 class _Entry(NamedTuple, Generic[T]):
-    key: str
+    key: ObjectKey
     version: int
     item: T | None
     problem: str | None
 
 
-def _key(raw: Json) -> str:
-    return key_of(raw["metadata"].get("namespace", ""), raw["metadata"]["name"])
+def _key(raw: Json) -> ObjectKey:
+    return ObjectKey.of(raw["metadata"].get("namespace", ""), raw["metadata"]["name"])
 
 
 def _version(item: Object | None) -> int | None:
@@ -60,14 +60,14 @@ class Informer(Generic[T]):
     ) -> None:
         """`read_safely` is for an object that `read` fails on. It leaves out what could free a hold."""
         self.kind = kind
-        self.items: dict[str, T] = {}
+        self.items: dict[ObjectKey, T] = {}
         self.listeners: list[Callable[[T | None, T | None], None]] = []
-        self.unreadable: dict[str, str] = {}
+        self.unreadable: dict[ObjectKey, str] = {}
         """By key, why the latest version could not be read or taken in."""
         self._cluster, self._read, self._group_of, self._read_safely = cluster, read, group_of, read_safely
         self._groups: dict[str, dict[str, T]] = {}
         # Deleted objects stay here until a listing covers their deletion.
-        self._versions: dict[str, int] = {}
+        self._versions: dict[ObjectKey, int] = {}
         self._listed_version = 0
         self._listing = asyncio.Lock()
         self._listings_begun = self._last_listing_done = 0
@@ -87,11 +87,10 @@ class Informer(Generic[T]):
             self._versions[key] = version
             self._put(key, *((None, None) if deleted else self._try_read(raw)))
 
-    async def fetch(self, key: str) -> T | None:
+    async def fetch(self, key: ObjectKey) -> T | None:
         """Asks the API server, for when a stale answer would do harm."""
         known = self._versions.get(key)
-        namespace, _, name = key.partition("/")
-        raw = await self._cluster.get(self.kind, namespace, name)
+        raw = await self._cluster.get(self.kind, key.namespace, key.name)
         if raw is None:
             if self._versions.get(key) == known:
                 self._put(key, None)
@@ -102,15 +101,34 @@ class Informer(Generic[T]):
             self._versions[key] = version
             self._put(key, *self._try_read(raw))
         if key in self.unreadable and key not in self.items:
-            raise UnreadableObject(f"{self.kind.name} {name}: {self.unreadable[key]}")
+            raise UnreadableObject(f"{self.kind.name} {key.name}: {self.unreadable[key]}")
         return self.items.get(key)
 
-    async def find(self, key: str, uid: str | None = None) -> T | None:
+    async def find(self, key: ObjectKey, uid: str | None = None) -> T | None:
         """From the cache if it is there. None only if the API server says that it is gone."""
         found = self.items.get(key)
         if found is None or (uid and found.meta.uid != uid):
             found = await self.fetch(key)
         return found if found and (not uid or found.meta.uid == uid) else None
+
+    async def create(self, manifest: Json) -> Json:
+        self.observe(created := await self._cluster.create(self.kind, manifest))
+        return created
+
+    async def mark(self, meta: Meta, **metadata: dict[str, str]) -> Json | None:
+        """Adds labels or annotations. None if the object is gone."""
+        self.observe(marked := await self._cluster.mark(self.kind, meta, **metadata))
+        return marked
+
+    async def write_status(self, meta: Meta, old: Json, new: Model) -> bool:
+        """The one place that writes a status. Returns whether it has changed."""
+        if (body := new.to_json()) == old:
+            return False
+        if (written := await self._cluster.write_status(self.kind, meta, body)) is None:
+            await self.fetch(meta.key)
+            raise Conflict
+        self.observe(written)
+        return True
 
     async def relist(self) -> None:
         """Callers share a listing, but never one that was begun before they called."""
@@ -137,13 +155,13 @@ class Informer(Generic[T]):
         if version < self._listed_version:
             # Either a whole listing has overtaken this one, or etcd was restored.
             return await self.relist()
-        known = [key for key in self._versions if key.startswith(f"{namespace}/")]
+        known = [key for key in self._versions if key.namespace == namespace]
         newer = {key: self._versions[key] for key in known if self._versions[key] > version}
         self._versions |= dict.fromkeys(known, version) | {each.key: each.version for each in listed} | newer
         self._take(listed, known, newer)
         return None
 
-    def _take(self, listed: list[_Entry[T]], known: list[str], newer: Container[str]) -> bool:
+    def _take(self, listed: list[_Entry[T]], known: list[ObjectKey], newer: Container[str]) -> bool:
         """Makes the `known` keys what the listing says, except for the `newer`. Returns whether any has changed."""
         current = dict.fromkeys(each.key for each in listed)
         before = {key: _version(self.items.get(key)) for key in (*known, *current) if key not in newer}
@@ -188,7 +206,7 @@ class Informer(Generic[T]):
             # What was last known of it stands.
             return self.items.get(_key(raw)), describe(error)
 
-    def _put(self, key: str, new: T | None, problem: str | None = None) -> None:
+    def _put(self, key: ObjectKey, new: T | None, problem: str | None = None) -> None:
         self.unreadable.pop(key, None)
         if problem:
             self.unreadable[key] = problem

@@ -12,6 +12,7 @@ from jobgate.core.model.records import Report, Run
 from jobgate.core.ports import Store
 from jobgate.core.run import damage
 from jobgate.protocol.errors import Denied, Unstorable
+from jobgate.resources.keys import JobKey, ObjectKey
 from jobgate.resources.run import Phase
 
 log = logging.getLogger(__name__)
@@ -52,14 +53,14 @@ class RecordCache:
         self._refused: set[str] = set()
         """The ids of those that could not be saved. They are tried again after the next full reload."""
 
-    def of_job(self, job_key: str) -> Collection[Run]:
+    def of_job(self, job_key: JobKey) -> Collection[Run]:
         return self._by_job.get(job_key, {}).values()
 
-    def of_worker(self, worker_key: str) -> Collection[Run]:
+    def of_worker(self, worker_key: ObjectKey) -> Collection[Run]:
         """Those whose open attempt the worker has."""
         return self._by_worker.get(worker_key, {}).values()
 
-    def damaged_of_job(self, job_key: str) -> list[Run]:
+    def damaged_of_job(self, job_key: JobKey) -> list[Run]:
         return [run for run in self.damaged.values() if run.job_key == job_key]
 
     def peek(self, run_id: str) -> Run | None:

@@ -6,7 +6,7 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
 from jobgate.controller.runtime.pacing import CALLS_AT_ONCE, Pacer
-from jobgate.controller.runtime.workqueue import WorkQueue
+from jobgate.controller.runtime.workqueue import K, WorkQueue
 from jobgate.core.status import ROUTINE_PATIENCE
 
 _LULL_SECONDS = 0.5
@@ -38,7 +38,7 @@ class WriteThrottle:
         """By its own calls, or by those of many namespaces. One neighbour alone puts off nothing."""
         return max(self._calls[namespace], len(self._calls)) >= CALLS_AT_ONCE
 
-    def defer(self, queue: WorkQueue, key: str, at_most: float = ROUTINE_PATIENCE) -> None:
+    def defer(self, queue: WorkQueue[K], key: K, at_most: float = ROUTINE_PATIENCE) -> None:
         """Ends the key's turn if there is a throttle. Much of what waits is overtaken, and need never be written."""
         namespace, now = queue.namespace_of(key), asyncio.get_running_loop().time()
         if self._is_busy(namespace) or now < self._ends_at.get(namespace, 0) or self._pacer.should_wait(namespace):

@@ -5,14 +5,17 @@ import logging
 from collections import Counter, deque
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
-from typing import TypeVar
+from datetime import datetime
+from typing import Generic, TypeVar
 
+from jobgate.controller.runtime.clock import Clock, wall_clock
 from jobgate.controller.runtime.failures import Conflict, Failures
 from jobgate.core.ports import Refused, Unavailable, UnusableStore
 
 log = logging.getLogger(__name__)
 
 T = TypeVar("T")
+K = TypeVar("K", bound=str)
 
 _LONGEST_BACKOFF = 5.0
 _TRIES = 30
@@ -24,21 +27,21 @@ class _Deferred(Exception):
     pass
 
 
-class _Turns:
+class _Turns(Generic[K]):
     """Hands out each namespace's keys in order, and goes round the namespaces that are below their limit."""
 
     def __init__(self) -> None:
         self.limit = 1
-        self._keys: dict[str, deque[str]] = {}
+        self._keys: dict[str, deque[K]] = {}
         self._busy: Counter[str] = Counter()
         self._next: asyncio.Queue[str] = asyncio.Queue()
         self._in_line: set[str] = set()
 
-    def put(self, namespace: str, key: str) -> None:
+    def put(self, namespace: str, key: K) -> None:
         self._keys.setdefault(namespace, deque()).append(key)
         self._line_up(namespace)
 
-    async def take(self) -> tuple[str, str]:
+    async def take(self) -> tuple[str, K]:
         namespace = await self._next.get()
         self._in_line.remove(namespace)
         key = self._keys[namespace].popleft()
@@ -60,20 +63,21 @@ class _Turns:
             self._next.put_nowait(namespace)
 
 
-class WorkQueue:
-    def __init__(self, name: str, namespace_of: Callable[[str], str] | None = None) -> None:
+class WorkQueue(Generic[K]):
+    def __init__(self, name: str, namespace_of: Callable[[K], str] | None = None, now: Clock = wall_clock) -> None:
         """Without `namespace_of`, it is one loop that serves every namespace."""
         self.name = name
         self.namespace_of = namespace_of or (lambda key: "")
         self.failures = Failures(shared=namespace_of is None)
         self.on_done: Callable[[float, Exception | None], None] = lambda seconds, error: None
-        self._ready = _Turns()
+        self._now = now
+        self._ready = _Turns[K]()
         self._wanted: set[str] = set()
         self._working: dict[str, float] = {}
         self._timers: dict[str, asyncio.TimerHandle] = {}
         self._deferred_since: dict[str, float] = {}
 
-    def add(self, key: str = "", after: float = 0) -> None:
+    def add(self, key: K, after: float = 0) -> None:
         """Of several times for one key, the earliest counts: the handler sets its next one each time it runs."""
         if key in self._wanted:
             return
@@ -89,7 +93,11 @@ class WorkQueue:
         if key not in self._working:
             self._ready.put(self.namespace_of(key), key)
 
-    def requeue_after(self, key: str, at_most: float) -> None:
+    def add_at(self, key: K, time: datetime | None) -> None:
+        if time:
+            self.add(key, after=max((time - self._now()).total_seconds(), 0) + 0.001)
+
+    def requeue_after(self, key: K, at_most: float) -> None:
         """For a handler: ends this turn and takes another shortly, unless the key has waited long enough."""
         now = asyncio.get_running_loop().time()
         if now < self._deferred_since.setdefault(key, now) + at_most:
@@ -100,7 +108,7 @@ class WorkQueue:
         now = asyncio.get_running_loop().time()
         return now - min(self._working.values(), default=now)
 
-    async def run(self, handle: Callable[[str], Awaitable[None]], per_namespace: int = 1) -> None:
+    async def run(self, handle: Callable[[K], Awaitable[None]], per_namespace: int = 1) -> None:
         """Works on up to `per_namespace` keys of one namespace at once."""
         self._ready.limit = per_namespace
         # Cancelled with this task. A worker's own cancellation can be swallowed by a call that is just ending.
@@ -114,7 +122,7 @@ class WorkQueue:
             for timer in self._timers.values():
                 timer.cancel()
 
-    async def _work(self, handle: Callable[[str], Awaitable[None]], running: asyncio.Future[None]) -> None:
+    async def _work(self, handle: Callable[[K], Awaitable[None]], running: asyncio.Future[None]) -> None:
         loop = asyncio.get_running_loop()
         while not running.done():
             namespace, key = await self._ready.take()
@@ -137,7 +145,7 @@ class WorkQueue:
             await asyncio.sleep(0)
             self._ready.done(namespace)
 
-    def _retry(self, namespace: str, key: str, error: Exception) -> None:
+    def _retry(self, namespace: str, key: K, error: Exception) -> None:
         if isinstance(error, Refused | Unavailable | UnusableStore):
             log.warning("%s %s will be tried again: %s", self.name, key, error)
         elif not isinstance(error, Conflict):

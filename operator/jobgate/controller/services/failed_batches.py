@@ -4,13 +4,10 @@ import logging
 from collections import defaultdict
 from contextlib import suppress
 
-from jobgate.controller.runtime.failures import Conflict
-from jobgate.controller.state import State
-from jobgate.core.model.messages import PendingMessage
-from jobgate.core.model.objects import JobDefinition
 from jobgate.core.model.records import Run, RunQuery
 from jobgate.core.ports import Store
-from jobgate.core.triggers import failed_batches, messages
+from jobgate.core.triggers import failed_batches
+from jobgate.core.triggers.messages import owned_message_ids
 from jobgate.protocol.errors import Missing, Unstorable
 from jobgate.protocol.messages import Discard, Discarded, FailedBatches, Topic, Topics
 from jobgate.resources.run import Phase
@@ -20,14 +17,14 @@ log = logging.getLogger(__name__)
 _PAGE = 100
 
 
-async def review(store: Store, namespace: str | None) -> None:
+async def review_batches(store: Store, namespace: str | None) -> None:
     """It follows from the records alone, so any operator may do it at any time, and again after a crash."""
     previous: set[str] = set()
     while ended := await store.unreviewed_batches(namespace, _PAGE):
         if (ids := {run.id for run in ended}) == previous:
             return  # The store will not take their marks. They are kept all the same.
         previous = ids
-        reruns = [run for run in ended if run.trigger != "Messages"]
+        reruns = [run for run in ended if not owned_message_ids(run)]
         failed, settled = failed_batches.review(ended, await _related(store, reruns))
         for topic, run_ids in failed.items():
             with suppress(Unstorable):
@@ -49,7 +46,7 @@ async def _related(store: Store, runs: list[Run]) -> list[Run]:
 
 
 async def topics(store: Store, namespace: str | None) -> Topics:
-    await review(store, namespace)
+    await review_batches(store, namespace)
     failed = await store.failed_messages(namespace)
     return Topics(
         topics=[
@@ -65,14 +62,14 @@ async def topics(store: Store, namespace: str | None) -> Topics:
 
 
 async def listing(store: Store, namespace: str, topic: str, limit: int, skip: int = 0) -> FailedBatches:
-    await review(store, namespace)
+    await review_batches(store, namespace)
     runs = await store.failed_batches(namespace, topic, limit, skip)
     return failed_batches.view(runs, await _related(store, runs))
 
 
 async def discard(store: Store, namespace: str, topic: str, request: Discard, by: str) -> Discarded:
     """The records stay for as long as their job's history says, and can be run again until then."""
-    await review(store, namespace)
+    await review_batches(store, namespace)
     ids = None if request.all else [await _run_id(store, namespace, topic, each) for each in request.runs]
     count = await store.discard_batches(namespace, topic, ids)
     log.info("%s discarded %d failed batches of topic %s/%s", by, count, namespace, topic)
@@ -85,19 +82,3 @@ async def _run_id(store: Store, namespace: str, topic: str, wanted: str) -> str:
     if not found:
         raise Missing(f"{wanted} is not a failed batch of topic {topic}; nothing was discarded")
     return found[0].id
-
-
-async def take_damaged(state: State, job: JobDefinition, due: list[PendingMessage]) -> bool:
-    """Moves damaged messages out of the way, each into a failed batch. Returns whether there were any."""
-    damaged = [each for each in due if each.damage]
-    if not damaged:
-        return False
-    for message in damaged:
-        with suppress(Conflict):
-            await state.records.save(messages.damaged_run(job, message, state.now()))
-    taken = await state.store.taken_messages([each.id for each in damaged])
-    await state.store.delete_messages(taken)
-    if not taken:
-        raise Conflict
-    state.topic_changed(job.meta.namespace, damaged[0].topic)
-    return True

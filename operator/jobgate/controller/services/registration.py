@@ -1,20 +1,21 @@
 """Creates the JobDefinitions that a worker brings with it."""
 
-from jobgate.controller.state import State
+from jobgate.controller.runtime.informer import Informer
 from jobgate.core.model.objects import JobDefinition
-from jobgate.core.model.records import key_of
 from jobgate.core.ports import Refused
 from jobgate.protocol.workers import NewJob, Registered, Registration
-from jobgate.resources import kinds, names
+from jobgate.resources import kinds
+from jobgate.resources.keys import ObjectKey
 
 
-async def register(state: State, namespace: str, registration: Registration, may_create: bool) -> Registered:
-    state.semaphore.require_ready()
+async def register(
+    jobs: Informer[JobDefinition], namespace: str, registration: Registration, may_create: bool
+) -> Registered:
     result = Registered(created=[], existing=[], differences={}, refused={})
     for job in registration.jobs:
-        key = key_of(namespace, job.name)
+        key = ObjectKey.of(namespace, job.name)
         # A call to the API server for each missing name is only for those who may create it.
-        if stored := await state.cache.jobs.find(key) if may_create else state.cache.jobs.items.get(key):
+        if stored := await jobs.find(key) if may_create else jobs.items.get(key):
             result.existing.append(job.name)
             if differences := _differences(job, stored):
                 result.differences[job.name] = differences
@@ -23,19 +24,13 @@ async def register(state: State, namespace: str, registration: Registration, may
         elif not job.spec.worker or job.spec.template or job.spec.remote:
             result.refused[job.name] = "a worker can register only jobs that run on workers"
         else:
-            await _create(state, namespace, job, result)
+            await _create(jobs, key, job, result)
     return result
 
 
-async def _create(state: State, namespace: str, job: NewJob, result: Registered) -> None:
-    body = {
-        "apiVersion": names.API_VERSION,
-        "kind": kinds.JOB_DEFINITION.name,
-        "metadata": {"namespace": namespace, "name": job.name, "labels": job.labels},
-        "spec": job.spec.to_json(),
-    }
+async def _create(jobs: Informer[JobDefinition], key: ObjectKey, job: NewJob, result: Registered) -> None:
     try:
-        state.cache.jobs.observe(await state.cluster.create(kinds.JOB_DEFINITION, body))
+        await jobs.create(kinds.JOB_DEFINITION.manifest(key, job.spec.to_json(), labels=job.labels))
         result.created.append(job.name)
     except Refused as refusal:
         if refusal.status == 409:

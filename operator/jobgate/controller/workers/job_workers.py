@@ -1,39 +1,48 @@
 """Writes one worker's JobWorker, in the epoch in which the writer was made."""
 
+from dataclasses import dataclass
+
+from jobgate.controller.runtime.clock import Clock
 from jobgate.controller.runtime.failures import Conflict
+from jobgate.controller.runtime.informer import Informer
 from jobgate.controller.runtime.records import new_version
-from jobgate.controller.state import State
-from jobgate.controller.workers.registry import WorkerSession
+from jobgate.controller.semaphore import Semaphore
+from jobgate.controller.workers.registry import WorkerRegistry, WorkerSession
 from jobgate.core.executors.freeing_holds import SILENCE
 from jobgate.core.executors.worker import job_workers
 from jobgate.core.executors.worker.holds import covers
 from jobgate.core.model.objects import JobWorker
-from jobgate.core.ports import Refused
+from jobgate.core.ports import Cluster, Refused
 from jobgate.resources import kinds, names
 from jobgate.resources.base import Json
 from jobgate.resources.worker import JobWorkerSpec
 
 
+@dataclass(eq=False)
 class JobWorkerWriter:
-    def __init__(self, state: State, session: WorkerSession) -> None:
-        self._state, self._session, self._cache = state, session, state.cache.job_workers
-        self._epoch, self._holds, self._key = state.semaphore.epoch.value, session.holds, session.worker.key
+    cluster: Cluster
+    informer: Informer[JobWorker]
+    semaphore: Semaphore
+    workers: WorkerRegistry
+    now: Clock
+    session: WorkerSession
+
+    def __post_init__(self) -> None:
+        self._epoch, self._holds, self._key = self.semaphore.epoch.value, self.session.holds, self.session.worker.key
 
     async def list_before_grant(self) -> None:
         """Also once in each epoch and after each failed write, so that no earlier write can still remove the job."""
-        async with self._session.writing:
-            stored = self._cache.items.get(self._key)
+        async with self.session.writing:
+            stored = self.informer.items.get(self._key)
             own = stored and stored.spec.revision == self._holds.revision and names.FINALIZER in stored.finalizers
             if not (stored and own and covers(stored.spec.jobs, self._holds.listing())):
                 await self._write(stored, remove=False)
 
     async def bring_up_to_date(self) -> None:
-        async with self._session.writing:
-            stored = self._cache.items.get(self._key)
-            self._holds.forget_recent(
-                self._state.now(), leaving=self._has_left() or bool(stored and stored.meta.deleting)
-            )
-            needed = self._state.workers.listing(self._session)
+        async with self.session.writing:
+            stored = self.informer.items.get(self._key)
+            self._holds.forget_recent(self.now(), leaving=self._has_left() or bool(stored and stored.meta.deleting))
+            needed = self.workers.listing(self.session)
             if stored is None:
                 if needed:
                     await self._write(None, remove=False)
@@ -43,23 +52,22 @@ class JobWorkerWriter:
                 await self._write(stored, remove=False)
 
     def _has_left(self) -> bool:
-        session = self._session
-        return bool(session.worker.draining or session.end or self._state.now() >= session.worker.last_seen + SILENCE)
+        session = self.session
+        return bool(session.worker.draining or session.end or self.now() >= session.worker.last_seen + SILENCE)
 
     async def _write(self, stored: JobWorker | None, *, remove: bool) -> None:
-        state = self._state
         # After `stored` was read. So no later operator wrote that version, and none relies on what is removed here.
-        await state.semaphore.confirm(self._epoch)
-        if self._session.holds is not self._holds:
+        await self.semaphore.confirm(self._epoch)
+        if self.session.holds is not self._holds:
             raise Conflict
-        spec = job_workers.spec_for(self._session.worker, state.workers.listing(self._session), new_version())
+        spec = job_workers.spec_for(self.session.worker, self.workers.listing(self.session), new_version())
         remove, self._holds.revision = remove and not spec.jobs, None
         written = await (self._replace(stored, spec, remove) if stored else self._create(spec))
-        self._cache.observe(written)
+        self.informer.observe(written)
         if written and remove:
-            await state.cluster.delete(kinds.JOB_WORKER, JobWorker.read(written).meta, unchanged=True)
+            await self.cluster.delete(kinds.JOB_WORKER, JobWorker.read(written).meta, unchanged=True)
         if remove or not written:
-            await self._cache.fetch(self._key)
+            await self.informer.fetch(self._key)
         if not written:
             raise Conflict
         self._holds.revision = None if remove else spec.revision
@@ -67,20 +75,14 @@ class JobWorkerWriter:
     async def _replace(self, stored: JobWorker, spec: JobWorkerSpec, remove: bool) -> Json | None:
         finalizers = [each for each in stored.finalizers if each != names.FINALIZER]
         finalizers += [] if remove else [names.FINALIZER]
-        return await self._state.cluster.write_spec(kinds.JOB_WORKER, stored.meta, spec.to_json(), finalizers)
+        return await self.cluster.write_spec(kinds.JOB_WORKER, stored.meta, spec.to_json(), finalizers)
 
     async def _create(self, spec: JobWorkerSpec) -> Json | None:
-        worker = self._session.worker
-        metadata = {
-            "namespace": worker.namespace,
-            "name": worker.identity.id,
-            "finalizers": [names.FINALIZER],
-            # A restored one would hold back its jobs for a worker that is long gone.
-            "labels": {names.CREATED_BY_LABEL: names.BY_OPERATOR, names.NO_BACKUP_LABEL: "true"},
-        }
-        body = {"apiVersion": names.API_VERSION, "kind": kinds.JOB_WORKER.name, "metadata": metadata}
+        # A JobWorker from a backup would block its jobs for a worker that is long gone.
+        labels = {names.CREATED_BY_LABEL: names.BY_OPERATOR, names.NO_BACKUP_LABEL: "true"}
+        manifest = kinds.JOB_WORKER.manifest(self._key, spec.to_json(), labels=labels, finalizers=[names.FINALIZER])
         try:
-            return await self._state.cluster.create(kinds.JOB_WORKER, body | {"spec": spec.to_json()})
+            return await self.cluster.create(kinds.JOB_WORKER, manifest)
         except Refused as refusal:
             if refusal.status == 409:
                 return None

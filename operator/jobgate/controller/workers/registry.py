@@ -1,12 +1,14 @@
 """The workers that the operator knows, each with its open claim and what it may be running."""
 
 import asyncio
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 
+from jobgate.controller.runtime.clock import Clock
 from jobgate.controller.runtime.cluster_cache import ClusterCache
+from jobgate.controller.runtime.listener import ReportListener
+from jobgate.controller.runtime.queues import Queues
 from jobgate.controller.runtime.records import RecordCache
 from jobgate.core.executors.freeing_holds import SILENCE, WorkerPod, silence
 from jobgate.core.executors.worker import job_workers
@@ -15,14 +17,16 @@ from jobgate.core.executors.worker.executor import ObservedWorker
 from jobgate.core.executors.worker.holds import WorkerHolds, combined, listing_for
 from jobgate.core.model import labels
 from jobgate.core.model.objects import JobDefinition
-from jobgate.core.model.records import Outcome, Run, key_of
+from jobgate.core.model.records import Outcome, Run
 from jobgate.core.model.workers import Worker
-from jobgate.core.ports import Store, StoreUnavailable
-from jobgate.core.scheduling.holds import Hold, OnWorker
+from jobgate.core.ports import Store
+from jobgate.core.scheduling.holds import Hold
 from jobgate.core.scheduling.ledger import Grant
+from jobgate.core.scheduling.snapshot import OnWorker
 from jobgate.core.scheduling.worker_pool import WorkerCapacity
 from jobgate.protocol.workers import Claim
 from jobgate.resources.base import format_time
+from jobgate.resources.keys import ObjectKey
 from jobgate.resources.worker import ListedJob
 
 FORGET_AFTER = timedelta(minutes=10)
@@ -69,28 +73,39 @@ class WorkerSession:
 
 
 class WorkerRegistry:
-    def __init__(self, store: Store, cache: ClusterCache, records: RecordCache, now: Callable[[], datetime]) -> None:
-        self.sessions: dict[str, WorkerSession] = {}
-        self.damaged: dict[str, Worker] = {}
-        """Stand-ins for the stored workers that cannot be read, until something else says who they are."""
-        self._store, self._cache, self._records, self._now = store, cache, records, now
-        self._listening_since = now()
-        self._missed_at: dict[str, datetime] = {}
-        """By run id, when the store last refused a report of it."""
+    def __init__(
+        self,
+        store: Store,
+        cache: ClusterCache,
+        records: RecordCache,
+        listener: ReportListener,
+        queues: Queues,
+        now: Clock,
+    ) -> None:
+        self.sessions: dict[ObjectKey, WorkerSession] = {}
+        self.damaged: dict[ObjectKey, Worker] = {}
+        """The stored workers that cannot be read, until something else says who they are."""
+        self._store, self._cache, self._records = store, cache, records
+        self._listener, self._queues, self._now = listener, queues, now
         records.listeners.append(self._record_changed)
         cache.jobs.listeners.append(self._job_changed)
+
+    def holds_changed(self, session: WorkerSession) -> None:
+        """Call this also when the worker has become silent, or reports again."""
+        self._queues.wake_scheduler()
+        self._queues.worker_statuses.add(session.worker.key, after=1)
 
     def session(self, worker: Worker) -> WorkerSession:
         """The one that the worker has, or a new one."""
         if worker.key not in self.sessions:
-            if (stand_in := self.damaged.pop(worker.key, None)) and stand_in.disabled:
+            if (damaged := self.damaged.pop(worker.key, None)) and damaged.disabled:
                 worker = worker.but(disabled=True)
             self.sessions[worker.key] = WorkerSession(worker, WorkerHolds((), self._now()))
         return self.sessions[worker.key]
 
     def session_of(self, run: Run) -> WorkerSession:
         """A restored record can name a worker of which nothing else is known."""
-        return self.sessions.get(run.worker_key or "") or self.session(job_workers.worker_of_run(run))
+        return self.sessions.get(run.worker_key or ObjectKey()) or self.session(job_workers.worker_of_run(run))
 
     async def begin_epoch(self) -> None:
         """Each worker now counts as running all that its JobWorker lists, until it says what it runs."""
@@ -117,11 +132,10 @@ class WorkerRegistry:
             if session.claim:
                 session.close(session.claim)
             for name in list(session.holds.unanswered):
-                if job := self._cache.jobs.items.get(key_of(session.worker.namespace, name)):
+                if job := self._cache.jobs.items.get(ObjectKey.of(session.worker.namespace, name)):
                     session.holds.relabel(name, [job.meta.labels])
 
     async def forget_departed(self) -> None:
-        self._missed_at = {run_id: time for run_id, time in self._missed_at.items() if run_id in self._records.active}
         for key, worker in list(self.damaged.items()):
             if worker.last_seen + FORGET_AFTER < self._now() and key in self.damaged:
                 del self.damaged[key]
@@ -144,28 +158,15 @@ class WorkerRegistry:
 
     def start_listening(self) -> None:
         """The time in which no report could be taken does not count as silence."""
-        self._listening_since = now = self._now()
+        self._listener.since = now = self._now()
         for session in self.sessions.values():
             # Or a time from a clock that was ahead would hide a silence.
             session.worker = session.worker.but(last_seen=min(session.worker.last_seen, now))
 
-    @contextmanager
-    def listening(self, run_ids: Iterable[str]) -> Iterator[None]:
-        """Around the taking of a report. One that the store could not take must not count as silence."""
-        try:
-            yield
-        except StoreUnavailable:
-            self._missed_at |= dict.fromkeys(run_ids, self._now())
-            raise
-
-    def listening_since(self, run: Run) -> datetime:
-        """Before this, what the run reported may have gone unheard, or been lost with the store."""
-        return max(self._listening_since, self._missed_at.get(run.id, self._listening_since))
-
     def heard_at(self, session: WorkerSession) -> datetime:
-        return max(self._listening_since, session.worker.last_seen)
+        return max(self._listener.since, session.worker.last_seen)
 
-    def sight(self, run: Run) -> ObservedWorker:
+    def observe(self, run: Run) -> ObservedWorker:
         session = self.session_of(run)
         # Its claim was open until the run was bound, however long ago it last spoke.
         heard_at, bound_at = self.heard_at(session), run.attempts[-1].bound_at
@@ -176,7 +177,7 @@ class WorkerRegistry:
         host, now, holds = session.worker.identity.host, self._now(), session.holds
         if not holds and not self._records.of_worker(session.worker.key):
             return None
-        overdue = holds.unanswered and now >= max(holds.began, self._listening_since) + SILENCE
+        overdue = holds.unanswered and now >= max(holds.began, self._listener.since) + SILENCE
         unanswered = f"worker {host} has not said what it runs since {format_time(holds.began)}" if overdue else None
         return silence(host, self.heard_at(session), now) or unanswered
 
@@ -217,7 +218,7 @@ class WorkerRegistry:
 
     def _record_changed(self, old: Run | None, run: Run) -> None:
         # No other end of a record frees what a worker holds: a restored record can end while the work goes on.
-        session = self.sessions.get(old.worker_key or "") if old else None
+        session = self.sessions.get(old.worker_key) if old and old.worker_key else None
         if old and session and run.was_released(token := old.attempts[-1].token):
             session.holds.drop([(run.id, token)])
 

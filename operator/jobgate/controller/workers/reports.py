@@ -1,16 +1,20 @@
-"""Takes one report of a worker: first what it means for the worker's holds, then what it means for the records."""
+"""Handles one report of a worker: first what it means for the worker's holds, then for the records."""
 
 import logging
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager, nullcontext, suppress
+from dataclasses import dataclass
 
-from jobgate.controller.reconcilers.pausing import save_judged
+from jobgate.controller.reconcilers.results import ResultWriter
+from jobgate.controller.recovery import Recovery
+from jobgate.controller.runtime.clock import Clock
 from jobgate.controller.runtime.failures import Conflict
+from jobgate.controller.runtime.queues import Queues
+from jobgate.controller.runtime.records import RecordCache
 from jobgate.controller.runtime.workqueue import retrying, together
+from jobgate.controller.semaphore import Semaphore
 from jobgate.controller.services.runs import RunService
-from jobgate.controller.state import State
-from jobgate.controller.workers import rebinding
-from jobgate.controller.workers.registry import WorkerSession
+from jobgate.controller.workers.registry import WorkerRegistry, WorkerSession
 from jobgate.core.executors.worker import executor as worker_executor
 from jobgate.core.executors.worker.holds import RunKey
 from jobgate.core.model.records import Run
@@ -26,10 +30,20 @@ _CLOSED = "the operator has closed this attempt"
 _MOVED_ON = "MongoDB was wiped or restored, and the record of this run has moved on without it"
 
 
+@dataclass(eq=False)
 class ReportHandler:
-    def __init__(self, state: State, session: WorkerSession) -> None:
-        self._state, self._session, self._holds = state, session, session.holds
-        self._epoch = state.semaphore.epoch.value
+    records: RecordCache
+    semaphore: Semaphore
+    workers: WorkerRegistry
+    queues: Queues
+    results: ResultWriter
+    run_service: RunService
+    recovery: Recovery
+    now: Clock
+    session: WorkerSession
+
+    def __post_init__(self) -> None:
+        self._holds, self._epoch = self.session.holds, self.semaphore.epoch.value
         self._stops: dict[RunKey, str] = {}
         self._unknown: set[str] = set()
         self._problems: dict[str, str] = {}
@@ -48,12 +62,12 @@ class ReportHandler:
         listed = {(each.run_id, each.token): each for each in reports.runs}
         self._unbound = [each for key, each in listed.items() if key not in bound]
         await together(*(self._take_alone(bound[key], each) for key, each in listed.items() if key in bound))
-        await self._put_back_absent(reports, listed)
+        await self._requeue_absent(reports, listed)
         while self._unbound:
             await self._take_all_unbound()
         self._note_left_out(listed.values())
         if self._failure:
-            log.warning("part of the report of worker %s was not saved: %r", self._session.worker.key, self._failure)
+            log.warning("part of the report of worker %s was not saved: %r", self.session.worker.key, self._failure)
 
         latest = {each.run_id: each.token for each in sorted(reports.runs, key=lambda each: each.token)}
         stop = {
@@ -64,16 +78,16 @@ class ReportHandler:
             stop=stop,
             unknown=sorted(self._unknown),
             problems=self._problems,
-            disabled=self._session.worker.disabled,
+            disabled=self.session.worker.disabled,
         )
 
     def _bound_runs(self) -> list[Run]:
-        worker = self._session.worker
-        return [run for run in self._state.records.of_worker(worker.key) if worker_executor.is_claimed_by(run, worker)]
+        worker = self.session.worker
+        return [run for run in self.records.of_worker(worker.key) if worker_executor.is_claimed_by(run, worker)]
 
     def _holds_changed(self) -> None:
-        self._state.worker_holds_changed(self._session)
-        self._state.queues.workers.add(self._session.worker.key, after=0 if self._session.worker.draining else 1)
+        self.workers.holds_changed(self.session)
+        self.queues.workers.add(self.session.worker.key, after=0 if self.session.worker.draining else 1)
 
     def _drop(self, report: RunReport) -> None:
         if self._holds.drop([(report.run_id, report.token)]):
@@ -103,18 +117,18 @@ class ReportHandler:
             await self._take(run, report)
 
     async def _take(self, run: Run, report: RunReport) -> None:
-        state, attempt = self._state, run.attempts[-1]
+        attempt = run.attempts[-1]
         if attempt.stop and not report.verdict:
             self._stops[report.run_id, report.token] = attempt.stop.message
         if run.reason == Reason.NO_EVIDENCE:
-            state.queues.runs.add(run.id)
+            self.queues.runs.add(run.id)
         if update := _update_of(report):
             await self._save_update(run, report, update)
 
         async def end() -> None:
-            latest = state.records.active.get(run.id)
+            latest = self.records.active.get(run.id)
             if report.verdict and latest and latest.current and latest.current.token == report.token:
-                await save_judged(state, worker_executor.end(latest, report.verdict, state.now()))
+                await self.results.save(worker_executor.end(latest, report.verdict, self.now()))
                 self._drop(report)
             else:
                 self._unbound.append(report)
@@ -123,9 +137,9 @@ class ReportHandler:
             await retrying(end)
 
     async def _save_update(self, run: Run, report: RunReport, update: Update) -> None:
-        desk, launch = RunService(self._state), run.attempts[-1].launch
+        launch = run.attempts[-1].launch
         try:
-            await desk.report(run.id, launch, update)
+            await self.run_service.report(run.id, launch, update)
         except (Unavailable, Conflict):
             raise
         except Denied:
@@ -134,7 +148,7 @@ class ReportHandler:
             # It would fail each time, and the verdict matters more than whatever came with it.
             problem = self._problems[report.run_id] = f"an update was left out: {_cause(error)}"
             with suppress(Exception):
-                await desk.report(run.id, launch, Update(log=[f"jobgate: {problem}"]))
+                await self.run_service.report(run.id, launch, Update(log=[f"jobgate: {problem}"]))
 
     async def _take_all_unbound(self) -> None:
         """Work that no open attempt shows. Either that attempt was closed, or a wipe or a restore has lost it."""
@@ -145,33 +159,33 @@ class ReportHandler:
             stored = await self._read_records(reports)
             for report in reports:
                 with self._alone(report):
-                    record = self._state.records.peek(report.run_id) or stored.get(report.run_id)
+                    record = self.records.peek(report.run_id) or stored.get(report.run_id)
                     await self._take_unbound(report, record)
 
     async def _read_records(self, reports: list[RunReport]) -> dict[str, Run]:
         """Only those that can be the worker's, so that a list of made-up runs costs the store next to nothing."""
         held = [each for each in reports if (each.run_id, each.token) in self._holds.runs]
         # An operator that has taken over unnoticed may have bound the others.
-        wanted = held if len(held) == len(reports) or await self._state.semaphore.has_own_ledger() else reports
-        return await self._state.records.reload({each.run_id for each in wanted}) if wanted else {}
+        wanted = held if len(held) == len(reports) or await self.semaphore.has_own_ledger() else reports
+        return await self.records.reload({each.run_id for each in wanted}) if wanted else {}
 
     async def _take_unbound(self, report: RunReport, record: Run | None) -> None:
-        state, worker = self._state, self._session.worker
+        worker = self.session.worker
         if record and worker_executor.is_claimed_by(record, worker) and record.attempts[-1].token == report.token:
             await self._take(record, report)
             return
-        if report.run_id in state.records.damaged:
+        if report.run_id in self.records.damaged:
             # The worker keeps its verdict, which the record needs once it can be used again.
             self._unknown.add(report.run_id)
             return
         key = (report.run_id, report.token)
         held = None if record and record.was_released(report.token) else self._holds.runs.get(key)
-        fitting = rebinding.record_for(state, record, worker, report, held.job) if held else None
+        fitting = self.recovery.record_for(record, worker, report, held.job) if held else None
         if held and fitting and self._holds.believe(key, held.job):
             if report.assignment is None:
                 self._unknown.add(report.run_id)
                 return
-            if run := await rebinding.rebind(state, fitting, worker, report, held.job):
+            if run := await self.recovery.rebind(fitting, worker, report, held.job):
                 await self._take(run, report)
                 return
         if report.verdict:
@@ -182,13 +196,13 @@ class ReportHandler:
         elif record and record.namespace == worker.namespace and _has_moved_on(record):
             self._stops[report.run_id, report.token] = _MOVED_ON
 
-    async def _put_back_absent(self, reports: Reports, listed: Collection[RunKey]) -> None:
+    async def _requeue_absent(self, reports: Reports, listed: Collection[RunKey]) -> None:
         for run in self._bound_runs():
             attempt = run.attempts[-1]
             if attempt.worker and attempt.worker.claim <= reports.settled and _reported_as(run) not in listed:
                 # The next report brings another try, but a worker that is leaving repeats only one that has failed.
                 with nullcontext() if reports.draining else self._alone():
-                    await self._state.records.save(worker_executor.never_arrived(run, self._state.now()))
+                    await self.records.save(worker_executor.never_arrived(run, self.now()))
 
 
 def _cause(error: Exception) -> str:

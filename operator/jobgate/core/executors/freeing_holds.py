@@ -1,4 +1,17 @@
-"""What counts as knowing that work has stopped."""
+"""When may a hold be freed? Only when its work is known to have stopped. Silence is never enough.
+
+These are all the cases:
+
+- No work was started: the launch was not bound yet, or the worker reports that it never got the run.
+- The kubelet has confirmed that the pod has stopped: `pod_has_stopped`.
+- The node was deleted, or is silent and tainted out-of-service, and the grace period is over: `node_loss`.
+- The worker reports the result, or its container, pod or node has ended: `worker_end`.
+- The remote executor reports the result. Until then the adapter's pod counts, even if it is dead: `shows_remote_job`.
+- The job has `releaseAfter`, and its worker was silent for that long: `released_by_timer`.
+- A person releases a hold that shows NoEvidence: `hold_or_release`.
+
+A pod that no record knows counts as a hold until one of these cases applies to it: `is_unaccounted`.
+"""
 
 from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
@@ -7,14 +20,14 @@ from jobgate.core.model.pods import Container, Node, Pod
 from jobgate.core.model.records import Attempt, Outcome, Run
 from jobgate.core.model.workers import Worker
 from jobgate.core.run import lifecycle
-from jobgate.resources.base import format_time
+from jobgate.resources.base import format_duration, format_time
 from jobgate.resources.reasons import Reason
 from jobgate.resources.run import Phase
 
 # Longer than a node can be dead and still show as Ready.
 KUBELET_CATCH_UP = timedelta(seconds=90)
 
-STOP_TIMEOUT = timedelta(seconds=60)
+_STOP_TIMEOUT = timedelta(seconds=60)
 SILENCE = timedelta(seconds=30)
 
 
@@ -137,8 +150,17 @@ def node_loss(attempt: Attempt, node: Node | None, now: datetime) -> Outcome | N
     return lifecycle.failed(Reason.NODE_LOST, f"node {attempt.node} {how}")
 
 
+def attempt_review_at(attempt: Attempt) -> list[datetime | None]:
+    """When `node_loss` and `overdue_stop` may change only because time has passed."""
+    grace = timedelta(seconds=attempt.grace_seconds)
+    return [
+        attempt.node_lost_at and attempt.node_lost_at + grace,
+        attempt.stop_at and attempt.stop_at + grace + _STOP_TIMEOUT,
+    ]
+
+
 def overdue_stop(attempt: Attempt, what: str, now: datetime) -> str | None:
-    if attempt.stop_at and now >= attempt.stop_at + timedelta(seconds=attempt.grace_seconds) + STOP_TIMEOUT:
+    if attempt.stop_at and now >= attempt.stop_at + timedelta(seconds=attempt.grace_seconds) + _STOP_TIMEOUT:
         return f"{what} was told to stop at {format_time(attempt.stop_at)} and has not"
     return None
 
@@ -180,6 +202,14 @@ def worker_review_at(worker: Worker, seen: WorkerPod, node: Node | None) -> list
     caught_up = caught_up_at(seen.last, node) if node and seen.last and seen.last.terminal else None
     times = [_after_grace(worker, seen.node_lost_at), _cleared_at(worker, seen, node), caught_up]
     return list(filter(None, times))
+
+
+def released_by_timer(host: str, release_after: timedelta | None, heard_at: datetime, now: datetime) -> Outcome | None:
+    """The only case in which silence frees a hold. A job must ask for it."""
+    if release_after is None or now < heard_at + release_after:
+        return None
+    message = f"worker {host} was silent for {format_duration(release_after)} (releaseAfter)"
+    return lifecycle.failed(Reason.WORKER_SILENT, message)
 
 
 def silence(host: str, heard_at: datetime, now: datetime) -> str | None:

@@ -3,7 +3,7 @@
 from datetime import datetime, timedelta
 
 from jobgate.core.executors import freeing_holds
-from jobgate.core.executors.pod import executor as pod_executor
+from jobgate.core.executors.pod.executor import ObservedPod, PodExecutor
 from jobgate.core.model.pods import ADAPTER, SENT, START_ANNOTATION, UNSENT, Node, Pod, adapter_settings
 from jobgate.core.model.records import Attempt, RemoteState, Run
 from jobgate.core.run import lifecycle
@@ -16,6 +16,7 @@ from jobgate.protocol.remote import (
     AdapterSettings,
 )
 from jobgate.resources.base import Json, format_time
+from jobgate.resources.definition import JobSpec
 from jobgate.resources.executors import AdapterPod, RemoteSpec
 from jobgate.resources.reasons import Reason
 from jobgate.resources.run import Phase
@@ -106,15 +107,35 @@ def _is_lost(pod: Pod | None, node: Node | None) -> bool:
     return pod.node is not None and (node is None or node.silent)
 
 
-def evaluate(run: Run, pod: Pod | None, node: Node | None, now: datetime) -> Run:
-    attempt = run.attempts[-1]
-    if attempt.remote:
-        return _evaluate_started(run, attempt.remote, pod, node, now)
-    # Nothing has reached the executor, so the adapter is a pod like any other, except that its death costs no attempt.
-    wasted_launches = run.launch - attempt.number - run.delays
-    if pod and _has_exited(pod) and not attempt.stop and wasted_launches < _SPARE_LAUNCHES:
-        return lifecycle.requeue(run, Reason.ADAPTER_LOST, "its adapter ended before the start; launching another", now)
-    return pod_executor.evaluate(run, pod, node, now)
+class RemoteExecutor(PodExecutor):
+    """Until the start is sent, the adapter is a pod like any other, except that its death costs no attempt."""
+
+    def executes(self, spec: JobSpec) -> bool:
+        return spec.remote is not None
+
+    def evaluate(self, run: Run, work: ObservedPod, now: datetime) -> Run:
+        attempt, pod = run.attempts[-1], work.pod
+        if attempt.remote:
+            return _evaluate_started(run, attempt.remote, pod, work.node, now)
+        wasted_launches = run.launch - attempt.number - run.delays
+        if pod and _has_exited(pod) and not attempt.stop and wasted_launches < _SPARE_LAUNCHES:
+            message = "its adapter ended before the start; launching another"
+            return lifecycle.requeue(run, Reason.ADAPTER_LOST, message, now)
+        return super().evaluate(run, work, now)
+
+    def shows_result(self, run: Run, work: ObservedPod) -> bool:
+        return work.pod is not None and not run.attempts[-1].remote
+
+    def _stops_with_pod(self, attempt: Attempt) -> bool:
+        """The adapter is told to stop the remote job, and must stay to see that it has stopped."""
+        return not attempt.remote
+
+    def status_fields(self, attempt: Attempt) -> Json:
+        return {"remote_token": attempt.token} if attempt.remote else {}
+
+    def is_in_status(self, attempt: Attempt, status: Json) -> bool:
+        """Closing the attempt removes the remote job's only trace, so the status must name this very job."""
+        return not attempt.remote or status.get("remoteToken") == attempt.token
 
 
 def _evaluate_started(run: Run, state: RemoteState, pod: Pod | None, node: Node | None, now: datetime) -> Run:

@@ -3,8 +3,10 @@
 from datetime import datetime
 
 from jobgate.core.model import spans
+from jobgate.core.model.objects import Meta
 from jobgate.protocol.slices import BackfillMode
 from jobgate.resources.base import Instant, Model, Span
+from jobgate.resources.keys import JobKey
 from jobgate.resources.triggers import Schedule
 
 
@@ -76,9 +78,13 @@ class TickCursor(Model):
 class Cursors(Model):
     """How far one job's triggers have got. It outlives both the records and the definition."""
 
-    job: str
+    job: JobKey
     revision: str | None = None
     ticks: TickCursor | None = None
     slices: SliceCursor | None = None
     damage: str | None = None
     """Why the stored slices could not be read. None is issued until someone moves the cursor."""
+
+    def has_seen_later(self, job: Meta) -> bool:
+        """Whether another operator has already worked with a later version of this definition."""
+        return self.ticks is not None and self.ticks.job_uid == job.uid and self.ticks.generation > job.generation

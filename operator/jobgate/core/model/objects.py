@@ -9,11 +9,12 @@ from typing import TypeVar
 from pydantic import ValidationError
 
 from jobgate.core.model.labels import Labels, ever_matched
-from jobgate.core.model.records import Run, key_of
+from jobgate.core.model.records import Run
 from jobgate.resources import names
 from jobgate.resources.base import Json, Model, describe_errors
 from jobgate.resources.constraint import ClusterConstraintSpec, ConstraintSpec
 from jobgate.resources.definition import JobSpec
+from jobgate.resources.keys import JobKey, ObjectKey
 from jobgate.resources.policy import ClusterPolicySpec, PolicySpec
 from jobgate.resources.run import JobRunSpec, Phase
 from jobgate.resources.worker import JobWorkerSpec
@@ -22,10 +23,6 @@ SpecT = TypeVar("SpecT", bound=Model)
 
 # Every grant has a copy of its job's labels, and the ledger must fit in one document.
 MAX_LABEL_BYTES = 2048
-
-
-def namespace_of(key: str) -> str:
-    return key.partition("/")[0]
 
 
 def labels_fit(labels: Mapping[str, str]) -> bool:
@@ -44,8 +41,8 @@ class Meta:
     deleting: bool = False
 
     @property
-    def key(self) -> str:
-        return key_of(self.namespace, self.name)
+    def key(self) -> ObjectKey:
+        return ObjectKey.of(self.namespace, self.name)
 
     @classmethod
     def read(cls, raw: Json) -> "Meta":
@@ -86,11 +83,13 @@ class JobDefinition:
             spec, problem = None, f"metadata.labels: they take more than {MAX_LABEL_BYTES} bytes together"
         return cls(meta, spec, problem, raw.get("status", {}))
 
+    @property
+    def key(self) -> JobKey:
+        return JobKey(self.meta.key)
+
 
 @dataclass(frozen=True, slots=True)
 class JobRun:
-    """A JobRun."""
-
     meta: Meta
     spec: JobRunSpec | None
     problem: str | None
@@ -122,8 +121,8 @@ class JobRun:
         return self.admitted_as or self.meta.uid
 
     @property
-    def job_key(self) -> str:
-        return key_of(self.meta.namespace, self.job)
+    def job_key(self) -> JobKey:
+        return JobKey.of(self.meta.namespace, self.job)
 
     @property
     def phase(self) -> Phase:
@@ -189,12 +188,11 @@ class JobWorker:
         return cls.read(raw | {"spec": unknown | {"jobs": jobs, "pid": 0, "slots": slots, "startedAt": created}})
 
 
-def _reference(meta: Meta, job_key: str) -> str | None:
+def _reference(meta: Meta, job_key: JobKey) -> str | None:
     """How a rule would name the job, or None if the job is out of its reach."""
-    namespace, _, name = job_key.partition("/")
     if not meta.namespace:
         return job_key
-    return name if namespace == meta.namespace else None
+    return job_key.name if job_key.namespace == meta.namespace else None
 
 
 @dataclass(frozen=True, slots=True)
@@ -215,7 +213,7 @@ class Constraint:
     def title(self) -> str:
         return f"{'' if self.meta.namespace else 'cluster '}constraint {self.meta.name}"
 
-    def covers(self, job_key: str, *history: Labels) -> bool:
+    def covers(self, job_key: JobKey, *history: Labels) -> bool:
         """Whether the job is a member under any of these sets of labels."""
         name, selector = _reference(self.meta, job_key), self.spec.selector
         return name is not None and (
@@ -248,7 +246,7 @@ class Policy:
     def in_force(self, now: datetime) -> bool:
         return self.spec.until is None or now < self.spec.until
 
-    def covers(self, job_key: str, labels: Mapping[str, str]) -> bool:
+    def covers(self, job_key: JobKey, labels: Mapping[str, str]) -> bool:
         name, spec = _reference(self.meta, job_key), self.spec
         if name is None or name in spec.except_:
             return False

@@ -10,6 +10,7 @@ from jobgate.core.model.records import Attempt, RemoteState
 from jobgate.protocol.remote import SETTINGS_VARIABLE
 from jobgate.resources import names
 from jobgate.resources.base import Json, Model, RunId
+from jobgate.resources.keys import JobKey
 from jobgate.resources.limits import read_json
 from jobgate.resources.reasons import KubeletReason
 
@@ -237,6 +238,10 @@ class Pod:
             later_labels=_later_labels(metadata["annotations"]) if note else [],
             owner_uid=next((each["uid"] for each in metadata.get("ownerReferences", [])), None),
         )
+
+    @property
+    def job_key(self) -> JobKey:
+        return JobKey.of(self.meta.namespace, self.meta.labels.get(names.JOB_LABEL, ""))
 
     @property
     def label_history(self) -> list[dict[str, str]]:

@@ -11,15 +11,12 @@ from jobgate.protocol.base import Count, StepName, TriggerName
 from jobgate.protocol.context import Message
 from jobgate.resources.base import CLEANED, Duration, Instant, Model, Span
 from jobgate.resources.definition import JobSpec
+from jobgate.resources.keys import JobKey, ObjectKey
 from jobgate.resources.reasons import AnyReason, Reason
 from jobgate.resources.run import Phase, Priority
 
 # The version of everything that jobgate stores. Raise it, with a migration, when older code would misread the data.
 FORMAT = 2
-
-
-def key_of(namespace: str, name: str) -> str:
-    return f"{namespace}/{name}"
 
 
 class Outcome(Model):
@@ -180,8 +177,12 @@ class Run(Model):
     """Set if this only stands in for a record that cannot be read or saved. It says why, and is never stored."""
 
     @property
-    def job_key(self) -> str:
-        return key_of(self.namespace, self.job)
+    def job_key(self) -> JobKey:
+        return JobKey.of(self.namespace, self.job)
+
+    @property
+    def job_run_key(self) -> ObjectKey:
+        return ObjectKey.of(self.namespace, self.name)
 
     @property
     def label_history(self) -> list[dict[str, str]]:
@@ -198,10 +199,16 @@ class Run(Model):
         return self.attempts[-1] if self.attempts and self.attempts[-1].outcome is None else None
 
     @property
-    def worker_key(self) -> str | None:
+    def worker_key(self) -> ObjectKey | None:
         """The worker that has the open attempt."""
         attempt = self.current
-        return key_of(self.namespace, attempt.worker.id) if attempt and attempt.worker else None
+        return ObjectKey.of(self.namespace, attempt.worker.id) if attempt and attempt.worker else None
+
+    @property
+    def pod_key(self) -> ObjectKey | None:
+        """The pod of the open attempt."""
+        attempt = self.current
+        return ObjectKey.of(self.namespace, attempt.pod) if attempt and attempt.pod else None
 
     @property
     def last_token(self) -> int:

@@ -1,8 +1,8 @@
 """A worker, as the store keeps it."""
 
-from jobgate.core.model.records import key_of
 from jobgate.protocol.workers import Identity, Totals
 from jobgate.resources.base import Instant, Model
+from jobgate.resources.keys import JobKey, ObjectKey
 
 
 class Worker(Model):
@@ -11,8 +11,7 @@ class Worker(Model):
     namespace: str
     identity: Identity
     user: str
-    pod: str | None = None
-    """namespace/name"""
+    pod: ObjectKey | None = None
     pod_uid: str | None = None
     grace_seconds: int | None = None
     """Its pod's termination grace period."""
@@ -26,9 +25,9 @@ class Worker(Model):
     """Set if the stored worker cannot be read. It says why."""
 
     @property
-    def key(self) -> str:
-        return f"{self.namespace}/{self.identity.id}"
+    def key(self) -> ObjectKey:
+        return ObjectKey.of(self.namespace, self.identity.id)
 
     @property
-    def job_keys(self) -> tuple[str, ...]:
-        return tuple(key_of(self.namespace, job) for job in self.identity.jobs)
+    def job_keys(self) -> tuple[JobKey, ...]:
+        return tuple(JobKey.of(self.namespace, job) for job in self.identity.jobs)

@@ -1,11 +1,11 @@
 """What a job is told about its run."""
 
 from jobgate.core.model.records import Attempt, Run
+from jobgate.core.triggers.registry import trigger_of
 from jobgate.protocol.context import RunContext
 
 
 def context_of(run: Run, attempt: Attempt) -> RunContext:
-    sized = run.spec.slices or run.spec.messages
     return RunContext(
         namespace=run.namespace,
         job=run.job,
@@ -20,6 +20,5 @@ def context_of(run: Run, attempt: Attempt) -> RunContext:
         scheduled_time=run.scheduled_time,
         slice_start=run.slice[0] if run.slice else None,
         slice_end=run.slice[1] if run.slice else None,
-        batch_size=sized.batch_size if sized else None,
-        messages=run.messages if run.messages or run.spec.messages else None,
+        **{"messages": run.messages or None, **trigger_of(run.spec).context_fields(run)},
     )

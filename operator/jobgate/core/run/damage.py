@@ -2,7 +2,7 @@
 
 from datetime import datetime
 
-from jobgate.core.model.objects import JobDefinition
+from jobgate.core.model.objects import JobDefinition, JobRun
 from jobgate.core.model.pods import Pod
 from jobgate.core.model.records import Outcome, RemoteState, Report, Run, UserRequests
 from jobgate.core.run import lifecycle
@@ -39,7 +39,8 @@ def lacks_definition(run: Run) -> bool:
 
 def _bare_end(run: Run, outcome: Outcome, now: datetime) -> Run:
     """Without the parts that came from outside, any of which may be the one that the store refuses."""
-    spec = run.definition and JobSpec.model_construct(history=run.definition.history, messages=run.definition.messages)
+    kept = {name: value for name, value in run.definition or () if name in ("history", "messages")}
+    spec = run.definition and JobSpec.model_construct(**kept)
     bare = run.but(
         definition=spec, parameters={}, labels={}, later_labels=[], user_requests=UserRequests(), report=Report()
     )
@@ -70,11 +71,14 @@ def release(run: Run, reason: str, pods: list[Pod], now: datetime) -> Run:
     return ended.but(attempts=[attempt.but(remote=RemoteState(), **released) for attempt in jobs.values()])
 
 
-def cursor_problem(job: JobDefinition, damage: str) -> str:
-    command = f"jobgate cursor {job.meta.name} -n {job.meta.namespace} --set TIME"
-    shown = job.status.get("slices", {}).get("cursor")
-    last = f" It was last seen at {shown}." if shown else ""
-    return f"{damage}.{last} No slice is issued until you say where the next one begins: {command}"
+def as_requested(run: Run, job_run: JobRun | None, pods: list[Pod], now: datetime) -> Run | None:
+    """The ended record, if the JobRun of a damaged one has a `release` or an `abort` that applies."""
+    if not (job_run and job_run.spec and job_run.run_id == run.id):
+        return None
+    spec, refused = job_run.spec, job_run.ignored_release or run.user_requests.refused_release
+    if run.keeps_hold:
+        return release(run, spec.release, pods, now) if spec.release and spec.release != refused else None
+    return abort(run, "aborted on request", now) if spec.abort else None
 
 
 def in_status(view: JobStatus, job: JobDefinition, of_cursor: str | None, runs: list[Run], now: datetime) -> JobStatus:

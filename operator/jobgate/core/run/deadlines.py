@@ -1,20 +1,13 @@
 """When a run has waited, or run, for too long."""
 
 from collections.abc import Iterator
-from datetime import datetime, timedelta
-from typing import NamedTuple
+from datetime import datetime
 
-from jobgate.core.model.records import Outcome, Run
-from jobgate.core.run.lifecycle import timed_out
-from jobgate.core.triggers.ticks import jitter
+from jobgate.core.model.records import Run
+from jobgate.core.run.lifecycle import Deadline, timed_out
+from jobgate.core.triggers.registry import trigger_that_made
 from jobgate.resources.base import format_duration, format_time
 from jobgate.resources.reasons import Reason
-from jobgate.resources.run import Phase
-
-
-class Deadline(NamedTuple):
-    at: datetime
-    outcome: Outcome
 
 
 def idle_since(run: Run, listening_since: datetime | None) -> datetime:
@@ -34,19 +27,8 @@ def _deadlines(run: Run, stalled_since: datetime | None, listening_since: dateti
 
     limits = run.definition.timeouts
     if attempt is None:
-        schedule = run.definition.schedule
-        if (
-            run.trigger == "Schedule"
-            and run.scheduled_time
-            and schedule
-            and schedule.starting_deadline
-            and not run.has_run
-        ):
-            message = f"not launched within {format_duration(schedule.starting_deadline)} of its time: {run.message}"
-            late = (
-                run.scheduled_time + jitter(run.job_key, schedule) + schedule.starting_deadline + timedelta(seconds=1)
-            )
-            yield Deadline(late, Outcome(phase=Phase.SKIPPED, reason=Reason.STARTING_DEADLINE, message=message))
+        if deadline := trigger_that_made(run).launch_deadline(run):
+            yield deadline
         if limits.queue and run.queued_at:
             message = f"still queued after {format_duration(limits.queue)}: {run.message}"
             yield Deadline(run.queued_at + limits.queue, timed_out(Reason.QUEUE_TIMEOUT, message))

@@ -2,6 +2,7 @@
 
 from datetime import datetime, timedelta
 
+from jobgate.core.executors.registry import executor_of
 from jobgate.core.model.objects import JobRun, admission_mark
 from jobgate.core.model.records import Outcome, Run
 from jobgate.resources import kinds, names
@@ -12,22 +13,12 @@ _CLOCK_MARGIN = timedelta(seconds=2)
 
 
 def needs_job_run(run: Run) -> bool:
-    """A worker's runs are too many and too short to be worth an object each."""
-    return run.waiting and run.job_run_uid is None and not run.spec.worker
+    return run.waiting and run.job_run_uid is None and executor_of(run.spec).has_job_run
 
 
 def job_run_for(run: Run) -> Json:
-    return {
-        "apiVersion": names.API_VERSION,
-        "kind": kinds.JOB_RUN.name,
-        "metadata": {
-            "namespace": run.namespace,
-            "name": run.name,
-            "labels": {names.JOB_LABEL: run.job, names.CREATED_BY_LABEL: names.BY_OPERATOR},
-            "annotations": admission_mark(run),
-        },
-        "spec": {"job": run.job},
-    }
+    labels = {names.JOB_LABEL: run.job, names.CREATED_BY_LABEL: names.BY_OPERATOR}
+    return kinds.JOB_RUN.manifest(run.job_run_key, {"job": run.job}, labels=labels, annotations=admission_mark(run))
 
 
 def shown_outcome(run: Run, job_run: JobRun | None) -> Outcome | None:
@@ -37,10 +28,8 @@ def shown_outcome(run: Run, job_run: JobRun | None) -> Outcome | None:
     attempt = run.current
     if attempt and job_run.finished_at and attempt.bound_at > job_run.finished_at + _CLOCK_MARGIN:
         return None  # It says nothing of work that was bound later.
-    if attempt and attempt.worker and job_run.status.get("attempt", 0) < attempt.number:
-        return None  # Nor of an attempt that it does not know.
-    if attempt and attempt.remote and job_run.status.get("remoteToken") != attempt.token:
-        return None  # Closing a remote job's attempt frees its trace, so it must be this very job.
+    if attempt and not executor_of(run.spec).is_in_status(attempt, job_run.status):
+        return None
     return Outcome.model_validate(job_run.status)
 
 

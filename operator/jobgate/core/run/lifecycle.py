@@ -1,6 +1,7 @@
 """The transitions of a run's record."""
 
 from datetime import datetime, timedelta
+from typing import NamedTuple
 
 from jobgate.core.model.records import Attempt, Outcome, Run
 from jobgate.protocol.reports import JobResult
@@ -14,6 +15,11 @@ _LONGEST_LAUNCH_BACKOFF = timedelta(seconds=30)
 _DELAYS_KEPT = 100
 # A saved time that is ahead by less than this comes from clocks that merely differ, and is waited for.
 CLOCK_SKEW = timedelta(seconds=60)
+
+
+class Deadline(NamedTuple):
+    at: datetime
+    outcome: Outcome
 
 
 def aborted(reason: Reason, message: str) -> Outcome:

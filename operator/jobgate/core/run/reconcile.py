@@ -1,24 +1,16 @@
-"""One run's next record, given all that can be seen of it, and what must then be done to its pod."""
+"""Works out the next record of one run from everything that was observed of it."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from datetime import datetime
+from typing import Any
 
-from jobgate.core.executors import remote
-from jobgate.core.executors.pod import eviction, idleness, results
-from jobgate.core.executors.pod import executor as pod_executor
-from jobgate.core.executors.pod.executor import (
-    _DEADLINE_PATIENCE,
-    _EXIT_CHECK_INTERVAL,
-    _WARNING_INTERVAL,
-    _is_being_set_up,
-)
-from jobgate.core.executors.worker import executor as worker_executor
+from jobgate.core.executors.registry import executor_of
 from jobgate.core.model.objects import JobRun
-from jobgate.core.model.pods import Node, Pod
 from jobgate.core.model.records import Run
 from jobgate.core.run import job_runs, lifecycle
-from jobgate.core.run.deadlines import Deadline, deadlines
-from jobgate.core.scheduling.rules import Wait
+from jobgate.core.run.deadlines import deadlines
+from jobgate.core.run.lifecycle import Deadline
+from jobgate.core.scheduling.snapshot import Wait
 from jobgate.resources.reasons import Reason
 
 _DELETED = lifecycle.aborted(Reason.DELETED, "its JobRun was deleted")
@@ -26,47 +18,30 @@ _DELETED = lifecycle.aborted(Reason.DELETED, "its JobRun was deleted")
 
 @dataclass(frozen=True)
 class Observed:
-    """None means known to be gone, not merely missing from a cache."""
-
     job_run: JobRun | None = None
-    pod: Pod | None = None
-    node: Node | None = None
-    worker: worker_executor.ObservedWorker | None = None
+    """None only if it is known to be gone, or if the run never had one."""
+    work: Any = None
+    """What the executor's driver saw of the open attempt."""
     job_exists: bool = True
     wait: Wait | None = None
-    logs_read: bool = False
-    """The record has just been given the time of the pod's last log line."""
-    warning: str | None = None
-    """The latest that the cluster gave about a pod that is slow to start."""
     listening_since: datetime | None = None
     """Reports from before this may have been missed, so that time does not count as idle."""
-    exit_check: eviction.ExitCheck = field(default_factory=eviction.ExitCheck)
-    """Whether the kubelet caused a step's exit with code 0."""
 
 
 def next_record(run: Run, observed: Observed, now: datetime) -> Run:
-    # A pod can say how its own work ended. An adapter's says nothing of the remote job.
-    pod_can_tell = run.current and observed.pod and not run.current.remote
-    if (shown := job_runs.shown_outcome(run, observed.job_run)) and not pod_can_tell:
+    executor, work = executor_of(run.definition), observed.work
+    shown = job_runs.shown_outcome(run, observed.job_run)
+    if shown and not (run.current and executor.shows_result(run, work)):
         return lifecycle.finish(run, shown, job_runs.shown_end(run, observed.job_run, now))
     run = _note_user_requests(run, observed.job_run)
-    if observed.exit_check.pending:
-        return run
-    if observed.exit_check.outcome:
-        run = lifecycle.stop(run, observed.exit_check.outcome, now)
-    if (
-        run.current
-        and observed.pod
-        and _is_deleted(run, observed)
-        and results.was_cut_short_by_deletion(run, observed.pod)
-    ):
-        # The pod went because its JobRun did, so this is no failure.
-        run = lifecycle.stop(run, _DELETED, now)
     if run.current:
-        # First, so that work which has already ended keeps its own result.
-        run = _judge(run, observed, now)
-        if observed.warning and run.reason == Reason.LAUNCHED:
-            run = run.with_reason(Reason.POD_NOT_STARTING, observed.warning)
+        if executor.is_undecided(work):
+            return run
+        if _is_deleted(run, observed) and executor.was_deleted(run, work):
+            # The work was deleted together with its JobRun, so this is not a failure.
+            run = lifecycle.stop(run, _DELETED, now)
+        # This comes first, so that work which has already ended keeps its own result.
+        run = executor.evaluate(run, work, now)
     elif observed.wait:
         run = run.with_reason(observed.wait.reason, observed.wait.message, observed.wait.blocker)
     if run.phase.final:
@@ -74,8 +49,16 @@ def next_record(run: Run, observed: Observed, now: datetime) -> Run:
 
     interrupted = _interrupt(run, observed, now)
     if interrupted.current and interrupted.current != run.current:
-        return _judge(interrupted, observed, now)
+        return executor.evaluate(interrupted, work, now)
     return interrupted
+
+
+def review_at(run: Run, observed: Observed, now: datetime) -> datetime | None:
+    """When the record may next change only because time has passed."""
+    times: list[datetime | None] = [deadline.at for deadline in _deadlines(run, observed)]
+    if run.current:
+        times += executor_of(run.spec).review_at(run, observed.work, now)
+    return min((time for time in times if time and time > now), default=None)
 
 
 def is_ended_by_silence(before: Run, after: Run) -> bool:
@@ -84,14 +67,6 @@ def is_ended_by_silence(before: Run, after: Run) -> bool:
         return end.reason if end else None
 
     return reason(after) in (Reason.WORKER_SILENT, Reason.IDLE_TIMEOUT) and reason(after) != reason(before)
-
-
-def _judge(run: Run, observed: Observed, now: datetime) -> Run:
-    if observed.worker:
-        return worker_executor.evaluate(run, observed.worker, now)
-    if run.spec.remote:
-        return remote.evaluate(run, observed.pod, observed.node, now)
-    return pod_executor.evaluate(run, observed.pod, observed.node, now)
 
 
 def _note_user_requests(run: Run, job_run: JobRun | None) -> Run:
@@ -118,41 +93,16 @@ def _interrupt(run: Run, observed: Observed, now: datetime) -> Run:
         return lifecycle.stop(run, lifecycle.aborted(Reason.ABORT_REQUESTED, run.user_requests.abort), now)
     if run.waiting and not observed.job_exists:
         return lifecycle.stop(run, lifecycle.aborted(Reason.JOB_DELETED, f"JobDefinition {run.job} was deleted"), now)
-    for deadline in _limits(run, observed):
-        if deadline.at <= now and not _needs_logs(deadline, observed):
-            # Work that has ended keeps its result, even if a sidecar is slow to follow.
-            ended = (
-                results.result(run, observed.pod) if run.current and observed.pod and not run.current.remote else None
-            )
-            return lifecycle.stop(run, ended or deadline.outcome, now)
+    for due, timeout in _deadlines(run, observed):
+        if due <= now:
+            outcome = executor_of(run.spec).outcome_at_deadline(run, observed.work, timeout) if run.current else timeout
+            if outcome:
+                return lifecycle.stop(run, outcome, now)
     if run.user_requests.abort:
         return run.with_reason(run.reason, f"{run.message} (abort is ignored, as the job has abortable: false)")
     return run
 
 
-def _needs_logs(deadline: Deadline, observed: Observed) -> bool:
-    return deadline.outcome.reason == Reason.IDLE_TIMEOUT and observed.pod is not None and not observed.logs_read
-
-
-def _limits(run: Run, observed: Observed) -> list[Deadline]:
-    stalled_since = pod_executor.stalled_since(run, observed.pod) if run.current and not run.current.remote else None
+def _deadlines(run: Run, observed: Observed) -> list[Deadline]:
+    stalled_since = executor_of(run.spec).stalled_since(run, observed.work) if run.current else None
     return deadlines(run, stalled_since, observed.listening_since)
-
-
-def review_at(run: Run, observed: Observed, now: datetime) -> datetime | None:
-    """When the record may next change with time alone."""
-    times = [deadline.at for deadline in _limits(run, observed)]
-    if run.current:
-        times += (
-            worker_executor.review_at(run, observed.worker)
-            if observed.worker
-            else pod_executor.review_at(run, observed.pod, observed.node)
-        )
-        times += [run.current.stop_at + _DEADLINE_PATIENCE] if run.current.stop_at else []
-    if _is_being_set_up(run, observed.pod):
-        times.append(now + _WARNING_INTERVAL)
-    if observed.exit_check.pending:
-        times.append(now + _EXIT_CHECK_INTERVAL)
-    if observed.pod and (due := idleness.next_read(run, observed.pod, observed.listening_since, now)):
-        times.append(due)
-    return min((time for time in times if time > now), default=None)

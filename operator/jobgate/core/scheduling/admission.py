@@ -7,7 +7,9 @@ from datetime import datetime, timedelta
 
 from jobgate.core.model.records import Outcome, Run
 from jobgate.core.run import lifecycle
+from jobgate.core.scheduling import why_waiting
 from jobgate.core.scheduling.rules import Rules
+from jobgate.core.triggers.registry import REQUEST, trigger_of, trigger_that_made
 from jobgate.resources.base import format_duration, format_time
 from jobgate.resources.definition import JobSpec, WhenBusy
 from jobgate.resources.reasons import Reason
@@ -43,7 +45,7 @@ def admit(
     if job is None:
         missing = f"there is no JobDefinition {draft.job} in namespace {draft.namespace}"
         # Only a JobRun is looked at again. Any other run would wait for ever.
-        if draft.trigger != "Request" or now >= draft.created_at + DEFINITION_PATIENCE:
+        if trigger_that_made(draft) is not REQUEST or now >= draft.created_at + DEFINITION_PATIENCE:
             return Admission(reject(draft, Reason.JOB_NOT_FOUND, missing, now))
         return Admission(
             draft.with_reason(
@@ -59,7 +61,7 @@ def admit(
     if problem := _parameter_problem(parameters, job.spec):
         return Admission(reject(draft, Reason.INVALID_PARAMETERS, problem, now))
     run = draft.but(parameters=parameters)
-    if suspension := rules.suspension(draft.job_key, now):
+    if suspension := why_waiting.suspension(rules, draft.job_key, now):
         return Admission(reject(run, suspension.reason, suspension.message, now))
     if len(siblings) >= MAX_QUEUE:
         return Admission(
@@ -135,7 +137,7 @@ def repeating(draft: Run, original: Run | None, spec: JobSpec | None, now: datet
         return reject(
             draft, Reason.ALREADY_QUEUED, f"{original.name} is still {original.phase}", now, blocker=original.id
         )
-    if original.stray_of and (original.spec.schedule or original.spec.slices or original.spec.messages):
+    if original.stray_of and trigger_of(original.spec) is not REQUEST:
         message = f"{original.name} was set apart after a restore, and has no tick, slice or messages to repeat"
         return reject(draft, Reason.INVALID_REQUEST, message, now)
     declared = {name: value for name, value in original.parameters.items() if spec is None or name in spec.parameters}
@@ -155,17 +157,3 @@ def free_slots(spec: JobSpec, siblings: Collection[Run]) -> int:
     """How many slices or batches to cut now. One that waits to retry does not hold up later ones."""
     retrying = sum(map(_awaits_retry, siblings))
     return 0 if retrying >= MAX_AWAITING_RETRY else max(0, spec.max_concurrent - (len(siblings) - retrying))
-
-
-def takes_tick(decision: Admission, siblings: Collection[Run], newest: datetime) -> bool:
-    """Whether a tick is admitted now, or stays owed. A job has at most one tick waiting, so that owing stays cheap."""
-    run = decision.run
-    if run.phase.final:
-        return run.reason not in (Reason.SUSPENDED, Reason.ALREADY_QUEUED, Reason.QUEUE_FULL)
-    if decision.displaced and run.scheduled_time != newest:
-        return False
-    displaced = {each.id for each in decision.displaced}
-    return not any(
-        each.trigger == "Schedule" and each.waiting and not each.has_run and each.id not in displaced
-        for each in siblings
-    )

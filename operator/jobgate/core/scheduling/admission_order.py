@@ -4,8 +4,8 @@ from collections import Counter
 from collections.abc import Callable, Iterable
 
 from jobgate.core.model.objects import JobRun
-from jobgate.core.model.records import Run
 from jobgate.core.scheduling.rules import Rules
+from jobgate.core.scheduling.snapshot import Candidate
 
 # Bounds a namespace's part in a pass, so that a flood of requests does not hold up the others.
 BATCH = 25
@@ -47,8 +47,8 @@ def in_order(job_runs: Iterable[JobRun], rules: Rules, may_go: Callable[[JobRun]
     return chosen
 
 
-def is_outranked(run: Run, pending: Iterable[JobRun], rules: Rules) -> bool:
-    """Whether a request that is about to be admitted will go before the run under a constraint."""
-    higher = [each for each in pending if each.spec and each.spec.priority.rank > run.priority.rank]
-    own = {each.meta.key for each in rules.constraints(run.job_key, run.label_history)} if higher else set()
+def is_outranked(run: Candidate, pending: Iterable[JobRun], rules: Rules) -> bool:
+    """Whether a JobRun that is about to be admitted will go before the run under a constraint."""
+    higher = (each for each in pending if each.spec and each.spec.priority.rank > run.priority)
+    own = {limit.key for limit in run.limits}
     return any(each.meta.key in own for job_run in higher for each in rules.constraints(job_run.job_key, ()))

@@ -5,14 +5,16 @@ from datetime import datetime
 
 from jobgate.core.executors.freeing_holds import release_command
 from jobgate.core.model.cursors import Cursors
-from jobgate.core.model.objects import JobDefinition, Policy
+from jobgate.core.model.objects import Policy
 from jobgate.core.model.records import Run
+from jobgate.core.scheduling import why_waiting
 from jobgate.core.scheduling.policies import undo_command
-from jobgate.core.scheduling.rules import Rules, Wait, quiet_window
-from jobgate.core.triggers import cursor_ahead, slices, ticks
+from jobgate.core.scheduling.rules import Rules, quiet_window
+from jobgate.core.scheduling.snapshot import Wait
+from jobgate.core.triggers.registry import trigger_of
 from jobgate.protocol.runs import ChainLink, Explanation
 from jobgate.resources import names
-from jobgate.resources.base import format_time
+from jobgate.resources.keys import JobKey, ObjectKey
 from jobgate.resources.reasons import Reason
 from jobgate.resources.run import Phase
 
@@ -47,9 +49,9 @@ def _link(run: Run, readable: Collection[str]) -> ChainLink:
 
 
 def explain_run(
-    chain: list[Run], readable: Collection[str], rules: Rules, now: datetime, worker: str | None = None
+    chain: list[Run], readable: Collection[str], rules: Rules, now: datetime, worker: ObjectKey | None = None
 ) -> Explanation:
-    """`worker` is the one that the last run of the chain waits for, as namespace/id."""
+    """`worker` is the one that the last run of the chain waits for."""
     run, root = chain[0], chain[-1]
     if worker:
         commands = _worker_commands(worker, root, readable)
@@ -65,8 +67,8 @@ def explain_run(
     )
 
 
-def explain_unrecorded_work(job_key: str) -> Explanation:
-    namespace, _, name = job_key.partition("/")
+def explain_unrecorded_work(job_key: JobKey) -> Explanation:
+    namespace, name = job_key.namespace, job_key.name
     return Explanation(
         summary=f"{name} may be running on a worker or in a pod, although no record shows it",
         commands=[
@@ -76,33 +78,19 @@ def explain_unrecorded_work(job_key: str) -> Explanation:
     )
 
 
-def explain_idle_job(job_key: str, rules: Rules, now: datetime, cursors: Cursors | None = None) -> Explanation:
-    namespace, _, name = job_key.partition("/")
+def explain_idle_job(job_key: JobKey, rules: Rules, now: datetime, cursors: Cursors | None = None) -> Explanation:
+    namespace, name = job_key.namespace, job_key.name
     if job_key not in rules.jobs:
         return Explanation(summary=f"there is no JobDefinition {name} in namespace {namespace}")
-    if pause := rules.pause(job_key, now):
+    if pause := why_waiting.pause(rules, job_key, now):
         return Explanation(summary=f"{name} cannot start: {pause.message}", commands=_unpause(job_key, rules, now))
-    if cursors and (ahead := cursor_ahead.cursor_ahead(rules.jobs[job_key], cursors, now)):
+    job = rules.jobs[job_key]
+    if cursors and (ahead := trigger_of(job.spec).cursor_ahead(job, cursors, now)):
         return Explanation(summary=f"{name} waits: {ahead.message}", commands=[ahead.command])
     return Explanation(
-        summary=f"{name} is idle: {_next_cause(rules.jobs[job_key], now)}",
+        summary=f"{name} is idle: {trigger_of(job.spec).next_run(job, now)}",
         commands=[f"jobgate run {name} -n {namespace}"],
     )
-
-
-def _next_cause(job: JobDefinition, now: datetime) -> str:
-    spec = job.spec
-    if spec and spec.schedule:
-        due = ticks.next_due(spec.schedule, job.meta.key, now)
-        return f"its next tick is at {format_time(due)}" if due else "its schedule has no more ticks"
-    if spec and spec.slices:
-        cursor = job.status.get("slices", {}).get("cursor")
-        start = datetime.fromisoformat(cursor) if cursor else spec.slices.start
-        due = slices.next_due(spec.slices, max(now, start + spec.slices.offset))
-        return f"its next slice is due at {format_time(due)}" if due else "its slices have reached their end"
-    if spec and spec.messages:
-        return f"no message is due in topic {spec.messages.topic}"
-    return "nothing has asked for a run"
 
 
 def _remove(policy: Policy) -> str:
@@ -120,8 +108,8 @@ def _remove_all(policies: Iterable[Policy]) -> list[str]:
     return list(dict.fromkeys(map(_remove, policies)))
 
 
-def _unpause(job_key: str, rules: Rules, now: datetime) -> list[str]:
-    namespace, _, name = job_key.partition("/")
+def _unpause(job_key: JobKey, rules: Rules, now: datetime) -> list[str]:
+    namespace, name = job_key.namespace, job_key.name
     job, commands = rules.jobs.get(job_key), []
     if job and job.problem:
         commands.append(f"kubectl edit jobdefinition {name} -n {namespace}")
@@ -136,8 +124,8 @@ def _unpause(job_key: str, rules: Rules, now: datetime) -> list[str]:
     )
 
 
-def _worker_commands(worker: str, waiting: Run, readable: Collection[str]) -> list[str]:
-    namespace, _, worker_id = worker.partition("/")
+def _worker_commands(worker: ObjectKey, waiting: Run, readable: Collection[str]) -> list[str]:
+    namespace, worker_id = worker.namespace, worker.name
     look = f"kubectl get jobworker {worker_id} -n {namespace} -o wide"
     release = [release_command(namespace, worker_id)] if waiting.reason == Reason.NO_EVIDENCE else []
     return [look, *release] if namespace in readable else []

@@ -7,23 +7,17 @@ from datetime import datetime
 from jobgate.core.model import labels
 from jobgate.core.model.labels import Labels
 from jobgate.core.model.pods import Pod
-from jobgate.core.model.records import Run, key_of
+from jobgate.core.model.records import Run
 from jobgate.core.scheduling.ledger import Grant
+from jobgate.core.scheduling.snapshot import OnWorker
 from jobgate.protocol.runs import HoldBody
 from jobgate.resources import names
-
-
-@dataclass(frozen=True, slots=True)
-class OnWorker:
-    id: str
-    host: str
-    doubt: str | None = None
-    """Why no word is expected from the worker."""
+from jobgate.resources.keys import JobKey
 
 
 @dataclass(frozen=True, slots=True)
 class Hold:
-    job: str
+    job: JobKey
     run: str
     """Empty for a worker that has yet to say what it runs, and so may have any run of the job."""
     launch: int
@@ -76,8 +70,8 @@ def of_pod(pod: Pod) -> Hold:
     """By where the pod is, and not by what it says: anyone who may create pods can write its note."""
     noted, meta = pod.attempt, pod.meta
     assert noted
-    job, name = key_of(meta.namespace, meta.labels.get(names.JOB_LABEL, "")), meta.labels.get(names.RUN_LABEL)
-    return Hold(job, pod.run_id, noted.launch, noted.token, name or meta.name, pod.label_history, noted.bound_at)
+    name = meta.labels.get(names.RUN_LABEL) or meta.name
+    return Hold(pod.job_key, pod.run_id, noted.launch, noted.token, name, pod.label_history, noted.bound_at)
 
 
 def occupied(*sources: Iterable[Hold]) -> list[Hold]:

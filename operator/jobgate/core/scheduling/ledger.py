@@ -5,6 +5,7 @@ from datetime import datetime
 
 from jobgate.core.model.records import Run
 from jobgate.resources.base import Instant, Model
+from jobgate.resources.keys import JobKey
 
 # A made-up token on an adopted pod must leave room for all that come after it.
 _HIGHEST_ADOPTED = 2**52
@@ -17,8 +18,7 @@ def launch_key(run_id: str, launch: int) -> str:
 class Grant(Model):
     run: str
     launch: int
-    job: str
-    """namespace/name"""
+    job: JobKey
     name: str
     labels: dict[str, str]
     token: int

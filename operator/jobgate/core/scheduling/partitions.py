@@ -5,18 +5,18 @@ from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 
-from jobgate.core.model.objects import namespace_of
 from jobgate.core.model.records import Run
+from jobgate.core.scheduling import why_waiting
 from jobgate.core.scheduling.holds import Hold
-from jobgate.core.scheduling.rules import Rules, Wait
-from jobgate.core.scheduling.scheduler import Plan, plan, queue_order
+from jobgate.core.scheduling.planning import plan
+from jobgate.core.scheduling.rules import Rules
+from jobgate.core.scheduling.scheduler import Plan
 from jobgate.core.scheduling.worker_pool import WorkerCapacity
-from jobgate.resources.reasons import Reason
+from jobgate.resources.keys import JobKey
 
 # The ledger is one document, and has every grant until it is bound.
 MAX_UNBOUND_GRANTS = 5000
 MAX_UNBOUND_IN_NAMESPACE = 250
-_FULL = Wait(Reason.LEDGER_FULL, "too many other runs are being launched just now")
 _LOOK_AGAIN = timedelta(seconds=1)
 # The namespaces that have a waiting run under a cluster constraint are planned together, under this name.
 _SHARED = ""
@@ -75,25 +75,25 @@ def _partition(
     for run in waiting:
         parts[_SHARED if run.namespace in linked else run.namespace].waiting.append(run)
     for hold in holds:
-        for name in {namespace_of(hold.job), _SHARED} & parts.keys():
+        for name in {hold.job.namespace, _SHARED} & parts.keys():
             parts[name].holds.append(hold)
-    for offer in capacities:
-        for name in {*map(namespace_of, offer.jobs[:1]), _SHARED} & parts.keys():
-            parts[name].capacities.append(offer)
+    for capacity in capacities:
+        for name in {*(job.namespace for job in capacity.jobs[:1]), _SHARED} & parts.keys():
+            parts[name].capacities.append(capacity)
     return parts
 
 
-def within_limits(planned: Plan, unbound: Collection[str], now: datetime) -> Plan:
+def within_limits(planned: Plan, unbound: Collection[JobKey], now: datetime) -> Plan:
     """`unbound` has the job of each unbound grant. A run past a limit keeps its place, since the plan has seated it."""
     result = Plan([], planned.workers, dict(planned.waits), planned.review_at)
-    counts, ranked = Counter(map(namespace_of, unbound)), []
+    counts, ranked = Counter(job.namespace for job in unbound), []
     for run in planned.grants:
-        counts[run.namespace] += 1
-        ranked.append((counts[run.namespace], run))
+        counts[run.job.namespace] += 1
+        ranked.append((counts[run.job.namespace], run))
     # The namespace with the fewest goes first.
-    for count, run in sorted(ranked, key=lambda each: (each[0], queue_order(each[1]))):
+    for count, run in sorted(ranked, key=lambda each: (each[0], each[1].queue_order())):
         if count > MAX_UNBOUND_IN_NAMESPACE or len(unbound) + len(result.grants) >= MAX_UNBOUND_GRANTS:
-            result.waits[run.id] = _FULL
+            result.waits[run.id] = why_waiting.LEDGER_FULL
             result.review_by(now + _LOOK_AGAIN)
         else:
             result.grants.append(run)

@@ -2,29 +2,16 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
 from datetime import datetime
 from zoneinfo import ZoneInfo
 
 from jobgate.core.model.labels import Labels
-from jobgate.core.model.objects import Constraint, JobDefinition, Policy, namespace_of
+from jobgate.core.model.objects import Constraint, JobDefinition, Policy
 from jobgate.core.scheduling.affinity import Exclusions
-from jobgate.resources.base import format_time
+from jobgate.resources.keys import JobKey, ObjectKey
 from jobgate.resources.policy import QuietHours
-from jobgate.resources.reasons import Reason
 
 _MOST_MATCHES_KEPT = 100_000
-
-
-@dataclass(frozen=True, slots=True)
-class Wait:
-    """Why a run may not start now."""
-
-    reason: Reason
-    message: str
-    blocker: str | None = None
-    worker: str | None = None
-    """The worker that it waits for, as namespace/id."""
 
 
 def quiet_window(hours: QuietHours, now: datetime) -> str | None:
@@ -36,14 +23,9 @@ def quiet_window(hours: QuietHours, now: datetime) -> str | None:
     return None
 
 
-def _because(policy: Policy) -> str:
-    until = f" until {format_time(policy.spec.until)}" if policy.spec.until else ""
-    return f"{policy.title}{until}" + (f": {policy.spec.reason}" if policy.spec.reason else "")
-
-
 class Rules:
     def __init__(
-        self, jobs: Mapping[str, JobDefinition], constraints: Iterable[Constraint], policies: Iterable[Policy]
+        self, jobs: Mapping[ObjectKey, JobDefinition], constraints: Iterable[Constraint], policies: Iterable[Policy]
     ) -> None:
         self.jobs = jobs
         self._matches: dict[object, list[Constraint]] = {}
@@ -54,18 +36,18 @@ class Rules:
         for policy in sorted(policies, key=lambda each: each.meta.key):
             self._policies[policy.meta.namespace].append(policy)
 
-    def _labels(self, job_key: str) -> Mapping[str, str] | None:
+    def _labels(self, job_key: JobKey) -> Mapping[str, str] | None:
         job = self.jobs.get(job_key)
         return job.meta.labels if job else None
 
-    def constraints(self, job_key: str, history: Sequence[Labels]) -> list[Constraint]:
+    def constraints(self, job_key: JobKey, history: Sequence[Labels]) -> list[Constraint]:
         """By the labels that the job has had, and by its current ones: relabelling must not free a hold."""
-        return self._matching(namespace_of(job_key), job_key, history) + self.cluster_constraints(job_key, history)
+        return self._matching(job_key.namespace, job_key, history) + self.cluster_constraints(job_key, history)
 
-    def cluster_constraints(self, job_key: str, history: Sequence[Labels]) -> list[Constraint]:
+    def cluster_constraints(self, job_key: JobKey, history: Sequence[Labels]) -> list[Constraint]:
         return self._matching("", job_key, history)
 
-    def _matching(self, scope: str, job_key: str, history: Sequence[Labels]) -> list[Constraint]:
+    def _matching(self, scope: str, job_key: JobKey, history: Sequence[Labels]) -> list[Constraint]:
         if scope not in self._constraints:
             return []
         labels = self._labels(job_key)
@@ -77,47 +59,23 @@ class Rules:
             self._matches[key] = [each for each in self._constraints[scope] if each.covers(job_key, *history)]
         return self._matches[key]
 
-    def policies(self, job_key: str, now: datetime) -> list[Policy]:
+    def policies(self, job_key: JobKey, now: datetime) -> list[Policy]:
         labels = self._labels(job_key) or {}
         return [
             each
-            for scope in (namespace_of(job_key), "")
+            for scope in (job_key.namespace, "")
             for each in self._policies.get(scope, ())
             if each.in_force(now) and each.covers(job_key, labels)
         ]
 
-    def suspension(self, job_key: str, now: datetime) -> Wait | None:
-        job = self.jobs.get(job_key)
-        if job and job.spec and job.spec.suspend:
-            return Wait(Reason.SUSPENDED, f"job {job.meta.name} is suspended by its spec.suspend")
-        for policy in self.policies(job_key, now):
-            if policy.spec.suspend:
-                return Wait(Reason.SUSPENDED, f"suspended by {_because(policy)}")
-        return None
-
-    def pause(self, job_key: str, now: datetime) -> Wait | None:
-        """Why no run of the job may start now, whatever else is running."""
-        job = self.jobs.get(job_key)
-        if job is None:
-            return Wait(Reason.JOB_NOT_FOUND, "its JobDefinition is gone")
-        if job.problem:
-            return Wait(Reason.INVALID_DEFINITION, f"JobDefinition {job.meta.name} is invalid: {job.problem}")
-        if suspension := self.suspension(job_key, now):
-            return suspension
-        for policy in self.policies(job_key, now):
-            hours = policy.spec.quiet_hours
-            if hours and (window := quiet_window(hours, now)):
-                return Wait(Reason.QUIET_HOURS, f"quiet hours {window} {hours.time_zone}, by {_because(policy)}")
-        return None
-
-    def next_change(self, job_key: str, now: datetime) -> datetime | None:
+    def next_change(self, job_key: JobKey, now: datetime) -> datetime | None:
         """When the policies' effect on the job may next change with time alone."""
         next_minute = datetime.fromtimestamp(now.timestamp() // 60 * 60 + 60, now.tzinfo)
         policies = self.policies(job_key, now)
         times = [each.spec.until for each in policies if each.spec.until]
         return min(times + [next_minute for each in policies if each.spec.quiet_hours], default=None)
 
-    def exclusions(self, job_key: str, now: datetime) -> Exclusions:
+    def exclusions(self, job_key: JobKey, now: datetime) -> Exclusions:
         job = self.jobs.get(job_key)
         specs = [policy.spec for policy in self.policies(job_key, now)]
         own = job.spec.excluded_nodes if job and job.spec else []

@@ -6,15 +6,13 @@ from dataclasses import dataclass, field
 
 from jobgate.core.scheduling.affinity import Exclusions
 from jobgate.core.scheduling.policies import node_name
-from jobgate.core.scheduling.rules import Wait
-from jobgate.resources.reasons import Reason
+from jobgate.resources.keys import JobKey, ObjectKey
 
 
 @dataclass(frozen=True)
 class WorkerCapacity:
-    worker: str
-    jobs: tuple[str, ...]
-    """namespace/name"""
+    worker: ObjectKey
+    jobs: tuple[JobKey, ...]
     node: str
     free: int
     """0 for a live worker that is not claiming just now."""
@@ -24,28 +22,30 @@ class WorkerCapacity:
 
 
 class WorkerPool:
+    """The free capacity of the workers, for one pass of the scheduler."""
+
     def __init__(self, capacities: Iterable[WorkerCapacity]) -> None:
-        self._by_job: dict[str, list[WorkerCapacity]] = defaultdict(list)
-        self._free: dict[str, int] = {}
-        self._eligible: dict[str, list[WorkerCapacity]] = {}
-        for offer in capacities:
-            self._free[offer.worker] = offer.free
-            for job in offer.jobs:
-                self._by_job[job].append(offer)
+        self.by_job: dict[JobKey, list[WorkerCapacity]] = defaultdict(list)
+        self._free: dict[ObjectKey, int] = {}
+        self._allowed: dict[JobKey, list[WorkerCapacity]] = {}
+        for each in capacities:
+            self._free[each.worker] = each.free
+            for job in each.jobs:
+                self.by_job[job].append(each)
 
-    def lack(self, job_key: str, exclusions: Exclusions) -> Wait | None:
-        """Call this once for a job before `take`."""
-        capacities = self._by_job[job_key]
-        allowed = [each for each in capacities if not exclusions.bar(node_name(each.node), each.node_labels)]
-        self._eligible[job_key] = [each for each in allowed if not each.problem]
-        if not capacities:
-            return Wait(Reason.NO_WORKER, "no worker that has this job is connected and enabled")
-        if not allowed:
-            return Wait(Reason.NO_WORKER, "every worker that has this job is on an excluded node")
-        return None if self._eligible[job_key] else Wait(Reason.NO_WORKER, allowed[0].problem or "")
+    def allowed(self, job: JobKey, exclusions: Exclusions) -> list[WorkerCapacity]:
+        """The job's workers that are not on an excluded node."""
+        if job not in self._allowed:
+            workers = self.by_job[job]
+            self._allowed[job] = [
+                each for each in workers if not exclusions.bar(node_name(each.node), each.node_labels)
+            ]
+        return self._allowed[job]
 
-    def take(self, job_key: str) -> str | None:
-        worker = max((each.worker for each in self._eligible[job_key]), key=self._free.__getitem__)
+    def take(self, job: JobKey, exclusions: Exclusions) -> ObjectKey | None:
+        """Takes one place on the worker that has the most free. None if all are busy."""
+        usable = (each.worker for each in self.allowed(job, exclusions) if not each.problem)
+        worker = max(usable, key=self._free.__getitem__)
         if not self._free[worker]:
             return None
         self._free[worker] -= 1

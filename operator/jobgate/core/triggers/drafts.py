@@ -8,12 +8,13 @@ from jobgate.core.model.objects import JobDefinition
 from jobgate.core.model.ownership import marked
 from jobgate.core.model.records import Run
 from jobgate.protocol.base import TriggerName
+from jobgate.resources.keys import JobKey
 
 
-def run_id(job_key: str, *identity: object) -> str:
+def run_id(job_key: JobKey, *identity: object) -> str:
     """The same for every operator and every try, so that the store lets only one record in."""
     id_ = uuid.uuid5(uuid.NAMESPACE_URL, " ".join(["jobgate", job_key, *map(str, identity)]))
-    return marked(str(id_), job_key.partition("/")[0])
+    return marked(str(id_), job_key.namespace)
 
 
 def run_name(job: str, id_: str, time: datetime | None = None) -> str:

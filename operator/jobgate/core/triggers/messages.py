@@ -5,12 +5,14 @@ import json
 from collections.abc import Iterable, Iterator
 from datetime import datetime
 
+from jobgate.core.model.cursors import Cursors
 from jobgate.core.model.messages import PendingMessage
 from jobgate.core.model.objects import JobDefinition
 from jobgate.core.model.ownership import marked
 from jobgate.core.model.records import Run
 from jobgate.core.run import lifecycle
 from jobgate.core.triggers import drafts
+from jobgate.core.triggers.base import Trigger
 from jobgate.protocol.context import Message
 from jobgate.protocol.messages import (
     Publication,
@@ -18,11 +20,40 @@ from jobgate.protocol.messages import (
     in_groups,
     json_size,
 )
+from jobgate.resources.base import Json
+from jobgate.resources.definition import JobSpec, JobStatus
+from jobgate.resources.keys import ObjectKey
 from jobgate.resources.reasons import Reason
 
 # A batch travels in an annotation, and all of a pod's annotations share 256 KiB.
 MAX_BATCH_BYTES = 128 * 1024
 MAX_COUNTED = 100_000
+
+
+class MessageTrigger(Trigger):
+    names = ("Messages",)
+
+    def is_set(self, spec: JobSpec) -> bool:
+        return spec.messages is not None
+
+    def status(self, view: JobStatus, job: JobDefinition, cursors: Cursors, now: datetime) -> JobStatus:
+        return view.but(trigger=f"topic {topic_of(job).name}")
+
+    def next_run(self, job: JobDefinition, now: datetime) -> str:
+        return f"no message is due in topic {topic_of(job).name}"
+
+    def context_fields(self, run: Run) -> Json:
+        return {"batch_size": run.spec.messages and run.spec.messages.batch_size, "messages": run.messages}
+
+
+def topic_of(job: JobDefinition) -> ObjectKey:
+    """Empty for a job that has no topic."""
+    return ObjectKey.of(job.meta.namespace, job.spec.messages.topic) if job.spec and job.spec.messages else ObjectKey()
+
+
+def owned_message_ids(run: Run) -> list[str]:
+    """A rerun has only copies. The messages still belong to the batch that took them."""
+    return [message.id for message in run.messages] if run.trigger == "Messages" else []
 
 
 def to_store(
@@ -48,7 +79,7 @@ def _carried(message: PendingMessage) -> Message:
 
 
 def batch_run(job: JobDefinition, batch: list[PendingMessage], now: datetime) -> Run:
-    id_ = drafts.run_id(job.meta.key, "batch", batch[0].id, batch[0].order)
+    id_ = drafts.run_id(job.key, "batch", batch[0].id, batch[0].order)
     return drafts.draft(job, "Messages", id_, None, now, messages=list(map(_carried, batch)), sequence=batch[0].order)
 
 

@@ -4,22 +4,97 @@ A slice's record is keyed by its start, and the cursor moves to the end of which
 begins where the last ended, whatever is edited in between.
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from datetime import datetime
 
 from jobgate.core.model import spans
-from jobgate.core.model.cursors import Backfill, OpenSlice, SliceCursor
+from jobgate.core.model.cursors import Backfill, Cursors, OpenSlice, SliceCursor
 from jobgate.core.model.objects import JobDefinition
 from jobgate.core.model.records import Run
+from jobgate.core.run import lifecycle
 from jobgate.core.triggers import drafts
+from jobgate.core.triggers.base import BrokenSequence, CursorAhead, Trigger, consecutive, unsaved_cursor
 from jobgate.core.triggers.grid import Grid
 from jobgate.protocol.slices import BackfillView
-from jobgate.resources.base import Span, format_duration, format_time
+from jobgate.resources.base import Json, Span, format_duration, format_time
+from jobgate.resources.definition import JobSpec, JobStatus
 from jobgate.resources.run import Phase
 from jobgate.resources.triggers import Slices, SlicesStatus
 
 # Bounds the cursor's document. Past it, the shortest successes between two gaps count as part of one gap.
 MAX_DONE_SPANS = 2000
+
+
+def _slices(job: JobDefinition) -> Slices:
+    assert job.spec and job.spec.slices
+    return job.spec.slices
+
+
+class SliceTrigger(Trigger):
+    names = ("Slice", "Backfill")
+
+    def is_set(self, spec: JobSpec) -> bool:
+        return spec.slices is not None
+
+    def status(self, view: JobStatus, job: JobDefinition, cursors: Cursors, now: datetime) -> JobStatus:
+        slices = _slices(job)
+        shown = status(cursors.slices or new_cursor(job, slices), slices, now)
+        return view.but(trigger=f"slices of {slices.step}", slices=shown)
+
+    def next_run(self, job: JobDefinition, now: datetime) -> str:
+        slices, cursor = _slices(job), job.status.get("slices", {}).get("cursor")
+        start = datetime.fromisoformat(cursor) if cursor else slices.start
+        due = next_due(slices, max(now, start + slices.offset))
+        return f"its next slice is due at {format_time(due)}" if due else "its slices have reached their end"
+
+    def cursor_ahead(self, job: JobDefinition, cursors: Cursors, now: datetime) -> CursorAhead | None:
+        # The position cannot tell, since a person may have moved it into the future.
+        issued = [*cursors.slices.done, *cursors.slices.running] if cursors.slices else []
+        if (end := max((end for _, end in issued), default=now)) <= now + lifecycle.CLOCK_SKEW:
+            return None
+        start = Grid(_slices(job)).floor(now - _slices(job).offset)
+        return CursorAhead(
+            f"the slices up to {format_time(end)} were run early, while a clock was ahead. "
+            "If the clock is right now, move the cursor back to run them at their times",
+            f"jobgate cursor {job.meta.name} -n {job.meta.namespace} --set {format_time(start)}",
+        )
+
+    def cursor_problem(self, job: JobDefinition, cursors: Cursors, refusal: str | None) -> str | None:
+        if refusal or not cursors.damage:
+            return unsaved_cursor(refusal)
+        command = f"jobgate cursor {job.meta.name} -n {job.meta.namespace} --set TIME"
+        shown = job.status.get("slices", {}).get("cursor")
+        last = f" It was last seen at {shown}." if shown else ""
+        return f"{cursors.damage}.{last} No slice is issued until you say where the next one begins: {command}"
+
+    def context_fields(self, run: Run) -> Json:
+        return {"batch_size": run.spec.slices and run.spec.slices.batch_size}
+
+    def audit(self, job: JobDefinition, runs: list[Run], complete_from: datetime) -> Iterator[BrokenSequence]:
+        unmoved = sorted((run for run in _live(runs) if not _follows_move(run)), key=lambda run: _span(run)[0])
+        for earlier, later in consecutive(unmoved, complete_from):
+            end, start = _span(earlier)[1], _span(later)[0]
+            if end < start:
+                yield BrokenSequence("Gap", later, f"leaves {format_time(end)} to {format_time(start)} with no record")
+            elif start < end:
+                yield BrokenSequence("Repeat", later, f"and {earlier.name} both have {format_time(start)}")
+
+    def unchecked(self, job: JobDefinition, runs: list[Run]) -> str | None:
+        return f"the slices of {job.key} since its cursor was moved" if any(map(_follows_move, _live(runs))) else None
+
+
+def _live(runs: list[Run]) -> list[Run]:
+    return [run for run in runs if run.trigger == "Slice" and run.slice]
+
+
+def _span(run: Run) -> Span:
+    assert run.slice
+    return run.slice
+
+
+def _follows_move(run: Run) -> bool:
+    """Moving a cursor skips or repeats slices on purpose. It shows only in the ids of the records that follow."""
+    return run.id != drafts.run_id(run.job_key, "slice", "", format_time(_span(run)[0]))
 
 
 def new_cursor(job: JobDefinition, slices: Slices) -> SliceCursor:
@@ -45,11 +120,11 @@ def next_due(slices: Slices, now: datetime) -> datetime | None:
 
 
 def live_id(cursor: SliceCursor, job: JobDefinition) -> str:
-    return drafts.run_id(job.meta.key, "slice", cursor.epoch, format_time(cursor.position))
+    return drafts.run_id(job.key, "slice", cursor.epoch, format_time(cursor.position))
 
 
 def backfill_id(backfill: Backfill, job: JobDefinition) -> str:
-    return drafts.run_id(job.meta.key, "backfill", backfill.id, format_time(backfill.remaining[0][0]))
+    return drafts.run_id(job.key, "backfill", backfill.id, format_time(backfill.remaining[0][0]))
 
 
 def next_ids(cursor: SliceCursor, job: JobDefinition) -> dict[str, str | None]:

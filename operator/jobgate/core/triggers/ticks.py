@@ -18,6 +18,7 @@ from jobgate.core.run.lifecycle import CLOCK_SKEW
 from jobgate.core.triggers import drafts
 from jobgate.resources.base import format_duration, format_time
 from jobgate.resources.cron import parse_cron
+from jobgate.resources.keys import JobKey
 from jobgate.resources.reasons import Reason
 from jobgate.resources.run import Phase
 from jobgate.resources.triggers import CatchUp, Schedule, ScheduleStatus
@@ -52,7 +53,7 @@ def last_tick(schedule: Schedule, known: datetime, through: datetime) -> datetim
     return known
 
 
-def jitter(job_key: str, schedule: Schedule) -> timedelta:
+def jitter(job_key: JobKey, schedule: Schedule) -> timedelta:
     seconds = int(schedule.jitter.total_seconds()) if schedule.jitter else 0
     return (
         int.from_bytes(hashlib.sha256(job_key.encode()).digest()[:8]) % seconds * _SECOND if seconds else timedelta(0)
@@ -81,12 +82,12 @@ def _postponed_to(cursor: TickCursor, new: Schedule | None) -> datetime | None:
     return new.start if new and later and _same_times(old.but(start=new.start), new) else None
 
 
-def tick_id(job_key: str, tick: datetime, rewound_from: Iterable[datetime] = ()) -> str:
+def tick_id(job_key: JobKey, tick: datetime, rewound_from: Iterable[datetime] = ()) -> str:
     return drafts.run_id(job_key, "tick", format_time(tick), *("again" for each in rewound_from if tick <= each))
 
 
 def tick_run(job: JobDefinition, tick: datetime, now: datetime, rewound_from: Iterable[datetime] = ()) -> Run:
-    return drafts.draft(job, "Schedule", tick_id(job.meta.key, tick, rewound_from), tick, now, scheduled_time=tick)
+    return drafts.draft(job, "Schedule", tick_id(job.key, tick, rewound_from), tick, now, scheduled_time=tick)
 
 
 def _skipped(job: JobDefinition, cursor: TickCursor, first: datetime, last: datetime, why: str, now: datetime) -> Run:
@@ -152,11 +153,6 @@ def passed_over(cursor: TickCursor, now: datetime) -> datetime | None:
     return tick if tick and tick <= cursor.through else None
 
 
-def is_outdated(job: JobDefinition, cursor: TickCursor | None) -> bool:
-    """Whether another operator has already seen a later definition."""
-    return cursor is not None and cursor.job_uid == job.meta.uid and cursor.generation > job.meta.generation
-
-
 @dataclass(frozen=True)
 class Owed:
     skipped: Run | None
@@ -167,7 +163,7 @@ class Owed:
 def owed(cursor: TickCursor, job: JobDefinition, now: datetime, refused_through: datetime | None = None) -> Owed | None:
     """What to store once the job can take a run. `refused_through` is the newest tick that found it unable to."""
     schedule = cursor.schedule
-    clock = now - jitter(job.meta.key, schedule)
+    clock = now - jitter(job.key, schedule)
     first = next_tick(schedule, cursor.through)
     if first is None or first > clock:
         return None
@@ -189,13 +185,13 @@ def owed(cursor: TickCursor, job: JobDefinition, now: datetime, refused_through:
     return Owed(_skipped(job, cursor, first, last, why, now), run, newest)
 
 
-def next_due(schedule: Schedule, job_key: str, now: datetime) -> datetime | None:
+def next_due(schedule: Schedule, job_key: JobKey, now: datetime) -> datetime | None:
     delay = jitter(job_key, schedule)
     tick = next_tick(schedule, now - delay)
     return tick and tick + delay
 
 
-def status(cursor: TickCursor, job_key: str, now: datetime) -> ScheduleStatus:
+def status(cursor: TickCursor, job_key: JobKey, now: datetime) -> ScheduleStatus:
     first, delay = next_tick(cursor.schedule, cursor.through), jitter(job_key, cursor.schedule)
     return ScheduleStatus(
         description=describe(cursor.schedule),

@@ -2,8 +2,9 @@ import pytest
 from aiohttp import web
 from aiohttp.test_utils import TestClient, TestServer
 
+from jobgate.controller.manager import Manager
+from jobgate.controller.options import Options
 from jobgate.controller.runtime.failures import Conflict, Failures
-from jobgate.controller.state import Options, State
 from jobgate.core.ports import Refused, Unavailable
 from jobgate.server.health import add_probes
 from jobgate.server.metrics import Metrics
@@ -39,12 +40,12 @@ def test_a_key_is_stuck_by_itself_and_a_loop_fails_only_as_a_whole(shared, passe
 
 async def test_a_failing_loop_fails_the_probe_and_shows_in_the_metrics_and_a_stuck_key_only_shows():
     class Backend:
-        state = State(SqliteStore(":memory:"), None, lambda: NOW, Options())
+        manager = Manager(SqliteStore(":memory:"), None, Options(), lambda: NOW)
 
-    app, metrics, queues = web.Application(), Metrics(), Backend.state.queues
+    app, metrics, queues = web.Application(), Metrics(), Backend.manager.queues
     add_probes(app, Backend)
     app.router.add_get("/metrics", metrics.serve)
-    metrics.follow(Backend.state)
+    metrics.follow(Backend.manager)
     async with TestClient(TestServer(app, host="127.0.0.1")) as client:
         for time in (0, 60, 119):
             queues.scheduler.failures.note("", "", BUG, time)

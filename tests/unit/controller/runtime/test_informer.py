@@ -6,9 +6,10 @@ import pytest
 from jobgate.controller.runtime.informer import Informer, UnreadableObject
 from jobgate.core.model.objects import JobRun
 from jobgate.resources import kinds
+from jobgate.resources.keys import ObjectKey
 from tests.unit.builders import meta
 
-KEY = "ns/r"
+KEY = ObjectKey("ns/r")
 
 
 def raw(version, job="a", **more):

@@ -4,18 +4,32 @@ import pytest
 
 from jobgate.core.executors import freeing_holds, remote
 from jobgate.core.executors.pod import adoption
-from jobgate.core.executors.pod import executor as pod_executor
-from jobgate.core.executors.pod.executor import PodAction
+from jobgate.core.executors.pod.executor import ObservedPod, PodAction
 from jobgate.core.executors.pod.template import Installation, build_pod, pod_name
+from jobgate.core.executors.registry import REMOTE
 from jobgate.core.model.pods import START_ANNOTATION, Pod
 from jobgate.core.model.records import Report
 from jobgate.core.run import lifecycle, reconcile
-from jobgate.core.run.reconcile import Observed
 from jobgate.core.scheduling.affinity import Exclusions, UnbuildablePod
 from jobgate.protocol.remote import AdapterReport
 from jobgate.protocol.reports import JobResult
 from jobgate.resources.names import FINALIZER
-from tests.unit.builders import NOW, READY, RUNS, SILENT, at, bind, exits, job, request, stamp, starting, state, waits
+from tests.unit.builders import (
+    NOW,
+    READY,
+    RUNS,
+    SILENT,
+    at,
+    bind,
+    exits,
+    job,
+    observed,
+    request,
+    stamp,
+    starting,
+    state,
+    waits,
+)
 
 URI = "http://executor/jobs/a/1"
 SPEC = {"url": "http://executor/$(x)/", "scripts": "files", "secret": "login"}
@@ -111,7 +125,7 @@ def test_a_verdict_on_anything_but_the_recorded_job_is_no_evidence(uri):
 def test_an_adapter_that_dies_before_asking_leave_is_replaced_three_times(phase, proxy, last):
     run, seen = NEW, []
     for _ in range(4):
-        run = reconcile.next_record(run, Observed(pod=adapter(run, phase, exits(1), proxy), node=READY), NOW)
+        run = reconcile.next_record(run, observed(pod=adapter(run, phase, exits(1), proxy), node=READY), NOW)
         seen.append(state(run))
         run = bind(run) if run.waiting else run
     assert seen == [*["Queued/AdapterLost"] * 3, f"{last}/Error"]
@@ -119,13 +133,13 @@ def test_an_adapter_that_dies_before_asking_leave_is_replaced_three_times(phase,
 
 @pytest.mark.parametrize(("pod", "node"), LOSSES)
 def test_a_start_with_no_answer_stays_held_and_gets_no_other_adapter(pod, node):
-    run = reconcile.next_record(SENT, Observed(pod=pod, node=node), at(86400))
+    run = reconcile.next_record(SENT, observed(pod=pod, node=node), at(86400))
     assert (state(run), run.current) == ("Running/NoEvidence", SENT.current)
 
 
 @pytest.mark.parametrize(("pod", "node"), LOSSES)
 def test_a_lost_adapter_is_replaced_within_the_attempt(pod, node):
-    run = reconcile.next_record(FOLLOWED, Observed(pod=pod, node=node), NOW)
+    run = reconcile.next_record(FOLLOWED, observed(pod=pod, node=node), NOW)
     assert (state(run), run.launch, run.current.pod, run.current.remote.relaunch_at) == (
         "Running/Running",
         1,
@@ -134,39 +148,39 @@ def test_a_lost_adapter_is_replaced_within_the_attempt(pod, node):
     )
     assert "launching another" in run.message
     assert pod_name(run) != FOLLOWED.current.pod
-    assert reconcile.next_record(run, Observed(), at(1)) == run
+    assert reconcile.next_record(run, observed(), at(1)) == run
 
 
 def test_relaunches_slow_down_to_one_a_minute():
     run, pauses = FOLLOWED, []
     for _ in range(15):
-        run = remote.evaluate(run.with_attempt(pod="next"), None, None, NOW)
+        run = REMOTE.evaluate(run.with_attempt(pod="next"), ObservedPod(None, None), NOW)
         pauses.append((run.current.remote.relaunch_at - NOW).total_seconds())
     assert pauses == [*range(0, 60, 5), 60, 60, 60]
 
 
 def test_the_run_shows_the_executors_message_and_its_adapters_state():
     run = FOLLOWED.but(report=Report(launch=1, message="table 2"))
-    seen = remote.evaluate(run, adapter(run), READY, NOW)
+    seen = REMOTE.evaluate(run, ObservedPod(adapter(run), READY), NOW)
     assert (seen.message, seen.current.node) == ("table 2", "n1")
-    stuck = remote.evaluate(run, adapter(run, "Pending", waits("ErrImagePull")), READY, NOW)
+    stuck = REMOTE.evaluate(run, ObservedPod(adapter(run, "Pending", waits("ErrImagePull")), READY), NOW)
     assert stuck.message == "table 2 (its adapter cannot start: ErrImagePull)"
 
 
 def test_trouble_allows_a_release_only_while_it_lasts():
     pod, troubled = adapter(NEW), told(FOLLOWED, uri=URI, trouble="it answered 404")
-    assert state(remote.evaluate(troubled, pod, READY, NOW)) == "Running/NoEvidence"
+    assert state(REMOTE.evaluate(troubled, ObservedPod(pod, READY), NOW)) == "Running/NoEvidence"
     troubled = troubled.but(user_requests=troubled.user_requests.but(release="it is off"))
-    assert state(remote.evaluate(troubled, pod, READY, NOW)) == "Aborted/Released"
-    assert state(remote.evaluate(told(troubled, uri=URI), pod, READY, NOW)) == "Running/Running"
+    assert state(REMOTE.evaluate(troubled, ObservedPod(pod, READY), NOW)) == "Aborted/Released"
+    assert state(REMOTE.evaluate(told(troubled, uri=URI), ObservedPod(pod, READY), NOW)) == "Running/Running"
 
 
 def test_a_stop_spares_the_adapter_and_waits_for_the_executor():
     pod, run = adapter(NEW), lifecycle.stop(FOLLOWED, ABORT, NOW)
-    assert pod_executor.pod_action(lifecycle.stop(NEW, ABORT, NOW), pod, "", NOW) == PodAction.STOP
-    assert pod_executor.pod_action(run, pod, "", NOW) is None
-    assert state(remote.evaluate(run, pod, READY, at(89))) == "Stopping/AbortRequested"
-    assert state(remote.evaluate(run, pod, READY, at(90))) == "Stopping/NoEvidence"
+    assert REMOTE.action(lifecycle.stop(NEW, ABORT, NOW), pod, "", NOW) == PodAction.STOP
+    assert REMOTE.action(run, pod, "", NOW) is None
+    assert state(REMOTE.evaluate(run, ObservedPod(pod, READY), at(89))) == "Stopping/AbortRequested"
+    assert state(REMOTE.evaluate(run, ObservedPod(pod, READY), at(90))) == "Stopping/NoEvidence"
 
 
 def test_a_later_adapter_gets_the_uri_as_text():
@@ -228,7 +242,7 @@ def test_a_dead_adapter_counts_as_work_until_it_is_let_go(run, finalizers, unacc
 @pytest.mark.parametrize("pod", [None, adapter(NEW, "Failed", exits(1))])
 def test_a_job_run_ends_its_rebuilt_record_only_with_the_result_of_that_very_job(token, final, pod):
     shown = request(status={"phase": "Aborted", "reason": "Any", "message": "", "attempt": 1, "remoteToken": token})
-    run = reconcile.next_record(SENT.but(job_run_uid="r"), Observed(job_run=shown, pod=pod, node=READY), NOW)
+    run = reconcile.next_record(SENT.but(job_run_uid="r"), observed(job_run=shown, pod=pod, node=READY), NOW)
     assert run.phase.final is final
 
 
@@ -246,12 +260,12 @@ def test_a_rebuilt_record_counts_its_time_from_the_real_start(lost, container, e
     raw = noting(URI, raw_adapter(lost, container=container))
     pod, definition = Pod.read(raw), job(template=None, remote=SPEC, timeouts={"execution": execution})
     run = adoption.catch_up(adoption.rebuild(raw, definition), [pod], at(3600)).but(job_run_uid=None)
-    assert state(reconcile.next_record(run, Observed(pod=pod, node=READY), at(3600))) == expected
+    assert state(reconcile.next_record(run, observed(pod=pod, node=READY), at(3600))) == expected
 
 
 @pytest.mark.parametrize("uid", ["a", "z"])
 def test_a_rebuilt_record_is_bound_to_the_latest_adapter(uid):
-    relaunched = remote.evaluate(FOLLOWED, None, None, NOW).with_attempt(pod="second")
+    relaunched = REMOTE.evaluate(FOLLOWED, ObservedPod(None, None), NOW).with_attempt(pod="second")
     first, second = raw_adapter(NEW, uid="m"), raw_adapter(relaunched, uid=uid)
     run = adoption.catch_up(adoption.rebuild(first, None), [Pod.read(first), Pod.read(second)], NOW)
     assert (run.current.pod_uid, run.current.remote.uri) == (uid, URI)

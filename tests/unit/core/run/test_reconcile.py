@@ -4,9 +4,10 @@ import pytest
 
 from jobgate.core.executors.pod import executor as pod_executor
 from jobgate.core.executors.pod.executor import PodAction
+from jobgate.core.executors.registry import POD
 from jobgate.core.run import lifecycle, reconcile
-from jobgate.core.run.reconcile import Observed, next_record
-from jobgate.core.scheduling.rules import Wait
+from jobgate.core.run.reconcile import next_record
+from jobgate.core.scheduling.snapshot import Wait
 from tests.unit.builders import (
     NOW,
     READY,
@@ -15,6 +16,7 @@ from tests.unit.builders import (
     bind,
     exits,
     job,
+    observed,
     pod,
     queued,
     request,
@@ -39,7 +41,7 @@ def timed(**timeouts):
 
 
 @pytest.mark.parametrize(
-    ("run", "sight", "expected"),
+    ("run", "seen", "expected"),
     [
         (WAITING, {"wait": Wait("Constraint", "waiting for x")}, "Queued/Constraint"),
         (WAITING, {"job_run": ABORT}, "Aborted/AbortRequested"),
@@ -65,45 +67,45 @@ def timed(**timeouts):
         (running(of=timed(execution="30s")), DONE, "Succeeded/Completed"),
     ],
 )
-def test_the_next_record(run, sight, expected):
-    sight = Observed(**{"job_run": request(), **sight})
-    after = next_record(run, sight, at(60))
+def test_the_next_record(run, seen, expected):
+    seen = observed(**{"job_run": request(), **seen})
+    after = next_record(run, seen, at(60))
     assert state(after) == expected
     # Otherwise each save would wake the loop to save again.
-    assert after.phase.final or next_record(after, sight, at(61)) == after
+    assert after.phase.final or next_record(after, seen, at(61)) == after
 
 
 def test_an_abort_prevents_the_retry():
     run = running(of=job(retry={"limit": 3}))
-    assert next_record(run, Observed(ABORT, pod(run, "Failed", main=exits(1)), READY), NOW).phase == "Aborted"
+    assert next_record(run, observed(ABORT, pod(run, "Failed", main=exits(1)), READY), NOW).phase == "Aborted"
 
 
 def test_a_release_given_while_queued_does_not_free_a_later_hold():
     early = request(release="just in case")
-    run = bind(next_record(WAITING, Observed(early), NOW))
-    assert next_record(run, Observed(early), NOW).reason == "NoEvidence"
+    run = bind(next_record(WAITING, observed(early), NOW))
+    assert next_record(run, observed(early), NOW).reason == "NoEvidence"
 
 
 def test_a_restored_record_takes_the_end_that_its_job_run_shows():
     shown = request(status={"phase": "Succeeded", "reason": "Completed", "message": "done"})
-    assert state(next_record(WAITING, Observed(shown), NOW)) == "Succeeded/Completed"
-    assert state(next_record(RUN, Observed(shown, **LIVE), NOW)) == "Running/Running"
+    assert state(next_record(WAITING, observed(shown), NOW)) == "Succeeded/Completed"
+    assert state(next_record(RUN, observed(shown, **LIVE), NOW)) == "Running/Running"
 
 
 @pytest.mark.parametrize("limit", ["execution", "idle"])
 def test_work_that_ended_in_time_succeeds_however_long_a_native_sidecar_takes(limit):
     sidecar = {"name": "side", "restartPolicy": "Always"}
     run = running(of=job(template=template(initContainers=[sidecar]), timeouts={limit: "20s"}))
-    run = next_record(run, Observed(pod=pod(run, main=exits(0, when=5), side=RUNS), node=READY, logs_read=True), at(30))
+    run = next_record(run, observed(pod=pod(run, main=exits(0, when=5), side=RUNS), node=READY, logs_read=True), at(30))
     run = next_record(
-        run, Observed(pod=pod(run, "Succeeded", main=exits(0, when=5), side=exits(137)), node=READY), at(35)
+        run, observed(pod=pod(run, "Succeeded", main=exits(0, when=5), side=exits(137)), node=READY), at(35)
     )
     assert run.phase == "Succeeded"
 
 
 def test_a_job_run_deleted_while_the_operator_was_away_ends_aborted():
     collected = pod(RUN, "Failed", deleted=4, main=exits(143))
-    assert state(next_record(RUN, Observed(None, collected, READY), at(60))) == "Aborted/Deleted"
+    assert state(next_record(RUN, observed(None, collected, READY), at(60))) == "Aborted/Deleted"
 
 
 STOPPED = lifecycle.stop(RUN, lifecycle.aborted("Why", ""), NOW)
@@ -127,11 +129,11 @@ STOPPED = lifecycle.stop(RUN, lifecycle.aborted("Why", ""), NOW)
     ],
 )
 def test_what_is_done_to_the_pod(run, seen, exclusions, seconds, action):
-    assert pod_executor.pod_action(run, seen, exclusions, at(seconds)) is action
+    assert POD.action(run, seen, exclusions, at(seconds)) is action
 
 
 @pytest.mark.parametrize(
-    ("run", "sight", "expected"),
+    ("run", "seen", "expected"),
     [
         (WAITING, {}, None),
         (queued(of=timed(queue="60s"), start_by=at(40)), {}, at(40)),
@@ -139,8 +141,8 @@ def test_what_is_done_to_the_pod(run, seen, exclusions, seconds, action):
         (STOPPED, LIVE, at(10)),
     ],
 )
-def test_when_to_look_again(run, sight, expected):
-    assert reconcile.review_at(run, Observed(**sight), NOW) == expected
+def test_when_to_look_again(run, seen, expected):
+    assert reconcile.review_at(run, observed(**seen), NOW) == expected
 
 
 def test_a_slow_start_shows_the_clusters_warning():
@@ -149,34 +151,34 @@ def test_a_slow_start_shows_the_clusters_warning():
     assert [pod_executor.is_slow_to_start(run, creating, at(seconds)) for seconds in (9, 10)] == [False, True]
     assert not pod_executor.is_slow_to_start(run, pod(run, main=RUNS), at(10))
 
-    sight = Observed(pod=creating, node=READY, warning='secret "db" not found')
-    assert reconcile.review_at(run, sight, at(10)) == at(20)
-    assert state(next_record(run, sight, at(10))) == "Starting/PodNotStarting"
-    assert next_record(run, sight, at(60)).current.stop.message == 'not started within 1m: secret "db" not found'
+    seen = observed(pod=creating, node=READY, warning='secret "db" not found')
+    assert reconcile.review_at(run, seen, at(10)) == at(20)
+    assert state(next_record(run, seen, at(10))) == "Starting/PodNotStarting"
+    assert next_record(run, seen, at(60)).current.stop.message == 'not started within 1m: secret "db" not found'
 
 
 def test_a_pod_first_seen_running_long_after_its_start_is_not_idle_until_its_log_is_read():
     run = starting(of=timed(idle="8s"))
-    sight = Observed(pod=pod(run, main=RUNS), node=READY)
-    seen = next_record(run, sight, at(20))
+    work = observed(pod=pod(run, main=RUNS), node=READY)
+    seen = next_record(run, work, at(20))
     assert state(seen) == "Running/Running"
-    assert reconcile.review_at(seen, sight, at(20)) == at(22)
+    assert reconcile.review_at(seen, work, at(20)) == at(22)
 
 
 def test_a_kubelet_that_is_obeying_a_stop_gives_no_cause_for_release_until_it_is_overdue():
     run = lifecycle.stop(running(), lifecycle.timed_out("IdleTimeout", "silent"), NOW)
-    sight = Observed(pod=pod(run, "Failed", status={"reason": "DeadlineExceeded"}, main=RUNS), node=READY)
-    assert state(next_record(run, sight, at(1))) == "Stopping/IdleTimeout"
-    assert state(next_record(run, sight, at(90))) == "Stopping/NoEvidence"
+    seen = observed(pod=pod(run, "Failed", status={"reason": "DeadlineExceeded"}, main=RUNS), node=READY)
+    assert state(next_record(run, seen, at(1))) == "Stopping/IdleTimeout"
+    assert state(next_record(run, seen, at(90))) == "Stopping/NoEvidence"
 
 
 @pytest.mark.parametrize(("shown", "recorded"), [(20, 20), (-1, 0), (99, 60)])
 def test_a_run_that_a_restore_reopened_keeps_the_end_that_its_job_run_shows(shown, recorded):
     view = request(status={"phase": "Succeeded", "reason": "Completed", "message": "done", "finishedAt": stamp(shown)})
-    ended = next_record(RUN, Observed(view), at(60))
+    ended = next_record(RUN, observed(view), at(60))
     assert ended.finished_at == ended.attempts[-1].finished_at == at(recorded)
 
 
 def test_the_end_that_a_job_run_shows_frees_no_work_that_was_bound_after_it():
     view = request(status={"phase": "Succeeded", "reason": "Completed", "message": "done", "finishedAt": stamp(-3)})
-    assert state(next_record(RUN, Observed(view), at(60))) == "Running/NoEvidence"
+    assert state(next_record(RUN, observed(view), at(60))) == "Running/NoEvidence"

@@ -1,7 +1,8 @@
 import pytest
 
 from jobgate.core.run import lifecycle
-from jobgate.core.scheduling import explanation, scheduler
+from jobgate.core.scheduling import explanation, planning
+from jobgate.resources.keys import JobKey
 from tests.unit.builders import NOW, constraint, holding, job, policy, queued, rules, running, starting
 
 B = job("b")
@@ -12,7 +13,7 @@ PAUSE = policy("a", suspend=True, labels=OWN)
 def explain(runs, *things, readable=("ns",)):
     """Explains the last of the runs."""
     known, holds = rules(job(), B, *things), holding(*(run for run in runs if run.current))
-    plan = scheduler.plan([run for run in runs if run.waiting], holds, known, NOW)
+    plan = planning.plan([run for run in runs if run.waiting], holds, known, NOW)
     return explanation.explain_run(
         explanation.chain_of(runs[-1], {run.id: run for run in runs}, plan.waits), readable, known, NOW
     )
@@ -93,6 +94,6 @@ def test_what_a_command_made_is_undone_by_one_command(jobs, fields, command):
     ],
 )
 def test_a_job_with_no_run(things, words, commands):
-    found = explanation.explain_idle_job("ns/a", rules(*things), NOW)
+    found = explanation.explain_idle_job(JobKey("ns/a"), rules(*things), NOW)
     assert words in found.summary
     assert found.commands == commands

@@ -2,9 +2,11 @@ import random
 
 import pytest
 
-from jobgate.core.scheduling import partitions, scheduler
+from jobgate.core.scheduling import partitions, planning, scheduler
 from jobgate.core.scheduling.partitions import Planner, within_limits
+from jobgate.core.scheduling.snapshot import Candidate
 from jobgate.core.scheduling.worker_pool import WorkerCapacity
+from jobgate.resources.keys import JobKey, ObjectKey
 from tests.unit.builders import CHECK, FORCE, NOW, at, constraint, holding, job, policy, queued, rules, running, stamp
 
 NAMESPACES = ("x", "y", "z")
@@ -35,7 +37,8 @@ def test_planning_in_parts_and_from_memory_gives_the_plan_of_the_whole(seed):
                     queued(f"r{step}", rng.choice(jobs), priority=rng.choice([CHECK, FORCE]), not_before=later)
                 )
             case "grant":
-                granted = scheduler.plan(waiting, holds, known, now, capacities).grants[:1]
+                first = [each.id for each in planning.plan(waiting, holds, known, now, capacities).grants[:1]]
+                granted = [run for run in waiting if run.id in first]
                 waiting, holds = [run for run in waiting if run not in granted], [*holds, *holding(*granted)]
             case "end":
                 holds = holds[1:]
@@ -43,18 +46,19 @@ def test_planning_in_parts_and_from_memory_gives_the_plan_of_the_whole(seed):
                 known = draw_rules()
             case "capacities":
                 capacities = [
-                    WorkerCapacity(f"{each}/1", (f"{each}/w",), "n1", rng.randint(0, 2)) for each in NAMESPACES
+                    WorkerCapacity(ObjectKey.of(each, "1"), (JobKey.of(each, "w"),), "n1", rng.randint(0, 2))
+                    for each in NAMESPACES
                 ]
             case "time":
                 now = at(rng.randint(0, 70))
-        whole = scheduler.plan(waiting, holds, known, now, capacities)
+        whole = planning.plan(waiting, holds, known, now, capacities)
         in_parts = planner.plan(waiting, holds, known, now, capacities)
         assert (outcome(in_parts), in_parts.review_at) == (outcome(whole), whole.review_at)
 
 
 def test_a_namespace_in_which_nothing_has_changed_is_not_planned_again(monkeypatch):
     planned, planner = [], Planner()
-    monkeypatch.setattr(partitions, "plan", lambda *given: planned.append(given[0][0].id) or scheduler.plan(*given))
+    monkeypatch.setattr(partitions, "plan", lambda *given: planned.append(given[0][0].id) or planning.plan(*given))
     ours, theirs = job(), job(namespace="other")
     known, waiting = rules(ours, theirs), [queued("ours", ours), queued("theirs", theirs)]
     for holds in (holding(running("first", ours)), []):
@@ -75,8 +79,9 @@ def test_a_namespace_in_which_nothing_has_changed_is_not_planned_again(monkeypat
 def test_no_namespace_fills_the_ledger_and_the_one_with_the_fewest_grants_goes_first(unbound, expected, monkeypatch):
     monkeypatch.setattr(partitions, "MAX_UNBOUND_GRANTS", 5)
     monkeypatch.setattr(partitions, "MAX_UNBOUND_IN_NAMESPACE", 3)
-    runs = [queued(name, job(namespace=name[0])) for name in ("a0", "a1", "a2", "a3", "b0")]
-    result = within_limits(scheduler.Plan(grants=runs), unbound, NOW)
+    names = ("a0", "a1", "a2", "a3", "b0")
+    runs = [Candidate(name, JobKey.of(name[0], "j"), name, 0, (NOW, age), 1) for age, name in enumerate(names)]
+    result = within_limits(scheduler.Plan(grants=runs), list(map(JobKey, unbound)), NOW)
     assert [run.name for run in result.grants] == expected
     assert {name: wait.reason for name, wait in result.waits.items()} == {
         run.name: "LedgerFull" for run in runs if run.name not in expected

@@ -2,7 +2,9 @@ from datetime import datetime
 
 import pytest
 
+from jobgate.core.scheduling import why_waiting
 from jobgate.core.scheduling.rules import quiet_window
+from jobgate.resources.keys import JobKey
 from jobgate.resources.policy import QuietHours
 from tests.unit.builders import NOW, at, constraint, job, policy, rules, stamp
 
@@ -59,7 +61,7 @@ def test_quiet_hours_follow_the_zones_clock(utc, quiet):
 )
 def test_which_jobs_a_policy_covers(jobs, fields, suspended):
     known = rules(*JOBS, policy(*jobs, suspend=True, **fields))
-    assert [key for key in known.jobs if known.suspension(key, NOW)] == suspended.split()
+    assert [key for key in known.jobs if why_waiting.suspension(known, key, NOW)] == suspended.split()
 
 
 def test_all_matching_policies_apply_together():
@@ -69,25 +71,31 @@ def test_all_matching_policies_apply_together():
         policy(name="p2", excludedNodeSelector=DB, suspend=True, reason="database upgrade", until=stamp(90)),
         policy(name="p3", excludedNodes=["n1"], until=stamp(-1)),
     )
-    exclusions = known.exclusions("ns/a", NOW)
+    exclusions = known.exclusions(JobKey("ns/a"), NOW)
     assert (exclusions.nodes, exclusions.bar("n9", {"db": "x"})) == (["n3", "n7"], True)
-    assert known.pause("ns/a", NOW).message == f"suspended by policy p2 until {stamp(90)}: database upgrade"
-    assert (known.next_change("ns/a", NOW), known.pause("ns/a", at(90))) == (at(90), None)
+    assert (
+        why_waiting.pause(known, JobKey("ns/a"), NOW).message
+        == f"suspended by policy p2 until {stamp(90)}: database upgrade"
+    )
+    assert (known.next_change(JobKey("ns/a"), NOW), why_waiting.pause(known, JobKey("ns/a"), at(90))) == (at(90), None)
 
 
 def test_quiet_hours_are_looked_at_again_no_later_than_their_end():
     known = rules(job(), policy(quietHours={"windows": ["11:00-12:01"]}))
-    assert (known.pause("ns/a", at(30)).reason, known.next_change("ns/a", at(30))) == ("QuietHours", at(60))
+    assert (why_waiting.pause(known, JobKey("ns/a"), at(30)).reason, known.next_change(JobKey("ns/a"), at(30))) == (
+        "QuietHours",
+        at(60),
+    )
 
 
 def test_a_job_that_is_gone_or_invalid_cannot_start():
-    assert rules().pause("ns/a", NOW).reason == "JobNotFound"
-    assert rules(job(maxConcurrent=0)).pause("ns/a", NOW).reason == "InvalidDefinition"
+    assert why_waiting.pause(rules(), JobKey("ns/a"), NOW).reason == "JobNotFound"
+    assert why_waiting.pause(rules(job(maxConcurrent=0)), JobKey("ns/a"), NOW).reason == "InvalidDefinition"
 
 
 def test_an_unreadable_rule_holds_back_all_that_it_could_mean_and_no_more():
     bad_zone = policy("a", quietHours={"windows": ["01:00-02:00"], "timeZone": "Mars/Olympus"})
     known = rules(*JOBS, bad_zone, constraint("a", maxRunning=0))
-    assert [key for key in known.jobs if known.pause(key, NOW)] == ["ns/a"]
-    assert "Mars/Olympus" in known.pause("ns/a", NOW).message
+    assert [key for key in known.jobs if why_waiting.pause(known, key, NOW)] == ["ns/a"]
+    assert "Mars/Olympus" in why_waiting.pause(known, JobKey("ns/a"), NOW).message
     assert [key for key in known.jobs if known.constraints(key, [{}])] == ["ns/a", "ns/b"]

@@ -3,8 +3,9 @@ from collections import Counter
 
 import pytest
 
-from jobgate.core.scheduling import scheduler
-from jobgate.core.scheduling.holds import Hold, OnWorker
+from jobgate.core.scheduling import planning
+from jobgate.core.scheduling.holds import Hold
+from jobgate.core.scheduling.snapshot import OnWorker
 from tests.unit.builders import (
     CHECK,
     FORCE,
@@ -28,7 +29,7 @@ BY_LABEL = constraint(selector={"matchLabels": DB})
 
 
 def plan(waiting, holders, *things, now=NOW):
-    return scheduler.plan(waiting, holding(*holders), rules(A, B, C, *things), now)
+    return planning.plan(waiting, holding(*holders), rules(A, B, C, *things), now)
 
 
 def verdicts(result):
@@ -106,7 +107,7 @@ def test_a_run_does_not_start_beside_an_earlier_start_of_itself():
 
 def unanswered(of=B, places=1, doubt=None):
     worker = OnWorker("process-1", "w1", doubt)
-    return Hold(of.meta.key, "", 0, 0, "worker process-1", [of.meta.labels], NOW, places, worker=worker)
+    return Hold(of.key, "", 0, 0, "worker process-1", [of.meta.labels], NOW, places, worker=worker)
 
 
 @pytest.mark.parametrize(
@@ -122,18 +123,18 @@ def unanswered(of=B, places=1, doubt=None):
     ],
 )
 def test_only_runs_that_could_meet_an_unanswered_workers_wait_for_it(of, hold, things, expected):
-    assert verdicts(scheduler.plan([queued(of=of)], [hold], rules(A, B, *things), NOW)) == {"r": expected}
+    assert verdicts(planning.plan([queued(of=of)], [hold], rules(A, B, *things), NOW)) == {"r": expected}
 
 
 def test_a_run_that_waits_for_a_worker_keeps_no_other_job_waiting():
     both = constraint("a", "b", name="x"), constraint("a", "c", name="y")
-    result = scheduler.plan([queued("wide"), queued("narrow", C)], [unanswered()], rules(A, B, C, *both), NOW)
+    result = planning.plan([queued("wide"), queued("narrow", C)], [unanswered()], rules(A, B, C, *both), NOW)
     assert verdicts(result) == {"wide": "Recovering", "narrow": "go"}
 
 
 def test_a_wait_names_a_silent_worker_and_its_release_but_not_across_namespaces():
     def message(hold, rule):
-        return scheduler.plan([queued()], [hold], rules(A, rule), NOW).waits["r"].message
+        return planning.plan([queued()], [hold], rules(A, rule), NOW).waits["r"].message
 
     assert message(unanswered(doubt="worker w1 is silent"), constraint("a", "b")) == (
         "worker w1 is silent, and may be running b (constraint c). "
@@ -165,8 +166,8 @@ def drain(jobs, constraints, waiting, rng, arrivals=lambda step: [], steps=1000)
     known, holds, granted = rules(*jobs, *constraints), [], {}
     for step in range(steps):
         waiting = [*waiting, *arrivals(step)]
-        result = scheduler.plan(rng.sample(waiting, len(waiting)), holds, known, NOW)
-        holds += holding(*result.grants)
+        result = planning.plan(rng.sample(waiting, len(waiting)), holds, known, NOW)
+        holds += holding(*(run for run in waiting if run.id not in result.waits))
         granted |= {run.name: step for run in result.grants}
         waiting = [run for run in waiting if run.name not in granted]
         assert result.waits.keys() == {run.id for run in waiting}

@@ -56,7 +56,7 @@ def is_beyond_repair(run: Run, pod: Pod, now: datetime) -> bool:
         return False
     # One at a time: if the record follows another remote job, the pod counts by itself until that has ended.
     follows_one = run.current is not None and run.current.remote is not None and run.spec.remote is not None
-    return not follows_one and not freeing_holds.is_followed(pod, catch_up(run, [pod], now))
+    return not follows_one and not freeing_holds.is_followed(pod, _bind_newest(run, [pod], now))
 
 
 def _close_outdated(run: Run, now: datetime) -> Run:
@@ -65,7 +65,7 @@ def _close_outdated(run: Run, now: datetime) -> Run:
     return run.with_attempt(outcome=lost, finished_at=now) if run.current else run
 
 
-def catch_up(run: Run, pods: list[Pod], now: datetime) -> Run:
+def _bind_newest(run: Run, pods: list[Pod], now: datetime) -> Run:
     """Binds the run to its newest pod if that was let through its gate without the record knowing."""
     opened = [pod for pod in pods if pod.attempt and not pod.gated]
     if not opened or run.phase.final or run.definition is None or run.definition.worker:
@@ -106,7 +106,9 @@ def _with_remote_trace(run: Run, adapter: Pod, now: datetime) -> Run:
     )
 
 
-def with_noted_labels(run: Run, pods: list[Pod]) -> Run:
+def catch_up(run: Run, pods: list[Pod], now: datetime) -> Run:
+    """Adds to the record what its pods show and it does not: a launch, and labels."""
+    run = _bind_newest(run, pods, now)
     if run.phase.final or run.definition is None:
         return run
     return run.with_labels(labels for pod in pods if pod.attempt for labels in pod.label_history)

@@ -1,16 +1,20 @@
-"""What the state of its pod means for a run."""
+"""What the state of its pod means for a run, and what must then be done to the pod."""
 
+from collections.abc import Iterable
+from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 from enum import Enum, auto
 
 from jobgate.core.executors import freeing_holds
+from jobgate.core.executors.base import Executor
 from jobgate.core.executors.freeing_holds import (
-    STOP_TIMEOUT,
     hold_or_release,
     node_loss,
     note_node,
     overdue_stop,
 )
+from jobgate.core.executors.pod import idleness
+from jobgate.core.executors.pod.eviction import ExitCheck
 from jobgate.core.executors.pod.results import (
     early_outcome,
     interruption_of,
@@ -19,11 +23,12 @@ from jobgate.core.executors.pod.results import (
     step_containers,
 )
 from jobgate.core.model.pods import Node, Pod
-from jobgate.core.model.records import Attempt, Run
+from jobgate.core.model.records import Attempt, Outcome, Run
 from jobgate.core.run import lifecycle
 from jobgate.protocol.base import StepName
 from jobgate.protocol.reports import JobResult
 from jobgate.resources.base import format_time
+from jobgate.resources.definition import JobSpec
 from jobgate.resources.reasons import Reason
 from jobgate.resources.run import Phase
 
@@ -34,9 +39,93 @@ _WARNING_INTERVAL = timedelta(seconds=10)
 _EXIT_CHECK_INTERVAL = timedelta(seconds=1)
 
 
-def evaluate(run: Run, pod: Pod | None, node: Node | None, now: datetime) -> Run:
-    """The next record of a run whose launch is bound. `pod` and `node` are None only if they are known to be gone."""
-    run = _note_facts(run, pod, node, now)
+@dataclass(frozen=True)
+class ObservedPod:
+    """`pod` and `node` are None only if they are known to be gone, and not if they are just missing from a cache."""
+
+    pod: Pod | None = None
+    node: Node | None = None
+    listening_since: datetime | None = None
+    logs_read: bool = False
+    """The record has just been given the time of the pod's last log line."""
+    warning: str | None = None
+    """The latest warning Event of a pod that is slow to start."""
+    exit_check: ExitCheck = field(default_factory=ExitCheck)
+    """Whether the kubelet caused a step's exit with code 0."""
+
+
+class PodAction(Enum):
+    OPEN = auto()
+    STOP = auto()
+    DELETE = auto()
+    REPLACE = auto()
+    """Delete it only if it is unchanged, since it must be left alone once it has a node."""
+
+
+class PodExecutor(Executor[ObservedPod]):
+    def executes(self, spec: JobSpec) -> bool:
+        return spec.template is not None
+
+    def evaluate(self, run: Run, work: ObservedPod, now: datetime) -> Run:
+        if work.exit_check.outcome:
+            run = lifecycle.stop(run, work.exit_check.outcome, now)
+        run = _evaluate(_note_facts(run, work.pod, work.node, now), work.pod, work.node, now)
+        if work.warning and run.reason == Reason.LAUNCHED:
+            return run.with_reason(Reason.POD_NOT_STARTING, work.warning)
+        return run
+
+    def review_at(self, run: Run, work: ObservedPod, now: datetime) -> Iterable[datetime | None]:
+        attempt, pod, node = run.attempts[-1], work.pod, work.node
+        return [
+            *freeing_holds.attempt_review_at(attempt),
+            freeing_holds.caught_up_at(pod, node) if pod and pod.terminal and node else None,
+            attempt.stop_at and attempt.stop_at + _DEADLINE_PATIENCE,
+            now + _WARNING_INTERVAL if _is_being_set_up(run, pod) else None,
+            now + _EXIT_CHECK_INTERVAL if work.exit_check.pending else None,
+            idleness.next_read(run, pod, work.listening_since, now) if pod else None,
+        ]
+
+    def is_undecided(self, work: ObservedPod) -> bool:
+        return work.exit_check.pending
+
+    def shows_result(self, run: Run, work: ObservedPod) -> bool:
+        return work.pod is not None
+
+    def was_deleted(self, run: Run, work: ObservedPod) -> bool:
+        outcome = work.pod and result(run, work.pod)
+        return outcome is not None and outcome.reason == Reason.POD_DELETED
+
+    def stalled_since(self, run: Run, work: ObservedPod) -> datetime | None:
+        attempt, pod = run.attempts[-1], work.pod
+        if pod is None or not self.shows_result(run, work) or not _awaited_step(attempt, pod):
+            return None
+        ends = [each.finished_at for each in pod.containers.values() if each.init and each.finished_at]
+        return max([attempt.bound_at, *ends])
+
+    def outcome_at_deadline(self, run: Run, work: ObservedPod, timeout: Outcome) -> Outcome | None:
+        if timeout.reason == Reason.IDLE_TIMEOUT and work.pod and not work.logs_read:
+            return None
+        # Work that has ended keeps its result, even if a sidecar is slow to stop.
+        return (result(run, work.pod) if work.pod and self.shows_result(run, work) else None) or timeout
+
+    def action(self, run: Run, pod: Pod, exclusions: str, now: datetime) -> PodAction | None:
+        """It follows from the saved record alone, so it is simply done again after a crash."""
+        attempt = run.attempts[-1]
+        if pod.meta.deleting or pod.terminal:
+            return None
+        if attempt.stop_at and self._stops_with_pod(attempt):
+            if pod.node is None or (not pod.ran and now >= attempt.stop_at + _DEADLINE_PATIENCE):
+                return PodAction.DELETE
+            return None if pod.deadline_seconds == 1 else PodAction.STOP
+        if pod.node is None and attempt.exclusions != exclusions:
+            return PodAction.REPLACE
+        return PodAction.OPEN if pod.gated else None
+
+    def _stops_with_pod(self, attempt: Attempt) -> bool:
+        return True
+
+
+def _evaluate(run: Run, pod: Pod | None, node: Node | None, now: datetime) -> Run:
     attempt = run.attempts[-1]
     if pod and freeing_holds.pod_has_stopped(pod, node, now):
         return _dated(_close(run, pod, now), attempt, pod, now)
@@ -47,27 +136,6 @@ def evaluate(run: Run, pod: Pod | None, node: Node | None, now: datetime) -> Run
     if pod and not attempt.stop and (outcome := early_outcome(run, pod)):
         run = lifecycle.stop(run, outcome, now)
     return hold_or_release(_describe(run, pod), _doubt(run.attempts[-1], pod, node, now), now)
-
-
-def review_at(run: Run, pod: Pod | None, node: Node | None) -> list[datetime]:
-    """When the judgement may change with time alone."""
-    attempt = run.attempts[-1]
-    grace = timedelta(seconds=attempt.grace_seconds)
-    times = [attempt.node_lost_at + grace] if attempt.node_lost_at else []
-    if attempt.stop_at:
-        times.append(attempt.stop_at + grace + STOP_TIMEOUT)
-    if pod and pod.terminal and node:
-        times.append(freeing_holds.caught_up_at(pod, node))
-    return times
-
-
-def stalled_since(run: Run, pod: Pod | None) -> datetime | None:
-    """When the pod last got anywhere, if it has begun and its next step has yet to start."""
-    attempt = run.attempts[-1]
-    if pod is None or not _awaited_step(attempt, pod):
-        return None
-    ends = [each.finished_at for each in pod.containers.values() if each.init and each.finished_at]
-    return max([attempt.bound_at, *ends])
 
 
 def _note_facts(run: Run, pod: Pod | None, node: Node | None, now: datetime) -> Run:
@@ -172,26 +240,3 @@ def _is_being_set_up(run: Run, pod: Pod | None) -> bool:
 
 def is_slow_to_start(run: Run, pod: Pod, now: datetime) -> bool:
     return _is_being_set_up(run, pod) and now >= run.attempts[-1].bound_at + _WARNING_INTERVAL
-
-
-class PodAction(Enum):
-    OPEN = auto()
-    STOP = auto()
-    DELETE = auto()
-    REPLACE = auto()
-    """Delete it only if it is unchanged, since it is to be left alone once it has a node."""
-
-
-def pod_action(run: Run, pod: Pod, exclusions: str, now: datetime) -> PodAction | None:
-    """Follows from the saved record alone, so it is simply done again after a crash."""
-    attempt = run.attempts[-1]
-    if pod.meta.deleting or pod.terminal:
-        return None
-    # An adapter is told to stop the remote job, and must live to hear that it has.
-    if attempt.stop_at and not attempt.remote:
-        if pod.node is None or (not pod.ran and now >= attempt.stop_at + _DEADLINE_PATIENCE):
-            return PodAction.DELETE
-        return None if pod.deadline_seconds == 1 else PodAction.STOP
-    if pod.node is None and attempt.exclusions != exclusions:
-        return PodAction.REPLACE
-    return PodAction.OPEN if pod.gated else None

@@ -97,11 +97,6 @@ def result(run: Run, pod: Pod) -> Outcome | None:
     return interruption.but(step=outcome.step, exit_code=outcome.exit_code if container.ran else None)
 
 
-def was_cut_short_by_deletion(run: Run, pod: Pod) -> bool:
-    outcome = result(run, pod)
-    return outcome is not None and outcome.reason == Reason.POD_DELETED
-
-
 def early_outcome(run: Run, pod: Pod) -> Outcome | None:
     """The result, where it is settled although the pod has yet to stop."""
     if pod.terminal:

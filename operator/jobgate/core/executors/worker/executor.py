@@ -1,11 +1,12 @@
 """The life of a run on a worker: claimed, reported on, and judged when the worker falls silent."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from datetime import datetime
 
 from jobgate.core.executors import freeing_holds
+from jobgate.core.executors.base import Executor
 from jobgate.core.executors.freeing_holds import SILENCE, WorkerPod, silence
-from jobgate.core.executors.pod import executor as pod_executor
 from jobgate.core.model.records import Attempt, ClaimedBy, Outcome, Run
 from jobgate.core.model.workers import Worker
 from jobgate.core.run import lifecycle
@@ -13,7 +14,8 @@ from jobgate.core.run.context import context_of
 from jobgate.protocol.context import RunContext
 from jobgate.protocol.reports import JobResult
 from jobgate.protocol.workers import Assignment, RunReport
-from jobgate.resources.base import format_duration
+from jobgate.resources.base import Json
+from jobgate.resources.definition import JobSpec
 from jobgate.resources.reasons import Reason
 from jobgate.resources.run import Phase
 
@@ -88,25 +90,33 @@ class ObservedWorker:
     """Set once the worker is known to have ended."""
 
 
-def evaluate(run: Run, observed: ObservedWorker, now: datetime) -> Run:
-    claimed = run.attempts[-1].worker
-    assert claimed and run.spec.worker
-    outcome, limit = observed.end, run.spec.worker.release_after
-    if not outcome and limit and now >= observed.heard_at + limit:
-        outcome = lifecycle.failed(
-            Reason.WORKER_SILENT, f"worker {claimed.host} was silent for {format_duration(limit)} (releaseAfter)"
-        )
-    if outcome:
-        run = run.with_attempt(pod_gone_at=observed.pod.gone_at, node_lost_at=observed.pod.node_lost_at)
-        return lifecycle.end_attempt(run, run.attempts[-1].stop or outcome, now)
+class WorkerExecutor(Executor[ObservedWorker]):
+    has_job_run = False  # A worker's runs are too many and too short to have an object each.
+    uses_worker_pool = True
 
-    overdue = freeing_holds.overdue_stop(run.attempts[-1], f"worker {claimed.host}", now)
-    return freeing_holds.hold_or_release(_describe(run), silence(claimed.host, observed.heard_at, now) or overdue, now)
+    def executes(self, spec: JobSpec) -> bool:
+        return spec.worker is not None
 
+    def evaluate(self, run: Run, work: ObservedWorker, now: datetime) -> Run:
+        attempt = run.attempts[-1]
+        assert attempt.worker and run.spec.worker
+        host, limit = attempt.worker.host, run.spec.worker.release_after
+        if outcome := work.end or freeing_holds.released_by_timer(host, limit, work.heard_at, now):
+            run = run.with_attempt(pod_gone_at=work.pod.gone_at, node_lost_at=work.pod.node_lost_at)
+            return lifecycle.end_attempt(run, attempt.stop or outcome, now)
+        doubt = silence(host, work.heard_at, now) or freeing_holds.overdue_stop(attempt, f"worker {host}", now)
+        return freeing_holds.hold_or_release(_describe(run), doubt, now)
 
-def review_at(run: Run, observed: ObservedWorker) -> list[datetime]:
-    limit = run.spec.worker.release_after if run.spec.worker else None
-    return [observed.heard_at + wait for wait in (SILENCE, limit) if wait] + pod_executor.review_at(run, None, None)
+    def review_at(self, run: Run, work: ObservedWorker, now: datetime) -> Iterable[datetime | None]:
+        limit = run.spec.worker.release_after if run.spec.worker else None
+        silences = [work.heard_at + wait for wait in (SILENCE, limit) if wait]
+        return [*silences, *freeing_holds.attempt_review_at(run.attempts[-1])]
+
+    def status_fields(self, attempt: Attempt) -> Json:
+        return {"worker": attempt.worker.host} if attempt.worker else {}
+
+    def is_in_status(self, attempt: Attempt, status: Json) -> bool:
+        return bool(status.get("attempt", 0) >= attempt.number)
 
 
 def _describe(run: Run) -> Run:

@@ -7,10 +7,12 @@ from datetime import datetime, timedelta
 
 from jobgate.core.model import labels
 from jobgate.core.model.labels import Labels
-from jobgate.core.model.records import Run, key_of
-from jobgate.core.scheduling.holds import Hold, OnWorker
+from jobgate.core.model.records import Run
+from jobgate.core.scheduling.holds import Hold
 from jobgate.core.scheduling.ledger import Grant
+from jobgate.core.scheduling.snapshot import OnWorker
 from jobgate.protocol.workers import Reports
+from jobgate.resources.keys import JobKey
 from jobgate.resources.worker import ListedJob
 
 # A job stays listed this long after a grant, so that a stream of short runs costs no write for each.
@@ -169,8 +171,10 @@ class WorkerHolds:
     def holds(self, namespace: str, worker: OnWorker) -> Iterator[Hold]:
         name = f"worker {worker.id}"
         for job in self.unanswered.values():
-            yield Hold(key_of(namespace, job.name), "", 0, 0, name, job.labels, self.began, job.max_runs, worker=worker)
+            yield Hold(
+                JobKey.of(namespace, job.name), "", 0, 0, name, job.labels, self.began, job.max_runs, worker=worker
+            )
         counted = self._within_limits()
         for (run_id, token), each in self.runs.items():
-            job_key, places = key_of(namespace, each.job.name), int((run_id, token) in counted)
+            job_key, places = JobKey.of(namespace, each.job.name), int((run_id, token) in counted)
             yield Hold(job_key, run_id, each.launch, token, name, each.job.labels, each.since, places, worker=worker)

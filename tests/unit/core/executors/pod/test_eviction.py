@@ -5,8 +5,7 @@ import pytest
 from jobgate.core.executors.pod import eviction
 from jobgate.core.model.events import Event, last_warning
 from jobgate.core.run import reconcile
-from jobgate.core.run.reconcile import Observed
-from tests.unit.builders import MAIN, READY, RUNS, at, exits, job, pod, running, stamp, state, template
+from tests.unit.builders import MAIN, READY, RUNS, at, exits, job, observed, pod, running, stamp, state, template
 
 SMALL_DISK = MAIN | {"resources": {"limits": {"ephemeral-storage": "1Mi"}}}
 SIDECAR = {"name": "side", "restartPolicy": "Always"}
@@ -34,7 +33,7 @@ def ended(run, unready, sandbox_down=6, *more, **fields):
 def judge(run, seen, events=(), log_gone=False, seconds=7):
     step = eviction.step_to_check(run, seen)
     finding = eviction.find(seen, step, events, log_gone, at(seconds)) if step else eviction.ExitCheck()
-    return reconcile.next_record(run, Observed(pod=seen, node=READY, exit_check=finding), at(seconds))
+    return reconcile.next_record(run, observed(pod=seen, node=READY, exit_check=finding), at(seconds))
 
 
 @pytest.mark.parametrize("run", [LIMITED, SMALL_VOLUME, WITH_SIDECAR])

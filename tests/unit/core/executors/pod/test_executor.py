@@ -1,6 +1,7 @@
 import pytest
 
-from jobgate.core.executors.pod import executor as pod_executor
+from jobgate.core.executors.pod.executor import ObservedPod
+from jobgate.core.executors.registry import POD
 from jobgate.core.model.pods import Pod
 from jobgate.core.model.records import Report, UserRequests
 from jobgate.core.run import lifecycle
@@ -35,8 +36,10 @@ DRAINED = {"conditions": [{"type": "DisruptionTarget", "status": "True", "lastTr
 NO_ROOM = {"conditions": [{"type": "PodScheduled", "status": "False", "reason": "Unschedulable", "message": "0/2"}]}
 
 
-def judge(run, seen, its_node=READY, seconds=100):
-    return pod_executor.evaluate(run, seen, its_node if run.current.node or (seen and seen.node) else None, at(seconds))
+def evaluate(run, seen, its_node=READY, seconds=100):
+    return POD.evaluate(
+        run, ObservedPod(seen, its_node if run.current.node or (seen and seen.node) else None), at(seconds)
+    )
 
 
 @pytest.mark.parametrize(
@@ -66,9 +69,9 @@ def judge(run, seen, its_node=READY, seconds=100):
 )
 def test_what_a_pod_means(run, phase, fields, expected):
     seen = pod(run, phase, **fields)
-    judged = judge(run, seen)
+    judged = evaluate(run, seen)
     assert state(judged) == expected
-    assert judged.phase.final or judge(judged, seen) == judged
+    assert judged.phase.final or evaluate(judged, seen) == judged
 
 
 @pytest.mark.parametrize(
@@ -83,24 +86,24 @@ def test_what_a_pod_means(run, phase, fields, expected):
 )
 def test_the_record_names_the_step_that_decided(codes, phase, step):
     states = dict(zip(STEPS.current.steps.values(), map(exits, codes), strict=False))
-    outcome = judge(STEPS, pod(STEPS, "Failed" if any(codes) else "Succeeded", states=states)).attempts[0].outcome
+    outcome = evaluate(STEPS, pod(STEPS, "Failed" if any(codes) else "Succeeded", states=states)).attempts[0].outcome
     assert (outcome.phase, outcome.step, outcome.exit_code) == (phase, step, codes[-1])
 
 
 def test_the_main_result_survives_the_stopping_of_its_sidecars():
-    stopping = judge(SIDE, pod(SIDE, main=exits(0), side=RUNS))
+    stopping = evaluate(SIDE, pod(SIDE, main=exits(0), side=RUNS))
     ended = pod(SIDE, "Failed", main=exits(0), side=exits(137), status={"reason": "DeadlineExceeded"})
-    assert state(judge(stopping, ended)) == "Succeeded/Completed"
+    assert state(evaluate(stopping, ended)) == "Succeeded/Completed"
 
 
 def test_a_saved_cause_outranks_exit_zero():
     run = lifecycle.stop(RUN, lifecycle.timed_out("ExecutionTimeout", ""), NOW)
-    assert state(judge(run, pod(run, "Succeeded", main=exits(0)))) == "TimedOut/ExecutionTimeout"
+    assert state(evaluate(run, pod(run, "Succeeded", main=exits(0)))) == "TimedOut/ExecutionTimeout"
 
 
 def test_a_reported_result_becomes_the_message():
     run = running(report=Report(launch=1, result="12 rows"))
-    assert judge(run, pod(run, "Succeeded", main=exits(0))).message == "12 rows"
+    assert evaluate(run, pod(run, "Succeeded", main=exits(0))).message == "12 rows"
 
 
 @pytest.mark.parametrize(
@@ -112,20 +115,20 @@ def test_a_reported_result_becomes_the_message():
     ],
 )
 def test_a_pod_removed_before_it_started_costs_no_attempt(seen):
-    run = judge(NEW, seen)
+    run = evaluate(NEW, seen)
     assert (run.waiting, run.attempts, run.launch) == (True, [], 2)
 
 
 def test_a_container_that_ran_unseen_and_was_then_lost_costs_its_attempt():
     raw = raw_pod(NEW, "Failed", status={"reason": "Evicted"}, main=NEVER_RAN)
     raw["status"]["containerStatuses"][0]["lastState"] = NEVER_RAN
-    run = judge(NEW, Pod.read(raw))
+    run = evaluate(NEW, Pod.read(raw))
     assert (state(run), len(run.attempts)) == ("Failed/Evicted", 1)
 
 
 def test_a_start_timeout_costs_an_attempt():
     run = lifecycle.stop(starting(of=RETRIES), lifecycle.timed_out("StartTimeout", ""), NOW)
-    run = judge(run, pod(run, "Pending", node=None, deleted=0))
+    run = evaluate(run, pod(run, "Pending", node=None, deleted=0))
     assert (state(run), lifecycle.next_attempt_number(run)) == ("Queued/RetryDelay", 2)
 
 
@@ -134,44 +137,44 @@ def test_a_start_timeout_costs_an_attempt():
     [(None, READY), (None, SILENT), (pod(RUN, main=RUNS), SILENT), (pod(RUN, "Failed", deleted=0, main=RUNS), SILENT)],
 )
 def test_without_evidence_no_timer_frees_the_hold_but_a_person_may(seen, its_node):
-    run = judge(running(of=RETRIES), seen, its_node, seconds=10**8)
+    run = evaluate(running(of=RETRIES), seen, its_node, seconds=10**8)
     assert (run.reason, run.is_closed(1)) == ("NoEvidence", False)
     assert "jobgate release r -n ns" in run.message
-    released = judge(run.but(user_requests=UserRequests(release="it is unplugged")), seen, its_node)
+    released = evaluate(run.but(user_requests=UserRequests(release="it is unplugged")), seen, its_node)
     assert state(released) == "Aborted/Released"
     assert "it is unplugged" in released.message
 
 
 def test_a_release_of_work_in_sight_is_ignored_for_good():
-    run = judge(running(user_requests=UserRequests(release="surely")), pod(RUN, main=RUNS))
+    run = evaluate(running(user_requests=UserRequests(release="surely")), pod(RUN, main=RUNS))
     assert "release was ignored" in run.message
-    assert state(judge(run, None)) == "Running/NoEvidence"
+    assert state(evaluate(run, None)) == "Running/NoEvidence"
 
 
 @pytest.mark.parametrize("its_node", [None, OFF])
 @pytest.mark.parametrize("seen", [None, pod(RUN, main=RUNS)])
 def test_a_lost_node_frees_the_hold_after_the_grace_period(seen, its_node):
-    run = judge(RUN, seen, its_node, seconds=100)
-    assert at(130) in pod_executor.review_at(run, seen, its_node)
-    assert not judge(run, seen, its_node, seconds=129).is_closed(1)
-    assert state(judge(run, seen, its_node, seconds=130)) == "Failed/NodeLost"
+    run = evaluate(RUN, seen, its_node, seconds=100)
+    assert at(130) in POD.review_at(run, ObservedPod(seen, its_node), at(100))
+    assert not evaluate(run, seen, its_node, seconds=129).is_closed(1)
+    assert state(evaluate(run, seen, its_node, seconds=130)) == "Failed/NodeLost"
 
 
 def test_a_node_that_comes_back_restarts_the_grace_period():
     run, seen = RUN, pod(RUN, main=RUNS)
     for seconds, its_node in [(0, None), (20, READY), (25, None), (54, None)]:
-        run = judge(run, seen, its_node, seconds)
+        run = evaluate(run, seen, its_node, seconds)
     assert not run.is_closed(1)
 
 
 def test_a_lost_node_costs_an_attempt_since_it_may_have_started_the_pod():
     seen = pod(NEW, "Pending")
-    assert state(judge(judge(NEW, seen, OFF, 0), seen, OFF, 30)) == "Failed/NodeLost"
+    assert state(evaluate(evaluate(NEW, seen, OFF, 0), seen, OFF, 30)) == "Failed/NodeLost"
 
 
 def test_an_attempt_ends_when_its_container_did_however_late_that_is_seen():
     ended = pod(RUN, "Succeeded", main=exits(0))
-    run = pod_executor.evaluate(RUN, ended, READY, at(3600))
+    run = POD.evaluate(RUN, ObservedPod(ended, READY), at(3600))
     assert (run.attempts[-1].finished_at, run.finished_at) == (ended.containers["main"].finished_at, at(3600))
 
 
@@ -195,22 +198,22 @@ PREPARED = running(of=job(prepare=STEP))
 )
 def test_the_start_timeout_counts_while_the_next_step_waits(run, states, since, words):
     seen = pod(run, "Pending", states=states)
-    assert pod_executor.stalled_since(run, seen) == (None if since is None else at(since))
-    assert judge(run, seen).message == words
+    assert POD.stalled_since(run, ObservedPod(seen)) == (None if since is None else at(since))
+    assert evaluate(run, seen).message == words
 
 
 def test_another_scheduling_gate_is_named():
     raw = raw_pod(NEW, "Pending", node=None)
     raw["spec"]["schedulingGates"] = [{"name": "kueue.x-k8s.io/admission"}]
-    run = judge(NEW, Pod.read(raw))
+    run = evaluate(NEW, Pod.read(raw))
     assert state(run) == "Starting/SchedulingGated"
     assert "kueue.x-k8s.io/admission" in run.message
 
 
 def test_a_running_pod_that_its_kubelet_rejects_is_held_until_the_kubelet_has_caught_up():
     rejected = pod(RUN, "Failed", seen=100, status={"reason": "NodeAffinity"})
-    run = judge(RUN, rejected, seconds=100)
-    assert at(190) in pod_executor.review_at(run, rejected, READY)
-    assert state(judge(run, rejected, seconds=189)) == "Stopping/NodeAffinity"
-    assert state(judge(run, rejected, SILENT, seconds=190)) == "Stopping/NoEvidence"
-    assert state(judge(run, rejected, seconds=190)) == "Failed/NodeAffinity"
+    run = evaluate(RUN, rejected, seconds=100)
+    assert at(190) in POD.review_at(run, ObservedPod(rejected, READY), at(100))
+    assert state(evaluate(run, rejected, seconds=189)) == "Stopping/NodeAffinity"
+    assert state(evaluate(run, rejected, SILENT, seconds=190)) == "Stopping/NoEvidence"
+    assert state(evaluate(run, rejected, seconds=190)) == "Failed/NodeAffinity"

@@ -5,8 +5,8 @@ from datetime import timedelta
 import pytest
 
 from jobgate.core.executors.worker.holds import LINGER, WorkerHolds, combined, covers
-from jobgate.core.scheduling.holds import OnWorker
 from jobgate.core.scheduling.ledger import Grant
+from jobgate.core.scheduling.snapshot import OnWorker
 from jobgate.protocol.workers import Identity, Reports, RunReport
 from jobgate.resources.worker import ListedJob
 from tests.unit.builders import NOW, at, job, queued

@@ -1,87 +1,92 @@
-"""Saves a pod's log, lets go of pods whose launch is closed, and removes strays."""
+"""Cleans up pods: saves the log, removes the finalizer once the launch is closed, and deletes unwanted ones."""
 
 import asyncio
+from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 
-from jobgate.controller.state import State
+from jobgate.controller.executors.pod import stop_pod
+from jobgate.controller.runtime.clock import Clock
+from jobgate.controller.runtime.cluster_cache import ClusterCache
+from jobgate.controller.runtime.records import RecordCache
+from jobgate.controller.runtime.throttle import WriteThrottle
+from jobgate.controller.runtime.workqueue import WorkQueue
+from jobgate.controller.semaphore import Semaphore
 from jobgate.core.executors import freeing_holds, remote
 from jobgate.core.executors.pod.template import pod_name
 from jobgate.core.model.pods import Pod
 from jobgate.core.model.records import Attempt, Run
-from jobgate.core.ports import Refused, Unavailable
+from jobgate.core.ports import Cluster, Refused, Store, Unavailable
 from jobgate.core.run.reports import log_tail
 from jobgate.resources import kinds
+from jobgate.resources.keys import ObjectKey
 
 _LOG_TRIES = 3
 
 
+@dataclass(eq=False)
 class PodReconciler:
-    def __init__(self, state: State) -> None:
-        self._state = state
-        self._logs_saved: dict[str, str] = {}
-        """The UID, by key, of each stopped pod that has only its finalizer left to drop."""
-        self._node_lost_at: dict[str, datetime] = {}
+    store: Store
+    cluster: Cluster
+    cache: ClusterCache
+    records: RecordCache
+    semaphore: Semaphore
+    throttle: WriteThrottle
+    queue: WorkQueue[ObjectKey]
+    now: Clock
+    _logs_saved: dict[ObjectKey, str] = field(default_factory=dict)
+    """The UID of each stopped pod that only needs its finalizer removed."""
+    _node_lost_at: dict[ObjectKey, datetime] = field(default_factory=dict)
 
-    async def reconcile(self, key: str) -> None:
-        state = self._state
-        pod = state.cache.pods.items.get(key)
+    async def reconcile(self, key: ObjectKey) -> None:
+        pod = self.cache.pods.items.get(key)
         if pod is None or (not pod.has_finalizer and (pod.terminal or pod.meta.deleting)):
             self._logs_saved.pop(key, None)
             self._node_lost_at.pop(key, None)
             return
-        if not state.semaphore.ready:
+        if not self.semaphore.ready:
             return
-        run = await state.records.get(pod.run_id) if pod.run_id else None
+        run = await self.records.get(pod.run_id) if pod.run_id else None
         if run and run.namespace != pod.meta.namespace:
             run = None
         attempt = freeing_holds.attempt_of(pod, run)
         for earlier in remote.predecessors(pod, self._pods_beside(pod)):
-            state.queues.pods.add(earlier.meta.key)
+            self.queue.add(earlier.meta.key)
 
         if run and attempt:
-            await self._sweep_bound(pod, run, attempt)
+            await self._clean_up_bound(pod, run, attempt)
         elif run and freeing_holds.is_former_adapter(pod, run):
             # A gated one may be the next adapter, about to be bound.
             if not pod.gated or pod.meta.deleting or pod.meta.name != pod_name(run):
                 await self._delete(pod)
                 await self._remove_finalizer(pod, run)
-        elif self._is_stray(pod, run):
-            await self._remove_stray(pod, run)
+        elif self._is_unwanted(pod, run):
+            await self._remove_unwanted(pod, run)
 
     def _pods_beside(self, pod: Pod) -> list[Pod]:
-        return self._state.cache.pods_of(pod.meta.namespace, pod.run_id)
+        return self.cache.pods_of(pod.meta.namespace, pod.run_id)
 
-    async def _sweep_bound(self, pod: Pod, run: Run, attempt: Attempt) -> None:
-        state = self._state
+    async def _clean_up_bound(self, pod: Pod, run: Run, attempt: Attempt) -> None:
         # A deleted pod's log goes with its containers, so it cannot wait for the end.
         if (attempt.outcome or pod.meta.deleting) and self._logs_saved.get(pod.meta.key) != pod.meta.uid:
             await self._save_log(pod, run, attempt)
         if attempt.remote and remote.is_outlived(pod) and pod.deadline_seconds != 1:
-            await self._stop(pod)
+            await stop_pod(self.cluster, self.cache.pods, pod)
         if attempt.outcome is None or remote.is_leaving(pod, attempt):
             return
-        stopped = freeing_holds.pod_has_stopped(pod, state.cache.node(pod.node), state.now())
+        stopped = freeing_holds.pod_has_stopped(pod, self.cache.node(pod.node), self.now())
         if stopped and not pod.meta.deleting:
             self._logs_saved[pod.meta.key] = pod.meta.uid
-            state.throttle.defer(state.queues.pods, pod.meta.key)
+            self.throttle.defer(self.queue, pod.meta.key)
         if attempt.remote and pod.owner_uid is None:
             # No JobRun will take this adapter with it.
-            await state.cluster.delete(kinds.POD, pod.meta)
+            await self.cluster.delete(kinds.POD, pod.meta)
         elif not pod.meta.deleting and not stopped:
             # Closed on someone's word. If the node comes back, its kubelet must not carry on with the pod.
-            await state.cluster.delete(kinds.POD, pod.meta)
+            await self.cluster.delete(kinds.POD, pod.meta)
         await self._remove_finalizer(pod, run)
 
-    async def _stop(self, pod: Pod) -> None:
-        state = self._state
-        try:
-            state.cache.pods.observe(await state.cluster.stop_pod(pod.meta))
-        except Refused:
-            # A webhook may forbid the change.
-            await state.cluster.delete(kinds.POD, pod.meta)
-
     @staticmethod
-    def _is_stray(pod: Pod, run: Run | None) -> bool:
+    def _is_unwanted(pod: Pod, run: Run | None) -> bool:
         if pod.attempt is None:
             return pod.meta.deleting
         if run is None:
@@ -89,7 +94,7 @@ class PodReconciler:
             return pod.gated
         return run.is_closed(pod.attempt.launch) or (run.current is not None and run.launch == pod.attempt.launch)
 
-    async def _remove_stray(self, pod: Pod, run: Run | None) -> None:
+    async def _remove_unwanted(self, pod: Pod, run: Run | None) -> None:
         if not pod.meta.deleting:
             await self._delete(pod)
         elif pod.attempt is None or await self._is_over(pod):
@@ -97,27 +102,27 @@ class PodReconciler:
 
     async def _delete(self, pod: Pod) -> None:
         # Another operator may have bound a gated pod since, and let it through.
-        await self._state.cluster.delete(kinds.POD, pod.meta, unchanged=pod.gated)
+        await self.cluster.delete(kinds.POD, pod.meta, unchanged=pod.gated)
 
     async def _is_over(self, pod: Pod) -> bool:
         """Evidence for a pod that has no open attempt to keep time on."""
-        state, key, asked_at = self._state, pod.meta.key, self._state.now()
-        node = await state.cache.node_as_evidence(pod.node, pod, asked_at, suspect=True)
+        key, asked_at = pod.meta.key, self.now()
+        node = await self.cache.node_as_evidence(pod.node, pod, asked_at, suspect=True)
         if freeing_holds.pod_has_stopped(pod, node, asked_at):
             return True
         if not freeing_holds.node_is_off(node):
             self._node_lost_at.pop(key, None)
             if pod.terminal and node and asked_at < (due := freeing_holds.caught_up_at(pod, node)):
-                state.wake_at(state.queues.pods, key, due)
+                self.queue.add_at(key, due)
             return False
-        over_at = self._node_lost_at.setdefault(key, state.now()) + timedelta(seconds=pod.grace_seconds)
-        state.wake_at(state.queues.pods, key, over_at if asked_at < over_at else None)
+        over_at = self._node_lost_at.setdefault(key, self.now()) + timedelta(seconds=pod.grace_seconds)
+        self.queue.add_at(key, over_at if asked_at < over_at else None)
         return asked_at >= over_at
 
     async def _remove_finalizer(self, pod: Pod, run: Run | None) -> None:
         if pod.has_finalizer and not remote.is_last_trace(pod, run, self._pods_beside(pod)):
-            pods = self._state.cache.pods
-            pods.observe(dropped := await self._state.cluster.remove_finalizer(pod.meta))
+            pods = self.cache.pods
+            pods.observe(dropped := await self.cluster.remove_finalizer(pod.meta))
             if dropped is None:
                 await pods.fetch(pod.meta.key)
 
@@ -129,7 +134,7 @@ class PodReconciler:
         ]
         for tries_left in reversed(range(_LOG_TRIES)):
             try:
-                tails = {name: await self._state.cluster.log_tail(pod.meta, name) for name in work}
+                tails = {name: await self.cluster.log_tail(pod.meta, name) for name in work}
                 break
             except (Refused, Unavailable):
                 # A log is not worth keeping a pod, and perhaps its namespace, from going away.
@@ -139,4 +144,4 @@ class PodReconciler:
         sections = [f"==> {name} <==\n{text}" if len(work) > 1 else text for name, text in tails.items() if text]
         if sections:
             text = "".join(each if each.endswith("\n") else f"{each}\n" for each in sections)
-            await self._state.store.save_log(run.id, attempt.launch, log_tail(text) if len(sections) > 1 else text)
+            await self.store.save_log(run.id, attempt.launch, log_tail(text) if len(sections) > 1 else text)

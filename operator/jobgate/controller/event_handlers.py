@@ -1,0 +1,228 @@
+"""Says which change wakes which loop. A handler only adds keys to queues."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from operator import attrgetter
+
+from jobgate.controller.reconcilers.job_runs import JobRunAdmission
+from jobgate.controller.reconcilers.job_status import JobStatusReconciler
+from jobgate.controller.reconcilers.pruning import SETTLE
+from jobgate.controller.reconcilers.scheduler import SchedulerLoop
+from jobgate.controller.runtime.cluster_cache import ClusterCache
+from jobgate.controller.runtime.cursors import CursorCache
+from jobgate.controller.runtime.informer import Object
+from jobgate.controller.runtime.queues import Queues
+from jobgate.controller.runtime.records import RecordCache
+from jobgate.controller.semaphore import Semaphore
+from jobgate.controller.triggers.base import TriggerDriver
+from jobgate.controller.workers.registry import WorkerRegistry
+from jobgate.core.model.objects import Constraint, JobDefinition, JobRun, JobWorker, Policy
+from jobgate.core.model.pods import Node, Pod
+from jobgate.core.model.records import Run
+from jobgate.resources.keys import JobKey
+from jobgate.resources.kinds import Kind
+
+# Statuses that are about to change again are not worth a write.
+_RUN_STATUS_DELAY = 0.3
+# While others wait, a finished run's status and log give the next launch a head start at the API server.
+_HANDOVER = 0.2
+_SUMMARY_DELAY = 1.0
+_health = attrgetter("since", "ready", "silent", "out_of_service")
+
+
+def _same_intent(old: Object | None, new: Object | None) -> bool:
+    """Whether only the status changed."""
+    if old is None or new is None:
+        return False
+    before, after = ((each.meta.uid, each.meta.generation, each.meta.labels) for each in (old, new))
+    return before == after
+
+
+@dataclass(eq=False)
+class EventHandlers:
+    cache: ClusterCache
+    records: RecordCache
+    cursors: CursorCache
+    semaphore: Semaphore
+    workers: WorkerRegistry
+    scheduler: SchedulerLoop
+    admission: JobRunAdmission
+    job_statuses: JobStatusReconciler
+    triggers: Sequence[TriggerDriver]
+    queues: Queues
+
+    def __post_init__(self) -> None:
+        self.scheduler.after_recovery = self.after_recovery
+        self.records.listeners.append(self._record_changed)
+        self.records.loss_listeners.append(lambda _: self.scheduler.request_resync())
+        self.cursors.listeners.append(self._cursors_changed)
+        self.cache.jobs.listeners.append(self._job_changed)
+        self.cache.job_runs.listeners.append(self._job_run_changed)
+        self.cache.pods.listeners.append(self._pod_changed)
+        self.cache.nodes.listeners.append(self._node_changed)
+        self.cache.job_workers.listeners.append(self._job_worker_changed)
+        self.queues.runs.failures.on_change = self._stuck_changed
+        self.queues.refresh.failures.on_change = self._stuck_namespace_changed
+        self.queues.triggers.failures.on_change = self.queues.job_statuses.add
+        for informer in self.cache.rule_informers:
+            informer.listeners.append(partial(self._rule_changed, informer.kind))
+
+    def after_recovery(self, was_interrupted: bool) -> None:
+        """The other loops drop their work while the semaphore is not ready, so all of it is queued again."""
+        queues, cache = self.queues, self.cache
+        if was_interrupted:
+            self.workers.start_listening()
+        for run in self.records.active.values():
+            if was_interrupted or not run.waiting or self.semaphore.grant_of(run):
+                queues.runs.add(run.id)
+            if run.worker_key:
+                queues.workers.add(run.worker_key)
+        for key in cache.job_workers.items:
+            queues.workers.add(key)
+        for key, pod in cache.pods.items.items():
+            if pod.has_finalizer or not pod.terminal:
+                queues.pods.add(key)
+        for key, job_run in cache.job_runs.items.items():
+            if not job_run.phase.final:
+                self.admission.keys.add(key)
+                queues.run_statuses.add(key, after=_RUN_STATUS_DELAY)
+        for job in cache.jobs.items.values():
+            if was_interrupted or any(driver.needs_resync(job) for driver in self.triggers):
+                queues.triggers.add(job.key)
+        if was_interrupted:
+            for job in cache.jobs.items.values():
+                queues.job_statuses.add(job.key, after=_SUMMARY_DELAY)
+            self._wake_rule_statuses(None)
+
+    def clock_stepped(self) -> None:
+        self.queues.wake_scheduler()
+        self.after_recovery(was_interrupted=True)
+
+    def _record_changed(self, old: Run | None, run: Run) -> None:
+        queues = self.queues
+        if (before := old.worker_key if old else None) != run.worker_key:
+            for key in filter(None, (before, run.worker_key)):
+                queues.workers.add(key, after=_SUMMARY_DELAY)
+        handover = _HANDOVER if self.scheduler.waits else 0
+        queues.run_statuses.add(run.job_run_key, after=handover if run.phase.final else _RUN_STATUS_DELAY)
+        if not run.phase.final:
+            queues.runs.add(run.id)
+        elif old is None and run.attempts:
+            return  # Only read back from the store.
+        if old is None or (old.phase, old.launch) != (run.phase, run.launch):
+            queues.job_statuses.add(run.job_key, after=_SUMMARY_DELAY)
+            queues.triggers.add(run.job_key)
+        began_waiting = old is not None and run.waiting and not old.waiting
+        if old is None or began_waiting or (old.phase.final, old.launch) != (run.phase.final, run.launch):
+            queues.wake_scheduler()
+            for pod in self.cache.pods_of(run.namespace, run.id):
+                queues.pods.add(pod.meta.key, after=0 if pod.meta.deleting else handover)
+        elif old.pod_key and run.current and not run.pod_key:
+            # A remote job has given up on its adapter.
+            queues.pods.add(old.pod_key)
+        if run.phase.final:
+            self.job_statuses.new_results[run.job_key] = run.id
+            queues.pruning.add(run.job_key, after=SETTLE.total_seconds())
+
+    def _stuck_changed(self, run_id: str) -> None:
+        if run := self.records.peek(run_id):
+            self.queues.run_statuses.add(run.job_run_key)
+
+    def _stuck_namespace_changed(self, namespace: str) -> None:
+        self.queues.wake_scheduler()
+        for key, job_run in self.cache.job_runs.items.items():
+            if job_run.meta.namespace == namespace and not job_run.phase.final:
+                self.queues.run_statuses.add(key)
+
+    def _cursors_changed(self, job_key: JobKey) -> None:
+        self.queues.triggers.add(job_key)
+        self.queues.job_statuses.add(job_key, after=_SUMMARY_DELAY)
+
+    def _job_changed(self, old: JobDefinition | None, new: JobDefinition | None) -> None:
+        job = new or old
+        assert job
+        if _same_intent(old, new):
+            return
+        self._wake_job(job.key)
+        self._wake_rule_statuses(job.meta.namespace)
+        for session in self.workers.sessions_holding(job):
+            self.queues.workers.add(session.worker.key)
+        if old and new:
+            self.queues.pruning.add(job.key, after=_SUMMARY_DELAY)
+
+    def _job_run_changed(self, old: JobRun | None, new: JobRun | None) -> None:
+        if old and (new is None or not _same_intent(old, new) or new.meta.deleting):
+            self.queues.runs.add(old.run_id)
+        if old and old.meta.key in self.admission.failed and not _same_intent(old, new):
+            self.admission.add(old.meta.key)
+        if new is None:
+            return
+        if not new.phase.final:
+            self.queues.run_statuses.add(new.meta.key, after=_RUN_STATUS_DELAY)
+            if new.may_be_admitted and (old is None or old.meta.uid != new.meta.uid):
+                self.admission.add(new.meta.key)
+        elif old is None or not old.phase.final:
+            self.queues.pruning.add(new.job_key, after=SETTLE.total_seconds())
+
+    def _pod_changed(self, old: Pod | None, new: Pod | None) -> None:
+        pod = new or old
+        assert pod
+        self.queues.pods.add(pod.meta.key)
+        for key, session in self.workers.sessions.items():
+            if session.worker.pod_uid == pod.meta.uid:
+                session.pod = replace(session.pod, last=pod)
+                self.queues.workers.add(key)
+        if pod.run_id in self.records.active:
+            self.queues.runs.add(pod.run_id)
+        if "Unknown" in (old and old.phase, new and new.phase):
+            self._stuck_changed(pod.run_id)
+        if pod.meta.key in self.semaphore.counted_pods and not (new and new.gated and not new.meta.deleting):
+            self.queues.wake_scheduler()
+
+    def _job_worker_changed(self, old: JobWorker | None, new: JobWorker | None) -> None:
+        stored = new or old
+        assert stored
+        self.queues.workers.add(stored.meta.key, after=0 if stored.meta.deleting else _SUMMARY_DELAY)
+
+    def _node_changed(self, old: Node | None, new: Node | None) -> None:
+        node = new or old
+        assert node
+        if old and new and _health(old) == _health(new):
+            return
+        for run in self.records.active.values():
+            if run.current and run.current.node == node.meta.name:
+                self.queues.runs.add(run.id)
+        for pod in self.cache.unsettled_pods():
+            if pod.node == node.meta.name and pod.meta.deleting:
+                self.queues.pods.add(pod.meta.key)
+        for key, session in self.workers.sessions.items():
+            if session.worker.pod and session.worker.node == node.meta.name:
+                self.queues.workers.add(key)
+
+    def _rule_changed(self, kind: Kind, old: Constraint | Policy | None, new: Constraint | Policy | None) -> None:
+        rule = new or old
+        assert rule
+        # The status turning Expired is how a policy's end is noticed.
+        expired = old and new and old.status.get("state") == "Active" != new.status.get("state")
+        if _same_intent(old, new) and not expired:
+            return
+        self.queues.rule_statuses.add(f"{kind.plural}:{rule.meta.key}")
+        self.queues.wake_scheduler()
+        if isinstance(rule, Policy):
+            for job in self.cache.jobs.items.values():
+                if any(each and each.covers(job.key, job.meta.labels) for each in (old, new)):
+                    self._wake_job(job.key)
+
+    def _wake_job(self, key: JobKey) -> None:
+        self.queues.wake_scheduler()
+        self.queues.triggers.add(key)
+        self.queues.job_statuses.add(key, after=_RUN_STATUS_DELAY)
+        for run in self.records.of_job(key):
+            self.queues.runs.add(run.id)
+
+    def _wake_rule_statuses(self, namespace: str | None) -> None:
+        for informer in self.cache.rule_informers:
+            for key, rule in informer.items.items():
+                if namespace is None or rule.meta.namespace in (namespace, ""):
+                    self.queues.rule_statuses.add(f"{informer.kind.plural}:{key}", after=_SUMMARY_DELAY)

@@ -1,0 +1,33 @@
+"""Tells a job that is silent from one whose reports the operator could not receive."""
+
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
+from datetime import datetime
+
+from jobgate.controller.runtime.clock import Clock
+from jobgate.core.model.records import Run
+from jobgate.core.ports import StoreUnavailable
+
+
+class ReportListener:
+    def __init__(self, now: Clock) -> None:
+        self.since = now()
+        """When the operator last became able to receive reports."""
+        self._now = now
+        self._missed_at: dict[str, datetime] = {}
+        """By run id, when the store last failed to save a report."""
+
+    @contextmanager
+    def receiving(self, run_id: str) -> Iterator[None]:
+        try:
+            yield
+        except StoreUnavailable:
+            self._missed_at[run_id] = self._now()
+            raise
+
+    def since_for(self, run: Run) -> datetime:
+        """Before this, what the run reported may have been missed, or lost with the store."""
+        return max(self.since, self._missed_at.get(run.id, self.since))
+
+    def keep_only(self, run_ids: Collection[str]) -> None:
+        self._missed_at = {run_id: time for run_id, time in self._missed_at.items() if run_id in run_ids}

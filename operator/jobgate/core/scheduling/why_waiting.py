@@ -1,0 +1,125 @@
+"""Why does this run wait? The scheduler makes these checks from top to bottom. The first that applies is the reason.
+
+A run is not checked before its `not_before` time. Its record then has the reason: a retry delay, a delay that the job
+asked for, or a launch that has just failed. A run whose JobDefinition is missing waits before it is admitted.
+"""
+
+from collections.abc import Mapping
+from datetime import datetime
+
+from jobgate.core.executors.freeing_holds import release_command
+from jobgate.core.model.objects import Policy
+from jobgate.core.scheduling.rules import Rules, quiet_window
+from jobgate.core.scheduling.snapshot import Candidate, OnWorker, Snapshot, Usage, Wait
+from jobgate.core.scheduling.worker_pool import WorkerPool
+from jobgate.resources.base import format_time
+from jobgate.resources.keys import JobKey, ObjectKey
+from jobgate.resources.reasons import Reason
+
+
+def suspension(rules: Rules, job_key: JobKey, now: datetime) -> Wait | None:
+    """The kind of pause that also rejects new requests."""
+    job = rules.jobs.get(job_key)
+    if job and job.spec and job.spec.suspend:
+        return Wait(Reason.SUSPENDED, f"job {job.meta.name} is suspended by its spec.suspend")
+    policy = next((each for each in rules.policies(job_key, now) if each.spec.suspend), None)
+    return Wait(Reason.SUSPENDED, f"suspended by {_describe(policy)}") if policy else None
+
+
+def pause(rules: Rules, job_key: JobKey, now: datetime) -> Wait | None:
+    """1. No run of the job may start now, whatever else is running."""
+    job = rules.jobs.get(job_key)
+    if job is None:
+        return Wait(Reason.JOB_NOT_FOUND, "its JobDefinition is gone")
+    if job.problem:
+        return Wait(Reason.INVALID_DEFINITION, f"JobDefinition {job.meta.name} is invalid: {job.problem}")
+    if suspended := suspension(rules, job_key, now):
+        return suspended
+    for policy in rules.policies(job_key, now):
+        hours = policy.spec.quiet_hours
+        if hours and (window := quiet_window(hours, now)):
+            return Wait(Reason.QUIET_HOURS, f"quiet hours {window} {hours.time_zone}, by {_describe(policy)}")
+    return None
+
+
+def earlier_start(run: Candidate, started: Mapping[tuple[JobKey, str], Usage]) -> Wait | None:
+    """2. This very run may be running already, after a restore. `started` has the holds by job and run id."""
+    usage = started.get((run.job, run.id)) or started.get((run.job, ""))
+    if usage and usage.worker:
+        return _blocked_by(usage, run, Reason.RECOVERING, "the same job")
+    return usage and Wait(Reason.RECOVERING, "waiting for an earlier pod of this run to stop")
+
+
+def unanswered_worker(run: Candidate, unanswered: Snapshot) -> Wait | None:
+    """3. A worker that is silent, or has not said what it runs, may be running a job that conflicts with this one."""
+    return constraint(run, unanswered) if unanswered.by_limit else None
+
+
+def no_worker(run: Candidate, pool: WorkerPool) -> Wait | None:
+    """4. The run needs a worker, and none could take it even if it were idle."""
+    if run.pool_exclusions is None:
+        return None
+    if not pool.by_job[run.job]:
+        return Wait(Reason.NO_WORKER, "no worker that has this job is connected and enabled")
+    if not (allowed := pool.allowed(run.job, run.pool_exclusions)):
+        return Wait(Reason.NO_WORKER, "every worker that has this job is on an excluded node")
+    return Wait(Reason.NO_WORKER, allowed[0].problem or "") if all(each.problem for each in allowed) else None
+
+
+def no_free_slot(run: Candidate, snapshot: Snapshot, ahead: Usage | None) -> Wait | None:
+    """5. The job already has maxConcurrent runs. `ahead` is the last run before this one that waits for the same."""
+    blocker = _blocker(snapshot.by_job[run.job], run.max_concurrent)
+    return blocker and _blocked_by(ahead or blocker, run, Reason.NO_FREE_SLOT, "maxConcurrent")
+
+
+def constraint(run: Candidate, snapshot: Snapshot) -> Wait | None:
+    """6. Another run holds one of this run's constraints, or has reserved it."""
+    for limit in run.limits:
+        usages = snapshot.by_limit[limit.key]
+        if limit.max_running:
+            blocker = _blocker(usages, limit.max_running)
+        else:
+            blocker = next((each for each in reversed(usages) if each.job != run.job), None)
+        if blocker:
+            return _blocked_by(blocker, run, Reason.CONSTRAINT, limit.title)
+    return None
+
+
+WORKERS_BUSY = Wait(Reason.WORKERS_BUSY, "every worker that has this job is busy")
+"""7. Nothing forbids the run, but no worker has a free slot."""
+LEDGER_FULL = Wait(Reason.LEDGER_FULL, "too many other runs are being launched just now")
+"""8. The ledger has as many grants as it may have. The run keeps its place."""
+
+
+def _describe(policy: Policy) -> str:
+    until = f" until {format_time(policy.spec.until)}" if policy.spec.until else ""
+    return f"{policy.title}{until}" + (f": {policy.spec.reason}" if policy.spec.reason else "")
+
+
+def _blocker(usages: list[Usage], limit: int) -> Usage | None:
+    if len(usages) < limit:
+        return None
+    # If each run names the one just ahead of it, and not the holder, few statuses change when the holder ends.
+    return usages[-1] if usages[-1].reservation else usages[0]
+
+
+def _blocked_by(blocker: Usage, run: Candidate, reason: Reason, cause: str) -> Wait:
+    if blocker.worker:
+        return wait_for_worker(run.job.namespace, blocker.job, blocker.worker, cause, answered=bool(blocker.run))
+    name = blocker.name if blocker.job.namespace == run.job.namespace else "a run in another namespace"
+    return Wait(reason, f"{'queued behind' if blocker.reservation else 'waiting for'} {name} ({cause})", blocker.run)
+
+
+def wait_for_worker(viewer: str, job_key: JobKey, worker: OnWorker, cause: str, *, answered: bool) -> Wait:
+    """For work that no record shows. `viewer` is the namespace in which the message is shown."""
+    job, key = job_key.name, ObjectKey.of(job_key.namespace, worker.id)
+    if key.namespace != viewer:
+        message = f"waiting for a worker in another namespace ({cause})"
+    elif worker.doubt:
+        command = release_command(key.namespace, worker.id)
+        message = f"{worker.doubt}, and may be running {job} ({cause}). Once you know that it has stopped: {command}"
+    elif answered:
+        message = f"waiting for a run of {job} on worker {worker.host} ({worker.id}) that has no record ({cause})"
+    else:
+        message = f"waiting for worker {worker.host} ({worker.id}) to say whether it is running {job} ({cause})"
+    return Wait(Reason.NO_EVIDENCE if worker.doubt else Reason.RECOVERING, message, worker=key)
