@@ -1,15 +1,25 @@
+import os
+
 import pytest
 
 from sandbox.cluster import Cluster
 
 pytest.register_assert_rewrite("tests.e2e.space")
 
+from tests.e2e.own_cluster import OwnCluster  # noqa: E402
 from tests.e2e.space import Space  # noqa: E402
+
+OWN_KUBECONFIG = os.environ.get("JOBGATE_TEST_KUBECONFIG")
 
 
 @pytest.fixture(scope="session")
-def cluster():
-    """The full sandbox, with this checkout installed as release jobgate in jobgate-system."""
+def cluster(tmp_path_factory):
+    """Release jobgate in jobgate-system: on the full sandbox, or on a cluster of one's own."""
+    if OWN_KUBECONFIG:
+        shared_dir = os.environ.get("JOBGATE_TEST_SHARED_DIR", "/tmp/jobgate-shared")
+        with OwnCluster(OWN_KUBECONFIG, shared_dir, tmp_path_factory.mktemp("cluster")) as own:
+            yield own.connect()
+        return
     with Cluster.for_tests() as cluster:
         cluster.deploy()
         yield cluster
@@ -61,6 +71,7 @@ def run(job):
 
 def pytest_configure(config):
     config.addinivalue_line("markers", "job(request={}, **spec): a JobDefinition, and its first JobRun unless None")
+    config.addinivalue_line("markers", "sandbox: it needs the sandbox's nodes, or stops or reinstalls part of jobgate")
 
 
 @pytest.hookimpl(wrapper=True)
@@ -72,7 +83,11 @@ def pytest_runtest_makereport(item, call):
     return report
 
 
-def pytest_collection_modifyitems(items):
-    """These take the release and the nodes apart, so a failure in one of them must not fail all that follow."""
+def pytest_collection_modifyitems(config, items):
+    if OWN_KUBECONFIG:
+        # Not skipped, since `space` would start their jobs all the same.
+        config.hook.pytest_deselected(items=[item for item in items if item.get_closest_marker("sandbox")])
+        items[:] = [item for item in items if not item.get_closest_marker("sandbox")]
+    # These take the release and the nodes apart, so a failure in one of them must not fail all that follow.
     last = {"test_install.py": 1, "test_chaos.py": 2, "test_nodes.py": 3}
     items.sort(key=lambda item: last.get(item.path.name, 0))

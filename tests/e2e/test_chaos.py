@@ -1,7 +1,11 @@
 """The short form of `make chaos`."""
 
+import pytest
+
 from tests.chaos.faults import COSTLY, LANES
 from tests.chaos.run import Plan, run
+
+pytestmark = pytest.mark.sandbox
 
 # Left to the long form. The faults with a frozen worker wipe and restore MongoDB too.
 SLOW = COSTLY | {

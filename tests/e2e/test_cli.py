@@ -107,6 +107,7 @@ def test_the_helm_hook_migrates_only_after_the_backup(space, cluster, background
     assert times("shop-backup-1")["finishedAt"] <= times(migration)["startedAt"]
 
 
+@pytest.mark.sandbox
 def test_switches_and_deadlines_around_a_migration_that_keeps_its_hold(ns, cluster):
     jobgate = command_line(cluster.kubeconfig)
     mine = f"-n {ns.name}"

@@ -8,6 +8,8 @@ import yaml
 from sandbox.host import CHECKOUT
 from tests.e2e.space import kill_operator, pod, until
 
+pytestmark = pytest.mark.sandbox
+
 JOBS = ("backup", "reindex", "migrate")
 RUNS = [f"{JOBS[number % 3]}-{number}" for number in range(20)]
 WORK = """

@@ -13,6 +13,8 @@ from tests.e2e.space import JOURNAL, pod, wait_for_operator
 from tests.support.certificates import issue_certificate
 from tests.support.operator import JOBGATE
 
+pytestmark = pytest.mark.sandbox
+
 RUN_CRD = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions/jobruns.jobgate.io"
 OWN_MONGODB = """
 apiVersion: v1

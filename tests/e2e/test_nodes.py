@@ -5,6 +5,8 @@ import pytest
 from tests.e2e.space import FOREVER, pod
 from tests.support.kube import ApiRefusal
 
+pytestmark = pytest.mark.sandbox
+
 
 def start(ns, name, **container):
     """The id of a new pod's container, once it runs on node-1."""

@@ -191,6 +191,7 @@ def test_a_sidecar_runs_beside_the_steps(space, run):
         nodeName="node-2",
     )
 )
+@pytest.mark.sandbox
 def test_a_template_pasted_from_a_job_runs_once(space, job, run):
     space.wait(run, phase="Failed", exitCode=1, node="node-2")
     assert space.journal(job) == ["node-2"]
@@ -233,6 +234,7 @@ def test_exit_0_past_a_storage_limit_is_no_success(space, run):
     space.wait(run, phase="Failed", reason="Evicted", message="ephemeral local storage")
 
 
+@pytest.mark.sandbox
 def test_evictions_are_told_from_successes_by_an_operator_that_was_away(space, cluster):
     go = "until [ -e /shared/$NAMESPACE.go ]; do sleep 0.5; done"
     for job, script in {"spill": polite(f"{go}; {MEGABYTES_OF_LOG.format(2)}"), "frugal": go}.items():
@@ -269,6 +271,7 @@ def test_pod_security_refuses_in_its_own_words(ns):
     ns.wait("strict-1", phase="Succeeded")
 
 
+@pytest.mark.sandbox
 def test_nodes_are_excluded_by_label(space):
     space.policy(
         "no-node-1", jobs=["picky"], excludedNodeSelector={"matchLabels": {"kubernetes.io/hostname": "node-1"}}
@@ -299,6 +302,7 @@ def test_a_namespace_with_a_live_run_can_be_deleted(ns, space):
     until(lambda: ns.get("Namespace", ns.name) is None, "the namespace to go")
 
 
+@pytest.mark.sandbox
 def test_a_namespace_deleted_while_mongodb_is_away_keeps_its_evidence_until_it_is_back(ns, space, cluster):
     line_up_heir(ns, space, "patient")
     cluster.stop_mongod()
