@@ -1,43 +1,47 @@
-# No image is published. Build the Dockerfile and push it where your nodes can pull it.
+# No image is published. Build the image from the Dockerfile, and push it to a registry that your nodes can pull from.
 image:
   repository: jobgate
   tag: ""  # Default: the chart's appVersion.
-  digest: ""  # Such as sha256:…, which then decides the image instead of the tag.
+  digest: ""  # For example sha256:…. If it is set, it is used instead of the tag.
   pullPolicy: IfNotPresent
 imagePullSecrets: []
 
 fullnameOverride: ""
 
 crds:
-  # Install and upgrade the CRDs with the release. Uninstalling keeps them either way.
+  # Install and upgrade the CRDs with the release. An uninstall never deletes them.
   install: true
 
-# With two or more, one leads and the others stand by, under a disruption budget.
+# With two or more replicas, one is the leader and the others are standbys. The chart then adds a PodDisruptionBudget.
 replicas: 1
-# Node labels to spread the replicas over, where the scheduler can.
+# Node labels to use as topology keys. Kubernetes spreads the replicas over them where possible.
 spreadOver: [kubernetes.io/hostname]
-# Serve only these namespaces, which must exist. The operator then has no rights on pods elsewhere. Default: all.
+# Serve only these namespaces, which must exist. The operator then has no permissions on pods in other namespaces.
+# Default: all namespaces.
 namespaces: []
-# After an uninstall, strip jobgate's finalizer from the pods and JobWorkers that still have it.
+# After an uninstall, remove jobgate's finalizer from the pods and JobWorkers that still have it.
 cleanupOnUninstall: true
 
 tls:
-  # A Secret with tls.crt and tls.key for NAME.NAMESPACE.svc, and ca.crt. The HTTP API then moves to port 8443.
+  # The name of a Secret that has tls.crt and tls.key for NAME.NAMESPACE.svc, and ca.crt.
+  # If it is set, the HTTP API uses TLS and moves to port 8443.
   secretName: ""
 
 networkPolicy:
-  # Only the operator may reach the chart's MongoDB, and only the operator's own ports are open.
+  # Create NetworkPolicies. Only the operator can then reach the chart's MongoDB, and the operator's pods accept
+  # connections only on the operator's own ports.
   enabled: false
-  # Who may reach the HTTP API: job pods, workers and the API server need to. Default: anyone.
+  # The peers that may reach the HTTP API. Include job pods, workers and the API server. Default: anyone.
   from: []
-  # Who may reach the metrics, which name every job: only Prometheus needs to. Default: the same as `from`.
+  # The peers that may reach the metrics, which contain the names of all jobs. Only Prometheus needs access.
+  # Default: the same as `from`.
   metricsFrom: []
 
 logLevel: INFO
-# To use a database that belonged to another cluster: the UID of that cluster's kube-system namespace.
+# To use a database that belonged to another cluster, set this to the UID of that cluster's kube-system namespace.
 takeOverFrom: ""
 extraEnv: []
-# For instance the CA file that a MongoDB URI names.
+# More volumes for the operator's pod, for example for the CA file that a MongoDB URI names.
 extraVolumes: []
 extraVolumeMounts: []
 
@@ -54,20 +58,21 @@ podSecurityContext:
   runAsUser: 65532
   runAsGroup: 65532
   seccompProfile: {type: RuntimeDefault}
-# For every container, MongoDB's too.
+# This applies to every container, including MongoDB's.
 securityContext:
   allowPrivilegeEscalation: false
   readOnlyRootFilesystem: true
   capabilities: {drop: [ALL]}
 
 rbac:
-  # Extend the built-in view, edit and admin roles to jobgate's kinds and HTTP API.
+  # Add permissions for jobgate's kinds and HTTP API to the built-in roles view, edit and admin.
   aggregate: true
-  # Let every authenticated user reach the HTTP API through the service proxy, instead of binding each tenant.
-  # The API checks tokens itself. GKE may refuse this.
+  # Let every authenticated user reach the HTTP API through the service proxy, so that tenants need no binding.
+  # The API still checks each caller's token. GKE may refuse this setting.
   proxyForAuthenticated: false
 
-# The first two need the Prometheus Operator's CRDs. Set the labels that your Prometheus and Grafana select by.
+# serviceMonitor and rules need the Prometheus Operator's CRDs.
+# Set the labels by which your Prometheus and Grafana select their objects.
 monitoring:
   serviceMonitor:
     enabled: false
@@ -76,7 +81,7 @@ monitoring:
   rules:
     enabled: false
     labels: {}
-    # Where your copy of the runbook can be read. Each alert links to a section of it.
+    # The URL of your copy of the runbook. Each alert links to one of its sections.
     runbookUrl: docs/runbook.md
     failuresInARow: 1
     overdueSeconds: 3600
@@ -86,26 +91,27 @@ monitoring:
     labels: {grafana_dashboard: "1"}
 
 mongodb:
-  # A Secret in the release's namespace that holds the URI of your own MongoDB. The chart then brings none.
+  # To use your own MongoDB, name a Secret in the release's namespace that contains its URI.
+  # The chart then does not install a MongoDB.
   existingSecret: ""
   existingSecretKey: uri
   database: jobgate
 
-  # The rest is about the chart's own MongoDB.
+  # The remaining values apply only to the chart's own MongoDB.
   image:
     repository: mongo
     tag: "8.0"
     digest: ""
     pullPolicy: IfNotPresent
-  # The operator's password. Default: the stored one, which is generated at the first install.
+  # The operator's password. Default: the password in the Secret, which is generated at the first install.
   password: ""
-  # The same for the user root. It cannot be changed here later.
+  # The password of the user root, with the same default. You cannot change it here after the first install.
   rootPassword: ""
   persistence:
     size: 8Gi
-    storageClass: ""  # Default: the cluster's default StorageClass, which EKS does not have.
+    storageClass: ""  # Default: the cluster's default StorageClass. A new EKS cluster has none.
   extraArgs: [--wiredTigerCacheSizeGB=0.5]
-  # For mongod. An entry for GLIBC_TUNABLES replaces the chart's.
+  # More environment variables for mongod. An entry for GLIBC_TUNABLES replaces the chart's own entry.
   extraEnv: []
   podAnnotations: {}
   resources:

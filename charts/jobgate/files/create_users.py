@@ -1,4 +1,4 @@
-"""Create MongoDB's users, then idle. Runs beside mongod, which takes its first user over loopback only."""
+"""Create MongoDB's users, then idle. This runs in mongod's pod, because the first user must be created on loopback."""
 
 import os
 import signal
@@ -37,7 +37,7 @@ def ensure_operator() -> None:
         client.admin.command(verb, "jobgate", pwd=os.environ["PASSWORD"], roles=roles)
 
 
-signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))  # PID 1 has no default action.
+signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))  # PID 1 ignores SIGTERM unless it has a handler.
 ensure_root()
 ensure_operator()
 Path("/tmp/users-ready").touch()

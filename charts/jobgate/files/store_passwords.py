@@ -1,4 +1,4 @@
-"""Write MongoDB's Secret. Each password is the one in the chart's values, else the stored one, else a new one."""
+"""Write MongoDB's Secret. Take each password from the chart's values, or keep the stored one, or generate one."""
 
 import os
 import secrets

@@ -16,7 +16,7 @@ app.kubernetes.io/managed-by: {{ .Release.Service }}
 helm.sh/chart: {{ printf "%s-%s" .Chart.Name .Chart.Version | replace "+" "_" }}
 {{- end }}
 
-{{/* Takes repository, tag and digest. */}}
+{{/* The argument has repository, tag and digest. */}}
 {{- define "jobgate.imageName" -}}
 {{ .repository }}{{ with .tag }}:{{ . }}{{ end }}{{ with .digest }}@{{ . }}{{ end }}
 {{- end }}
@@ -26,10 +26,10 @@ image: {{ include "jobgate.imageName" (merge dict .Values.image (dict "tag" .Cha
 imagePullPolicy: {{ .Values.image.pullPolicy }}
 {{- end }}
 
-{{/* A hook's pod template, up to its containers. Takes root and account. */}}
+{{/* The part of a hook's pod template that comes before its containers. The argument has root and account. */}}
 {{- define "jobgate.hookPod" -}}
 metadata:
-  # A mesh's sidecar would keep the Job from ending.
+  # The sidecar of a service mesh would prevent the Job from ending.
   labels: {sidecar.istio.io/inject: "false"}
   annotations: {linkerd.io/inject: disabled}
 spec:
@@ -43,7 +43,7 @@ spec:
   {{- include "jobgate.placement" .root.Values | nindent 2 }}
 {{- end }}
 
-{{/* Takes the values that hold nodeSelector, tolerations and affinity. */}}
+{{/* The argument is the section of the values that has nodeSelector, tolerations and affinity. */}}
 {{- define "jobgate.placement" -}}
 {{- range $key, $value := pick . "nodeSelector" "tolerations" "affinity" }}
 {{- if $value }}
@@ -76,15 +76,15 @@ checksum/password: {{ print .Values.mongodb.rootPassword .Values.mongodb.passwor
 - apiGroups: [jobgate.io]
   resources: [jobruns]
   verbs: [create, patch, delete]
-# What each worker may be running.
+# JobWorkers list the jobs that each worker may be running.
 - apiGroups: [jobgate.io]
   resources: [jobworkers]
   verbs: [get, list, watch, create, patch, delete]
-# On behalf of workers that register their jobs.
+# The operator creates JobDefinitions for workers that register their jobs.
 - apiGroups: [jobgate.io]
   resources: [jobdefinitions]
   verbs: [create]
-# For pauseAfterFailures.
+# pauseAfterFailures creates a JobPolicy.
 - apiGroups: [jobgate.io]
   resources: [jobpolicies]
   verbs: [create]

@@ -2,7 +2,7 @@
 {{- if .enabled }}
 {{- $job := "{{ $labels.namespace }}/{{ $labels.job_name }}" }}
 {{- $age := "{{ $value | humanizeDuration }}" }}
-{{- /* A job's series have the job's namespace, and the operator's have the release's. Neither may match another release. */}}
+{{- /* Select only this release's series: job series by the served namespaces, operator series by its own. */}}
 {{- $served := "" }}
 {{- with $.Values.namespaces }}{{ $served = printf "{namespace=~%q}" (join "|" .) }}{{ end }}
 {{- $own := printf "{namespace=%q}" $.Release.Namespace }}
@@ -16,7 +16,7 @@ spec:
   groups:
     - name: jobgate
       rules:
-        # Not a rate, which would fall silent between two runs of a nightly job.
+        # This is not based on a rate, because a rate would drop to zero between two runs of a nightly job.
         - alert: JobgateJobFailing
           expr: max by (namespace, job_name) (jobgate_consecutive_failures{{ $served }}) >= {{ int64 .failuresInARow }}
           for: 5m
@@ -38,23 +38,23 @@ spec:
           for: 15m
           labels: {severity: warning}
           annotations:
-            summary: "{{ $job }} cannot run as written"
+            summary: "{{ $job }} cannot run, because its JobDefinition is invalid"
             runbook_url: {{ print .runbookUrl "#job-invalid" | quote }}
         - alert: JobgateHeldTooLong
           expr: max by (namespace, job_name) (jobgate_oldest_hold_age_seconds{{ $served }}) > {{ int64 .heldSeconds }}
           for: 5m
           labels: {severity: warning}
           annotations:
-            summary: "A run or a worker has had a hold of {{ $job }} for {{ $age }}"
+            summary: "A run of {{ $job }}, or a worker that may be running it, has kept its hold for {{ $age }}"
             runbook_url: {{ print .runbookUrl "#held-too-long" | quote }}
         - alert: JobgateHoldWithoutEvidence
           expr: max by (namespace, job_name) (jobgate_holds_without_evidence{{ $served }}) > 0
           for: 10m
           labels: {severity: critical}
           annotations:
-            summary: "A run of {{ $job }}, or a worker that may be running it, is out of sight and keeps its hold"
+            summary: "jobgate cannot tell whether a run of {{ $job }}, or a worker that may be running it, has stopped. Conflicting runs wait"
             runbook_url: {{ print .runbookUrl "#hold-without-evidence" | quote }}
-        # Cluster-wide objects have an empty namespace, which a scrape may fill with the release's.
+        # Cluster-wide objects have an empty namespace, which Prometheus may replace with the release's namespace.
         {{- $stuck := "" }}
         {{- with $.Values.namespaces }}
         {{- $stuck = printf "{namespace=~%q}" (printf "%s|%s|" (join "|" .) $.Release.Namespace) }}
@@ -66,8 +66,8 @@ spec:
           annotations:
             summary: "jobgate cannot read or process {{ "{{ $value }}" }} of the objects and records in {{ "{{ or $labels.namespace `the cluster` }}" }}"
             runbook_url: {{ print .runbookUrl "#stuck-objects" | quote }}
-        # The operator is restarted after two minutes of this, and the kubelet may then keep it down for five.
-        # The window spans those gaps, in which `for` would start again.
+        # The operator is restarted after two minutes of failures, and the restart back-off can last five minutes.
+        # The 10m window covers these gaps in the series. A `for` clause would start again after each gap.
         - alert: JobgateLoopFailing
           expr: max by (namespace, loop) (max_over_time(jobgate_loop_failing_seconds{{ $own }}[10m])) > 60
           labels: {severity: critical}
@@ -79,15 +79,16 @@ spec:
           for: 5m
           labels: {severity: critical, namespace: {{ quote $.Release.Namespace }}}
           annotations:
-            summary: No jobgate operator leads, so no run starts
+            summary: No jobgate operator is the leader, so no run starts
             runbook_url: {{ print .runbookUrl "#no-leader" | quote }}
-        # Over a window, since the two take turns and a scrape can find both at 0. `for` outlasts a single turn's window.
+        # This uses a window, because the two leaders alternate and one scrape can find both at 0.
+        # `for` is longer than the window, so that a single takeover does not fire the alert.
         - alert: JobgateTwoLeaders
           expr: max by (namespace) (max_over_time(jobgate_superseded{{ $own }}[5m])) == 1
           for: 10m
           labels: {severity: warning}
           annotations:
-            summary: Two jobgate operators lead the same namespaces, and hold each other up
+            summary: Two jobgate operators are leaders for the same namespaces, and delay each other
             runbook_url: {{ print .runbookUrl "#two-leaders" | quote }}
         - alert: JobgateMongoDBAway
           expr: max by (namespace) (jobgate_mongodb_up{{ $own }}) == 0

@@ -1,6 +1,6 @@
 {{- if .Values.cleanupOnUninstall }}
 {{- $name := printf "%s-cleanup" (include "jobgate.fullname" .) }}
-{{- /* After the delete, when the operator has lost its rights and can make no more pods. */}}
+{{- /* The hook runs after the delete, when the operator has lost its permissions and cannot create more pods. */}}
 {{- $hook := dict "helm.sh/hook" "post-delete" "helm.sh/hook-delete-policy" "before-hook-creation,hook-succeeded" }}
 apiVersion: v1
 kind: ServiceAccount
@@ -23,7 +23,7 @@ rules:
   - apiGroups: [""]
     resources: [pods]
     verbs: [list, patch, delete]
-  # Not delete: a later operator needs them.
+  # The hook may not delete JobWorkers, because a later operator needs them.
   - apiGroups: [jobgate.io]
     resources: [jobworkers]
     verbs: [list, patch]

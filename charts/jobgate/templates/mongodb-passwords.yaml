@@ -10,7 +10,7 @@ metadata:
   namespace: {{ .Release.Namespace }}
   annotations: {{ toJson $hook }}
 ---
-# The passwords from the values, which must not show in the Job.
+# This Secret passes the passwords from the values to the hook, so that they do not appear in the Job's spec.
 apiVersion: v1
 kind: Secret
 metadata:
@@ -28,7 +28,7 @@ metadata:
   namespace: {{ .Release.Namespace }}
   annotations: {{ toJson $hook }}
 rules:
-  # A server-side apply has a name even when it creates, so this allows no other Secret.
+  # A server-side apply names the object even when it creates it, so this rule can be limited to one Secret.
   - apiGroups: [""]
     resources: [secrets]
     resourceNames: [{{ quote $secret }}]
@@ -57,7 +57,7 @@ metadata:
   annotations: {{ merge (dict "helm.sh/hook-weight" "1") $hook | toJson }}
 spec:
   backoffLimit: 2
-  # Or an image that cannot be pulled would block every later sync.
+  # Without a deadline, an image that cannot be pulled would block every later sync.
   activeDeadlineSeconds: 600
   template:
     {{- include "jobgate.hookPod" (dict "root" . "account" $name) | nindent 4 }}
@@ -80,7 +80,7 @@ spec:
                   app.kubernetes.io/name: jobgate
                   app.kubernetes.io/instance: {{ quote .Release.Name }}
                   app.kubernetes.io/component: mongodb
-                # The volume outlives the release, and is of no use without the passwords.
+                # Keep this Secret. The volume remains after an uninstall, and is useless without the passwords.
                 annotations:
                   helm.sh/resource-policy: keep
                   argocd.argoproj.io/sync-options: Prune=false,Delete=false

@@ -67,13 +67,13 @@ spec:
             - --dbpath=/data/db
             - --nounixsocket
             - --quiet
-            # With a single server, clients have nowhere to move to during the usual 15 s.
+            # By default, mongod waits 15 s at shutdown so that clients can move to another server. There is none here.
             - --setParameter=shutdownTimeoutMillisForSignaledShutdown=0
             {{- /* mongod refuses a flag that is given twice. */}}
             {{- range without ($mongodb.extraArgs | default list) "--ipv6" }}
             - {{ quote . }}
             {{- end }}
-          {{- /* The image turns on tcmalloc's per-CPU cache, with which mongod does not run on Linux 6.19 to 7.0.13. */}}
+          {{- /* Turn off the image's tcmalloc per-CPU cache. mongod fails with it on Linux 6.19 to 7.0.13. */}}
           {{- $env := list (dict "name" "GLIBC_TUNABLES" "value" "glibc.pthread.rseq=1") }}
           {{- range $mongodb.extraEnv }}
           {{- if eq .name "GLIBC_TUNABLES" }}{{ $env = list }}{{ end }}
@@ -81,7 +81,7 @@ spec:
           env: {{ concat $env ($mongodb.extraEnv | default list) | toJson }}
           ports:
             - {name: mongodb, containerPort: 27017}
-          # No liveness probe: it could only interrupt the recovery after a crash.
+          # There is no liveness probe, because its only effect would be to interrupt the recovery after a crash.
           readinessProbe:
             tcpSocket: {port: mongodb}
             periodSeconds: 3
@@ -121,7 +121,7 @@ spec:
       volumes:
         - {name: tmp, emptyDir: {}}
   volumeClaimTemplates:
-    # The API server adds apiVersion and kind, which Argo CD would show as a difference.
+    # The API server adds apiVersion and kind if they are missing, and Argo CD would show that as a difference.
     - apiVersion: v1
       kind: PersistentVolumeClaim
       metadata:

@@ -17,7 +17,7 @@ spec:
   endpoints:
     - port: metrics
       interval: {{ .interval }}
-      # Or the operator's namespace would replace each job's.
+      # Without this, Prometheus would replace each job's namespace label with the operator's namespace.
       honorLabels: true
 {{- end }}
 {{- end }}

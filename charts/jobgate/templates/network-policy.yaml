@@ -17,7 +17,7 @@ spec:
     - ports: [{port: 8080}, {port: 8443}]
       {{- with .Values.networkPolicy.from }}
       from:
-        # A standby passes requests on to the leader.
+        # A standby forwards requests to the leader.
         - podSelector: *operator
         {{- toYaml . | nindent 8 }}
       {{- end }}

@@ -67,7 +67,8 @@ spec:
               value: {{ .Values.mongodb.database | quote }}
             - name: JOBGATE_PORT
               value: "8080"
-            # The metrics name every job. The roles allow the service proxy to the API's ports only.
+            # The metrics contain all job names, so they have their own port.
+            # The roles allow proxying only to the API's ports.
             - name: JOBGATE_METRICS_PORT
               value: "9090"
             - name: JOBGATE_NAMESPACE
@@ -164,7 +165,7 @@ metadata:
     {{- include "jobgate.labels" . | nindent 4 }}
 spec:
   maxUnavailable: 1
-  # With MongoDB away no replica is ready, and that must not block a drain.
+  # While MongoDB is unavailable, no replica is ready. That must not block a node drain.
   unhealthyPodEvictionPolicy: AlwaysAllow
   selector:
     matchLabels:

@@ -47,7 +47,7 @@ subjects:
     name: {{ $name }}-client
     namespace: {{ .Release.Namespace }}
 ---
-# Left unbound: it opens the records, cursors and messages of every namespace.
+# The chart binds this Role to nobody, because it gives access to the records, cursors and messages of every namespace.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
 metadata:
@@ -69,7 +69,7 @@ rules:
     resourceNames: ["{{ $name }}"]
     verbs: [get]
 ---
-# For tenants, who call the HTTP API as an account of their own. The names leave out the metrics port.
+# This Role is for tenants, who call the HTTP API with their own ServiceAccount. It does not include the metrics port.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
 metadata:

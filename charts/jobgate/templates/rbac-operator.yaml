@@ -29,7 +29,7 @@ rules:
   - apiGroups: [""]
     resources: [nodes]
     verbs: [get, list, watch]
-  # Its UID identifies the cluster.
+  # The UID of the kube-system namespace identifies the cluster.
   - apiGroups: [""]
     resources: [namespaces]
     resourceNames: [kube-system]

@@ -1,6 +1,7 @@
 {{- if .Values.rbac.aggregate }}
 {{- $name := include "jobgate.fullname" . }}
-# records, cursors, messages, workers, claims and registrations are not stored in Kubernetes. The HTTP API asks for rights on them.
+# records, cursors, messages, workers, claims and registrations are not stored in Kubernetes.
+# The HTTP API checks the caller's permissions on these resources.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:

@@ -1,4 +1,4 @@
-# Bind this in a namespace to the ServiceAccount of its workers. It gives no right to run pods.
+# Bind this role to the ServiceAccount of your workers, in their namespace. It gives no permission to run pods.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:

@@ -68,7 +68,7 @@ tests:
         exp_alerts:
           - exp_labels: {severity: critical, namespace: "n", job_name: j}
             exp_annotations:
-              summary: A run of n/j, or a worker that may be running it, is out of sight and keeps its hold
+              summary: jobgate cannot tell whether a run of n/j, or a worker that may be running it, has stopped. Conflicting runs wait
               runbook_url: docs/runbook.md#hold-without-evidence
 
   - name: two leaders that take turns raise one alert, though some scrapes find both at 0
