@@ -1,4 +1,4 @@
-# A CronJob to try `jobgate convert -f examples/cronjob.yaml` on.
+# A CronJob that you can convert with: jobgate convert -f examples/cronjob.yaml
 apiVersion: batch/v1
 kind: CronJob
 metadata:

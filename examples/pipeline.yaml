@@ -1,6 +1,7 @@
-# A pipeline: export-orders publishes each hour's orders to a topic, and invoice-orders takes them in batches.
+# A pipeline: export-orders publishes each hour's orders to a topic, and invoice-orders processes them in batches.
 # Watch with: kubectl get jobruns --watch
-# jobgate remembers the cursor and the keys, so applying this again in the same namespace repeats nothing.
+# jobgate remembers the cursor and the message keys.
+# So no work is repeated if you apply this file again in the same namespace.
 apiVersion: jobgate.io/v1alpha1
 kind: JobDefinition
 metadata:
@@ -21,14 +22,14 @@ spec:
               import json, os, urllib.request
               from datetime import UTC, datetime, timedelta
 
-              # Stands in for your table: 36 orders, one every ten minutes.
+              # Sample data instead of a real table: 36 orders, one every ten minutes.
               table = {f"order-{n}": datetime(2025, 1, 1, tzinfo=UTC) + timedelta(minutes=10 * n) for n in range(36)}
 
               start = datetime.fromisoformat(os.environ["JOBGATE_SLICE_START"])
               end = datetime.fromisoformat(os.environ["JOBGATE_SLICE_END"])
               orders = [order for order, placed in table.items() if start <= placed < end]
 
-              # With a key, a retry of this slice cannot publish an order twice.
+              # Each message has a key, so a retry of this slice cannot publish an order twice.
               request = urllib.request.Request(
                   os.environ["JOBGATE_URL"] + "/v1/topics/orders/messages",
                   json.dumps({"messages": [{"body": order, "key": order} for order in orders]}).encode(),

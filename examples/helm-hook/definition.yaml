@@ -1,4 +1,5 @@
-# The hook applies this. Helm would apply the chart's own templates only after the hook, too late for the migration.
+# The hook applies this file.
+# Helm applies the chart's templates only after the hook, which is too late for the migration.
 apiVersion: jobgate.io/v1alpha1
 kind: JobConstraint
 metadata:
@@ -15,7 +16,7 @@ spec:
   parameters:
     version: {{ .Values.migration.version | quote }}
   timeouts:
-    # Without a limit, it could start long after Helm has given up.
+    # Without a queue timeout, the migration could start long after Helm has timed out.
     queue: {{ .Values.migration.queueTimeout }}
     start: 1m
     execution: {{ .Values.migration.executionTimeout }}

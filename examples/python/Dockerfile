@@ -1,4 +1,4 @@
-# Any image with jobgate installed will do. This one is built by the Dockerfile at the repository's root.
+# You can use any image that has jobgate installed. This one is built from the Dockerfile at the repository's root.
 ARG BASE=jobgate:dev
 
 FROM ${BASE}

@@ -8,7 +8,7 @@ from jobgate import Context, Job, Scheduler
 
 
 class Rollup(Job):
-    """Stands in for a job that sums up each hour's orders."""
+    """A placeholder for a job that adds up each hour's orders."""
 
     slices = {"start": "2026-01-01T00:00:00Z", "end": "2026-01-01T03:00:00Z", "step": "1h"}
     max_concurrent = 4
@@ -21,7 +21,7 @@ class Rollup(Job):
         hour, minutes = f"{ctx.slice.start:%Y-%m-%dT%H:%M}", (ctx.slice.end - ctx.slice.start) // timedelta(minutes=1)
         ctx.log("begin", hour, "on", socket.gethostname(), "in process", os.getpid())
         for minute in range(minutes):
-            ctx.sleep(0.02)  # The work. Unlike time.sleep, this ends at once on an abort.
+            ctx.sleep(0.02)  # Simulates the work. Unlike time.sleep, this ends at once on an abort.
             ctx.progress(100 * (minute + 1) / minutes)
         ctx.log("end", hour)
         return minutes

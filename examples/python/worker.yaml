@@ -3,7 +3,7 @@ kind: ServiceAccount
 metadata:
   name: rollup
 ---
-# The right to register jobs, claim runs and publish messages, in this namespace only.
+# The permission to register jobs, claim runs and publish messages, in this namespace only.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding
 metadata:
@@ -26,7 +26,7 @@ spec:
     spec:
       serviceAccountName: rollup
       automountServiceAccountToken: false
-      # Long enough for a run to finish, since a worker drains on SIGTERM.
+      # On SIGTERM a worker finishes its current runs, so this must be long enough for a run.
       terminationGracePeriodSeconds: 60
       containers:
         - name: worker

@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""A small executor for jobgate's remote jobs. Each job is a program in one folder, and runs once at a time."""
+"""A small executor for jobgate's remote jobs. Each job is a program in one folder, with at most one run at a time."""
 
 import argparse
 import base64
@@ -41,7 +41,7 @@ class Job:
     def __init__(self, name, program, folder, request):
         self.name, self.link = name, f"/jobs/{name}/{secrets.token_hex(8)}"
         self._folder, self._lines, self._end, self._stopped_at = folder, deque(maxlen=1000), None, None
-        # With a prefix, so that no parameter can set PATH or LD_PRELOAD.
+        # The prefix makes sure that no parameter can set PATH or LD_PRELOAD.
         variables = {"PARAM_" + key.upper().replace("-", "_"): value for key, value in request["parameters"].items()}
         self._process = subprocess.Popen(
             [program],
@@ -62,7 +62,7 @@ class Job:
         reader = threading.Thread(target=self._read_log, daemon=True)
         reader.start()
         code = self._process.wait()
-        # FINISHED frees the run's hold, so none of the job's children may be left by then.
+        # FINISHED frees the run's hold, so all of the job's child processes must end before that.
         self.signal(signal.SIGKILL)
         reader.join()
         with contextlib.suppress(OSError):
@@ -120,7 +120,7 @@ class Executor(ThreadingHTTPServer):
                 job = Job(name, program.absolute(), folder, request)
             except (OSError, ValueError, EOFError, tarfile.TarError) as error:
                 folder.cleanup()
-                # Not 500, which would leave open whether the job is running.
+                # After a 500, jobgate could not tell whether the job is running.
                 raise Refusal(422, f"{name} cannot be started: {error}") from error
             self.jobs[job.link] = job
             for link in [link for link, each in self.jobs.items() if not each.running][:-KEPT_JOBS]:

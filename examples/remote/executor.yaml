@@ -1,9 +1,9 @@
-# The executor in the cluster, to try things out. README.md creates its ConfigMaps and its Secret.
+# Runs the executor in the cluster, so that you can try it. README.md shows how to create its ConfigMaps and its Secret.
 apiVersion: apps/v1
 kind: Deployment
 metadata: {name: executor}
 spec:
-  # It knows its jobs only in memory, so there must never be two.
+  # The executor keeps its jobs only in memory, so two replicas must never run at the same time.
   replicas: 1
   strategy: {type: Recreate}
   selector: {matchLabels: {app: executor}}

@@ -1,4 +1,4 @@
-# Runs the executor's own program jobs/count.
+# This job runs the program jobs/count, which is already on the executor.
 apiVersion: jobgate.io/v1alpha1
 kind: JobDefinition
 metadata: {name: count}
@@ -6,7 +6,7 @@ spec:
   remote: {url: "http://executor:5000/jobs/", secret: executor, pollInterval: 1s}
   parameters: {to: "5"}
 ---
-# Brings its program along.
+# This job uploads its program to the executor.
 apiVersion: jobgate.io/v1alpha1
 kind: JobDefinition
 metadata: {name: greet}

@@ -1,4 +1,4 @@
-{{/* What the hook's Job needs is a hook too, with a lower weight, since it must exist before the first install. */}}
+{{/* The objects that the hook's Job needs must exist before it runs. So they are hooks too, with a lower weight. */}}
 {{- define "helm-hook.before" -}}
 name: {{ .Release.Name }}-migrate
 annotations:

@@ -14,7 +14,7 @@ metadata:
     helm.sh/hook: pre-install,pre-upgrade
     helm.sh/hook-delete-policy: before-hook-creation
 spec:
-  # Another try would request another migration. Use the JobDefinition's retry for that.
+  # A retry of this Job would request a second migration. To retry the migration, set retry in the JobDefinition.
   backoffLimit: 0
   template:
     spec:

@@ -16,7 +16,8 @@ rules:
     resources: [jobconstraints]
     resourceNames: [{{ .Release.Name }}-database]
     verbs: [create, patch]
-  # patch withdraws the request if no operator answers, so that it cannot run after the release has failed.
+  # The hook needs patch to abort its request if no operator answers.
+  # Otherwise the migration could run after the release has failed.
   - apiGroups: [jobgate.io]
     resources: [jobruns]
     verbs: [create, get, watch, patch]
