@@ -1,1 +1,1 @@
-"""Where records, the ledger, cursors and messages are kept."""
+"""Stores records, the ledger, cursors, messages and workers, in MongoDB or in SQLite."""

@@ -1,4 +1,4 @@
-"""Turns calls made at the same moment into one round trip, and one flush of the journal."""
+"""Combines calls that are made at the same moment, so that MongoDB needs one round trip and one write to disk."""
 
 import asyncio
 from collections.abc import Awaitable, Callable
@@ -9,7 +9,7 @@ Result = TypeVar("Result")
 
 
 class Batcher(Generic[Item, Result]):
-    """It never waits for more items, so a lone call is no slower. An exception as a result fails only its own call."""
+    """Never waits for more items, so a single call is no slower. A result that is an exception fails only its call."""
 
     def __init__(self, send: Callable[[list[Item]], Awaitable[list[Result | Exception]]]) -> None:
         self._send = send
@@ -22,7 +22,7 @@ class Batcher(Generic[Item, Result]):
         items, task = self._open
         position = len(items)
         items.append(item)
-        # One caller's cancellation must not take the others' writes with it.
+        # If one caller is cancelled, the writes of the other callers must continue.
         result = (await asyncio.shield(task))[position]
         if isinstance(result, Exception):
             raise result

@@ -1,6 +1,6 @@
-"""The stored form of each kind of document, and what stands in for one that is damaged.
+"""The stored form of each kind of document, and the placeholders for damaged documents.
 
-A reader never fails because of one document. It adds the document to `found`, of which the store keeps copies.
+A damaged document never fails a read. The `read_*` functions add it to `found`, so that the store can save a copy.
 """
 
 import logging
@@ -34,11 +34,11 @@ Document = Mapping[str, Any]
 AnyMessage = TypeVar("AnyMessage", bound=Message)
 
 NO_REVISION = "?"
-"""Stands for a revision that is missing or is not text, so that the document can still be written over."""
+"""Replaces a revision that is missing or is not text, so that the document can still be overwritten."""
 DIGEST = "definitionDigest"
 _HIGHEST_TOKEN = 2**53
 _LONG_AGO = datetime(1970, 1, 1, tzinfo=UTC)
-# The models have defaults for these, which would make a running run look like one that has yet to start.
+# These must be present. With the model's defaults for them, a running run would look as if it had not started.
 _RUN_KEYS = ("phase", "attempts", "launch", "keepsHold", "definition")
 
 
@@ -54,9 +54,8 @@ class Damaged(NamedTuple):
 
 def check_format(document: Document) -> None:
     if isinstance(found := document.get("format"), int) and found > FORMAT:
-        raise UnusableStore(
-            f"the stored data has format {found}, and this jobgate knows only up to {FORMAT}: upgrade it"
-        )
+        problem = f"the stored data has format {found}, and this jobgate knows only up to {FORMAT}: upgrade it"
+        raise UnusableStore(problem)
 
 
 def revision_of(value: object) -> str:
@@ -86,7 +85,7 @@ def digests_in(found: list[Json]) -> set[str]:
 
 
 def read_definition(digest: str, text: object) -> JobSpec | None:
-    """None if it is damaged, which counts as missing."""
+    """Returns None for a damaged definition, which is treated like a missing one."""
     try:
         return definitions.parse(text) if isinstance(text, str) and definitions.digest_of(text) == digest else None
     except Unreadable:
@@ -115,7 +114,7 @@ def _definition(document: Document, specs: Mapping[str, JobSpec | None]) -> JobS
 
 
 def _checked(run: Run, *, admitted: bool) -> Run:
-    """What the loops take for granted."""
+    """Checks what the reconcilers assume about every record."""
     if not run.phase.final and run.definition is None and (admitted or run.attempts):
         raise Unreadable("definition", "is missing")
     if (run.phase in LAUNCHED_PHASES) != (run.current is not None):
@@ -152,7 +151,7 @@ def ledger_document(ledger: Ledger) -> Json:
 
 
 def read_ledger(document: Document | None, found: list[Damaged]) -> Ledger:
-    """What is damaged is left out, as after a wipe: a grant's pod or JobWorker counts by itself."""
+    """Leaves out the damaged parts. This is safe, as after a wipe: a pod or a JobWorker counts without its grant."""
     if document is None:
         return Ledger()
     check_format(document)
@@ -177,7 +176,7 @@ def cursors_document(cursors: Cursors) -> Json:
 
 
 def read_cursors(document: Document, found: list[Damaged]) -> Cursors:
-    """Damaged ticks are left out, and go on from the job's status as after a wipe. Slices wait for a person."""
+    """With a damaged cursor, a schedule continues from the job's status, and slices wait until a user moves it."""
     check_format(document)
     own = {"job": str(document["_id"]), "revision": revision_of(document.get("revision"))}
     cursors = Cursors.model_construct(**stored.readable_fields(Cursors, {**own, "damage": document.get("damage")}))
@@ -221,18 +220,17 @@ def worker_document(worker: Worker) -> Json:
 
 
 def read_worker(document: Document, found: list[Damaged]) -> Worker:
-    """Of a damaged one, only its key and whether it may be disabled: a wrong pod or node would be false evidence."""
+    """A damaged worker keeps only its key and `disabled`, because a wrong pod or node would be false evidence."""
     check_format(document)
     try:
         return stored.read(Worker, document).but(damage=None)
     except Unreadable as error:
         found.append(Damaged("workers", document, str(error)))
         key = ObjectKey(document["_id"])
+        identity = Identity.model_construct(id=key.name, app="", host="", pid=0, started_at=_LONG_AGO, jobs=[], slots=1)
         return Worker.model_construct(
             namespace=key.namespace,
-            identity=Identity.model_construct(
-                id=key.name, app="", host="", pid=0, started_at=_LONG_AGO, jobs=[], slots=1
-            ),
+            identity=identity,
             user="",
             node="",
             last_seen=_LONG_AGO,

@@ -1,12 +1,11 @@
-"""The store on MongoDB. Single-document conditional writes only, so a standalone server is enough."""
+"""The store on MongoDB. It needs no transactions, so a standalone server is enough."""
 
-import functools
 import hashlib
 import logging
-from collections.abc import Awaitable, Callable, Collection, Coroutine
+from collections.abc import Callable, Collection
 from contextlib import suppress
 from datetime import UTC, datetime
-from typing import Any, Concatenate, ParamSpec, TypeVar
+from typing import Any, TypeVar
 
 import bson
 from bson.codec_options import TypeDecoder, TypeRegistry
@@ -24,7 +23,6 @@ from jobgate.core.model.messages import PendingMessage
 from jobgate.core.model.records import Report, Run, RunQuery
 from jobgate.core.model.stored import LATEST
 from jobgate.core.model.workers import Worker
-from jobgate.core.ports import StoreUnavailable
 from jobgate.core.scheduling.ledger import Ledger
 from jobgate.core.triggers.failed_batches import UNSUCCESSFUL
 from jobgate.core.triggers.messages import MAX_COUNTED
@@ -37,34 +35,30 @@ from jobgate.store import documents
 from jobgate.store.batching import Batcher
 from jobgate.store.documents import Damaged
 from jobgate.store.mongo_definitions import Definitions
-from jobgate.store.mongo_errors import refusals, write_errors
+from jobgate.store.mongo_errors import refusals, translate_errors, translated, write_errors
 
 log = logging.getLogger(__name__)
 
-P = ParamSpec("P")
 T = TypeVar("T")
+_Collection = AsyncCollection[Json]
 
 _LEDGER = "ledger"
 _TEXT = {"$type": "string"}
 _HAS_MESSAGES = {"messages.id": {"$exists": True}}
+_OWNS_MESSAGES = {"messageIds": {"$exists": True}}
 # `failedIn` is absent until a batch has been reviewed. It is then the topic, or false if the record need not be kept.
 _UNREVIEWED: list[Json] = [
     {"failedIn": None, "phase": {"$in": UNSUCCESSFUL}},
     {"failedIn": None, "phase": Phase.SUCCEEDED, "trigger": "Request"},
 ]
-_NEWEST_FIRST = [("at", -1), ("_id", -1)]
+_NEWEST_FIRST, _OLDEST_FIRST = [("at", -1), ("_id", -1)], [("at", 1), ("_id", 1)]
 # Every history query names its phases, so MongoDB can merge one sorted range per phase.
 _RUN_INDEXES = [
     IndexModel([("namespace", 1), ("job", 1), ("phase", 1), *_NEWEST_FIRST], name="by_job"),
     IndexModel([("namespace", 1), ("phase", 1), *_NEWEST_FIRST], name="by_namespace"),
     IndexModel([("phase", 1), *_NEWEST_FIRST], name="by_phase"),
     IndexModel([("namespace", 1), ("name", 1)], name="by_name"),
-    IndexModel(
-        "messageIds",
-        name="one_batch_per_message",
-        unique=True,
-        partialFilterExpression={"messageIds": {"$exists": True}},
-    ),
+    IndexModel("messageIds", name="one_batch_per_message", unique=True, partialFilterExpression=_OWNS_MESSAGES),
     IndexModel(documents.DIGEST, name="by_definition", sparse=True),
     IndexModel(
         [("trigger", 1), ("failedIn", 1), ("phase", 1), ("namespace", 1)],
@@ -72,7 +66,7 @@ _RUN_INDEXES = [
         partialFilterExpression=_HAS_MESSAGES,
     ),
     IndexModel(
-        [("namespace", 1), ("failedIn", 1), ("at", 1), ("_id", 1)],
+        [("namespace", 1), ("failedIn", 1), *_OLDEST_FIRST],
         name="failed_batches",
         partialFilterExpression={"failedIn": _TEXT},
     ),
@@ -87,7 +81,7 @@ _MAX_RECORD_BYTES = 8 * 1024 * 1024
 
 
 class _PlainMaps(TypeDecoder):
-    """The driver takes any map that has the keys $ref and $id for a reference, and a job may report such keys."""
+    """The driver decodes a map with the keys $ref and $id as a DBRef. A job may report such keys, so undo that."""
 
     bson_type = bson.DBRef
 
@@ -95,29 +89,11 @@ class _PlainMaps(TypeDecoder):
         return dict(value.as_doc())
 
 
-def translated(
-    method: Callable[Concatenate["MongoStore", P], Awaitable[T]],
-) -> Callable[Concatenate["MongoStore", P], Coroutine[Any, Any, T]]:
-    @functools.wraps(method)
-    async def call(store: "MongoStore", /, *args: P.args, **kwargs: P.kwargs) -> T:
-        try:
-            with refusals():
-                return await method(store, *args, **kwargs)
-        except PyMongoError as error:
-            store.on_error()
-            # After the comma comes a dump of the whole topology.
-            raise StoreUnavailable(f"MongoDB: {str(error).partition(', Timeout: ')[0][:300]}") from error
-
-    return call
-
-
 def _at_revision(id_: str, field: str, expected: str) -> Json:
     return {"_id": id_, field: {"$not": _TEXT} if expected == documents.NO_REVISION else expected}
 
 
-async def _write_if(
-    collection: AsyncCollection[Json], id_: str, fields: Json, field: str, expected: str | None
-) -> bool:
+async def _write_if(collection: _Collection, id_: str, fields: Json, field: str, expected: str | None) -> bool:
     if expected is not None:
         return (await collection.update_one(_at_revision(id_, field, expected), {"$set": fields})).matched_count == 1
     try:
@@ -127,34 +103,20 @@ async def _write_if(
     return True
 
 
-def _encoded(run: Run, *, new: bool) -> RawBSONDocument:
-    """Before it joins a batch, so that it fails alone."""
-    with refusals():
-        data = bson.encode({**({"_id": run.id} if new else {}), **documents.run_document(run)})
-    if len(data) > _MAX_RECORD_BYTES:
-        raise Unstorable(f"it takes {len(data)} bytes, over the limit of {_MAX_RECORD_BYTES}")
-    return RawBSONDocument(data)
-
-
-async def _distinct_pairs(
-    collection: AsyncCollection[Json], field: str, namespace: str | None
-) -> list[tuple[str, str]]:
-    """One query per namespace, since each of these can skip through an index."""
+async def _distinct_pairs(collection: _Collection, field: str, namespace: str | None) -> list[tuple[str, str]]:
+    """Sends one query per namespace, because such a query reads only one index entry for each distinct value."""
     namespaces = [namespace] if namespace else await collection.distinct("namespace")
     pairs = [(each, value) for each in namespaces for value in await collection.distinct(field, {"namespace": each})]
     return sorted(pair for pair in pairs if all(isinstance(each, str) for each in pair))
 
 
-def _within(namespace: str | None) -> Json:
-    return {"namespace": namespace} if namespace else {}
-
-
 def _failed(namespace: str, topic: str, among: Collection[str] | None) -> Json:
     ids = {} if among is None else {"_id": {"$in": list(among)}}
-    # With the index's own condition, or MongoDB would not use it.
+    # MongoDB uses a partial index only if the query repeats the condition of the index.
     return {"namespace": namespace, "failedIn": {"$eq": topic, **_TEXT}, **ids}
 
 
+@translate_errors
 class MongoStore:
     def __init__(self, uri: str, database: str, timeout_seconds: float = 10) -> None:
         self.on_error: Callable[[], None] = lambda: None
@@ -164,7 +126,7 @@ class MongoStore:
             tzinfo=UTC,
             timeoutMS=int(timeout_seconds * 1000),
             appname="jobgate",
-            # Without these, one odd value fails every read that meets its document.
+            # Without these options, one value that cannot be decoded fails every read that returns its document.
             datetime_conversion="DATETIME_AUTO",
             unicode_decode_error_handler="replace",
             type_registry=TypeRegistry([_PlainMaps()]),
@@ -186,7 +148,6 @@ class MongoStore:
     async def close(self) -> None:
         await self.client.close()
 
-    @translated
     async def prepare(self) -> None:
         self._definitions.forget_writes()
         self._copied.clear()
@@ -194,7 +155,7 @@ class MongoStore:
         await self._messages.create_indexes(_MESSAGE_INDEXES)
 
     async def _read(self, read: Callable[[Any, list[Damaged]], T], stored: list[Any]) -> list[T]:
-        """Keeps a copy of each damaged document, before anyone can act on what stands in for it."""
+        """Saves a copy of each damaged document, before the caller can overwrite it with its placeholder."""
         found: list[Damaged] = []
         results = [read(each, found) for each in stored]
         for each in found:
@@ -218,28 +179,29 @@ class MongoStore:
         specs = await self._definitions.read(documents.digests_in(stored))
         return await self._read(lambda each, found: documents.read_run(each, specs, found), stored)
 
-    @translated
     async def read_ledger(self) -> Ledger:
         return (await self._read(documents.read_ledger, [await self._ledger.find_one({"_id": _LEDGER})]))[0]
 
-    @translated
     async def commit_ledger(self, ledger: Ledger, expected: str | None) -> bool:
         return await _write_if(self._ledger, _LEDGER, documents.ledger_document(ledger), "version", expected)
 
-    @translated
     async def ledger_version(self) -> str | None:
         document = await self._ledger.find_one({"_id": _LEDGER}, {"version": True})
         return documents.revision_of(document.get("version")) if document else None
 
     async def _prepared(self, run: Run, *, new: bool) -> RawBSONDocument:
+        """Encodes a record and saves its definition. This comes before batching, so that a bad record fails alone."""
         try:
             form = run.definition and definitions.stored_form(run.definition)
         except ValueError as error:
             raise Unstorable(f"its definition cannot be encoded: {str(error)[:200]}") from None
-        document = _encoded(run, new=new)
+        with refusals():
+            data = bson.encode({**({"_id": run.id} if new else {}), **documents.run_document(run)})
+        if len(data) > _MAX_RECORD_BYTES:
+            raise Unstorable(f"it takes {len(data)} bytes, over the limit of {_MAX_RECORD_BYTES}")
         if run.definition and form and not self._definitions.is_written(form):
             await self.save_definition(run.definition)
-        return document
+        return RawBSONDocument(data)
 
     async def save_run(self, run: Run, expected: str | None) -> bool:
         return await self._run_writes.add((run, expected, await self._prepared(run, new=expected is None)))
@@ -258,14 +220,13 @@ class MongoStore:
             result, refused = dict(error.details), write_errors(error)
         if result["nInserted"] + result["nMatched"] == len(writes):
             return [True] * len(writes)
-        # The reply does not say which ones matched. One that was overwritten since counts as lost, which is safe.
+        # The reply does not say which writes matched. It is safe that an already overwritten write counts as failed.
         found = self._runs.find({"_id": {"$in": [run.id for run, *_ in writes]}}, {"revision": True})
         stored = {document["_id"]: document.get("revision") async for document in found}
         return [
             refused.get(position) or stored.get(run.id) == run.revision for position, (run, *_) in enumerate(writes)
         ]
 
-    @translated
     async def insert_runs(self, runs: list[Run]) -> int:
         chain: list[Any] = []
         try:
@@ -282,51 +243,39 @@ class MongoStore:
             return int(error.details["nInserted"])
         return len(chain)
 
-    @translated
     async def save_report(self, run_id: str, report: Report) -> bool:
         still_open = {"_id": run_id, "launch": report.launch, "phase": {"$in": ACTIVE_PHASES}}
         follows = {"report.serial": report.serial - 1 or None}
         result = await self._runs.update_one(still_open | follows, {"$set": {"report": report.model_dump()}})
         return result.matched_count == 1
 
-    @translated
     async def save_log(self, run_id: str, launch: int, text: str) -> None:
         try:
             with refusals():
                 await self._runs.update_one({"_id": run_id}, {"$set": {f"logs.{launch}": text}})
         except Unstorable as error:
-            # A log is not worth keeping its pod from going away.
+            # A log that cannot be saved must not prevent the removal of its pod.
             log.warning("a log was not saved: %s", error, extra={"run_id": run_id})
 
-    @translated
     async def logs(self, run_id: str) -> dict[int, str]:
         document = await self._runs.find_one({"_id": run_id}, {"logs": True}) or {}
         tails = logs if isinstance(logs := document.get("logs"), dict) else {}
         return {int(launch): text for launch, text in tails.items() if launch.isdecimal() and isinstance(text, str)}
 
-    @translated
     async def runs(self, ids: Collection[str]) -> list[Run]:
         return await self._read_runs(self._runs.find({"_id": {"$in": list(ids)}}, _WITHOUT_LOGS))
 
-    @translated
     async def active_runs(self) -> list[Run]:
-        # Not by the active phases, since a record whose phase is damaged may be active too.
+        # Select every phase that is not final, because a record with a damaged phase may be active too.
         runs = await self._read_runs(self._runs.find({"phase": {"$nin": FINAL_PHASES}}, _WITHOUT_LOGS))
         specs = (run.definition for run in runs if run.definition and not run.damage)
-        await self._definitions.put_back({definitions.stored_form(spec).digest for spec in specs})
+        await self._definitions.restore_missing({definitions.stored_form(spec).digest for spec in specs})
         return runs
 
     def search(self, query: RunQuery) -> AsyncCursor[Json]:
         match: Json = query.model_dump(include={"namespace", "job", "name"}, exclude_none=True)
-        index = (
-            "by_phase"
-            if not query.namespace
-            else "by_name"
-            if query.name
-            else "by_job"
-            if query.job
-            else "by_namespace"
-        )
+        index_in_namespace = "by_name" if query.name else "by_job" if query.job else "by_namespace"
+        index = index_in_namespace if query.namespace else "by_phase"
         match["phase"] = {"$in": query.phases}
         bounds = {"$gte": query.since, "$lt": query.until, "$lte": query.before[0] if query.before else None}
         if any(bounds.values()):
@@ -335,84 +284,66 @@ class MongoStore:
             match["$nor"] = [{"at": query.before[0], "_id": {"$gte": query.before[1]}}]
         return self._runs.find(match, _WITHOUT_LOGS).sort(_NEWEST_FIRST).hint(index).limit(query.limit)
 
-    @translated
     async def find_runs(self, query: RunQuery) -> list[Run]:
         return await self._read_runs(self.search(query))
 
-    @translated
     async def job_keys(self, namespace: str | None = None) -> list[JobKey]:
         return sorted(JobKey.of(*pair) for pair in await _distinct_pairs(self._runs, "job", namespace))
 
-    @translated
     async def delete_runs(self, job_key: JobKey, finished_before: datetime, keep: Collection[str]) -> None:
-        namespace, job = job_key.namespace, job_key.name
         old = {"phase": {"$in": FINAL_PHASES}, "at": {"$lt": finished_before}, "_id": {"$nin": list(keep)}}
-        batch = {"$or": [_HAS_MESSAGES, {"messageIds": {"$exists": True}}]}
+        batch = {"$or": [_HAS_MESSAGES, _OWNS_MESSAGES]}
         needed = {"$and": [batch, {"$or": [*_UNREVIEWED, {"failedIn": _TEXT}]}]}
-        await self._runs.delete_many({"namespace": namespace, "job": job, **old, "$nor": [needed]})
+        await self._runs.delete_many({"namespace": job_key.namespace, "job": job_key.name, **old, "$nor": [needed]})
 
-    @translated
     async def save_definition(self, spec: JobSpec) -> None:
         await self._definitions.write(definitions.stored_form(spec))
 
-    @translated
     async def prune_definitions(self) -> None:
         await self._definitions.prune()
 
-    @translated
     async def unreviewed_batches(self, namespace: str | None, limit: int) -> list[Run]:
-        scope = {"trigger": {"$in": ["Messages", "Request"]}, **_HAS_MESSAGES, **_within(namespace)}
+        scope: Json = {"trigger": {"$in": ["Messages", "Request"]}, **_HAS_MESSAGES}
+        scope |= {"namespace": namespace} if namespace else {}
         match = {"$or": [scope | each for each in _UNREVIEWED]}
         return await self._read_runs(self._runs.find(match, _WITHOUT_LOGS).limit(limit))
 
-    @translated
     async def batches_starting_with(self, namespace: str, message_ids: Collection[str]) -> list[Run]:
         first = {"namespace": namespace, "messages.0.id": {"$in": list(message_ids)}}
         own = {"messageIds": {"$exists": True, "$in": list(message_ids)}, **first}
         reruns = self._runs.find({"trigger": "Request", **_HAS_MESSAGES, **first}, _WITHOUT_LOGS).hint("batches")
         return await self._read_runs(self._runs.find(own, _WITHOUT_LOGS)) + await self._read_runs(reruns)
 
-    @translated
     async def mark_failed(self, run_ids: Collection[str], topic: str) -> None:
         await self._runs.update_many({"_id": {"$in": list(run_ids)}, "failedIn": None}, {"$set": {"failedIn": topic}})
 
-    @translated
     async def settle_batches(self, run_ids: Collection[str]) -> None:
         await self._runs.update_many({"_id": {"$in": list(run_ids)}}, {"$set": {"failedIn": False}})
 
-    @translated
     async def discard_batches(self, namespace: str, topic: str, among: Collection[str] | None) -> int:
         result = await self._runs.update_many(_failed(namespace, topic, among), {"$set": {"failedIn": False}})
         return result.modified_count
 
-    @translated
     async def failed_batches(
         self, namespace: str, topic: str, limit: int, skip: int = 0, among: Collection[str] | None = None
     ) -> list[Run]:
         found = self._runs.find(_failed(namespace, topic, among), _WITHOUT_LOGS)
-        return await self._read_runs(found.sort([("at", 1), ("_id", 1)]).skip(skip).limit(limit))
+        return await self._read_runs(found.sort(_OLDEST_FIRST).skip(skip).limit(limit))
 
-    @translated
     async def failed_messages(self, namespace: str | None = None) -> dict[tuple[str, str], int]:
         size = {"$cond": [{"$isArray": "$messages"}, {"$size": "$messages"}, 1]}
-        groups = await self._runs.aggregate(
-            [
-                {"$match": {"namespace": namespace or _TEXT, "failedIn": _TEXT}},
-                {"$group": {"_id": {"namespace": "$namespace", "topic": "$failedIn"}, "count": {"$sum": size}}},
-            ]
-        )
+        match = {"namespace": namespace or _TEXT, "failedIn": _TEXT}
+        group = {"_id": {"namespace": "$namespace", "topic": "$failedIn"}, "count": {"$sum": size}}
+        groups = await self._runs.aggregate([{"$match": match}, {"$group": group}])
         return {(str(each["_id"]["namespace"]), str(each["_id"]["topic"])): each["count"] async for each in groups}
 
-    @translated
     async def cursors(self, job_key: JobKey | None = None) -> list[Cursors]:
         found = self._cursors.find({"_id": job_key} if job_key else {})
         return await self._read(documents.read_cursors, await found.to_list())
 
-    @translated
     async def save_cursors(self, cursors: Cursors, expected: str | None) -> bool:
         return await _write_if(self._cursors, cursors.job, documents.cursors_document(cursors), "revision", expected)
 
-    @translated
     async def add_messages(self, messages: list[PendingMessage]) -> int:
         try:
             if messages:
@@ -423,52 +354,41 @@ class MongoStore:
             return int(error.details["nInserted"])
         return len(messages)
 
-    @translated
     async def pending_messages(
         self, namespace: str, topic: str, limit: int, due_by: datetime | None = None
     ) -> list[PendingMessage]:
-        # One whose time is damaged is due, or it would never be read. So is one with no delay, whatever the clock said.
-        due: list[Json] = [
-            {"dueAt": {"$not": {"$gt": due_by, "$lt": LATEST}}},
-            {"$expr": {"$eq": ["$dueAt", "$publishedAt"]}},
-        ]
-        found = self._messages.find(
-            {"namespace": namespace, "topic": topic, "_id": _TEXT, **({"$or": due} if due_by else {})}
-        )
+        match: Json = {"namespace": namespace, "topic": topic, "_id": _TEXT}
+        if due_by:
+            # Also due: a message with a damaged time (it would never be read) or no delay (a clock may be wrong).
+            no_delay = {"$expr": {"$eq": ["$dueAt", "$publishedAt"]}}
+            match["$or"] = [{"dueAt": {"$not": {"$gt": due_by, "$lt": LATEST}}}, no_delay]
+        found = self._messages.find(match)
         return await self._read(documents.read_message, await found.sort("order").limit(limit).to_list())
 
-    @translated
     async def next_message_time(self, namespace: str, topic: str, after: datetime) -> datetime | None:
         match = {"namespace": namespace, "topic": topic, "dueAt": {"$gt": after, "$lt": LATEST}}
         document = await self._messages.find_one(match, {"dueAt": True}, sort=[("dueAt", 1)])
         return due if document and isinstance(due := document["dueAt"], datetime) else None
 
-    @translated
     async def taken_messages(self, ids: Collection[str]) -> list[str]:
         wanted = set(ids)
         found = await self._runs.distinct("messageIds", {"messageIds": {"$exists": True, "$in": list(wanted)}})
         return [id_ for id_ in found if isinstance(id_, str) and id_ in wanted]
 
-    @translated
     async def delete_messages(self, ids: Collection[str]) -> None:
         await self._messages.delete_many({"_id": {"$in": list(ids)}})
 
-    @translated
     async def backlog(self, namespace: str, topic: str) -> int:
         return await self._messages.count_documents({"namespace": namespace, "topic": topic}, limit=MAX_COUNTED)
 
-    @translated
     async def topics(self, namespace: str | None = None) -> list[tuple[str, str]]:
         return await _distinct_pairs(self._messages, "topic", namespace)
 
-    @translated
     async def workers(self) -> list[Worker]:
         return await self._read(documents.read_worker, await self._workers.find().to_list())
 
-    @translated
     async def save_worker(self, worker: Worker) -> None:
         await self._workers.replace_one({"_id": worker.key}, documents.worker_document(worker), upsert=True)
 
-    @translated
     async def delete_worker(self, key: str) -> None:
         await self._workers.delete_one({"_id": key})

@@ -1,7 +1,7 @@
-"""The definitions that records name by digest.
+"""Stores each job definition once. Records refer to it by digest.
 
-A definition is written before the first record that names it, and again, with the server's time, once that write is an
-hour old. It is deleted only if no record names it and its time is a day old. So none goes while a write needs it.
+A definition is written, with the server's time, before a record that uses it, unless it was written in the last hour.
+It is deleted only if no record uses it and its time is a day old. So it is never deleted while a write needs it.
 """
 
 import asyncio
@@ -32,7 +32,7 @@ class Definitions:
         self._writing: dict[str, asyncio.Task[None]] = {}
 
     def forget_writes(self) -> None:
-        """A wipe or a restore may have undone them."""
+        """A wipe or a restore of the database may have undone the earlier writes."""
         self._written.clear()
 
     def is_written(self, form: StoredDefinition) -> bool:
@@ -59,8 +59,8 @@ class Definitions:
                 specs[each["_id"]] = documents.read_definition(each["_id"], each.get("text"))
         return specs
 
-    async def put_back(self, digests: Collection[str]) -> None:
-        """Of these, those that are in memory but no longer stored, after a wipe or a restore that went unnoticed."""
+    async def restore_missing(self, digests: Collection[str]) -> None:
+        """Writes the definitions that are in memory but not stored, as after a wipe or restore that nobody noticed."""
         wanted = {digest: spec for digest in digests if (spec := definitions.in_memory(digest))}
         present = await self._collection.distinct("_id", {"_id": {"$in": list(wanted)}}) if wanted else []
         for digest in wanted.keys() - set(present):
@@ -72,5 +72,5 @@ class Definitions:
         old = {"usedAt": {"$lt": server["localTime"] - _KEPT}}
         for digest in await self._collection.distinct("_id", old):
             if not await self._runs.find_one({documents.DIGEST: digest}, {"_id": True}):
-                # Still old, or else someone has written it since, and a record is on its way.
+                # Check the time again. If the definition was just written, a record that uses it will follow.
                 await self._collection.delete_one({"_id": digest, **old})

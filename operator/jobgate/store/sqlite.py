@@ -32,7 +32,7 @@ T = TypeVar("T")
 
 
 def _field(path: str) -> str:
-    """Of a record's body, or NULL if that is damaged."""
+    """SQL for a field of a record's body. The value is NULL if the body is damaged."""
     return f"(CASE WHEN json_valid(body) THEN json_extract(body, '$.{path}') END)"
 
 
@@ -60,7 +60,7 @@ CREATE TABLE IF NOT EXISTS messages (
 CREATE INDEX IF NOT EXISTS messages_by_arrival ON messages (namespace, topic, position);
 PRAGMA user_version = {FORMAT};
 """
-# One step through the index for each phase, where DISTINCT would read all of it.
+# This reads one index entry for each phase. DISTINCT would read the whole index.
 _PHASES = """WITH RECURSIVE found(value) AS (
     SELECT min(phase) FROM runs UNION SELECT (SELECT min(phase) FROM runs WHERE phase > value) FROM found
 ) SELECT value FROM found"""
@@ -125,7 +125,7 @@ class SqliteStore:
             return self._db.execute(sql, values).rowcount > 0
 
     def _read(self, read: Callable[[Any, list[Damaged]], T], stored: list[Any]) -> list[T]:
-        """Keeps a copy of each damaged document, before anyone can act on what stands in for it."""
+        """Saves a copy of each damaged document, before the caller can overwrite it with its placeholder."""
         found: list[Damaged] = []
         results = [read(each, found) for each in stored]
         for each in found:
@@ -156,9 +156,8 @@ class SqliteStore:
         return self._write_if("ledger", "", ledger.version, documents.ledger_document(ledger), expected)
 
     async def ledger_version(self) -> str | None:
-        return next(
-            (version for (version,) in self._rows(f"SELECT {_REVISION} FROM documents WHERE kind = 'ledger'")), None
-        )
+        rows = self._rows(f"SELECT {_REVISION} FROM documents WHERE kind = 'ledger'")
+        return rows[0][0] if rows else None
 
     async def save_run(self, run: Run, expected: str | None) -> bool:
         with self._errors(), _refusals():
@@ -176,17 +175,8 @@ class SqliteStore:
 
     def _write_run(self, run: Run, expected: str | None) -> bool:
         columns = "revision, name, phase, at, launch, body, namespace, job"
-        body = _text(documents.run_document(run))
-        values = (
-            run.revision,
-            run.name,
-            run.phase,
-            run.sorted_at.timestamp(),
-            run.launch,
-            body,
-            run.namespace,
-            run.job,
-        )
+        at, body = run.sorted_at.timestamp(), _text(documents.run_document(run))
+        values = (run.revision, run.name, run.phase, at, run.launch, body, run.namespace, run.job)
         if expected is not None:
             update = f"UPDATE runs SET ({columns}) = (?, ?, ?, ?, ?, ?, ?, ?) WHERE id = ? AND {_REVISION} = ?"
             return self._db.execute(update, (*values, run.id, expected)).rowcount > 0
@@ -207,12 +197,9 @@ class SqliteStore:
         return len(runs)
 
     async def save_report(self, run_id: str, report: Report) -> bool:
-        update = (
-            f"UPDATE runs SET serial = ?, report = ? WHERE id = ? AND launch = ? AND serial = ? AND phase {_ANY_OF}"
-        )
-        return self._change(
-            update, report.serial, _text(report), run_id, report.launch, report.serial - 1, _text(ACTIVE_PHASES)
-        )
+        sql = f"UPDATE runs SET serial = ?, report = ? WHERE id = ? AND launch = ? AND serial = ? AND phase {_ANY_OF}"
+        expected = (run_id, report.launch, report.serial - 1, _text(ACTIVE_PHASES))
+        return self._change(sql, report.serial, _text(report), *expected)
 
     async def save_log(self, run_id: str, launch: int, text: str) -> None:
         self._change("INSERT OR REPLACE INTO logs SELECT id, ?, ? FROM runs WHERE id = ?", launch, text, run_id)
@@ -222,14 +209,13 @@ class SqliteStore:
 
     def _runs(self, condition: str, *values: object, index: str = "") -> list[Run]:
         columns = f"id, {_REVISION}, namespace, job, name, phase, at, report, body"
+        rows = self._rows(f"SELECT {columns} FROM runs {index and f'INDEXED BY {index}'} WHERE {condition}", *values)
         stored = [
-            # The columns say whose it is, should the body be damaged.
+            # If the body is damaged, the columns still identify the run.
             {"namespace": namespace, "job": job, "name": name, "phase": phase, "at": at}
             | _parsed(body)
             | {"_id": id_, "revision": revision, "report": _json(report)}
-            for id_, revision, namespace, job, name, phase, at, report, body in self._rows(
-                f"SELECT {columns} FROM runs {index and f'INDEXED BY {index}'} WHERE {condition}", *values
-            )
+            for id_, revision, namespace, job, name, phase, at, report, body in rows
         ]
         specs = {digest: self._definition(digest) for digest in documents.digests_in(stored)}
         return self._read(lambda each, found: documents.read_run(each, specs, found), stored)
@@ -244,7 +230,7 @@ class SqliteStore:
         return self._runs(f"id {_ANY_OF}", _text(sorted(ids)))
 
     async def active_runs(self) -> list[Run]:
-        # Not by the active phases, since a record whose phase is damaged may be active too.
+        # Select every phase that is not final, because a record with a damaged phase may be active too.
         phases = [phase for (phase,) in self._rows(_PHASES) if phase not in FINAL_PHASES]
         return self._runs(f"phase IN ({', '.join('?' * len(phases))}) OR phase IS NULL", *phases)
 
@@ -293,9 +279,8 @@ class SqliteStore:
         self._change(insert, _text(list(run_ids)))
 
     async def discard_batches(self, namespace: str, topic: str, among: Collection[str] | None) -> int:
-        rows = self._rows(
-            f"SELECT id FROM runs WHERE {_FAILED}", namespace, topic, among is None, _text([*(among or ())])
-        )
+        values = (namespace, topic, among is None, _text([*(among or ())]))
+        rows = self._rows(f"SELECT id FROM runs WHERE {_FAILED}", *values)
         await self.settle_batches([id_ for (id_,) in rows])
         return len(rows)
 
@@ -321,16 +306,10 @@ class SqliteStore:
         return self._write_if("cursors", cursors.job, cursors.revision, documents.cursors_document(cursors), expected)
 
     async def add_messages(self, messages: list[PendingMessage]) -> int:
+        bodies = [_text(documents.message_document(each)) for each in messages]
         rows = [
-            (
-                each.id,
-                each.namespace,
-                each.topic,
-                each.order,
-                each.due_at.timestamp(),
-                _text(documents.message_document(each)),
-            )
-            for each in messages
+            (each.id, each.namespace, each.topic, each.order, each.due_at.timestamp(), body)
+            for each, body in zip(messages, bodies, strict=True)
         ]
         with self._errors(), self._db:
             return self._db.executemany("INSERT OR IGNORE INTO messages VALUES (?, ?, ?, ?, ?, ?)", rows).rowcount
@@ -338,7 +317,7 @@ class SqliteStore:
     async def pending_messages(
         self, namespace: str, topic: str, limit: int, due_by: datetime | None = None
     ) -> list[PendingMessage]:
-        # One whose time is damaged is due, or it would never be read. So is one with no delay, whatever the clock said.
+        # Also due: a message with a damaged time (it would never be read) or no delay (a clock may be wrong).
         undelayed = "iif(json_valid(body), json_extract(body, '$.dueAt') = json_extract(body, '$.publishedAt'), 0)"
         due = f"((due > ? AND due < ?) IS NOT TRUE OR {undelayed})"
         select = f"SELECT id, body FROM messages WHERE namespace = ? AND topic = ? AND {due} ORDER BY position LIMIT ?"
@@ -362,23 +341,15 @@ class SqliteStore:
         return min(int(count), MAX_COUNTED)
 
     async def topics(self, namespace: str | None = None) -> list[tuple[str, str]]:
-        return sorted(
-            row
-            for row in self._rows(
-                "SELECT DISTINCT namespace, topic FROM messages WHERE ?1 IS NULL OR namespace = ?1", namespace
-            )
-            if all(isinstance(each, str) for each in row)
-        )
+        select = "SELECT DISTINCT namespace, topic FROM messages WHERE ?1 IS NULL OR namespace = ?1"
+        return sorted(row for row in self._rows(select, namespace) if all(isinstance(each, str) for each in row))
 
     async def workers(self) -> list[Worker]:
         return self._read(documents.read_worker, self._documents("worker"))
 
     async def save_worker(self, worker: Worker) -> None:
-        self._change(
-            "INSERT OR REPLACE INTO documents VALUES ('worker', ?, NULL, ?)",
-            worker.key,
-            _text(documents.worker_document(worker)),
-        )
+        body = _text(documents.worker_document(worker))
+        self._change("INSERT OR REPLACE INTO documents VALUES ('worker', ?, NULL, ?)", worker.key, body)
 
     async def delete_worker(self, key: str) -> None:
         self._change("DELETE FROM documents WHERE kind = 'worker' AND id = ?", key)
