@@ -1,1 +1,1 @@
-"""The Kubernetes edge: API calls, watches and the Lease."""
+"""The operator's access to Kubernetes: API calls, watches and leader election."""

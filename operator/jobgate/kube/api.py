@@ -3,6 +3,7 @@
 import asyncio
 import json
 from collections.abc import Callable
+from typing import Any
 
 import aiohttp
 
@@ -36,7 +37,7 @@ class KubeApi:
         content_type: str = "application/json",
         seconds: float = 35,  # A little longer than an admission webhook may take.
     ) -> bytes:
-        """`seconds` limits the whole call, with any wait that the API server asks for."""
+        """`seconds` limits the whole call, including any wait that the API server asks for."""
         options: Json = {
             "params": {key: str(value) for key, value in (query or {}).items()},
             "headers": {"Content-Type": content_type},
@@ -54,9 +55,9 @@ class KubeApi:
                         self.on_error()
                     message = _error_message(content)
                     outcome = f"answered {method} {path} with {reply.status}: {message}"
-                    # Waiting here holds back the caller's next try too.
+                    # Wait even if this call will not retry, so that the caller's next try is delayed too.
                     await asyncio.sleep(wait := retry_after(reply.headers))
-                    # Only a 429 says that nothing was done. After any other answer, the caller must look first.
+                    # Only a 429 means that nothing was done. After other errors, the caller must read, then retry.
                     if not (wait and reply.status == 429):
                         break
         except TimeoutError:
@@ -69,19 +70,18 @@ class KubeApi:
             raise Unavailable(f"the API server {outcome}")
         raise Refused(reply.status, message)
 
-    async def call(
-        self,
-        method: str,
-        path: str,
-        body: object = None,
-        *,
-        query: Json | None = None,
-        content_type: str = "application/json",
-        seconds: float = 35,
-    ) -> Json:
-        content = await self.send(method, path, body, query=query, content_type=content_type, seconds=seconds)
-        reply: Json = decode(content)
+    async def call(self, method: str, path: str, body: object = None, **options: Any) -> Json:
+        """Like `send`, and decodes the reply."""
+        reply: Json = decode(await self.send(method, path, body, **options))
         return reply
+
+    async def get_or_none(self, path: str, **options: Any) -> Json | None:
+        try:
+            return await self.call("GET", path, **options)
+        except Refused as refusal:
+            if refusal.status == 404:
+                return None
+            raise
 
 
 def _error_message(content: bytes) -> str:

@@ -1,4 +1,4 @@
-"""The controller's view of a real cluster."""
+"""Implements the controller's Cluster interface with calls to the API server."""
 
 import asyncio
 from collections.abc import Callable, Sequence
@@ -30,7 +30,7 @@ class KubeCluster:
         served = [namespace] if namespace else self._namespaces
         first, *others = served if kind.namespaced and served else [None]
         items, version = await self._list(kind, first, {}, keep)
-        # At the very same version, so that together they are one listing.
+        # List the other namespaces at the same version, so that the results form one consistent listing.
         exact = {"resourceVersion": version, "resourceVersionMatch": "Exact"}
         for more, _ in await asyncio.gather(*(self._list(kind, each, exact, keep) for each in others)):
             items += more
@@ -50,21 +50,17 @@ class KubeCluster:
             position = {"continue": page["metadata"]["continue"]}
 
     async def get(self, kind: Kind, namespace: str, name: str) -> Json | None:
-        try:
-            return await self._api.call("GET", kind.path(namespace, name))
-        except Refused as refusal:
-            if refusal.status == 404:
-                return None
-            raise
+        return await self._api.get_or_none(kind.path(namespace, name))
 
     async def create(self, kind: Kind, body: Json, *, dry_run: bool = False) -> Json:
-        # Strict, or a misspelt field in a template would be dropped without a word.
+        # Without Strict, the API server would silently drop a misspelt field in a template.
         query = {"fieldValidation": "Strict", **({"dryRun": "All"} if dry_run else {})}
         return await self._api.call("POST", kind.path(body["metadata"].get("namespace")), body, query=query)
 
     async def delete(self, kind: Kind, meta: Meta, *, unchanged: bool = False) -> None:
         preconditions = {"uid": meta.uid, **({"resourceVersion": str(meta.version)} if unchanged else {})}
-        await self._change("DELETE", kind.path(meta.namespace, meta.name), {"preconditions": preconditions})
+        path = kind.path(meta.namespace, meta.name)
+        await self._change("DELETE", path, {"preconditions": preconditions}, "application/json")
 
     async def mark(self, kind: Kind, meta: Meta, **metadata: dict[str, str]) -> Json | None:
         patch = {"metadata": {"uid": meta.uid, **metadata}}
@@ -86,11 +82,9 @@ class KubeCluster:
         return await self._change("PATCH", path, patch, JSON_PATCH)
 
     async def open_gate(self, pod: Meta) -> Json | None:
-        # Nobody applies these pods, and tracking who owns their fields doubles the cost of this and every later write.
-        untracked: Json = {"managedFields": [{}]}
-        return await self._patch_pod(
-            pod, untracked, spec={"schedulingGates": [{"$patch": "delete", "name": names.SCHEDULING_GATE}]}
-        )
+        # Nobody uses server-side apply on these pods, and managedFields would double the cost of every write to them.
+        spec = {"schedulingGates": [{"$patch": "delete", "name": names.SCHEDULING_GATE}]}
+        return await self._patch_pod(pod, metadata={"managedFields": [{}]}, spec=spec)
 
     async def stop_pod(self, pod: Meta) -> Json | None:
         return await self._patch_pod(pod, spec={"activeDeadlineSeconds": 1})
@@ -102,12 +96,12 @@ class KubeCluster:
     async def log_tail(self, pod: Meta, container: str) -> str | None:
         # limitBytes cuts off the end, which is the part we want, so ask for fewer lines until they fit.
         for lines in (LOG_TAIL_LINES, 20, 1):
-            # The line before them shows whether there is more.
+            # One extra line shows whether the log is longer than this tail.
             content = await self._log(pod, container, {"tailLines": lines + 1, "limitBytes": _LOG_READ_BYTES})
             if len(content) < _LOG_READ_BYTES:
                 break
         text = content.decode(errors="replace")
-        # The kubelet answers 200 with these words once a container's log is gone.
+        # The kubelet answers 200 with this text when a container's log is gone.
         return None if text.startswith("unable to retrieve container logs for") else log_tail(text, lines)
 
     async def last_log_time(self, pod: Meta, container: str) -> datetime | None:
@@ -128,13 +122,11 @@ class KubeCluster:
         patch = {"metadata": {"uid": pod.uid, **(metadata or {})}, "spec": spec or {}}
         return await self._change("PATCH", kinds.POD.path(pod.namespace, pod.name), patch, STRATEGIC_PATCH)
 
-    async def _change(
-        self, method: str, path: str, body: object, content_type: str = "application/json"
-    ) -> Json | None:
+    async def _change(self, method: str, path: str, body: object, content_type: str) -> Json | None:
         try:
             return await self._api.call(method, path, body, content_type=content_type)
         except Refused as refusal:
-            # A patch that names another UID is refused as an attempt to change it.
+            # If the object has another UID, the API server refuses the patch as an attempt to change the UID.
             if refusal.status in (404, 409) or (refusal.status == 422 and "metadata.uid" in refusal.message):
                 return None
             raise

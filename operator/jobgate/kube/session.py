@@ -1,4 +1,4 @@
-"""HTTP to the API server with a login's proxy and its credential of the moment, for calls and watches alike."""
+"""The HTTP session for calls and watches. It uses the proxy and the current credential of a login."""
 
 import asyncio
 from collections.abc import Mapping
@@ -49,7 +49,7 @@ class KubeSession:
         except TimeoutError:
             raise
         except (ConfigError, aiohttp.ClientError, OSError, EOFError, *_SOCKS_ERRORS) as error:
-            # The repr of some of these holds the request's headers, and the text of a proxy's refusal its password.
+            # Do not pass these errors on: a repr can contain the request's headers, and a message the proxy's password.
             cause = f"{error.status} {error.message}" if isinstance(error, aiohttp.ClientResponseError) else error
             raise aiohttp.ClientConnectionError(f"{type(error).__name__} {cause}") from None
         if reply.status == 401:
@@ -57,7 +57,7 @@ class KubeSession:
         return reply
 
     async def _renew(self) -> Credential:
-        # All calls share one thread, which goes on when they give up: a plugin may take long.
+        # A credential plugin can be slow. So all calls share one thread, which continues after they time out.
         if self._renewal is None or self._renewal.done():
             self._renewal = asyncio.create_task(asyncio.to_thread(self._login.credential))
         return await asyncio.shield(self._renewal)

@@ -1,4 +1,4 @@
-"""The HTTP session that kopf gets. kopf ends the operator at most failures, so each becomes one that it survives.
+"""The HTTP session for kopf. Most failures make kopf exit, so this turns them into failures that kopf retries.
 
 | What happens | What kopf sees | What it does |
 |---|---|---|
@@ -24,7 +24,7 @@ _GONE = b'{"type": "ERROR", "object": {"code": 410}}\n'
 
 
 class WatchSession(KubeSession):
-    """Has what kopf uses of an aiohttp.ClientSession, which may not be subclassed."""
+    """Has the members of aiohttp.ClientSession that kopf uses. aiohttp does not allow subclasses of that class."""
 
     def __init__(self, login: Login) -> None:
         super().__init__(login, connections=0)
@@ -71,7 +71,7 @@ class _Events:
             yield b"".join(map(self._event, lines))
 
     def _event(self, line: bytes) -> bytes:
-        # The first test spares nearly every event a second decoding.
+        # The search for the bytes avoids decoding every event twice.
         if b'"ERROR"' in line and (event := decode(line))["type"] == "ERROR":
             _report(self._path, event["object"].get("code"), event["object"].get("message"))
             return _GONE

@@ -1,4 +1,4 @@
-"""kopf, as the watch layer only. Its handlers write nothing and decide nothing."""
+"""Watches objects with kopf. The handlers only pass events on: they write nothing and decide nothing."""
 
 import asyncio
 import itertools
@@ -16,21 +16,21 @@ from jobgate.resources.kinds import Kind
 Observer = Callable[[Kind, Json, bool], None]
 
 
-class _ForEver:
-    """kopf ends the operator when its backoffs run out. It iterates them anew for each request."""
+class _EndlessBackoffs:
+    """kopf exits after the last backoff. It starts a new iteration for each request."""
 
     def __iter__(self) -> Iterator[float]:
         return itertools.chain([0.5, 1, 2], itertools.repeat(5))
 
 
 class _NoDiffs(kopf.AnnotationsDiffBaseStorage):
-    """kopf would copy every object to see what changed, which only handlers that we lack need to know."""
+    """By default, kopf copies every object to find out what changed. Our handlers do not need that."""
 
     def build(self, **_: Any) -> kopf.BodyEssence:
         return {}
 
     def fetch(self, **_: Any) -> None:
-        """kopf would parse an annotation of its own, which anyone can set, and drop the event if that fails."""
+        """By default, kopf parses an annotation that anyone can set, and drops the event if the parsing fails."""
 
 
 def _settings() -> kopf.OperatorSettings:
@@ -38,7 +38,7 @@ def _settings() -> kopf.OperatorSettings:
     settings.scanning.disabled = True
     settings.posting.enabled = False
     settings.persistence.diffbase_storage = _NoDiffs()
-    # kopf removes this from every object. By default it is the finalizer of all other kopf operators.
+    # kopf removes this finalizer from every object. The default name is the one that other kopf operators use.
     settings.persistence.finalizer = f"{names.GROUP}/unused"
     settings.watching.label_selectors["v1", "pods"] = names.ROLE_LABEL
     settings.watching.server_timeout = 300
@@ -47,7 +47,7 @@ def _settings() -> kopf.OperatorSettings:
     settings.watching.chunk_size = 500
     settings.watching.reconnect_backoff = 1
     settings.networking.request_timeout = 60
-    settings.networking.error_backoffs = _ForEver()
+    settings.networking.error_backoffs = _EndlessBackoffs()
     settings.queueing.idle_timeout = 1
     return settings
 
