@@ -4,9 +4,11 @@ import asyncio
 import logging
 from collections.abc import AsyncIterator, Awaitable, Callable
 from functools import partial
+from typing import get_origin
 
 import aiohttp
 from aiohttp import web
+from pydantic import ValidationError
 
 from jobgate.controller.runtime.failures import Conflict
 from jobgate.core.ports import Refused, Unavailable, UnusableStore
@@ -14,8 +16,9 @@ from jobgate.protocol.base import MAX_BODY_BYTES
 from jobgate.protocol.errors import Denied, Missing, OverLimit
 from jobgate.protocol.workers import Claim
 from jobgate.resources import names
+from jobgate.resources.base import Model, describe_errors
+from jobgate.resources.limits import read_json
 from jobgate.server import openapi, runs, triggers, workers
-from jobgate.server.inputs import read_body, read_input
 from jobgate.server.routing import ApiError, Backend, Call, Route
 
 log = logging.getLogger(__name__)
@@ -57,6 +60,32 @@ def _token(request: web.Request) -> str:
     return token
 
 
+async def _read_body(request: web.Request) -> bytes:
+    try:
+        return await request.read()
+    except web.RequestPayloadError:
+        raise ApiError(400, "the body does not fit its Content-Encoding or its length") from None
+
+
+async def _fields(request: web.Request, model: type[Model]) -> object:
+    if request.method == "GET":
+        lists = {field.alias for field in model.model_fields.values() if get_origin(field.annotation) is list}
+        return {key: request.query.getall(key) if key in lists else request.query[key] for key in set(request.query)}
+    try:
+        # Whatever the content type says, since `curl -d` calls everything a form.
+        return read_json(await _read_body(request) or b"{}")
+    except ValueError as error:
+        raise ApiError(400, f"the body {error}") from None
+
+
+async def _read_input(request: web.Request, model: type[Model]) -> Model:
+    try:
+        return model.model_validate(await _fields(request, model))
+    except ValidationError as error:
+        too_long = any(each["type"] in ("too_long", "string_too_long") for each in error.errors(include_url=False))
+        raise ApiError(413 if too_long else 400, describe_errors(error)) from None
+
+
 async def _forward(request: web.Request, backend: Backend, token: str) -> web.Response:
     address = backend.leader_address
     if address is None or _FORWARDED in request.headers:
@@ -67,7 +96,7 @@ async def _forward(request: web.Request, backend: Backend, token: str) -> web.Re
             request.method,
             address + request.raw_path,
             headers=headers,
-            data=await read_body(request),
+            data=await _read_body(request),
             ssl=backend.tls.client if backend.tls else True,
             server_hostname=backend.tls.name if backend.tls else None,
         ) as reply:
@@ -92,7 +121,7 @@ async def _serve(backend: Backend, route: Route, request: web.Request) -> web.Re
     call = Call(backend, caller, dict(request.match_info))
     if route.right:
         await call.require(*route.right, call.namespace)
-    work = route.handler(call, *([await read_input(request, route.input)] if route.input else []))
+    work = route.handler(call, *([await _read_input(request, route.input)] if route.input else []))
     # A caller who hangs up must not cut a write short. A claim, though, must end then, or runs would go to the dead.
     result = await (work if route.input is Claim else asyncio.shield(work))
     return web.json_response(text=result.model_dump_json(exclude_none=True))

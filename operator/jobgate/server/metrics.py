@@ -12,8 +12,7 @@ from prometheus_client.exposition import CONTENT_TYPE_PLAIN_0_0_4
 from jobgate.controller.manager import Manager
 from jobgate.controller.runtime.failures import Conflict
 from jobgate.controller.semaphore import SemaphoreState
-from jobgate.server.job_metrics import JobMetrics
-from jobgate.server.tallies import Tallies
+from jobgate.server.job_metrics import JobMetrics, Tallies
 
 _PASS_BUCKETS = (0.005, 0.025, 0.1, 0.25, 1, 2.5, 10, 60)
 
