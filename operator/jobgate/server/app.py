@@ -1,13 +1,13 @@
-"""Serves the routes: authenticates, checks sizes and rights, and turns failures into answers."""
+"""Serves the routes: authenticates the caller, checks rights, reads the input, and turns errors into responses."""
 
 import asyncio
-import logging
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncIterator
 from functools import partial
 from typing import get_origin
 
 import aiohttp
 from aiohttp import web
+from aiohttp.typedefs import Handler
 from pydantic import ValidationError
 
 from jobgate.controller.runtime.failures import Conflict
@@ -21,8 +21,6 @@ from jobgate.resources.limits import read_json
 from jobgate.server import openapi, runs, triggers, workers
 from jobgate.server.routing import ApiError, Backend, Call, Route
 
-log = logging.getLogger(__name__)
-
 ROUTES = [*runs.routes, *triggers.routes, *workers.routes]
 _FORWARDED = "X-Jobgate-Forwarded"
 _SESSION = web.AppKey("session", aiohttp.ClientSession)
@@ -33,9 +31,7 @@ def _problem(status: int, message: str) -> web.Response:
 
 
 @web.middleware
-async def _errors(
-    request: web.Request, handler: Callable[[web.Request], Awaitable[web.StreamResponse]]
-) -> web.StreamResponse:
+async def _errors(request: web.Request, handler: Handler) -> web.StreamResponse:
     try:
         return await handler(request)
     except ApiError as error:
@@ -47,7 +43,7 @@ async def _errors(
     except OverLimit as error:
         return _problem(413, str(error))
     except (Unavailable, UnusableStore, Refused, Conflict) as error:
-        return _problem(503, str(error) or "it changed meanwhile; try again")
+        return _problem(503, str(error) or "something else changed the object at the same time; try again")
     except web.HTTPException as error:
         return _problem(error.status, error.text or error.reason)
 
@@ -64,7 +60,7 @@ async def _read_body(request: web.Request) -> bytes:
     try:
         return await request.read()
     except web.RequestPayloadError:
-        raise ApiError(400, "the body does not fit its Content-Encoding or its length") from None
+        raise ApiError(400, "the body does not match its Content-Encoding or its length") from None
 
 
 async def _fields(request: web.Request, model: type[Model]) -> object:
@@ -72,7 +68,7 @@ async def _fields(request: web.Request, model: type[Model]) -> object:
         lists = {field.alias for field in model.model_fields.values() if get_origin(field.annotation) is list}
         return {key: request.query.getall(key) if key in lists else request.query[key] for key in set(request.query)}
     try:
-        # Whatever the content type says, since `curl -d` calls everything a form.
+        # Ignore the content type, because `curl -d` labels every body as a form.
         return read_json(await _read_body(request) or b"{}")
     except ValueError as error:
         raise ApiError(400, f"the body {error}") from None
@@ -107,7 +103,7 @@ async def _forward(request: web.Request, backend: Backend, token: str) -> web.Re
 
 async def _serve(backend: Backend, route: Route, request: web.Request) -> web.Response:
     if (request.content_length or 0) > MAX_BODY_BYTES:
-        raise ApiError(413, f"a request holds at most {MAX_BODY_BYTES} bytes")
+        raise ApiError(413, f"a request may have at most {MAX_BODY_BYTES} bytes")
     if backend.tls and not request.secure:
         raise ApiError(426, "this operator serves its API over TLS only")
     if backend.namespaces and request.match_info.get("namespace") not in (None, *backend.namespaces):
@@ -122,7 +118,7 @@ async def _serve(backend: Backend, route: Route, request: web.Request) -> web.Re
     if route.right:
         await call.require(*route.right, call.namespace)
     work = route.handler(call, *([await _read_input(request, route.input)] if route.input else []))
-    # A caller who hangs up must not cut a write short. A claim, though, must end then, or runs would go to the dead.
+    # A write continues if the caller disconnects. Only a claim is cancelled, or a dead worker could be given runs.
     result = await (work if route.input is Claim else asyncio.shield(work))
     return web.json_response(text=result.model_dump_json(exclude_none=True))
 
@@ -134,7 +130,7 @@ async def _session(app: web.Application) -> AsyncIterator[None]:
 
 
 def _pattern(path: str) -> str:
-    """Names are checked here once, so that none can carry a slash or a NUL further."""
+    """Restricts the names in a path, so that no handler gets a name that contains a slash or a NUL."""
     return path.replace("}", r":[a-zA-Z0-9][a-zA-Z0-9._-]{0,252}}")
 
 

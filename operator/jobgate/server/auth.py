@@ -1,4 +1,4 @@
-"""Who is calling, and what they may do. Kubernetes decides both."""
+"""Authenticates and authorizes callers, with TokenReviews and SubjectAccessReviews."""
 
 import hashlib
 from dataclasses import dataclass
@@ -50,7 +50,7 @@ class Auth:
         return caller
 
     async def allows(self, caller: Caller, verb: str, resource: str, namespace: str) -> bool:
-        """An empty namespace means all of them. Only a yes is cached, so that a new right works at once."""
+        """An empty namespace means all of them. A denial is not cached, so that a new right works at once."""
         key = (caller.digest, verb, resource, namespace)
         if key in self._granted:
             return True

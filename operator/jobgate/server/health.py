@@ -10,13 +10,13 @@ from jobgate.server.routing import Backend
 # Every call that a handler makes has a timeout well below this.
 _STUCK_SECONDS = 300
 _FAILING_SECONDS = 120
-# kopf reopens a silent watch after 70 s, so this many means that reopening does not help.
+# kopf reopens a silent watch after 70 s. If this many listings in a row find missed events, reopening did not help.
 _UNANNOUNCED_LISTINGS = 5
 
 
 def add_probes(app: web.Application, backend: Backend) -> None:
     async def healthz(_: web.Request) -> web.Response:
-        """A restart would not bring MongoDB back, so this does not look at it."""
+        """Does not check MongoDB, because a restart of the operator would not repair it."""
         for queue in backend.manager.queues.all() if backend.manager else []:
             if queue.busiest_seconds() > _STUCK_SECONDS:
                 return web.Response(status=500, text=f"the {queue.name} loop is stuck\n")

@@ -1,9 +1,9 @@
-"""The series of each job, worked out at scrape time, so that an idle job takes no memory."""
+"""The metrics of each job. Most are computed during a scrape, so that an idle job takes no memory."""
 
 import math
 from bisect import bisect_left
-from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 from itertools import accumulate, takewhile
@@ -16,45 +16,45 @@ from jobgate.controller.manager import Manager
 from jobgate.core.model.objects import JobDefinition
 from jobgate.core.model.records import Run
 from jobgate.core.triggers.schedule import lateness
+from jobgate.resources.base import Json
 from jobgate.resources.keys import JobKey, ObjectKey
 from jobgate.resources.reasons import Reason
 from jobgate.resources.run import FAILURES, Phase
 
-# Few, since each is a series for every job that has run.
-BUCKETS = (1, 10, 60, 300, 900, 3600, 4 * 3600, math.inf)
+# There are few buckets, because each is a series for every job that has run.
+_BUCKETS = (1, 10, 60, 300, 900, 3600, 4 * 3600, math.inf)
 # Longer than a write can take.
-_NEWS = timedelta(minutes=1)
+_RECENT = timedelta(minutes=1)
 _LABELS = ["namespace", "job_name"]
-# increase() misses the first step of a counter that did not exist before it.
+# These counters start at zero, because Prometheus's increase() misses the first increment of a new series.
 _FROM_ZERO = dict.fromkeys((Phase.SUCCEEDED, *FAILURES), 0)
-_BOUNDS = [floatToGoString(bound) for bound in BUCKETS]  # type: ignore[no-untyped-call]
-
-Values = Iterable[tuple[ObjectKey, float | None]]
+_BOUNDS = [floatToGoString(bound) for bound in _BUCKETS]  # type: ignore[no-untyped-call]
 
 
 @dataclass(slots=True)
-class Spread:
-    counts: list[int] = field(default_factory=lambda: [0] * len(BUCKETS))
+class Distribution:
+    counts: list[int] = field(default_factory=lambda: [0] * len(_BUCKETS))
     total: float = 0
 
     def observe(self, seconds: float) -> None:
-        self.counts[bisect_left(BUCKETS, seconds)] += 1
+        self.counts[bisect_left(_BUCKETS, seconds)] += 1
         self.total += max(seconds, 0)
 
 
 @dataclass(slots=True)
 class Tally:
     finished: Counter[Phase] = field(default_factory=Counter)
-    waits: Spread = field(default_factory=Spread)
-    durations: Spread = field(default_factory=Spread)
+    waits: Distribution = field(default_factory=Distribution)
+    durations: Distribution = field(default_factory=Distribution)
 
 
 class Tallies:
+    """Counts the runs of each job since this replica became the leader. A job has no entry until it runs."""
+
     def __init__(self, manager: Manager) -> None:
-        self.by_job: dict[ObjectKey, Tally] = {}
-        """A job has no entry until it runs."""
+        self.by_job = defaultdict[ObjectKey, Tally](Tally)
         self._manager, self._began = manager, manager.now()
-        self._counted = TTLCache[str, None](math.inf, 2 * _NEWS.total_seconds(), lambda: manager.now().timestamp())
+        self._counted = TTLCache[str, None](math.inf, 2 * _RECENT.total_seconds(), lambda: manager.now().timestamp())
         manager.records.listeners.append(self._record_changed)
         manager.cache.jobs.listeners.append(self._job_changed)
 
@@ -66,59 +66,59 @@ class Tallies:
         if run.job_key not in self._manager.cache.jobs.items:
             return
         if old and old.queued_at and _last_started(run) > _last_started(old):
-            self._of(run).waits.observe((run.attempts[-1].bound_at - old.queued_at).total_seconds())
+            self.by_job[run.job_key].waits.observe((run.attempts[-1].bound_at - old.queued_at).total_seconds())
         if self._has_just_finished(old, run):
             self._counted[run.id] = None
-            self._of(run).finished[run.phase] += 1
+            self.by_job[run.job_key].finished[run.phase] += 1
             if run.seconds is not None:
-                self._of(run).durations.observe(run.seconds)
-
-    def _of(self, run: Run) -> Tally:
-        return self.by_job.get(run.job_key) or self.by_job.setdefault(run.job_key, Tally())
+                self.by_job[run.job_key].durations.observe(run.seconds)
 
     def _has_just_finished(self, old: Run | None, run: Run) -> bool:
         if not run.phase.final or run.id in self._counted:
             return False
         if old:
             return not old.phase.final
-        # A record that was born finished, such as a rejection, looks like one that is only read back from the store.
-        return run.sorted_at >= max(self._began, self._manager.now() - _NEWS)
+        # A rejection is finished when it is created. Only its time shows that it is new, and not an old record.
+        return run.sorted_at >= max(self._began, self._manager.now() - _RECENT)
 
 
 def _last_started(run: Run) -> int:
     return max((attempt.launch for attempt in run.attempts if attempt.started_at), default=0)
 
 
-def _gauge(name: str, meaning: str, values: Values) -> Metric:
-    family = GaugeMetricFamily(f"jobgate_{name}", meaning, labels=_LABELS)
-    for job_key, value in values:
-        if value is not None:
-            family.add_metric([job_key.namespace, job_key.name], value)
+def gauge(name: str, meaning: str, labels: list[str], samples: Iterable[tuple[Sequence[str], float]]) -> Metric:
+    family = GaugeMetricFamily(f"jobgate_{name}", meaning, labels=labels)
+    for label_values, value in samples:
+        family.add_metric(label_values, value)
     return family
 
 
-def _histogram(name: str, meaning: str, spreads: Mapping[ObjectKey, Spread]) -> Metric:
+def _job_gauge(name: str, meaning: str, values: Iterable[tuple[ObjectKey, float | None]]) -> Metric:
+    samples = (([key.namespace, key.name], value) for key, value in values if value is not None)
+    return gauge(name, meaning, _LABELS, samples)
+
+
+def _histogram(name: str, meaning: str, distributions: Mapping[ObjectKey, Distribution]) -> Metric:
     family = HistogramMetricFamily(f"jobgate_{name}", meaning, labels=_LABELS)
-    for job_key, spread in spreads.items():
-        if any(counts := list(spread.counts)):
-            family.add_metric(
-                [job_key.namespace, job_key.name], list(zip(_BOUNDS, accumulate(counts), strict=True)), spread.total
-            )
+    for key, distribution in distributions.items():
+        if any(counts := list(distribution.counts)):
+            buckets = list(zip(_BOUNDS, accumulate(counts), strict=True))
+            family.add_metric([key.namespace, key.name], buckets, distribution.total)
     return family
 
 
-def _last_success(job: JobDefinition) -> float | None:
-    time = job.status.get("lastSuccessAt")
+def _last_success(status: Json) -> float | None:
+    time = status.get("lastSuccessAt")
     return datetime.fromisoformat(time).timestamp() if time else None
 
 
-def _failures_in_a_row(job: JobDefinition) -> int | None:
-    since_success = takewhile(lambda result: result != Phase.SUCCEEDED, job.status.get("recent", ()))
+def _failures_in_a_row(status: Json) -> int | None:
+    since_success = takewhile(lambda result: result != Phase.SUCCEEDED, status.get("recent", ()))
     return sum(result in FAILURES for result in since_success) or None
 
 
 class JobMetrics:
-    """Copies what it needs when it is made, so that another thread can collect while the controller goes on."""
+    """Copies its data when it is created, so that another thread can collect while the controller keeps running."""
 
     def __init__(self, manager: Manager, tallies: Tallies) -> None:
         self._now = manager.now()
@@ -133,13 +133,10 @@ class JobMetrics:
         yield from self._of_unfinished_runs()
         yield from self._of_statuses()
         late = lateness(self._jobs, self._runs, self._now)
-        yield _gauge("tick_lateness_seconds", "How long the oldest tick has waited to start.", late.items())
-        # By topic, since they outlast their job.
+        yield _job_gauge("tick_lateness_seconds", "How long the oldest tick has waited to start.", late.items())
+        # These are labelled by topic, because failed messages remain after their job is deleted.
         meaning = "Messages in failed batches, which wait for a rerun or a discard."
-        failed = GaugeMetricFamily("jobgate_failed_messages", meaning, labels=["namespace", "topic"])
-        for topic, count in self._failed_messages.items():
-            failed.add_metric(topic, count)
-        yield failed
+        yield gauge("failed_messages", meaning, ["namespace", "topic"], self._failed_messages.items())
 
     def _of_tallies(self) -> Iterator[Metric]:
         finished = CounterMetricFamily("jobgate_runs_finished", "Runs that ended.", labels=[*_LABELS, "result"])
@@ -155,38 +152,33 @@ class JobMetrics:
 
     def _of_unfinished_runs(self) -> Iterator[Metric]:
         running = Counter(run.job_key for run in self._runs if run.phase != Phase.QUEUED)
-        yield _gauge("runs_running", "Runs that are starting, running or stopping.", running.items())
-        # A request may name any job, and must not make series for it.
+        yield _job_gauge("runs_running", "Runs that are starting, running or stopping.", running.items())
+        # Count only admitted runs. A request can name a job that does not exist, and that must not create a series.
         queued = Counter(run.job_key for run in self._runs if run.waiting)
-        yield _gauge("runs_queued", "Admitted runs that wait.", queued.items())
+        yield _job_gauge("runs_queued", "Admitted runs that wait.", queued.items())
         doubted = Counter(run.job_key for run in self._runs if run.current and run.reason == Reason.NO_EVIDENCE)
         doubted.update(hold.job for hold in self._holds if hold.worker and hold.worker.doubt)
-        yield _gauge("holds_without_evidence", "Holds whose work cannot be seen to run or to stop.", doubted.items())
-        ages = self._oldest((hold.job, hold.since) for hold in self._holds)
-        yield _gauge("oldest_hold_age_seconds", "The age of the oldest hold.", ages.items())
+        yield _job_gauge("holds_without_evidence", "Holds whose work may or may not have stopped.", doubted.items())
+        ages: dict[JobKey, float] = {}
+        for hold in self._holds:
+            ages[hold.job] = max(ages.get(hold.job, 0), (self._now - hold.since).total_seconds())
+        yield _job_gauge("oldest_hold_age_seconds", "The age of the oldest hold.", ages.items())
 
     def _of_statuses(self) -> Iterator[Metric]:
-        """Statuses outlive the operator, so these are right after a restart."""
-        for name, meaning, read in (
-            ("last_success_timestamp_seconds", "When a run last succeeded.", _last_success),
-            ("consecutive_failures", "Failures since the last success, of the last ten results.", _failures_in_a_row),
-            (
-                "slice_lag_seconds",
-                "How far the watermark is behind the last slice that is due.",
-                lambda job: job.status.get("slices", {}).get("lagSeconds"),
-            ),
-            (
-                "message_backlog",
-                "Messages in the job's topic that no run has taken.",
-                lambda job: job.status.get("messages", {}).get("backlog"),
-            ),
-            ("job_suspended", "1 for a suspended job.", lambda job: job.status.get("state") == "Suspended" or None),
-            ("job_invalid", "1 for an invalid job.", lambda job: job.status.get("state") == "Invalid" or None),
-        ):
-            yield _gauge(name, meaning, ((key, read(job)) for key, job in self._jobs.items()))
+        """Kubernetes stores the statuses, so these metrics are correct after a restart of the operator."""
 
-    def _oldest(self, times: Iterable[tuple[JobKey, datetime]]) -> dict[JobKey, float]:
-        ages: dict[JobKey, float] = {}
-        for key, time in times:
-            ages[key] = max(ages.get(key, 0), (self._now - time).total_seconds())
-        return ages
+        def of_status(name: str, meaning: str, read: Callable[[Json], float | None]) -> Metric:
+            return _job_gauge(name, meaning, ((key, read(job.status)) for key, job in self._jobs.items()))
+
+        yield of_status("last_success_timestamp_seconds", "When a run last succeeded.", _last_success)
+        meaning = "Failures since the last success, among the last ten results."
+        yield of_status("consecutive_failures", meaning, _failures_in_a_row)
+        meaning = "How far the watermark is behind the last slice that is due."
+        yield of_status("slice_lag_seconds", meaning, lambda status: status.get("slices", {}).get("lagSeconds"))
+        meaning = "Messages in the job's topic that no run has taken."
+        yield of_status("message_backlog", meaning, lambda status: status.get("messages", {}).get("backlog"))
+        states = {key: job.status.get("state") for key, job in self._jobs.items()}
+        suspended = ((key, 1) for key, state in states.items() if state == "Suspended")
+        yield _job_gauge("job_suspended", "1 for a suspended job.", suspended)
+        invalid = ((key, 1) for key, state in states.items() if state == "Invalid")
+        yield _job_gauge("job_invalid", "1 for an invalid job.", invalid)

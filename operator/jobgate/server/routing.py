@@ -24,7 +24,7 @@ class Backend(Protocol):
     store: Store
     auth: Auth
     namespaces: list[str]
-    """Those that it serves. Empty for all."""
+    """The namespaces that the operator serves. An empty list means all."""
     tls: Tls | None
 
     @property
@@ -70,7 +70,7 @@ class Call:
     def own_pod(self) -> tuple[ObjectKey, str]:
         """The key and the UID of the pod that the caller's token is bound to."""
         if self.caller.pod is None:
-            raise ApiError(403, "this takes a token that is bound to a pod, such as /jobgate/token")
+            raise ApiError(403, "this request needs a token that is bound to a pod, such as /jobgate/token")
         namespace, name, uid = self.caller.pod
         return ObjectKey.of(namespace, name), uid
 
@@ -85,9 +85,9 @@ class Route:
     path: str
     handler: Handler
     right: tuple[str, str] | None
-    """The verb and resource that the caller needs in the namespace. None if the handler checks for itself."""
+    """The verb and resource that the caller needs in the namespace. None if the handler does its own check."""
     leader: bool
-    """It needs the controller, so a standby passes it on."""
+    """The handler needs the controller, so a standby forwards the request to the leader."""
     input: type[Model] | None
     """Read from the query string of a GET, and otherwise from the body."""
     output: type[Model]

@@ -40,7 +40,7 @@ class Search(Input):
 class Latest(Input):
     job: Name | None = None
     successful: bool = False
-    """The latest success, and not the latest result of any kind."""
+    """Return the latest success instead of the latest result of any kind."""
     limit: Limit = 100
     page: Annotated[str, Field(max_length=127)] | None = None
 
@@ -52,7 +52,7 @@ def _brief(run: Run) -> RunBody:
 
 async def find_run(call: Call) -> Run:
     wanted = call.path["run"]
-    # Another namespace's run must look the same as none.
+    # A run in another namespace must get the same answer as a run that does not exist.
     found = [run for run in await call.store.runs([wanted]) if run.namespace == call.namespace]
     found = found or await call.store.find_runs(RunQuery(namespace=call.namespace, name=wanted))
     if not found:
@@ -62,7 +62,7 @@ async def find_run(call: Call) -> Run:
 
 @routes.add("GET", f"{IN_NAMESPACE}/runs", "/v1/runs", right=("list", "records"))
 async def search_runs(call: Call, search: Search) -> RunPage:
-    """Records, newest first. A finished run counts from when it finished, any other from when it was created."""
+    """Lists records, newest first. Finished runs are sorted by their end time, and others by their creation time."""
     milliseconds, _, last_id = (search.page or "").partition(":")
     query = RunQuery(
         namespace=call.namespace or None,
@@ -81,7 +81,7 @@ async def search_runs(call: Call, search: Search) -> RunPage:
 
 @routes.add("GET", f"{IN_NAMESPACE}/latest", "/v1/latest", right=("list", "records"))
 async def latest_runs(call: Call, wanted: Latest) -> RunPage:
-    """Each job's latest finished run, or its latest success. Rejected requests don't count."""
+    """Lists the latest finished run of each job, or its latest success. Rejected requests are left out."""
     if wanted.job and call.namespace:
         keys = [JobKey.of(call.namespace, wanted.job)]
     else:
@@ -96,35 +96,34 @@ async def latest_runs(call: Call, wanted: Latest) -> RunPage:
 
 @routes.add("GET", RUN, right=("get", "records"))
 async def get_run(call: Call) -> RunBody:
-    """One whole record, by id or by name. Of several with one name, the newest."""
+    """Returns one full record, by id or by name. If several records have that name, it returns the newest."""
     return body_of(RunBody, await find_run(call))
 
 
 @routes.add("GET", f"{RUN}/logs", right=("get", "records"))
 async def get_logs(call: Call) -> Logs:
-    """The saved tail of each attempt's log."""
+    """Returns the saved tail of each attempt's log."""
     run = await find_run(call)
     tails = await call.store.logs(run.id)
-    return Logs(
-        logs=[AttemptLog(attempt=each.number, text=tails[each.launch]) for each in run.attempts if each.launch in tails]
-    )
+    saved = [each for each in run.attempts if each.launch in tails]
+    return Logs(logs=[AttemptLog(attempt=each.number, text=tails[each.launch]) for each in saved])
 
 
 @routes.add("GET", f"{RUN}/why", right=("get", "records"), leader=True)
 async def explain_run(call: Call) -> Explanation:
-    """What the run waits for, down to the root blocker."""
+    """Explains why a run waits, and follows the runs that block it to the root cause."""
     return await call.manager.explanation_service.explain_run(await find_run(call), partial(call.may, "get", "records"))
 
 
 @routes.add("GET", f"{IN_NAMESPACE}/jobs/{{job}}/why", right=("get", "records"), leader=True)
 async def explain_job(call: Call) -> Explanation:
-    """The same for the job's next run, or why it has none."""
+    """Explains why the job's next run waits, or why the job has no next run."""
     return await call.manager.explanation_service.explain_job(call.job_key, partial(call.may, "get", "records"))
 
 
 @routes.add("POST", f"{RUN}/abort", right=("update", "records"), leader=True)
 async def abort_run(call: Call, body: Justification) -> RunBody:
-    """Stops a run. For one that has a JobRun, `spec.abort` does the same."""
+    """Stops a run. If the run has a JobRun, setting `spec.abort` does the same."""
     return body_of(RunBody, await call.manager.run_service.abort((await find_run(call)).id, body.reason))
 
 
@@ -136,7 +135,7 @@ async def release_run(call: Call, body: Justification) -> RunBody:
 
 @routes.add("GET", f"{IN_NAMESPACE}/holds", "/v1/holds", right=("list", "records"), leader=True)
 async def list_holds(call: Call) -> Holds:
-    """All that is occupied just now."""
+    """Lists the current holds."""
     semaphore = call.manager.semaphore
     semaphore.require_ready()
     holds = [each for each in semaphore.holds() if call.namespace in ("", each.job.namespace)]
@@ -145,7 +144,7 @@ async def list_holds(call: Call) -> Holds:
 
 @routes.add("POST", "/v1/report", right=None, leader=True)
 async def report(call: Call, update: Update) -> ReportReply:
-    """A job pod reports on its own run, with the token in /jobgate/token."""
+    """Accepts a report from a job's pod about its own run. Use the token in /jobgate/token."""
     run = await call.manager.run_service.run_of_pod(*call.own_pod())
     run = await call.manager.run_service.report(run.id, run.launch, update)
     return ReportReply(stop=run.phase != Phase.RUNNING and run.phase != Phase.STARTING)

@@ -10,7 +10,7 @@ log = logging.getLogger(__name__)
 class Tls:
     def __init__(self, folder: Path, name: str | None) -> None:
         self.name = name
-        """What the certificate is for. A standby reaches the leader by address, and checks it by this."""
+        """The certificate's host name. A standby connects to the leader's IP address, and verifies this name."""
         self._folder = folder
         authority = folder / "ca.crt"
         self.authority = authority.read_text() if authority.exists() else None

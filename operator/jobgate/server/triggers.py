@@ -6,18 +6,8 @@ from pydantic import Field, TypeAdapter, ValidationError
 
 from jobgate.controller.services import failed_batches
 from jobgate.core.model.bodies import body_of
+from jobgate.protocol import messages
 from jobgate.protocol.base import Input
-from jobgate.protocol.messages import (
-    MAX_LISTED,
-    Discard,
-    Discarded,
-    FailedBatches,
-    MessageBody,
-    PendingMessages,
-    Publication,
-    Published,
-    Topics,
-)
 from jobgate.protocol.slices import BackfillCancel, BackfillRequest, BackfillView, Coverage, CursorMove
 from jobgate.resources.base import Name
 from jobgate.server.routing import IN_NAMESPACE, ApiError, Call, Routes
@@ -36,7 +26,7 @@ class Peek(Input):
 
 
 class FailedPage(Input):
-    limit: Annotated[int, Field(ge=1, le=MAX_LISTED)] = 20
+    limit: Annotated[int, Field(ge=1, le=messages.MAX_LISTED)] = 20
     skip: Annotated[int, Field(ge=0, lt=2**31)] = 0
 
 
@@ -49,19 +39,19 @@ def _topic(call: Call) -> str:
 
 @routes.add("GET", f"{JOB}/coverage", right=("get", "cursors"), leader=True)
 async def get_coverage(call: Call) -> Coverage:
-    """Which of a job's slices are done, running, failed and due."""
+    """Shows which of a job's slices are done, running, failed and due."""
     return await call.manager.trigger_service.coverage(call.job_key)
 
 
 @routes.add("POST", f"{JOB}/backfills", right=("update", "cursors"), leader=True)
 async def backfill(call: Call, request: BackfillRequest) -> BackfillView:
-    """Stores a range, whose slices are issued as slots come free. With nothing to do, it is finished at once."""
+    """Starts a backfill. Its slices get runs as slots become free. With no slices to run, it finishes at once."""
     return await call.manager.trigger_service.backfill(call.job_key, request, call.caller.name)
 
 
 @routes.add("POST", f"{JOB}/backfills/cancel", right=("update", "cursors"), leader=True)
 async def cancel_backfills(call: Call, request: BackfillCancel) -> Coverage:
-    """Issues no more of a backfill's slices. Those already issued run on."""
+    """Cancels a backfill. Slices that already have a run are not stopped."""
     return await call.manager.trigger_service.cancel_backfills(call.job_key, request.id)
 
 
@@ -72,38 +62,38 @@ async def move_cursor(call: Call, request: CursorMove) -> Coverage:
 
 
 @routes.add("POST", IN_NAMESPACE + MESSAGES, right=("create", "messages"), leader=True)
-async def publish(call: Call, publication: Publication) -> Published:
-    """Stores messages, or refuses them all."""
+async def publish(call: Call, publication: messages.Publication) -> messages.Published:
+    """Publishes messages. If one message is invalid, none is stored."""
     return await call.manager.trigger_service.publish(call.namespace, _topic(call), publication)
 
 
 @routes.add("POST", f"/v1{MESSAGES}", right=None, leader=True)
-async def publish_from_job(call: Call, publication: Publication) -> Published:
-    """A running job pod publishes in its own namespace, with the token in /jobgate/token."""
+async def publish_from_job(call: Call, publication: messages.Publication) -> messages.Published:
+    """Publishes messages from a running job's pod, in its own namespace. Use the token in /jobgate/token."""
     run = await call.manager.run_service.run_of_pod(*call.own_pod())
     return await call.manager.trigger_service.publish(run.namespace, _topic(call), publication)
 
 
 @routes.add("GET", IN_NAMESPACE + MESSAGES, right=("list", "messages"))
-async def peek(call: Call, wanted: Peek) -> PendingMessages:
-    """The oldest messages that no run has taken."""
+async def peek(call: Call, wanted: Peek) -> messages.PendingMessages:
+    """Lists the oldest messages that no run has taken."""
     pending = await call.store.pending_messages(call.namespace, _topic(call), wanted.limit)
-    return PendingMessages(messages=[body_of(MessageBody, each) for each in pending])
+    return messages.PendingMessages(messages=[body_of(messages.MessageBody, each) for each in pending])
 
 
 @routes.add("GET", f"{IN_NAMESPACE}/topics", "/v1/topics", right=("list", "messages"))
-async def list_topics(call: Call) -> Topics:
-    """The topics that have pending or failed messages."""
+async def list_topics(call: Call) -> messages.Topics:
+    """Lists the topics that have pending or failed messages."""
     return await failed_batches.topics(call.store, call.namespace or None)
 
 
 @routes.add("GET", FAILED, right=("list", "messages"))
-async def list_failed(call: Call, wanted: FailedPage) -> FailedBatches:
-    """The batches that ended without success. To run one again, create a JobRun whose `rerunOf` is its run's id."""
+async def list_failed(call: Call, wanted: FailedPage) -> messages.FailedBatches:
+    """Lists the batches that did not succeed. To run one again, create a JobRun with its run's id as `rerunOf`."""
     return await failed_batches.listing(call.store, call.namespace, _topic(call), wanted.limit, wanted.skip)
 
 
 @routes.add("POST", f"{FAILED}/discard", right=("update", "records"))
-async def discard_failed(call: Call, request: Discard) -> Discarded:
-    """Gives up the messages of failed batches. Their records are then pruned like any other."""
+async def discard_failed(call: Call, request: messages.Discard) -> messages.Discarded:
+    """Discards the messages of failed batches. Their records are then deleted when they expire, like other records."""
     return await failed_batches.discard(call.store, call.namespace, _topic(call), request, call.caller.name)

@@ -38,7 +38,7 @@ log = logging.getLogger(__name__)
 
 
 class CannotRun(Exception):
-    """Shown as one line."""
+    """The operator cannot start. The message is shown as one line, without a traceback."""
 
 
 class OperatorProcess:
@@ -48,7 +48,7 @@ class OperatorProcess:
         self.manager: Manager | None = None
         self.metrics = Metrics()
         self._settings, self._api = settings, api
-        # The same after a container restarts, so that it takes its own Lease back at once.
+        # This stays the same when the container restarts, so that the new process gets the Lease back at once.
         identity = f"{socket.gethostname()}:{settings.port}"
         namespace = settings.namespace or api.login.namespace
         self._name = f"{identity} with its Lease in namespace {namespace}"
@@ -88,7 +88,7 @@ class OperatorProcess:
         for task in (electing, watching):
             task.add_done_callback(lambda _: started.set())
             task.add_done_callback(lambda _: stop.set())
-        # kopf takes the signals over as it starts, and would cancel everything before the Lease is given up.
+        # Replace the signal handlers that kopf sets as it starts. They cancel all tasks before the Lease is released.
         await started.wait()
         for number in (signal.SIGINT, signal.SIGTERM):
             asyncio.get_running_loop().add_signal_handler(number, stop.set)
@@ -127,19 +127,24 @@ async def _close(store: MongoStore) -> None:
         await store.close()
 
 
+async def _runner(app: web.Application, cleanup: AsyncExitStack) -> web.AppRunner:
+    runner = web.AppRunner(app, access_log=None, shutdown_timeout=1, handler_cancellation=True)
+    await runner.setup()
+    cleanup.push_async_callback(runner.cleanup)
+    return runner
+
+
 async def _run(settings: Settings) -> None:
     async with AsyncExitStack() as cleanup:
         try:
             store = MongoStore(settings.mongodb_uri.get_secret_value().strip(), settings.mongodb_database)
         except (PyMongoError, ValueError) as error:
-            # The error's text may quote the URI, password and all.
-            raise CannotRun(
-                f"JOBGATE_MONGODB_URI or JOBGATE_MONGODB_DATABASE is not usable ({type(error).__name__})"
-            ) from None
+            cause = type(error).__name__  # The error's message may quote the URI, including the password.
+            raise CannotRun(f"JOBGATE_MONGODB_URI or JOBGATE_MONGODB_DATABASE is not usable ({cause})") from None
         cleanup.push_async_callback(_close, store)
         try:
             login = Login()
-            login.credential()  # Here, a plugin may take as long as its user needs.
+            login.credential()  # No timeout applies yet, so a credential plugin can wait for its user.
             api = KubeApi(login)
             cleanup.push_async_callback(api.close)
             await _check_crds(api, next(iter(settings.namespaces), None))
@@ -156,18 +161,13 @@ async def _run(settings: Settings) -> None:
         metrics = web.Application() if settings.metrics_port else app
         metrics.router.add_get("/metrics", operator.metrics.serve)
         store.on_error, api.on_error = operator.metrics.mongodb_errors.inc, operator.metrics.api_errors.inc
-        runner = web.AppRunner(app, access_log=None, shutdown_timeout=1, handler_cancellation=True)
-        await runner.setup()
-        cleanup.push_async_callback(runner.cleanup)
+        runner, host = await _runner(app, cleanup), settings.host or None
         try:
-            await web.TCPSite(runner, settings.host or None, settings.port).start()
+            await web.TCPSite(runner, host, settings.port).start()
             if settings.metrics_port:
-                metrics_runner = web.AppRunner(metrics, access_log=None, shutdown_timeout=1, handler_cancellation=True)
-                await metrics_runner.setup()
-                cleanup.push_async_callback(metrics_runner.cleanup)
-                await web.TCPSite(metrics_runner, settings.host or None, settings.metrics_port).start()
+                await web.TCPSite(await _runner(metrics, cleanup), host, settings.metrics_port).start()
             if tls:
-                await web.TCPSite(runner, settings.host or None, settings.tls_port, ssl_context=tls.server).start()
+                await web.TCPSite(runner, host, settings.tls_port, ssl_context=tls.server).start()
         except OSError as error:
             raise CannotRun(f"cannot listen: {error.strerror}") from None
         await operator.run(cleanup)
