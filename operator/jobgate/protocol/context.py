@@ -1,4 +1,4 @@
-"""What a job is told of its run: /jobgate/context.json, and the same as environment variables."""
+"""The information that a job gets about its run, in /jobgate/context.json and in environment variables."""
 
 from typing import Annotated
 
@@ -33,7 +33,7 @@ class RunContext(Model):
     batch_size: int | None = None
     messages: list[Message] | None = None
     data: dict[str, str] = {}
-    """What earlier attempts reported."""
+    """The data that earlier attempts reported."""
 
     def variables(self) -> dict[str, str]:
         times = {"SCHEDULED_TIME": self.scheduled_time, "SLICE_START": self.slice_start, "SLICE_END": self.slice_end}

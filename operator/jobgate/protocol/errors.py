@@ -1,17 +1,17 @@
-"""Why a request is not carried out."""
+"""The errors with which a request is refused."""
 
 
 class Denied(Exception):
-    """It does not fit the state that things are in."""
+    """The request is not possible in the current state."""
 
 
 class Missing(Exception):
-    """What it names does not exist."""
+    """The request names something that does not exist."""
 
 
 class OverLimit(Exception):
-    """It is larger than a stated limit."""
+    """The request exceeds a documented limit."""
 
 
 class Unstorable(OverLimit):
-    """The store works, but will not take this one document. Nothing of it was written."""
+    """The store works, but refuses this one document. No part of the document was written."""

@@ -26,7 +26,7 @@ _RunName = Annotated[str, Matches("^[a-zA-Z0-9._-]{1,253}$", "must be the id or 
 class NewMessage(Input):
     body: Annotated[str, Field(min_length=0)]  # With a constraint, pydantic refuses what is not valid Unicode.
     key: _Key | None = None
-    """A message is dropped if its topic has had one with this key that is pending, or is in a record still kept."""
+    """The message is dropped if its topic has a message with the same key, either pending or in a stored record."""
 
 
 class Publication(Input):
@@ -46,7 +46,7 @@ class Topic(Model):
     name: str
     backlog: int
     failed: int = 0
-    """Messages in batches that ended without success, and wait for a rerun or a discard."""
+    """How many messages are in batches that did not succeed. They stay until they are rerun or discarded."""
 
 
 class Topics(Model):
@@ -78,7 +78,7 @@ def check_size(body: str, what: str) -> None:
 
 
 def in_requests(messages: Iterable[NewMessage]) -> Iterator[list[NewMessage]]:
-    """Parts that each fit in one request to the API."""
+    """Splits the messages into groups that each fit in one request to the API."""
     return in_groups(messages, lambda each: len(json.dumps(each.to_json())) + 2, _MAX_PUBLISHED, _MAX_PUBLISHED_BYTES)
 
 
@@ -120,7 +120,7 @@ class Discard(Input):
     all: bool = False
 
     @model_validator(mode="after")
-    def _says_which(self) -> Self:
+    def _has_runs_or_all(self) -> Self:
         if bool(self.runs) == self.all:
             raise ValueError("either name the batches, or ask for all of them")
         return self

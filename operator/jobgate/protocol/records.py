@@ -1,4 +1,4 @@
-"""A run's record as the API returns it. A field that is added to the stored record shows only once it is added here."""
+"""A run's record as the API returns it. A new field of the stored record appears only if you add it here too."""
 
 from jobgate.protocol.base import StepName, TriggerName
 from jobgate.protocol.context import Message
@@ -107,7 +107,7 @@ class RunBody(Model):
     """The job as it was when the run was admitted."""
     labels: dict[str, str] = {}
     later_labels: list[dict[str, str]] = []
-    """Each other set of labels that the job has had since. The hold counts under all of them."""
+    """Every other set of labels that the job has had since admission. Constraints match the hold by all of them."""
     phase: Phase
     reason: str
     message: str
@@ -116,7 +116,7 @@ class RunBody(Model):
     queued_at: Instant | None = None
     not_before: Instant | None = None
     setbacks: int = 0
-    """Launches in a row that the cluster refused or removed."""
+    """How many launches in a row the cluster refused or removed."""
     delays: int = 0
     launch: int = 1
     keeps_hold: bool = False

@@ -1,4 +1,4 @@
-"""What the adapter of a remote job and the operator say to each other."""
+"""The bodies that the adapter of a remote job and the operator exchange."""
 
 from typing import Annotated
 
@@ -19,18 +19,18 @@ class AdapterSettings(Model):
 
     remote: RemoteSpec
     uri: str | None = None
-    """Set for a later adapter of the same attempt, which must only poll or stop."""
+    """Set if this adapter replaces an earlier one in the same attempt. It must then only poll or stop the job."""
 
 
 class AdapterReport(Input):
     starting: bool = False
-    """Asks leave to send the start. Send it only after an answer with `mayStart`."""
+    """Asks for permission to start the job. Start it only after an answer with `mayStart`."""
     uri: Annotated[str, Field(max_length=2000)] | None = None
-    """The job's address on the executor. Repeat it each time."""
+    """The job's address on the executor. Repeat it in every report."""
     trouble: Annotated[str, Field(max_length=500), CLEANED] | None = None
-    """Why the adapter cannot tell how the job stands. Leave it out once it can."""
+    """Why the adapter cannot get the job's status. Leave this out when the status is known again."""
     verdict: JobResult | None = None
-    """The executor has reported the end, or has surely not started the job."""
+    """The result. Set it when the executor reports that the job ended, or when the job certainly did not start."""
     exit_code: Annotated[int, Field(ge=-(2**31), lt=2**31)] | None = None
 
 

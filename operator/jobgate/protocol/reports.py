@@ -1,4 +1,4 @@
-"""What a running job says of itself."""
+"""The bodies in which a job reports its progress and its result."""
 
 from typing import Annotated, Literal
 
@@ -8,7 +8,7 @@ from jobgate.protocol.base import Count, StepName
 from jobgate.resources.base import CLEANED, Duration, Model
 from jobgate.resources.schemas import Matches
 
-# A termination message that starts with this goes on with a Verdict as JSON.
+# In a termination message, this prefix is followed by a JobResult as JSON.
 RESULT_PREFIX = "jobgate:"
 MAX_DATA_KEYS = 64
 MAX_DATA_BYTES = 16 * 1024
@@ -16,7 +16,7 @@ _KEY = Matches(r"^[A-Za-z0-9][\w.-]{0,62}$", "must be up to 63 letters, digits, 
 
 
 class JobResult(Model):
-    """How the work ended, in the job's own words."""
+    """How the work ended, as the job reports it."""
 
     result: Literal["Succeeded", "Failed", "Skipped", "Delayed"]
     message: Annotated[str, Field(max_length=1000), CLEANED] = ""
@@ -24,7 +24,7 @@ class JobResult(Model):
     items: Count | None = None
     delay: Duration | None = None
     by_itself: bool = False
-    """The work ended before any stop reached it. Without this, a run that was to be stopped counts as stopped."""
+    """The work ended before it was asked to stop. If false, a run that jobgate tried to stop counts as stopped."""
 
 
 class Update(Model):
@@ -35,13 +35,13 @@ class Update(Model):
     message: Annotated[str, Field(max_length=1000), CLEANED] | None = None
     """What the job is doing now. It shows in the JobRun's status."""
     result: Annotated[str, Field(max_length=1000), CLEANED] | None = None
-    """What came of it. It becomes the finished run's message."""
+    """A summary of the result. It becomes the message of the finished run."""
     items: Annotated[int, Field(ge=0, lt=2**53)] | None = None
     """Items processed so far."""
     data: Annotated[dict[Annotated[str, _KEY], str | None], Field(max_length=MAX_DATA_KEYS)] = {}
-    """Keys to set, or with null to remove. They outlive the attempt."""
+    """Keys to set. A null value removes its key. The data is kept for later attempts."""
     log: Annotated[list[Annotated[str, Field(max_length=8000), CLEANED]], Field(max_length=1000)] = []
-    """Lines to add to the record's log, of which the tail is kept."""
+    """Lines to add to the record's log. Only the latest lines are kept."""
 
 
 class ReportReply(Model):

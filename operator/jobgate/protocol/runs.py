@@ -13,9 +13,9 @@ from jobgate.resources.run import Phase
 
 class RunPage(Model):
     runs: list[RunBody]
-    """Without their definitions, message bodies and reported log lines. Get one by id for those."""
+    """Definitions, message bodies and reported log lines are left out. To see them, get a run by its id."""
     next: str | None = None
-    """Pass this as `page` for more."""
+    """Pass this as `page` to get the next page."""
 
 
 class AttemptLog(Model):
@@ -30,7 +30,7 @@ class Logs(Model):
 
 class HoldBody(Model):
     run: str
-    """Empty for a worker that has not yet said what it runs."""
+    """The run's id. It is empty for a worker that has not reported its runs yet."""
     launch: int
     job: JobKey
     name: str
@@ -38,7 +38,7 @@ class HoldBody(Model):
     token: int
     since: Instant
     worker: str | None = None
-    """The worker's id, if the hold is for work that no record shows."""
+    """The worker's id, if the hold is for work that has no record."""
 
 
 class Holds(Model):
@@ -54,7 +54,7 @@ class ChainLink(Model):
     reason: str
     message: str
     id: str | None = None
-    """This and the names are left out for a run in a namespace that the caller may not read."""
+    """The id, namespace, job and name are left out if the caller may not read the run's namespace."""
     namespace: str | None = None
     job: str | None = None
     name: str | None = None
@@ -63,10 +63,10 @@ class ChainLink(Model):
 class Explanation(Model):
     summary: str
     position: int | None = None
-    """The run's place in line. 1 is next."""
+    """The run's position in the queue. 1 is next."""
     chain: list[ChainLink] = []
-    """The run, what it waits for, and so on to the root blocker."""
+    """The run, then the run that it waits for, and so on. The last entry is the root cause."""
     omitted: int = 0
-    """Waiting runs left out of the chain, just before its last link."""
+    """How many waiting runs are left out of the chain, just before its last entry."""
     commands: list[str] = []
-    """What would unblock it."""
+    """Commands that would unblock the run."""

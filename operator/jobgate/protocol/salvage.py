@@ -1,4 +1,4 @@
-"""Reads a body of which some fields may be left out if they are not valid, so that the others still count."""
+"""Validates a body and drops its invalid optional fields, so that the valid fields can still be used."""
 
 from collections.abc import Callable, Collection
 from typing import Any, TypeVar
@@ -9,9 +9,9 @@ T = TypeVar("T")
 
 
 def salvage(value: Any, validate: Callable[[Any], T], optional: Collection[str]) -> tuple[T, dict[str, str]]:
-    """Also returns, for each of the `optional` fields that lost something, the first cause."""
+    """Returns the body, and the first error of each `optional` field that was dropped in whole or in part."""
     causes: dict[str, str] = {}
-    # First only the bad parts of a field go, and then the whole of one that cannot do without them.
+    # First drop only the invalid parts of a field. If the field is still invalid, drop all of it.
     for depth in (2, 1):
         try:
             return validate(value), causes

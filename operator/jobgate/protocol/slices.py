@@ -19,7 +19,7 @@ class BackfillView(Model):
     requested_by: str
     created_at: Instant
     total: int
-    """How many slices it had to run when it began."""
+    """How many slices the backfill had to run when it began."""
     remaining: list[Span]
     """The ranges that have no run yet."""
     succeeded: int = 0
@@ -33,21 +33,21 @@ class Coverage(Model):
     status: SlicesStatus
     origin: Instant
     due_through: Instant
-    """The end of the last slice that is due. From the cursor to here, slices wait for a slot."""
+    """The end of the last slice that is due. The slices between the cursor and this time wait for a slot."""
     done: list[Span]
     running: list[Span]
     gaps: list[Span]
     backfills: list[BackfillView]
-    """Those under way, and the latest finished ones."""
+    """The backfills in progress, and the most recent finished backfills."""
 
 
 class BackfillRequest(Input):
     start: Second | None = None
-    """Rounded down to a slice's start. By default, the first slice ever issued."""
+    """Rounded down to a slice's start. By default, the start of the job's first slice."""
     end: Second | None = None
     """Rounded up to a slice's end. By default, and at most, the cursor."""
     mode: BackfillMode = "Missing"
-    """Missing: all that has not succeeded. Gaps: only what was issued before. Rerun: everything."""
+    """Missing: every slice that has not succeeded. Gaps: only those that were issued or skipped before. Rerun: all."""
     dry_run: bool = False
 
 
@@ -59,4 +59,4 @@ class BackfillCancel(Input):
 class CursorMove(Input):
     to: Second
     restart: bool = False
-    """Count the watermark from here, and forget the gaps before it. Otherwise what is passed over becomes a gap."""
+    """Start the watermark at the new position, and forget earlier gaps. If false, skipped slices become gaps."""

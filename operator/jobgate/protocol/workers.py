@@ -1,4 +1,4 @@
-"""What a worker and the operator say to each other."""
+"""The bodies that a worker and the operator exchange."""
 
 from typing import Annotated, Self
 
@@ -30,7 +30,7 @@ class Identity(Input):
     version: _Text = ""
     started_at: Instant
     container: _Text | None = None
-    """Which of its pod's containers it runs in. Without it, they must all end to show that it has."""
+    """The worker's container. If not set, the worker counts as stopped only when all containers of its pod end."""
     jobs: Annotated[list[Name], Field(max_length=1000), AfterValidator(lambda jobs: list(dict.fromkeys(jobs)))]
     slots: Annotated[int, Field(ge=1, le=MAX_SLOTS)]
 
@@ -46,9 +46,9 @@ class Totals(Input):
 class Claim(Input):
     worker: Identity
     epoch: _Epoch | None = None
-    """From the latest answer to a report. A claim without it is refused."""
+    """The epoch from the latest answer to a report. A claim without it is refused."""
     number: Count
-    """Counts up. Repeating one returns the same runs, so a worker moves on only once it has had an answer."""
+    """Increase this only after you get an answer. A claim that repeats a number returns the same runs."""
     free: Annotated[int, Field(ge=1, le=MAX_SLOTS)]
     wait_seconds: Annotated[float, Field(ge=0, le=25)] = 20
 
@@ -73,15 +73,15 @@ class RunReport(Input):
     token: Count
     update: Update | None = None
     verdict: JobResult | None = None
-    """Set once the work has ended. Repeat it until the operator has answered."""
+    """The result. Set it when the work has ended, and repeat it until the operator has answered."""
     assignment: Assignment | None = None
-    """Sent only for a run that the operator has called unknown."""
+    """Send this only for a run that the operator has listed in `unknown`."""
     _left_out: dict[str, str] | None = None
 
     @model_validator(mode="wrap")
     @classmethod
-    def _spares_the_other_runs(cls, value: object, validate: ModelWrapValidatorHandler[Self]) -> Self:
-        """The fields that name the run must be valid: a run that is not listed is taken to have stopped."""
+    def _drop_invalid_fields(cls, value: object, validate: ModelWrapValidatorHandler[Self]) -> Self:
+        """The fields that identify the run are never dropped, because a run that is not listed counts as stopped."""
         report, left_out = salvage(value, validate, ("update", "verdict", "assignment"))
         if left_out:
             report._left_out = left_out
@@ -96,14 +96,14 @@ class RunReport(Input):
 class Reports(Input):
     worker: Identity
     epoch: _Epoch | None = None
-    """From the latest answer to a report. Give up any open claim before you send a new one."""
+    """The epoch from the latest answer to a report. Cancel any open claim before you send a new epoch."""
     settled: Count
-    """The highest claim that has been answered or given up. Any run from these that is not listed never arrived."""
+    """The highest claim number that was answered or cancelled. Unlisted runs of those claims count as not received."""
     runs: Annotated[list[RunReport], Field(max_length=MAX_SLOTS)] = []
-    """Every run that the worker has, or whose verdict has not been answered yet."""
+    """Every run that the worker has, or whose result the operator has not confirmed yet."""
     totals: Totals = Totals()
     draining: bool = False
-    """It will claim no more."""
+    """The worker will claim no more runs."""
 
     @model_validator(mode="after")
     def _names_its_jobs(self) -> Self:
@@ -114,13 +114,13 @@ class Reports(Input):
 
 class Instructions(Model):
     epoch: str
-    """If it is not the one that was sent, give up any open claim and report again."""
+    """If this differs from the epoch that you sent, cancel any open claim and report again."""
     stop: dict[str, str] = {}
-    """By run id, why its latest launch is to stop. List a run until it has ended, even so."""
+    """The runs whose latest launch must stop, as run id and reason. Keep reporting each run until it has ended."""
     unknown: list[str] = []
-    """Runs that the store has lost, or whose news was not taken. Report them again, with their assignments."""
+    """Runs that the store has lost, or whose report was not accepted. Report them again, with their assignments."""
     problems: dict[str, str] = {}
-    """By run id, why all or part of its news was not taken."""
+    """For each run id, why all or part of its report was not accepted."""
     disabled: bool = False
 
 
@@ -137,9 +137,9 @@ class Registration(Input):
 class Registered(Model):
     created: list[str] = []
     existing: list[str] = []
-    """Left as they are, since someone may have tuned them."""
+    """Jobs that already exist. They are not changed, because someone may have edited them."""
     differences: dict[str, list[str]] = {}
-    """For existing jobs, the fields that are not as the worker has them."""
+    """For each existing job, the fields that differ from the worker's definition."""
     refused: dict[str, str] = {}
 
 
@@ -150,7 +150,7 @@ class WorkerBody(Model):
     identity: Identity
     user: str
     pod: str | None = None
-    """namespace/name"""
+    """The worker's pod, as namespace/name."""
     pod_uid: str | None = None
     grace_seconds: int | None = None
     node: str
@@ -160,11 +160,11 @@ class WorkerBody(Model):
     draining: bool = False
     disabled: bool = False
     holding: list[str] = []
-    """The jobs that it is running, or may be running."""
+    """The jobs that the worker is running, or may be running."""
     no_evidence: str | None = None
-    """Why jobgate cannot tell whether those have stopped. The worker can then be released."""
+    """Why jobgate cannot tell whether these jobs have stopped. The worker can then be released."""
     problem: str | None = None
-    """Why it gets no new runs, although it is connected."""
+    """Why the worker gets no new runs, although it is connected."""
 
     @property
     def key(self) -> ObjectKey:
@@ -172,7 +172,7 @@ class WorkerBody(Model):
 
     @property
     def speed(self) -> float:
-        """Items a second, while running."""
+        """Items per second of time spent in runs."""
         return self.totals.items / self.totals.seconds if self.totals.seconds else 0
 
 

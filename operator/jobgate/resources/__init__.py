@@ -1,1 +1,1 @@
-"""The custom resources as pydantic models: the one source of the CRDs and of the field reference."""
+"""The custom resources as pydantic models. The CRDs and the field reference are generated from them."""

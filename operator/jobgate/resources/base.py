@@ -5,29 +5,20 @@ from datetime import UTC, datetime, timedelta
 from typing import Annotated, Any, Self
 from zoneinfo import ZoneInfo
 
-from pydantic import (
-    AfterValidator,
-    AwareDatetime,
-    BaseModel,
-    BeforeValidator,
-    ConfigDict,
-    Field,
-    GetCoreSchemaHandler,
-    PlainSerializer,
-    ValidationError,
-    WithJsonSchema,
-)
+from pydantic import AfterValidator, AwareDatetime, BaseModel, BeforeValidator, ConfigDict, Field, PlainSerializer
 from pydantic.alias_generators import to_camel
-from pydantic_core import CoreSchema
+from pydantic.annotated_handlers import GetCoreSchemaHandler
+from pydantic.json_schema import WithJsonSchema
+from pydantic_core import CoreSchema, ValidationError
 
 from jobgate.resources.limits import quoted, shortened
-from jobgate.resources.schemas import NO_NUL, Matches, storable
+from jobgate.resources.schemas import AT_LEAST_1S, NO_NUL, NOT_ZERO_RULE, Matches, cel, storable
 
 Json = dict[str, Any]
 
 
 class Model(BaseModel):
-    """Whatever one accepts can be stored and read back."""
+    """Accepts only values that can be stored and read back."""
 
     model_config = ConfigDict(
         alias_generator=to_camel,
@@ -47,7 +38,7 @@ class Model(BaseModel):
         while inner["type"] != "model-fields":
             inner = inner["schema"]
         for field in inner["fields"].values():
-            # A model's schema comes by again for each model that holds it.
+            # This runs again for every model that contains this model, so skip the fields that are done.
             if not field["metadata"].get("storable") and not field.get("serialization_exclude"):
                 field.update(schema=storable(field["schema"]), metadata={**field["metadata"], "storable": True})
         return schema
@@ -60,11 +51,6 @@ class Model(BaseModel):
         if unknown := changes.keys() - type(self).__pydantic_fields__.keys():
             raise TypeError(f"{type(self).__name__} has no field {min(unknown)}")
         return self.model_copy(update=changes)
-
-
-def cel(*rules: tuple[str, str]) -> Json:
-    """Schema for (rule, message) pairs, which the API server checks on apply."""
-    return {"x-kubernetes-validations": [{"rule": rule, "message": message} for rule, message in rules]}
 
 
 def describe_errors(error: ValidationError, *root: str) -> str:
@@ -80,7 +66,7 @@ def valid_unicode(text: str) -> str:
     return text if text.isascii() else text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
 
 
-# For what a job says in its own words. A broken character becomes U+FFFD, so that it cannot cost a result.
+# For text that a job reports. An invalid character becomes U+FFFD, so that the job's result is not refused.
 CLEANED = BeforeValidator(lambda value: valid_unicode(value) if isinstance(value, str) else value)
 
 
@@ -115,7 +101,7 @@ def format_time(time: datetime) -> str:
 
 def _positive(duration: timedelta) -> timedelta:
     if duration < timedelta(seconds=1):
-        raise ValueError("must be at least 1s")
+        raise ValueError(AT_LEAST_1S)
     return duration
 
 
@@ -138,35 +124,23 @@ def _known_zone(name: str) -> str:
     return name
 
 
-def _duration_schema(*more: tuple[str, str]) -> WithJsonSchema:
-    shape = (f"self != '' && self.matches('{DURATION_PATTERN}')", _DURATION_HINT)
-    return WithJsonSchema({"type": "string", "maxLength": 32, **cel(shape, *more)})
-
-
-Duration = Annotated[timedelta, BeforeValidator(parse_duration), PlainSerializer(format_duration), _duration_schema()]
-PositiveDuration = Annotated[
-    Duration, AfterValidator(_positive), _duration_schema(("self.matches('[1-9]')", "must be at least 1s"))
-]
+_DURATION_RULE = {_DURATION_HINT: f"self != '' && self.matches('{DURATION_PATTERN}')"}
+_DURATION_SCHEMA = WithJsonSchema({"type": "string", "maxLength": 32, **cel(_DURATION_RULE)})
+_POSITIVE_SCHEMA = WithJsonSchema({"type": "string", "maxLength": 32, **cel(_DURATION_RULE | NOT_ZERO_RULE)})
+Duration = Annotated[timedelta, BeforeValidator(parse_duration), PlainSerializer(format_duration), _DURATION_SCHEMA]
+PositiveDuration = Annotated[Duration, AfterValidator(_positive), _POSITIVE_SCHEMA]
 Instant = Annotated[AwareDatetime, AfterValidator(in_utc)]
 Span = tuple[Instant, Instant]
-TimeZone = Annotated[
-    str,
-    Field(max_length=64),
-    Matches("^[A-Za-z][A-Za-z0-9_+/-]*$", "must be the name of a time zone, such as Europe/Berlin"),
-    AfterValidator(_known_zone),
-]
+_ZONE = Matches("^[A-Za-z][A-Za-z0-9_+/-]*$", "must be the name of a time zone, such as Europe/Berlin")
+TimeZone = Annotated[str, Field(max_length=64), _ZONE, AfterValidator(_known_zone)]
 
 NAME_PATTERN = "[a-z0-9]([-a-z0-9.]*[a-z0-9])?"
-_NAME = Matches(
-    f"^{NAME_PATTERN}$", "must be a name of lower-case letters, digits, - and ., with a letter or digit at each end"
-)
+_NAME_HINT = "must be a name of lower-case letters, digits, - and ., with a letter or digit at each end"
+_NAME = Matches(f"^{NAME_PATTERN}$", _NAME_HINT)
+_QUALIFIED = Matches(f"^{NAME_PATTERN}/{NAME_PATTERN}$", "must be namespace/name in lower case, such as shop/backup")
 Name = Annotated[str, Field(max_length=63), _NAME]
 ObjectName = Annotated[str, Field(max_length=253), _NAME]
-QualifiedName = Annotated[
-    str,
-    Field(max_length=127),
-    Matches(f"^{NAME_PATTERN}/{NAME_PATTERN}$", "must be namespace/name in lower case, such as shop/backup"),
-]
+QualifiedName = Annotated[str, Field(max_length=127), _QUALIFIED]
 NodeNames = Annotated[list[ObjectName], Field(max_length=250)]
 RunId = Annotated[str, Field(max_length=64), NO_NUL]
 
@@ -177,13 +151,12 @@ class Condition(Model):
     status: str
     """True or False."""
     reason: str
-    """The cause, as one stable word."""
+    """The cause, as one word that programs can rely on."""
     message: str
-    """The cause, for people."""
+    """The cause, as a sentence."""
     last_transition_time: Instant
     """When the status last changed."""
 
 
-Conditions = Annotated[
-    list[Condition], Field(json_schema_extra={"x-kubernetes-list-type": "map", "x-kubernetes-list-map-keys": ["type"]})
-]
+_KEYED_BY_TYPE: Json = {"x-kubernetes-list-type": "map", "x-kubernetes-list-map-keys": ["type"]}
+Conditions = Annotated[list[Condition], Field(json_schema_extra=_KEYED_BY_TYPE)]

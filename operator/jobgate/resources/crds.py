@@ -5,14 +5,14 @@ from dataclasses import dataclass
 from pydantic_core import to_jsonable_python
 
 from jobgate.resources import kinds
-from jobgate.resources.base import Json, Model, cel
+from jobgate.resources.base import Json, Model
 from jobgate.resources.constraint import ClusterConstraintSpec, ConstraintSpec, RuleStatus
 from jobgate.resources.definition import JobSpec, JobStatus
 from jobgate.resources.epoch import JobEpochSpec
 from jobgate.resources.names import GROUP, VERSION
 from jobgate.resources.policy import ClusterPolicySpec, PolicySpec, PolicyStatus
 from jobgate.resources.run import JobRunSpec, JobRunStatus
-from jobgate.resources.schemas import PATTERN_MESSAGE
+from jobgate.resources.schemas import PATTERN_MESSAGE, VALIDATIONS, cel
 from jobgate.resources.worker import JobWorkerSpec, JobWorkerStatus
 
 
@@ -75,16 +75,21 @@ _WORKER_COLUMNS = [
     _AGE,
     _column("Message", ".status.message"),
 ]
+_EPOCH_COLUMNS = [_column("Operator", ".spec.operator"), _column("Epoch", ".spec.epoch"), _AGE]
+_NAME_RULE = {"the name becomes a label, so it has at most 63 characters": "size(self.metadata.name) <= 63"}
 
 
 @dataclass(frozen=True)
 class Crd:
     kind: kinds.Kind
     short_name: str | None
-    description: str
     spec: type[Model]
     status: type[Model] | None
     columns: list[Json]
+
+    @property
+    def description(self) -> str:
+        return self.spec.__doc__ or ""
 
     def manifest(self) -> Json:
         version: Json = {
@@ -115,83 +120,30 @@ class Crd:
         }
 
     def schema(self) -> Json:
-        owner = (
-            "What you ask for. jobgate never edits it."
-            if self.kind in kinds.USER_KINDS
-            else "jobgate writes this. Do not edit it."
-        )
+        by_user = self.kind in kinds.USER_KINDS
+        owner = "What you ask for. jobgate never edits it." if by_user else "jobgate writes this. Do not edit it."
         properties = {"spec": {**structural_schema(self.spec), "description": owner}}
         if self.status:
             properties["status"] = {**structural_schema(self.status), "description": "What jobgate reports."}
-        schema: Json = {
-            "type": "object",
-            "description": self.description,
-            "required": ["spec"],
-            "properties": properties,
-        }
-        if self.kind in (kinds.JOB_DEFINITION, kinds.JOB_RUN):
-            schema |= cel(
-                ("size(self.metadata.name) <= 63", "the name becomes a label, so it has at most 63 characters")
-            )
-        return schema
+        rules = cel(_NAME_RULE) if self.kind in (kinds.JOB_DEFINITION, kinds.JOB_RUN) else {}
+        schema = {"type": "object", "description": self.description, "required": ["spec"], "properties": properties}
+        return schema | rules
 
 
 CRDS = [
-    Crd(kinds.JOB_DEFINITION, "jd", "What a job is, and how it may run.", JobSpec, JobStatus, _JOB_COLUMNS),
-    Crd(
-        kinds.JOB_RUN,
-        "jr",
-        "One request to run a job, and the view of that run.",
-        JobRunSpec,
-        JobRunStatus,
-        _RUN_COLUMNS,
-    ),
-    Crd(kinds.CONSTRAINT, "jc", "Jobs that must not run together.", ConstraintSpec, RuleStatus, _CONSTRAINT_COLUMNS),
-    Crd(
-        kinds.CLUSTER_CONSTRAINT,
-        "cjc",
-        "Jobs in any namespace that must not run together.",
-        ClusterConstraintSpec,
-        RuleStatus,
-        _CONSTRAINT_COLUMNS,
-    ),
-    Crd(
-        kinds.POLICY,
-        "jp",
-        "Online switches. All policies that match a job apply together.",
-        PolicySpec,
-        PolicyStatus,
-        _POLICY_COLUMNS,
-    ),
-    Crd(
-        kinds.CLUSTER_POLICY,
-        "cjp",
-        "Online switches for jobs in any namespace.",
-        ClusterPolicySpec,
-        PolicyStatus,
-        _POLICY_COLUMNS,
-    ),
-    Crd(
-        kinds.JOB_WORKER,
-        "jw",
-        "The jobs that one worker process may be running. jobgate creates and removes it.",
-        JobWorkerSpec,
-        JobWorkerStatus,
-        _WORKER_COLUMNS,
-    ),
-    Crd(
-        kinds.JOB_EPOCH,
-        None,
-        "Names the operator that may start work. jobgate creates it.",
-        JobEpochSpec,
-        None,
-        [_column("Operator", ".spec.operator"), _column("Epoch", ".spec.epoch"), _AGE],
-    ),
+    Crd(kinds.JOB_DEFINITION, "jd", JobSpec, JobStatus, _JOB_COLUMNS),
+    Crd(kinds.JOB_RUN, "jr", JobRunSpec, JobRunStatus, _RUN_COLUMNS),
+    Crd(kinds.CONSTRAINT, "jc", ConstraintSpec, RuleStatus, _CONSTRAINT_COLUMNS),
+    Crd(kinds.CLUSTER_CONSTRAINT, "cjc", ClusterConstraintSpec, RuleStatus, _CONSTRAINT_COLUMNS),
+    Crd(kinds.POLICY, "jp", PolicySpec, PolicyStatus, _POLICY_COLUMNS),
+    Crd(kinds.CLUSTER_POLICY, "cjp", ClusterPolicySpec, PolicyStatus, _POLICY_COLUMNS),
+    Crd(kinds.JOB_WORKER, "jw", JobWorkerSpec, JobWorkerStatus, _WORKER_COLUMNS),
+    Crd(kinds.JOB_EPOCH, None, JobEpochSpec, None, _EPOCH_COLUMNS),
 ]
 
 
 def structural_schema(model: type[Model]) -> Json:
-    """The model's JSON schema, in the subset that the API server takes."""
+    """The model's JSON schema, in the subset that the API server accepts."""
     schema = model.model_json_schema()
     definitions = schema.pop("$defs", {})
     _fill_defaults(model, schema, definitions)
@@ -199,7 +151,7 @@ def structural_schema(model: type[Model]) -> Json:
 
 
 def _fill_defaults(model: type[Model], schema: Json, definitions: Json) -> None:
-    """Write defaults as users would: 10m for a duration, and {} for a section so that its own defaults apply."""
+    """Writes defaults as users would: 10m for a duration, and {} for a section so that its own defaults apply."""
     written = model.model_construct().model_dump(mode="json", warnings=False)
     for field in model.model_fields.values():
         assert field.alias
@@ -224,9 +176,9 @@ def _convert(schema: Json, definitions: Json) -> Json:
         schema = definitions[schema.pop("$ref").rpartition("/")[2]] | schema
     schema.pop("title", None)
     if PATTERN_MESSAGE in schema:
-        # The API server answers a failed pattern with the pattern itself, but a failed rule with its message.
-        ((key, rules),) = cel((f"self.matches(r'{schema.pop('pattern')}')", schema.pop(PATTERN_MESSAGE))).items()
-        schema[key] = rules + schema.get(key, [])
+        # Use a rule, because the API server shows the message of a failed rule, but only the text of a failed pattern.
+        rule = {schema.pop(PATTERN_MESSAGE): f"self.matches(r'{schema.pop('pattern')}')"}
+        schema[VALIDATIONS] = cel(rule)[VALIDATIONS] + schema.get(VALIDATIONS, [])
     if "properties" in schema:
         schema["properties"] = {name: _convert(each, definitions) for name, each in schema["properties"].items()}
     for child in ("items", "additionalProperties"):

@@ -26,7 +26,7 @@ _ANY_TIME = datetime(2000, 1, 1, tzinfo=UTC)
 
 
 def _day_field(field: str, whole: str) -> str:
-    """A CronJob joins the two day fields with OR unless one is a bare star. cronsim takes `*/2` for a star too."""
+    """A CronJob joins the two day fields with OR unless one is a bare star. cronsim treats `*/2` as a star too."""
     terms = field.split(",")
     if "*" in terms or "*/1" in terms:
         return "*"
@@ -39,13 +39,11 @@ class Cron:
             raise ValueError(f"{quoted(expression)} is not a cron expression: it has over {MAX_LENGTH} characters")
         fields = MACROS.get(expression.strip().lower(), expression).replace("?", "*").upper().split()
         if len(fields) not in (5, 6):
-            raise ValueError(
-                f"{quoted(expression)} must have five fields, or six with seconds first, "
-                f"or be one of {', '.join(MACROS)}"
-            )
-        # A CronJob passes over the empty terms of a list, as in `1,15,`.
+            forms = f"five fields, or six with seconds first, or be one of {', '.join(MACROS)}"
+            raise ValueError(f"{quoted(expression)} must have {forms}")
+        # A CronJob ignores the empty terms of a list, as in `1,15,`.
         *seconds, minute, hour, day, month, weekday = (re.sub(",+", ",", field).strip(",") or field for field in fields)
-        # An open step ends on Saturday. cronsim would go on to 7, which is Sunday again.
+        # A step with no end, such as `1/2`, ends on Saturday. cronsim would continue to 7, which is Sunday again.
         weekday = re.sub(r"(^|,)([0-6]|[A-Z]{3})/", r"\1\2-6/", weekday)
         day, weekday = _day_field(day, "1-31"), _day_field(weekday, "0-6")
         self.either_day = "*" not in (day, weekday)
@@ -54,7 +52,7 @@ class Cron:
         except CronSimError as error:
             raise ValueError(f"{quoted(expression)} is not a cron expression: {str(error).lower()}") from None
         self.words = parsed.explain()
-        # cronsim misses ticks around some clock changes, so it only lists the minutes on a clock that never changes.
+        # cronsim misses ticks around some clock changes. So it gets times without a zone, and _moments adds the zone.
         self._minutes = " ".join([minute, hour, day, month, weekday])
         self._seconds = [second * _SECOND for second in sorted(parsed.seconds)]
         once_a_day = len(parsed.hours) == len(parsed.minutes) == 1
@@ -62,7 +60,7 @@ class Cron:
 
     def after(self, time: datetime, zone: str) -> datetime | None:
         time, local = time.astimezone(UTC), ZoneInfo(zone)
-        # If clocks are about to go back, an earlier time of day may yet come again.
+        # If clocks are about to go back, an earlier time of day can occur a second time.
         earliest = min((time + shift).astimezone(local).replace(tzinfo=None) - shift for shift in _AROUND)
         found: list[datetime] = []
         for wall in CronSim(self._minutes, earliest.replace(second=0, microsecond=0) - _SECOND):
@@ -75,14 +73,14 @@ class Cron:
         return min(found, default=None)
 
     def _moments(self, wall: datetime, zone: ZoneInfo) -> list[datetime]:
-        """When a minute on the wall clock fires. A fixed time fires once; a repeating one follows the clock."""
+        """The UTC times of a local minute. If clocks skip or repeat that minute, a fixed time still fires once."""
         while True:
             first, second = (wall.replace(tzinfo=zone, fold=fold).astimezone(UTC) for fold in (0, 1))
             if first <= second:
                 return [first] if self.fixed_times or first == second else [first, second]
             if not self.fixed_times:
                 return []
-            wall += _MINUTE  # The clock jumps over this minute, so a fixed time fires as the jump ends.
+            wall += _MINUTE  # The clock jumps over this minute, so a fixed time fires right after the jump.
 
 
 parse_cron = lru_cache(maxsize=1024)(Cron)

@@ -4,43 +4,22 @@ from typing import Annotated, Self
 
 from pydantic import ConfigDict, Field, WithJsonSchema, model_validator
 
-from jobgate.resources.base import (
-    Conditions,
-    Duration,
-    Instant,
-    Json,
-    Model,
-    Name,
-    NodeNames,
-    PositiveDuration,
-    cel,
-)
+from jobgate.resources.base import Conditions, Duration, Instant, Json, Model, Name, NodeNames, PositiveDuration
 from jobgate.resources.executors import RemoteSpec, WorkerSpec
 from jobgate.resources.run import Parameters, Phase
+from jobgate.resources.schemas import cel
 from jobgate.resources.triggers import Messages, MessagesStatus, Schedule, ScheduleStatus, Slices, SlicesStatus
 
 _OPAQUE: Json = {"type": "object", "x-kubernetes-preserve-unknown-fields": True}
 _STRINGS = {"type": "object", "additionalProperties": {"type": "string"}}
 _CONTAINER = {**_OPAQUE, "required": ["name"], "properties": {"name": {"type": "string", "maxLength": 63}}}
-
-# Only what jobgate reads is spelled out: a full pod schema would be too large for kubectl apply.
-PodTemplate = Annotated[
-    Json,
-    WithJsonSchema(
-        {
-            "type": "object",
-            "required": ["spec"],
-            "properties": {
-                "metadata": {**_OPAQUE, "properties": {"labels": _STRINGS, "annotations": _STRINGS}},
-                "spec": {
-                    **_OPAQUE,
-                    "required": ["containers"],
-                    "properties": {"containers": {"type": "array", "minItems": 1, "maxItems": 32, "items": _CONTAINER}},
-                },
-            },
-        }
-    ),
-]
+_CONTAINERS = {"type": "array", "minItems": 1, "maxItems": 32, "items": _CONTAINER}
+# This lists only the fields that jobgate reads. The full schema of a pod would be too large for kubectl apply.
+_TEMPLATE_FIELDS = {
+    "metadata": {**_OPAQUE, "properties": {"labels": _STRINGS, "annotations": _STRINGS}},
+    "spec": {**_OPAQUE, "required": ["containers"], "properties": {"containers": _CONTAINERS}},
+}
+PodTemplate = Annotated[Json, WithJsonSchema({"type": "object", "required": ["spec"], "properties": _TEMPLATE_FIELDS})]
 
 
 class WhenBusy(StrEnum):
@@ -56,9 +35,9 @@ class Step(Model):
 
 class Timeouts(Model):
     queue: PositiveDuration | None = None
-    """How long a run may wait for its turn."""
+    """How long a run may wait in the queue."""
     start: PositiveDuration = timedelta(minutes=10)
-    """How long a pod may take to start its next step, and how long a refused pod is tried again."""
+    """How long a pod may take to start its next step, and how long jobgate retries if the cluster refuses the pod."""
     execution: PositiveDuration | None = None
     """How long one attempt may run."""
     idle: PositiveDuration | None = None
@@ -67,17 +46,17 @@ class Timeouts(Model):
 
 class Retry(Model):
     limit: Annotated[int, Field(ge=0, le=100)] = 0
-    """How many more attempts follow one that Failed or TimedOut."""
+    """How many times a run is retried after an attempt that Failed or TimedOut."""
     delay: Duration = timedelta(minutes=1)
     """The wait before the first retry."""
     backoff: Annotated[int, Field(ge=1, le=10)] = 1
-    """Each further wait is this many times the one before."""
+    """The wait is multiplied by this number for each further retry."""
     max_delay: Duration = timedelta(hours=1)
-    """Backoff grows the wait no further than this."""
+    """Backoff does not increase the wait beyond this limit."""
     keep_hold: bool = False
-    """Keep conflicting runs out between attempts, for work that leaves things half done."""
+    """Make conflicting runs wait between attempts too. Use this if a failed attempt can leave its work half done."""
     fatal_exit_codes: Annotated[list[Annotated[int, Field(ge=1, le=255)]], Field(max_length=255)] = []
-    """Exit codes that are not worth a retry."""
+    """Exit codes after which the run is not retried."""
 
 
 class History(Model):
@@ -89,64 +68,62 @@ class History(Model):
     """How long records stay in MongoDB. The last success is always kept."""
 
 
+_JOB_RULES = {
+    "a job needs exactly one of template, worker and remote": (
+        "[has(self.template), has(self.worker), has(self.remote)].filter(set, set).size() == 1"
+    ),
+    "mainContainer, prepare and afterExecution need a template": (
+        "has(self.template) || !(has(self.mainContainer) || has(self.prepare) || has(self.afterExecution))"
+    ),
+    "the template has several containers, so mainContainer must name the one that does the work": (
+        "!has(self.template) || has(self.mainContainer) || size(self.template.spec.containers) == 1"
+    ),
+    "mainContainer must name one of the template's containers": (
+        "!has(self.template) || !has(self.mainContainer) || "
+        "self.template.spec.containers.exists(c, c.name == self.mainContainer)"
+    ),
+    "whenBusy: Replace needs abortable: true": "self.whenBusy != 'Replace' || self.abortable",
+    "a job has at most one of schedule, slices and messages": (
+        "[has(self.schedule), has(self.slices), has(self.messages)].filter(set, set).size() <= 1"
+    ),
+}
+
+
 class JobSpec(Model):
-    model_config = ConfigDict(
-        json_schema_extra=cel(
-            (
-                "[has(self.template), has(self.worker), has(self.remote)].filter(set, set).size() == 1",
-                "a job needs exactly one of template, worker and remote",
-            ),
-            (
-                "has(self.template) || !(has(self.mainContainer) || has(self.prepare) || has(self.afterExecution))",
-                "mainContainer, prepare and afterExecution need a template",
-            ),
-            (
-                "!has(self.template) || has(self.mainContainer) || size(self.template.spec.containers) == 1",
-                "the template has several containers, so mainContainer must name the one that does the work",
-            ),
-            (
-                "!has(self.template) || !has(self.mainContainer) || "
-                "self.template.spec.containers.exists(c, c.name == self.mainContainer)",
-                "mainContainer must name one of the template's containers",
-            ),
-            ("self.whenBusy != 'Replace' || self.abortable", "whenBusy: Replace needs abortable: true"),
-            (
-                "[has(self.schedule), has(self.slices), has(self.messages)].filter(set, set).size() <= 1",
-                "a job has at most one of schedule, slices and messages",
-            ),
-        )
-    )
+    """What a job does, and when and how it may run."""
+
+    model_config = ConfigDict(json_schema_extra=cel(_JOB_RULES))
 
     display_name: Annotated[str, Field(max_length=200)] | None = None
-    """A name for people."""
+    """A readable name to show for the job."""
     description: Annotated[str, Field(max_length=4000)] | None = None
     """What the job does."""
     template: PodTemplate | None = None
-    """The pod to run: any pod template that a Job takes. Its restartPolicy is always Never; use retry."""
+    """The pod to run, as in a Kubernetes Job. Its restartPolicy is always Never, so use retry instead."""
     worker: WorkerSpec | None = None
-    """In place of template: the job is run by an application's own long-lived processes."""
+    """Use this instead of template to run the job in workers, which are long-lived processes of your application."""
     remote: RemoteSpec | None = None
-    """In place of template: the job is run by an executor that speaks Otto's HTTP protocol."""
+    """Use this instead of template to run the job on a server that implements Otto's HTTP protocol."""
     main_container: Name | None = None
-    """The container whose exit decides the result. Needed when the template has several."""
+    """The container whose exit code decides the result. Required if the template has several containers."""
     prepare: Step | None = None
     """Runs before the main container. Exit code 99 ends the run as Skipped."""
     after_execution: Step | None = None
     """Runs after the main container, if that succeeded."""
     parameters: Parameters = {}
-    """Parameter names and their defaults. A run may set only these. Each arrives as JOBGATE_PARAM_<NAME>."""
+    """Parameter names and their defaults. A run may set only these. The job gets each as JOBGATE_PARAM_<NAME>."""
     max_concurrent: Annotated[int, Field(ge=1, le=1000)] = 1
     """How many runs of this job may hold a slot at once."""
     when_busy: WhenBusy = WhenBusy.REJECT
-    """What becomes of a request while the job is busy: Reject it, Queue it, or Replace the older run."""
+    """What to do with a request while the job is busy: Reject it, Queue it, or Replace the older run."""
     suspend: bool = False
-    """Reject new requests and keep queued runs waiting. Running ones finish."""
+    """Reject new requests and keep queued runs waiting. Runs that have started continue."""
     abortable: bool = True
     """Whether a run that has been launched may be aborted. If not, autoscalers are asked not to evict its pod."""
     excluded_nodes: NodeNames = []
     """Nodes that this job must not use."""
     timeouts: Timeouts = Field(default_factory=Timeouts)
-    """Limits on waiting and running. A run that passes one ends TimedOut."""
+    """Time limits for waiting and running. A run that exceeds a limit ends as TimedOut."""
     retry: Retry = Field(default_factory=Retry)
     """Further attempts after a failure."""
     pause_after_failures: Annotated[int, Field(ge=1, le=1000)] | None = None
@@ -154,7 +131,7 @@ class JobSpec(Model):
     history: History = Field(default_factory=History)
     """What is kept of finished runs."""
     schedule: Schedule | None = None
-    """Run by the clock."""
+    """Run at scheduled times."""
     slices: Slices | None = None
     """Run once for each range of time, with no gap or overlap between them."""
     messages: Messages | None = None
@@ -179,17 +156,17 @@ class JobStatus(Model):
     state: str
     """Idle, Running, Queued, Suspended or Invalid."""
     message: str | None = None
-    """Why the job is suspended or invalid, or why its trigger waits after a clock was ahead."""
+    """Why the job is suspended or invalid, or that its trigger waits because a clock was set too far ahead."""
     running: int
-    """Runs that are starting, running or stopping."""
+    """How many runs are starting, running or stopping."""
     queued: int
-    """Runs that wait."""
+    """How many runs are waiting."""
     last_result: Phase | None = None
     """How the latest finished run ended. Rejected requests don't count."""
     last_run: str | None = None
-    """That run's name."""
+    """The name of the latest finished run."""
     last_finished_at: Instant | None = None
-    """When it ended."""
+    """When the latest finished run ended."""
     last_success_at: Instant | None = None
     """When a run last succeeded."""
     items_per_second: float | None = None
@@ -197,12 +174,12 @@ class JobStatus(Model):
     recent: list[Phase] | None = None
     """The last ten results, newest first."""
     trigger: str | None = None
-    """The trigger, in brief."""
+    """A short description of the trigger."""
     schedule: ScheduleStatus | None = None
-    """Where the schedule stands."""
+    """The state of the schedule."""
     slices: SlicesStatus | None = None
-    """Where the slices stand."""
+    """The progress of the slices."""
     messages: MessagesStatus | None = None
-    """Where the topic stands."""
+    """The state of the job's topic."""
     conditions: Conditions
-    """Ready is False, with the cause, when the job cannot run as written."""
+    """If the job cannot run with this spec, Ready is False and gives the cause."""

@@ -1,4 +1,4 @@
-"""What does a job's work when it has no pod template of its own."""
+"""The settings of the executors that need no pod template: worker and remote."""
 
 from datetime import timedelta
 from typing import Annotated, Literal
@@ -16,18 +16,18 @@ _NAME = Matches("^[A-Za-z0-9][A-Za-z0-9._-]*$", "must start with a letter or dig
 
 class WorkerSpec(Model):
     release_after: PositiveDuration | None = None
-    """Free a run's hold once its worker has been silent this long. This gives up the promise of no overlap."""
+    """Free a run's hold when its worker has not reported for this long. Conflicting runs can then overlap."""
 
 
 class Toleration(Model):
     key: Annotated[str, Field(max_length=317)] | None = None
-    """The taint's key. Without it, every key."""
+    """The taint's key. If not set, every key matches."""
     operator: Literal["Equal", "Exists"] | None = None
-    """Equal, the default, also compares the value."""
+    """Equal (the default) compares the key and the value. Exists compares only the key."""
     value: LabelValue | None = None
     """The taint's value."""
     effect: Literal["NoSchedule", "PreferNoSchedule", "NoExecute"] | None = None
-    """The taint's effect. Without it, every effect."""
+    """The taint's effect. If not set, every effect matches."""
     toleration_seconds: Annotated[int, Field(ge=0, le=2**31 - 1)] | None = None
     """How long the pod stays on a node that gets a NoExecute taint."""
 
@@ -38,21 +38,21 @@ class AdapterPod(Model):
     annotations: Annotated[dict[str, Annotated[str, Field(max_length=2000)]], Field(max_length=32)] = {}
     """Added to the pod's annotations."""
     node_selector: _Labels = {}
-    """Labels that its node must have."""
+    """Labels that the pod's node must have."""
     tolerations: Annotated[list[Toleration], Field(max_length=32)] = []
-    """Taints that its node may have."""
+    """Taints that the pod's node may have."""
 
 
 class RemoteSpec(Model):
     url: Annotated[str, Field(max_length=2000), _URL]
-    """The executor's base, such as https://host:5000/jobs/. Credentials go in the secret, not here."""
+    """The executor's base URL, such as https://host:5000/jobs/. Put credentials in the secret, not here."""
     name: Annotated[str, Field(max_length=200), _NAME] | None = None
-    """The job's name on the executor. By default, the JobDefinition's."""
+    """The job's name on the executor. By default, the name of the JobDefinition."""
     poll_interval: PositiveDuration = timedelta(seconds=5)
-    """How often to ask for its status and log lines."""
+    """How often to ask the executor for the job's status and log lines."""
     scripts: ObjectName | None = None
     """A ConfigMap whose files are uploaded with each start."""
     secret: ObjectName | None = None
-    """A Secret with any of: username and password, token, ca.crt."""
+    """A Secret with any of these keys: username and password, token, ca.crt."""
     adapter: AdapterPod | None = None
-    """Settings for the pod that speaks to the executor."""
+    """Settings for the adapter pod, which calls the executor."""

@@ -7,7 +7,7 @@ from pydantic_core import CoreSchema, core_schema
 
 
 class ObjectKey(str):
-    """The namespace is empty for an object of the whole cluster."""
+    """The namespace is empty for a cluster-scoped object."""
 
     __slots__ = ()
 

@@ -1,4 +1,4 @@
-"""Every Kubernetes kind that jobgate reads or writes, and where the API server keeps it."""
+"""Every Kubernetes kind that jobgate reads or writes, and its path on the API server."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -36,7 +36,7 @@ CLUSTER_POLICY = Kind("ClusterJobPolicy", "clusterjobpolicies", namespaced=False
 JOB_WORKER = Kind("JobWorker", "jobworkers")
 JOB_EPOCH = Kind("JobEpoch", "jobepochs", namespaced=False)
 RULE_KINDS = (CONSTRAINT, CLUSTER_CONSTRAINT, POLICY, CLUSTER_POLICY)
-# Those that people apply. Only the operator writes the other two.
+# The kinds that users apply. Only the operator writes JobWorkers and JobEpochs.
 USER_KINDS = (JOB_DEFINITION, JOB_RUN, *RULE_KINDS)
 OWN_KINDS = (*USER_KINDS, JOB_WORKER, JOB_EPOCH)
 

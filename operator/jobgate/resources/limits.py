@@ -6,11 +6,11 @@ import sys
 
 MIB = 1024 * 1024
 MAX_FILE_BYTES = 32 * MIB
-# The API server takes no larger request.
+# The API server accepts no larger request.
 MAX_ALIAS_BYTES = 3 * MIB
 # No real pod is nested this deep, and a record with a much deeper one could not be read back.
 MAX_TEMPLATE_DEPTH = 64
-# Of a file or a request, which has a few levels around a template.
+# The limit for a whole file or request, which has a few more levels around a template.
 MAX_DEPTH = 100
 MAX_ERROR_LENGTH = 4000
 _CONTAINERS = (dict, list)
@@ -32,7 +32,7 @@ def too_deep(depth: int = MAX_DEPTH) -> ValueError:
 
 
 def members(value: object, depth: int) -> list[object]:
-    """The value and all that is in it, keys too. Level by level, so that no depth can use up the stack."""
+    """The value and everything in it, including keys. It uses no recursion, so deep input cannot overflow the stack."""
     found = [value]
     level = [value] if isinstance(value, _CONTAINERS) else []
     for _ in range(depth):
@@ -43,7 +43,7 @@ def members(value: object, depth: int) -> list[object]:
             found += each
             if isinstance(each, dict):
                 found += each.values()
-        # Once each, or a few lists that share their members could stand for billions.
+        # Visit each container once. Otherwise a few lists that share their members could expand to billions.
         level = list({id(each): each for each in found[start:] if isinstance(each, _CONTAINERS)}.values())
     if level:
         raise too_deep(depth)
@@ -51,7 +51,7 @@ def members(value: object, depth: int) -> list[object]:
 
 
 def check_json(value: dict[str, object]) -> dict[str, object]:
-    """For an object with no schema, such as a pod template: it must read back from JSON as it is."""
+    """Checks that an object with no schema, such as a pod template, can be written as JSON and read back unchanged."""
     texts = []
     for each in members(value, MAX_TEMPLATE_DEPTH):
         if isinstance(each, str):
@@ -72,7 +72,7 @@ def check_json(value: dict[str, object]) -> dict[str, object]:
 
 
 def read_json(content: bytes | str) -> object:
-    """Keeps what is not valid Unicode, so that each field of a model can clean it or refuse it."""
+    """Keeps text that is not valid Unicode, so that each field of a model can clean it or refuse it."""
     text = content.decode("utf-8-sig", "surrogateescape") if isinstance(content, bytes) else content
     try:
         value = json.loads(text)

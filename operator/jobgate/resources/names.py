@@ -9,9 +9,9 @@ API_VERSION = f"{GROUP}/{VERSION}"
 JOB_LABEL = f"{GROUP}/job"
 RUN_LABEL = f"{GROUP}/run"
 RUN_ID_LABEL = f"{GROUP}/run-id"
-# run or worker. The operator watches only the pods that have it.
+# Its value is run or worker. The operator watches only the pods that have this label.
 ROLE_LABEL = f"{GROUP}/role"
-# On objects that jobgate made itself, and so may delete.
+# Marks the objects that jobgate created, and therefore may delete.
 CREATED_BY_LABEL = f"{GROUP}/created-by"
 BY_OPERATOR, BY_CLIENT = "operator", "client"
 NO_BACKUP_LABEL = "velero.io/exclude-from-backup"
@@ -28,11 +28,11 @@ SCHEDULING_GATE = f"{GROUP}/hold"
 
 LEASE = "jobgate"
 
-# In a pod that has a ServiceAccount mounted.
+# Exists in a pod that has a ServiceAccount mounted.
 OWN_NAMESPACE_FILE = Path("/var/run/secrets/kubernetes.io/serviceaccount/namespace")
 
 TOKEN_AUDIENCE = "jobgate"
-# The API server's service proxy strips Authorization, so tokens may travel in this header instead.
+# The API server's service proxy strips Authorization, so a token can be sent in this header instead.
 TOKEN_HEADER = "X-Jobgate-Token"
 
 

@@ -1,10 +1,10 @@
-"""The `reason` of a status. Users match on these words, so none ever changes."""
+"""The `reason` of a status. Users match on these words, so they must never change."""
 
 from enum import StrEnum
 from typing import NewType
 
 KubeletReason = NewType("KubeletReason", str)
-"""One that jobgate passes on from a pod's status, such as OOMKilled."""
+"""A reason that jobgate copies from a pod's status, such as OOMKilled."""
 
 
 class Reason(StrEnum):

@@ -3,8 +3,8 @@ from typing import Annotated
 
 from pydantic import ConfigDict, Field
 
-from jobgate.resources.base import Conditions, Instant, Model, Name, cel
-from jobgate.resources.schemas import NO_NUL
+from jobgate.resources.base import Conditions, Instant, Model, Name
+from jobgate.resources.schemas import NO_NUL, cel
 
 
 class Phase(StrEnum):
@@ -28,7 +28,7 @@ LAUNCHED_PHASES = (Phase.STARTING, Phase.RUNNING, Phase.STOPPING)
 ACTIVE_PHASES = (Phase.QUEUED, *LAUNCHED_PHASES)
 FINAL_PHASES = tuple(phase for phase in Phase if phase.final)
 FAILURES = (Phase.FAILED, Phase.TIMED_OUT)
-# A refused request says nothing of how the job itself is doing.
+# A rejected request does not show whether the job works, so it is not a result.
 RESULTS = tuple(phase for phase in FINAL_PHASES if phase != Phase.REJECTED)
 
 
@@ -45,37 +45,29 @@ class Priority(StrEnum):
 _RANKS = {priority: rank for rank, priority in enumerate(Priority)}
 
 PARAMETER_NAME = "^[A-Za-z][A-Za-z0-9_-]{0,62}$"
-Parameters = Annotated[
-    # A NUL would pass the API server and then break the container's start.
-    dict[str, Annotated[str, Field(max_length=16384), NO_NUL]],
-    Field(
-        max_length=64,
-        json_schema_extra=cel(
-            (
-                f"self.all(k, k.matches('{PARAMETER_NAME}'))",
-                "a parameter's name starts with a letter and has at most 63 letters, digits, _ and -",
-            )
-        ),
-    ),
-]
+_NAME_HINT = "a parameter's name starts with a letter and has at most 63 letters, digits, _ and -"
+_VALID_NAMES = cel({_NAME_HINT: f"self.all(k, k.matches('{PARAMETER_NAME}'))"})
+# The API server would accept a NUL, but the container would then fail to start.
+_ParameterValue = Annotated[str, Field(max_length=16384), NO_NUL]
+Parameters = Annotated[dict[str, _ParameterValue], Field(max_length=64, json_schema_extra=_VALID_NAMES)]
 
-
-def _fixed(field: str) -> tuple[str, str]:
-    return (
-        f"has(self.{field}) == has(oldSelf.{field}) && (!has(self.{field}) || self.{field} == oldSelf.{field})",
-        f"{field} cannot change: a JobRun is one request, so create another",
+_IMMUTABLE_FIELDS = {
+    f"{field} cannot change: a JobRun is one request, so create another": (
+        f"has(self.{field}) == has(oldSelf.{field}) && (!has(self.{field}) || self.{field} == oldSelf.{field})"
     )
+    for field in ("job", "priority", "parameters", "startBy", "rerunOf")
+}
 
 
 class JobRunSpec(Model):
-    model_config = ConfigDict(
-        json_schema_extra=cel(*map(_fixed, ("job", "priority", "parameters", "startBy", "rerunOf")))
-    )
+    """One request to run a job, and the status of that run."""
+
+    model_config = ConfigDict(json_schema_extra=cel(_IMMUTABLE_FIELDS))
 
     job: Name
     """The JobDefinition to run, in this namespace."""
     priority: Priority = Priority.CHECK_PRECONDITIONS
-    """Higher priorities wait at the front of the queue. None bypasses a constraint or stops a running job."""
+    """A run with a higher priority is ahead in the queue. No priority bypasses a constraint or stops a running job."""
     parameters: Parameters = {}
     """Values for parameters that the job declares."""
     start_by: Instant | None = None
@@ -85,16 +77,16 @@ class JobRunSpec(Model):
     abort: bool = False
     """Set to true to stop the run. Its hold lasts until the work has stopped."""
     release: Annotated[str, Field(min_length=1, max_length=500)] | None = None
-    """Frees a hold that shows NoEvidence. Say how you know that the work has stopped; it goes on the record."""
+    """Frees the hold of a run that shows NoEvidence. Write how you know that the work has stopped. This is recorded."""
 
 
 class JobRunStatus(Model):
     phase: Phase
     """Queued, Starting, Running or Stopping, then a final phase that never changes."""
     reason: str
-    """What the run waits for, or why it ended, as one stable word."""
+    """What the run waits for, or why it ended, as one word that programs can rely on."""
     message: str
-    """The same, for people."""
+    """The reason, as a sentence."""
     run_id: str
     """The id of the run's record."""
     scheduled_time: Instant | None = None
@@ -102,7 +94,7 @@ class JobRunStatus(Model):
     slice_start: Instant | None = None
     """The start of the slice that this run is for."""
     slice_end: Instant | None = None
-    """Its end, which is not part of it."""
+    """The end of the slice. The slice does not include this time."""
     messages: int | None = None
     """How many messages this run has."""
     attempt: int | None = None
@@ -110,9 +102,9 @@ class JobRunStatus(Model):
     pod: str | None = None
     """The latest attempt's pod."""
     remote_token: int | None = None
-    """The latest attempt's fencing token, once its start may have reached a remote executor."""
+    """The latest attempt's fencing token. It is set as soon as a remote executor may have got the start request."""
     ignored_release: str | None = None
-    """A spec.release that came while the work was in sight. It will not take effect later."""
+    """A spec.release that was ignored because the run did not show NoEvidence. It will not take effect later."""
     worker: str | None = None
     """The host of the latest attempt's worker."""
     node: str | None = None
@@ -126,13 +118,13 @@ class JobRunStatus(Model):
     finished_at: Instant | None = None
     """When the run ended."""
     duration: str | None = None
-    """From start to end, once the run has ended."""
+    """The time from start to end. It is set when the run has ended."""
     progress: int | None = None
     """Percent done, as the job reported it."""
     items: int | None = None
     """Items processed, as the job reported them."""
     items_per_second: float | None = None
-    """Its speed, once it has ended."""
+    """The run's speed. It is set when the run has ended."""
     result: str | None = None
     """The result message that the job reported."""
     data: dict[str, str] | None = None

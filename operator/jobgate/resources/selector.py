@@ -3,36 +3,30 @@ from typing import Annotated, Literal
 
 from pydantic import ConfigDict, Field
 
-from jobgate.resources.base import Model, cel
-from jobgate.resources.schemas import Matches
+from jobgate.resources.base import Model
+from jobgate.resources.schemas import Matches, cel
 
-LabelValue = Annotated[
-    str,
-    Field(max_length=63),
-    Matches(
-        "^([A-Za-z0-9]([-A-Za-z0-9_.]*[A-Za-z0-9])?)?$",
-        "must be a label value of letters, digits, -, _ and ., with a letter or digit at each end",
-    ),
-]
 _LABEL_KEY = "^([a-z0-9]([-a-z0-9.]*[a-z0-9])?/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$"
+_LABEL_VALUE = "^([A-Za-z0-9]([-A-Za-z0-9_.]*[A-Za-z0-9])?)?$"
+_KEY_HINT = "must be a label name, such as db or example.com/db"
+_VALUE_HINT = "must be a label value of letters, digits, -, _ and ., with a letter or digit at each end"
+_VALID_KEYS = cel({"keys must be valid label names": f"self.all(k, k.matches('{_LABEL_KEY}'))"})
+_REQUIREMENT_RULES = {
+    "In and NotIn need values; Exists and DoesNotExist take none": (
+        "(self.operator in ['In', 'NotIn']) == (has(self.values) && size(self.values) > 0)"
+    )
+}
+
+LabelValue = Annotated[str, Field(max_length=63), Matches(_LABEL_VALUE, _VALUE_HINT)]
 
 
 class Requirement(Model):
-    model_config = ConfigDict(
-        json_schema_extra=cel(
-            (
-                "(self.operator in ['In', 'NotIn']) == (has(self.values) && size(self.values) > 0)",
-                "In and NotIn need values; Exists and DoesNotExist take none",
-            )
-        )
-    )
+    model_config = ConfigDict(json_schema_extra=cel(_REQUIREMENT_RULES))
 
-    key: Annotated[
-        str, Field(max_length=317), Matches(_LABEL_KEY, "must be a label name, such as db or example.com/db")
-    ]
-    """The label to look at."""
+    key: Annotated[str, Field(max_length=317), Matches(_LABEL_KEY, _KEY_HINT)]
+    """The name of the label."""
     operator: Literal["In", "NotIn", "Exists", "DoesNotExist"]
-    """How to compare it."""
+    """How to compare the label with the values."""
     values: Annotated[list[LabelValue], Field(max_length=100)] = []
     """The values for In and NotIn."""
 
@@ -46,21 +40,14 @@ class Requirement(Model):
 
 
 class Selector(Model):
-    match_labels: Annotated[
-        dict[str, LabelValue],
-        Field(
-            max_length=16,
-            json_schema_extra=cel((f"self.all(k, k.matches('{_LABEL_KEY}'))", "keys must be valid label names")),
-        ),
-    ] = {}
+    match_labels: Annotated[dict[str, LabelValue], Field(max_length=16, json_schema_extra=_VALID_KEYS)] = {}
     """Labels that must all be present, with these values."""
     match_expressions: Annotated[list[Requirement], Field(max_length=16)] = []
-    """Requirements that must all hold."""
+    """Requirements that must all be met."""
 
     def matches(self, labels: Mapping[str, str]) -> bool:
-        return all(labels.get(key) == value for key, value in self.match_labels.items()) and all(
-            each.matches(labels) for each in self.match_expressions
-        )
+        has_labels = all(labels.get(key) == value for key, value in self.match_labels.items())
+        return has_labels and all(each.matches(labels) for each in self.match_expressions)
 
     def requirements(self) -> list[Requirement]:
         equalities = [Requirement(key=key, operator="In", values=[value]) for key, value in self.match_labels.items()]

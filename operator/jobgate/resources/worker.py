@@ -1,4 +1,4 @@
-"""JobWorker: what a worker may be running, kept where a restore of MongoDB cannot erase it."""
+"""The JobWorker kind. It is in Kubernetes, so that a restore of MongoDB cannot erase what a worker may be running."""
 
 from typing import Annotated, Literal
 
@@ -11,45 +11,47 @@ class ListedJob(Model):
     name: Name
     """A JobDefinition in the same namespace."""
     labels: list[dict[str, str]]
-    """Each set of labels that the job has had since the worker's runs of it were admitted."""
+    """Each set of labels that the job has had since its runs on this worker were admitted."""
     max_runs: Annotated[int, Field(ge=1)]
-    """The most runs of it that the worker can have."""
+    """The most runs of this job that the worker can have."""
     release_after: PositiveDuration | None = None
     """The job's worker.releaseAfter."""
 
 
 class JobWorkerSpec(Model):
+    """The jobs that one worker process may be running. jobgate creates and removes it."""
+
     jobs: Annotated[list[ListedJob], Field(json_schema_extra={"maxItems": 1000})] = []
     """The jobs that the worker may be running. A job is listed before the worker gets a run of it."""
     revision: str
-    """New with each write, so that an earlier write that is still on its way fails."""
+    """Changes with each write, so that an earlier write that arrives late fails."""
     app: str
     """The name of the worker's program."""
     host: str
-    """The host name that the worker gave."""
+    """The host name that the worker reported."""
     pid: int
-    """The id of its process on that host."""
+    """The worker's process id on that host."""
     started_at: Instant
-    """When that process started."""
+    """When the worker's process started."""
     slots: int
-    """How many runs it takes at once."""
+    """How many runs the worker can have at once."""
     user: str
-    """The account that it calls with. No other account can answer for it."""
+    """The account that the worker uses. No other account can report for this worker."""
     node: str
-    """Its pod's node, or its host if it has no pod."""
+    """The node of the worker's pod, or the worker's host if it has no pod."""
     pod: str | None = None
-    """Its pod, as namespace/name."""
+    """The worker's pod, as namespace/name."""
     pod_uid: str | None = None
-    """That pod's UID."""
+    """The UID of the worker's pod."""
     grace_seconds: Annotated[int, Field(ge=0, le=365 * 86400)] | None = None
-    """That pod's termination grace period, for which the worker may outlive the pod."""
+    """The pod's termination grace period. The worker may still run for this long after the pod is gone."""
     container: str | None = None
-    """Its container in that pod."""
+    """The worker's container in its pod."""
 
 
 class JobWorkerStatus(Model):
     state: Literal["Connected", "Recovering", "NoEvidence"]
-    """Recovering: jobgate waits for the worker to say what it runs. NoEvidence: it has waited for 30s or more."""
+    """Recovering: jobgate waits for the worker to report its runs. NoEvidence: jobgate has waited 30s or more."""
     jobs: list[str] | None = None
     """The names in spec.jobs."""
     message: str | None = None
