@@ -176,7 +176,7 @@ def cursors_document(cursors: Cursors) -> Json:
 
 
 def read_cursors(document: Document, found: list[Damaged]) -> Cursors:
-    """With a damaged cursor, a schedule continues from the job's status, and slices wait until a user moves it."""
+    """If the cursor is damaged, a schedule continues from the job's status. Slices wait until a user sets it."""
     check_format(document)
     own = {"job": str(document["_id"]), "revision": revision_of(document.get("revision"))}
     cursors = Cursors.model_construct(**stored.readable_fields(Cursors, {**own, "damage": document.get("damage")}))
