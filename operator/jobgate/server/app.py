@@ -22,6 +22,8 @@ from jobgate.server import openapi, runs, triggers, workers
 from jobgate.server.routing import ApiError, Backend, Call, Route
 
 ROUTES = [*runs.routes, *triggers.routes, *workers.routes]
+# The router checks this, so that no handler gets a name that contains a slash or a NUL.
+_NAME_IN_PATH = "[a-zA-Z0-9][a-zA-Z0-9._-]{0,252}"
 _FORWARDED = "X-Jobgate-Forwarded"
 _SESSION = web.AppKey("session", aiohttp.ClientSession)
 
@@ -129,11 +131,6 @@ async def _session(app: web.Application) -> AsyncIterator[None]:
         yield
 
 
-def _pattern(path: str) -> str:
-    """Restricts the names in a path, so that no handler gets a name that contains a slash or a NUL."""
-    return path.replace("}", r":[a-zA-Z0-9][a-zA-Z0-9._-]{0,252}}")
-
-
 def create_app(backend: Backend) -> web.Application:
     async def description(_: web.Request) -> web.Response:
         return web.json_response(openapi.describe(ROUTES))
@@ -142,5 +139,6 @@ def create_app(backend: Backend) -> web.Application:
     app.cleanup_ctx.append(_session)
     app.router.add_get("/openapi.json", description)
     for route in ROUTES:
-        app.router.add_route(route.method, _pattern(route.path), partial(_serve, backend, route))
+        path = route.path.replace("}", f":{_NAME_IN_PATH}}}")
+        app.router.add_route(route.method, path, partial(_serve, backend, route))
     return app

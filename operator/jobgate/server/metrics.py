@@ -58,7 +58,7 @@ class Metrics:
             failing = (([queue.name], queue.failures.failing_seconds()) for queue in manager.queues.all())
             yield gauge("loop_failing_seconds", "For how long every pass of a loop has failed.", ["loop"], failing)
             stuck = (([namespace], count) for namespace, count in sorted(manager.problems.by_namespace().items()))
-            yield gauge("stuck_objects", "Objects and records that jobgate cannot process.", ["namespace"], stuck)
+            yield gauge("stuck_objects", "Objects and records that cannot be read or processed.", ["namespace"], stuck)
 
 
 def _pass_done(passes: Histogram, failures: Counter, seconds: float, error: Exception | None) -> None:

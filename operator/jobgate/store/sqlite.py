@@ -181,8 +181,7 @@ class SqliteStore:
             update = f"UPDATE runs SET ({columns}) = (?, ?, ?, ?, ?, ?, ?, ?) WHERE id = ? AND {_REVISION} = ?"
             return self._db.execute(update, (*values, run.id, expected)).rowcount > 0
         self._db.execute(f"INSERT INTO runs ({columns}, id) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)", (*values, run.id))
-        taken = [(id_, run.id) for id_ in owned_message_ids(run)]
-        self._db.executemany("INSERT INTO taken VALUES (?, ?)", taken)
+        self._db.executemany("INSERT INTO taken VALUES (?, ?)", [(id_, run.id) for id_ in owned_message_ids(run)])
         return True
 
     async def insert_runs(self, runs: list[Run]) -> int:
