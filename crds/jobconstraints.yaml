@@ -41,6 +41,7 @@ spec:
         - spec
         properties:
           spec:
+            description: What you ask for. jobgate never edits it.
             properties:
               jobs:
                 description: Member jobs, by name.
@@ -70,18 +71,18 @@ spec:
                     - message: keys must be valid label names
                       rule: self.all(k, k.matches('^([a-z0-9]([-a-z0-9.]*[a-z0-9])?/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$'))
                   matchExpressions:
-                    description: Requirements that must all hold.
+                    description: Requirements that must all be met.
                     items:
                       properties:
                         key:
-                          description: The label to look at.
+                          description: The name of the label.
                           maxLength: 317
                           type: string
                           x-kubernetes-validations:
                           - rule: self.matches(r'^([a-z0-9]([-a-z0-9.]*[a-z0-9])?/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$')
                             message: must be a label name, such as db or example.com/db
                         operator:
-                          description: How to compare it.
+                          description: How to compare the label with the values.
                           enum:
                           - In
                           - NotIn
@@ -115,13 +116,12 @@ spec:
                 maximum: 10000
                 minimum: 1
                 type: integer
-                description: At most this many member runs at once. Without it, two different member jobs never
-                  run together.
+                description: The most runs of member jobs that may run at once. If not set, two different members
+                  never run together.
             type: object
             x-kubernetes-validations:
             - message: name the members with jobs or selector
               rule: has(self.selector) || (has(self.jobs) && size(self.jobs) > 0)
-            description: What you ask for. jobgate never edits it.
           status:
             properties:
               observedGeneration:
@@ -131,7 +131,7 @@ spec:
                 description: How many jobs this applies to.
                 type: integer
               members:
-                description: The first 200 of them.
+                description: The names of the first 200 of these jobs.
                 items:
                   type: string
                 type: array
@@ -141,8 +141,8 @@ spec:
                 type: array
                 description: Names in the spec that match no job. Look for a typo.
               conditions:
-                description: Ready is False, with the cause, when the spec cannot be read. It then holds back every
-                  job it could mean.
+                description: If the spec cannot be read, Ready is False and gives the cause. Every job that it might
+                  apply to then waits.
                 items:
                   properties:
                     type:
@@ -152,10 +152,10 @@ spec:
                       description: True or False.
                       type: string
                     reason:
-                      description: The cause, as one stable word.
+                      description: The cause, as one word that programs can rely on.
                       type: string
                     message:
-                      description: The cause, for people.
+                      description: The cause, as a sentence.
                       type: string
                     lastTransitionTime:
                       description: When the status last changed.

@@ -67,16 +67,17 @@ spec:
     schema:
       openAPIV3Schema:
         type: object
-        description: What a job is, and how it may run.
+        description: What a job does, and when and how it may run.
         required:
         - spec
         properties:
           spec:
+            description: What you ask for. jobgate never edits it.
             properties:
               displayName:
                 maxLength: 200
                 type: string
-                description: A name for people.
+                description: A readable name to show for the job.
               description:
                 maxLength: 4000
                 type: string
@@ -117,8 +118,8 @@ spec:
                 required:
                 - spec
                 type: object
-                description: 'The pod to run: any pod template that a Job takes. Its restartPolicy is always Never;
-                  use retry.'
+                description: The pod to run, as in a Kubernetes Job. Its restartPolicy is always Never, so use retry
+                  instead.
               worker:
                 properties:
                   releaseAfter:
@@ -129,15 +130,16 @@ spec:
                       rule: self != '' && self.matches('^([0-9]{1,5}d)?([0-9]{1,6}h)?([0-9]{1,7}m)?([0-9]{1,9}s)?$')
                     - message: must be at least 1s
                       rule: self.matches('[1-9]')
-                    description: Free a run's hold once its worker has been silent this long. This gives up the
-                      promise of no overlap.
+                    description: Free a run's hold when its worker has not reported for this long. Conflicting runs
+                      can then overlap.
                 type: object
-                description: 'In place of template: the job is run by an application''s own long-lived processes.'
+                description: Use this instead of template to run the job in workers, which are long-lived processes
+                  of your application.
               remote:
                 properties:
                   url:
-                    description: The executor's base, such as https://host:5000/jobs/. Credentials go in the secret,
-                      not here.
+                    description: The executor's base URL, such as https://host:5000/jobs/. Put credentials in the
+                      secret, not here.
                     maxLength: 2000
                     type: string
                     x-kubernetes-validations:
@@ -146,12 +148,12 @@ spec:
                   name:
                     maxLength: 200
                     type: string
-                    description: The job's name on the executor. By default, the JobDefinition's.
+                    description: The job's name on the executor. By default, the name of the JobDefinition.
                     x-kubernetes-validations:
                     - rule: self.matches(r'^[A-Za-z0-9][A-Za-z0-9._-]*$')
                       message: must start with a letter or digit, and have only those, ., _ and -
                   pollInterval:
-                    description: How often to ask for its status and log lines.
+                    description: How often to ask the executor for the job's status and log lines.
                     maxLength: 32
                     type: string
                     x-kubernetes-validations:
@@ -171,7 +173,7 @@ spec:
                   secret:
                     maxLength: 253
                     type: string
-                    description: 'A Secret with any of: username and password, token, ca.crt.'
+                    description: 'A Secret with any of these keys: username and password, token, ca.crt.'
                     x-kubernetes-validations:
                     - rule: self.matches(r'^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$')
                       message: must be a name of lower-case letters, digits, - and ., with a letter or digit at
@@ -204,23 +206,24 @@ spec:
                           - rule: self.matches(r'^([A-Za-z0-9]([-A-Za-z0-9_.]*[A-Za-z0-9])?)?$')
                             message: must be a label value of letters, digits, -, _ and ., with a letter or digit
                               at each end
-                        description: Labels that its node must have.
+                        description: Labels that the pod's node must have.
                         maxProperties: 32
                         type: object
                       tolerations:
-                        description: Taints that its node may have.
+                        description: Taints that the pod's node may have.
                         items:
                           properties:
                             key:
                               maxLength: 317
                               type: string
-                              description: The taint's key. Without it, every key.
+                              description: The taint's key. If not set, every key matches.
                             operator:
                               enum:
                               - Equal
                               - Exists
                               type: string
-                              description: Equal, the default, also compares the value.
+                              description: Equal (the default) compares the key and the value. Exists compares only
+                                the key.
                             value:
                               maxLength: 63
                               type: string
@@ -235,7 +238,7 @@ spec:
                               - PreferNoSchedule
                               - NoExecute
                               type: string
-                              description: The taint's effect. Without it, every effect.
+                              description: The taint's effect. If not set, every effect matches.
                             tolerationSeconds:
                               maximum: 2147483647
                               minimum: 0
@@ -245,15 +248,17 @@ spec:
                         maxItems: 32
                         type: array
                     type: object
-                    description: Settings for the pod that speaks to the executor.
+                    description: Settings for the adapter pod, which calls the executor.
                 required:
                 - url
                 type: object
-                description: 'In place of template: the job is run by an executor that speaks Otto''s HTTP protocol.'
+                description: Use this instead of template to run the job on a server that implements Otto's HTTP
+                  protocol.
               mainContainer:
                 maxLength: 63
                 type: string
-                description: The container whose exit decides the result. Needed when the template has several.
+                description: The container whose exit code decides the result. Required if the template has several
+                  containers.
                 x-kubernetes-validations:
                 - rule: self.matches(r'^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$')
                   message: must be a name of lower-case letters, digits, - and ., with a letter or digit at each
@@ -291,7 +296,8 @@ spec:
                   x-kubernetes-validations:
                   - rule: self.matches(r'^[^\x00]*$')
                     message: must not contain a NUL character
-                description: Parameter names and their defaults. A run may set only these. Each arrives as JOBGATE_PARAM_<NAME>.
+                description: Parameter names and their defaults. A run may set only these. The job gets each as
+                  JOBGATE_PARAM_<NAME>.
                 maxProperties: 64
                 type: object
                 x-kubernetes-validations:
@@ -309,11 +315,11 @@ spec:
                 - Queue
                 - Replace
                 type: string
-                description: 'What becomes of a request while the job is busy: Reject it, Queue it, or Replace the
+                description: 'What to do with a request while the job is busy: Reject it, Queue it, or Replace the
                   older run.'
                 default: Reject
               suspend:
-                description: Reject new requests and keep queued runs waiting. Running ones finish.
+                description: Reject new requests and keep queued runs waiting. Runs that have started continue.
                 type: boolean
                 default: false
               abortable:
@@ -342,10 +348,10 @@ spec:
                       rule: self != '' && self.matches('^([0-9]{1,5}d)?([0-9]{1,6}h)?([0-9]{1,7}m)?([0-9]{1,9}s)?$')
                     - message: must be at least 1s
                       rule: self.matches('[1-9]')
-                    description: How long a run may wait for its turn.
+                    description: How long a run may wait in the queue.
                   start:
-                    description: How long a pod may take to start its next step, and how long a refused pod is tried
-                      again.
+                    description: How long a pod may take to start its next step, and how long jobgate retries if
+                      the cluster refuses the pod.
                     maxLength: 32
                     type: string
                     x-kubernetes-validations:
@@ -373,12 +379,12 @@ spec:
                       rule: self.matches('[1-9]')
                     description: How long an attempt may go without a log line or a report.
                 type: object
-                description: Limits on waiting and running. A run that passes one ends TimedOut.
+                description: Time limits for waiting and running. A run that exceeds a limit ends as TimedOut.
                 default: {}
               retry:
                 properties:
                   limit:
-                    description: How many more attempts follow one that Failed or TimedOut.
+                    description: How many times a run is retried after an attempt that Failed or TimedOut.
                     maximum: 100
                     minimum: 0
                     type: integer
@@ -392,13 +398,13 @@ spec:
                       rule: self != '' && self.matches('^([0-9]{1,5}d)?([0-9]{1,6}h)?([0-9]{1,7}m)?([0-9]{1,9}s)?$')
                     default: 1m
                   backoff:
-                    description: Each further wait is this many times the one before.
+                    description: The wait is multiplied by this number for each further retry.
                     maximum: 10
                     minimum: 1
                     type: integer
                     default: 1
                   maxDelay:
-                    description: Backoff grows the wait no further than this.
+                    description: Backoff does not increase the wait beyond this limit.
                     maxLength: 32
                     type: string
                     x-kubernetes-validations:
@@ -406,11 +412,12 @@ spec:
                       rule: self != '' && self.matches('^([0-9]{1,5}d)?([0-9]{1,6}h)?([0-9]{1,7}m)?([0-9]{1,9}s)?$')
                     default: 1h
                   keepHold:
-                    description: Keep conflicting runs out between attempts, for work that leaves things half done.
+                    description: Make conflicting runs wait between attempts too. Use this if a failed attempt can
+                      leave its work half done.
                     type: boolean
                     default: false
                   fatalExitCodes:
-                    description: Exit codes that are not worth a retry.
+                    description: Exit codes after which the run is not retried.
                     items:
                       maximum: 255
                       minimum: 1
@@ -474,7 +481,7 @@ spec:
                       rule: self.matches('[1-9]')
                     description: A fixed interval, counted from start, or else from the Unix epoch.
                   timeZone:
-                    description: The zone that cron is read in.
+                    description: The time zone of the cron expression.
                     maxLength: 64
                     type: string
                     default: UTC
@@ -487,8 +494,8 @@ spec:
                     - All
                     - None
                     type: string
-                    description: 'Of the ticks missed while the job was busy or paused, or jobgate was down: run
-                      the Latest, All, or None.'
+                    description: Which missed ticks to run. A tick is missed if the job is busy or paused, or if
+                      jobgate is down.
                     default: Latest
                   startingDeadline:
                     maxLength: 32
@@ -513,15 +520,14 @@ spec:
                     x-kubernetes-validations:
                     - message: must be a duration such as 90s, 1h30m or 7d
                       rule: self != '' && self.matches('^([0-9]{1,5}d)?([0-9]{1,6}h)?([0-9]{1,7}m)?([0-9]{1,9}s)?$')
-                    description: Each tick runs up to this much later, by an amount that is always the same for
-                      one job.
+                    description: Delay each tick by up to this long. For one job, the delay is always the same.
                 type: object
                 x-kubernetes-validations:
                 - message: give either cron or every
                   rule: has(self.cron) != has(self.every)
                 - message: end must be later than start
                   rule: '!has(self.start) || !has(self.end) || self.start < self.end'
-                description: Run by the clock.
+                description: Run at scheduled times.
               slices:
                 properties:
                   start:
@@ -531,7 +537,7 @@ spec:
                   end:
                     format: date-time
                     type: string
-                    description: Where the last slice ends. Without it, slices go on for ever.
+                    description: Where the last slice ends. If not set, there is no last slice.
                   step:
                     description: A slice's length. Whole days (1d) and months (1mo) follow the calendar; any other
                       duration is fixed.
@@ -543,7 +549,7 @@ spec:
                     - message: must be at least 1s
                       rule: self.matches('[1-9]')
                   timeZone:
-                    description: The zone whose calendar day and month steps follow.
+                    description: The time zone for steps of days and months.
                     maxLength: 64
                     type: string
                     default: UTC
@@ -574,7 +580,8 @@ spec:
               messages:
                 properties:
                   topic:
-                    description: The topic to consume, in this namespace. Jobs on one topic compete for its messages.
+                    description: The topic to consume, in this namespace. If several jobs use one topic, each message
+                      goes to one of them.
                     maxLength: 63
                     type: string
                     x-kubernetes-validations:
@@ -606,7 +613,6 @@ spec:
               rule: self.whenBusy != 'Replace' || self.abortable
             - message: a job has at most one of schedule, slices and messages
               rule: '[has(self.schedule), has(self.slices), has(self.messages)].filter(set, set).size() <= 1'
-            description: What you ask for. jobgate never edits it.
           status:
             properties:
               observedGeneration:
@@ -617,12 +623,13 @@ spec:
                 type: string
               message:
                 type: string
-                description: Why the job is suspended or invalid, or why its trigger waits after a clock was ahead.
+                description: Why the job is suspended or invalid, or that its trigger waits because a clock was
+                  set too far ahead.
               running:
-                description: Runs that are starting, running or stopping.
+                description: How many runs are starting, running or stopping.
                 type: integer
               queued:
-                description: Runs that wait.
+                description: How many runs are waiting.
                 type: integer
               lastResult:
                 enum:
@@ -640,11 +647,11 @@ spec:
                 description: How the latest finished run ended. Rejected requests don't count.
               lastRun:
                 type: string
-                description: That run's name.
+                description: The name of the latest finished run.
               lastFinishedAt:
                 format: date-time
                 type: string
-                description: When it ended.
+                description: When the latest finished run ended.
               lastSuccessAt:
                 format: date-time
                 type: string
@@ -670,7 +677,7 @@ spec:
                 description: The last ten results, newest first.
               trigger:
                 type: string
-                description: The trigger, in brief.
+                description: A short description of the trigger.
               schedule:
                 properties:
                   description:
@@ -691,7 +698,7 @@ spec:
                 required:
                 - description
                 type: object
-                description: Where the schedule stands.
+                description: The state of the schedule.
               slices:
                 properties:
                   cursor:
@@ -706,14 +713,14 @@ spec:
                     description: How far the watermark is behind the last slice that is due.
                     type: string
                   lagSeconds:
-                    description: The same, as a number.
+                    description: The lag, in seconds.
                     type: integer
                   gaps:
-                    description: Slices that were issued or passed over, did not succeed, and are not being run.
+                    description: How many slices the cursor has passed that did not succeed and are not being run.
                     type: integer
                   backfilling:
                     type: integer
-                    description: Slices that backfills have yet to issue.
+                    description: How many slices of backfills do not have a run yet.
                 required:
                 - cursor
                 - watermark
@@ -721,19 +728,19 @@ spec:
                 - lagSeconds
                 - gaps
                 type: object
-                description: Where the slices stand.
+                description: The progress of the slices.
               messages:
                 properties:
                   backlog:
-                    description: Messages in the topic that no run has taken, delayed ones included. The count stops
-                      at 100,000.
+                    description: How many messages in the topic no run has taken, including delayed messages. The
+                      count stops at 100,000.
                     type: integer
                 required:
                 - backlog
                 type: object
-                description: Where the topic stands.
+                description: The state of the job's topic.
               conditions:
-                description: Ready is False, with the cause, when the job cannot run as written.
+                description: If the job cannot run with this spec, Ready is False and gives the cause.
                 items:
                   properties:
                     type:
@@ -743,10 +750,10 @@ spec:
                       description: True or False.
                       type: string
                     reason:
-                      description: The cause, as one stable word.
+                      description: The cause, as one word that programs can rely on.
                       type: string
                     message:
-                      description: The cause, for people.
+                      description: The cause, as a sentence.
                       type: string
                     lastTransitionTime:
                       description: When the status last changed.

@@ -32,15 +32,16 @@ spec:
         - spec
         properties:
           spec:
+            description: jobgate writes this. Do not edit it.
             properties:
               epoch:
-                description: Random, and new each time that an operator reads its records afresh.
+                description: A random value. It changes each time an operator reloads its records from the database.
                 type: string
               operator:
                 description: The operator that began this epoch.
                 type: string
               namespaces:
-                description: The namespaces that this object is for. Without any, it is for all.
+                description: The namespaces that this epoch applies to. If the list is empty, it applies to all.
                 items:
                   type: string
                 type: array
@@ -48,4 +49,3 @@ spec:
             - epoch
             - operator
             type: object
-            description: jobgate writes this. Do not edit it.

@@ -52,11 +52,12 @@ spec:
     schema:
       openAPIV3Schema:
         type: object
-        description: Online switches. All policies that match a job apply together.
+        description: Suspends jobs, excludes nodes or sets quiet hours. All policies that match a job apply together.
         required:
         - spec
         properties:
           spec:
+            description: What you ask for. jobgate never edits it.
             properties:
               jobs:
                 description: The jobs this applies to, by name. With neither jobs nor selector, it applies to all.
@@ -86,18 +87,18 @@ spec:
                     - message: keys must be valid label names
                       rule: self.all(k, k.matches('^([a-z0-9]([-a-z0-9.]*[a-z0-9])?/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$'))
                   matchExpressions:
-                    description: Requirements that must all hold.
+                    description: Requirements that must all be met.
                     items:
                       properties:
                         key:
-                          description: The label to look at.
+                          description: The name of the label.
                           maxLength: 317
                           type: string
                           x-kubernetes-validations:
                           - rule: self.matches(r'^([a-z0-9]([-a-z0-9.]*[a-z0-9])?/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$')
                             message: must be a label name, such as db or example.com/db
                         operator:
-                          description: How to compare it.
+                          description: How to compare the label with the values.
                           enum:
                           - In
                           - NotIn
@@ -138,11 +139,11 @@ spec:
                 maxItems: 500
                 type: array
               suspend:
-                description: Reject new requests and keep queued runs waiting. Running ones finish.
+                description: Reject new requests and keep queued runs waiting. Runs that have started continue.
                 type: boolean
                 default: false
               excludedNodes:
-                description: Nodes that these jobs must not use. Running pods are left alone.
+                description: Nodes that these jobs must not use. Pods that already run there continue.
                 items:
                   maxLength: 253
                   type: string
@@ -169,18 +170,18 @@ spec:
                     - message: keys must be valid label names
                       rule: self.all(k, k.matches('^([a-z0-9]([-a-z0-9.]*[a-z0-9])?/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$'))
                   matchExpressions:
-                    description: Requirements that must all hold.
+                    description: Requirements that must all be met.
                     items:
                       properties:
                         key:
-                          description: The label to look at.
+                          description: The name of the label.
                           maxLength: 317
                           type: string
                           x-kubernetes-validations:
                           - rule: self.matches(r'^([a-z0-9]([-a-z0-9.]*[a-z0-9])?/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$')
                             message: must be a label name, such as db or example.com/db
                         operator:
-                          description: How to compare it.
+                          description: How to compare the label with the values.
                           enum:
                           - In
                           - NotIn
@@ -208,11 +209,11 @@ spec:
                     maxItems: 16
                     type: array
                 type: object
-                description: The same, by node labels.
+                description: More nodes that these jobs must not use, by their labels.
               quietHours:
                 properties:
                   windows:
-                    description: Daily windows such as 23:00-02:00. The start is inside, the end is not.
+                    description: Daily windows such as 23:00-02:00. A window includes its start, but not its end.
                     items:
                       maxLength: 64
                       type: string
@@ -226,7 +227,7 @@ spec:
                     minItems: 1
                     type: array
                   timeZone:
-                    description: The zone that the windows are read in.
+                    description: The time zone of the windows.
                     maxLength: 64
                     type: string
                     default: UTC
@@ -236,11 +237,11 @@ spec:
                 required:
                 - windows
                 type: object
-                description: Times of day at which no run starts. Runs wait, and running ones finish.
+                description: Times of day at which no run starts. Queued runs wait, and runs that have started continue.
               reason:
                 maxLength: 500
                 type: string
-                description: Shown on every run that this holds back.
+                description: Why this policy exists. It is shown on every run that waits because of the policy.
               until:
                 format: date-time
                 type: string
@@ -251,7 +252,6 @@ spec:
               rule: '!has(self.excludedNodeSelector) || (has(self.excludedNodeSelector.matchLabels) && size(self.excludedNodeSelector.matchLabels)
                 > 0) || (has(self.excludedNodeSelector.matchExpressions) && size(self.excludedNodeSelector.matchExpressions)
                 > 0)'
-            description: What you ask for. jobgate never edits it.
           status:
             properties:
               observedGeneration:
@@ -261,7 +261,7 @@ spec:
                 description: How many jobs this applies to.
                 type: integer
               members:
-                description: The first 200 of them.
+                description: The names of the first 200 of these jobs.
                 items:
                   type: string
                 type: array
@@ -271,8 +271,8 @@ spec:
                 type: array
                 description: Names in the spec that match no job. Look for a typo.
               conditions:
-                description: Ready is False, with the cause, when the spec cannot be read. It then holds back every
-                  job it could mean.
+                description: If the spec cannot be read, Ready is False and gives the cause. Every job that it might
+                  apply to then waits.
                 items:
                   properties:
                     type:
@@ -282,10 +282,10 @@ spec:
                       description: True or False.
                       type: string
                     reason:
-                      description: The cause, as one stable word.
+                      description: The cause, as one word that programs can rely on.
                       type: string
                     message:
-                      description: The cause, for people.
+                      description: The cause, as a sentence.
                       type: string
                     lastTransitionTime:
                       description: When the status last changed.

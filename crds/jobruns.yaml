@@ -56,11 +56,12 @@ spec:
     schema:
       openAPIV3Schema:
         type: object
-        description: One request to run a job, and the view of that run.
+        description: One request to run a job, and the status of that run.
         required:
         - spec
         properties:
           spec:
+            description: What you ask for. jobgate never edits it.
             properties:
               job:
                 description: The JobDefinition to run, in this namespace.
@@ -76,8 +77,8 @@ spec:
                 - IgnorePreconditions
                 - ForceExecution
                 type: string
-                description: Higher priorities wait at the front of the queue. None bypasses a constraint or stops
-                  a running job.
+                description: A run with a higher priority is ahead in the queue. No priority bypasses a constraint
+                  or stops a running job.
                 default: CheckPreconditions
               parameters:
                 additionalProperties:
@@ -110,8 +111,8 @@ spec:
                 maxLength: 500
                 minLength: 1
                 type: string
-                description: Frees a hold that shows NoEvidence. Say how you know that the work has stopped; it
-                  goes on the record.
+                description: Frees the hold of a run that shows NoEvidence. Write how you know that the work has
+                  stopped. This is recorded.
             required:
             - job
             type: object
@@ -127,7 +128,6 @@ spec:
               rule: has(self.startBy) == has(oldSelf.startBy) && (!has(self.startBy) || self.startBy == oldSelf.startBy)
             - message: 'rerunOf cannot change: a JobRun is one request, so create another'
               rule: has(self.rerunOf) == has(oldSelf.rerunOf) && (!has(self.rerunOf) || self.rerunOf == oldSelf.rerunOf)
-            description: What you ask for. jobgate never edits it.
           status:
             properties:
               phase:
@@ -145,10 +145,10 @@ spec:
                 type: string
                 description: Queued, Starting, Running or Stopping, then a final phase that never changes.
               reason:
-                description: What the run waits for, or why it ended, as one stable word.
+                description: What the run waits for, or why it ended, as one word that programs can rely on.
                 type: string
               message:
-                description: The same, for people.
+                description: The reason, as a sentence.
                 type: string
               runId:
                 description: The id of the run's record.
@@ -164,7 +164,7 @@ spec:
               sliceEnd:
                 format: date-time
                 type: string
-                description: Its end, which is not part of it.
+                description: The end of the slice. The slice does not include this time.
               messages:
                 type: integer
                 description: How many messages this run has.
@@ -176,10 +176,12 @@ spec:
                 description: The latest attempt's pod.
               remoteToken:
                 type: integer
-                description: The latest attempt's fencing token, once its start may have reached a remote executor.
+                description: The latest attempt's fencing token. It is set as soon as a remote executor may have
+                  got the start request.
               ignoredRelease:
                 type: string
-                description: A spec.release that came while the work was in sight. It will not take effect later.
+                description: A spec.release that was ignored because the run did not show NoEvidence. It will not
+                  take effect later.
               worker:
                 type: string
                 description: The host of the latest attempt's worker.
@@ -202,7 +204,7 @@ spec:
                 description: When the run ended.
               duration:
                 type: string
-                description: From start to end, once the run has ended.
+                description: The time from start to end. It is set when the run has ended.
               progress:
                 type: integer
                 description: Percent done, as the job reported it.
@@ -211,7 +213,7 @@ spec:
                 description: Items processed, as the job reported them.
               itemsPerSecond:
                 type: number
-                description: Its speed, once it has ended.
+                description: The run's speed. It is set when the run has ended.
               result:
                 type: string
                 description: The result message that the job reported.
@@ -230,10 +232,10 @@ spec:
                       description: True or False.
                       type: string
                     reason:
-                      description: The cause, as one stable word.
+                      description: The cause, as one word that programs can rely on.
                       type: string
                     message:
-                      description: The cause, for people.
+                      description: The cause, as a sentence.
                       type: string
                     lastTransitionTime:
                       description: When the status last changed.

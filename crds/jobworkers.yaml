@@ -55,6 +55,7 @@ spec:
         - spec
         properties:
           spec:
+            description: jobgate writes this. Do not edit it.
             properties:
               jobs:
                 description: The jobs that the worker may be running. A job is listed before the worker gets a run
@@ -70,14 +71,14 @@ spec:
                         message: must be a name of lower-case letters, digits, - and ., with a letter or digit at
                           each end
                     labels:
-                      description: Each set of labels that the job has had since the worker's runs of it were admitted.
+                      description: Each set of labels that the job has had since its runs on this worker were admitted.
                       items:
                         additionalProperties:
                           type: string
                         type: object
                       type: array
                     maxRuns:
-                      description: The most runs of it that the worker can have.
+                      description: The most runs of this job that the worker can have.
                       minimum: 1
                       type: integer
                     releaseAfter:
@@ -97,44 +98,45 @@ spec:
                 maxItems: 1000
                 type: array
               revision:
-                description: New with each write, so that an earlier write that is still on its way fails.
+                description: Changes with each write, so that an earlier write that arrives late fails.
                 type: string
               app:
                 description: The name of the worker's program.
                 type: string
               host:
-                description: The host name that the worker gave.
+                description: The host name that the worker reported.
                 type: string
               pid:
-                description: The id of its process on that host.
+                description: The worker's process id on that host.
                 type: integer
               startedAt:
-                description: When that process started.
+                description: When the worker's process started.
                 format: date-time
                 type: string
               slots:
-                description: How many runs it takes at once.
+                description: How many runs the worker can have at once.
                 type: integer
               user:
-                description: The account that it calls with. No other account can answer for it.
+                description: The account that the worker uses. No other account can report for this worker.
                 type: string
               node:
-                description: Its pod's node, or its host if it has no pod.
+                description: The node of the worker's pod, or the worker's host if it has no pod.
                 type: string
               pod:
                 type: string
-                description: Its pod, as namespace/name.
+                description: The worker's pod, as namespace/name.
               podUid:
                 type: string
-                description: That pod's UID.
+                description: The UID of the worker's pod.
               graceSeconds:
                 maximum: 31536000
                 minimum: 0
                 type: integer
-                description: That pod's termination grace period, for which the worker may outlive the pod.
+                description: The pod's termination grace period. The worker may still run for this long after the
+                  pod is gone.
               container:
                 type: string
-                description: Its container in that pod.
+                description: The worker's container in its pod.
             required:
             - revision
             - app
@@ -145,12 +147,11 @@ spec:
             - user
             - node
             type: object
-            description: jobgate writes this. Do not edit it.
           status:
             properties:
               state:
-                description: 'Recovering: jobgate waits for the worker to say what it runs. NoEvidence: it has waited
-                  for 30s or more.'
+                description: 'Recovering: jobgate waits for the worker to report its runs. NoEvidence: jobgate has
+                  waited 30s or more.'
                 enum:
                 - Connected
                 - Recovering

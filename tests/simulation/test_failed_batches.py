@@ -9,8 +9,7 @@ from jobgate.core.model.records import RunQuery
 from jobgate.protocol.errors import Missing
 from jobgate.protocol.messages import Discard, NewMessage, Publication
 from jobgate.resources import kinds
-from jobgate.server.job_metrics import JobMetrics
-from jobgate.server.tallies import Tallies
+from jobgate.server.job_metrics import JobMetrics, Tallies
 from tests.simulation.history import POD
 from tests.simulation.rig import play, until
 

@@ -71,16 +71,17 @@ spec:
     schema:
       openAPIV3Schema:
         type: object
-        description: What a job is, and how it may run.
+        description: What a job does, and when and how it may run.
         required:
         - spec
         properties:
           spec:
+            description: What you ask for. jobgate never edits it.
             properties:
               displayName:
                 maxLength: 200
                 type: string
-                description: A name for people.
+                description: A readable name to show for the job.
               description:
                 maxLength: 4000
                 type: string
@@ -121,8 +122,8 @@ spec:
                 required:
                 - spec
                 type: object
-                description: 'The pod to run: any pod template that a Job takes. Its restartPolicy is always Never;
-                  use retry.'
+                description: The pod to run, as in a Kubernetes Job. Its restartPolicy is always Never, so use retry
+                  instead.
               worker:
                 properties:
                   releaseAfter:
@@ -133,15 +134,16 @@ spec:
                       rule: self != '' && self.matches('^([0-9]{1,5}d)?([0-9]{1,6}h)?([0-9]{1,7}m)?([0-9]{1,9}s)?$')
                     - message: must be at least 1s
                       rule: self.matches('[1-9]')
-                    description: Free a run's hold once its worker has been silent this long. This gives up the
-                      promise of no overlap.
+                    description: Free a run's hold when its worker has not reported for this long. Conflicting runs
+                      can then overlap.
                 type: object
-                description: 'In place of template: the job is run by an application''s own long-lived processes.'
+                description: Use this instead of template to run the job in workers, which are long-lived processes
+                  of your application.
               remote:
                 properties:
                   url:
-                    description: The executor's base, such as https://host:5000/jobs/. Credentials go in the secret,
-                      not here.
+                    description: The executor's base URL, such as https://host:5000/jobs/. Put credentials in the
+                      secret, not here.
                     maxLength: 2000
                     type: string
                     x-kubernetes-validations:
@@ -150,12 +152,12 @@ spec:
                   name:
                     maxLength: 200
                     type: string
-                    description: The job's name on the executor. By default, the JobDefinition's.
+                    description: The job's name on the executor. By default, the name of the JobDefinition.
                     x-kubernetes-validations:
                     - rule: self.matches(r'^[A-Za-z0-9][A-Za-z0-9._-]*$')
                       message: must start with a letter or digit, and have only those, ., _ and -
                   pollInterval:
-                    description: How often to ask for its status and log lines.
+                    description: How often to ask the executor for the job's status and log lines.
                     maxLength: 32
                     type: string
                     x-kubernetes-validations:
@@ -175,7 +177,7 @@ spec:
                   secret:
                     maxLength: 253
                     type: string
-                    description: 'A Secret with any of: username and password, token, ca.crt.'
+                    description: 'A Secret with any of these keys: username and password, token, ca.crt.'
                     x-kubernetes-validations:
                     - rule: self.matches(r'^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$')
                       message: must be a name of lower-case letters, digits, - and ., with a letter or digit at
@@ -208,23 +210,24 @@ spec:
                           - rule: self.matches(r'^([A-Za-z0-9]([-A-Za-z0-9_.]*[A-Za-z0-9])?)?$')
                             message: must be a label value of letters, digits, -, _ and ., with a letter or digit
                               at each end
-                        description: Labels that its node must have.
+                        description: Labels that the pod's node must have.
                         maxProperties: 32
                         type: object
                       tolerations:
-                        description: Taints that its node may have.
+                        description: Taints that the pod's node may have.
                         items:
                           properties:
                             key:
                               maxLength: 317
                               type: string
-                              description: The taint's key. Without it, every key.
+                              description: The taint's key. If not set, every key matches.
                             operator:
                               enum:
                               - Equal
                               - Exists
                               type: string
-                              description: Equal, the default, also compares the value.
+                              description: Equal (the default) compares the key and the value. Exists compares only
+                                the key.
                             value:
                               maxLength: 63
                               type: string
@@ -239,7 +242,7 @@ spec:
                               - PreferNoSchedule
                               - NoExecute
                               type: string
-                              description: The taint's effect. Without it, every effect.
+                              description: The taint's effect. If not set, every effect matches.
                             tolerationSeconds:
                               maximum: 2147483647
                               minimum: 0
@@ -249,15 +252,17 @@ spec:
                         maxItems: 32
                         type: array
                     type: object
-                    description: Settings for the pod that speaks to the executor.
+                    description: Settings for the adapter pod, which calls the executor.
                 required:
                 - url
                 type: object
-                description: 'In place of template: the job is run by an executor that speaks Otto''s HTTP protocol.'
+                description: Use this instead of template to run the job on a server that implements Otto's HTTP
+                  protocol.
               mainContainer:
                 maxLength: 63
                 type: string
-                description: The container whose exit decides the result. Needed when the template has several.
+                description: The container whose exit code decides the result. Required if the template has several
+                  containers.
                 x-kubernetes-validations:
                 - rule: self.matches(r'^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$')
                   message: must be a name of lower-case letters, digits, - and ., with a letter or digit at each
@@ -295,7 +300,8 @@ spec:
                   x-kubernetes-validations:
                   - rule: self.matches(r'^[^\x00]*$')
                     message: must not contain a NUL character
-                description: Parameter names and their defaults. A run may set only these. Each arrives as JOBGATE_PARAM_<NAME>.
+                description: Parameter names and their defaults. A run may set only these. The job gets each as
+                  JOBGATE_PARAM_<NAME>.
                 maxProperties: 64
                 type: object
                 x-kubernetes-validations:
@@ -313,11 +319,11 @@ spec:
                 - Queue
                 - Replace
                 type: string
-                description: 'What becomes of a request while the job is busy: Reject it, Queue it, or Replace the
+                description: 'What to do with a request while the job is busy: Reject it, Queue it, or Replace the
                   older run.'
                 default: Reject
               suspend:
-                description: Reject new requests and keep queued runs waiting. Running ones finish.
+                description: Reject new requests and keep queued runs waiting. Runs that have started continue.
                 type: boolean
                 default: false
               abortable:
@@ -346,10 +352,10 @@ spec:
                       rule: self != '' && self.matches('^([0-9]{1,5}d)?([0-9]{1,6}h)?([0-9]{1,7}m)?([0-9]{1,9}s)?$')
                     - message: must be at least 1s
                       rule: self.matches('[1-9]')
-                    description: How long a run may wait for its turn.
+                    description: How long a run may wait in the queue.
                   start:
-                    description: How long a pod may take to start its next step, and how long a refused pod is tried
-                      again.
+                    description: How long a pod may take to start its next step, and how long jobgate retries if
+                      the cluster refuses the pod.
                     maxLength: 32
                     type: string
                     x-kubernetes-validations:
@@ -377,12 +383,12 @@ spec:
                       rule: self.matches('[1-9]')
                     description: How long an attempt may go without a log line or a report.
                 type: object
-                description: Limits on waiting and running. A run that passes one ends TimedOut.
+                description: Time limits for waiting and running. A run that exceeds a limit ends as TimedOut.
                 default: {}
               retry:
                 properties:
                   limit:
-                    description: How many more attempts follow one that Failed or TimedOut.
+                    description: How many times a run is retried after an attempt that Failed or TimedOut.
                     maximum: 100
                     minimum: 0
                     type: integer
@@ -396,13 +402,13 @@ spec:
                       rule: self != '' && self.matches('^([0-9]{1,5}d)?([0-9]{1,6}h)?([0-9]{1,7}m)?([0-9]{1,9}s)?$')
                     default: 1m
                   backoff:
-                    description: Each further wait is this many times the one before.
+                    description: The wait is multiplied by this number for each further retry.
                     maximum: 10
                     minimum: 1
                     type: integer
                     default: 1
                   maxDelay:
-                    description: Backoff grows the wait no further than this.
+                    description: Backoff does not increase the wait beyond this limit.
                     maxLength: 32
                     type: string
                     x-kubernetes-validations:
@@ -410,11 +416,12 @@ spec:
                       rule: self != '' && self.matches('^([0-9]{1,5}d)?([0-9]{1,6}h)?([0-9]{1,7}m)?([0-9]{1,9}s)?$')
                     default: 1h
                   keepHold:
-                    description: Keep conflicting runs out between attempts, for work that leaves things half done.
+                    description: Make conflicting runs wait between attempts too. Use this if a failed attempt can
+                      leave its work half done.
                     type: boolean
                     default: false
                   fatalExitCodes:
-                    description: Exit codes that are not worth a retry.
+                    description: Exit codes after which the run is not retried.
                     items:
                       maximum: 255
                       minimum: 1
@@ -478,7 +485,7 @@ spec:
                       rule: self.matches('[1-9]')
                     description: A fixed interval, counted from start, or else from the Unix epoch.
                   timeZone:
-                    description: The zone that cron is read in.
+                    description: The time zone of the cron expression.
                     maxLength: 64
                     type: string
                     default: UTC
@@ -491,8 +498,8 @@ spec:
                     - All
                     - None
                     type: string
-                    description: 'Of the ticks missed while the job was busy or paused, or jobgate was down: run
-                      the Latest, All, or None.'
+                    description: Which missed ticks to run. A tick is missed if the job is busy or paused, or if
+                      jobgate is down.
                     default: Latest
                   startingDeadline:
                     maxLength: 32
@@ -517,15 +524,14 @@ spec:
                     x-kubernetes-validations:
                     - message: must be a duration such as 90s, 1h30m or 7d
                       rule: self != '' && self.matches('^([0-9]{1,5}d)?([0-9]{1,6}h)?([0-9]{1,7}m)?([0-9]{1,9}s)?$')
-                    description: Each tick runs up to this much later, by an amount that is always the same for
-                      one job.
+                    description: Delay each tick by up to this long. For one job, the delay is always the same.
                 type: object
                 x-kubernetes-validations:
                 - message: give either cron or every
                   rule: has(self.cron) != has(self.every)
                 - message: end must be later than start
                   rule: '!has(self.start) || !has(self.end) || self.start < self.end'
-                description: Run by the clock.
+                description: Run at scheduled times.
               slices:
                 properties:
                   start:
@@ -535,7 +541,7 @@ spec:
                   end:
                     format: date-time
                     type: string
-                    description: Where the last slice ends. Without it, slices go on for ever.
+                    description: Where the last slice ends. If not set, there is no last slice.
                   step:
                     description: A slice's length. Whole days (1d) and months (1mo) follow the calendar; any other
                       duration is fixed.
@@ -547,7 +553,7 @@ spec:
                     - message: must be at least 1s
                       rule: self.matches('[1-9]')
                   timeZone:
-                    description: The zone whose calendar day and month steps follow.
+                    description: The time zone for steps of days and months.
                     maxLength: 64
                     type: string
                     default: UTC
@@ -578,7 +584,8 @@ spec:
               messages:
                 properties:
                   topic:
-                    description: The topic to consume, in this namespace. Jobs on one topic compete for its messages.
+                    description: The topic to consume, in this namespace. If several jobs use one topic, each message
+                      goes to one of them.
                     maxLength: 63
                     type: string
                     x-kubernetes-validations:
@@ -610,7 +617,6 @@ spec:
               rule: self.whenBusy != 'Replace' || self.abortable
             - message: a job has at most one of schedule, slices and messages
               rule: '[has(self.schedule), has(self.slices), has(self.messages)].filter(set, set).size() <= 1'
-            description: What you ask for. jobgate never edits it.
           status:
             properties:
               observedGeneration:
@@ -621,12 +627,13 @@ spec:
                 type: string
               message:
                 type: string
-                description: Why the job is suspended or invalid, or why its trigger waits after a clock was ahead.
+                description: Why the job is suspended or invalid, or that its trigger waits because a clock was
+                  set too far ahead.
               running:
-                description: Runs that are starting, running or stopping.
+                description: How many runs are starting, running or stopping.
                 type: integer
               queued:
-                description: Runs that wait.
+                description: How many runs are waiting.
                 type: integer
               lastResult:
                 enum:
@@ -644,11 +651,11 @@ spec:
                 description: How the latest finished run ended. Rejected requests don't count.
               lastRun:
                 type: string
-                description: That run's name.
+                description: The name of the latest finished run.
               lastFinishedAt:
                 format: date-time
                 type: string
-                description: When it ended.
+                description: When the latest finished run ended.
               lastSuccessAt:
                 format: date-time
                 type: string
@@ -674,7 +681,7 @@ spec:
                 description: The last ten results, newest first.
               trigger:
                 type: string
-                description: The trigger, in brief.
+                description: A short description of the trigger.
               schedule:
                 properties:
                   description:
@@ -695,7 +702,7 @@ spec:
                 required:
                 - description
                 type: object
-                description: Where the schedule stands.
+                description: The state of the schedule.
               slices:
                 properties:
                   cursor:
@@ -710,14 +717,14 @@ spec:
                     description: How far the watermark is behind the last slice that is due.
                     type: string
                   lagSeconds:
-                    description: The same, as a number.
+                    description: The lag, in seconds.
                     type: integer
                   gaps:
-                    description: Slices that were issued or passed over, did not succeed, and are not being run.
+                    description: How many slices the cursor has passed that did not succeed and are not being run.
                     type: integer
                   backfilling:
                     type: integer
-                    description: Slices that backfills have yet to issue.
+                    description: How many slices of backfills do not have a run yet.
                 required:
                 - cursor
                 - watermark
@@ -725,19 +732,19 @@ spec:
                 - lagSeconds
                 - gaps
                 type: object
-                description: Where the slices stand.
+                description: The progress of the slices.
               messages:
                 properties:
                   backlog:
-                    description: Messages in the topic that no run has taken, delayed ones included. The count stops
-                      at 100,000.
+                    description: How many messages in the topic no run has taken, including delayed messages. The
+                      count stops at 100,000.
                     type: integer
                 required:
                 - backlog
                 type: object
-                description: Where the topic stands.
+                description: The state of the job's topic.
               conditions:
-                description: Ready is False, with the cause, when the job cannot run as written.
+                description: If the job cannot run with this spec, Ready is False and gives the cause.
                 items:
                   properties:
                     type:
@@ -747,10 +754,10 @@ spec:
                       description: True or False.
                       type: string
                     reason:
-                      description: The cause, as one stable word.
+                      description: The cause, as one word that programs can rely on.
                       type: string
                     message:
-                      description: The cause, for people.
+                      description: The cause, as a sentence.
                       type: string
                     lastTransitionTime:
                       description: When the status last changed.
@@ -839,11 +846,12 @@ spec:
     schema:
       openAPIV3Schema:
         type: object
-        description: One request to run a job, and the view of that run.
+        description: One request to run a job, and the status of that run.
         required:
         - spec
         properties:
           spec:
+            description: What you ask for. jobgate never edits it.
             properties:
               job:
                 description: The JobDefinition to run, in this namespace.
@@ -859,8 +867,8 @@ spec:
                 - IgnorePreconditions
                 - ForceExecution
                 type: string
-                description: Higher priorities wait at the front of the queue. None bypasses a constraint or stops
-                  a running job.
+                description: A run with a higher priority is ahead in the queue. No priority bypasses a constraint
+                  or stops a running job.
                 default: CheckPreconditions
               parameters:
                 additionalProperties:
@@ -893,8 +901,8 @@ spec:
                 maxLength: 500
                 minLength: 1
                 type: string
-                description: Frees a hold that shows NoEvidence. Say how you know that the work has stopped; it
-                  goes on the record.
+                description: Frees the hold of a run that shows NoEvidence. Write how you know that the work has
+                  stopped. This is recorded.
             required:
             - job
             type: object
@@ -910,7 +918,6 @@ spec:
               rule: has(self.startBy) == has(oldSelf.startBy) && (!has(self.startBy) || self.startBy == oldSelf.startBy)
             - message: 'rerunOf cannot change: a JobRun is one request, so create another'
               rule: has(self.rerunOf) == has(oldSelf.rerunOf) && (!has(self.rerunOf) || self.rerunOf == oldSelf.rerunOf)
-            description: What you ask for. jobgate never edits it.
           status:
             properties:
               phase:
@@ -928,10 +935,10 @@ spec:
                 type: string
                 description: Queued, Starting, Running or Stopping, then a final phase that never changes.
               reason:
-                description: What the run waits for, or why it ended, as one stable word.
+                description: What the run waits for, or why it ended, as one word that programs can rely on.
                 type: string
               message:
-                description: The same, for people.
+                description: The reason, as a sentence.
                 type: string
               runId:
                 description: The id of the run's record.
@@ -947,7 +954,7 @@ spec:
               sliceEnd:
                 format: date-time
                 type: string
-                description: Its end, which is not part of it.
+                description: The end of the slice. The slice does not include this time.
               messages:
                 type: integer
                 description: How many messages this run has.
@@ -959,10 +966,12 @@ spec:
                 description: The latest attempt's pod.
               remoteToken:
                 type: integer
-                description: The latest attempt's fencing token, once its start may have reached a remote executor.
+                description: The latest attempt's fencing token. It is set as soon as a remote executor may have
+                  got the start request.
               ignoredRelease:
                 type: string
-                description: A spec.release that came while the work was in sight. It will not take effect later.
+                description: A spec.release that was ignored because the run did not show NoEvidence. It will not
+                  take effect later.
               worker:
                 type: string
                 description: The host of the latest attempt's worker.
@@ -985,7 +994,7 @@ spec:
                 description: When the run ended.
               duration:
                 type: string
-                description: From start to end, once the run has ended.
+                description: The time from start to end. It is set when the run has ended.
               progress:
                 type: integer
                 description: Percent done, as the job reported it.
@@ -994,7 +1003,7 @@ spec:
                 description: Items processed, as the job reported them.
               itemsPerSecond:
                 type: number
-                description: Its speed, once it has ended.
+                description: The run's speed. It is set when the run has ended.
               result:
                 type: string
                 description: The result message that the job reported.
@@ -1013,10 +1022,10 @@ spec:
                       description: True or False.
                       type: string
                     reason:
-                      description: The cause, as one stable word.
+                      description: The cause, as one word that programs can rely on.
                       type: string
                     message:
-                      description: The cause, for people.
+                      description: The cause, as a sentence.
                       type: string
                     lastTransitionTime:
                       description: When the status last changed.
@@ -1095,6 +1104,7 @@ spec:
         - spec
         properties:
           spec:
+            description: What you ask for. jobgate never edits it.
             properties:
               jobs:
                 description: Member jobs, by name.
@@ -1124,18 +1134,18 @@ spec:
                     - message: keys must be valid label names
                       rule: self.all(k, k.matches('^([a-z0-9]([-a-z0-9.]*[a-z0-9])?/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$'))
                   matchExpressions:
-                    description: Requirements that must all hold.
+                    description: Requirements that must all be met.
                     items:
                       properties:
                         key:
-                          description: The label to look at.
+                          description: The name of the label.
                           maxLength: 317
                           type: string
                           x-kubernetes-validations:
                           - rule: self.matches(r'^([a-z0-9]([-a-z0-9.]*[a-z0-9])?/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$')
                             message: must be a label name, such as db or example.com/db
                         operator:
-                          description: How to compare it.
+                          description: How to compare the label with the values.
                           enum:
                           - In
                           - NotIn
@@ -1169,13 +1179,12 @@ spec:
                 maximum: 10000
                 minimum: 1
                 type: integer
-                description: At most this many member runs at once. Without it, two different member jobs never
-                  run together.
+                description: The most runs of member jobs that may run at once. If not set, two different members
+                  never run together.
             type: object
             x-kubernetes-validations:
             - message: name the members with jobs or selector
               rule: has(self.selector) || (has(self.jobs) && size(self.jobs) > 0)
-            description: What you ask for. jobgate never edits it.
           status:
             properties:
               observedGeneration:
@@ -1185,7 +1194,7 @@ spec:
                 description: How many jobs this applies to.
                 type: integer
               members:
-                description: The first 200 of them.
+                description: The names of the first 200 of these jobs.
                 items:
                   type: string
                 type: array
@@ -1195,8 +1204,8 @@ spec:
                 type: array
                 description: Names in the spec that match no job. Look for a typo.
               conditions:
-                description: Ready is False, with the cause, when the spec cannot be read. It then holds back every
-                  job it could mean.
+                description: If the spec cannot be read, Ready is False and gives the cause. Every job that it might
+                  apply to then waits.
                 items:
                   properties:
                     type:
@@ -1206,10 +1215,10 @@ spec:
                       description: True or False.
                       type: string
                     reason:
-                      description: The cause, as one stable word.
+                      description: The cause, as one word that programs can rely on.
                       type: string
                     message:
-                      description: The cause, for people.
+                      description: The cause, as a sentence.
                       type: string
                     lastTransitionTime:
                       description: When the status last changed.
@@ -1279,6 +1288,7 @@ spec:
         - spec
         properties:
           spec:
+            description: What you ask for. jobgate never edits it.
             properties:
               jobs:
                 description: Member jobs, as namespace/name.
@@ -1307,18 +1317,18 @@ spec:
                     - message: keys must be valid label names
                       rule: self.all(k, k.matches('^([a-z0-9]([-a-z0-9.]*[a-z0-9])?/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$'))
                   matchExpressions:
-                    description: Requirements that must all hold.
+                    description: Requirements that must all be met.
                     items:
                       properties:
                         key:
-                          description: The label to look at.
+                          description: The name of the label.
                           maxLength: 317
                           type: string
                           x-kubernetes-validations:
                           - rule: self.matches(r'^([a-z0-9]([-a-z0-9.]*[a-z0-9])?/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$')
                             message: must be a label name, such as db or example.com/db
                         operator:
-                          description: How to compare it.
+                          description: How to compare the label with the values.
                           enum:
                           - In
                           - NotIn
@@ -1352,13 +1362,12 @@ spec:
                 maximum: 10000
                 minimum: 1
                 type: integer
-                description: At most this many member runs at once. Without it, two different member jobs never
-                  run together.
+                description: The most runs of member jobs that may run at once. If not set, two different members
+                  never run together.
             type: object
             x-kubernetes-validations:
             - message: name the members with jobs or selector
               rule: has(self.selector) || (has(self.jobs) && size(self.jobs) > 0)
-            description: What you ask for. jobgate never edits it.
           status:
             properties:
               observedGeneration:
@@ -1368,7 +1377,7 @@ spec:
                 description: How many jobs this applies to.
                 type: integer
               members:
-                description: The first 200 of them.
+                description: The names of the first 200 of these jobs.
                 items:
                   type: string
                 type: array
@@ -1378,8 +1387,8 @@ spec:
                 type: array
                 description: Names in the spec that match no job. Look for a typo.
               conditions:
-                description: Ready is False, with the cause, when the spec cannot be read. It then holds back every
-                  job it could mean.
+                description: If the spec cannot be read, Ready is False and gives the cause. Every job that it might
+                  apply to then waits.
                 items:
                   properties:
                     type:
@@ -1389,10 +1398,10 @@ spec:
                       description: True or False.
                       type: string
                     reason:
-                      description: The cause, as one stable word.
+                      description: The cause, as one word that programs can rely on.
                       type: string
                     message:
-                      description: The cause, for people.
+                      description: The cause, as a sentence.
                       type: string
                     lastTransitionTime:
                       description: When the status last changed.
@@ -1473,11 +1482,12 @@ spec:
     schema:
       openAPIV3Schema:
         type: object
-        description: Online switches. All policies that match a job apply together.
+        description: Suspends jobs, excludes nodes or sets quiet hours. All policies that match a job apply together.
         required:
         - spec
         properties:
           spec:
+            description: What you ask for. jobgate never edits it.
             properties:
               jobs:
                 description: The jobs this applies to, by name. With neither jobs nor selector, it applies to all.
@@ -1507,18 +1517,18 @@ spec:
                     - message: keys must be valid label names
                       rule: self.all(k, k.matches('^([a-z0-9]([-a-z0-9.]*[a-z0-9])?/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$'))
                   matchExpressions:
-                    description: Requirements that must all hold.
+                    description: Requirements that must all be met.
                     items:
                       properties:
                         key:
-                          description: The label to look at.
+                          description: The name of the label.
                           maxLength: 317
                           type: string
                           x-kubernetes-validations:
                           - rule: self.matches(r'^([a-z0-9]([-a-z0-9.]*[a-z0-9])?/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$')
                             message: must be a label name, such as db or example.com/db
                         operator:
-                          description: How to compare it.
+                          description: How to compare the label with the values.
                           enum:
                           - In
                           - NotIn
@@ -1559,11 +1569,11 @@ spec:
                 maxItems: 500
                 type: array
               suspend:
-                description: Reject new requests and keep queued runs waiting. Running ones finish.
+                description: Reject new requests and keep queued runs waiting. Runs that have started continue.
                 type: boolean
                 default: false
               excludedNodes:
-                description: Nodes that these jobs must not use. Running pods are left alone.
+                description: Nodes that these jobs must not use. Pods that already run there continue.
                 items:
                   maxLength: 253
                   type: string
@@ -1590,18 +1600,18 @@ spec:
                     - message: keys must be valid label names
                       rule: self.all(k, k.matches('^([a-z0-9]([-a-z0-9.]*[a-z0-9])?/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$'))
                   matchExpressions:
-                    description: Requirements that must all hold.
+                    description: Requirements that must all be met.
                     items:
                       properties:
                         key:
-                          description: The label to look at.
+                          description: The name of the label.
                           maxLength: 317
                           type: string
                           x-kubernetes-validations:
                           - rule: self.matches(r'^([a-z0-9]([-a-z0-9.]*[a-z0-9])?/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$')
                             message: must be a label name, such as db or example.com/db
                         operator:
-                          description: How to compare it.
+                          description: How to compare the label with the values.
                           enum:
                           - In
                           - NotIn
@@ -1629,11 +1639,11 @@ spec:
                     maxItems: 16
                     type: array
                 type: object
-                description: The same, by node labels.
+                description: More nodes that these jobs must not use, by their labels.
               quietHours:
                 properties:
                   windows:
-                    description: Daily windows such as 23:00-02:00. The start is inside, the end is not.
+                    description: Daily windows such as 23:00-02:00. A window includes its start, but not its end.
                     items:
                       maxLength: 64
                       type: string
@@ -1647,7 +1657,7 @@ spec:
                     minItems: 1
                     type: array
                   timeZone:
-                    description: The zone that the windows are read in.
+                    description: The time zone of the windows.
                     maxLength: 64
                     type: string
                     default: UTC
@@ -1657,11 +1667,11 @@ spec:
                 required:
                 - windows
                 type: object
-                description: Times of day at which no run starts. Runs wait, and running ones finish.
+                description: Times of day at which no run starts. Queued runs wait, and runs that have started continue.
               reason:
                 maxLength: 500
                 type: string
-                description: Shown on every run that this holds back.
+                description: Why this policy exists. It is shown on every run that waits because of the policy.
               until:
                 format: date-time
                 type: string
@@ -1672,7 +1682,6 @@ spec:
               rule: '!has(self.excludedNodeSelector) || (has(self.excludedNodeSelector.matchLabels) && size(self.excludedNodeSelector.matchLabels)
                 > 0) || (has(self.excludedNodeSelector.matchExpressions) && size(self.excludedNodeSelector.matchExpressions)
                 > 0)'
-            description: What you ask for. jobgate never edits it.
           status:
             properties:
               observedGeneration:
@@ -1682,7 +1691,7 @@ spec:
                 description: How many jobs this applies to.
                 type: integer
               members:
-                description: The first 200 of them.
+                description: The names of the first 200 of these jobs.
                 items:
                   type: string
                 type: array
@@ -1692,8 +1701,8 @@ spec:
                 type: array
                 description: Names in the spec that match no job. Look for a typo.
               conditions:
-                description: Ready is False, with the cause, when the spec cannot be read. It then holds back every
-                  job it could mean.
+                description: If the spec cannot be read, Ready is False and gives the cause. Every job that it might
+                  apply to then waits.
                 items:
                   properties:
                     type:
@@ -1703,10 +1712,10 @@ spec:
                       description: True or False.
                       type: string
                     reason:
-                      description: The cause, as one stable word.
+                      description: The cause, as one word that programs can rely on.
                       type: string
                     message:
-                      description: The cause, for people.
+                      description: The cause, as a sentence.
                       type: string
                     lastTransitionTime:
                       description: When the status last changed.
@@ -1791,11 +1800,12 @@ spec:
     schema:
       openAPIV3Schema:
         type: object
-        description: Online switches for jobs in any namespace.
+        description: Like a JobPolicy, for jobs in any namespace.
         required:
         - spec
         properties:
           spec:
+            description: What you ask for. jobgate never edits it.
             properties:
               jobs:
                 description: The jobs this applies to, as namespace/name. With neither jobs nor selector, it applies
@@ -1825,18 +1835,18 @@ spec:
                     - message: keys must be valid label names
                       rule: self.all(k, k.matches('^([a-z0-9]([-a-z0-9.]*[a-z0-9])?/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$'))
                   matchExpressions:
-                    description: Requirements that must all hold.
+                    description: Requirements that must all be met.
                     items:
                       properties:
                         key:
-                          description: The label to look at.
+                          description: The name of the label.
                           maxLength: 317
                           type: string
                           x-kubernetes-validations:
                           - rule: self.matches(r'^([a-z0-9]([-a-z0-9.]*[a-z0-9])?/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$')
                             message: must be a label name, such as db or example.com/db
                         operator:
-                          description: How to compare it.
+                          description: How to compare the label with the values.
                           enum:
                           - In
                           - NotIn
@@ -1876,11 +1886,11 @@ spec:
                 maxItems: 500
                 type: array
               suspend:
-                description: Reject new requests and keep queued runs waiting. Running ones finish.
+                description: Reject new requests and keep queued runs waiting. Runs that have started continue.
                 type: boolean
                 default: false
               excludedNodes:
-                description: Nodes that these jobs must not use. Running pods are left alone.
+                description: Nodes that these jobs must not use. Pods that already run there continue.
                 items:
                   maxLength: 253
                   type: string
@@ -1907,18 +1917,18 @@ spec:
                     - message: keys must be valid label names
                       rule: self.all(k, k.matches('^([a-z0-9]([-a-z0-9.]*[a-z0-9])?/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$'))
                   matchExpressions:
-                    description: Requirements that must all hold.
+                    description: Requirements that must all be met.
                     items:
                       properties:
                         key:
-                          description: The label to look at.
+                          description: The name of the label.
                           maxLength: 317
                           type: string
                           x-kubernetes-validations:
                           - rule: self.matches(r'^([a-z0-9]([-a-z0-9.]*[a-z0-9])?/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$')
                             message: must be a label name, such as db or example.com/db
                         operator:
-                          description: How to compare it.
+                          description: How to compare the label with the values.
                           enum:
                           - In
                           - NotIn
@@ -1946,11 +1956,11 @@ spec:
                     maxItems: 16
                     type: array
                 type: object
-                description: The same, by node labels.
+                description: More nodes that these jobs must not use, by their labels.
               quietHours:
                 properties:
                   windows:
-                    description: Daily windows such as 23:00-02:00. The start is inside, the end is not.
+                    description: Daily windows such as 23:00-02:00. A window includes its start, but not its end.
                     items:
                       maxLength: 64
                       type: string
@@ -1964,7 +1974,7 @@ spec:
                     minItems: 1
                     type: array
                   timeZone:
-                    description: The zone that the windows are read in.
+                    description: The time zone of the windows.
                     maxLength: 64
                     type: string
                     default: UTC
@@ -1974,11 +1984,11 @@ spec:
                 required:
                 - windows
                 type: object
-                description: Times of day at which no run starts. Runs wait, and running ones finish.
+                description: Times of day at which no run starts. Queued runs wait, and runs that have started continue.
               reason:
                 maxLength: 500
                 type: string
-                description: Shown on every run that this holds back.
+                description: Why this policy exists. It is shown on every run that waits because of the policy.
               until:
                 format: date-time
                 type: string
@@ -1989,7 +1999,6 @@ spec:
               rule: '!has(self.excludedNodeSelector) || (has(self.excludedNodeSelector.matchLabels) && size(self.excludedNodeSelector.matchLabels)
                 > 0) || (has(self.excludedNodeSelector.matchExpressions) && size(self.excludedNodeSelector.matchExpressions)
                 > 0)'
-            description: What you ask for. jobgate never edits it.
           status:
             properties:
               observedGeneration:
@@ -1999,7 +2008,7 @@ spec:
                 description: How many jobs this applies to.
                 type: integer
               members:
-                description: The first 200 of them.
+                description: The names of the first 200 of these jobs.
                 items:
                   type: string
                 type: array
@@ -2009,8 +2018,8 @@ spec:
                 type: array
                 description: Names in the spec that match no job. Look for a typo.
               conditions:
-                description: Ready is False, with the cause, when the spec cannot be read. It then holds back every
-                  job it could mean.
+                description: If the spec cannot be read, Ready is False and gives the cause. Every job that it might
+                  apply to then waits.
                 items:
                   properties:
                     type:
@@ -2020,10 +2029,10 @@ spec:
                       description: True or False.
                       type: string
                     reason:
-                      description: The cause, as one stable word.
+                      description: The cause, as one word that programs can rely on.
                       type: string
                     message:
-                      description: The cause, for people.
+                      description: The cause, as a sentence.
                       type: string
                     lastTransitionTime:
                       description: When the status last changed.
@@ -2111,6 +2120,7 @@ spec:
         - spec
         properties:
           spec:
+            description: jobgate writes this. Do not edit it.
             properties:
               jobs:
                 description: The jobs that the worker may be running. A job is listed before the worker gets a run
@@ -2126,14 +2136,14 @@ spec:
                         message: must be a name of lower-case letters, digits, - and ., with a letter or digit at
                           each end
                     labels:
-                      description: Each set of labels that the job has had since the worker's runs of it were admitted.
+                      description: Each set of labels that the job has had since its runs on this worker were admitted.
                       items:
                         additionalProperties:
                           type: string
                         type: object
                       type: array
                     maxRuns:
-                      description: The most runs of it that the worker can have.
+                      description: The most runs of this job that the worker can have.
                       minimum: 1
                       type: integer
                     releaseAfter:
@@ -2153,44 +2163,45 @@ spec:
                 maxItems: 1000
                 type: array
               revision:
-                description: New with each write, so that an earlier write that is still on its way fails.
+                description: Changes with each write, so that an earlier write that arrives late fails.
                 type: string
               app:
                 description: The name of the worker's program.
                 type: string
               host:
-                description: The host name that the worker gave.
+                description: The host name that the worker reported.
                 type: string
               pid:
-                description: The id of its process on that host.
+                description: The worker's process id on that host.
                 type: integer
               startedAt:
-                description: When that process started.
+                description: When the worker's process started.
                 format: date-time
                 type: string
               slots:
-                description: How many runs it takes at once.
+                description: How many runs the worker can have at once.
                 type: integer
               user:
-                description: The account that it calls with. No other account can answer for it.
+                description: The account that the worker uses. No other account can report for this worker.
                 type: string
               node:
-                description: Its pod's node, or its host if it has no pod.
+                description: The node of the worker's pod, or the worker's host if it has no pod.
                 type: string
               pod:
                 type: string
-                description: Its pod, as namespace/name.
+                description: The worker's pod, as namespace/name.
               podUid:
                 type: string
-                description: That pod's UID.
+                description: The UID of the worker's pod.
               graceSeconds:
                 maximum: 31536000
                 minimum: 0
                 type: integer
-                description: That pod's termination grace period, for which the worker may outlive the pod.
+                description: The pod's termination grace period. The worker may still run for this long after the
+                  pod is gone.
               container:
                 type: string
-                description: Its container in that pod.
+                description: The worker's container in its pod.
             required:
             - revision
             - app
@@ -2201,12 +2212,11 @@ spec:
             - user
             - node
             type: object
-            description: jobgate writes this. Do not edit it.
           status:
             properties:
               state:
-                description: 'Recovering: jobgate waits for the worker to say what it runs. NoEvidence: it has waited
-                  for 30s or more.'
+                description: 'Recovering: jobgate waits for the worker to report its runs. NoEvidence: jobgate has
+                  waited 30s or more.'
                 enum:
                 - Connected
                 - Recovering
@@ -2261,15 +2271,16 @@ spec:
         - spec
         properties:
           spec:
+            description: jobgate writes this. Do not edit it.
             properties:
               epoch:
-                description: Random, and new each time that an operator reads its records afresh.
+                description: A random value. It changes each time an operator reloads its records from the database.
                 type: string
               operator:
                 description: The operator that began this epoch.
                 type: string
               namespaces:
-                description: The namespaces that this object is for. Without any, it is for all.
+                description: The namespaces that this epoch applies to. If the list is empty, it applies to all.
                 items:
                   type: string
                 type: array
@@ -2277,5 +2288,4 @@ spec:
             - epoch
             - operator
             type: object
-            description: jobgate writes this. Do not edit it.
 {{- end }}

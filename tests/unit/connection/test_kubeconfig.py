@@ -20,7 +20,7 @@ from jobgate.connection.login import Login
 from jobgate.connection.proxies import proxy_for
 from jobgate.core.ports import Unavailable
 from jobgate.kube.api import KubeApi
-from jobgate.kube.watch_session import WatchSession
+from jobgate.kube.watches import WatchSession
 from sandbox.host import run
 from tests.support.certificates import issue_certificate
 from tests.support.loopback import http_proxy, scripted_server, server_tls, socks_proxy, write_kubeconfig

@@ -125,7 +125,7 @@ async def test_a_wait_ends_with_the_time_of_its_call(server, api):
 
 
 async def test_a_leader_that_is_told_to_wait_still_steps_down_when_its_lease_ends(server, api, monkeypatch):
-    for name, seconds in (("DURATION", 0.3), ("_RENEW_EVERY", 0), ("_PATIENCE", 3600)):
+    for name, seconds in (("DURATION", 0.3), ("_RENEW_EVERY", 0), ("_CALL_TIMEOUT", 3600)):
         monkeypatch.setattr(lease, name, seconds)
     held = {"metadata": {}, "spec": {"holderIdentity": "me"}}
     server.replies, stopped = [(404, {}), (201, held), wait_for(3600)], asyncio.Event()
@@ -134,7 +134,7 @@ async def test_a_leader_that_is_told_to_wait_still_steps_down_when_its_lease_end
         try:
             await asyncio.Future()
         finally:
-            monkeypatch.setattr(lease, "_PATIENCE", 0)
+            monkeypatch.setattr(lease, "_CALL_TIMEOUT", 0)
             stopped.set()
 
     electing = asyncio.create_task(lease.Election(api, "ns", "me", "").run(lead))
