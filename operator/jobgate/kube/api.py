@@ -2,19 +2,73 @@
 
 import asyncio
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from typing import Any
 
 import aiohttp
+import aiohttp_socks
 
-from jobgate.connection.login import Login
+from jobgate.connection.errors import ConfigError
+from jobgate.connection.login import Credential, Login
 from jobgate.connection.replies import decode, retry_after
 from jobgate.core.ports import Refused, Unavailable
-from jobgate.kube.session import KubeSession
 from jobgate.resources.base import Json
 
 MERGE_PATCH = "application/merge-patch+json"
 STRATEGIC_PATCH = "application/strategic-merge-patch+json"
 JSON_PATCH = "application/json-patch+json"
+_SOCKS_ERRORS = (aiohttp_socks.ProxyError, aiohttp_socks.ProxyConnectionError, aiohttp_socks.ProxyTimeoutError)
+
+
+class _Reply(aiohttp.ClientResponse):
+    async def json(self, **options: Any) -> Any:
+        return await super().json(**{**options, "loads": lambda text: decode(text.encode())})
+
+
+class KubeSession:
+    """The HTTP session for calls and watches. It uses the proxy and the current credential of a login."""
+
+    def __init__(self, login: Login, connections: int) -> None:
+        """With 0 connections, there is no limit."""
+        self._login = login
+        self._renewal: asyncio.Task[Credential] | None = None
+        socks = login.proxy is not None and login.proxy.scheme == "socks5"
+        self._http = aiohttp.ClientSession(
+            connector=aiohttp_socks.ProxyConnector.from_url(str(login.proxy), limit=connections)
+            if socks
+            else aiohttp.TCPConnector(limit=connections),
+            proxy=None if socks else login.proxy,
+            headers={"User-Agent": "jobgate"},
+            cookie_jar=aiohttp.DummyCookieJar(),
+            response_class=_Reply,
+        )
+
+    async def close(self) -> None:
+        await self._http.close()
+
+    async def request(
+        self, method: str, url: str, headers: Mapping[str, str] | None = None, **options: Any
+    ) -> aiohttp.ClientResponse:
+        """If no answer comes, it raises ClientConnectionError or TimeoutError."""
+        try:
+            credential = self._login.current or await self._renew()
+            all_headers = [*credential.headers, *(headers or {}).items()]
+            reply = await self._http.request(method, url, headers=all_headers, ssl=credential.tls, **options)
+        except TimeoutError:
+            raise
+        except (ConfigError, aiohttp.ClientError, OSError, EOFError, *_SOCKS_ERRORS) as error:
+            # Do not pass these errors on: a repr can contain the request's headers, and a message the proxy's password.
+            cause = f"{error.status} {error.message}" if isinstance(error, aiohttp.ClientResponseError) else error
+            raise aiohttp.ClientConnectionError(f"{type(error).__name__} {cause}") from None
+        if reply.status == 401:
+            self._login.refuse(credential)
+        return reply
+
+    async def _renew(self) -> Credential:
+        # A credential plugin can be slow. So all calls share one thread, which continues after they time out.
+        if self._renewal is None or self._renewal.done():
+            self._renewal = asyncio.create_task(asyncio.to_thread(self._login.credential))
+        return await asyncio.shield(self._renewal)
 
 
 class KubeApi:
@@ -36,7 +90,7 @@ class KubeApi:
         content_type: str = "application/json",
         seconds: float = 35,  # A little longer than an admission webhook may take.
     ) -> bytes:
-        """`seconds` limits the whole call, with any wait that the API server asks for."""
+        """`seconds` limits the whole call, including any wait that the API server asks for."""
         options: Json = {
             "params": {key: str(value) for key, value in (query or {}).items()},
             "headers": {"Content-Type": content_type},
@@ -54,9 +108,9 @@ class KubeApi:
                         self.on_error()
                     message = _error_message(content)
                     outcome = f"answered {method} {path} with {reply.status}: {message}"
-                    # Waiting here holds back the caller's next try too.
+                    # Wait even if this call will not retry, so that the caller's next try is delayed too.
                     await asyncio.sleep(wait := retry_after(reply.headers))
-                    # Only a 429 says that nothing was done. After any other answer, the caller must look first.
+                    # Only a 429 means that nothing was done. After other errors, the caller must read, then retry.
                     if not (wait and reply.status == 429):
                         break
         except TimeoutError:
@@ -69,19 +123,18 @@ class KubeApi:
             raise Unavailable(f"the API server {outcome}")
         raise Refused(reply.status, message)
 
-    async def call(
-        self,
-        method: str,
-        path: str,
-        body: object = None,
-        *,
-        query: Json | None = None,
-        content_type: str = "application/json",
-        seconds: float = 35,
-    ) -> Json:
-        content = await self.send(method, path, body, query=query, content_type=content_type, seconds=seconds)
-        reply: Json = decode(content)
+    async def call(self, method: str, path: str, body: object = None, **options: Any) -> Json:
+        """Like `send`, and decodes the reply."""
+        reply: Json = decode(await self.send(method, path, body, **options))
         return reply
+
+    async def get_or_none(self, path: str, **options: Any) -> Json | None:
+        try:
+            return await self.call("GET", path, **options)
+        except Refused as refusal:
+            if refusal.status == 404:
+                return None
+            raise
 
 
 def _error_message(content: bytes) -> str:

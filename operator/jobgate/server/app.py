@@ -1,12 +1,14 @@
-"""Serves the routes: authenticates, checks sizes and rights, and turns failures into answers."""
+"""Serves the routes: authenticates the caller, checks rights, reads the input, and turns errors into responses."""
 
 import asyncio
-import logging
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncIterator
 from functools import partial
+from typing import get_origin
 
 import aiohttp
 from aiohttp import web
+from aiohttp.typedefs import Handler
+from pydantic import ValidationError
 
 from jobgate.controller.runtime.failures import Conflict
 from jobgate.core.ports import Refused, Unavailable, UnusableStore
@@ -14,13 +16,14 @@ from jobgate.protocol.base import MAX_BODY_BYTES
 from jobgate.protocol.errors import Denied, Missing, OverLimit
 from jobgate.protocol.workers import Claim
 from jobgate.resources import names
+from jobgate.resources.base import Model, describe_errors
+from jobgate.resources.limits import read_json
 from jobgate.server import openapi, runs, triggers, workers
-from jobgate.server.inputs import read_body, read_input
 from jobgate.server.routing import ApiError, Backend, Call, Route
 
-log = logging.getLogger(__name__)
-
 ROUTES = [*runs.routes, *triggers.routes, *workers.routes]
+# The router checks this, so that no handler gets a name that contains a slash or a NUL.
+_NAME_IN_PATH = "[a-zA-Z0-9][a-zA-Z0-9._-]{0,252}"
 _FORWARDED = "X-Jobgate-Forwarded"
 _SESSION = web.AppKey("session", aiohttp.ClientSession)
 
@@ -30,9 +33,7 @@ def _problem(status: int, message: str) -> web.Response:
 
 
 @web.middleware
-async def _errors(
-    request: web.Request, handler: Callable[[web.Request], Awaitable[web.StreamResponse]]
-) -> web.StreamResponse:
+async def _errors(request: web.Request, handler: Handler) -> web.StreamResponse:
     try:
         return await handler(request)
     except ApiError as error:
@@ -44,7 +45,7 @@ async def _errors(
     except OverLimit as error:
         return _problem(413, str(error))
     except (Unavailable, UnusableStore, Refused, Conflict) as error:
-        return _problem(503, str(error) or "it changed meanwhile; try again")
+        return _problem(503, str(error) or "something else changed the object at the same time; try again")
     except web.HTTPException as error:
         return _problem(error.status, error.text or error.reason)
 
@@ -57,6 +58,32 @@ def _token(request: web.Request) -> str:
     return token
 
 
+async def _read_body(request: web.Request) -> bytes:
+    try:
+        return await request.read()
+    except web.RequestPayloadError:
+        raise ApiError(400, "the body does not match its Content-Encoding or its length") from None
+
+
+async def _fields(request: web.Request, model: type[Model]) -> object:
+    if request.method == "GET":
+        lists = {field.alias for field in model.model_fields.values() if get_origin(field.annotation) is list}
+        return {key: request.query.getall(key) if key in lists else request.query[key] for key in set(request.query)}
+    try:
+        # Ignore the content type, because `curl -d` labels every body as a form.
+        return read_json(await _read_body(request) or b"{}")
+    except ValueError as error:
+        raise ApiError(400, f"the body {error}") from None
+
+
+async def _read_input(request: web.Request, model: type[Model]) -> Model:
+    try:
+        return model.model_validate(await _fields(request, model))
+    except ValidationError as error:
+        too_long = any(each["type"] in ("too_long", "string_too_long") for each in error.errors(include_url=False))
+        raise ApiError(413 if too_long else 400, describe_errors(error)) from None
+
+
 async def _forward(request: web.Request, backend: Backend, token: str) -> web.Response:
     address = backend.leader_address
     if address is None or _FORWARDED in request.headers:
@@ -67,7 +94,7 @@ async def _forward(request: web.Request, backend: Backend, token: str) -> web.Re
             request.method,
             address + request.raw_path,
             headers=headers,
-            data=await read_body(request),
+            data=await _read_body(request),
             ssl=backend.tls.client if backend.tls else True,
             server_hostname=backend.tls.name if backend.tls else None,
         ) as reply:
@@ -78,7 +105,7 @@ async def _forward(request: web.Request, backend: Backend, token: str) -> web.Re
 
 async def _serve(backend: Backend, route: Route, request: web.Request) -> web.Response:
     if (request.content_length or 0) > MAX_BODY_BYTES:
-        raise ApiError(413, f"a request holds at most {MAX_BODY_BYTES} bytes")
+        raise ApiError(413, f"a request may have at most {MAX_BODY_BYTES} bytes")
     if backend.tls and not request.secure:
         raise ApiError(426, "this operator serves its API over TLS only")
     if backend.namespaces and request.match_info.get("namespace") not in (None, *backend.namespaces):
@@ -92,8 +119,8 @@ async def _serve(backend: Backend, route: Route, request: web.Request) -> web.Re
     call = Call(backend, caller, dict(request.match_info))
     if route.right:
         await call.require(*route.right, call.namespace)
-    work = route.handler(call, *([await read_input(request, route.input)] if route.input else []))
-    # A caller who hangs up must not cut a write short. A claim, though, must end then, or runs would go to the dead.
+    work = route.handler(call, *([await _read_input(request, route.input)] if route.input else []))
+    # A write continues if the caller disconnects. Only a claim is cancelled, or a dead worker could be given runs.
     result = await (work if route.input is Claim else asyncio.shield(work))
     return web.json_response(text=result.model_dump_json(exclude_none=True))
 
@@ -104,11 +131,6 @@ async def _session(app: web.Application) -> AsyncIterator[None]:
         yield
 
 
-def _pattern(path: str) -> str:
-    """Names are checked here once, so that none can carry a slash or a NUL further."""
-    return path.replace("}", r":[a-zA-Z0-9][a-zA-Z0-9._-]{0,252}}")
-
-
 def create_app(backend: Backend) -> web.Application:
     async def description(_: web.Request) -> web.Response:
         return web.json_response(openapi.describe(ROUTES))
@@ -117,5 +139,6 @@ def create_app(backend: Backend) -> web.Application:
     app.cleanup_ctx.append(_session)
     app.router.add_get("/openapi.json", description)
     for route in ROUTES:
-        app.router.add_route(route.method, _pattern(route.path), partial(_serve, backend, route))
+        path = route.path.replace("}", f":{_NAME_IN_PATH}}}")
+        app.router.add_route(route.method, path, partial(_serve, backend, route))
     return app
