@@ -2,7 +2,7 @@ import asyncio
 
 import pytest
 
-from jobgate.controller.runtime.pacing import Pacer
+from jobgate.controller.runtime.throttle import Pacer
 from tests.simulation.clock import VirtualLoop
 
 

@@ -8,33 +8,28 @@ from typing import Any
 from jobgate.controller.epoch import Epoch
 from jobgate.controller.event_handlers import EventHandlers
 from jobgate.controller.executors.base import ExecutorDrivers
-from jobgate.controller.executors.pod import PodDriver
-from jobgate.controller.executors.pod_launcher import PodLauncher
+from jobgate.controller.executors.pod import PodDriver, PodLauncher
 from jobgate.controller.executors.pod_reconciler import PodReconciler
 from jobgate.controller.executors.remote import AdapterService, RemoteDriver
 from jobgate.controller.executors.worker import WorkerDriver
 from jobgate.controller.options import Options
-from jobgate.controller.reconcilers.admission import Admitter
-from jobgate.controller.reconcilers.job_runs import JobRunAdmission
-from jobgate.controller.reconcilers.job_status import JobStatusReconciler
+from jobgate.controller.reconcilers.admission import Admitter, JobRunAdmission
 from jobgate.controller.reconcilers.problems import Problems
 from jobgate.controller.reconcilers.pruning import Pruner
 from jobgate.controller.reconcilers.results import ResultWriter
 from jobgate.controller.reconcilers.rule_refresh import RuleRefresher
-from jobgate.controller.reconcilers.rule_status import RuleStatusReconciler
-from jobgate.controller.reconcilers.run_status import RunStatusReconciler
 from jobgate.controller.reconcilers.runs import RunReconciler
 from jobgate.controller.reconcilers.scheduler import SchedulerLoop
+from jobgate.controller.reconcilers.statuses import JobStatusReconciler, RuleStatusReconciler, RunStatusReconciler
 from jobgate.controller.reconcilers.triggers import TriggerReconciler
 from jobgate.controller.recovery import Recovery
 from jobgate.controller.runtime.clock import Clock, wall_clock, watch_for_steps
 from jobgate.controller.runtime.cluster_cache import ClusterCache
 from jobgate.controller.runtime.cursors import CursorCache
 from jobgate.controller.runtime.listener import ReportListener
-from jobgate.controller.runtime.queues import Queues
 from jobgate.controller.runtime.records import RecordCache
 from jobgate.controller.runtime.throttle import WriteThrottle
-from jobgate.controller.runtime.workqueue import WorkQueue
+from jobgate.controller.runtime.workqueue import Queues, WorkQueue
 from jobgate.controller.semaphore import Semaphore
 from jobgate.controller.services.explanations import ExplanationService
 from jobgate.controller.services.runs import RunService
@@ -43,9 +38,8 @@ from jobgate.controller.services.workers import WorkerService
 from jobgate.controller.triggers.messages import MessageDriver
 from jobgate.controller.triggers.schedule import ScheduleDriver
 from jobgate.controller.triggers.slices import SliceDriver
-from jobgate.controller.workers.assignment import RunAssigner
 from jobgate.controller.workers.job_workers import JobWorkerWriter
-from jobgate.controller.workers.reconciler import WorkerReconciler
+from jobgate.controller.workers.reconciler import RunAssigner, WorkerReconciler
 from jobgate.controller.workers.registry import WorkerRegistry
 from jobgate.controller.workers.reports import ReportHandler
 from jobgate.core.executors.registry import POD, REMOTE, WORKER

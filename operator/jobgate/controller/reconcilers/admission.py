@@ -1,15 +1,26 @@
-"""The one way in for runs, whichever trigger asked for them."""
+"""Admits runs, whether a JobRun or a trigger asked for them."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
+import logging
+from collections.abc import Callable, Collection, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
 
+from jobgate.controller.reconcilers.rule_refresh import RuleRefresher
 from jobgate.controller.runtime.clock import Clock
 from jobgate.controller.runtime.cluster_cache import ClusterCache
+from jobgate.controller.runtime.failures import Conflict, describe, is_outage
 from jobgate.controller.runtime.records import RecordCache
+from jobgate.controller.runtime.workqueue import Queues, together
 from jobgate.controller.semaphore import Semaphore
+from jobgate.core.model.objects import JobRun
 from jobgate.core.model.records import Run
-from jobgate.core.scheduling import admission
+from jobgate.core.run import lifecycle
+from jobgate.core.scheduling import admission, admission_order
 from jobgate.core.scheduling.admission import Admission
+from jobgate.resources.keys import ObjectKey
+from jobgate.resources.reasons import Reason
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(eq=False)
@@ -46,3 +57,114 @@ class Admitter:
         for run in decision.displaced:
             await self.records.save(run)
         return await self.records.save(decision.run)
+
+
+@dataclass(eq=False)
+class JobRunAdmission:
+    cache: ClusterCache
+    records: RecordCache
+    admitter: Admitter
+    refresher: RuleRefresher
+    queues: Queues
+    now: Clock
+    keys: set[ObjectKey] = field(default_factory=set)
+    """Of the JobRuns that are not admitted yet."""
+    pending: list[JobRun] = field(default_factory=list)
+    """Those whose turn has come, but whose rules had not been read in the last pass."""
+    failed: dict[ObjectKey, str] = field(default_factory=dict)
+    """Why the last try to admit a JobRun failed."""
+    _checked: set[str] = field(default_factory=set)
+    """The run ids of those whose rules and definition have been read since they arrived."""
+
+    async def admit(self, fresh: Collection[str]) -> None:
+        """`fresh` is what the refresher has done since the last pass."""
+        batch = self._batch(fresh)
+        records = await self.records.get_many([job_run.run_id for job_run in batch])
+        reruns = {job_run.spec.rerun_of for job_run in batch if job_run.spec and job_run.spec.rerun_of}
+        originals = await self.records.get_many(reruns)
+
+        unsaved: dict[str, Run] = {}
+        displaced: set[str] = set()
+        for job_run in batch:
+            with self._isolating(job_run):
+                draft = records.get(job_run.run_id) or job_run.draft()
+                if draft.definition is None and not draft.phase.final:
+                    run = self._complete(job_run, draft, originals.get(draft.rerun_of or ""))
+                    decision = Admission(run) if run.phase.final else self.admitter.decide(run, unsaved)
+                    displaced |= {run.id for run in decision.displaced}
+                    unsaved |= {run.id: run for run in (*decision.displaced, decision.run)}
+        # The displaced go first: after a crash here the request is simply decided again.
+        for runs in ([unsaved.pop(run_id) for run_id in sorted(displaced)], unsaved.values()):
+            await together(*(self._save(run, batch) for run in runs if run != self.records.peek(run.id)))
+        self._checked -= {job_run.run_id for job_run in batch}
+        for key in self.keys.intersection(job_run.meta.key for job_run in batch):
+            self._note_problem(key, None)
+
+    async def _save(self, run: Run, batch: list[JobRun]) -> None:
+        own = [each for each in batch if each.run_id == run.id]
+        with self._isolating(*(own or [each for each in batch if each.job_key == run.job_key])):
+            await self.records.save(run)
+
+    @contextmanager
+    def _isolating(self, *job_runs: JobRun) -> Iterator[None]:
+        """Sets these requests aside until the next resync if the block fails for a cause of their own."""
+        try:
+            yield
+        except Exception as error:
+            if is_outage(error) or isinstance(error, Conflict):
+                raise
+            for job_run in job_runs:
+                log.error("cannot admit JobRun %s", job_run.meta.key, exc_info=error)
+                self.keys.discard(job_run.meta.key)
+                self._note_problem(job_run.meta.key, describe(error))
+
+    def _note_problem(self, key: ObjectKey, problem: str | None) -> None:
+        if self.failed.pop(key, None) != problem:
+            self.queues.run_statuses.add(key)
+        if problem:
+            self.failed[key] = problem
+
+    def add(self, key: ObjectKey) -> None:
+        self.keys.add(key)
+        self.queues.wake_scheduler()
+
+    def _complete(self, job_run: JobRun, draft: Run, original: Run | None) -> Run:
+        """The draft as it is to be admitted, or already ended."""
+        now, job = self.now(), self.cache.jobs.items.get(draft.job_key)
+        if job_run.spec is None:
+            return admission.reject(draft, Reason.INVALID_REQUEST, job_run.problem or "", now)
+        if job_run.spec.abort:
+            return lifecycle.finish(draft, lifecycle.aborted(Reason.ABORT_REQUESTED, "aborted on request"), now)
+        return admission.repeating(draft, original, job.spec, now) if draft.rerun_of and job else draft
+
+    def _batch(self, fresh: Collection[str]) -> list[JobRun]:
+        """Those to decide in this pass."""
+        due = list(self._due())
+        self._checked = {each.run_id for each in due if each.run_id in self._checked or each.run_id in fresh}
+        next_up = admission_order.next_batch(due, self.cache.rules)
+        for job_run in next_up:
+            # A definition or a policy applied just before the run must count, though its watch event may lag.
+            if job_run.run_id not in self._checked:
+                self.refresher.ask(job_run.meta.namespace, job_run.run_id, job_run.job_key)
+        batch = admission_order.in_order(next_up, self.cache.rules, lambda each: each.run_id in self._checked)
+        chosen = {job_run.meta.key for job_run in batch}
+        self.pending = [job_run for job_run in next_up if job_run.meta.key not in chosen]
+        if batch and len(due) > len(next_up):
+            self.queues.wake_scheduler()
+        return batch
+
+    def _due(self) -> Iterator[JobRun]:
+        for key in sorted(self.keys):
+            job_run = self.cache.job_runs.items.get(key)
+            record = self.records.peek(job_run.run_id) if job_run else None
+            if job_run is None or not job_run.may_be_admitted or (record and (record.definition or record.phase.final)):
+                self.keys.discard(key)
+                self._note_problem(key, None)
+                continue
+            if self.queues.refresh.failures.problem(job_run.meta.namespace):
+                continue  # It keeps no place under a cluster constraint, or its trouble would spread.
+            last_chance = job_run.meta.created_at + admission.DEFINITION_PATIENCE
+            if record is None or job_run.job_key in self.cache.jobs.items or last_chance <= self.now():
+                yield job_run
+            else:
+                self.queues.scheduler.add_at("", last_chance)

@@ -1,4 +1,4 @@
-"""A queue of keys to look at again. One key is never worked on twice at once, and namespaces take turns."""
+"""Queues of keys to reconcile. One key is never handled twice at once, and namespaces take turns."""
 
 import asyncio
 import logging
@@ -6,11 +6,14 @@ from collections import Counter, deque
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from datetime import datetime
-from typing import Generic, TypeVar
+from operator import attrgetter
+from typing import Any, Generic, TypeVar
 
 from jobgate.controller.runtime.clock import Clock, wall_clock
 from jobgate.controller.runtime.failures import Conflict, Failures
+from jobgate.controller.runtime.records import RecordCache
 from jobgate.core.ports import Refused, Unavailable, UnusableStore
+from jobgate.resources.keys import JobKey, ObjectKey
 
 log = logging.getLogger(__name__)
 
@@ -167,3 +170,27 @@ async def retrying(attempt: Callable[[], Awaitable[T]], tries: int = _TRIES) -> 
         with suppress(Conflict):
             return await attempt()
     return await attempt()
+
+
+class Queues:
+    def __init__(self, records: RecordCache, now: Clock) -> None:
+        namespace = attrgetter("namespace")
+        # The names are the values of the label `loop` in the metrics.
+        self.scheduler = WorkQueue[str]("gate", None, now)
+        self.refresh = WorkQueue[str]("refresh", str, now)
+        self.runs = WorkQueue[str]("run", lambda run_id: run.namespace if (run := records.peek(run_id)) else "", now)
+        self.triggers = WorkQueue[JobKey]("trigger", namespace, now)
+        self.pods = WorkQueue[ObjectKey]("pod", namespace, now)
+        self.workers = WorkQueue[ObjectKey]("worker", namespace, now)
+        self.run_statuses = WorkQueue[ObjectKey]("run status", namespace, now)
+        self.job_statuses = WorkQueue[JobKey]("job status", namespace, now)
+        self.rule_statuses = WorkQueue[str]("rule status", lambda key: ObjectKey(key.partition(":")[2]).namespace, now)
+        self.worker_statuses = WorkQueue[ObjectKey]("worker status", namespace, now)
+        self.pruning = WorkQueue[JobKey]("pruning", namespace, now)
+
+    def all(self) -> list[WorkQueue[Any]]:
+        return list(vars(self).values())
+
+    def wake_scheduler(self, after: float = 0) -> None:
+        """It has only one key, since each pass is for all namespaces."""
+        self.scheduler.add("", after)

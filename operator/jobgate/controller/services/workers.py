@@ -9,9 +9,8 @@ from datetime import timedelta
 
 from jobgate.controller.runtime.clock import Clock
 from jobgate.controller.runtime.informer import Informer
-from jobgate.controller.runtime.queues import Queues
 from jobgate.controller.runtime.records import RecordCache
-from jobgate.controller.runtime.workqueue import retrying
+from jobgate.controller.runtime.workqueue import Queues, retrying
 from jobgate.controller.semaphore import Semaphore
 from jobgate.controller.services.runs import RunService
 from jobgate.controller.workers.job_workers import JobWorkerWriter

@@ -9,9 +9,8 @@ from jobgate.controller.reconcilers.results import ResultWriter
 from jobgate.controller.recovery import Recovery
 from jobgate.controller.runtime.clock import Clock
 from jobgate.controller.runtime.failures import Conflict
-from jobgate.controller.runtime.queues import Queues
 from jobgate.controller.runtime.records import RecordCache
-from jobgate.controller.runtime.workqueue import retrying, together
+from jobgate.controller.runtime.workqueue import Queues, retrying, together
 from jobgate.controller.semaphore import Semaphore
 from jobgate.controller.services.runs import RunService
 from jobgate.controller.workers.registry import WorkerRegistry, WorkerSession

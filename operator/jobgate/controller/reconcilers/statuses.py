@@ -1,29 +1,37 @@
-"""Shows each record in its JobRun's status, and sends Events. No launch waits for this."""
+"""Writes the statuses that core/status.py computes. No launch waits for these writes."""
 
 import logging
+from collections.abc import Sequence
 from contextlib import nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
+from jobgate.controller.executors.base import ExecutorDrivers
 from jobgate.controller.reconcilers.problems import Problems
+from jobgate.controller.reconcilers.scheduler import SchedulerLoop
 from jobgate.controller.runtime.clock import Clock
 from jobgate.controller.runtime.cluster_cache import ClusterCache
+from jobgate.controller.runtime.cursors import CursorCache
 from jobgate.controller.runtime.failures import Conflict
-from jobgate.controller.runtime.queues import Queues
 from jobgate.controller.runtime.records import RecordCache
 from jobgate.controller.runtime.throttle import WriteThrottle
+from jobgate.controller.runtime.workqueue import Queues, WorkQueue
 from jobgate.controller.semaphore import Semaphore, SemaphoreState
+from jobgate.controller.triggers.base import TriggerDriver
 from jobgate.controller.workers.registry import WorkerRegistry
 from jobgate.core import status
-from jobgate.core.model.objects import JobRun, admission_mark
-from jobgate.core.model.records import Run
-from jobgate.core.ports import Cluster, Refused, Unavailable
+from jobgate.core.executors.registry import executor_of
+from jobgate.core.model.objects import Constraint, JobDefinition, JobRun, Policy, admission_mark
+from jobgate.core.model.records import Run, RunQuery
+from jobgate.core.ports import Cluster, Refused, Store, Unavailable
+from jobgate.core.run import damage
 from jobgate.core.scheduling.snapshot import Wait
 from jobgate.core.scheduling.why_waiting import wait_for_worker
 from jobgate.resources import kinds, names
 from jobgate.resources.base import format_time
-from jobgate.resources.keys import ObjectKey
+from jobgate.resources.definition import JobStatus
+from jobgate.resources.keys import JobKey, ObjectKey
 from jobgate.resources.reasons import Reason
-from jobgate.resources.run import FAILURES, JobRunStatus, Phase
+from jobgate.resources.run import FAILURES, RESULTS, JobRunStatus, Phase
 
 log = logging.getLogger(__name__)
 
@@ -134,3 +142,97 @@ class RunStatusReconciler:
             await self.cluster.create(kinds.EVENT, event)
         except (Refused, Unavailable) as error:
             log.info("no Event for %s: %s", meta.key, error)
+
+
+@dataclass(eq=False)
+class JobStatusReconciler:
+    store: Store
+    cache: ClusterCache
+    records: RecordCache
+    cursors: CursorCache
+    semaphore: Semaphore
+    scheduler: SchedulerLoop
+    problems: Problems
+    drivers: ExecutorDrivers
+    triggers: Sequence[TriggerDriver]
+    throttle: WriteThrottle
+    queue: WorkQueue[JobKey]
+    now: Clock
+    new_results: dict[JobKey, str] = field(default_factory=dict)
+    """The id of a run that has ended, and may not be in its job's status yet."""
+
+    async def reconcile(self, key: JobKey) -> None:
+        job = self.cache.jobs.items.get(key)
+        if job is None:
+            self.new_results.pop(key, None)
+        if job is None or not self.semaphore.ready:
+            return
+        if status.is_routine(job, self.cache.rules, self.now()):
+            self.throttle.defer(self.queue, key)
+        refusal = await self.drivers[executor_of(job.spec)].check(job) if job.spec else None
+        if refusal and refusal.reason is Reason.POD_REFUSED:
+            self.queue.add_at(key, status.next_check(job, self.now()))
+        now, active = self.now(), self.records.of_job(key)
+        view = status.job_status(job, refusal, active, self.cache.rules, now, self.scheduler.unrecorded_work[key])
+        newest = self.new_results.get(key)
+        if newest or not job.status:
+            view = await self._with_results(view, job)
+        for driver in self.triggers:
+            view = await driver.add_status(view, job)
+        view = status.with_trigger(view, job, self.cursors.of(key), now)
+        if stuck := self.problems.of_job(key):
+            view = view.but(message=stuck.message)
+        view = damage.in_status(view, job, self.problems.of_cursor(key), self.records.damaged_of_job(key), self.now())
+        await self.cache.jobs.write_status(job.meta, job.status, view)
+        if self.new_results.get(key) == newest:
+            self.new_results.pop(key, None)
+
+    async def _with_results(self, view: JobStatus, job: JobDefinition) -> JobStatus:
+        store, query = self.store, RunQuery(namespace=job.meta.namespace, job=job.meta.name)
+        recent = await store.find_runs(query.but(phases=RESULTS, limit=10))
+        successes = [run for run in recent if run.phase == Phase.SUCCEEDED]
+        if recent and not successes:
+            successes = await store.find_runs(query.but(phases=(Phase.SUCCEEDED,), limit=1))
+        return status.with_results(view, recent, next(iter(successes), None))
+
+    async def recover(self) -> None:
+        """The last operator may have died before it wrote the latest results into their jobs' statuses."""
+        latest, jobs = await self.store.find_runs(RunQuery(phases=RESULTS, limit=500)), self.cache.jobs.items.values()
+        busy = [job.key for job in jobs if job.status.get("running") or job.status.get("queued")]
+        self.new_results |= {run.job_key: run.id for run in latest} | dict.fromkeys(busy, "unknown")
+
+
+@dataclass(eq=False)
+class RuleStatusReconciler:
+    cache: ClusterCache
+    semaphore: Semaphore
+    queue: WorkQueue[str]
+    now: Clock
+
+    async def reconcile(self, key: str) -> None:
+        plural, _, object_key = key.partition(":")
+        informer = next(each for each in self.cache.rule_informers if each.kind.plural == plural)
+        rule = informer.items.get(ObjectKey(object_key))
+        if rule is None or not self.semaphore.ready:
+            return
+        pending = self._untraced_members(rule) if isinstance(rule, Constraint) and rule.spec.selector else set()
+        if pending:
+            self.queue.add(key, after=1)
+        view = status.rule_status(rule, self.cache.rules, self.now(), pending)
+        await informer.write_status(rule.meta, rule.status, view)
+        if isinstance(rule, Policy) and rule.in_force(self.now()):
+            self.queue.add_at(key, rule.spec.until)
+
+    def _untraced_members(self, rule: Constraint) -> set[JobKey]:
+        """Jobs with work whose pod or JobWorker lacks their new labels, so that a wipe could still undo the change."""
+        cache = self.cache
+        traces = [(pod.job_key, pod.label_history) for pod in cache.unsettled_pods() if not pod.terminal]
+        for stored in cache.job_workers.items.values():
+            traces += [(JobKey.of(stored.meta.namespace, job.name), job.labels) for job in stored.spec.jobs]
+        return {
+            key
+            for key, history in traces
+            if (job := cache.jobs.items.get(key))
+            and rule.covers(key, job.meta.labels)
+            and not rule.covers(key, *history)
+        }
