@@ -60,7 +60,7 @@ class Operator:
         options = Options(
             resync_seconds=30,
             namespaces=sim.dice.choice(served) if sim.shares_epoch else (f"own-{sim.dice.getrandbits(32)}",),
-            rival_patience=timedelta(seconds=sim.dice.choice([0, 2, 15])),
+            takeover_delay=timedelta(seconds=sim.dice.choice([0, 2, 15])),
         )
         controller = Manager(store, cluster, options, lambda: now() + skew)
         self._loses_events = False

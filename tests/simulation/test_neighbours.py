@@ -128,7 +128,7 @@ def failing_for(job, function):
 
 @pytest.mark.parametrize(
     ("module", "function", "doing"),
-    [(admission, "admit", "admit this run"), (lifecycle, "bind", "go on with this run")],
+    [(admission, "admit", "admit this run"), (lifecycle, "bind", "continue this run")],
 )
 def test_a_run_that_cannot_be_processed_says_why_and_stops_no_other(module, function, doing, monkeypatch):
     async def story(rig):

@@ -2,7 +2,7 @@ import asyncio
 
 import pytest
 
-from jobgate.controller.runtime.throttle import Pacer
+from jobgate.controller.runtime.throttle import WriteThrottle
 from tests.simulation.clock import VirtualLoop
 
 
@@ -10,12 +10,12 @@ def starts(*callers, until=20):
     """Each caller has the arguments of `call_again`. Returns when each namespace's calls began."""
 
     async def main():
-        loop, pacer, seen = asyncio.get_running_loop(), Pacer(), {}
+        loop, throttle, seen = asyncio.get_running_loop(), WriteThrottle(), {}
 
         async def call_again(namespace, begin, seconds, gap, large):
             await asyncio.sleep(begin)
             while loop.time() < until:
-                async with pacer.turn(namespace, large=large):
+                async with throttle.urgent(namespace, large=large):
                     seen.setdefault(namespace, []).append(loop.time())
                     await asyncio.sleep(seconds)
                 await asyncio.sleep(gap)

@@ -49,7 +49,7 @@ def without_bind_condition(monkeypatch):
 
 
 def without_evidence_rule(monkeypatch):
-    monkeypatch.setattr(freeing_holds, "has_stopped", lambda pod, node, now: pod.terminal or pod.meta.deleting)
+    monkeypatch.setattr(freeing_holds, "pod_has_stopped", lambda pod, node, now: pod.terminal or pod.meta.deleting)
 
 
 def without_job_workers(monkeypatch):

@@ -3,10 +3,10 @@
 import asyncio
 from collections.abc import Collection
 
-from jobgate.controller.runtime.failures import Conflict
+from jobgate.controller.runtime.failures import Conflict, unless_exists
 from jobgate.controller.runtime.records import new_version
 from jobgate.core.model.objects import Meta
-from jobgate.core.ports import Cluster, Refused
+from jobgate.core.ports import Cluster
 from jobgate.resources import kinds
 from jobgate.resources.base import Json
 from jobgate.resources.epoch import JobEpochSpec, epoch_name
@@ -16,7 +16,7 @@ from jobgate.resources.keys import ObjectKey
 class Epoch:
     def __init__(self, cluster: Cluster, namespaces: Collection[str], operator: str) -> None:
         self.value = ""
-        """The one that this operator last began."""
+        """The epoch that this operator last began."""
         self._cluster, self._operator = cluster, operator
         self._namespaces, self._name = sorted(set(namespaces)), epoch_name(namespaces)
         self._tried: set[str] = set()
@@ -26,35 +26,29 @@ class Epoch:
     async def begin(self) -> None:
         spec = JobEpochSpec(epoch=new_version(), operator=self._operator, namespaces=self._namespaces)
         self._tried.add(spec.epoch)
-        stored = await self._read()
-        await (self._replace(stored, spec) if stored else self._create(spec))
+        await self._write(await self._read(), spec)
         self.value, self._tried = spec.epoch, {spec.epoch}
         # An operator with another list of namespaces has another object, and must stop too.
         for other in (await self._cluster.list_all(kinds.JOB_EPOCH, dict))[0]:
             theirs = JobEpochSpec.model_validate(other["spec"])
             if other["metadata"]["name"] != self._name and theirs.overlaps(spec):
-                await self._replace(other, spec.but(namespaces=theirs.namespaces))
+                await self._write(other, spec.but(namespaces=theirs.namespaces))
 
-    async def _replace(self, stored: Json, spec: JobEpochSpec) -> None:
-        if not await self._cluster.write_spec(kinds.JOB_EPOCH, Meta.read(stored), spec.to_json(), []):
+    async def _write(self, stored: Json | None, spec: JobEpochSpec) -> None:
+        if stored:
+            written = await self._cluster.write_spec(kinds.JOB_EPOCH, Meta.read(stored), spec.to_json(), [])
+        else:
+            manifest = kinds.JOB_EPOCH.manifest(ObjectKey.of("", self._name), spec.to_json())
+            written = await unless_exists(self._cluster.create(kinds.JOB_EPOCH, manifest))
+        if not written:
             raise Conflict
-
-    async def _create(self, spec: JobEpochSpec) -> None:
-        try:
-            await self._cluster.create(
-                kinds.JOB_EPOCH, kinds.JOB_EPOCH.manifest(ObjectKey.of("", self._name), spec.to_json())
-            )
-        except Refused as refusal:
-            if refusal.status != 409:
-                raise
-            raise Conflict from None
 
     async def is_stored(self, epoch: str) -> bool:
         stored = await self._read()
         return stored is not None and stored["spec"]["epoch"] == epoch
 
-    async def rival(self) -> JobEpochSpec | None:
-        """The epoch that another operator has begun since this one's."""
+    async def successor(self) -> JobEpochSpec | None:
+        """The epoch that another operator has begun after this operator's epoch, if any."""
         stored = await self._read() if self.value else None
         spec = JobEpochSpec.model_validate(stored["spec"]) if stored else None
         return spec if spec and spec.epoch not in self._tried else None
@@ -74,6 +68,6 @@ class Epoch:
 
 
 def _ignore_failure(read: asyncio.Task[Json | None]) -> None:
-    """Those who wait for it get the error. If all were cancelled, asyncio would log it."""
+    """The callers get the error. Without this, asyncio would log it if all the callers were cancelled."""
     if not read.cancelled():
         read.exception()

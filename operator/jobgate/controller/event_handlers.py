@@ -25,14 +25,13 @@ from jobgate.resources.kinds import Kind
 
 # Statuses that are about to change again are not worth a write.
 _RUN_STATUS_DELAY = 0.3
-# While others wait, a finished run's status and log give the next launch a head start at the API server.
-_HANDOVER = 0.2
+# While other runs wait, a finished run's status and log are delayed, so that the next launch is served first.
+_HANDOVER_DELAY = 0.2
 _SUMMARY_DELAY = 1.0
 _health = attrgetter("since", "ready", "silent", "out_of_service")
 
 
-def _same_intent(old: Object | None, new: Object | None) -> bool:
-    """Whether only the status changed."""
+def _only_status_changed(old: Object | None, new: Object | None) -> bool:
     if old is None or new is None:
         return False
     before, after = ((each.meta.uid, each.meta.generation, each.meta.labels) for each in (old, new))
@@ -62,7 +61,7 @@ class EventHandlers:
         self.cache.pods.listeners.append(self._pod_changed)
         self.cache.nodes.listeners.append(self._node_changed)
         self.cache.job_workers.listeners.append(self._job_worker_changed)
-        self.queues.runs.failures.on_change = self._stuck_changed
+        self.queues.runs.failures.on_change = self._wake_run_status
         self.queues.refresh.failures.on_change = self._stuck_namespace_changed
         self.queues.triggers.failures.on_change = self.queues.job_statuses.add
         for informer in self.cache.rule_informers:
@@ -104,12 +103,12 @@ class EventHandlers:
         if (before := old.worker_key if old else None) != run.worker_key:
             for key in filter(None, (before, run.worker_key)):
                 queues.workers.add(key, after=_SUMMARY_DELAY)
-        handover = _HANDOVER if self.scheduler.waits else 0
+        handover = _HANDOVER_DELAY if self.scheduler.waits else 0
         queues.run_statuses.add(run.job_run_key, after=handover if run.phase.final else _RUN_STATUS_DELAY)
         if not run.phase.final:
             queues.runs.add(run.id)
         elif old is None and run.attempts:
-            return  # Only read back from the store.
+            return  # An old record was read from the store, and nothing has changed.
         if old is None or (old.phase, old.launch) != (run.phase, run.launch):
             queues.job_statuses.add(run.job_key, after=_SUMMARY_DELAY)
             queues.triggers.add(run.job_key)
@@ -119,13 +118,13 @@ class EventHandlers:
             for pod in self.cache.pods_of(run.namespace, run.id):
                 queues.pods.add(pod.meta.key, after=0 if pod.meta.deleting else handover)
         elif old.pod_key and run.current and not run.pod_key:
-            # A remote job has given up on its adapter.
+            # A remote job no longer uses this adapter pod.
             queues.pods.add(old.pod_key)
         if run.phase.final:
             self.job_statuses.new_results[run.job_key] = run.id
             queues.pruning.add(run.job_key, after=SETTLE.total_seconds())
 
-    def _stuck_changed(self, run_id: str) -> None:
+    def _wake_run_status(self, run_id: str) -> None:
         if run := self.records.peek(run_id):
             self.queues.run_statuses.add(run.job_run_key)
 
@@ -141,8 +140,7 @@ class EventHandlers:
 
     def _job_changed(self, old: JobDefinition | None, new: JobDefinition | None) -> None:
         job = new or old
-        assert job
-        if _same_intent(old, new):
+        if job is None or _only_status_changed(old, new):
             return
         self._wake_job(job.key)
         self._wake_rule_statuses(job.meta.namespace)
@@ -152,9 +150,9 @@ class EventHandlers:
             self.queues.pruning.add(job.key, after=_SUMMARY_DELAY)
 
     def _job_run_changed(self, old: JobRun | None, new: JobRun | None) -> None:
-        if old and (new is None or not _same_intent(old, new) or new.meta.deleting):
+        if old and (new is None or not _only_status_changed(old, new) or new.meta.deleting):
             self.queues.runs.add(old.run_id)
-        if old and old.meta.key in self.admission.failed and not _same_intent(old, new):
+        if old and old.meta.key in self.admission.failed and not _only_status_changed(old, new):
             self.admission.add(old.meta.key)
         if new is None:
             return
@@ -176,19 +174,17 @@ class EventHandlers:
         if pod.run_id in self.records.active:
             self.queues.runs.add(pod.run_id)
         if "Unknown" in (old and old.phase, new and new.phase):
-            self._stuck_changed(pod.run_id)
+            self._wake_run_status(pod.run_id)
         if pod.meta.key in self.semaphore.counted_pods and not (new and new.gated and not new.meta.deleting):
             self.queues.wake_scheduler()
 
     def _job_worker_changed(self, old: JobWorker | None, new: JobWorker | None) -> None:
-        stored = new or old
-        assert stored
-        self.queues.workers.add(stored.meta.key, after=0 if stored.meta.deleting else _SUMMARY_DELAY)
+        if stored := new or old:
+            self.queues.workers.add(stored.meta.key, after=0 if stored.meta.deleting else _SUMMARY_DELAY)
 
     def _node_changed(self, old: Node | None, new: Node | None) -> None:
         node = new or old
-        assert node
-        if old and new and _health(old) == _health(new):
+        if node is None or (old and new and _health(old) == _health(new)):
             return
         for run in self.records.active.values():
             if run.current and run.current.node == node.meta.name:
@@ -202,10 +198,9 @@ class EventHandlers:
 
     def _rule_changed(self, kind: Kind, old: Constraint | Policy | None, new: Constraint | Policy | None) -> None:
         rule = new or old
-        assert rule
-        # The status turning Expired is how a policy's end is noticed.
+        # The end of a policy is noticed when its status changes to Expired.
         expired = old and new and old.status.get("state") == "Active" != new.status.get("state")
-        if _same_intent(old, new) and not expired:
+        if rule is None or (_only_status_changed(old, new) and not expired):
             return
         self.queues.rule_statuses.add(f"{kind.plural}:{rule.meta.key}")
         self.queues.wake_scheduler()

@@ -8,7 +8,7 @@ from typing import Any
 from jobgate.controller.epoch import Epoch
 from jobgate.controller.event_handlers import EventHandlers
 from jobgate.controller.executors.base import ExecutorDrivers
-from jobgate.controller.executors.pod import PodDriver, PodLauncher
+from jobgate.controller.executors.pod import PodDriver
 from jobgate.controller.executors.pod_reconciler import PodReconciler
 from jobgate.controller.executors.remote import AdapterService, RemoteDriver
 from jobgate.controller.executors.worker import WorkerDriver
@@ -39,14 +39,12 @@ from jobgate.controller.triggers.messages import MessageDriver
 from jobgate.controller.triggers.schedule import ScheduleDriver
 from jobgate.controller.triggers.slices import SliceDriver
 from jobgate.controller.workers.job_workers import JobWorkerWriter
-from jobgate.controller.workers.reconciler import RunAssigner, WorkerReconciler
+from jobgate.controller.workers.reconciler import WorkerReconciler
 from jobgate.controller.workers.registry import WorkerRegistry
 from jobgate.controller.workers.reports import ReportHandler
 from jobgate.core.executors.registry import POD, REMOTE, WORKER
-from jobgate.core.ports import Cluster, Store, Unavailable
+from jobgate.core.ports import Cluster, Store
 from jobgate.resources import kinds
-
-_PRUNE_EVERY = 3600
 
 
 class Manager:
@@ -68,15 +66,14 @@ class Manager:
         recovery = Recovery(
             store, cluster, cache, records, cursors, semaphore, workers, listener, queues.pruning, options, now
         )
-        refresher = RuleRefresher(cache, throttle, queues.refresh, queues.wake_scheduler)
+        refresher = RuleRefresher(cache, throttle, queues)
         admission = JobRunAdmission(cache, records, admitter, refresher, queues, now)
         self.scheduler = scheduler = SchedulerLoop(
             cache, records, semaphore, workers, recovery, admission, refresher, queues
         )
         self.problems = problems = Problems(cache, records, cursors, workers, admission, queues)
 
-        launcher = PodLauncher(cluster, cache, throttle, options.installation, now)
-        for_pods = (cluster, cache, records, semaphore, launcher, listener, throttle, queues.runs, now)
+        for_pods = (cluster, cache, records, semaphore, listener, throttle, queues.runs, options.installation, now)
         executors: ExecutorDrivers = {
             POD: PodDriver(POD, *for_pods),
             REMOTE: RemoteDriver(REMOTE, *for_pods),
@@ -99,15 +96,13 @@ class Manager:
         runs = RunReconciler(
             cache, records, semaphore, scheduler, executors, results, listener, throttle, queues.runs, now
         )
-        assigner = RunAssigner(cache, records, semaphore, queues, new_writer, now)
-        worker_loop = WorkerReconciler(cache, records, semaphore, workers, throttle, queues, assigner, new_writer, now)
+        worker_loop = WorkerReconciler(cache, records, semaphore, workers, throttle, queues, new_writer, now)
         trigger_loop = TriggerReconciler(cache, cursors, semaphore, triggers, queues.job_statuses, now)
         pods = PodReconciler(store, cluster, cache, records, semaphore, throttle, queues.pods, now)
         run_statuses = RunStatusReconciler(cluster, cache, records, semaphore, workers, problems, throttle, queues, now)
         job_statuses = JobStatusReconciler(
-            store, cache, records, cursors, semaphore, scheduler, problems, executors, triggers, throttle,
-            queues.job_statuses, now,
-        )  # fmt: skip
+            store, cache, records, cursors, semaphore, scheduler, problems, executors, triggers, throttle, queues, now
+        )
         rule_statuses = RuleStatusReconciler(cache, semaphore, queues.rule_statuses, now)
         self.pruner = Pruner(store, cluster, cache, semaphore, throttle, queues.pruning, options.resync_seconds, now)
 
@@ -134,23 +129,10 @@ class Manager:
         async with asyncio.TaskGroup() as tasks:
             for queue, reconciler, per_namespace in self._loops:
                 tasks.create_task(queue.run(reconciler, per_namespace))
-            tasks.create_task(self._prune_regularly())
+            tasks.create_task(self.pruner.prune_regularly())
             tasks.create_task(watch_for_steps(self.now, self._handlers.clock_stepped))
             for informer in self.cache.informers.values():
                 tasks.create_task(informer.resync(self._resync_seconds))
             while True:
                 self.scheduler.request_resync()
                 await asyncio.sleep(self._resync_seconds)
-
-    async def _prune_regularly(self) -> None:
-        """Records age out even when their job never runs again."""
-        pause = self._resync_seconds
-        while True:
-            await asyncio.sleep(pause)
-            try:
-                keys = await self.store.job_keys()
-            except Unavailable:
-                continue
-            for position, key in enumerate(keys):
-                self.queues.pruning.add(key, after=_PRUNE_EVERY * position / len(keys))
-            pause = _PRUNE_EVERY

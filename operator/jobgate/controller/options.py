@@ -12,8 +12,8 @@ class Options:
     take_over_from: str | None = None
     resync_seconds: float = 60
     namespaces: tuple[str, ...] = ()
-    """Those that the operator serves. Without any, it serves all."""
+    """The namespaces that the operator serves. If this is empty, it serves all."""
     operator_name: str = "unnamed"
     """How another operator's messages name this one."""
-    rival_patience: timedelta = timedelta(seconds=15)
-    """How long another operator that has taken over must have granted nothing, before this one takes over again."""
+    takeover_delay: timedelta = timedelta(seconds=15)
+    """After another operator has taken over, this one takes over again once the other has granted nothing this long."""

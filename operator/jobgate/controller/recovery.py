@@ -9,7 +9,7 @@ hold until these steps are done:
 4. Read the records again. Rebuild the missing ones from their pods, and bind outdated ones to their newest pod.
 5. Close the launches that the stored ledger had granted, and write a new ledger.
 
-Later, when a worker reports a run that no record shows, `rebind` gives that run to its record again. No hold depends
+Later, when a worker reports a run that no record shows, `rebind` binds that run to its record again. No hold depends
 on steps 4 and 5 or on `rebind`: work that fits no record is still counted, by its pod or its JobWorker.
 """
 
@@ -63,7 +63,7 @@ class Recovery:
     now: Clock
     after_reload: list[Callable[[], Awaitable[None]]] = field(default_factory=list)
     """What other parts of the controller do once the records have been read again."""
-    _rival_seen: tuple[object, datetime] | None = None
+    _successor_seen: tuple[object, datetime] | None = None
     """The other operator's epoch and ledger version, and since when they have not changed."""
 
     async def run(self) -> None:
@@ -73,7 +73,7 @@ class Recovery:
             return
         stored = await self.store.read_ledger()
         stored = stored.but(cluster=await self._own_cluster(stored))
-        if await self._yields_to_rival(stored):
+        if await self._yields_to_successor(stored):
             return
         await self.semaphore.begin_epoch()
         await self.store.prepare()
@@ -84,7 +84,7 @@ class Recovery:
         await self.semaphore.open(stored)
 
     async def resync(self) -> None:
-        """Makes up for writes that seemed to fail, but landed."""
+        """Reads the store again, since a write that seemed to fail may have succeeded."""
         await self.records.reload_all()
         await self._replace_lost_definitions()
         await self.cursors.reload_damaged()
@@ -99,7 +99,7 @@ class Recovery:
         lacking = [run for run in self.records.damaged.values() if damage.lacks_definition(run)]
         for job in filter(None, map(self.cache.jobs.items.get, {run.job_key for run in lacking})):
             if job.spec:
-                # Records name it by digest, so they get it only if it is the very same.
+                # Records refer to a definition by its digest, so this repairs them only if it is identical.
                 with suppress(Unstorable):
                     await self.store.save_definition(job.spec)
         if lacking:
@@ -114,16 +114,16 @@ class Recovery:
             )
         return cluster
 
-    async def _yields_to_rival(self, stored: Ledger) -> bool:
-        """Two leaders that took the epoch from each other at once would be safe, but would start nothing."""
-        rival, now = await self.semaphore.epoch.rival(), self.now()
-        if rival is None:
+    async def _yields_to_successor(self, stored: Ledger) -> bool:
+        """Two leaders that kept taking the epoch from each other would be safe, but would start nothing."""
+        other, now = await self.semaphore.epoch.successor(), self.now()
+        if other is None:
             return False
-        if self._rival_seen is None or self._rival_seen[0] != (rival.epoch, stored.version):
-            self._rival_seen = ((rival.epoch, stored.version), now)
-        if now >= self._rival_seen[1] + self.options.rival_patience:
+        if self._successor_seen is None or self._successor_seen[0] != (other.epoch, stored.version):
+            self._successor_seen = ((other.epoch, stored.version), now)
+        if now >= self._successor_seen[1] + self.options.takeover_delay:
             return False
-        self.semaphore.yield_to(rival.operator)
+        self.semaphore.yield_to(other.operator)
         return True
 
     async def _reload_store(self) -> None:
@@ -133,14 +133,14 @@ class Recovery:
             await hook()
 
     async def _void_grants(self, stored: Ledger) -> None:
-        """Closing their launches stops the operator that made them from binding them."""
+        """Closes the granted launches, so that the operator that granted them cannot bind them."""
         message = "the operator that granted it was replaced; waiting for a new grant"
         for run in list(self.records.active.values()):
             if run.waiting and stored.holder(run):
                 await self._save(lifecycle.requeue(run, Reason.GRANT_LAPSED, message, self.now()))
 
     async def _save(self, run: Run) -> None:
-        """Recovery goes on without a record that the store refuses, or whose messages another record has."""
+        """Recovery skips a record that the store refuses, or whose messages belong to another record."""
         try:
             await self.records.save(run)
         except (Conflict, Unstorable):
@@ -160,8 +160,7 @@ class Recovery:
                 run = rebuilt and rebuilt.but(revision=run.revision if run else None)
             if run is None:
                 continue
-            own = self.cache.pods_of(run.namespace, run.id)
-            caught_up = adoption.catch_up(run, own, self.now())
+            caught_up = adoption.catch_up(run, self.cache.pods_of(run.namespace, run.id), self.now())
             if caught_up != run or run.revision is None:
                 log.warning("adopted pod %s, which its record did not show", pod.meta.key, extra={"run_id": run.id})
                 await self._save(caught_up)
@@ -177,7 +176,7 @@ class Recovery:
             return None
 
     def record_for(self, record: Run | None, worker: Worker, report: RunReport, listed: ListedJob) -> Run | None:
-        """The record that could take a reported run. A worker's report alone never creates one."""
+        """The record that a reported run could be bound to. A worker's report alone never creates one."""
         job_key = JobKey.of(worker.namespace, listed.name)
         record = record or self._from_job_run(job_key, report.run_id)
         return record if record and record.job_key == job_key and worker_executor.can_take(record, report) else None
@@ -196,8 +195,7 @@ class Recovery:
         assert held
         if held.context.fencing_token != report.token or not worker_executor.has_same_work(record, held.context):
             return None
-        run = await self.records.save(
-            worker_executor.adopt(record.with_labels(listed.labels), held, worker, self.now())
-        )
+        adopted = worker_executor.adopt(record.with_labels(listed.labels), held, worker, self.now())
+        run = await self.records.save(adopted)
         log.warning("adopted %s from worker %s", run.name, worker.identity.host, extra={"run_id": run.id})
         return run

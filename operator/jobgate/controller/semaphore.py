@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Callable, Collection, Iterator
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from enum import Enum, auto
 
 from jobgate.controller.epoch import Epoch
@@ -28,46 +28,43 @@ log = logging.getLogger(__name__)
 
 class SemaphoreState(Enum):
     RECOVERING = auto()
-    """At start, and when someone else has written the ledger or the epoch. It must begin a new epoch."""
+    """At start, and when someone else has written the ledger or the epoch. A new epoch must begin."""
     INTERRUPTED = auto()
-    """A call to the store failed. If the ledger is still its own, only the records need to be read again."""
+    """A call to the store failed. If the ledger has not changed, only the records need to be read again."""
     SUPERSEDED = auto()
-    """Another operator has begun an epoch, and is still at work."""
+    """Another operator has begun an epoch, and is still active."""
     READY = auto()
 
 
+@dataclass(eq=False)
 class Semaphore:
-    def __init__(
-        self,
-        store: Store,
-        epoch: Epoch,
-        records: RecordCache,
-        cache: ClusterCache,
-        workers: WorkerRegistry,
-        now: Clock,
-        on_lost_epoch: Callable[[], None],
-    ) -> None:
+    store: Store
+    epoch: Epoch
+    records: RecordCache
+    cache: ClusterCache
+    workers: WorkerRegistry
+    now: Clock
+    on_lost_epoch: Callable[[], None]
+
+    def __post_init__(self) -> None:
         self.state = SemaphoreState.RECOVERING
         self.problem: str | None = None
-        """Why it cannot get ready."""
-        self.epoch = epoch
+        """Why the semaphore is not ready."""
         self.counted_pods: set[str] = set()
-        """The keys of those that last counted although no record showed them."""
-        self._store, self._records, self._cache, self._workers, self._now = store, records, cache, workers, now
-        self._on_lost_epoch = on_lost_epoch
+        """The keys of the pods that last counted as holders although no record showed them."""
         self._ledger = Ledger()
         self._planner = Planner()
         self._own_versions: set[str | None] = set()
-        """The last that this operator wrote, and any that it has tried to write since."""
+        """The last ledger version that this operator wrote, and any that it has tried to write since."""
         self._grants: dict[str, Grant] = {}
-        """By run id, those of this epoch that are not bound yet."""
+        """By run id, the grants of this epoch that are not bound yet."""
         self._later_labels: dict[tuple[str, str], list[dict[str, str]]] = {}
-        """By job and run id, from the moment of a relabelling. The record and the pod get them a little later."""
-        records.listeners.append(self._record_changed)
-        records.loss_listeners.append(self._record_lost)
-        cache.jobs.listeners.append(self._job_changed)
+        """By job and run id, the labels of a relabelled job. They count even before the record and pod have them."""
+        self.records.listeners.append(self._record_changed)
+        self.records.loss_listeners.append(self._record_lost)
+        self.cache.jobs.listeners.append(self._job_changed)
 
-    # Its state.
+    # State.
 
     @property
     def ready(self) -> bool:
@@ -83,13 +80,13 @@ class Semaphore:
             self.state = SemaphoreState.INTERRUPTED
 
     def resume(self) -> None:
-        """Not if the epoch was found to be lost while the records were being read."""
+        """Does nothing if the epoch was found to be lost while the records were being read."""
         if self.state is SemaphoreState.INTERRUPTED:
             self.state, self.problem = SemaphoreState.READY, None
 
     def yield_to(self, operator: str) -> None:
         problem = (
-            f"another operator, {operator}, has taken over. This one starts nothing while that one is at work. "
+            f"another operator, {operator}, has taken over. This one starts nothing while the other is active. "
             "Stop one of them, or give both the same JOBGATE_NAMESPACE, so that they elect one leader"
         )
         if problem != self.problem:
@@ -100,7 +97,7 @@ class Semaphore:
         """Notices a wipe, a restore or another operator."""
         if self.state not in (SemaphoreState.READY, SemaphoreState.INTERRUPTED):
             return
-        version = await self._store.ledger_version()
+        version = await self.store.ledger_version()
         if version in self._own_versions:
             self._ledger = self._ledger.but(version=version)
         else:
@@ -108,7 +105,7 @@ class Semaphore:
             self.state = SemaphoreState.RECOVERING
 
     async def has_own_ledger(self) -> bool:
-        return await self._store.ledger_version() in self._own_versions and self.ready
+        return await self.store.ledger_version() in self._own_versions and self.ready
 
     async def begin_epoch(self) -> None:
         """List the pods and the JobWorkers after this: whatever an earlier operator can still start is among them."""
@@ -117,7 +114,7 @@ class Semaphore:
 
     async def open(self, stored: Ledger) -> None:
         """Ends a recovery. `stored` was read before the epoch began."""
-        tokens = (holds.of_pod(pod).token for pod in self._cache.unsettled_pods())
+        tokens = (holds.of_pod(pod).token for pod in self.cache.unsettled_pods())
         self._ledger = stored.but(holders={}).above([self._ledger.token, *tokens])
         await self._commit()
         self.state, self.problem = SemaphoreState.READY, None
@@ -125,12 +122,12 @@ class Semaphore:
     # Granting.
 
     async def grant(self, runs: list[Run]) -> list[tuple[Run, Grant]]:
-        """Returns the grants of those that still wait for one."""
-        self._ledger = self._ledger.granting(runs, self._grants.values(), self._now())
+        """Commits the grants, and returns them for the runs that are still waiting."""
+        self._ledger = self._ledger.granting(runs, self._grants.values(), self.now())
         await self._commit()
         granted = []
         for run in runs:
-            grant, latest = self._ledger.holder(run), self._records.active.get(run.id)
+            grant, latest = self._ledger.holder(run), self.records.active.get(run.id)
             if grant and latest and _awaits(latest, grant):
                 self._grants[run.id] = grant
                 granted.append((self.with_later_labels(latest), grant))
@@ -139,7 +136,7 @@ class Semaphore:
     async def _commit(self) -> None:
         committed = self._ledger.but(version=new_version())
         self._own_versions.add(committed.version)
-        if not await self._store.commit_ledger(committed, self._ledger.version):
+        if not await self.store.commit_ledger(committed, self._ledger.version):
             raise Conflict
         self._ledger, self._own_versions = committed, {committed.version}
 
@@ -157,77 +154,77 @@ class Semaphore:
             return
         if epoch == self.epoch.value and self.state is not SemaphoreState.SUPERSEDED:
             self.state = SemaphoreState.RECOVERING
-            self._on_lost_epoch()
+            self.on_lost_epoch()
         raise Conflict
 
     def _record_changed(self, _: Run | None, run: Run) -> None:
-        # For good: a restored record that waits again must not use the same token twice.
+        # Withdraw it permanently: a restored record that waits again must not use the same token twice.
         if (grant := self._grants.get(run.id)) and not _awaits(run, grant):
             self.withdraw(grant)
 
     def _record_lost(self, run_id: str) -> None:
-        """A grant counts through its record, so it ends with it. A tick or a slice may come back with the same id."""
+        """A grant counts only through its record, so both end. A tick or a slice may come back with the same id."""
         self._grants.pop(run_id, None)
 
     # What is occupied.
 
     def holds(self, runs: Collection[Run] | None = None) -> list[Hold]:
-        """`runs` stands in for the unfinished records."""
+        """If `runs` is given, it is used in place of the unfinished records."""
         pods = list(self._unrecorded_pods())
         self.counted_pods = {pod.meta.key for pod in pods}
-        on_record = holds.of_records(self._records.active.values() if runs is None else runs, self._grants)
-        damaged = holds.of_damaged(self._records.damaged.values())
-        found = holds.occupied(on_record, damaged, map(holds.of_pod, pods), self._workers.holds())
-        return [
-            replace(each, labels=labels.merged(each.labels, later))
-            if (later := self._later_labels.get((each.job, each.run)))
-            else each
-            for each in found
-        ]
+        on_record = holds.of_records(self.records.active.values() if runs is None else runs, self._grants)
+        damaged = holds.of_damaged(self.records.damaged.values())
+        found = holds.occupied(on_record, damaged, map(holds.of_pod, pods), self.workers.holds())
+        return [self._relabelled(hold) for hold in found]
 
     def plan(self, runs: Collection[Run], held: Collection[Hold]) -> Plan:
         waiting = [self.with_later_labels(run) for run in runs if run.waiting and not self.grant_of(run)]
-        return self._planner.plan(waiting, held, self._cache.rules, self._now(), self._workers.capacities())
+        return self._planner.plan(waiting, held, self.cache.rules, self.now(), self.workers.capacities())
 
     def within_limits(self, plan: Plan) -> Plan:
-        return within_limits(plan, [grant.job for grant in self._grants.values()], self._now())
+        return within_limits(plan, [grant.job for grant in self._grants.values()], self.now())
 
     def _unrecorded_pods(self) -> Iterator[Pod]:
-        now = self._now()
-        for pod in self._cache.unsettled_pods():
-            run = self._records.peek(pod.run_id)
+        now = self.now()
+        for pod in self.cache.unsettled_pods():
+            run = self.records.peek(pod.run_id)
             own = run if run and run.namespace == pod.meta.namespace else None
-            if freeing_holds.is_unaccounted(pod, own, self._cache.node(pod.node), now):
+            if freeing_holds.is_unaccounted(pod, own, self.cache.node(pod.node), now):
                 yield pod
 
     async def look_up_pods(self) -> None:
-        """A pod counts by itself if its record is not in memory, which holds only the latest of the finished ones."""
-        await self._records.get_many({pod.run_id for pod in self._unrecorded_pods()})
+        """Loads the pods' records. Old finished records are not cached, and a pod without one counts as a holder."""
+        await self.records.get_many({pod.run_id for pod in self._unrecorded_pods()})
 
     # Labels.
 
     def with_later_labels(self, run: Run) -> Run:
-        job = self._cache.jobs.items.get(run.job_key)
+        job = self.cache.jobs.items.get(run.job_key)
         seen = [*self._later_labels.get((run.job_key, run.id), ()), *([job.meta.labels] if job else [])]
         if run.definition is None or labels.includes(run.label_history, seen):
             return run
         return run.with_labels(filter(labels_fit, seen))
 
+    def _relabelled(self, hold: Hold) -> Hold:
+        later = self._later_labels.get((hold.job, hold.run))
+        return replace(hold, labels=labels.merged(hold.labels, later)) if later else hold
+
     def _job_changed(self, old: JobDefinition | None, new: JobDefinition | None) -> None:
-        if old and new and old.meta.labels == new.meta.labels:
-            return
         job = new or old
-        assert job
+        if job is None or (old and new and old.meta.labels == new.meta.labels):
+            return
         history, key = labels.merged(each.meta.labels for each in (old, new) if each), job.key
-        ids = {run.id for run in (*self._records.of_job(key), *self._records.damaged_of_job(key)) if run.definition}
+        for session in self.workers.sessions_holding(job):
+            session.holds.relabel(job.meta.name, history)
+        ids = {run.id for run in (*self.records.of_job(key), *self.records.damaged_of_job(key)) if run.definition}
         # A job that has just appeared counts by its current labels, so a first listing need not search the pods.
-        pods = self._cache.unsettled_pods() if old else []
+        pods = self.cache.unsettled_pods() if old else []
         ids |= {pod.run_id for pod in pods if pod.job_key == key}
         for run_id in ids:
             self._later_labels[key, run_id] = labels.merged(self._later_labels.get((key, run_id), ()), history)
 
     def forget_ended(self) -> None:
-        live = {*self._records.active, *self._records.damaged} | {pod.run_id for pod in self._cache.unsettled_pods()}
+        live = {*self.records.active, *self.records.damaged} | {pod.run_id for pod in self.cache.unsettled_pods()}
         self._later_labels = {key: history for key, history in self._later_labels.items() if key[1] in live}
 
 

@@ -37,6 +37,18 @@ from jobgate.resources.reasons import Reason
 _LARGE_BYTES = 100_000
 
 
+def _is_large(run: Run) -> bool:
+    return len(definitions.stored_form(run.spec).text) > _LARGE_BYTES
+
+
+async def stop_pod(cluster: Cluster, pods: Informer[Pod], pod: Pod) -> None:
+    try:
+        pods.observe(await cluster.stop_pod(pod.meta))
+    except Refused:
+        # A webhook may forbid the change. Stopping the pod matters more than keeping its log.
+        await cluster.delete(kinds.POD, pod.meta)
+
+
 @dataclass(eq=False)
 class PodDriver(ExecutorDriver[ObservedPod]):
     executor: PodExecutor
@@ -44,17 +56,17 @@ class PodDriver(ExecutorDriver[ObservedPod]):
     cache: ClusterCache
     records: RecordCache
     semaphore: Semaphore
-    launcher: "PodLauncher"
     listener: ReportListener
     throttle: WriteThrottle
     queue: WorkQueue[str]
+    installation: Installation
     now: Clock
 
     async def check(self, job: JobDefinition) -> Wait | None:
         checked = job.status.get("observedGeneration") == job.meta.generation
         refused = any(run.refused_for is not None for run in self.records.of_job(job.key))
         passed = checked and not refused and status.ready_condition(job.status).get("status") == "True"
-        return None if passed else await self.launcher.dry_run(job)
+        return None if passed else await self._dry_run(job)
 
     async def launch(self, run: Run, grant: Grant) -> Run:
         epoch = self.semaphore.epoch.value
@@ -62,7 +74,7 @@ class PodDriver(ExecutorDriver[ObservedPod]):
         if paused := self._requeue_if_paused(run):
             return paused
         try:
-            pod = await self.launcher.create(run, grant.token)
+            pod = await self._create_pod(run, grant.token)
         except Refused as refusal:
             return refusals.refused(run, refusal, self.now())
         except UnbuildablePod as error:
@@ -84,7 +96,7 @@ class PodDriver(ExecutorDriver[ObservedPod]):
         return lifecycle.requeue(run, pause.reason, pause.message, self.now()) if pause else None
 
     async def refresh(self, run: Run) -> None:
-        """The loss of its node is about to close the attempt, and a cached pod may not show that a remote job began."""
+        """A lost node is about to close the attempt, and a cached pod may not show that a remote job has started."""
         if run.pod_key and run.attempts[-1].node_lost_at:
             await self.cache.pods.fetch(run.pod_key)
 
@@ -99,7 +111,7 @@ class PodDriver(ExecutorDriver[ObservedPod]):
         if pod is None or run.attempts[-1].pod_uid != pod.meta.uid:
             return
         now, rules = self.now(), self.cache.rules
-        match self.executor.action(run, pod, (await self.launcher.exclusions(run)).digest, now):
+        match self.executor.action(run, pod, (await self._exclusions(run)).digest, now):
             case PodAction.OPEN:
                 await self._open_gate(run, pod, observed.job_run)
             case PodAction.STOP:
@@ -122,38 +134,17 @@ class PodDriver(ExecutorDriver[ObservedPod]):
             return record and record.revision, requests, self.cache.rules.exclusions(run.job_key, self.now())
 
         before = inputs(run, job_run)
-        async with self.throttle.urgent(run.namespace, large=is_large(run)):
+        async with self.throttle.urgent(run.namespace, large=_is_large(run)):
             # The run may have been aborted, or a node excluded, during the wait for a turn.
             if inputs(self.records.active.get(run.id), job_run and self.cache.job_run_of(run)) == before:
                 self.cache.pods.observe(await self.cluster.open_gate(pod.meta))
             else:
                 self.queue.add(run.id)
 
-
-async def stop_pod(cluster: Cluster, pods: Informer[Pod], pod: Pod) -> None:
-    try:
-        pods.observe(await cluster.stop_pod(pod.meta))
-    except Refused:
-        # A webhook may forbid the change. Stopping the pod matters more than keeping its log.
-        await cluster.delete(kinds.POD, pod.meta)
-
-
-def is_large(run: Run) -> bool:
-    return len(definitions.stored_form(run.spec).text) > _LARGE_BYTES
-
-
-@dataclass(eq=False)
-class PodLauncher:
-    cluster: Cluster
-    cache: ClusterCache
-    throttle: WriteThrottle
-    installation: Installation
-    now: Clock
-
-    async def create(self, run: Run, token: int) -> Pod | None:
-        """The new pod, or the one that has its name already."""
+    async def _create_pod(self, run: Run, token: int) -> Pod | None:
+        """Creates the pod with a scheduling gate, so that it cannot start yet. May return an existing pod instead."""
         try:
-            async with self.throttle.urgent(run.namespace, large=is_large(run)):
+            async with self.throttle.urgent(run.namespace, large=_is_large(run)):
                 return Pod.read(await self.cache.pods.create(await self._build(run, token)))
         except Refused as refusal:
             # An earlier try may have succeeded. A quota then counts that pod, and refuses before the name is checked.
@@ -162,20 +153,18 @@ class PodLauncher:
                 raise
             return existing
 
-    async def dry_run(self, job: JobDefinition) -> Wait | None:
+    async def _dry_run(self, job: JobDefinition) -> Wait | None:
         """Tries the job's pod without creating it, so that a mistake shows before the first run."""
         assert job.spec
-        meta = job.meta
+        meta, spec = job.meta, job.spec
         where = {"namespace": meta.namespace, "job": meta.name, "name": meta.name}
-        trial = Run(
-            id=meta.uid, created_at=meta.created_at, definition=job.spec, parameters=job.spec.parameters, **where
-        )
+        trial = Run(id=meta.uid, created_at=meta.created_at, definition=spec, parameters=spec.parameters, **where)
         try:
             await self.cluster.create(kinds.POD, await self._build(trial, token=0), dry_run=True)
         except UnbuildablePod as error:
             return Wait(Reason.INVALID_TEMPLATE, str(error))
         except Refused as refusal:
-            kind, cause = refusals.kind_of(refusal), refusals.cause_of(refusal, job.spec)
+            kind, cause = refusals.kind_of(refusal), refusals.cause_of(refusal, spec)
             if kind is Reason.POD_REFUSED:
                 return Wait(kind, f"its pod is refused at present, so the template could not be checked: {cause}")
             # The quota is checked last, so a pod that only exceeds it has passed every other check.
@@ -183,12 +172,12 @@ class PodLauncher:
         return None
 
     async def _build(self, run: Run, token: int) -> Json:
-        exclusions, now, number = await self.exclusions(run), self.now(), lifecycle.next_attempt_number(run)
+        exclusions, now, number = await self._exclusions(run), self.now(), lifecycle.next_attempt_number(run)
         new = Attempt(number=number, launch=run.launch, token=token, bound_at=now, steps=steps_of(run.spec))
         attempt = (run.current or new).but(pod=pod_name(run), exclusions=exclusions.digest)
         return build_pod(run, attempt, exclusions, self.installation)
 
-    async def exclusions(self, run: Run) -> Exclusions:
+    async def _exclusions(self, run: Run) -> Exclusions:
         """The nodes that the run's pod must avoid at present."""
         nodes, now = self.cache.nodes, self.now()
         exclusions = self.cache.rules.exclusions(run.job_key, now)
@@ -196,7 +185,6 @@ class PodLauncher:
             named = [await nodes.find(ObjectKey.of("", name)) for name in exclusions.nodes]
             # The rules may have changed meanwhile.
             latest = self.cache.rules.exclusions(run.job_key, self.now())
-            return (
-                karpenter.without_names(latest) if latest == exclusions and not karpenter.manages_any(named) else latest
-            )
+            can_omit_names = latest == exclusions and not karpenter.manages_any(named)
+            return karpenter.without_names(latest) if can_omit_names else latest
         return exclusions

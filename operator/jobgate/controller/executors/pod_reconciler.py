@@ -55,7 +55,7 @@ class PodReconciler:
         if run and attempt:
             await self._clean_up_bound(pod, run, attempt)
         elif run and freeing_holds.is_former_adapter(pod, run):
-            # A gated one may be the next adapter, about to be bound.
+            # A gated pod may be the next adapter, about to be bound.
             if not pod.gated or pod.meta.deleting or pod.meta.name != pod_name(run):
                 await self._delete(pod)
                 await self._remove_finalizer(pod, run)
@@ -66,7 +66,7 @@ class PodReconciler:
         return self.cache.pods_of(pod.meta.namespace, pod.run_id)
 
     async def _clean_up_bound(self, pod: Pod, run: Run, attempt: Attempt) -> None:
-        # A deleted pod's log goes with its containers, so it cannot wait for the end.
+        # A deleted pod's log is removed with its containers, so save it before the attempt ends.
         if (attempt.outcome or pod.meta.deleting) and self._logs_saved.get(pod.meta.key) != pod.meta.uid:
             await self._save_log(pod, run, attempt)
         if attempt.remote and remote.is_outlived(pod) and pod.deadline_seconds != 1:
@@ -77,11 +77,10 @@ class PodReconciler:
         if stopped and not pod.meta.deleting:
             self._logs_saved[pod.meta.key] = pod.meta.uid
             self.throttle.defer(self.queue, pod.meta.key)
-        if attempt.remote and pod.owner_uid is None:
-            # No JobRun will take this adapter with it.
-            await self.cluster.delete(kinds.POD, pod.meta)
-        elif not pod.meta.deleting and not stopped:
-            # Closed on someone's word. If the node comes back, its kubelet must not carry on with the pod.
+        # An adapter that no JobRun owns would never be garbage collected.
+        is_orphan = attempt.remote and pod.owner_uid is None
+        # A pod that was released without evidence must not continue if its node comes back.
+        if is_orphan or not (pod.meta.deleting or stopped):
             await self.cluster.delete(kinds.POD, pod.meta)
         await self._remove_finalizer(pod, run)
 
@@ -90,7 +89,7 @@ class PodReconciler:
         if pod.attempt is None:
             return pod.meta.deleting
         if run is None:
-            # With no record it can never be bound. One that is past its gate is for recovery to adopt.
+            # With no record it can never be bound. Recovery adopts a pod whose scheduling gate is already removed.
             return pod.gated
         return run.is_closed(pod.attempt.launch) or (run.current is not None and run.launch == pod.attempt.launch)
 
@@ -101,11 +100,11 @@ class PodReconciler:
             await self._remove_finalizer(pod, run)
 
     async def _delete(self, pod: Pod) -> None:
-        # Another operator may have bound a gated pod since, and let it through.
+        # Another operator may have bound a gated pod meanwhile, and removed its scheduling gate.
         await self.cluster.delete(kinds.POD, pod.meta, unchanged=pod.gated)
 
     async def _is_over(self, pod: Pod) -> bool:
-        """Evidence for a pod that has no open attempt to keep time on."""
+        """Whether there is evidence that the pod has stopped. It has no open attempt, so the times are kept here."""
         key, asked_at = pod.meta.key, self.now()
         node = await self.cache.node_as_evidence(pod.node, pod, asked_at, suspect=True)
         if freeing_holds.pod_has_stopped(pod, node, asked_at):
@@ -121,23 +120,19 @@ class PodReconciler:
 
     async def _remove_finalizer(self, pod: Pod, run: Run | None) -> None:
         if pod.has_finalizer and not remote.is_last_trace(pod, run, self._pods_beside(pod)):
-            pods = self.cache.pods
-            pods.observe(dropped := await self.cluster.remove_finalizer(pod.meta))
+            self.cache.pods.observe(dropped := await self.cluster.remove_finalizer(pod.meta))
             if dropped is None:
-                await pods.fetch(pod.meta.key)
+                await self.cache.pods.fetch(pod.meta.key)
 
     async def _save_log(self, pod: Pod, run: Run, attempt: Attempt) -> None:
-        work = [
-            each.name
-            for each in pod.containers.values()
-            if each.ran and (each.init or each.name in attempt.steps.values())
-        ]
+        steps = attempt.steps.values()
+        work = [each.name for each in pod.containers.values() if each.ran and (each.init or each.name in steps)]
         for tries_left in reversed(range(_LOG_TRIES)):
             try:
                 tails = {name: await self.cluster.log_tail(pod.meta, name) for name in work}
                 break
             except (Refused, Unavailable):
-                # A log is not worth keeping a pod, and perhaps its namespace, from going away.
+                # A log is not worth blocking the deletion of a pod, and perhaps of its namespace.
                 if not tries_left:
                     return
                 await asyncio.sleep(0.2)

@@ -1,4 +1,4 @@
-"""Reads a pod's logs and Events, when its status cannot tell what is going on."""
+"""Reads a pod's logs and Events, when its status does not show what is happening."""
 
 from contextlib import suppress
 from dataclasses import replace
@@ -6,8 +6,7 @@ from datetime import datetime
 
 from jobgate.controller.runtime.clock import Clock
 from jobgate.core.executors.pod import eviction, idleness
-from jobgate.core.executors.pod import executor as pod_executor
-from jobgate.core.executors.pod.executor import ObservedPod
+from jobgate.core.executors.pod.executor import ObservedPod, is_slow_to_start
 from jobgate.core.model.events import Event, last_warning, may_have_started
 from jobgate.core.model.pods import Container, Pod
 from jobgate.core.model.records import Run
@@ -24,10 +23,10 @@ async def read_signals(cluster: Cluster, run: Run, work: ObservedPod, now: Clock
             names = idleness.logs_to_read(run, pod)
             last_lines = {name: await cluster.last_log_time(pod.meta, name) for name in names}
             run, work = idleness.note_logs(run, pod, last_lines, now()), replace(work, logs_read=True)
-    if pod_executor.is_slow_to_start(run, pod, now()):
+    if is_slow_to_start(run, pod, now()):
         with suppress(Refused, Unavailable):
             work = replace(work, warning=last_warning(await _events(cluster, pod)))
-    # If it ran unseen, another pod would start the same attempt again.
+    # If the pod ran without being noticed, another pod would start the same attempt again.
     unseen = pod.rejected and not (run.attempts[-1].started_at or run.spec.remote)
     if unseen and may_have_started(await _events(cluster, pod), now() - pod.meta.created_at):
         run = lifecycle.started(run, run.attempts[-1].bound_at)
@@ -47,11 +46,11 @@ async def _check_exit(cluster: Cluster, pod: Pod, step: Container, asked_at: dat
     try:
         events = await _events(cluster, pod)
     except (Refused, Unavailable) as error:
-        # Where an answer can still come, a result in doubt waits for it.
+        # If the pod may have been evicted and the error is temporary, try again before deciding the result.
         if suspect and not (isinstance(error, Refused) and error.status < 500):
             raise
     if suspect:
-        # The node may be gone for good.
+        # The node may be gone permanently.
         with suppress(Refused, Unavailable):
             log_gone = await cluster.log_tail(pod.meta, step.name) is None
     return eviction.find(pod, step, events, log_gone, asked_at)

@@ -1,4 +1,4 @@
-"""The driver of remote jobs. It keeps an adapter pod running, and takes that adapter's reports."""
+"""The driver of remote jobs. It keeps an adapter pod running, and handles that adapter's reports."""
 
 from dataclasses import dataclass
 from datetime import timedelta
@@ -32,12 +32,12 @@ class RemoteDriver(PodDriver):
             self.queue.add_at(run.id, attempt.remote.relaunch_at)
 
     async def _with_new_adapter(self, run: Run, state: RemoteState) -> Run:
-        """In the same attempt and under the same hold, since the remote job is still running."""
+        """The new adapter is in the same attempt and under the same hold, since the remote job is still running."""
         # The garbage collector would remove a pod of a deleted JobRun before it could stop the remote job.
         owner = await self.cache.job_runs.find(run.job_run_key, run.job_run_uid)
         owned = run if owner and not owner.meta.deleting else run.but(job_run_uid=None)
         try:
-            pod = await self.launcher.create(owned, run.attempts[-1].token)
+            pod = await self._create_pod(owned, run.attempts[-1].token)
         except (Refused, UnbuildablePod) as error:
             trouble, later = f"no adapter can be launched: {error}"[:500], self.now() + timedelta(seconds=10)
             return run.with_attempt(remote=state.but(trouble=trouble, relaunch_at=later))
@@ -79,4 +79,4 @@ class AdapterService:
         pod = await self.pods.find(key, uid)
         trace = pod and remote.missing_trace(run, pod)
         if pod is None or (trace and not await self.pods.mark(pod.meta, annotations=trace)):
-            raise Unavailable("it is gone")
+            raise Unavailable("the pod is gone")

@@ -21,7 +21,7 @@ class WorkerDriver(ExecutorDriver[ObservedWorker]):
         return self.semaphore.grant_of(run) is not None
 
     async def launch(self, run: Run, grant: Grant) -> Run:
-        raise Conflict  # The RunAssigner has this grant, so the record that was read is out of date.
+        raise Conflict  # The WorkerReconciler handles this grant, so the record that was read is out of date.
 
     async def observe(self, run: Run) -> tuple[Run, ObservedWorker]:
         return run, self.workers.observe(run)

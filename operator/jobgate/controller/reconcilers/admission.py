@@ -1,5 +1,6 @@
 """Admits runs, whether a JobRun or a trigger asked for them."""
 
+import functools
 import logging
 from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
@@ -39,21 +40,18 @@ class Admitter:
         return admission.admit(draft, siblings, self._grant_forecast(unsaved), self.cache.rules, self.now())
 
     def _grant_forecast(self, unsaved: dict[str, Run]) -> Callable[[Run], bool]:
-        """Plans only if asked, since most requests meet no waiting run of their own job."""
-        granted: set[str] | None = None
+        """Plans only on demand, since most new runs find no waiting run of their own job."""
 
-        def forecast(run: Run) -> bool:
-            nonlocal granted
-            if granted is None:
-                runs = (self.records.active | unsaved).values()
-                holds = self.semaphore.holds(runs)
-                granted = {each.id for each in self.semaphore.plan(runs, holds).grants} | {hold.run for hold in holds}
-            return run.id in granted
+        @functools.cache
+        def granted() -> set[str]:
+            runs = (self.records.active | unsaved).values()
+            holds = self.semaphore.holds(runs)
+            return {each.id for each in self.semaphore.plan(runs, holds).grants} | {hold.run for hold in holds}
 
-        return forecast
+        return lambda run: run.id in granted()
 
     async def save(self, decision: Admission) -> Run:
-        # The displaced go first: after a crash here the request is simply decided again.
+        # Save the displaced runs first. After a crash in between, the new run is simply decided again.
         for run in decision.displaced:
             await self.records.save(run)
         return await self.records.save(decision.run)
@@ -61,6 +59,8 @@ class Admitter:
 
 @dataclass(eq=False)
 class JobRunAdmission:
+    """Namespaces take turns, and a JobRun that cannot be admitted does not block the others."""
+
     cache: ClusterCache
     records: RecordCache
     admitter: Admitter
@@ -68,16 +68,16 @@ class JobRunAdmission:
     queues: Queues
     now: Clock
     keys: set[ObjectKey] = field(default_factory=set)
-    """Of the JobRuns that are not admitted yet."""
+    """The keys of the JobRuns that are not admitted yet."""
     pending: list[JobRun] = field(default_factory=list)
-    """Those whose turn has come, but whose rules had not been read in the last pass."""
+    """The JobRuns whose turn has come, but whose rules had not been read in the last pass."""
     failed: dict[ObjectKey, str] = field(default_factory=dict)
     """Why the last try to admit a JobRun failed."""
     _checked: set[str] = field(default_factory=set)
-    """The run ids of those whose rules and definition have been read since they arrived."""
+    """The run ids of the JobRuns whose rules and definition have been read since they arrived."""
 
     async def admit(self, fresh: Collection[str]) -> None:
-        """`fresh` is what the refresher has done since the last pass."""
+        """`fresh` has the ids of the runs whose rules were read since the last pass."""
         batch = self._batch(fresh)
         records = await self.records.get_many([job_run.run_id for job_run in batch])
         reruns = {job_run.spec.rerun_of for job_run in batch if job_run.spec and job_run.spec.rerun_of}
@@ -93,7 +93,7 @@ class JobRunAdmission:
                     decision = Admission(run) if run.phase.final else self.admitter.decide(run, unsaved)
                     displaced |= {run.id for run in decision.displaced}
                     unsaved |= {run.id: run for run in (*decision.displaced, decision.run)}
-        # The displaced go first: after a crash here the request is simply decided again.
+        # Save the displaced runs first. After a crash in between, the new run is simply decided again.
         for runs in ([unsaved.pop(run_id) for run_id in sorted(displaced)], unsaved.values()):
             await together(*(self._save(run, batch) for run in runs if run != self.records.peek(run.id)))
         self._checked -= {job_run.run_id for job_run in batch}
@@ -107,7 +107,7 @@ class JobRunAdmission:
 
     @contextmanager
     def _isolating(self, *job_runs: JobRun) -> Iterator[None]:
-        """Sets these requests aside until the next resync if the block fails for a cause of their own."""
+        """If the block fails because of these JobRuns, they are skipped until the next resync."""
         try:
             yield
         except Exception as error:
@@ -138,7 +138,7 @@ class JobRunAdmission:
         return admission.repeating(draft, original, job.spec, now) if draft.rerun_of and job else draft
 
     def _batch(self, fresh: Collection[str]) -> list[JobRun]:
-        """Those to decide in this pass."""
+        """The JobRuns to decide in this pass."""
         due = list(self._due())
         self._checked = {each.run_id for each in due if each.run_id in self._checked or each.run_id in fresh}
         next_up = admission_order.next_batch(due, self.cache.rules)
@@ -162,7 +162,7 @@ class JobRunAdmission:
                 self._note_problem(key, None)
                 continue
             if self.queues.refresh.failures.problem(job_run.meta.namespace):
-                continue  # It keeps no place under a cluster constraint, or its trouble would spread.
+                continue  # If it kept its place under a cluster constraint, it would block other namespaces.
             last_chance = job_run.meta.created_at + admission.DEFINITION_PATIENCE
             if record is None or job_run.job_key in self.cache.jobs.items or last_chance <= self.now():
                 yield job_run

@@ -38,13 +38,13 @@ class Problems:
         if run.phase.final:
             return None
         return (
-            _stuck(self.queues.runs.failures.problem(run.id), "go on with this run")
+            _stuck(self.queues.runs.failures.problem(run.id), "continue this run")
             or _stuck(run.pod_key and self.cache.pods.unreadable.get(run.pod_key), "read the status of its pod")
             or (self.of_job_run(run.job_run_key) if run.waiting or not run.definition else None)
         )
 
     def of_job(self, key: JobKey) -> Wait | None:
-        return _stuck(self.queues.triggers.failures.problem(key), "make this job's runs")
+        return _stuck(self.queues.triggers.failures.problem(key), "create this job's runs")
 
     def of_cursor(self, key: JobKey) -> str | None:
         if (job := self.cache.jobs.items.get(key)) is None:
@@ -55,9 +55,8 @@ class Problems:
         """Objects of the whole cluster count under the empty name. Finished records block nothing, and do not count."""
         unreadable = (key for informer in self.cache.informers.values() for key in informer.unreadable)
         cursors = filter(self.of_cursor, {*self.cursors.damaged(), *self.cursors.refused})
-        counts = Counter(
-            key.namespace for key in (*unreadable, *cursors, *self.admission.failed, *self.workers.damaged)
-        )
+        keys = (*unreadable, *cursors, *self.admission.failed, *self.workers.damaged)
+        counts = Counter(key.namespace for key in keys)
         counts.update(each.namespace for queue in self.queues.all() for each in queue.failures.stuck.values())
         counts.update(run.namespace for run in self.records.damaged.values())
         return counts

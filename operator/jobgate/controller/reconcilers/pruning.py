@@ -1,5 +1,7 @@
 """Applies a job's `history` to its pods, JobRuns and records."""
 
+import asyncio
+from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 
@@ -11,7 +13,7 @@ from jobgate.controller.semaphore import Semaphore
 from jobgate.controller.services.failed_batches import review_batches
 from jobgate.core.model.objects import JobRun
 from jobgate.core.model.records import RunQuery
-from jobgate.core.ports import Cluster, Store
+from jobgate.core.ports import Cluster, Store, Unavailable
 from jobgate.core.run.history import beyond_history, finished_at
 from jobgate.resources import kinds, names
 from jobgate.resources.definition import History
@@ -21,7 +23,8 @@ from jobgate.resources.run import RESULTS, Phase
 # Long enough for `kubectl wait` to see the end of a run that is not to be kept.
 SETTLE = timedelta(seconds=5)
 WHOLE_STORE = JobKey("/")
-"""The key for the upkeep that belongs to no one job."""
+"""The key for maintenance that belongs to no single job."""
+_PRUNE_EVERY_SECONDS = 3600
 _DEFINITIONS_EVERY = timedelta(hours=1)
 
 
@@ -33,15 +36,15 @@ class Pruner:
     semaphore: Semaphore
     throttle: WriteThrottle
     queue: WorkQueue[JobKey]
-    retry_seconds: float
+    resync_seconds: float
     now: Clock
     failed_messages: dict[tuple[str, str], int] = field(default_factory=dict)
-    """How many each topic had at the last resync."""
+    """How many failed messages each topic had at the last resync."""
     _definitions_due: datetime | None = None
 
     async def reconcile(self, job_key: JobKey) -> None:
         if not self.semaphore.ready:
-            self.queue.add(job_key, after=self.retry_seconds)
+            self.queue.add(job_key, after=self.resync_seconds)
             return
         self.throttle.defer(self.queue, job_key)
         if job_key == WHOLE_STORE:
@@ -53,11 +56,22 @@ class Pruner:
         for job_run in beyond_history(job_runs, history):
             await self._prune(job_run)
 
-        # A record that is still needed: to let go of a pod, or to keep a JobRun from running again.
+        # Keep the last success, and the records needed to remove a pod's finalizer or to stop a JobRun running again.
         keep = {run.id for run in await self.store.find_runs(query.but(phases=(Phase.SUCCEEDED,)))}
         keep |= {job_run.run_id for job_run in job_runs if not job_run.phase.final}
         keep |= {pod.run_id for pod in self.cache.pods.items.values() if pod.has_finalizer or not pod.terminal}
         await self.store.delete_runs(job_key, self.now() - history.records, keep)
+
+    async def prune_regularly(self) -> None:
+        """Old records must be deleted even if their job never runs again."""
+        pause = self.resync_seconds
+        while True:
+            await asyncio.sleep(pause)
+            with suppress(Unavailable):
+                keys = await self.store.job_keys()
+                for position, key in enumerate(keys):
+                    self.queue.add(key, after=_PRUNE_EVERY_SECONDS * position / len(keys))
+                pause = _PRUNE_EVERY_SECONDS
 
     async def _maintain_store(self) -> None:
         await review_batches(self.store, None)
@@ -69,7 +83,7 @@ class Pruner:
     async def _history(self, job_key: JobKey, query: RunQuery) -> History:
         if (job := self.cache.jobs.items.get(job_key)) and job.spec:
             return job.spec.history
-        # The definition is gone or unreadable, which must not shorten what it asked for.
+        # The definition is gone or unreadable. Use the last known one, so that records are not deleted early.
         latest = await self.store.find_runs(query.but(phases=RESULTS, limit=20))
         return next((run.definition.history for run in latest if run.definition), History())
 

@@ -3,6 +3,7 @@
 import logging
 from dataclasses import dataclass
 
+from jobgate.controller.runtime.failures import unless_exists
 from jobgate.controller.runtime.informer import Informer
 from jobgate.controller.runtime.records import RecordCache
 from jobgate.core.model.objects import Policy
@@ -23,7 +24,7 @@ class ResultWriter:
     policies: Informer[Policy]
 
     async def save(self, run: Run) -> Run:
-        """For a record that may just have failed. The pause is created first, or the next run could start before it."""
+        """The pause is created before the record is saved. Otherwise the next run could start before the pause."""
         limit = run.definition.pause_after_failures if run.definition else None
         if limit and run.phase in FAILURES:
             query = RunQuery(namespace=run.namespace, job=run.job, phases=(Phase.SUCCEEDED, *FAILURES), limit=limit)
@@ -38,8 +39,7 @@ class ResultWriter:
         spec = {"jobs": [run.job], "suspend": True, "reason": reason}
         own = {names.CREATED_BY_LABEL: names.BY_OPERATOR, names.JOB_LABEL: run.job}
         try:
-            await self.policies.create(kinds.POLICY.manifest(key, spec, labels=own))
+            await unless_exists(self.policies.create(kinds.POLICY.manifest(key, spec, labels=own)))
         except Refused as refusal:
             # The run has ended anyway, and its hold must be freed.
-            if refusal.status != 409:
-                log.warning("cannot pause %s: %s", run.job_key, refusal, extra={"run_id": run.id})
+            log.warning("cannot pause %s: %s", run.job_key, refusal, extra={"run_id": run.id})

@@ -41,12 +41,12 @@ class RunReconciler:
             pods = self.cache.pods_of(damaged.namespace, run_id)
             if ended := damage.as_requested(damaged, self.cache.job_run_of(damaged), pods, self.now()):
                 await self.records.save(ended)
-        # A launch takes all its steps in one turn. Otherwise, of many runs, the first would start with the last.
+        # A launch takes all its steps in one turn. Otherwise, in a burst of runs, all would start late.
         while await self._step(run_id):
             pass
 
     async def _step(self, run_id: str) -> bool:
-        """Returns whether a launch has got one step further, and has more steps to go."""
+        """Returns whether a launch has taken one step, and needs more."""
         saved = self.records.active.get(run_id)
         if saved is None or not self.semaphore.ready:
             return False
@@ -62,7 +62,7 @@ class RunReconciler:
             # Another operator may have taken over, and may have received reports that this one has not.
             await self.semaphore.confirm(self.semaphore.epoch.value)
         if job_runs.needs_job_run(run):
-            return await self._give_job_run(run, saved)
+            return await self._ensure_job_run(run, saved)
         if driver.is_launching(saved):
             return False
         if grant := self.semaphore.grant_of(run):
@@ -76,7 +76,7 @@ class RunReconciler:
         return False
 
     def _catch_up(self, run: Run) -> Run:
-        """With its job's labels, and with any pod that a restore or another operator has left out of the record."""
+        """Adds the job's new labels, and any pod that the record lacks because of a restore or another operator."""
         pods = self.cache.pods_of(run.namespace, run.id)
         run = adoption.catch_up(run, pods, self.now())
         if not self.semaphore.grant_of(run):
@@ -90,7 +90,7 @@ class RunReconciler:
         wait = self.scheduler.waits.get(run.id) if run.waiting else None
         return run, Observed(job_run, work, job_exists, wait, self.listener.since_for(run))
 
-    async def _give_job_run(self, run: Run, saved: Run) -> bool:
+    async def _ensure_job_run(self, run: Run, saved: Run) -> bool:
         """A triggered run needs its JobRun before its pod, since the JobRun owns the pod."""
         if (not_before := lifecycle.not_before(run, self.now())) is None or not_before <= self.now():
             run = await self._create_job_run(run)

@@ -21,7 +21,7 @@ from jobgate.core.scheduling.ledger import Grant
 from jobgate.core.scheduling.snapshot import Wait
 from jobgate.resources.keys import JobKey, ObjectKey
 
-_LOOK_AGAIN_SECONDS = 1
+_NOT_READY_SECONDS = 1
 _RETRY_SECONDS = 0.05
 
 
@@ -50,14 +50,14 @@ class SchedulerLoop:
 
     async def reconcile(self, _: str) -> None:
         try:
-            # Taken first, so that a pass that fails leaves no old reading for a later one.
+            # Taken first, so that a later pass cannot rely on old rules if this pass fails.
             fresh = self.refresher.take()
             await self._get_ready()
             if self.semaphore.ready:
                 await self._admit(fresh)
                 await self._grant(fresh)
             else:
-                self.queues.wake_scheduler(after=_LOOK_AGAIN_SECONDS)
+                self.queues.wake_scheduler(after=_NOT_READY_SECONDS)
         except (StoreUnavailable, UnusableStore) as error:
             if self.semaphore.state is not SemaphoreState.SUPERSEDED:
                 self.semaphore.interrupt(str(error))
@@ -67,11 +67,10 @@ class SchedulerLoop:
             raise
 
     async def _get_ready(self) -> None:
-        semaphore = self.semaphore
-        await semaphore.check_ledger()
-        if not semaphore.ready:
+        await self.semaphore.check_ledger()
+        if not self.semaphore.ready:
             await self.recovery.run()
-            if semaphore.ready:
+            if self.semaphore.ready:
                 self.has_recovered, self._resync_wanted = True, False
                 self.after_recovery(True)
         elif self._resync_wanted:
@@ -83,7 +82,7 @@ class SchedulerLoop:
         try:
             await self.admission.admit(fresh)
         except Conflict:
-            # It concerns one record, so the grants go ahead.
+            # The conflict concerns one record, so granting can continue.
             self.queues.wake_scheduler(after=_RETRY_SECONDS)
 
     async def _grant(self, fresh: set[str]) -> None:
@@ -91,7 +90,7 @@ class SchedulerLoop:
         holds = self.semaphore.holds()
         self._note_unrecorded_work(holds)
         plan = self.semaphore.within_limits(self.semaphore.plan(self.records.active.values(), holds))
-        # The plan has counted all of them, so a run keeps its place while its rules are read.
+        # The plan has counted all these runs, so a run keeps its place while its rules are read.
         due = [each for each in plan.grants if not is_outranked(each, self.admission.pending, self.cache.rules)]
         for each in due:
             if each.id not in fresh:
@@ -120,8 +119,7 @@ class SchedulerLoop:
     async def _commit(self, runs: list[Run], workers: dict[str, ObjectKey]) -> None:
         claims = {key: self.workers.sessions[key].claim for key in workers.values()}
         by_worker: dict[ObjectKey, list[tuple[Run, Grant]]] = defaultdict(list)
-        granted = await self.semaphore.grant(runs)
-        for run, grant in granted:
+        for run, grant in await self.semaphore.grant(runs):
             if run.id in workers:
                 by_worker[workers[run.id]].append((run, grant))
             else:

@@ -56,7 +56,7 @@ class RunStatusReconciler:
         if job_run is None or job_run.phase.final:
             return
         if not self.semaphore.ready:
-            # An operator that has been superseded leaves the status to the one that is at work.
+            # An operator that has been superseded leaves the status to the active operator.
             problem = self.semaphore.state is not SemaphoreState.SUPERSEDED and self.semaphore.problem
             if problem and not job_run.status and job_run.may_be_admitted:
                 message = f"nothing starts until jobgate can use its store. {problem}"
@@ -68,7 +68,7 @@ class RunStatusReconciler:
             await self._show_orphan(job_run, run)
             return
         if job_run.admitted_as is None:
-            # A copy that was backed up without this would run again.
+            # Without this annotation, a JobRun that is restored from a backup would run again.
             async with self.throttle.urgent(job_run.meta.namespace):
                 marked = await self.cache.job_runs.mark(job_run.meta, annotations=admission_mark(run))
             if marked is None:
@@ -86,27 +86,27 @@ class RunStatusReconciler:
         async with self.throttle.urgent(run.namespace) if view.phase.final else nullcontext():
             written = await self.cache.job_runs.write_status(job_run.meta, job_run.status, view)
         if written:
-            await self._announce(job_run, view)
+            await self._send_event(job_run, view)
 
     async def _show_waiting(self, job_run: JobRun, wait: Wait) -> None:
         """For a JobRun that has no record yet."""
         view = JobRunStatus(phase=Phase.QUEUED, reason=wait.reason, message=wait.message, run_id=job_run.run_id)
         if await self.cache.job_runs.write_status(job_run.meta, job_run.status, view):
-            await self._announce(job_run, view)
+            await self._send_event(job_run, view)
 
     async def _show_orphan(self, job_run: JobRun, known: Run | None) -> None:
-        """`known` is a record that has its id, but is another run's."""
+        """For a JobRun with no record. `known` is a record with the same id that belongs to another run."""
         if job_run.may_be_admitted:
             if stuck := self.problems.of_job_run(job_run.meta.key):
                 await self._show_waiting(job_run, stuck)
             return
-        # The record may have gone in a wipe that recovery has yet to notice, and to repair from the pod.
+        # The record may be lost in a wipe that has not been noticed yet. Recovery would rebuild it from the pod.
         if not await self.semaphore.has_own_ledger() or self.records.peek(job_run.run_id) != known:
             self.queues.wake_scheduler()
             raise Conflict
         view = status.orphan_status(job_run, self.now())
         if wait := self._wait_for_lost_work(job_run):
-            # Its work may still run, and a worker may yet bring its record back.
+            # The work may still be running, and a worker's report may still restore the record.
             self.queues.run_statuses.add(job_run.meta.key, after=_LOST_WORK_SECONDS)
             view = status.doubtful_status(job_run, wait)
         await self.cache.job_runs.write_status(job_run.meta, job_run.status, view)
@@ -118,7 +118,7 @@ class RunStatusReconciler:
                 return wait_for_worker(job_run.meta.namespace, hold.job, hold.worker, cause, answered=bool(hold.run))
         return None
 
-    async def _announce(self, before: JobRun, view: JobRunStatus) -> None:
+    async def _send_event(self, before: JobRun, view: JobRunStatus) -> None:
         """Events are for what someone may have to act on. A run that goes well has none."""
         trouble = view.phase in (*FAILURES, Phase.REJECTED) or view.reason in _TROUBLES
         if not trouble or (before.phase, before.status.get("reason")) == (view.phase, view.reason):
@@ -156,7 +156,7 @@ class JobStatusReconciler:
     drivers: ExecutorDrivers
     triggers: Sequence[TriggerDriver]
     throttle: WriteThrottle
-    queue: WorkQueue[JobKey]
+    queues: Queues
     now: Clock
     new_results: dict[JobKey, str] = field(default_factory=dict)
     """The id of a run that has ended, and may not be in its job's status yet."""
@@ -168,10 +168,10 @@ class JobStatusReconciler:
         if job is None or not self.semaphore.ready:
             return
         if status.is_routine(job, self.cache.rules, self.now()):
-            self.throttle.defer(self.queue, key)
+            self.throttle.defer(self.queues.job_statuses, key)
         refusal = await self.drivers[executor_of(job.spec)].check(job) if job.spec else None
         if refusal and refusal.reason is Reason.POD_REFUSED:
-            self.queue.add_at(key, status.next_check(job, self.now()))
+            self.queues.job_statuses.add_at(key, status.next_check(job, self.now()))
         now, active = self.now(), self.records.of_job(key)
         view = status.job_status(job, refusal, active, self.cache.rules, now, self.scheduler.unrecorded_work[key])
         newest = self.new_results.get(key)
@@ -188,11 +188,11 @@ class JobStatusReconciler:
             self.new_results.pop(key, None)
 
     async def _with_results(self, view: JobStatus, job: JobDefinition) -> JobStatus:
-        store, query = self.store, RunQuery(namespace=job.meta.namespace, job=job.meta.name)
-        recent = await store.find_runs(query.but(phases=RESULTS, limit=10))
+        query = RunQuery(namespace=job.meta.namespace, job=job.meta.name)
+        recent = await self.store.find_runs(query.but(phases=RESULTS, limit=10))
         successes = [run for run in recent if run.phase == Phase.SUCCEEDED]
         if recent and not successes:
-            successes = await store.find_runs(query.but(phases=(Phase.SUCCEEDED,), limit=1))
+            successes = await self.store.find_runs(query.but(phases=(Phase.SUCCEEDED,), limit=1))
         return status.with_results(view, recent, next(iter(successes), None))
 
     async def recover(self) -> None:
@@ -210,6 +210,7 @@ class RuleStatusReconciler:
     now: Clock
 
     async def reconcile(self, key: str) -> None:
+        """A key is `plural:namespace/name`."""
         plural, _, object_key = key.partition(":")
         informer = next(each for each in self.cache.rule_informers if each.kind.plural == plural)
         rule = informer.items.get(ObjectKey(object_key))
@@ -225,14 +226,9 @@ class RuleStatusReconciler:
 
     def _untraced_members(self, rule: Constraint) -> set[JobKey]:
         """Jobs with work whose pod or JobWorker lacks their new labels, so that a wipe could still undo the change."""
-        cache = self.cache
-        traces = [(pod.job_key, pod.label_history) for pod in cache.unsettled_pods() if not pod.terminal]
-        for stored in cache.job_workers.items.values():
+        traces = [(pod.job_key, pod.label_history) for pod in self.cache.unsettled_pods() if not pod.terminal]
+        for stored in self.cache.job_workers.items.values():
             traces += [(JobKey.of(stored.meta.namespace, job.name), job.labels) for job in stored.spec.jobs]
-        return {
-            key
-            for key, history in traces
-            if (job := cache.jobs.items.get(key))
-            and rule.covers(key, job.meta.labels)
-            and not rule.covers(key, *history)
-        }
+        jobs = self.cache.jobs.items
+        uncovered = {key for key, history in traces if not rule.covers(key, *history)}
+        return {key for key in uncovered if key in jobs and rule.covers(key, jobs[key].meta.labels)}

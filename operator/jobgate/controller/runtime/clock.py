@@ -9,7 +9,7 @@ from jobgate.resources.base import format_duration
 
 log = logging.getLogger(__name__)
 
-_LOOK_EVERY_SECONDS = 5
+_CHECK_EVERY_SECONDS = 5
 _SMALLEST_STEP = timedelta(seconds=2)
 
 Clock = Callable[[], datetime]
@@ -24,7 +24,7 @@ async def watch_for_steps(now: Clock, on_step: Callable[[], None]) -> None:
     loop = asyncio.get_running_loop()
     origin = now() - timedelta(seconds=loop.time())
     while True:
-        await asyncio.sleep(_LOOK_EVERY_SECONDS)
+        await asyncio.sleep(_CHECK_EVERY_SECONDS)
         step = now() - timedelta(seconds=loop.time()) - origin
         origin += step
         if abs(step) >= _SMALLEST_STEP:

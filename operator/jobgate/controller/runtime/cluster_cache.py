@@ -1,4 +1,4 @@
-"""All that the controller knows of the cluster."""
+"""The controller's cached view of the cluster."""
 
 from dataclasses import replace
 from datetime import datetime
@@ -27,7 +27,7 @@ def _run_of(pod: Pod) -> str:
 
 
 def _without_status(raw: Json) -> Json:
-    """Such a pod may be running, and such a node gives no evidence."""
+    """With an unknown status, a pod counts as possibly running, and a node gives no evidence."""
     return raw | {"status": {"phase": "Unknown"}}
 
 
@@ -41,7 +41,7 @@ class ClusterCache:
             return replace(pod, rejection_seen_at=now()) if pod.rejected else pod
 
         self.jobs = Informer(cluster, kinds.JOB_DEFINITION, JobDefinition.read, topic_of)
-        self.job_runs = Informer(cluster, kinds.JOB_RUN, JobRun.read, lambda request: request.job_key)
+        self.job_runs = Informer(cluster, kinds.JOB_RUN, JobRun.read, lambda job_run: job_run.job_key)
         self.pods: Informer[Pod] = Informer(
             cluster, kinds.POD, read_pod, _run_of, lambda raw: read_pod(_without_status(raw))
         )
@@ -52,15 +52,8 @@ class ClusterCache:
         ]
         self.policies = [Informer(cluster, kind, Policy.read) for kind in (kinds.POLICY, kinds.CLUSTER_POLICY)]
         self.rule_informers: list[Informer[Any]] = [*self.constraints, *self.policies]
-        informers: list[Informer[Any]] = [
-            self.jobs,
-            self.job_runs,
-            self.pods,
-            self.nodes,
-            self.job_workers,
-            *self.rule_informers,
-        ]
-        self.informers = {informer.kind: informer for informer in informers}
+        others: list[Informer[Any]] = [self.jobs, self.job_runs, self.pods, self.nodes, self.job_workers]
+        self.informers = {informer.kind: informer for informer in others + self.rule_informers}
         self._rules: Rules | None = None
         for informer in self.rule_informers:
             informer.listeners.append(self._forget_rules)
@@ -75,7 +68,7 @@ class ClusterCache:
 
     @property
     def rules(self) -> Rules:
-        """Another object after each change that can affect a plan."""
+        """Returns a new object after each change that can affect a plan."""
         if self._rules is None:
             self._rules = Rules(
                 self.jobs.items,
@@ -85,7 +78,7 @@ class ClusterCache:
         return self._rules
 
     def observe(self, kind: Kind, raw: Json, deleted: bool) -> None:
-        """A watch event."""
+        """Handles a watch event."""
         self.informers[kind].unannounced = 0
         self.informers[kind].observe(raw, deleted)
 
@@ -93,7 +86,7 @@ class ClusterCache:
         return self.pods.group(ObjectKey.of(namespace, run_id))
 
     def unsettled_pods(self) -> list[Pod]:
-        """The pods of runs, except those that have ended and whose end is on record."""
+        """The pods of runs, except those that have ended and whose end is recorded."""
         return [pod for pod in self.pods.items.values() if pod.attempt and (pod.has_finalizer or not pod.terminal)]
 
     def job_run_of(self, run: Run) -> JobRun | None:
@@ -109,7 +102,7 @@ class ClusterCache:
         if name is None:
             return None
         cached = self.node(name)
-        # Where the node's state could free a hold, a cached one will not do.
+        # If the node's state could free a hold, it must be read from the API server and not from the cache.
         unconfirmed = pod is not None and pod.terminal and not freeing_holds.pod_has_stopped(pod, None, now)
         if cached and not (suspect or cached.out_of_service or unconfirmed):
             return cached
@@ -117,7 +110,7 @@ class ClusterCache:
         return fetched and replace(fetched, read_at=now)
 
     async def refresh_rules(self, namespace: str) -> None:
-        """Those that can apply to the namespace's jobs."""
+        """Lists again the constraints and policies that can apply to the namespace's jobs."""
         informers = self.rule_informers
         await together(*(each.relist_in(namespace) if each.kind.namespaced else each.relist() for each in informers))
 

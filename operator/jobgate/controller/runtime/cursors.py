@@ -16,7 +16,7 @@ class CursorCache:
     def __init__(self, store: Store) -> None:
         self.listeners: list[Callable[[JobKey], None]] = []
         self.refused: dict[JobKey, str] = {}
-        """By job, why the store would not take the last write."""
+        """By job, why the store refused the last write."""
         self._store = store
         self._known: dict[JobKey, Cursors] = {}
         self._locks: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
@@ -37,7 +37,7 @@ class CursorCache:
         """Someone may have repaired them in the store."""
         for job_key in self.damaged():
             before = self.of(job_key)
-            stored = next(iter(await self._store.cursors(job_key)), Cursors(job=job_key))
+            stored = await self._read(job_key)
             if self.of(job_key) is before and stored != before:
                 self._note(stored)
 
@@ -45,8 +45,11 @@ class CursorCache:
         return cursors if cursors == self.of(cursors.job) else await self._write(cursors)
 
     async def confirm(self, job_key: JobKey) -> None:
-        """Fails if another operator has moved them, and makes it fail if it is about to."""
+        """Fails if another operator has moved the cursors. If one is about to move them, its write will fail."""
         await self._write(self.of(job_key))
+
+    async def _read(self, job_key: JobKey) -> Cursors:
+        return next(iter(await self._store.cursors(job_key)), Cursors(job=job_key))
 
     async def _write(self, cursors: Cursors) -> Cursors:
         saved = cursors.but(revision=new_version())
@@ -59,8 +62,7 @@ class CursorCache:
             raise
         self.refused.pop(cursors.job, None)
         if not written:
-            stored = await self._store.cursors(cursors.job)
-            self._known[cursors.job] = stored[0] if stored else Cursors(job=cursors.job)
+            self._known[cursors.job] = await self._read(cursors.job)
             raise Conflict
         self._note(saved)
         return saved

@@ -4,7 +4,7 @@ import asyncio
 import logging
 from collections.abc import Callable, Container
 from contextlib import suppress
-from typing import Generic, NamedTuple, Protocol, TypeVar
+from typing import Any, Generic, NamedTuple, Protocol, TypeVar
 
 from jobgate.controller.runtime.failures import Conflict, describe
 from jobgate.core.model.objects import Meta
@@ -15,7 +15,7 @@ from jobgate.resources.kinds import Kind
 
 log = logging.getLogger(__name__)
 
-# A kind whose listing would take more than this share of the time is repaired less often, up to a point.
+# A kind whose listing would take more than this share of the time is listed less often, up to a limit.
 _LISTING_SHARE = 0.05
 _LONGEST_STRETCH = 5
 
@@ -29,7 +29,7 @@ T = TypeVar("T", bound=Object)
 
 
 class UnreadableObject(Exception):
-    """The object exists, so it must not be taken for gone."""
+    """The object exists, so it must not be treated as deleted."""
 
 
 class _Entry(NamedTuple, Generic[T]):
@@ -45,6 +45,14 @@ def _key(raw: Json) -> ObjectKey:
 
 def _version(item: Object | None) -> int | None:
     return item.meta.version if item else None
+
+
+def unindex(index: dict[str, dict[str, Any]], group: str | None, key: str) -> None:
+    """Removes the key from its group, and removes the group if it is then empty."""
+    if group is not None and group in index:
+        index[group].pop(key, None)
+        if not index[group]:
+            del index[group]
 
 
 class Informer(Generic[T]):
@@ -63,7 +71,7 @@ class Informer(Generic[T]):
         self.items: dict[ObjectKey, T] = {}
         self.listeners: list[Callable[[T | None, T | None], None]] = []
         self.unreadable: dict[ObjectKey, str] = {}
-        """By key, why the latest version could not be read or taken in."""
+        """By key, why the latest version could not be read or processed."""
         self._cluster, self._read, self._group_of, self._read_safely = cluster, read, group_of, read_safely
         self._groups: dict[str, dict[str, T]] = {}
         # Deleted objects stay here until a listing covers their deletion.
@@ -73,7 +81,7 @@ class Informer(Generic[T]):
         self._listings_begun = self._last_listing_done = 0
         self._listing_seconds = 0.0
         self.unannounced = 0
-        """Listings in a row that found changes, with no word from the watch in between."""
+        """Listings in a row that found changes, with no watch event in between."""
 
     def group(self, name: str) -> list[T]:
         return list(self._groups.get(name, {}).values())
@@ -88,7 +96,7 @@ class Informer(Generic[T]):
             self._put(key, *((None, None) if deleted else self._try_read(raw)))
 
     async def fetch(self, key: ObjectKey) -> T | None:
-        """Asks the API server, for when a stale answer would do harm."""
+        """Reads from the API server. Use this when a stale answer would do harm."""
         known = self._versions.get(key)
         raw = await self._cluster.get(self.kind, key.namespace, key.name)
         if raw is None:
@@ -105,7 +113,7 @@ class Informer(Generic[T]):
         return self.items.get(key)
 
     async def find(self, key: ObjectKey, uid: str | None = None) -> T | None:
-        """From the cache if it is there. None only if the API server says that it is gone."""
+        """Uses the cache if the object is there. Returns None only if the API server says that it is gone."""
         found = self.items.get(key)
         if found is None or (uid and found.meta.uid != uid):
             found = await self.fetch(key)
@@ -148,21 +156,21 @@ class Informer(Generic[T]):
         newer = {} if rewound else {key: known for key, known in self._versions.items() if known > version}
         self._listed_version = version
         self._versions = {each.key: each.version for each in listed} | newer
-        self.unannounced += self._take(listed, [*self.items, *self.unreadable], newer)
+        self.unannounced += self._apply(listed, [*self.items, *self.unreadable], newer)
 
     async def relist_in(self, namespace: str) -> None:
         listed, version = await self._cluster.list_all(self.kind, self._entry, namespace)
         if version < self._listed_version:
-            # Either a whole listing has overtaken this one, or etcd was restored.
+            # Either a newer listing of all namespaces has finished meanwhile, or etcd was restored.
             return await self.relist()
         known = [key for key in self._versions if key.namespace == namespace]
         newer = {key: self._versions[key] for key in known if self._versions[key] > version}
         self._versions |= dict.fromkeys(known, version) | {each.key: each.version for each in listed} | newer
-        self._take(listed, known, newer)
+        self._apply(listed, known, newer)
         return None
 
-    def _take(self, listed: list[_Entry[T]], known: list[ObjectKey], newer: Container[str]) -> bool:
-        """Makes the `known` keys what the listing says, except for the `newer`. Returns whether any has changed."""
+    def _apply(self, listed: list[_Entry[T]], known: list[ObjectKey], newer: Container[str]) -> bool:
+        """Updates the cache from a listing, except for the `newer` keys. Returns whether anything changed."""
         current = dict.fromkeys(each.key for each in listed)
         before = {key: _version(self.items.get(key)) for key in (*known, *current) if key not in newer}
         for key in before:
@@ -174,7 +182,7 @@ class Informer(Generic[T]):
         return any(version != _version(self.items.get(key)) for key, version in before.items())
 
     def _entry(self, raw: Json) -> _Entry[T]:
-        """A long listing would not fit in memory as it comes, and most of it is known already."""
+        """Converts each object as it arrives, or reuses the known one. A long raw listing would not fit in memory."""
         key, version = _key(raw), int(raw["metadata"]["resourceVersion"])
         known = self.items.get(key)
         if known and known.meta.version == version:
@@ -182,7 +190,7 @@ class Informer(Generic[T]):
         return _Entry(key, version, *self._try_read(raw))
 
     async def resync(self, every: float) -> None:
-        """Makes up for events that the watch missed."""
+        """Lists regularly, in case the watch missed events."""
         while True:
             await asyncio.sleep(every)
             await asyncio.sleep(min(self._listing_seconds / _LISTING_SHARE, every * _LONGEST_STRETCH) - every)
@@ -203,7 +211,7 @@ class Informer(Generic[T]):
             with suppress(Exception):
                 if self._read_safely:
                     return self._read_safely(raw), describe(error)
-            # What was last known of it stands.
+            # Keep the last version that could be read.
             return self.items.get(_key(raw)), describe(error)
 
     def _put(self, key: ObjectKey, new: T | None, problem: str | None = None) -> None:
@@ -212,10 +220,7 @@ class Informer(Generic[T]):
             self.unreadable[key] = problem
         old = self.items.pop(key, None)
         if old and self._group_of:
-            group = self._group_of(old)
-            del self._groups[group][key]
-            if not self._groups[group]:
-                del self._groups[group]
+            unindex(self._groups, self._group_of(old), key)
         if new:
             self.items[key] = new
             if self._group_of:
@@ -225,5 +230,5 @@ class Informer(Generic[T]):
                 try:
                     listener(old, new)
                 except Exception as error:
-                    log.exception("cannot take in %s %s", self.kind.name, key)
+                    log.exception("cannot process %s %s", self.kind.name, key)
                     self.unreadable |= {key: describe(error)} if new else {}

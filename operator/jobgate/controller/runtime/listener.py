@@ -1,4 +1,4 @@
-"""Tells a job that is silent from one whose reports the operator could not receive."""
+"""Tracks when the operator could not receive reports, so that it does not blame a job for that silence."""
 
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
@@ -26,7 +26,7 @@ class ReportListener:
             raise
 
     def since_for(self, run: Run) -> datetime:
-        """Before this, what the run reported may have been missed, or lost with the store."""
+        """Reports that the run sent before this time may have been missed, or lost with the store."""
         return max(self.since, self._missed_at.get(run.id, self.since))
 
     def keep_only(self, run_ids: Collection[str]) -> None:

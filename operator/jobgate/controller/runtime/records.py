@@ -7,6 +7,7 @@ from collections.abc import Callable, Collection
 from contextlib import suppress
 
 from jobgate.controller.runtime.failures import Conflict
+from jobgate.controller.runtime.informer import unindex
 from jobgate.core.model import definitions
 from jobgate.core.model.records import Report, Run
 from jobgate.core.ports import Store
@@ -31,33 +32,26 @@ def _to_store(run: Run) -> Run:
     return run.but(revision=new_version())
 
 
-def _unindex(index: dict[str, dict[str, Run]], key: str | None, run_id: str) -> None:
-    if key and key in index:
-        index[key].pop(run_id, None)
-        if not index[key]:
-            del index[key]
-
-
 class RecordCache:
     def __init__(self, store: Store) -> None:
         self.active: dict[str, Run] = {}
         self.damaged: dict[str, Run] = {}
-        """Stand-ins for the unfinished records that cannot be read or saved. They are not among the active."""
+        """Placeholders for the unfinished records that cannot be read or saved. They are not in `active`."""
         self.listeners: list[Callable[[Run | None, Run], None]] = []
         self.loss_listeners: list[Callable[[str], None]] = []
-        """They get the id of a record that the store turns out not to have."""
+        """Called with the id of a record that is found to be missing from the store."""
         self._store = store
         self._by_job: dict[str, dict[str, Run]] = {}
         self._by_worker: dict[str, dict[str, Run]] = {}
         self._finished: OrderedDict[str, Run] = OrderedDict()
         self._refused: set[str] = set()
-        """The ids of those that could not be saved. They are tried again after the next full reload."""
+        """The ids of the records that could not be saved. They are tried again after the next full reload."""
 
     def of_job(self, job_key: JobKey) -> Collection[Run]:
         return self._by_job.get(job_key, {}).values()
 
     def of_worker(self, worker_key: ObjectKey) -> Collection[Run]:
-        """Those whose open attempt the worker has."""
+        """The runs whose open attempt is on this worker."""
         return self._by_worker.get(worker_key, {}).values()
 
     def damaged_of_job(self, job_key: JobKey) -> list[Run]:
@@ -93,7 +87,7 @@ class RecordCache:
         return saved
 
     async def _set_aside(self, run: Run, error: Unstorable) -> None:
-        """So that the pass that tried to save it, which may be the gate's, gets past it the next time."""
+        """Marks the record as damaged, so that it does not block the next pass, which may be the scheduler's."""
         problem, known = f"its record cannot be saved: {error}", self.peek(run.id)
         log.error("%s/%s: %s", run.namespace, run.name, problem, extra={"run_id": run.id})
         if known and (known.revision != run.revision or known.damage):
@@ -109,7 +103,7 @@ class RecordCache:
         self._remember(damage.stand_in(known or run.but(phase=Phase.QUEUED), problem, may_hold=may_hold))
 
     async def save_chain(self, runs: list[Run]) -> None:
-        """New records, in order, up to one that exists already. That one is then read in its stored form."""
+        """Inserts new records in order. It stops at the first that exists already, and reads that one instead."""
         chain = list(map(_to_store, runs))
         try:
             stored = await self._store.insert_runs(chain)
@@ -149,33 +143,29 @@ class RecordCache:
 
     def _replace(self, before: dict[str, Run | None], stored: dict[str, Run]) -> None:
         for run_id, earlier in before.items():
-            # What we saved while the read was under way is the newer. Nothing else is: the store may have gone back.
-            ours = self.peek(run_id)
+            # Keep what we saved during the read. Otherwise the store's version wins, as it may have been restored.
+            ours, theirs = self.peek(run_id), stored.get(run_id)
             if (ours and ours.revision) != (earlier and earlier.revision):
                 continue
-            if (
-                run_id in self._refused
-                and ours
-                and ours.revision == (stored[run_id].revision if run_id in stored else None)
-            ):
+            if run_id in self._refused and ours and ours.revision == (theirs and theirs.revision):
                 continue
-            if run_id not in stored:
+            if theirs is None:
                 self._forget(run_id)
                 for listener in self.loss_listeners if ours and ours.revision else ():
                     listener(run_id)
-            elif stored[run_id] != ours:
-                self._remember(stored[run_id], keep_report=ours != earlier)
+            elif theirs != ours:
+                self._remember(theirs, keep_report=ours != earlier)
 
     def _forget(self, run_id: str) -> None:
         self._finished.pop(run_id, None)
         self.damaged.pop(run_id, None)
         if run := self.active.pop(run_id, None):
-            _unindex(self._by_job, run.job_key, run_id)
-            _unindex(self._by_worker, run.worker_key, run_id)
+            unindex(self._by_job, run.job_key, run_id)
+            unindex(self._by_worker, run.worker_key, run_id)
 
     def _remember(self, run: Run, keep_report: bool = True) -> None:
         old = self.peek(run.id)
-        # Reports are written apart from the rest, so one may have arrived during a save.
+        # Reports are written separately from the record, so one may have arrived during a save.
         if keep_report and old and old.report.serial > run.report.serial:
             run = run.but(report=old.report)
         if run.phase.final:
@@ -191,7 +181,7 @@ class RecordCache:
             self.damaged.pop(run.id, None)
             self.active[run.id] = self._by_job.setdefault(run.job_key, {})[run.id] = run
             if old and old.worker_key != run.worker_key:
-                _unindex(self._by_worker, old.worker_key, run.id)
+                unindex(self._by_worker, old.worker_key, run.id)
             if run.worker_key:
                 self._by_worker.setdefault(run.worker_key, {})[run.id] = run
         for listener in self.listeners:

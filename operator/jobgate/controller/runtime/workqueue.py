@@ -31,7 +31,7 @@ class _Deferred(Exception):
 
 
 class _Turns(Generic[K]):
-    """Hands out each namespace's keys in order, and goes round the namespaces that are below their limit."""
+    """Returns each namespace's keys in order, and rotates between the namespaces that are below their limit."""
 
     def __init__(self) -> None:
         self.limit = 1
@@ -81,7 +81,7 @@ class WorkQueue(Generic[K]):
         self._deferred_since: dict[str, float] = {}
 
     def add(self, key: K, after: float = 0) -> None:
-        """Of several times for one key, the earliest counts: the handler sets its next one each time it runs."""
+        """If a key is added with several delays, the earliest time counts. Each pass sets its own next time."""
         if key in self._wanted:
             return
         loop, timer = asyncio.get_running_loop(), self._timers.get(key)
@@ -101,13 +101,13 @@ class WorkQueue(Generic[K]):
             self.add(key, after=max((time - self._now()).total_seconds(), 0) + 0.001)
 
     def requeue_after(self, key: K, at_most: float) -> None:
-        """For a handler: ends this turn and takes another shortly, unless the key has waited long enough."""
+        """Called by a handler. Ends the pass and requeues the key, unless the key has waited `at_most` seconds."""
         now = asyncio.get_running_loop().time()
         if now < self._deferred_since.setdefault(key, now) + at_most:
             raise _Deferred
 
     def busiest_seconds(self) -> float:
-        """How long the slowest handler under way has taken."""
+        """How long the slowest running handler has taken so far."""
         now = asyncio.get_running_loop().time()
         return now - min(self._working.values(), default=now)
 
@@ -165,7 +165,7 @@ async def together(*work: Awaitable[object]) -> None:
 
 
 async def retrying(attempt: Callable[[], Awaitable[T]], tries: int = _TRIES) -> T:
-    """For a caller who waits for the answer, and so cannot be put back in a queue."""
+    """Retries after a Conflict, for a caller that waits for the answer and so cannot be requeued."""
     for _ in range(tries):
         with suppress(Conflict):
             return await attempt()
@@ -173,6 +173,8 @@ async def retrying(attempt: Callable[[], Awaitable[T]], tries: int = _TRIES) -> 
 
 
 class Queues:
+    """The work queue of each loop. One loop wakes another by adding a key to its queue."""
+
     def __init__(self, records: RecordCache, now: Clock) -> None:
         namespace = attrgetter("namespace")
         # The names are the values of the label `loop` in the metrics.
@@ -192,5 +194,5 @@ class Queues:
         return list(vars(self).values())
 
     def wake_scheduler(self, after: float = 0) -> None:
-        """It has only one key, since each pass is for all namespaces."""
+        """The scheduler's queue has only one key, since each pass is for all namespaces."""
         self.scheduler.add("", after)

@@ -29,9 +29,8 @@ class ExplanationService:
 
     async def explain_run(self, run: Run, may_read: Callable[[str], Awaitable[bool]]) -> Explanation:
         self.semaphore.require_ready()
-        chain = explanation.chain_of(
-            self.records.peek(run.id) or run, ChainMap(self.records.active, self.records.damaged), self.scheduler.waits
-        )
+        unfinished = ChainMap(self.records.active, self.records.damaged)
+        chain = explanation.chain_of(self.records.peek(run.id) or run, unfinished, self.scheduler.waits)
         worker = wait.worker if (wait := self.scheduler.waits.get(chain[-1].id)) and chain[-1].waiting else None
         namespaces = {each.namespace for each in chain} | ({worker.namespace} if worker else set())
         readable = {namespace for namespace in namespaces if await may_read(namespace)}
@@ -50,5 +49,5 @@ class ExplanationService:
         await self.cache.refresh_rules(job_key.namespace)
         await self.cache.jobs.fetch(job_key)
         if problem := self.problems.of_cursor(job_key):
-            return Explanation(summary=f"{job_key.name} is held up: {problem}")
+            return Explanation(summary=f"{job_key.name} is blocked: {problem}")
         return explanation.explain_idle_job(job_key, self.cache.rules, self.now(), self.cursors.of(job_key))

@@ -1,4 +1,4 @@
-"""Marks which finished records have failed messages. The store prunes none that has, or that is not reviewed yet."""
+"""Marks which finished records have failed messages. The store never prunes those, or any unreviewed record."""
 
 import logging
 from collections import defaultdict
@@ -18,18 +18,18 @@ _PAGE = 100
 
 
 async def review_batches(store: Store, namespace: str | None) -> None:
-    """It follows from the records alone, so any operator may do it at any time, and again after a crash."""
+    """This depends only on the records, so any operator may run it at any time, and again after a crash."""
     previous: set[str] = set()
     while ended := await store.unreviewed_batches(namespace, _PAGE):
         if (ids := {run.id for run in ended}) == previous:
-            return  # The store will not take their marks. They are kept all the same.
+            return  # The store refuses to mark these records. They stay unreviewed, so they are kept.
         previous = ids
         reruns = [run for run in ended if not owned_message_ids(run)]
         failed, settled = failed_batches.review(ended, await _related(store, reruns))
         for topic, run_ids in failed.items():
             with suppress(Unstorable):
                 await store.mark_failed(run_ids, topic)
-        # The successful reruns last, so that a crash in between leaves them to be reviewed again.
+        # Settle the successful reruns last, so that a crash in between leaves them to be reviewed again.
         successes = {run.id for run in ended if run.phase == Phase.SUCCEEDED}
         with suppress(Unstorable):
             for run_ids in filter(None, ([each for each in settled if each not in successes], sorted(successes))):
@@ -48,17 +48,11 @@ async def _related(store: Store, runs: list[Run]) -> list[Run]:
 async def topics(store: Store, namespace: str | None) -> Topics:
     await review_batches(store, namespace)
     failed = await store.failed_messages(namespace)
-    return Topics(
-        topics=[
-            Topic.model_construct(
-                namespace=space,
-                name=name,
-                backlog=await store.backlog(space, name),
-                failed=failed.get((space, name), 0),
-            )
-            for space, name in sorted({*await store.topics(namespace), *failed})
-        ]
-    )
+    found = []
+    for space, name in sorted({*await store.topics(namespace), *failed}):
+        backlog, count = await store.backlog(space, name), failed.get((space, name), 0)
+        found.append(Topic.model_construct(namespace=space, name=name, backlog=backlog, failed=count))
+    return Topics(topics=found)
 
 
 async def listing(store: Store, namespace: str, topic: str, limit: int, skip: int = 0) -> FailedBatches:

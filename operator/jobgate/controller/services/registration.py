@@ -1,4 +1,4 @@
-"""Creates the JobDefinitions that a worker brings with it."""
+"""Creates the JobDefinitions that a worker registers."""
 
 from jobgate.controller.runtime.informer import Informer
 from jobgate.core.model.objects import JobDefinition
@@ -14,7 +14,7 @@ async def register(
     result = Registered(created=[], existing=[], differences={}, refused={})
     for job in registration.jobs:
         key = ObjectKey.of(namespace, job.name)
-        # A call to the API server for each missing name is only for those who may create it.
+        # Only a worker that may create jobs causes a call to the API server for each missing name.
         if stored := await jobs.find(key) if may_create else jobs.items.get(key):
             result.existing.append(job.name)
             if differences := _differences(job, stored):

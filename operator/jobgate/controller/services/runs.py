@@ -35,10 +35,10 @@ class RunService:
         pod = await self.cache.pods.find(key, uid)
         run = await self.records.get(pod.run_id) if pod and pod.run_id else None
         if run and run.damage and not run.phase.final:
-            # It may be repaired, and a refusal would send the pod away.
+            # The record may be repaired, and a refusal would make the pod exit.
             raise Unavailable("this pod's record is damaged")
         if pod and pod.attempt and (run is None or (run.waiting and not run.is_closed(pod.attempt.launch))):
-            # MongoDB was wiped or restored. A refusal would send away the very pod that is about to be adopted.
+            # MongoDB was wiped or restored. A refusal would stop the pod that is about to be adopted.
             raise Unavailable("this pod's record is being rebuilt")
         if run is None or run.current is None or run.current.pod_uid != uid:
             raise Denied("this pod is not the current attempt of any run")
@@ -76,9 +76,8 @@ class RunService:
             if run.waiting and run.reason == Reason.NO_EVIDENCE:
                 raise Denied(f"{run.name} holds nothing, and waits for a worker: {run.message}")
             if run.reason != Reason.NO_EVIDENCE:
-                raise Denied(
-                    f"{run.name} is {run.phase} ({run.reason}); only a hold that shows NoEvidence can be released"
-                )
+                state = f"{run.phase} ({run.reason})"
+                raise Denied(f"{run.name} is {state}; only a hold that shows NoEvidence can be released")
             return freeing_holds.release(run, reason, self.now())
 
         return await self._change(run_id, change)

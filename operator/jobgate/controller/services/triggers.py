@@ -73,12 +73,11 @@ class TriggerService:
         if job is None:
             raise Missing(f"there is no JobDefinition {job_key}")
         if job.spec is None or (spec := job.spec.slices) is None:
-            raise Denied(
-                f"JobDefinition {job.meta.name} {f'is invalid: {job.problem}' if job.problem else 'has no slices'}"
-            )
+            cause = f"is invalid: {job.problem}" if job.problem else "has no slices"
+            raise Denied(f"JobDefinition {job.meta.name} {cause}")
 
         async def attempt() -> Coverage:
-            # With the lock, since a busy job's cursor changes faster than anyone else could get a write in.
+            # Take the lock. A busy job's cursor changes so often that this write would always conflict.
             async with self.cursors.lock(job_key):
                 cursors = self.cursors.of(job_key)
                 before = cursors.slices or slices.new_cursor(job, spec)
@@ -86,9 +85,8 @@ class TriggerService:
                 if moves or not cursors.damage:
                     await self.cursors.save(cursors.but(slices=cursor, damage=None))
                 elif cursor != before:
-                    raise Denied(
-                        f"{job.meta.name} is held up: {trigger_of(job.spec).cursor_problem(job, cursors, None)}"
-                    )
+                    problem = trigger_of(job.spec).cursor_problem(job, cursors, None)
+                    raise Denied(f"{job.meta.name} is blocked: {problem}")
             return coverage.coverage(cursor, spec, self.now())
 
         return await retrying(attempt)

@@ -35,7 +35,7 @@ _SAVE_EVERY = timedelta(seconds=60)
 
 @dataclass(frozen=True)
 class WorkerAccount:
-    """What Kubernetes vouches for, as against what a worker says of itself."""
+    """The identity that Kubernetes has verified, not the one that the worker reports."""
 
     user: str
     pod: ObjectKey | None = None
@@ -68,7 +68,7 @@ class WorkerService:
 
     def _refuse_old_protocol(self, session: WorkerSession) -> None:
         problem = (
-            f"worker {session.worker.identity.host} speaks an older protocol, and gets no new runs. "
+            f"worker {session.worker.identity.host} uses an older protocol, and gets no new runs. "
             "Upgrade its jobgate package and restart it"
         )
         if session.problem != problem:
@@ -90,7 +90,7 @@ class WorkerService:
                 session.close(mine)
 
     def _assignments(self, session: WorkerSession, claim: Claim) -> list[Assignment]:
-        """Only what this operator has handed out in this epoch, and never what a record alone says."""
+        """Only what this operator has assigned in this epoch, and never what a record alone says."""
         self.semaphore.require_ready()
         if claim.epoch != self.semaphore.epoch.value:
             raise Unavailable("the operator has begun a new epoch, and needs a report before the next claim")
@@ -100,24 +100,23 @@ class WorkerService:
 
     async def report(self, namespace: str, reports: Reports, account: WorkerAccount) -> Instructions:
         busy = sum(each.verdict is None for each in reports.runs)
-        session = await self._heartbeat(
-            namespace, reports.worker, account, busy=busy, totals=reports.totals, draining=reports.draining
-        )
-        # Runs that are bound under a claim after it was given up would stay held, if this is the last report.
+        state = {"busy": busy, "totals": reports.totals, "draining": reports.draining}
+        session = await self._heartbeat(namespace, reports.worker, account, **state)
+        # If this is the last report, runs that are bound later under an abandoned claim would keep their holds.
         while (claim := session.claim) and (reports.draining or claim.claim.number <= reports.settled):
             session.close_idle_claim()
             await claim.answered.wait()
         self.semaphore.require_ready()
-        reply = await self.new_report_handler(session).take(reports)
+        reply = await self.new_report_handler(session).handle(reports)
         await self._save_if_due(session)
         if reports.draining and not session.holds:
-            # This may be its last report. Once it has gone, only evidence could tell another operator that it is idle.
+            # This may be the last report. After the worker exits, another operator would need evidence that it is idle.
             self.semaphore.require_ready()
             await retrying(self.new_writer(session).bring_up_to_date, tries=3)
         return reply
 
     async def _heartbeat(
-        self, namespace: str, identity: Identity, account: WorkerAccount, **news: object
+        self, namespace: str, identity: Identity, account: WorkerAccount, **state: object
     ) -> WorkerSession:
         self.semaphore.require_ready()
         key = ObjectKey.of(namespace, identity.id)
@@ -136,9 +135,9 @@ class WorkerService:
         if len(identity.jobs) > len(worker.identity.jobs) and (refusal := self._refusal(namespace, identity)):
             if not self.workers.listing(session):
                 raise Denied(refusal)
-            # Its results must get through.
+            # Accept the report without the new jobs, so that the worker's results are saved.
             identity = identity.but(jobs=worker.identity.jobs)
-        session.worker = worker.but(identity=identity, last_seen=now, **news)
+        session.worker = worker.but(identity=identity, last_seen=now, **state)
         if now >= worker.last_seen + SILENCE or session.worker.draining:
             self.workers.holds_changed(session)
             self.queues.workers.add(key)
@@ -157,16 +156,10 @@ class WorkerService:
                 raise Denied(f"pod {account.pod}, which the token is bound to, is not running")
             node, grace = pod.node, pod.grace_seconds
             if names.ROLE_LABEL not in pod.meta.labels:
-                # This brings it into the watch, which is how its death is seen at once.
+                # The label adds the pod to the watch, so that its end is seen at once.
                 await self.pods.mark(pod.meta, labels={names.ROLE_LABEL: "worker"})
-        return Worker(
-            namespace=namespace,
-            identity=identity,
-            node=node,
-            grace_seconds=grace,
-            last_seen=self.now(),
-            **vars(account),
-        )
+        now, verified = self.now(), vars(account)
+        return Worker(namespace=namespace, identity=identity, node=node, grace_seconds=grace, last_seen=now, **verified)
 
     async def _save_if_due(self, session: WorkerSession) -> None:
         worker, saved = session.worker, session.saved
@@ -191,7 +184,7 @@ class WorkerService:
         on_record = {run.job for run in self.records.of_worker(session.worker.key)}
         return body_of(WorkerBody, session.worker).but(
             holding=sorted(on_record | session.holds.jobs()),
-            no_evidence=self.workers.doubt(session),
+            no_evidence=self.workers.no_evidence(session),
             problem=session.problem,
         )
 
@@ -209,15 +202,15 @@ class WorkerService:
         return self._describe(session)
 
     async def release(self, key: ObjectKey, reason: str) -> WorkerBody:
-        """On a person's word that its work has stopped. Returns the worker as it was before."""
+        """Frees the holds because a person says that the work has stopped. Returns the worker as it was before."""
         session = self._find(key)
         before = self._describe(session)
         if not before.no_evidence:
             cause = "is in contact" if before.holding else "holds nothing"
             raise Denied(f"worker {key.name} {cause}; only a worker that shows NoEvidence can be released")
         log.warning("worker %s was released without evidence: %s", before.key, reason)
-        # Before any await: the person's word does not cover what the worker may be given if it comes back meanwhile.
-        silent = self.now() >= self.workers.heard_at(session) + SILENCE
+        # Before any await: the release must not cover runs that the worker gets if it comes back meanwhile.
+        silent = self.now() >= self.workers.last_contact(session) + SILENCE
         runs = list(self.records.of_worker(before.key)) if silent else []
         session.holds.clear()
         self.workers.holds_changed(session)

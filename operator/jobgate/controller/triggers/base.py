@@ -26,7 +26,7 @@ class TriggerDriver(ABC):
 
     @abstractmethod
     async def reconcile(self, job_key: JobKey, job: JobDefinition | None) -> None:
-        """Called for every job, since one that had this trigger may need cleaning up. None if it is gone or invalid."""
+        """Called for every job, since one that had this trigger may need cleanup. `job` is None if invalid or gone."""
 
     async def recover(self) -> None:  # noqa: B027
         """Completes what a crash may have left half done."""
@@ -40,7 +40,7 @@ class TriggerDriver(ABC):
         return view
 
     def _free_slots(self, job: JobDefinition) -> int:
-        """How many runs to make now, for a trigger that makes them only as slots come free."""
+        """How many runs to make now, for a trigger that makes them only when slots are free."""
         if job.spec is None or why_waiting.pause(self.cache.rules, job.key, self.now()):
             self.queues.triggers.add_at(job.key, self.cache.rules.next_change(job.key, self.now()))
             return 0

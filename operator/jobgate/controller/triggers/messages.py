@@ -10,7 +10,6 @@ from jobgate.core.model.messages import PendingMessage
 from jobgate.core.model.objects import JobDefinition
 from jobgate.core.ports import Store
 from jobgate.core.triggers import messages
-from jobgate.core.triggers.messages import owned_message_ids
 from jobgate.resources.definition import JobStatus
 from jobgate.resources.keys import JobKey, ObjectKey
 from jobgate.resources.triggers import MessagesStatus
@@ -35,7 +34,7 @@ class MessageDriver(TriggerDriver):
         if len(due) < limit:
             self.queues.triggers.add_at(job.key, await self.store.next_message_time(namespace, spec.topic, after=now))
         elif len(batches) > 1 and len(batches[-1]) < spec.batch_size:
-            batches.pop()  # Cut short by the read, not by the topic.
+            batches.pop()  # The last batch is short only because of the read's limit.
 
         decisions = [self.admitter.decide(messages.batch_run(job, batch, now)) for batch in batches[:room]]
         runs = [decision.run for decision in decisions if not decision.run.phase.final]
@@ -45,7 +44,7 @@ class MessageDriver(TriggerDriver):
         try:
             await together(*map(self.records.save, runs))
         except Conflict:
-            # Another job, or an earlier try, has some of them. Only those that are in a record may go.
+            # Another job, or an earlier try, has some of them. Delete only those that are in a record.
             await self.store.delete_messages(await self.store.taken_messages(ids))
             raise
         await self.store.delete_messages(ids)
@@ -68,9 +67,8 @@ class MessageDriver(TriggerDriver):
             self.queues.job_statuses.add(job.key, after=1)
 
     async def recover(self) -> None:
-        await self.store.delete_messages(
-            [id_ for run in self.records.active.values() for id_ in owned_message_ids(run)]
-        )
+        ids = [id_ for run in self.records.active.values() for id_ in messages.owned_message_ids(run)]
+        await self.store.delete_messages(ids)
 
     def needs_resync(self, job: JobDefinition) -> bool:
         return bool(messages.topic_of(job))

@@ -35,7 +35,7 @@ class ScheduleDriver(TriggerDriver):
 
         now = self.now()
         if self._refused_ticks.get(job_key, now) > now:
-            del self._refused_ticks[job_key]  # By a clock that was ahead.
+            del self._refused_ticks[job_key]  # It was set while the clock was ahead.
         due = ticks.next_due(cursor.schedule, job_key, now)
         if owed := ticks.owed(cursor, job, now, self._refused_ticks.get(job_key)):
             self.queues.job_statuses.add(job_key, after=1.5)  # By then it shows as owed, if it still is.
@@ -62,16 +62,15 @@ class ScheduleDriver(TriggerDriver):
         return ticks.moved_past(cursor, await self._store(decision))
 
     async def _store(self, decision: Admission) -> Run:
-        """The record with this id: ours, or the one that was there first."""
-        records = self.records
-        if existing := records.peek(decision.run.id):
+        """Returns the saved record, or the record with this id that already existed."""
+        if existing := self.records.peek(decision.run.id):
             return existing
-        if decision.displaced and (existing := await records.get(decision.run.id)):
+        if decision.displaced and (existing := await self.records.get(decision.run.id)):
             return existing
         try:
             return await self.admitter.save(decision)
         except Conflict:
-            if existing := await records.get(decision.run.id):
+            if existing := await self.records.get(decision.run.id):
                 return existing
             raise
 

@@ -26,16 +26,16 @@ class SliceDriver(TriggerDriver):
         cursor = cursors.slices or (slices.new_cursor(job, spec) if job and spec else None)
         if cursor is None or cursors.damage:
             return
-        # A rerun of a slice is a request, so the cursor learns of it only here.
+        # A rerun of a slice is requested by a JobRun, so the cursor learns of it only here.
         for run in self.records.of_job(job_key):
             if run.slice and run.definition and run.id not in cursor.open:
                 cursor = slices.watching(cursor, run)
         if job and spec:
             cursor = await self._cut_slices(cursor, job, spec)
             due = slices.next_due(spec, self.now())
-            self.queues.triggers.add_at(
-                job.key, due if self._free_slots(job) or not due else max(due, self.now() + _BLOCKED_PAUSE)
-            )
+            if not self._free_slots(job) and due:
+                due = max(due, self.now() + _BLOCKED_PAUSE)
+            self.queues.triggers.add_at(job.key, due)
             self.queues.job_statuses.add(job_key, after=1)
         records = await self.records.get_many(list(cursor.open))
         for run_id in list(cursor.open):
@@ -44,15 +44,14 @@ class SliceDriver(TriggerDriver):
         await self.cursors.save(cursors.but(slices=cursor))
 
     async def _cut_slices(self, cursor: SliceCursor, job: JobDefinition, spec: Slices) -> SliceCursor:
-        """Stored in order, so that what a crash leaves behind is an unbroken chain from the stored cursor."""
-        records = self.records
+        """Stores the slices in order, so that after a crash they continue from the stored cursor without a gap."""
         for _ in range(2 * admission.MAX_CUT_AT_ONCE):
             expected = slices.next_ids(cursor, job)
-            if record := next(filter(None, map(records.peek, expected)), None):
-                # One that was rebuilt after a restore does not know its backfill.
+            if record := next(filter(None, map(self.records.peek, expected)), None):
+                # A record that was rebuilt after a restore does not know its backfill.
                 cursor = slices.moved_past(cursor, record.but(backfill=expected[record.id]))
             elif chain := self._next_slices(cursor, job, spec):
-                await records.save_chain(chain)
+                await self.records.save_chain(chain)
             else:
                 break
         return cursor

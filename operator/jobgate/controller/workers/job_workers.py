@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from jobgate.controller.runtime.clock import Clock
-from jobgate.controller.runtime.failures import Conflict
+from jobgate.controller.runtime.failures import Conflict, unless_exists
 from jobgate.controller.runtime.informer import Informer
 from jobgate.controller.runtime.records import new_version
 from jobgate.controller.semaphore import Semaphore
@@ -12,7 +12,7 @@ from jobgate.core.executors.freeing_holds import SILENCE
 from jobgate.core.executors.worker import job_workers
 from jobgate.core.executors.worker.holds import covers
 from jobgate.core.model.objects import JobWorker
-from jobgate.core.ports import Cluster, Refused
+from jobgate.core.ports import Cluster
 from jobgate.resources import kinds, names
 from jobgate.resources.base import Json
 from jobgate.resources.worker import JobWorkerSpec
@@ -31,7 +31,7 @@ class JobWorkerWriter:
         self._epoch, self._holds, self._key = self.semaphore.epoch.value, self.session.holds, self.session.worker.key
 
     async def list_before_grant(self) -> None:
-        """Also once in each epoch and after each failed write, so that no earlier write can still remove the job."""
+        """Also writes once in each epoch and after a failed write, so that no earlier write can remove the job."""
         async with self.session.writing:
             stored = self.informer.items.get(self._key)
             own = stored and stored.spec.revision == self._holds.revision and names.FINALIZER in stored.finalizers
@@ -56,7 +56,7 @@ class JobWorkerWriter:
         return bool(session.worker.draining or session.end or self.now() >= session.worker.last_seen + SILENCE)
 
     async def _write(self, stored: JobWorker | None, *, remove: bool) -> None:
-        # After `stored` was read. So no later operator wrote that version, and none relies on what is removed here.
+        # This follows the read of `stored`, so no later operator wrote that version or relies on what is removed here.
         await self.semaphore.confirm(self._epoch)
         if self.session.holds is not self._holds:
             raise Conflict
@@ -81,14 +81,9 @@ class JobWorkerWriter:
         # A JobWorker from a backup would block its jobs for a worker that is long gone.
         labels = {names.CREATED_BY_LABEL: names.BY_OPERATOR, names.NO_BACKUP_LABEL: "true"}
         manifest = kinds.JOB_WORKER.manifest(self._key, spec.to_json(), labels=labels, finalizers=[names.FINALIZER])
-        try:
-            return await self.cluster.create(kinds.JOB_WORKER, manifest)
-        except Refused as refusal:
-            if refusal.status == 409:
-                return None
-            raise
+        return await unless_exists(self.cluster.create(kinds.JOB_WORKER, manifest))
 
 
 def _lacks_finalizer(stored: JobWorker) -> bool:
-    """None can be added to an object that is being deleted."""
+    """A finalizer cannot be added to an object that is being deleted."""
     return names.FINALIZER not in stored.finalizers and not stored.meta.deleting

@@ -3,7 +3,6 @@
 import asyncio
 from collections.abc import Callable
 from dataclasses import dataclass
-from datetime import timedelta
 from functools import partial
 
 from jobgate.controller.runtime.clock import Clock
@@ -27,7 +26,7 @@ from jobgate.core.scheduling import why_waiting
 from jobgate.core.scheduling.ledger import Grant
 from jobgate.resources.keys import ObjectKey
 
-_PAUSE_AFTER_FAILURE = timedelta(seconds=2)
+_PAUSE_AFTER_FAILURE_SECONDS = 2
 
 
 @dataclass(eq=False)
@@ -38,7 +37,6 @@ class WorkerReconciler:
     workers: WorkerRegistry
     throttle: WriteThrottle
     queues: Queues
-    assigner: "RunAssigner"
     new_writer: Callable[[WorkerSession], JobWorkerWriter]
     now: Clock
 
@@ -53,7 +51,7 @@ class WorkerReconciler:
         for run in list(self.records.of_worker(key)):
             if (run.id, run.attempts[-1].token) in session.holds.unsent:
                 await self.records.save(worker_executor.never_arrived(run, self.now()))
-        node = await self._look_at_pod(session)
+        node = await self._observe_pod(session)
         if not self.semaphore.ready:
             return
         self._free(session)
@@ -64,21 +62,21 @@ class WorkerReconciler:
     def _session(self, key: ObjectKey) -> WorkerSession | None:
         if key in self.workers.sessions or not self.semaphore.ready:
             return self.workers.sessions.get(key)
-        # One that appeared after this epoch began is an earlier operator's late write, which no grant can follow.
+        # A JobWorker that appeared after this epoch began is an earlier operator's late write. No grant can follow it.
         if stored := self.cache.job_workers.items.get(key):
             return self.workers.session(job_workers.worker_of(stored))
         return next(map(self.workers.session_of, self.records.of_worker(key)), None)
 
     async def _assign(self, session: WorkerSession, claim: OpenClaim) -> None:
         try:
-            await self.assigner.assign(session, claim)
+            await self._launch(session, claim)
         except Exception as error:
             if not isinstance(error, Conflict):
                 self._pause(session, f"worker {session.worker.identity.host} cannot be given runs: {error}"[:1000])
             raise
 
     def _pause(self, session: WorkerSession, problem: str) -> None:
-        """Otherwise the scheduler would grant the same runs to it again at once, and never try another worker."""
+        """Without a pause, the scheduler would grant the same runs to this worker again, and never try another."""
 
         def resume() -> None:
             if session.problem == problem:
@@ -86,9 +84,9 @@ class WorkerReconciler:
                 self.queues.wake_scheduler()
 
         session.problem = problem
-        asyncio.get_running_loop().call_later(_PAUSE_AFTER_FAILURE.total_seconds(), resume)
+        asyncio.get_running_loop().call_later(_PAUSE_AFTER_FAILURE_SECONDS, resume)
 
-    async def _look_at_pod(self, session: WorkerSession) -> Node | None:
+    async def _observe_pod(self, session: WorkerSession) -> Node | None:
         """Returns the pod's node. A worker outside the cluster has neither, and so leaves no evidence."""
         worker = session.worker
         if not worker.pod or not worker.pod_uid:
@@ -99,8 +97,8 @@ class WorkerReconciler:
         if pod and session.worker.grace_seconds is None:
             # A worker that was stored in format 1 has none.
             session.worker = session.worker.but(grace_seconds=pod.grace_seconds)
-        heard_at = self.workers.heard_at(session)
-        session.end = freeing_holds.worker_end(session.worker, session.pod, node, heard_at, self.now())
+        contact = self.workers.last_contact(session)
+        session.end = freeing_holds.worker_end(session.worker, session.pod, node, contact, self.now())
         return node
 
     def _free(self, session: WorkerSession) -> None:
@@ -110,20 +108,17 @@ class WorkerReconciler:
             holds.clear()
             for run in self.records.of_worker(key):
                 self.queues.runs.add(run.id)
-        holds.expire(self.workers.heard_at(session), self.now())
-        if before != (len(holds.unanswered), len(holds.runs)) or self.workers.doubt(session):
+        holds.expire(self.workers.last_contact(session), self.now())
+        if before != (len(holds.unanswered), len(holds.runs)) or self.workers.no_evidence(session):
             self.workers.holds_changed(session)
 
     def _wake_later(self, session: WorkerSession, node: Node | None) -> None:
-        heard_at, key = self.workers.heard_at(session), session.worker.key
+        contact, key = self.workers.last_contact(session), session.worker.key
         if not self.workers.listing(session) and key not in self.cache.job_workers.items:
             return
-        silent_at = [heard_at + SILENCE, session.worker.last_seen + SILENCE, session.holds.began + SILENCE]
-        times = [
-            *silent_at,
-            *session.holds.review_at(heard_at),
-            *freeing_holds.worker_review_at(session.worker, session.pod, node),
-        ]
+        silent_at = [contact + SILENCE, session.worker.last_seen + SILENCE, session.holds.began + SILENCE]
+        evidence_at = freeing_holds.worker_review_at(session.worker, session.pod, node)
+        times = [*silent_at, *session.holds.review_at(contact), *evidence_at]
         self.queues.workers.add_at(key, min((time for time in times if time > self.now()), default=None))
 
     async def reconcile_status(self, key: ObjectKey) -> None:
@@ -131,29 +126,19 @@ class WorkerReconciler:
         if stored is None or session is None or not self.semaphore.ready:
             return
         self.throttle.defer(self.queues.worker_statuses, key)
-        view = job_workers.status(stored, not session.holds.unanswered, self.workers.doubt(session))
+        view = job_workers.status(stored, not session.holds.unanswered, self.workers.no_evidence(session))
         await self.cache.job_workers.write_status(stored.meta, stored.status, view)
 
-
-@dataclass(eq=False)
-class RunAssigner:
-    cache: ClusterCache
-    records: RecordCache
-    semaphore: Semaphore
-    queues: Queues
-    new_writer: Callable[[WorkerSession], JobWorkerWriter]
-    now: Clock
-
-    async def assign(self, session: WorkerSession, claim: OpenClaim) -> None:
+    async def _launch(self, session: WorkerSession, claim: OpenClaim) -> None:
+        """Lists the granted runs' jobs in the JobWorker, confirms the epoch, binds the runs, and answers the claim."""
         epoch, holds, bound = self.semaphore.epoch.value, session.holds, set[str]()
 
         async def bind(grant: Grant) -> None:
             if (run := self._still_wanted(grant)) is None:
                 return
             try:
-                await self.records.save(
-                    worker_executor.bind(run, session.worker, claim.claim.number, grant.token, self.now())
-                )
+                launched = worker_executor.bind(run, session.worker, claim.claim.number, grant.token, self.now())
+                await self.records.save(launched)
             except Unavailable:
                 holds.unsent.add((run.id, grant.token))
                 raise

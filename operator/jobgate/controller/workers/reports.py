@@ -26,7 +26,7 @@ from jobgate.resources.reasons import Reason
 log = logging.getLogger(__name__)
 
 _CLOSED = "the operator has closed this attempt"
-_MOVED_ON = "MongoDB was wiped or restored, and the record of this run has moved on without it"
+_SUPERSEDED = "MongoDB was wiped or restored, and the record of this run no longer includes this attempt"
 
 
 @dataclass(eq=False)
@@ -49,36 +49,28 @@ class ReportHandler:
         self._unbound: list[RunReport] = []
         self._failure: Exception | None = None
 
-    async def take(self, reports: Reports) -> Instructions:
-        holds = self._holds
-        answers = bool(holds.unanswered) and reports.epoch == self._epoch
+    async def handle(self, reports: Reports) -> Instructions:
+        answers = bool(self._holds.unanswered) and reports.epoch == self._epoch
         if answers:
-            holds.answer(reports)
-        if holds.drop_absent(reports) or answers:
+            self._holds.answer(reports)
+        if self._holds.drop_absent(reports) or answers:
             self._holds_changed()
 
         bound = {_reported_as(run): run for run in self._bound_runs()}
         listed = {(each.run_id, each.token): each for each in reports.runs}
         self._unbound = [each for key, each in listed.items() if key not in bound]
-        await together(*(self._take_alone(bound[key], each) for key, each in listed.items() if key in bound))
+        await together(*(self._apply_isolated(bound[key], each) for key, each in listed.items() if key in bound))
         await self._requeue_absent(reports, listed)
         while self._unbound:
-            await self._take_all_unbound()
+            await self._apply_all_unbound()
         self._note_left_out(listed.values())
         if self._failure:
             log.warning("part of the report of worker %s was not saved: %r", self.session.worker.key, self._failure)
 
         latest = {each.run_id: each.token for each in sorted(reports.runs, key=lambda each: each.token)}
-        stop = {
-            run_id: self._stops[run_id, token] for run_id, token in latest.items() if (run_id, token) in self._stops
-        }
-        return Instructions(
-            epoch=self._epoch,
-            stop=stop,
-            unknown=sorted(self._unknown),
-            problems=self._problems,
-            disabled=self.session.worker.disabled,
-        )
+        stop = {key[0]: self._stops[key] for key in latest.items() if key in self._stops}
+        unknown, disabled = sorted(self._unknown), self.session.worker.disabled
+        return Instructions(epoch=self._epoch, stop=stop, unknown=unknown, problems=self._problems, disabled=disabled)
 
     def _bound_runs(self) -> list[Run]:
         worker = self.session.worker
@@ -93,29 +85,29 @@ class ReportHandler:
             self._holds_changed()
 
     @contextmanager
-    def _alone(self, *reports: RunReport) -> Iterator[None]:
-        """A failure affects only these runs. The worker keeps their news, and sends it again."""
+    def _isolating(self, *reports: RunReport) -> Iterator[None]:
+        """A failure affects only these runs. The worker keeps their reports, and sends them again."""
         try:
             yield
         except Exception as error:
             self._failure = error
             for report in reports:
                 self._unknown.add(report.run_id)
-                self._problems[report.run_id] = f"its news could not be saved: {_cause(error)}"
+                self._problems[report.run_id] = f"its report could not be saved: {_cause(error)}"
 
     def _note_left_out(self, reports: Iterable[RunReport]) -> None:
         for report in reports:
             if report.left_out:
                 self._problems.setdefault(report.run_id, _left_out(report))
             if _lacks_verdict(report):
-                # Or the worker would forget the run, which would then be taken never to have arrived.
+                # Otherwise the worker would forget the run, and the operator would assume that it never arrived.
                 self._unknown.add(report.run_id)
 
-    async def _take_alone(self, run: Run, report: RunReport) -> None:
-        with self._alone(report):
-            await self._take(run, report)
+    async def _apply_isolated(self, run: Run, report: RunReport) -> None:
+        with self._isolating(report):
+            await self._apply(run, report)
 
-    async def _take(self, run: Run, report: RunReport) -> None:
+    async def _apply(self, run: Run, report: RunReport) -> None:
         attempt = run.attempts[-1]
         if attempt.stop and not report.verdict:
             self._stops[report.run_id, report.token] = attempt.stop.message
@@ -144,37 +136,37 @@ class ReportHandler:
         except Denied:
             pass  # The attempt has just been closed.
         except Exception as error:
-            # It would fail each time, and the verdict matters more than whatever came with it.
+            # It would fail each time, and the run's result matters more than the update that came with it.
             problem = self._problems[report.run_id] = f"an update was left out: {_cause(error)}"
             with suppress(Exception):
                 await self.run_service.report(run.id, launch, Update(log=[f"jobgate: {problem}"]))
 
-    async def _take_all_unbound(self) -> None:
+    async def _apply_all_unbound(self) -> None:
         """Work that no open attempt shows. Either that attempt was closed, or a wipe or a restore has lost it."""
         waiting, self._unbound = self._unbound, []
         self._unknown |= {each.run_id for each in waiting if each.job in self._holds.unanswered}
         reports = [each for each in waiting if each.job not in self._holds.unanswered]
-        with self._alone(*reports):
+        with self._isolating(*reports):
             stored = await self._read_records(reports)
             for report in reports:
-                with self._alone(report):
+                with self._isolating(report):
                     record = self.records.peek(report.run_id) or stored.get(report.run_id)
-                    await self._take_unbound(report, record)
+                    await self._apply_unbound(report, record)
 
     async def _read_records(self, reports: list[RunReport]) -> dict[str, Run]:
-        """Only those that can be the worker's, so that a list of made-up runs costs the store next to nothing."""
+        """Reads only records that can be the worker's, so that a list of made-up runs causes almost no reads."""
         held = [each for each in reports if (each.run_id, each.token) in self._holds.runs]
         # An operator that has taken over unnoticed may have bound the others.
         wanted = held if len(held) == len(reports) or await self.semaphore.has_own_ledger() else reports
         return await self.records.reload({each.run_id for each in wanted}) if wanted else {}
 
-    async def _take_unbound(self, report: RunReport, record: Run | None) -> None:
+    async def _apply_unbound(self, report: RunReport, record: Run | None) -> None:
         worker = self.session.worker
         if record and worker_executor.is_claimed_by(record, worker) and record.attempts[-1].token == report.token:
-            await self._take(record, report)
+            await self._apply(record, report)
             return
         if report.run_id in self.records.damaged:
-            # The worker keeps its verdict, which the record needs once it can be used again.
+            # The worker keeps the result, which the record needs once it can be used again.
             self._unknown.add(report.run_id)
             return
         key = (report.run_id, report.token)
@@ -185,22 +177,22 @@ class ReportHandler:
                 self._unknown.add(report.run_id)
                 return
             if run := await self.recovery.rebind(fitting, worker, report, held.job):
-                await self._take(run, report)
+                await self._apply(run, report)
                 return
         if report.verdict:
             self._drop(report)
         elif not held:
             self._drop(report)
             self._stops[report.run_id, report.token] = _CLOSED
-        elif record and record.namespace == worker.namespace and _has_moved_on(record):
-            self._stops[report.run_id, report.token] = _MOVED_ON
+        elif record and record.namespace == worker.namespace and _is_superseded(record):
+            self._stops[report.run_id, report.token] = _SUPERSEDED
 
     async def _requeue_absent(self, reports: Reports, listed: Collection[RunKey]) -> None:
         for run in self._bound_runs():
             attempt = run.attempts[-1]
             if attempt.worker and attempt.worker.claim <= reports.settled and _reported_as(run) not in listed:
-                # The next report brings another try, but a worker that is leaving repeats only one that has failed.
-                with nullcontext() if reports.draining else self._alone():
+                # The next report tries again. But a draining worker sends another report only if this one fails.
+                with nullcontext() if reports.draining else self._isolating():
                     await self.records.save(worker_executor.never_arrived(run, self.now()))
 
 
@@ -213,12 +205,12 @@ def _left_out(report: RunReport) -> str:
 
 
 def _lacks_verdict(report: RunReport) -> bool:
-    """A verdict with no valid result is no evidence that the work has ended."""
+    """A `verdict` field with no valid result is no evidence that the work has ended."""
     return "verdict" in report.left_out and report.verdict is None
 
 
 def _update_of(report: RunReport) -> Update | None:
-    """With a note of what was left out, for whoever looks at the run."""
+    """The report's update, with a note for the user about what was left out."""
     if not report.left_out:
         return report.update
     update, note = report.update or Update(), _left_out(report)[:1000]
@@ -229,6 +221,6 @@ def _reported_as(run: Run) -> RunKey:
     return run.stray_of or run.id, run.attempts[-1].token
 
 
-def _has_moved_on(record: Run) -> bool:
-    """A record that is bound to other work may yet be free, once that work's worker has reported."""
+def _is_superseded(record: Run) -> bool:
+    """A record that is bound to other work may still become free, once that work's worker has reported."""
     return record.definition is not None and record.definition.abortable and record.current is None
