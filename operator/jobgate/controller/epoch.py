@@ -3,8 +3,7 @@
 import asyncio
 from collections.abc import Collection
 
-from jobgate.controller.runtime.failures import Conflict, unless_exists
-from jobgate.controller.runtime.records import new_version
+from jobgate.controller.runtime import Conflict, new_version, unless_exists
 from jobgate.core.model.objects import Meta
 from jobgate.core.ports import Cluster
 from jobgate.resources import kinds

@@ -9,11 +9,8 @@ from jobgate.controller.reconcilers.admission import JobRunAdmission
 from jobgate.controller.reconcilers.pruning import SETTLE
 from jobgate.controller.reconcilers.scheduler import SchedulerLoop
 from jobgate.controller.reconcilers.statuses import JobStatusReconciler
-from jobgate.controller.runtime.cluster_cache import ClusterCache
-from jobgate.controller.runtime.cursors import CursorCache
+from jobgate.controller.runtime import ClusterCache, CursorCache, Queues, RecordCache
 from jobgate.controller.runtime.informer import Object
-from jobgate.controller.runtime.records import RecordCache
-from jobgate.controller.runtime.workqueue import Queues
 from jobgate.controller.semaphore import Semaphore
 from jobgate.controller.triggers.base import TriggerDriver
 from jobgate.controller.workers.registry import WorkerRegistry

@@ -1,9 +1,7 @@
 """Builds the parts of the controller, gives each what it uses, and runs the loops."""
 
 import asyncio
-from collections.abc import Awaitable, Callable
 from functools import partial
-from typing import Any
 
 from jobgate.controller.epoch import Epoch
 from jobgate.controller.event_handlers import EventHandlers
@@ -23,13 +21,8 @@ from jobgate.controller.reconcilers.scheduler import SchedulerLoop
 from jobgate.controller.reconcilers.statuses import JobStatusReconciler, RuleStatusReconciler, RunStatusReconciler
 from jobgate.controller.reconcilers.triggers import TriggerReconciler
 from jobgate.controller.recovery import Recovery
+from jobgate.controller.runtime import ClusterCache, CursorCache, Queues, RecordCache, ReportListener, WriteThrottle
 from jobgate.controller.runtime.clock import Clock, wall_clock, watch_for_steps
-from jobgate.controller.runtime.cluster_cache import ClusterCache
-from jobgate.controller.runtime.cursors import CursorCache
-from jobgate.controller.runtime.listener import ReportListener
-from jobgate.controller.runtime.records import RecordCache
-from jobgate.controller.runtime.throttle import WriteThrottle
-from jobgate.controller.runtime.workqueue import Queues, WorkQueue
 from jobgate.controller.semaphore import Semaphore
 from jobgate.controller.services.explanations import ExplanationService
 from jobgate.controller.services.runs import RunService
@@ -111,24 +104,24 @@ class Manager:
             cache, records, cursors, semaphore, workers, scheduler, admission, job_statuses, triggers, queues
         )
         # Each queue, its reconciler, and how many keys of one namespace it works on at once.
-        self._loops: list[tuple[WorkQueue[Any], Callable[[Any], Awaitable[None]], int]] = [
-            (queues.scheduler, scheduler.reconcile, 1),
-            (queues.refresh, refresher.reconcile, 4),
-            (queues.runs, runs.reconcile, 16),
-            (queues.workers, worker_loop.reconcile, 16),
-            (queues.triggers, trigger_loop.reconcile, 16),
-            (queues.pods, pods.reconcile, 4),
-            (queues.run_statuses, run_statuses.reconcile, 4),
-            (queues.job_statuses, job_statuses.reconcile, 2),
-            (queues.rule_statuses, rule_statuses.reconcile, 1),
-            (queues.worker_statuses, worker_loop.reconcile_status, 1),
-            (queues.pruning, self.pruner.reconcile, 1),
+        self._loops = [
+            partial(queues.scheduler.run, scheduler.reconcile, 1),
+            partial(queues.refresh.run, refresher.reconcile, 4),
+            partial(queues.runs.run, runs.reconcile, 16),
+            partial(queues.workers.run, worker_loop.reconcile, 16),
+            partial(queues.triggers.run, trigger_loop.reconcile, 16),
+            partial(queues.pods.run, pods.reconcile, 4),
+            partial(queues.run_statuses.run, run_statuses.reconcile, 4),
+            partial(queues.job_statuses.run, job_statuses.reconcile, 2),
+            partial(queues.rule_statuses.run, rule_statuses.reconcile, 1),
+            partial(queues.worker_statuses.run, worker_loop.reconcile_status, 1),
+            partial(queues.pruning.run, self.pruner.reconcile, 1),
         ]
 
     async def run(self) -> None:
         async with asyncio.TaskGroup() as tasks:
-            for queue, reconciler, per_namespace in self._loops:
-                tasks.create_task(queue.run(reconciler, per_namespace))
+            for loop in self._loops:
+                tasks.create_task(loop())
             tasks.create_task(self.pruner.prune_regularly())
             tasks.create_task(watch_for_steps(self.now, self._handlers.clock_stepped))
             for informer in self.cache.informers.values():

@@ -21,13 +21,8 @@ from datetime import datetime
 
 from jobgate.controller.options import Options
 from jobgate.controller.reconcilers.pruning import WHOLE_STORE
-from jobgate.controller.runtime.clock import Clock
-from jobgate.controller.runtime.cluster_cache import ClusterCache
-from jobgate.controller.runtime.cursors import CursorCache
+from jobgate.controller.runtime import Clock, ClusterCache, CursorCache, RecordCache, ReportListener, WorkQueue
 from jobgate.controller.runtime.failures import Conflict
-from jobgate.controller.runtime.listener import ReportListener
-from jobgate.controller.runtime.records import RecordCache
-from jobgate.controller.runtime.workqueue import WorkQueue
 from jobgate.controller.semaphore import Semaphore, SemaphoreState
 from jobgate.controller.workers.registry import WorkerRegistry
 from jobgate.core.executors.pod import adoption

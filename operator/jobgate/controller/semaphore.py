@@ -6,10 +6,7 @@ from dataclasses import dataclass, replace
 from enum import Enum, auto
 
 from jobgate.controller.epoch import Epoch
-from jobgate.controller.runtime.clock import Clock
-from jobgate.controller.runtime.cluster_cache import ClusterCache
-from jobgate.controller.runtime.failures import Conflict
-from jobgate.controller.runtime.records import RecordCache, new_version
+from jobgate.controller.runtime import Clock, ClusterCache, Conflict, RecordCache, new_version
 from jobgate.controller.workers.registry import WorkerRegistry
 from jobgate.core.executors import freeing_holds
 from jobgate.core.model import labels

@@ -5,14 +5,8 @@ from dataclasses import dataclass
 
 from jobgate.controller.executors.base import ExecutorDriver
 from jobgate.controller.executors.pod_signals import read_signals
-from jobgate.controller.runtime.clock import Clock
-from jobgate.controller.runtime.cluster_cache import ClusterCache
+from jobgate.controller.runtime import Clock, ClusterCache, RecordCache, ReportListener, WorkQueue, WriteThrottle
 from jobgate.controller.runtime.failures import Conflict
-from jobgate.controller.runtime.informer import Informer
-from jobgate.controller.runtime.listener import ReportListener
-from jobgate.controller.runtime.records import RecordCache
-from jobgate.controller.runtime.throttle import WriteThrottle
-from jobgate.controller.runtime.workqueue import WorkQueue
 from jobgate.controller.semaphore import Semaphore
 from jobgate.core import status
 from jobgate.core.executors.pod import karpenter, refusals
@@ -41,9 +35,9 @@ def _is_large(run: Run) -> bool:
     return len(definitions.stored_form(run.spec).text) > _LARGE_BYTES
 
 
-async def stop_pod(cluster: Cluster, pods: Informer[Pod], pod: Pod) -> None:
+async def stop_pod(cluster: Cluster, cache: ClusterCache, pod: Pod) -> None:
     try:
-        pods.observe(await cluster.stop_pod(pod.meta))
+        cache.pods.observe(await cluster.stop_pod(pod.meta))
     except Refused:
         # A webhook may forbid the change. Stopping the pod matters more than keeping its log.
         await cluster.delete(kinds.POD, pod.meta)
@@ -115,7 +109,7 @@ class PodDriver(ExecutorDriver[ObservedPod]):
             case PodAction.OPEN:
                 await self._open_gate(run, pod, observed.job_run)
             case PodAction.STOP:
-                await stop_pod(self.cluster, self.cache.pods, pod)
+                await stop_pod(self.cluster, self.cache, pod)
             case PodAction.DELETE:
                 await self.cluster.delete(kinds.POD, pod.meta)
             case PodAction.REPLACE:

@@ -5,11 +5,7 @@ from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 
 from jobgate.controller.executors.pod import stop_pod
-from jobgate.controller.runtime.clock import Clock
-from jobgate.controller.runtime.cluster_cache import ClusterCache
-from jobgate.controller.runtime.records import RecordCache
-from jobgate.controller.runtime.throttle import WriteThrottle
-from jobgate.controller.runtime.workqueue import WorkQueue
+from jobgate.controller.runtime import Clock, ClusterCache, RecordCache, WorkQueue, WriteThrottle
 from jobgate.controller.semaphore import Semaphore
 from jobgate.core.executors import freeing_holds, remote
 from jobgate.core.executors.pod.template import pod_name
@@ -70,7 +66,7 @@ class PodReconciler:
         if (attempt.outcome or pod.meta.deleting) and self._logs_saved.get(pod.meta.key) != pod.meta.uid:
             await self._save_log(pod, run, attempt)
         if attempt.remote and remote.is_outlived(pod) and pod.deadline_seconds != 1:
-            await stop_pod(self.cluster, self.cache.pods, pod)
+            await stop_pod(self.cluster, self.cache, pod)
         if attempt.outcome is None or remote.is_leaving(pod, attempt):
             return
         stopped = freeing_holds.pod_has_stopped(pod, self.cache.node(pod.node), self.now())

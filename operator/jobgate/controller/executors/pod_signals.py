@@ -4,7 +4,7 @@ from contextlib import suppress
 from dataclasses import replace
 from datetime import datetime
 
-from jobgate.controller.runtime.clock import Clock
+from jobgate.controller.runtime import Clock
 from jobgate.core.executors.pod import eviction, idleness
 from jobgate.core.executors.pod.executor import ObservedPod, is_slow_to_start
 from jobgate.core.model.events import Event, last_warning, may_have_started

@@ -5,9 +5,7 @@ from datetime import timedelta
 
 from jobgate.controller.executors.pod import PodDriver
 from jobgate.controller.reconcilers.results import ResultWriter
-from jobgate.controller.runtime.clock import Clock
-from jobgate.controller.runtime.informer import Informer
-from jobgate.controller.runtime.workqueue import retrying
+from jobgate.controller.runtime import Clock, Informer, retrying
 from jobgate.controller.semaphore import Semaphore
 from jobgate.controller.services.runs import RunService
 from jobgate.core.executors import remote

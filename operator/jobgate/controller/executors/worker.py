@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from jobgate.controller.executors.base import ExecutorDriver
-from jobgate.controller.runtime.failures import Conflict
+from jobgate.controller.runtime import Conflict
 from jobgate.controller.semaphore import Semaphore
 from jobgate.controller.workers.registry import WorkerRegistry
 from jobgate.core.executors.worker.executor import ObservedWorker

@@ -7,17 +7,13 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 
 from jobgate.controller.reconcilers.rule_refresh import RuleRefresher
-from jobgate.controller.runtime.clock import Clock
-from jobgate.controller.runtime.cluster_cache import ClusterCache
+from jobgate.controller.runtime import Clock, ClusterCache, Queues, RecordCache, together
 from jobgate.controller.runtime.failures import Conflict, describe, is_outage
-from jobgate.controller.runtime.records import RecordCache
-from jobgate.controller.runtime.workqueue import Queues, together
 from jobgate.controller.semaphore import Semaphore
 from jobgate.core.model.objects import JobRun
 from jobgate.core.model.records import Run
 from jobgate.core.run import lifecycle
 from jobgate.core.scheduling import admission, admission_order
-from jobgate.core.scheduling.admission import Admission
 from jobgate.resources.keys import ObjectKey
 from jobgate.resources.reasons import Reason
 
@@ -31,7 +27,7 @@ class Admitter:
     semaphore: Semaphore
     now: Clock
 
-    def decide(self, draft: Run, unsaved: dict[str, Run] | None = None) -> Admission:
+    def decide(self, draft: Run, unsaved: dict[str, Run] | None = None) -> admission.Admission:
         """`unsaved` holds what was decided earlier in the same pass, which this decision must see."""
         unsaved = unsaved or {}
         known = {run.id: run for run in self.records.of_job(draft.job_key)}
@@ -50,7 +46,7 @@ class Admitter:
 
         return lambda run: run.id in granted()
 
-    async def save(self, decision: Admission) -> Run:
+    async def save(self, decision: admission.Admission) -> Run:
         # Save the displaced runs first. After a crash in between, the new run is simply decided again.
         for run in decision.displaced:
             await self.records.save(run)
@@ -90,7 +86,7 @@ class JobRunAdmission:
                 draft = records.get(job_run.run_id) or job_run.draft()
                 if draft.definition is None and not draft.phase.final:
                     run = self._complete(job_run, draft, originals.get(draft.rerun_of or ""))
-                    decision = Admission(run) if run.phase.final else self.admitter.decide(run, unsaved)
+                    decision = admission.Admission(run) if run.phase.final else self.admitter.decide(run, unsaved)
                     displaced |= {run.id for run in decision.displaced}
                     unsaved |= {run.id: run for run in (*decision.displaced, decision.run)}
         # Save the displaced runs first. After a crash in between, the new run is simply decided again.

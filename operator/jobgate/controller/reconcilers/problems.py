@@ -4,10 +4,7 @@ from collections import Counter
 from dataclasses import dataclass
 
 from jobgate.controller.reconcilers.admission import JobRunAdmission
-from jobgate.controller.runtime.cluster_cache import ClusterCache
-from jobgate.controller.runtime.cursors import CursorCache
-from jobgate.controller.runtime.records import RecordCache
-from jobgate.controller.runtime.workqueue import Queues
+from jobgate.controller.runtime import ClusterCache, CursorCache, Queues, RecordCache
 from jobgate.controller.workers.registry import WorkerRegistry
 from jobgate.core.model.records import Run
 from jobgate.core.scheduling.snapshot import Wait

@@ -5,10 +5,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 
-from jobgate.controller.runtime.clock import Clock
-from jobgate.controller.runtime.cluster_cache import ClusterCache
-from jobgate.controller.runtime.throttle import WriteThrottle
-from jobgate.controller.runtime.workqueue import WorkQueue
+from jobgate.controller.runtime import Clock, ClusterCache, WorkQueue, WriteThrottle
 from jobgate.controller.semaphore import Semaphore
 from jobgate.controller.services.failed_batches import review_batches
 from jobgate.core.model.objects import JobRun

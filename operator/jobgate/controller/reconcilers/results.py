@@ -3,9 +3,7 @@
 import logging
 from dataclasses import dataclass
 
-from jobgate.controller.runtime.failures import unless_exists
-from jobgate.controller.runtime.informer import Informer
-from jobgate.controller.runtime.records import RecordCache
+from jobgate.controller.runtime import Informer, RecordCache, unless_exists
 from jobgate.core.model.objects import Policy
 from jobgate.core.model.records import Run, RunQuery
 from jobgate.core.ports import Refused, Store

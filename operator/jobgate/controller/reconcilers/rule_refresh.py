@@ -8,10 +8,8 @@ from collections import defaultdict
 from contextlib import suppress
 from dataclasses import dataclass
 
-from jobgate.controller.runtime.cluster_cache import ClusterCache
+from jobgate.controller.runtime import ClusterCache, Queues, WriteThrottle, together
 from jobgate.controller.runtime.informer import UnreadableObject
-from jobgate.controller.runtime.throttle import WriteThrottle
-from jobgate.controller.runtime.workqueue import Queues, together
 from jobgate.resources.keys import JobKey
 
 

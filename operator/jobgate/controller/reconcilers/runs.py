@@ -6,12 +6,8 @@ from typing import Any
 from jobgate.controller.executors.base import ExecutorDriver, ExecutorDrivers
 from jobgate.controller.reconcilers.results import ResultWriter
 from jobgate.controller.reconcilers.scheduler import SchedulerLoop
-from jobgate.controller.runtime.clock import Clock
-from jobgate.controller.runtime.cluster_cache import ClusterCache
-from jobgate.controller.runtime.listener import ReportListener
-from jobgate.controller.runtime.records import RecordCache, new_version
-from jobgate.controller.runtime.throttle import WriteThrottle
-from jobgate.controller.runtime.workqueue import WorkQueue
+from jobgate.controller.runtime import Clock, ClusterCache, RecordCache, ReportListener, WorkQueue, WriteThrottle
+from jobgate.controller.runtime.records import new_version
 from jobgate.controller.semaphore import Semaphore
 from jobgate.core.executors.pod import adoption
 from jobgate.core.executors.registry import executor_of

@@ -7,10 +7,7 @@ from dataclasses import dataclass
 from jobgate.controller.reconcilers.admission import JobRunAdmission
 from jobgate.controller.reconcilers.rule_refresh import RuleRefresher
 from jobgate.controller.recovery import Recovery
-from jobgate.controller.runtime.cluster_cache import ClusterCache
-from jobgate.controller.runtime.failures import Conflict
-from jobgate.controller.runtime.records import RecordCache
-from jobgate.controller.runtime.workqueue import Queues
+from jobgate.controller.runtime import ClusterCache, Conflict, Queues, RecordCache
 from jobgate.controller.semaphore import Semaphore, SemaphoreState
 from jobgate.controller.workers.registry import WorkerRegistry
 from jobgate.core.model.records import Run

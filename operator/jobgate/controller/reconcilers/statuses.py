@@ -8,13 +8,8 @@ from dataclasses import dataclass, field
 from jobgate.controller.executors.base import ExecutorDrivers
 from jobgate.controller.reconcilers.problems import Problems
 from jobgate.controller.reconcilers.scheduler import SchedulerLoop
-from jobgate.controller.runtime.clock import Clock
-from jobgate.controller.runtime.cluster_cache import ClusterCache
-from jobgate.controller.runtime.cursors import CursorCache
+from jobgate.controller.runtime import Clock, ClusterCache, CursorCache, Queues, RecordCache, WorkQueue, WriteThrottle
 from jobgate.controller.runtime.failures import Conflict
-from jobgate.controller.runtime.records import RecordCache
-from jobgate.controller.runtime.throttle import WriteThrottle
-from jobgate.controller.runtime.workqueue import Queues, WorkQueue
 from jobgate.controller.semaphore import Semaphore, SemaphoreState
 from jobgate.controller.triggers.base import TriggerDriver
 from jobgate.controller.workers.registry import WorkerRegistry

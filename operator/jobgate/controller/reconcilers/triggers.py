@@ -4,10 +4,7 @@ import logging
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from jobgate.controller.runtime.clock import Clock
-from jobgate.controller.runtime.cluster_cache import ClusterCache
-from jobgate.controller.runtime.cursors import CursorCache
-from jobgate.controller.runtime.workqueue import WorkQueue
+from jobgate.controller.runtime import Clock, ClusterCache, CursorCache, WorkQueue
 from jobgate.controller.semaphore import Semaphore
 from jobgate.controller.triggers.base import TriggerDriver
 from jobgate.core.model.objects import JobDefinition

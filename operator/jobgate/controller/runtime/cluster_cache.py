@@ -5,7 +5,7 @@ from datetime import datetime
 from typing import Any
 
 from jobgate.controller.runtime.clock import Clock
-from jobgate.controller.runtime.informer import Informer
+from jobgate.controller.runtime.informer import Informer, T
 from jobgate.controller.runtime.workqueue import together
 from jobgate.core.executors import freeing_holds
 from jobgate.core.model.objects import Constraint, JobDefinition, JobRun, JobWorker, Policy
@@ -31,6 +31,10 @@ def _without_status(raw: Json) -> Json:
     return raw | {"status": {"phase": "Unknown"}}
 
 
+def _items_of(informers: list[Informer[T]]) -> list[T]:
+    return [item for informer in informers for item in informer.items.values()]
+
+
 class ClusterCache:
     def __init__(self, cluster: Cluster, now: Clock) -> None:
         def read_pod(raw: Json) -> Pod:
@@ -47,9 +51,8 @@ class ClusterCache:
         )
         self.nodes = Informer(cluster, kinds.NODE, Node.read, read_safely=lambda raw: Node.read(_without_status(raw)))
         self.job_workers = Informer(cluster, kinds.JOB_WORKER, JobWorker.read, read_safely=JobWorker.read_jobs_only)
-        self.constraints = [
-            Informer(cluster, kind, Constraint.read) for kind in (kinds.CONSTRAINT, kinds.CLUSTER_CONSTRAINT)
-        ]
+        constraint_kinds = (kinds.CONSTRAINT, kinds.CLUSTER_CONSTRAINT)
+        self.constraints = [Informer(cluster, kind, Constraint.read) for kind in constraint_kinds]
         self.policies = [Informer(cluster, kind, Policy.read) for kind in (kinds.POLICY, kinds.CLUSTER_POLICY)]
         self.rule_informers: list[Informer[Any]] = [*self.constraints, *self.policies]
         others: list[Informer[Any]] = [self.jobs, self.job_runs, self.pods, self.nodes, self.job_workers]
@@ -70,11 +73,7 @@ class ClusterCache:
     def rules(self) -> Rules:
         """Returns a new object after each change that can affect a plan."""
         if self._rules is None:
-            self._rules = Rules(
-                self.jobs.items,
-                [each for informer in self.constraints for each in informer.items.values()],
-                [each for informer in self.policies for each in informer.items.values()],
-            )
+            self._rules = Rules(self.jobs.items, _items_of(self.constraints), _items_of(self.policies))
         return self._rules
 
     def observe(self, kind: Kind, raw: Json, deleted: bool) -> None:

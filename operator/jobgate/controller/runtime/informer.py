@@ -162,12 +162,12 @@ class Informer(Generic[T]):
         listed, version = await self._cluster.list_all(self.kind, self._entry, namespace)
         if version < self._listed_version:
             # Either a newer listing of all namespaces has finished meanwhile, or etcd was restored.
-            return await self.relist()
+            await self.relist()
+            return
         known = [key for key in self._versions if key.namespace == namespace]
         newer = {key: self._versions[key] for key in known if self._versions[key] > version}
         self._versions |= dict.fromkeys(known, version) | {each.key: each.version for each in listed} | newer
         self._apply(listed, known, newer)
-        return None
 
     def _apply(self, listed: list[_Entry[T]], known: list[ObjectKey], newer: Container[str]) -> bool:
         """Updates the cache from a listing, except for the `newer` keys. Returns whether anything changed."""

@@ -6,10 +6,7 @@ from dataclasses import dataclass
 
 from jobgate.controller.reconcilers.problems import Problems
 from jobgate.controller.reconcilers.scheduler import SchedulerLoop
-from jobgate.controller.runtime.clock import Clock
-from jobgate.controller.runtime.cluster_cache import ClusterCache
-from jobgate.controller.runtime.cursors import CursorCache
-from jobgate.controller.runtime.records import RecordCache
+from jobgate.controller.runtime import Clock, ClusterCache, CursorCache, RecordCache
 from jobgate.controller.semaphore import Semaphore
 from jobgate.core.model.records import Run
 from jobgate.core.scheduling import explanation

@@ -6,8 +6,7 @@ from contextlib import suppress
 
 from jobgate.core.model.records import Run, RunQuery
 from jobgate.core.ports import Store
-from jobgate.core.triggers import failed_batches
-from jobgate.core.triggers.messages import owned_message_ids
+from jobgate.core.triggers import failed_batches, messages
 from jobgate.protocol.errors import Missing, Unstorable
 from jobgate.protocol.messages import Discard, Discarded, FailedBatches, Topic, Topics
 from jobgate.resources.run import Phase
@@ -24,7 +23,7 @@ async def review_batches(store: Store, namespace: str | None) -> None:
         if (ids := {run.id for run in ended}) == previous:
             return  # The store refuses to mark these records. They stay unreviewed, so they are kept.
         previous = ids
-        reruns = [run for run in ended if not owned_message_ids(run)]
+        reruns = [run for run in ended if not messages.owned_message_ids(run)]
         failed, settled = failed_batches.review(ended, await _related(store, reruns))
         for topic, run_ids in failed.items():
             with suppress(Unstorable):

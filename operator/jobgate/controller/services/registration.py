@@ -1,6 +1,6 @@
 """Creates the JobDefinitions that a worker registers."""
 
-from jobgate.controller.runtime.informer import Informer
+from jobgate.controller.runtime import Informer
 from jobgate.core.model.objects import JobDefinition
 from jobgate.core.ports import Refused
 from jobgate.protocol.workers import NewJob, Registered, Registration

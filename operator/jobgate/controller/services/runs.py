@@ -3,12 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from jobgate.controller.runtime.clock import Clock
-from jobgate.controller.runtime.cluster_cache import ClusterCache
-from jobgate.controller.runtime.failures import Conflict
-from jobgate.controller.runtime.listener import ReportListener
-from jobgate.controller.runtime.records import RecordCache
-from jobgate.controller.runtime.workqueue import retrying
+from jobgate.controller.runtime import Clock, ClusterCache, Conflict, RecordCache, ReportListener, retrying
 from jobgate.controller.semaphore import Semaphore
 from jobgate.core.executors import freeing_holds
 from jobgate.core.model.records import Run

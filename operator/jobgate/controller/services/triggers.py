@@ -3,11 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from jobgate.controller.runtime.clock import Clock
-from jobgate.controller.runtime.cursors import CursorCache
-from jobgate.controller.runtime.informer import Informer
-from jobgate.controller.runtime.records import new_version
-from jobgate.controller.runtime.workqueue import retrying
+from jobgate.controller.runtime import Clock, CursorCache, Informer, new_version, retrying
 from jobgate.controller.semaphore import Semaphore
 from jobgate.core.model.cursors import SliceCursor
 from jobgate.core.model.objects import JobDefinition

@@ -6,11 +6,9 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import timedelta
+from operator import attrgetter
 
-from jobgate.controller.runtime.clock import Clock
-from jobgate.controller.runtime.informer import Informer
-from jobgate.controller.runtime.records import RecordCache
-from jobgate.controller.runtime.workqueue import Queues, retrying
+from jobgate.controller.runtime import Clock, Informer, Queues, RecordCache, retrying
 from jobgate.controller.semaphore import Semaphore
 from jobgate.controller.services.runs import RunService
 from jobgate.controller.workers.job_workers import JobWorkerWriter
@@ -67,10 +65,8 @@ class WorkerService:
         return Assignments(runs=self._assignments(session, claim))
 
     def _refuse_old_protocol(self, session: WorkerSession) -> None:
-        problem = (
-            f"worker {session.worker.identity.host} uses an older protocol, and gets no new runs. "
-            "Upgrade its jobgate package and restart it"
-        )
+        host, remedy = session.worker.identity.host, "Upgrade its jobgate package and restart it"
+        problem = f"worker {host} uses an older protocol, and gets no new runs. {remedy}"
         if session.problem != problem:
             session.problem = problem
             self.queues.wake_scheduler()
@@ -176,17 +172,12 @@ class WorkerService:
         self.semaphore.require_ready()
         sessions = self.workers.sessions.values()
         found = [self._describe(each) for each in sessions if namespace in ("", each.worker.namespace)]
-        return sorted(
-            found, key=lambda each: (each.namespace, each.identity.app, each.identity.host, each.identity.started_at)
-        )
+        return sorted(found, key=attrgetter("namespace", "identity.app", "identity.host", "identity.started_at"))
 
     def _describe(self, session: WorkerSession) -> WorkerBody:
-        on_record = {run.job for run in self.records.of_worker(session.worker.key)}
-        return body_of(WorkerBody, session.worker).but(
-            holding=sorted(on_record | session.holds.jobs()),
-            no_evidence=self.workers.no_evidence(session),
-            problem=session.problem,
-        )
+        holding = sorted({run.job for run in self.records.of_worker(session.worker.key)} | session.holds.jobs())
+        body = body_of(WorkerBody, session.worker)
+        return body.but(holding=holding, no_evidence=self.workers.no_evidence(session), problem=session.problem)
 
     def _find(self, key: ObjectKey) -> WorkerSession:
         self.semaphore.require_ready()

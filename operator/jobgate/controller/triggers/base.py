@@ -4,10 +4,7 @@ from abc import ABC, abstractmethod
 from dataclasses import dataclass
 
 from jobgate.controller.reconcilers.admission import Admitter
-from jobgate.controller.runtime.clock import Clock
-from jobgate.controller.runtime.cluster_cache import ClusterCache
-from jobgate.controller.runtime.records import RecordCache
-from jobgate.controller.runtime.workqueue import Queues
+from jobgate.controller.runtime import Clock, ClusterCache, Queues, RecordCache
 from jobgate.core.model.objects import JobDefinition
 from jobgate.core.scheduling import admission, why_waiting
 from jobgate.resources.definition import JobStatus

@@ -3,8 +3,7 @@
 from contextlib import suppress
 from dataclasses import dataclass
 
-from jobgate.controller.runtime.failures import Conflict
-from jobgate.controller.runtime.workqueue import together
+from jobgate.controller.runtime import Conflict, together
 from jobgate.controller.triggers.base import TriggerDriver
 from jobgate.core.model.messages import PendingMessage
 from jobgate.core.model.objects import JobDefinition

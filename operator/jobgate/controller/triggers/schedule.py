@@ -3,8 +3,7 @@
 from dataclasses import dataclass, field
 from datetime import datetime
 
-from jobgate.controller.runtime.cursors import CursorCache
-from jobgate.controller.runtime.failures import Conflict
+from jobgate.controller.runtime import Conflict, CursorCache
 from jobgate.controller.triggers.base import TriggerDriver
 from jobgate.core.model.cursors import TickCursor
 from jobgate.core.model.objects import JobDefinition

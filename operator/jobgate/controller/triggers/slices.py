@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from datetime import timedelta
 
-from jobgate.controller.runtime.cursors import CursorCache
+from jobgate.controller.runtime import CursorCache
 from jobgate.controller.triggers.base import TriggerDriver
 from jobgate.core.model.cursors import SliceCursor
 from jobgate.core.model.objects import JobDefinition

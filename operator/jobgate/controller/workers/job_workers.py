@@ -2,10 +2,7 @@
 
 from dataclasses import dataclass
 
-from jobgate.controller.runtime.clock import Clock
-from jobgate.controller.runtime.failures import Conflict, unless_exists
-from jobgate.controller.runtime.informer import Informer
-from jobgate.controller.runtime.records import new_version
+from jobgate.controller.runtime import Clock, Conflict, Informer, new_version, unless_exists
 from jobgate.controller.semaphore import Semaphore
 from jobgate.controller.workers.registry import WorkerRegistry, WorkerSession
 from jobgate.core.executors.freeing_holds import SILENCE

@@ -5,12 +5,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 
-from jobgate.controller.runtime.clock import Clock
-from jobgate.controller.runtime.cluster_cache import ClusterCache
+from jobgate.controller.runtime import Clock, ClusterCache, Queues, RecordCache, WriteThrottle, retrying, together
 from jobgate.controller.runtime.failures import Conflict
-from jobgate.controller.runtime.records import RecordCache
-from jobgate.controller.runtime.throttle import WriteThrottle
-from jobgate.controller.runtime.workqueue import Queues, retrying, together
 from jobgate.controller.semaphore import Semaphore
 from jobgate.controller.workers.job_workers import JobWorkerWriter
 from jobgate.controller.workers.registry import OpenClaim, WorkerRegistry, WorkerSession

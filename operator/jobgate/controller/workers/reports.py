@@ -7,10 +7,7 @@ from dataclasses import dataclass
 
 from jobgate.controller.reconcilers.results import ResultWriter
 from jobgate.controller.recovery import Recovery
-from jobgate.controller.runtime.clock import Clock
-from jobgate.controller.runtime.failures import Conflict
-from jobgate.controller.runtime.records import RecordCache
-from jobgate.controller.runtime.workqueue import Queues, retrying, together
+from jobgate.controller.runtime import Clock, Conflict, Queues, RecordCache, retrying, together
 from jobgate.controller.semaphore import Semaphore
 from jobgate.controller.services.runs import RunService
 from jobgate.controller.workers.registry import WorkerRegistry, WorkerSession
