@@ -1,22 +1,23 @@
 """The driver of runs in pods."""
 
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from datetime import datetime
 
 from jobgate.controller.executors.base import ExecutorDriver
-from jobgate.controller.executors.pod_signals import read_signals
 from jobgate.controller.runtime import Clock, ClusterCache, RecordCache, ReportListener, WorkQueue, WriteThrottle
 from jobgate.controller.runtime.failures import Conflict
 from jobgate.controller.semaphore import Semaphore
 from jobgate.core import status
-from jobgate.core.executors.pod import karpenter, refusals
-from jobgate.core.executors.pod.executor import ObservedPod, PodAction, PodExecutor
+from jobgate.core.executors.pod import eviction, idleness, karpenter, refusals
+from jobgate.core.executors.pod.executor import ObservedPod, PodAction, PodExecutor, is_slow_to_start
 from jobgate.core.executors.pod.template import Installation, build_pod, later_labels_note, pod_name, steps_of
 from jobgate.core.model import definitions, labels
+from jobgate.core.model.events import Event, last_warning, may_have_started
 from jobgate.core.model.objects import JobDefinition, JobRun
-from jobgate.core.model.pods import Pod
+from jobgate.core.model.pods import Container, Pod
 from jobgate.core.model.records import Attempt, Run
-from jobgate.core.ports import Cluster, Refused
+from jobgate.core.ports import Cluster, Refused, Unavailable
 from jobgate.core.run import lifecycle
 from jobgate.core.run.reconcile import Observed
 from jobgate.core.scheduling import why_waiting
@@ -98,7 +99,45 @@ class PodDriver(ExecutorDriver[ObservedPod]):
         attempt = run.attempts[-1]
         pod = await self.cache.pods.find(run.pod_key, attempt.pod_uid) if run.pod_key else None
         node = await self.cache.node_as_evidence((pod.node if pod else None) or attempt.node, pod, self.now())
-        return await read_signals(self.cluster, run, ObservedPod(pod, node, self.listener.since_for(run)), self.now)
+        work = ObservedPod(pod, node, self.listener.since_for(run))
+        return await self._read_signals(run, pod, work) if pod else (run, work)
+
+    async def _read_signals(self, run: Run, pod: Pod, work: ObservedPod) -> tuple[Run, ObservedPod]:
+        """Reads the pod's logs and Events, when its status does not show what is happening."""
+        if idleness.is_read_due(run, pod, work.listening_since, self.now()):
+            with suppress(Refused, Unavailable):
+                names = idleness.logs_to_read(run, pod)
+                last_lines = {name: await self.cluster.last_log_time(pod.meta, name) for name in names}
+                run, work = idleness.note_logs(run, pod, last_lines, self.now()), replace(work, logs_read=True)
+        if is_slow_to_start(run, pod, self.now()):
+            with suppress(Refused, Unavailable):
+                work = replace(work, warning=last_warning(await self._events(pod)))
+        # If the pod ran without being noticed, another pod would start the same attempt again.
+        unseen = pod.rejected and not (run.attempts[-1].started_at or run.spec.remote)
+        if unseen and may_have_started(await self._events(pod), self.now() - pod.meta.created_at):
+            run = lifecycle.started(run, run.attempts[-1].bound_at)
+        if step := eviction.step_to_check(run, pod):
+            work = replace(work, exit_check=await self._check_exit(pod, step, self.now()))
+        return run, work
+
+    async def _events(self, pod: Pod) -> list[Event]:
+        return [Event.read(raw) for raw in await self.cluster.events(pod.meta)]
+
+    async def _check_exit(self, pod: Pod, step: Container, asked_at: datetime) -> eviction.ExitCheck:
+        suspect = eviction.looks_evicted(pod, step)
+        events: list[Event] = []
+        log_gone = False
+        try:
+            events = await self._events(pod)
+        except (Refused, Unavailable) as error:
+            # If the pod may have been evicted and the error is temporary, try again before deciding the result.
+            if suspect and not (isinstance(error, Refused) and error.status < 500):
+                raise
+        if suspect:
+            # The node may be gone permanently.
+            with suppress(Refused, Unavailable):
+                log_gone = await self.cluster.log_tail(pod.meta, step.name) is None
+        return eviction.find(pod, step, events, log_gone, asked_at)
 
     async def act(self, run: Run, observed: Observed) -> None:
         pod: Pod | None = observed.work.pod
