@@ -25,7 +25,7 @@ echo "alive $me" >>/shared/journal
 while [ -e "/shared/pin-$JOBGATE_JOB" ]; do sleep 0.25; done
 echo "end $me" >>/shared/journal
 """
-REFUSAL = "speaks an older protocol, and gets no new runs. Upgrade its jobgate package and restart it"
+REFUSAL = "uses an older protocol, and gets no new runs. Upgrade its jobgate package and restart it"
 
 
 class Shop(Space):

@@ -288,7 +288,7 @@ def test_silent_workers_in_the_console_and_on_the_command_line(
         assert "NoEvidence (waits for a worker)" in jobgate(f"status {run}").stdout
     assert jobgate("history").stdout.count("(waits for a worker)") == 1
     listed = jobgate("workers").stdout
-    assert command in listed and f"{old.id}: worker box speaks an older protocol" in listed
+    assert command in listed and f"{old.id}: worker box uses an older protocol" in listed
     assert next(row for row in listed.splitlines() if recorded.id in row).split()[4] == "NoEvidence"
     problems = [each for each in json.loads(jobgate("doctor -o json", 11).stdout) if each["level"] != "OK"]
     assert sorted(each["check"] for each in problems) == ["JobConstraint", "JobWorker", "JobWorker", "Workers"]

@@ -148,7 +148,7 @@ def test_a_result_that_cannot_be_saved_stops_neither_other_jobs_nor_the_drain(st
         each.gate.set()
     scheduler = start(*jobs)
     bad = scheduler.submit("bad")
-    eventually(lambda: f"{bad.name}: its news could not be saved: too large" in caplog.text)
+    eventually(lambda: f"{bad.name}: its report could not be saved: too large" in caplog.text)
     assert scheduler.wait(scheduler.submit("good"), 60).phase == "Succeeded"
     scheduler.stop()
     assert "1 result(s) undelivered" in caplog.text
