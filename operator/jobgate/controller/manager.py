@@ -1,40 +1,28 @@
 """Builds the parts of the controller, gives each what it uses, and runs the loops."""
 
 import asyncio
-from collections.abc import Awaitable, Callable
 from functools import partial
-from typing import Any
 
 from jobgate.controller.epoch import Epoch
 from jobgate.controller.event_handlers import EventHandlers
 from jobgate.controller.executors.base import ExecutorDrivers
 from jobgate.controller.executors.pod import PodDriver
-from jobgate.controller.executors.pod_launcher import PodLauncher
 from jobgate.controller.executors.pod_reconciler import PodReconciler
 from jobgate.controller.executors.remote import AdapterService, RemoteDriver
 from jobgate.controller.executors.worker import WorkerDriver
 from jobgate.controller.options import Options
-from jobgate.controller.reconcilers.admission import Admitter
-from jobgate.controller.reconcilers.job_runs import JobRunAdmission
-from jobgate.controller.reconcilers.job_status import JobStatusReconciler
+from jobgate.controller.reconcilers.admission import Admitter, JobRunAdmission
 from jobgate.controller.reconcilers.problems import Problems
 from jobgate.controller.reconcilers.pruning import Pruner
 from jobgate.controller.reconcilers.results import ResultWriter
 from jobgate.controller.reconcilers.rule_refresh import RuleRefresher
-from jobgate.controller.reconcilers.rule_status import RuleStatusReconciler
-from jobgate.controller.reconcilers.run_status import RunStatusReconciler
 from jobgate.controller.reconcilers.runs import RunReconciler
 from jobgate.controller.reconcilers.scheduler import SchedulerLoop
+from jobgate.controller.reconcilers.statuses import JobStatusReconciler, RuleStatusReconciler, RunStatusReconciler
 from jobgate.controller.reconcilers.triggers import TriggerReconciler
 from jobgate.controller.recovery import Recovery
+from jobgate.controller.runtime import ClusterCache, CursorCache, Queues, RecordCache, ReportListener, WriteThrottle
 from jobgate.controller.runtime.clock import Clock, wall_clock, watch_for_steps
-from jobgate.controller.runtime.cluster_cache import ClusterCache
-from jobgate.controller.runtime.cursors import CursorCache
-from jobgate.controller.runtime.listener import ReportListener
-from jobgate.controller.runtime.queues import Queues
-from jobgate.controller.runtime.records import RecordCache
-from jobgate.controller.runtime.throttle import WriteThrottle
-from jobgate.controller.runtime.workqueue import WorkQueue
 from jobgate.controller.semaphore import Semaphore
 from jobgate.controller.services.explanations import ExplanationService
 from jobgate.controller.services.runs import RunService
@@ -43,16 +31,13 @@ from jobgate.controller.services.workers import WorkerService
 from jobgate.controller.triggers.messages import MessageDriver
 from jobgate.controller.triggers.schedule import ScheduleDriver
 from jobgate.controller.triggers.slices import SliceDriver
-from jobgate.controller.workers.assignment import RunAssigner
 from jobgate.controller.workers.job_workers import JobWorkerWriter
 from jobgate.controller.workers.reconciler import WorkerReconciler
 from jobgate.controller.workers.registry import WorkerRegistry
 from jobgate.controller.workers.reports import ReportHandler
 from jobgate.core.executors.registry import POD, REMOTE, WORKER
-from jobgate.core.ports import Cluster, Store, Unavailable
+from jobgate.core.ports import Cluster, Store
 from jobgate.resources import kinds
-
-_PRUNE_EVERY = 3600
 
 
 class Manager:
@@ -74,15 +59,14 @@ class Manager:
         recovery = Recovery(
             store, cluster, cache, records, cursors, semaphore, workers, listener, queues.pruning, options, now
         )
-        refresher = RuleRefresher(cache, throttle, queues.refresh, queues.wake_scheduler)
+        refresher = RuleRefresher(cache, throttle, queues)
         admission = JobRunAdmission(cache, records, admitter, refresher, queues, now)
         self.scheduler = scheduler = SchedulerLoop(
             cache, records, semaphore, workers, recovery, admission, refresher, queues
         )
         self.problems = problems = Problems(cache, records, cursors, workers, admission, queues)
 
-        launcher = PodLauncher(cluster, cache, throttle, options.installation, now)
-        for_pods = (cluster, cache, records, semaphore, launcher, listener, throttle, queues.runs, now)
+        for_pods = (cluster, cache, records, semaphore, listener, throttle, queues.runs, options.installation, now)
         executors: ExecutorDrivers = {
             POD: PodDriver(POD, *for_pods),
             REMOTE: RemoteDriver(REMOTE, *for_pods),
@@ -105,15 +89,13 @@ class Manager:
         runs = RunReconciler(
             cache, records, semaphore, scheduler, executors, results, listener, throttle, queues.runs, now
         )
-        assigner = RunAssigner(cache, records, semaphore, queues, new_writer, now)
-        worker_loop = WorkerReconciler(cache, records, semaphore, workers, throttle, queues, assigner, new_writer, now)
+        worker_loop = WorkerReconciler(cache, records, semaphore, workers, throttle, queues, new_writer, now)
         trigger_loop = TriggerReconciler(cache, cursors, semaphore, triggers, queues.job_statuses, now)
         pods = PodReconciler(store, cluster, cache, records, semaphore, throttle, queues.pods, now)
         run_statuses = RunStatusReconciler(cluster, cache, records, semaphore, workers, problems, throttle, queues, now)
         job_statuses = JobStatusReconciler(
-            store, cache, records, cursors, semaphore, scheduler, problems, executors, triggers, throttle,
-            queues.job_statuses, now,
-        )  # fmt: skip
+            store, cache, records, cursors, semaphore, scheduler, problems, executors, triggers, throttle, queues, now
+        )
         rule_statuses = RuleStatusReconciler(cache, semaphore, queues.rule_statuses, now)
         self.pruner = Pruner(store, cluster, cache, semaphore, throttle, queues.pruning, options.resync_seconds, now)
 
@@ -122,41 +104,28 @@ class Manager:
             cache, records, cursors, semaphore, workers, scheduler, admission, job_statuses, triggers, queues
         )
         # Each queue, its reconciler, and how many keys of one namespace it works on at once.
-        self._loops: list[tuple[WorkQueue[Any], Callable[[Any], Awaitable[None]], int]] = [
-            (queues.scheduler, scheduler.reconcile, 1),
-            (queues.refresh, refresher.reconcile, 4),
-            (queues.runs, runs.reconcile, 16),
-            (queues.workers, worker_loop.reconcile, 16),
-            (queues.triggers, trigger_loop.reconcile, 16),
-            (queues.pods, pods.reconcile, 4),
-            (queues.run_statuses, run_statuses.reconcile, 4),
-            (queues.job_statuses, job_statuses.reconcile, 2),
-            (queues.rule_statuses, rule_statuses.reconcile, 1),
-            (queues.worker_statuses, worker_loop.reconcile_status, 1),
-            (queues.pruning, self.pruner.reconcile, 1),
+        self._loops = [
+            partial(queues.scheduler.run, scheduler.reconcile, 1),
+            partial(queues.refresh.run, refresher.reconcile, 4),
+            partial(queues.runs.run, runs.reconcile, 16),
+            partial(queues.workers.run, worker_loop.reconcile, 16),
+            partial(queues.triggers.run, trigger_loop.reconcile, 16),
+            partial(queues.pods.run, pods.reconcile, 4),
+            partial(queues.run_statuses.run, run_statuses.reconcile, 4),
+            partial(queues.job_statuses.run, job_statuses.reconcile, 2),
+            partial(queues.rule_statuses.run, rule_statuses.reconcile, 1),
+            partial(queues.worker_statuses.run, worker_loop.reconcile_status, 1),
+            partial(queues.pruning.run, self.pruner.reconcile, 1),
         ]
 
     async def run(self) -> None:
         async with asyncio.TaskGroup() as tasks:
-            for queue, reconciler, per_namespace in self._loops:
-                tasks.create_task(queue.run(reconciler, per_namespace))
-            tasks.create_task(self._prune_regularly())
+            for loop in self._loops:
+                tasks.create_task(loop())
+            tasks.create_task(self.pruner.prune_regularly())
             tasks.create_task(watch_for_steps(self.now, self._handlers.clock_stepped))
             for informer in self.cache.informers.values():
                 tasks.create_task(informer.resync(self._resync_seconds))
             while True:
                 self.scheduler.request_resync()
                 await asyncio.sleep(self._resync_seconds)
-
-    async def _prune_regularly(self) -> None:
-        """Records age out even when their job never runs again."""
-        pause = self._resync_seconds
-        while True:
-            await asyncio.sleep(pause)
-            try:
-                keys = await self.store.job_keys()
-            except Unavailable:
-                continue
-            for position, key in enumerate(keys):
-                self.queues.pruning.add(key, after=_PRUNE_EVERY * position / len(keys))
-            pause = _PRUNE_EVERY

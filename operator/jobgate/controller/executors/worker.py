@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from jobgate.controller.executors.base import ExecutorDriver
-from jobgate.controller.runtime.failures import Conflict
+from jobgate.controller.runtime import Conflict
 from jobgate.controller.semaphore import Semaphore
 from jobgate.controller.workers.registry import WorkerRegistry
 from jobgate.core.executors.worker.executor import ObservedWorker
@@ -21,7 +21,7 @@ class WorkerDriver(ExecutorDriver[ObservedWorker]):
         return self.semaphore.grant_of(run) is not None
 
     async def launch(self, run: Run, grant: Grant) -> Run:
-        raise Conflict  # The RunAssigner has this grant, so the record that was read is out of date.
+        raise Conflict  # The WorkerReconciler handles this grant, so the record that was read is out of date.
 
     async def observe(self, run: Run) -> tuple[Run, ObservedWorker]:
         return run, self.workers.observe(run)

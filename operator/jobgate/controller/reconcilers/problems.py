@@ -3,11 +3,8 @@
 from collections import Counter
 from dataclasses import dataclass
 
-from jobgate.controller.reconcilers.job_runs import JobRunAdmission
-from jobgate.controller.runtime.cluster_cache import ClusterCache
-from jobgate.controller.runtime.cursors import CursorCache
-from jobgate.controller.runtime.queues import Queues
-from jobgate.controller.runtime.records import RecordCache
+from jobgate.controller.reconcilers.admission import JobRunAdmission
+from jobgate.controller.runtime import ClusterCache, CursorCache, Queues, RecordCache
 from jobgate.controller.workers.registry import WorkerRegistry
 from jobgate.core.model.records import Run
 from jobgate.core.scheduling.snapshot import Wait
@@ -38,13 +35,13 @@ class Problems:
         if run.phase.final:
             return None
         return (
-            _stuck(self.queues.runs.failures.problem(run.id), "go on with this run")
+            _stuck(self.queues.runs.failures.problem(run.id), "continue this run")
             or _stuck(run.pod_key and self.cache.pods.unreadable.get(run.pod_key), "read the status of its pod")
             or (self.of_job_run(run.job_run_key) if run.waiting or not run.definition else None)
         )
 
     def of_job(self, key: JobKey) -> Wait | None:
-        return _stuck(self.queues.triggers.failures.problem(key), "make this job's runs")
+        return _stuck(self.queues.triggers.failures.problem(key), "create this job's runs")
 
     def of_cursor(self, key: JobKey) -> str | None:
         if (job := self.cache.jobs.items.get(key)) is None:
@@ -55,9 +52,8 @@ class Problems:
         """Objects of the whole cluster count under the empty name. Finished records block nothing, and do not count."""
         unreadable = (key for informer in self.cache.informers.values() for key in informer.unreadable)
         cursors = filter(self.of_cursor, {*self.cursors.damaged(), *self.cursors.refused})
-        counts = Counter(
-            key.namespace for key in (*unreadable, *cursors, *self.admission.failed, *self.workers.damaged)
-        )
+        keys = (*unreadable, *cursors, *self.admission.failed, *self.workers.damaged)
+        counts = Counter(key.namespace for key in keys)
         counts.update(each.namespace for queue in self.queues.all() for each in queue.failures.stuck.values())
         counts.update(run.namespace for run in self.records.damaged.values())
         return counts

@@ -1,0 +1,229 @@
+"""Writes the statuses that core/status.py computes. No launch waits for these writes."""
+
+import logging
+from collections.abc import Sequence
+from contextlib import nullcontext
+from dataclasses import dataclass, field
+
+from jobgate.controller.executors.base import ExecutorDrivers
+from jobgate.controller.reconcilers.problems import Problems
+from jobgate.controller.reconcilers.scheduler import SchedulerLoop
+from jobgate.controller.runtime import Clock, ClusterCache, CursorCache, Queues, RecordCache, WorkQueue, WriteThrottle
+from jobgate.controller.runtime.failures import Conflict
+from jobgate.controller.semaphore import Semaphore, SemaphoreState
+from jobgate.controller.triggers.base import TriggerDriver
+from jobgate.controller.workers.registry import WorkerRegistry
+from jobgate.core import status
+from jobgate.core.executors.registry import executor_of
+from jobgate.core.model.objects import Constraint, JobDefinition, JobRun, Policy, admission_mark
+from jobgate.core.model.records import Run, RunQuery
+from jobgate.core.ports import Cluster, Refused, Store, Unavailable
+from jobgate.core.run import damage
+from jobgate.core.scheduling.snapshot import Wait
+from jobgate.core.scheduling.why_waiting import wait_for_worker
+from jobgate.resources import kinds, names
+from jobgate.resources.base import format_time
+from jobgate.resources.definition import JobStatus
+from jobgate.resources.keys import JobKey, ObjectKey
+from jobgate.resources.reasons import Reason
+from jobgate.resources.run import FAILURES, RESULTS, JobRunStatus, Phase
+
+log = logging.getLogger(__name__)
+
+_LOST_WORK_SECONDS = 2
+_TROUBLES = (Reason.NO_EVIDENCE, Reason.STUCK, Reason.RETRY_DELAY, Reason.RELEASED)
+
+
+@dataclass(eq=False)
+class RunStatusReconciler:
+    cluster: Cluster
+    cache: ClusterCache
+    records: RecordCache
+    semaphore: Semaphore
+    workers: WorkerRegistry
+    problems: Problems
+    throttle: WriteThrottle
+    queues: Queues
+    now: Clock
+
+    async def reconcile(self, key: ObjectKey) -> None:
+        job_run = self.cache.job_runs.items.get(key)
+        if job_run is None or job_run.phase.final:
+            return
+        if not self.semaphore.ready:
+            # An operator that has been superseded leaves the status to the active operator.
+            problem = self.semaphore.state is not SemaphoreState.SUPERSEDED and self.semaphore.problem
+            if problem and not job_run.status and job_run.may_be_admitted:
+                message = f"nothing starts until jobgate can use its store. {problem}"
+                await self._show_waiting(job_run, Wait(Reason.STORE_UNAVAILABLE, message))
+            return
+
+        run = await self.records.get(job_run.run_id)
+        if run is None or run.job_run_key != key:
+            await self._show_orphan(job_run, run)
+            return
+        if job_run.admitted_as is None:
+            # Without this annotation, a JobRun that is restored from a backup would run again.
+            async with self.throttle.urgent(job_run.meta.namespace):
+                marked = await self.cache.job_runs.mark(job_run.meta, annotations=admission_mark(run))
+            if marked is None:
+                return
+            job_run = JobRun.read(marked)
+        if not job_run.phase.final:
+            await self._show(job_run, self.records.peek(run.id) or run)
+
+    async def _show(self, job_run: JobRun, run: Run) -> None:
+        self.throttle.defer(self.queues.run_statuses, job_run.meta.key, status.patience(job_run, run.phase))
+        view = status.run_status(run)
+        view = view.but(ignored_release=job_run.ignored_release or view.ignored_release)
+        if stuck := self.problems.of_run(run):
+            view = view.but(reason=stuck.reason, message=stuck.message)
+        async with self.throttle.urgent(run.namespace) if view.phase.final else nullcontext():
+            written = await self.cache.job_runs.write_status(job_run.meta, job_run.status, view)
+        if written:
+            await self._send_event(job_run, view)
+
+    async def _show_waiting(self, job_run: JobRun, wait: Wait) -> None:
+        """For a JobRun that has no record yet."""
+        view = JobRunStatus(phase=Phase.QUEUED, reason=wait.reason, message=wait.message, run_id=job_run.run_id)
+        if await self.cache.job_runs.write_status(job_run.meta, job_run.status, view):
+            await self._send_event(job_run, view)
+
+    async def _show_orphan(self, job_run: JobRun, known: Run | None) -> None:
+        """For a JobRun with no record. `known` is a record with the same id that belongs to another run."""
+        if job_run.may_be_admitted:
+            if stuck := self.problems.of_job_run(job_run.meta.key):
+                await self._show_waiting(job_run, stuck)
+            return
+        # The record may be lost in a wipe that has not been noticed yet. Recovery would rebuild it from the pod.
+        if not await self.semaphore.has_own_ledger() or self.records.peek(job_run.run_id) != known:
+            self.queues.wake_scheduler()
+            raise Conflict
+        view = status.orphan_status(job_run, self.now())
+        if wait := self._wait_for_lost_work(job_run):
+            # The work may still be running, and a worker's report may still restore the record.
+            self.queues.run_statuses.add(job_run.meta.key, after=_LOST_WORK_SECONDS)
+            view = status.doubtful_status(job_run, wait)
+        await self.cache.job_runs.write_status(job_run.meta, job_run.status, view)
+
+    def _wait_for_lost_work(self, job_run: JobRun) -> Wait | None:
+        for hold in self.workers.holds() if job_run.status else ():
+            if hold.worker and hold.job == job_run.job_key and hold.run in ("", job_run.run_id):
+                cause = "its record was lost from MongoDB"
+                return wait_for_worker(job_run.meta.namespace, hold.job, hold.worker, cause, answered=bool(hold.run))
+        return None
+
+    async def _send_event(self, before: JobRun, view: JobRunStatus) -> None:
+        """Events are for what someone may have to act on. A run that goes well has none."""
+        trouble = view.phase in (*FAILURES, Phase.REJECTED) or view.reason in _TROUBLES
+        if not trouble or (before.phase, before.status.get("reason")) == (view.phase, view.reason):
+            return
+        meta, now = before.meta, format_time(self.now())
+        subject = {"apiVersion": names.API_VERSION, "kind": kinds.JOB_RUN.name, "namespace": meta.namespace}
+        event = {
+            "apiVersion": "v1",
+            "kind": "Event",
+            "metadata": {"namespace": meta.namespace, "generateName": f"{meta.name}-"},
+            "involvedObject": {**subject, "name": meta.name, "uid": meta.uid},
+            "type": "Warning",
+            "reason": view.reason,
+            "message": view.message[:1000],
+            "source": {"component": "jobgate"},
+            "firstTimestamp": now,
+            "lastTimestamp": now,
+            "count": 1,
+        }
+        try:
+            await self.cluster.create(kinds.EVENT, event)
+        except (Refused, Unavailable) as error:
+            log.info("no Event for %s: %s", meta.key, error)
+
+
+@dataclass(eq=False)
+class JobStatusReconciler:
+    store: Store
+    cache: ClusterCache
+    records: RecordCache
+    cursors: CursorCache
+    semaphore: Semaphore
+    scheduler: SchedulerLoop
+    problems: Problems
+    drivers: ExecutorDrivers
+    triggers: Sequence[TriggerDriver]
+    throttle: WriteThrottle
+    queues: Queues
+    now: Clock
+    new_results: dict[JobKey, str] = field(default_factory=dict)
+    """The id of a run that has ended, and may not be in its job's status yet."""
+
+    async def reconcile(self, key: JobKey) -> None:
+        job = self.cache.jobs.items.get(key)
+        if job is None:
+            self.new_results.pop(key, None)
+        if job is None or not self.semaphore.ready:
+            return
+        if status.is_routine(job, self.cache.rules, self.now()):
+            self.throttle.defer(self.queues.job_statuses, key)
+        refusal = await self.drivers[executor_of(job.spec)].check(job) if job.spec else None
+        if refusal and refusal.reason is Reason.POD_REFUSED:
+            self.queues.job_statuses.add_at(key, status.next_check(job, self.now()))
+        now, active = self.now(), self.records.of_job(key)
+        view = status.job_status(job, refusal, active, self.cache.rules, now, self.scheduler.unrecorded_work[key])
+        newest = self.new_results.get(key)
+        if newest or not job.status:
+            view = await self._with_results(view, job)
+        for driver in self.triggers:
+            view = await driver.add_status(view, job)
+        view = status.with_trigger(view, job, self.cursors.of(key), now)
+        if stuck := self.problems.of_job(key):
+            view = view.but(message=stuck.message)
+        view = damage.in_status(view, job, self.problems.of_cursor(key), self.records.damaged_of_job(key), self.now())
+        await self.cache.jobs.write_status(job.meta, job.status, view)
+        if self.new_results.get(key) == newest:
+            self.new_results.pop(key, None)
+
+    async def _with_results(self, view: JobStatus, job: JobDefinition) -> JobStatus:
+        query = RunQuery(namespace=job.meta.namespace, job=job.meta.name)
+        recent = await self.store.find_runs(query.but(phases=RESULTS, limit=10))
+        successes = [run for run in recent if run.phase == Phase.SUCCEEDED]
+        if recent and not successes:
+            successes = await self.store.find_runs(query.but(phases=(Phase.SUCCEEDED,), limit=1))
+        return status.with_results(view, recent, next(iter(successes), None))
+
+    async def recover(self) -> None:
+        """The last operator may have died before it wrote the latest results into their jobs' statuses."""
+        latest, jobs = await self.store.find_runs(RunQuery(phases=RESULTS, limit=500)), self.cache.jobs.items.values()
+        busy = [job.key for job in jobs if job.status.get("running") or job.status.get("queued")]
+        self.new_results |= {run.job_key: run.id for run in latest} | dict.fromkeys(busy, "unknown")
+
+
+@dataclass(eq=False)
+class RuleStatusReconciler:
+    cache: ClusterCache
+    semaphore: Semaphore
+    queue: WorkQueue[str]
+    now: Clock
+
+    async def reconcile(self, key: str) -> None:
+        """A key is `plural:namespace/name`."""
+        plural, _, object_key = key.partition(":")
+        informer = next(each for each in self.cache.rule_informers if each.kind.plural == plural)
+        rule = informer.items.get(ObjectKey(object_key))
+        if rule is None or not self.semaphore.ready:
+            return
+        pending = self._untraced_members(rule) if isinstance(rule, Constraint) and rule.spec.selector else set()
+        if pending:
+            self.queue.add(key, after=1)
+        view = status.rule_status(rule, self.cache.rules, self.now(), pending)
+        await informer.write_status(rule.meta, rule.status, view)
+        if isinstance(rule, Policy) and rule.in_force(self.now()):
+            self.queue.add_at(key, rule.spec.until)
+
+    def _untraced_members(self, rule: Constraint) -> set[JobKey]:
+        """Jobs with work whose pod or JobWorker lacks their new labels, so that a wipe could still undo the change."""
+        traces = [(pod.job_key, pod.label_history) for pod in self.cache.unsettled_pods() if not pod.terminal]
+        for stored in self.cache.job_workers.items.values():
+            traces += [(JobKey.of(stored.meta.namespace, job.name), job.labels) for job in stored.spec.jobs]
+        jobs = self.cache.jobs.items
+        uncovered = {key for key, history in traces if not rule.covers(key, *history)}
+        return {key for key in uncovered if key in jobs and rule.covers(key, jobs[key].meta.labels)}
