@@ -6,7 +6,7 @@ from dataclasses import replace
 from datetime import datetime, timedelta
 
 from jobgate.client.errors import AccessDenied, InvalidRequest, RunNotFound
-from jobgate.client.records import RecordMethods
+from jobgate.client.queries import QueryMethods
 from jobgate.core.model.objects import Constraint, JobDefinition, JobRun
 from jobgate.resources import kinds
 from jobgate.resources.base import Instant, Model
@@ -27,7 +27,7 @@ class AuditReport(Model):
     """What could not be checked, and why."""
 
 
-class AuditMethods(RecordMethods):
+class AuditMethods(QueryMethods):
     def audit(
         self, *, since: datetime | None = None, skew: timedelta = timedelta(seconds=5), all_namespaces: bool = False
     ) -> AuditReport:

@@ -6,20 +6,16 @@ from jobgate.client.cronjobs import CronJobMethods
 from jobgate.client.doctor import DoctorMethods
 from jobgate.client.logs import LogMethods
 from jobgate.client.policies import PolicyMethods
-from jobgate.client.slices import SliceMethods
-from jobgate.client.topics import TopicMethods
-from jobgate.client.workers import WorkerMethods
+from jobgate.client.triggers import TriggerMethods
 
 
 class Client(
-    TopicMethods,
+    TriggerMethods,
     LogMethods,
     PolicyMethods,
-    SliceMethods,
     CronJobMethods,
     DoctorMethods,
     AuditMethods,
     CleanupMethods,
-    WorkerMethods,
 ):
     """Runs, controls and queries the jobs of a namespace. It connects on first use, and threads may share it."""

@@ -9,9 +9,9 @@ import httpx
 from jobgate.client import transport
 from jobgate.client.errors import AccessDenied, JobError
 from jobgate.client.leader import Leader
+from jobgate.client.objects import ObjectMethods
 from jobgate.client.operator_client import OPERATOR_LABELS
-from jobgate.client.records import RecordMethods
-from jobgate.client.workers import WorkerMethods
+from jobgate.client.queries import QueryMethods
 from jobgate.core.model.objects import Constraint, JobDefinition, Meta, Policy
 from jobgate.resources import kinds, names
 from jobgate.resources.base import Json
@@ -33,7 +33,7 @@ _READERS: dict[Kind, Callable[[Json], JobDefinition | Constraint | Policy]] = {
 _ELSEWHERE = "If it runs elsewhere, name it with --operator or --url"
 
 
-class DoctorMethods(RecordMethods, Leader, WorkerMethods):
+class DoctorMethods(ObjectMethods, QueryMethods, Leader):
     def doctor(self, *, all_namespaces: bool = False) -> list[Finding]:
         """Raises only if the cluster cannot be reached. What the caller may not look at comes back as Unchecked."""
         version = doctor.of_version(self._cluster.call("GET", "/version")["gitVersion"])

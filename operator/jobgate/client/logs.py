@@ -10,10 +10,9 @@ import httpx
 from jobgate.client.checks import name_of
 from jobgate.client.deadline import OUTAGE_SECONDS, WaitLimit
 from jobgate.client.errors import AccessDenied, InvalidRequest, JobError, NotFound, RunNotFound, Unreachable
-from jobgate.client.jobs import JobMethods
-from jobgate.client.records import RunRef
+from jobgate.client.objects import ObjectMethods
+from jobgate.client.queries import QueryMethods, RunRef
 from jobgate.client.views import RunView
-from jobgate.client.watching import WatchMethods
 from jobgate.resources import kinds, names
 from jobgate.resources.base import Json
 from jobgate.resources.run import Phase
@@ -24,7 +23,7 @@ _MOST_TAIL_BYTES = 1024 * 1024
 _LOG_GONE = "unable to retrieve container logs for"
 
 
-class LogMethods(JobMethods, WatchMethods):
+class LogMethods(ObjectMethods, QueryMethods):
     def logs(self, run: RunRef, *, follow: bool = False) -> Iterator[str]:
         """The lines of the latest attempt's steps. With `follow`, also of later attempts, until the run ends."""
         read, shown, problem = set(), False, None

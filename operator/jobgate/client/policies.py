@@ -11,10 +11,8 @@ from datetime import UTC, datetime, timedelta
 from jobgate.client.checks import listed, name_of, qualified, valid
 from jobgate.client.deadline import ANSWER_SECONDS, Timeout, WaitLimit
 from jobgate.client.errors import AccessDenied, InvalidRequest, NotFound, Unreachable, WaitTimeout, WrongState
-from jobgate.client.jobs import JobMethods
-from jobgate.client.rules import RuleMethods, policy_kind
+from jobgate.client.objects import ObjectMethods, policy_kind
 from jobgate.client.views import JobView, Lifted, PolicyView
-from jobgate.client.workers import WorkerMethods
 from jobgate.core.model.objects import Policy
 from jobgate.core.scheduling.policies import is_for_all_jobs, node_name
 from jobgate.resources import kinds, names
@@ -28,7 +26,7 @@ _HELD = ("Suspended", "Invalid")
 _STATUS_SECONDS = 5
 
 
-class PolicyMethods(JobMethods, RuleMethods, WorkerMethods):
+class PolicyMethods(ObjectMethods):
     def pause(self, *jobs: str, duration: Length = None, reason: str | None = None) -> list[PolicyView]:
         """Suspends the jobs, until `resume` or for `duration`. Running runs finish."""
         if not jobs:

@@ -16,10 +16,9 @@ from jobgate.client.errors import (
     WrongState,
     rejection_of,
 )
-from jobgate.client.jobs import JobMethods
-from jobgate.client.records import RunRef
+from jobgate.client.objects import ObjectMethods
+from jobgate.client.queries import QueryMethods, RunRef
 from jobgate.client.views import RunView
-from jobgate.client.watching import WatchMethods
 from jobgate.core.model.bodies import record_of
 from jobgate.core.run import damage
 from jobgate.protocol.records import RunBody
@@ -31,7 +30,7 @@ from jobgate.resources.run import JobRunSpec, Phase, Priority
 from jobgate.tools import doctor
 
 
-class RunMethods(JobMethods, WatchMethods):
+class RunMethods(ObjectMethods, QueryMethods):
     def execute(
         self,
         job: str,

@@ -1,14 +1,15 @@
-"""Publishing messages, and looking into topics."""
+"""Topics and their messages, and the coverage, backfills and cursor of a sliced job."""
 
 import secrets
 import time
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from datetime import timedelta
+from datetime import datetime, timedelta
 from itertools import count, islice
 
 from jobgate.client.checks import listed, name_of, valid
-from jobgate.client.errors import InvalidRequest, JobError, RunNotFound, Unreachable
+from jobgate.client.deadline import OUTAGE_SECONDS, Timeout, WaitLimit
+from jobgate.client.errors import InvalidRequest, JobError, NotFound, RunNotFound, Unreachable, WaitTimeout
 from jobgate.client.runs import RunMethods
 from jobgate.client.views import RunView
 from jobgate.protocol.errors import OverLimit
@@ -28,11 +29,12 @@ from jobgate.protocol.messages import (
     check_size,
     in_requests,
 )
+from jobgate.protocol.slices import BackfillCancel, BackfillMode, BackfillRequest, BackfillView, Coverage, CursorMove
 
 _RETRY_DELAYS = (0.5, 2)
 
 
-class TopicMethods(RunMethods):
+class TriggerMethods(RunMethods):
     def publish(
         self,
         topic: str,
@@ -43,7 +45,7 @@ class TopicMethods(RunMethods):
         request_id: str | None = None,
     ) -> Published:
         """Checks every message before it sends any. A call repeated with the same `request_id` stores none twice."""
-        path, request_id = _path(topic), request_id or secrets.token_hex(8)
+        path, request_id = _topic_path(topic), request_id or secrets.token_hex(8)
         given = listed(messages)
         if key is not None and (len(given) != 1 or not isinstance(given[0], str)):
             raise InvalidRequest(f"a key belongs to one message's text, and {len(given)} messages were given")
@@ -75,7 +77,7 @@ class TopicMethods(RunMethods):
 
     def peek(self, topic: str, limit: int = 50) -> list[MessageBody]:
         """The oldest messages that no run has taken. They stay in the topic."""
-        return self._ask(PendingMessages, "GET", _path(topic), {"limit": limit}).messages
+        return self._ask(PendingMessages, "GET", _topic_path(topic), {"limit": limit}).messages
 
     def failed_batches(self, topic: str, limit: int = 50) -> list[FailedBatch]:
         """The oldest batches that ended without success, with their messages."""
@@ -103,11 +105,11 @@ class TopicMethods(RunMethods):
     def discard_failed(self, topic: str, runs: str | Iterable[str] = (), *, all: bool = False) -> int:
         """Gives up the messages of the named batches, or of all. Returns how many batches that were."""
         body = valid(Discard, runs=listed(runs), all=all).to_json()
-        return self._ask(Discarded, "POST", _path(topic, "failed/discard"), body=body).batches
+        return self._ask(Discarded, "POST", _topic_path(topic, "failed/discard"), body=body).batches
 
     def _failed_batches(self, topic: str, page: int) -> Iterator[FailedBatch]:
         for skip in count(0, page):
-            found = self._ask(FailedBatches, "GET", _path(topic, "failed"), {"limit": page, "skip": skip}).batches
+            found = self._ask(FailedBatches, "GET", _topic_path(topic, "failed"), {"limit": page, "skip": skip}).batches
             yield from found
             if len(found) < page:
                 return
@@ -125,6 +127,59 @@ class TopicMethods(RunMethods):
             time.sleep(delay)
         return send()
 
+    def coverage(self, job: str) -> Coverage:
+        return self._ask(Coverage, "GET", _job_path(job, "coverage"))
 
-def _path(topic: str, part: str = "messages") -> str:
+    def backfill(
+        self,
+        job: str,
+        start: datetime | None = None,
+        end: datetime | None = None,
+        *,
+        mode: BackfillMode = "Missing",
+        dry_run: bool = False,
+    ) -> BackfillView:
+        """Stores a range, whose slices are issued as slots come free. With nothing to do, its `total` is 0."""
+        request = valid(BackfillRequest, start=start, end=end, mode=mode, dry_run=dry_run)
+        return self._ask(BackfillView, "POST", _job_path(job, "backfills"), body=request.to_json())
+
+    def watch_backfill(self, job: str, id_: str, timeout: Timeout = None) -> Iterator[BackfillView]:
+        """Yields each change until it has finished. It rides out a restart of the operator."""
+        deadline, patience, last = WaitLimit(timeout), WaitLimit(0), None
+        while True:
+            try:
+                view = next((each for each in self.coverage(job).backfills if each.id == id_), None)
+            except Unreachable:
+                if not patience.left:
+                    raise
+            else:
+                if view is None:
+                    raise NotFound(f"job {job} has no backfill {id_}")
+                if view != last:
+                    yield (last := view)
+                if view.finished:
+                    return
+                patience = WaitLimit(OUTAGE_SECONDS)
+            if not deadline.left:
+                raise WaitTimeout(f"backfill {id_} has not finished, and goes on")
+            time.sleep(min(1, deadline.left))
+
+    def cancel_backfills(self, job: str, id_: str | None = None) -> Coverage:
+        """One of them, or all. Slices that have been issued run on."""
+        return self._ask(
+            Coverage, "POST", _job_path(job, "backfills/cancel"), body=valid(BackfillCancel, id=id_).to_json()
+        )
+
+    def move_cursor(self, job: str, to: datetime, *, restart: bool = False) -> Coverage:
+        """Back runs those slices again. Forward leaves a gap, unless `restart` counts the watermark from there."""
+        return self._ask(
+            Coverage, "POST", _job_path(job, "cursor"), body=valid(CursorMove, to=to, restart=restart).to_json()
+        )
+
+
+def _topic_path(topic: str, part: str = "messages") -> str:
     return f"/topics/{name_of('topic', topic)}/{part}"
+
+
+def _job_path(job: str, rest: str) -> str:
+    return f"/jobs/{name_of('job', job)}/{rest}"
