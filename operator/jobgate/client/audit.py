@@ -1,4 +1,4 @@
-"""Reads the history and the holds, for core.audit to check."""
+"""Reads the records and the holds. The checks themselves are in tools/audit.py."""
 
 import time
 from contextlib import suppress
@@ -31,11 +31,11 @@ class AuditMethods(QueryMethods):
     def audit(
         self, *, since: datetime | None = None, skew: timedelta = timedelta(seconds=5), all_namespaces: bool = False
     ) -> AuditReport:
-        """Checks the records, by default of the last seven days, and the holds against jobgate's promises."""
+        """Checks the records, by default of the last seven days, and the holds against jobgate's guarantees."""
         now = self._cluster.now()
         since = since or now - timedelta(days=7)
         if since.tzinfo is None or since > now:
-            raise InvalidRequest("since must lie in the past, and have a time zone")
+            raise InvalidRequest("since must be in the past, and have a time zone")
         reading, unchecked = self._read_for_audit(since, skew, all_namespaces)
         if violations := audit.check(reading):
             time.sleep(_SETTLE_SECONDS)
@@ -53,7 +53,7 @@ class AuditMethods(QueryMethods):
         # A run that finishes moves to the front of the history, so one pass over all phases could miss it.
         runs = {run.id: run for run in self.history(phases=ACTIVE_PHASES, all_namespaces=everywhere)}
         runs |= {run.id: run for run in self.history(phases=FINAL_PHASES, since=since, all_namespaces=everywhere)}
-        # After the records, so that no record comes from a later spec than the one it is judged by.
+        # Read the specs after the records, so that no record is checked against a spec that is older than the record.
         jobs = self._cluster.find(kinds.JOB_DEFINITION, scope)
         constraints = self._cluster.find(kinds.CONSTRAINT, scope)
         try:
@@ -72,10 +72,10 @@ class AuditMethods(QueryMethods):
             skew=skew,
         )
         wanted = {each.run: each.job.namespace for each in holds if not each.worker}
-        wanted |= {each.run_id: each.meta.namespace for each in requests if audit.is_owed_a_record(each, reading)}
+        wanted |= {each.run_id: each.meta.namespace for each in requests if audit.needs_record(each, reading)}
         older = {}
         for run_id in wanted.keys() - runs.keys():
-            # The id in a JobRun's annotation is its author's text.
+            # The id may be invalid, since a user can write anything in a JobRun's annotation.
             with suppress(RunNotFound, InvalidRequest):
                 older[run_id] = self.in_namespace(wanted[run_id]).record(run_id)
         return replace(reading, runs=runs | older), unchecked

@@ -1,4 +1,4 @@
-"""What every topic of the Client builds on."""
+"""The Client's connections and namespace, which all its other methods use."""
 
 import copy
 import os
@@ -8,7 +8,7 @@ from typing import Self
 from jobgate.client import transport
 from jobgate.client.checks import name_of
 from jobgate.client.cluster import ClusterClient
-from jobgate.client.errors import JobError
+from jobgate.client.errors import JobError, NotFound
 from jobgate.client.operator_client import M, OperatorClient
 from jobgate.resources import kinds
 from jobgate.resources.base import Json
@@ -31,20 +31,20 @@ class ClientBase:
 
     @property
     def namespace(self) -> str:
-        return self._namespace or self._cluster.credentials().namespace
+        return self._namespace or self._cluster.login().namespace
 
     def in_namespace(self, namespace: str) -> Self:
-        """A Client for another namespace, which shares this one's connections."""
+        """Returns a Client for another namespace. Both Clients share their connections."""
         other = copy.copy(self)
         other._namespace = name_of("namespace", namespace)
         return other
 
     def user(self) -> str:
-        """Who Kubernetes says that the caller is. Empty if it will not say."""
+        """The caller's user name in Kubernetes. Empty if Kubernetes does not provide it."""
         return self._cluster.user()
 
     def namespace_is_missing(self) -> bool:
-        """True only if Kubernetes says so. The caller may lack the right to ask, or reach only the operator."""
+        """False also if the caller is not allowed to read the namespace, or can reach only the operator."""
         with suppress(JobError):
             reply = self._cluster.send("GET", kinds.NAMESPACE.path(None, self.namespace))
             return transport.problem_of(reply).get("reason") == "NotFound"
@@ -63,16 +63,16 @@ class ClientBase:
     def _scope(self, all_namespaces: bool) -> str | None:
         return None if all_namespaces else self.namespace
 
-    def _ask(
-        self,
-        result: type[M],
-        method: str,
-        path: str,
-        query: Json | None = None,
-        body: object = None,
-        *,
-        all_namespaces: bool = False,
-    ) -> M:
-        """Calls the HTTP API. `path` is what follows the namespace."""
+    def _require(self, kind: kinds.Kind, name: str, error: type[NotFound] = NotFound, advice: str = "") -> Json:
+        """Reads a Kubernetes object that must exist in the Client's namespace."""
+        if raw := self._cluster.get(kind, self.namespace, name):
+            return raw
+        raise error(f"there is no {kind.name} {name} in namespace {self.namespace}{advice}")
+
+    def _get(self, result: type[M], path: str, query: Json | None = None, all_namespaces: bool = False) -> M:
+        """Reads from the operator's API. `path` is the part after the namespace."""
         prefix = "/v1" if all_namespaces else f"/v1/namespaces/{self.namespace}"
-        return self._api.call(result, method, prefix + path, self.namespace, query, body)
+        return self._api.call(result, "GET", prefix + path, self.namespace, query)
+
+    def _post(self, result: type[M], path: str, body: Json) -> M:
+        return self._api.call(result, "POST", f"/v1/namespaces/{self.namespace}{path}", self.namespace, body=body)

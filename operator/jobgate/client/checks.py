@@ -1,4 +1,4 @@
-"""Checks a caller's arguments before they go anywhere."""
+"""Checks a caller's arguments before they are used."""
 
 import math
 import re
@@ -16,7 +16,7 @@ T = TypeVar("T")
 
 
 def name_of(what: str, name: str) -> str:
-    """Names become parts of paths, where an empty one or `..` would mean something else."""
+    """Checks a name. Names become parts of URL paths, where an empty name or `..` would change the path's meaning."""
     if not isinstance(name, str) or len(name) > 253 or not re.fullmatch(NAME_PATTERN, name):
         raise InvalidRequest(f"{name!r} cannot be the name of a {what}: use lower-case letters, digits, - and .")
     return name
@@ -29,7 +29,7 @@ def qualified(what: str, text: str, namespace: str) -> tuple[str, str]:
 
 
 def listed(given: str | Iterable[T]) -> list[str | T]:
-    """One text stands for a list of one, not for its characters."""
+    """Treats a string as a list with one item, not as a list of characters."""
     return [given] if isinstance(given, str) else list(given)
 
 
@@ -41,7 +41,7 @@ def valid(model: type[M], **fields: object) -> M:
 
 
 def seconds_of(what: str, duration: str | float | timedelta) -> timedelta:
-    """Rounded up to whole seconds, which is what the operator counts in."""
+    """Rounds up, because the operator counts in whole seconds."""
     try:
         if isinstance(duration, str):
             return parse_duration(duration)

@@ -1,11 +1,13 @@
-"""Lets go of pods and JobWorkers when no operator will."""
+"""Removes jobgate's finalizers and gated pods when no operator is left to do it."""
 
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from typing import Literal
 
+from jobgate.client.base import ClientBase
 from jobgate.client.checks import listed, name_of
 from jobgate.client.errors import AccessDenied, InvalidRequest, MissingCrd, NotFound, WrongState
-from jobgate.client.leader import Leader
+from jobgate.client.leader import find_leader
 from jobgate.resources import kinds, names
 from jobgate.resources.base import Json, Model
 from jobgate.resources.kinds import Kind
@@ -25,93 +27,85 @@ class CleanedWorker(Model):
 
 
 class Cleaned(list[CleanedPod]):
-    """The pods. The JobWorkers are kept apart, since callers take each item for a pod."""
+    """The cleaned pods. The JobWorkers are in `workers`, since callers expect each item of this list to be a pod."""
 
     def __init__(self, pods: Iterable[CleanedPod] = ()) -> None:
         super().__init__(pods)
         self.workers: list[CleanedWorker] = []
-        """The JobWorkers that lost the finalizer."""
+        """The JobWorkers whose finalizer was removed."""
         self.denied: list[str] = []
-        """Why some JobWorkers may still have it."""
+        """The errors for JobWorkers that the caller may not list or change."""
 
 
-class CleanupMethods(Leader):
+class CleanupMethods(ClientBase):
     def cleanup(self, namespaces: Iterable[str] = (), *, force: bool = False, dry_run: bool = False) -> Cleaned:
-        """Removes jobgate's finalizer from pods and JobWorkers, and deletes the pods behind its gate.
+        """Removes jobgate's finalizer from pods and JobWorkers, and deletes the pods that have its scheduling gate.
 
-        By default in all namespaces. It deletes no JobWorker, since a later operator needs them.
+        By default it covers all namespaces. It deletes no JobWorker, since a later operator needs them.
         """
         scopes: list[str | None] = [name_of("namespace", each) for each in dict.fromkeys(listed(namespaces))]
-        if not force and not dry_run and (leader := self._leader()):
+        if not force and not dry_run and (leader := find_leader(self._cluster, self._api)):
             raise WrongState(
                 f"an operator is running ({leader}), and needs its finalizers to see how runs end; "
                 "stop it first, or use --force"
             )
         cleaned, scopes = Cleaned(), scopes or [None]
         for scope in scopes:
-            cleaned += map(_describe, self._sweep(kinds.POD, scope, self._let_go_of_pod, dry_run))
+            for pod in self._clean_all(kinds.POD, scope, self._clean_pod, dry_run):
+                action = "Deleted" if _can_never_run(pod) else "FinalizerRemoved"
+                cleaned.append(CleanedPod.model_validate({**pod["metadata"], "action": action}))
         for scope in scopes:
             try:
-                for worker in self._sweep(kinds.JOB_WORKER, scope, self._let_go_of_worker, dry_run):
-                    meta = worker["metadata"]
-                    cleaned.workers.append(CleanedWorker(namespace=meta["namespace"], name=meta["name"]))
+                workers = self._clean_all(kinds.JOB_WORKER, scope, self._clean_worker, dry_run)
+                cleaned.workers += [CleanedWorker.model_validate(each["metadata"]) for each in workers]
             except MissingCrd:
                 break
             except AccessDenied as error:
-                # Rights on pods alone are enough to clean up the pods.
+                # A user who has rights only on pods can still clean up the pods.
                 cleaned.denied.append(str(error))
         return cleaned
 
-    def _sweep(self, kind: Kind, namespace: str | None, let_go: Callable[[Json], bool], dry_run: bool) -> list[Json]:
-        """`let_go` returns False if the object has changed since it was listed."""
+    def _clean_all(self, kind: Kind, namespace: str | None, clean: Callable[[Json], None], dry_run: bool) -> list[Json]:
+        """`clean` raises WrongState if the object has changed since it was listed. Then the kind is listed again."""
         cleaned: dict[str, Json] = {}
         for _ in range(_PASSES):
             changed_meanwhile = False
-            # With no selector, since an object that lost its labels still has the finalizer.
-            for each in list(filter(_is_ours, self._cluster.each(kind, namespace))):
-                if dry_run or let_go(each):
+            # There is no label selector, since an object that lost its labels still has the finalizer.
+            for each in list(filter(_needs_cleanup, self._cluster.each(kind, namespace))):
+                try:
+                    with suppress(NotFound):
+                        if not dry_run:
+                            clean(each)
                     cleaned.setdefault(each["metadata"]["uid"], each)
-                else:
+                except WrongState:
                     changed_meanwhile = True
             if not changed_meanwhile:
                 return list(cleaned.values())
         raise WrongState(f"{kind.plural} keep changing; stop the operator, then run this again")
 
-    def _let_go_of_worker(self, worker: Json) -> bool:
+    def _clean_worker(self, worker: Json) -> None:
         meta = worker["metadata"]
-        # A custom kind takes only the whole list, so the version guards the others' finalizers.
+        # A patch of a custom resource replaces the whole list. The version protects finalizers that others add.
         others = [each for each in meta["finalizers"] if each != names.FINALIZER]
         patch = {"metadata": {"resourceVersion": meta["resourceVersion"], "finalizers": others}}
-        try:
-            self._cluster.patch(kinds.JOB_WORKER, meta["namespace"], meta["name"], patch)
-        except NotFound:
-            pass
-        except WrongState:
-            return False
-        return True
+        self._cluster.patch(kinds.JOB_WORKER, meta["namespace"], meta["name"], patch)
 
-    def _let_go_of_pod(self, pod: Json) -> bool:
+    def _clean_pod(self, pod: Json) -> None:
         meta = pod["metadata"]
         path = kinds.POD.path(meta["namespace"], meta["name"])
-        try:
-            if _can_never_run(pod):
-                # Only as it was listed: its gate may have been opened since.
-                unchanged = {"uid": meta["uid"], "resourceVersion": meta["resourceVersion"]}
-                self._cluster.call("DELETE", path, {"preconditions": unchanged})
-            if names.FINALIZER in meta.get("finalizers", []):
-                patch = {"metadata": {"uid": meta["uid"], "$deleteFromPrimitiveList/finalizers": [names.FINALIZER]}}
-                headers = {"Content-Type": "application/strategic-merge-patch+json"}
+        if _can_never_run(pod):
+            # Delete the pod only if it is unchanged, since its scheduling gate may have been removed by now.
+            unchanged = {"uid": meta["uid"], "resourceVersion": meta["resourceVersion"]}
+            self._cluster.call("DELETE", path, {"preconditions": unchanged})
+        if names.FINALIZER in meta.get("finalizers", []):
+            patch = {"metadata": {"uid": meta["uid"], "$deleteFromPrimitiveList/finalizers": [names.FINALIZER]}}
+            headers = {"Content-Type": "application/strategic-merge-patch+json"}
+            try:
                 self._cluster.call("PATCH", path, patch, headers=headers)
-        except NotFound:
-            pass
-        except WrongState:
-            return False
-        except InvalidRequest as error:
-            # Another pod has taken its name.
-            if "metadata.uid" not in str(error):
+            except InvalidRequest as error:
+                if "metadata.uid" in str(error):
+                    raise WrongState("another pod now has this name") from None
                 raise
-            return False
-        return True
 
 
 def _can_never_run(pod: Json) -> bool:
@@ -119,12 +113,5 @@ def _can_never_run(pod: Json) -> bool:
     return gated and "deletionTimestamp" not in pod["metadata"]
 
 
-def _is_ours(found: Json) -> bool:
+def _needs_cleanup(found: Json) -> bool:
     return _can_never_run(found) or names.FINALIZER in found["metadata"].get("finalizers", [])
-
-
-def _describe(pod: Json) -> CleanedPod:
-    meta = pod["metadata"]
-    return CleanedPod(
-        namespace=meta["namespace"], name=meta["name"], action="Deleted" if _can_never_run(pod) else "FinalizerRemoved"
-    )

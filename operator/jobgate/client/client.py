@@ -1,4 +1,17 @@
-"""The Client, put together from one class per topic."""
+"""The Client. Each file of this folder that is named below adds the methods for one subject.
+
+base.py      the connections, the namespace and the user
+objects.py   jobs, constraints, policies and workers: register, apply, list, and disable or release a worker
+queries.py   a run's status, waiting for a run, records, holds, and why a run waits
+runs.py      requesting, aborting and releasing runs
+logs.py      a run's log
+policies.py  pausing jobs and excluding nodes
+triggers.py  topics and messages; coverage, backfills and the cursor
+cronjobs.py  taking over from a CronJob
+doctor.py, audit.py and cleanup.py have the method of the same name.
+
+The other subjects build on the first three. Only triggers.py also needs runs.py, to rerun failed batches.
+"""
 
 from jobgate.client.audit import AuditMethods
 from jobgate.client.cleanup import CleanupMethods
@@ -9,13 +22,5 @@ from jobgate.client.policies import PolicyMethods
 from jobgate.client.triggers import TriggerMethods
 
 
-class Client(
-    TriggerMethods,
-    LogMethods,
-    PolicyMethods,
-    CronJobMethods,
-    DoctorMethods,
-    AuditMethods,
-    CleanupMethods,
-):
+class Client(TriggerMethods, LogMethods, PolicyMethods, CronJobMethods, DoctorMethods, AuditMethods, CleanupMethods):
     """Runs, controls and queries the jobs of a namespace. It connects on first use, and threads may share it."""

@@ -1,92 +1,77 @@
 """Calls to the API server, as the user."""
 
 import json
+import ssl
 import threading
 from collections.abc import Iterator
-from contextlib import closing
+from contextlib import closing, contextmanager
 from datetime import datetime
 from email.utils import parsedate_to_datetime
+from typing import Any
 
 import httpx
 import yaml
 
 from jobgate.client import transport
 from jobgate.client.checks import name_of
-from jobgate.client.credentials import Credentials
-from jobgate.client.errors import AccessDenied, InvalidRequest, JobError, MissingCrd, NotFound
+from jobgate.client.errors import AccessDenied, InvalidRequest, JobError, MissingCrd, NotFound, Unreachable
+from jobgate.connection.errors import ConfigError, LoginError
+from jobgate.connection.login import Login
 from jobgate.resources import names
 from jobgate.resources.base import Json
 from jobgate.resources.kinds import Kind
 
 _METADATA_ONLY = "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1"
+_STRICT: Json = {"fieldManager": "jobgate", "fieldValidation": "Strict"}
 
 
 class ClusterClient:
     def __init__(self, kubeconfig: str | None, context: str | None) -> None:
         self._source = kubeconfig, context
         self._lock = threading.Lock()
-        self._credentials: Credentials | None = None
+        self._login: Login | None = None
+        self._pools: dict[ssl.SSLContext, httpx.Client] = {}
         self._user: str | None = None
 
-    def credentials(self) -> Credentials:
-        with self._lock:
-            self._credentials = self._credentials or Credentials(*self._source)
-            return self._credentials
+    def login(self) -> Login:
+        with self._lock, _login_errors():
+            self._login = self._login or Login(*self._source)
+            return self._login
 
     def close(self) -> None:
         with self._lock:
-            if self._credentials:
-                self._credentials.close()
+            while self._pools:
+                self._pools.popitem()[1].close()
 
     def send(
-        self,
-        method: str,
-        path: str,
-        body: object = None,
-        query: Json | None = None,
-        headers: dict[str, str] | None = None,
-        *,
-        stream: bool = False,
+        self, method: str, path: str, body: object = None, query: Json | None = None, headers: Json | None = None
     ) -> httpx.Response:
-        credentials = self.credentials()
         content = body if body is None or isinstance(body, bytes) else json.dumps(body)
-        headers = {"Content-Type": "application/json", **(headers or {})}
-
-        def once() -> httpx.Response:
-            with transport.reaching(f"the cluster at {credentials.server}"):
-                return credentials.send(method, path, headers, stream=stream, content=content, params=query)
-
-        return transport.patiently(once)
+        return transport.patiently(lambda: self._request(method, path, headers, content=content, params=query))
 
     def answers(self, path: str, seconds: float) -> bool:
-        """Whether any answer comes in that time."""
-        credentials = self.credentials()
-        with transport.reaching(f"the cluster at {credentials.server}"):
-            try:
-                credentials.send("GET", path, {}, timeout=httpx.Timeout(transport.TIMEOUT.connect, read=seconds))
-            except httpx.ReadTimeout:
+        """Whether any answer comes within `seconds`."""
+        try:
+            self._request("GET", path, timeout=httpx.Timeout(transport.TIMEOUT.connect, read=seconds))
+        except Unreachable as error:
+            if isinstance(error.__cause__, httpx.ReadTimeout):
                 return False
+            raise
         return True
 
-    def call(
-        self,
-        method: str,
-        path: str,
-        body: object = None,
-        query: Json | None = None,
-        headers: dict[str, str] | None = None,
-    ) -> Json:
-        reply = self.send(method, path, body, query, headers)
+    def call(self, method: str, path: str, body: object = None, **options: Json) -> Json:
+        """Like `send`, but returns the JSON, and raises if the request was refused."""
+        reply = self.send(method, path, body, **options)
         if not reply.is_success:
             raise _error(reply)
         return transport.json_of(reply)
 
     def lines(self, path: str, query: Json) -> Iterator[str]:
         """A streamed reply. Each line keeps its newline."""
-        with closing(self.send("GET", path, query=query, stream=True)) as reply:
+        with closing(transport.patiently(lambda: self._request("GET", path, stream=True, params=query))) as reply:
             if not reply.is_success:
                 raise _error(reply)
-            with transport.reaching(f"the cluster at {self.credentials().server}"):
+            with transport.reaching(f"the cluster at {self.login().server}"):
                 rest = ""
                 # iter_lines would also split at a carriage return or U+2028.
                 for text in reply.iter_text():
@@ -101,14 +86,12 @@ class ClusterClient:
         except NotFound:
             return None
 
-    def find(self, kind: Kind, namespace: str | None, labels: str = "", *, metadata_only: bool = False) -> list[Json]:
-        """Without a namespace, in all of them."""
-        return list(self.each(kind, namespace, labels, metadata_only=metadata_only))
+    def find(self, kind: Kind, namespace: str | None, labels: str = "", metadata_only: bool = False) -> list[Json]:
+        """Lists objects. If `namespace` is None, it lists them in all namespaces."""
+        return list(self.each(kind, namespace, labels, metadata_only))
 
-    def each(
-        self, kind: Kind, namespace: str | None, labels: str = "", *, metadata_only: bool = False
-    ) -> Iterator[Json]:
-        """The same, a page at a time."""
+    def each(self, kind: Kind, namespace: str | None, labels: str = "", metadata_only: bool = False) -> Iterator[Json]:
+        """Like `find`, but reads one page at a time."""
         query, headers = {"limit": 500, "labelSelector": labels}, {"Accept": _METADATA_ONLY} if metadata_only else {}
         while True:
             page = self.call("GET", kind.path(namespace), query=query, headers=headers)
@@ -118,24 +101,20 @@ class ClusterClient:
             query["continue"] = page["metadata"]["continue"]
 
     def create(self, kind: Kind, namespace: str | None, metadata: Json, spec: Json) -> Json:
-        """Labelled as jobgate's own, so that jobgate may delete it."""
+        """Adds a label which shows that jobgate created the object, so that jobgate may delete it."""
         metadata = {**metadata, "labels": {names.CREATED_BY_LABEL: names.BY_CLIENT, **metadata.get("labels", {})}}
         if user := self.user():
             metadata["annotations"] = {names.REQUESTED_BY_ANNOTATION: user, **metadata.get("annotations", {})}
         body = {"apiVersion": kind.api_version, "kind": kind.name, "metadata": metadata, "spec": spec}
-        return self.call("POST", kind.path(namespace), body, {"fieldManager": "jobgate", "fieldValidation": "Strict"})
+        return self.call("POST", kind.path(namespace), body, query=_STRICT)
 
     def apply(self, kind: Kind, namespace: str | None, manifest: Json, *, dry_run: bool = False) -> Json:
         name = name_of(kind.name, manifest["metadata"]["name"])
-        query = {"fieldManager": "jobgate", "force": True, "fieldValidation": "Strict"}
-        reply = self.send(
-            "PATCH",
-            kind.path(namespace, name),
-            # Not JSON, whose escapes for emoji are not YAML. All quoted, since Go reads more words as booleans.
-            yaml.safe_dump(manifest, default_style='"').encode(),
-            query | ({"dryRun": "All"} if dry_run else {}),
-            {"Content-Type": "application/apply-patch+yaml"},
-        )
+        query = _STRICT | {"force": True} | ({"dryRun": "All"} if dry_run else {})
+        # JSON's escapes for emoji are not valid YAML. All strings are quoted, since Go reads more words as booleans.
+        content = yaml.safe_dump(manifest, default_style='"').encode()
+        headers = {"Content-Type": "application/apply-patch+yaml"}
+        reply = self.send("PATCH", kind.path(namespace, name), content, query, headers)
         if reply.is_success:
             return transport.json_of(reply)
         error = _error(reply)
@@ -146,14 +125,14 @@ class ClusterClient:
 
     def patch(self, kind: Kind, namespace: str | None, name: str, patch: Json) -> Json:
         headers = {"Content-Type": "application/merge-patch+json"}
-        return self.call("PATCH", kind.path(namespace, name), patch, {"fieldManager": "jobgate"}, headers)
+        return self.call("PATCH", kind.path(namespace, name), patch, query={"fieldManager": "jobgate"}, headers=headers)
 
     def now(self) -> datetime:
-        """By the API server's clock, since a laptop's may be far off."""
+        """The API server's time, since the clock of the user's computer may be wrong."""
         return parsedate_to_datetime(self.send("GET", "/version").headers["Date"])
 
     def user(self) -> str:
-        """Empty if the cluster will not say."""
+        """The user's name. Empty if the cluster does not provide it."""
         if self._user is None:
             review = {"apiVersion": "authentication.k8s.io/v1", "kind": "SelfSubjectReview"}
             try:
@@ -162,6 +141,49 @@ class ClusterClient:
                 return ""
             self._user = answer["status"]["userInfo"].get("username", "")
         return self._user
+
+    def _request(
+        self, method: str, path: str, headers: Json | None = None, stream: bool = False, **options: Any
+    ) -> httpx.Response:
+        login, headers = self.login(), {"Content-Type": "application/json", **(headers or {})}
+        with _login_errors(), transport.reaching(f"the cluster at {login.server}"):
+            # Try a second time after a 401, since a token or a certificate may have been rotated.
+            for _ in range(2):
+                credential = login.credential()
+                http = self._pool(login, credential.tls)
+                all_headers = httpx.Headers([*credential.headers, *headers.items()], encoding="utf-8")
+                reply = http.send(http.build_request(method, path, headers=all_headers, **options), stream=stream)
+                if not reply.is_success:
+                    reply.read()
+                # A 401 with `error` comes from the operator, through the service proxy. It is about another token.
+                if reply.status_code != 401 or "error" in transport.problem_of(reply):
+                    break
+                login.refuse(credential)
+        return reply
+
+    def _pool(self, login: Login, tls: ssl.SSLContext) -> httpx.Client:
+        with self._lock:
+            if tls not in self._pools:
+                # The previous pool stays open, since another thread may be reading a stream from it.
+                for old in list(self._pools)[:-1]:
+                    self._pools.pop(old).close()
+                url = login.proxy
+                proxy = httpx.Proxy(str(url), ssl_context=tls if url.scheme == "https" else None) if url else None
+                # There is no limit on connections, since each waiting thread needs its own.
+                limits = httpx.Limits(max_connections=None, max_keepalive_connections=20)
+                server, timeout = login.server, transport.TIMEOUT
+                self._pools[tls] = httpx.Client(
+                    base_url=server, verify=tls, proxy=proxy, trust_env=False, timeout=timeout, limits=limits
+                )
+            return self._pools[tls]
+
+
+@contextmanager
+def _login_errors() -> Iterator[None]:
+    try:
+        yield
+    except ConfigError as error:
+        raise (AccessDenied if isinstance(error, LoginError) else Unreachable)(str(error)) from None
 
 
 def _error(reply: httpx.Response) -> JobError:

@@ -6,7 +6,7 @@ from datetime import datetime
 
 from jobgate.client.base import ClientBase
 from jobgate.client.deadline import Timeout, WaitLimit
-from jobgate.client.errors import JobNotFound, NotFound, WaitTimeout, WrongState
+from jobgate.client.errors import JobNotFound, WaitTimeout, WrongState
 from jobgate.core.model.objects import JobDefinition
 from jobgate.core.triggers import ticks
 from jobgate.resources import kinds
@@ -16,18 +16,18 @@ from jobgate.tools import convert
 
 _CRON_JOB = Kind("CronJob", "cronjobs", "batch/v1")
 _BATCH_JOB = Kind("Job", "jobs", "batch/v1")
-# Also the time that the CronJob controller gets to show a Job which it was making as it was suspended.
+# The CronJob controller may be creating a Job while the CronJob is suspended. The Job has this long to appear.
 _POLL_SECONDS = 2
 
 
 class Takeover(Model):
     job: str
     resumed: bool
-    """False if the job stays suspended, because the CronJob was."""
+    """False if the job stays suspended, because the CronJob was already suspended."""
     start: Instant | None = None
-    """The job has the ticks from here on. None if it has no schedule."""
+    """The job runs the ticks from this time on. None if it has no schedule."""
     unrun_tick: Instant | None = None
-    """A tick that the CronJob had not run, and that is too old for the job to owe."""
+    """A tick that the CronJob had not run, and that the job will not run because the tick is too old."""
 
 
 class CronJobMethods(ClientBase):
@@ -48,11 +48,11 @@ class CronJobMethods(ClientBase):
         If someone else had suspended the CronJob, the job stays suspended, unless `resume` is set.
         """
         self._suspended_job(name)
-        cronjob = self._cronjob(name)
+        cronjob = self._require(_CRON_JOB, name)
         resume = resume or not convert.is_switched_off(cronjob)
         if not cronjob["spec"].get("suspend"):
             self._cluster.patch(_CRON_JOB, self.namespace, name, convert.suspension(cronjob))
-        cronjob = self._drained(name, WaitLimit(timeout), on_wait)
+        cronjob = self._wait_for_jobs(name, WaitLimit(timeout), on_wait)
 
         job = self._suspended_job(name)
         change: Json = {"suspend": not resume}
@@ -68,35 +68,27 @@ class CronJobMethods(ClientBase):
         return result
 
     def _suspended_job(self, name: str) -> JobDefinition:
-        raw = self._cluster.get(kinds.JOB_DEFINITION, self.namespace, name)
-        if raw is None:
-            raise JobNotFound(f"there is no JobDefinition {name} in namespace {self.namespace}; apply it first")
-        job = JobDefinition.read(raw)
+        job = JobDefinition.read(self._require(kinds.JOB_DEFINITION, name, JobNotFound, "; apply it first"))
         if job.spec is None:
             raise WrongState(f"JobDefinition {name} is invalid: {job.problem}")
         if not job.spec.suspend:
-            raise WrongState(f"JobDefinition {name} is not suspended, so it runs its ticks already")
+            raise WrongState(f"JobDefinition {name} is not suspended, so it already runs on its schedule")
         if not job.status or (job.spec.schedule and "schedule" not in job.status):
             raise WrongState(f"no operator has looked at JobDefinition {name} yet; is it running?")
         return job
 
-    def _cronjob(self, name: str) -> Json:
-        cronjob = self._cluster.get(_CRON_JOB, self.namespace, name)
-        if cronjob is None:
-            raise NotFound(f"there is no CronJob {name} in namespace {self.namespace}")
-        return cronjob
-
-    def _drained(self, name: str, deadline: WaitLimit, on_wait: Callable[[list[str]], None]) -> Json:
+    def _wait_for_jobs(self, name: str, deadline: WaitLimit, on_wait: Callable[[list[str]], None]) -> Json:
+        """Returns the CronJob once none of its Jobs is active."""
         waited_for: list[str] = []
         while True:
             time.sleep(_POLL_SECONDS)
-            cronjob = self._cronjob(name)
+            cronjob = self._require(_CRON_JOB, name)
             if not cronjob["spec"].get("suspend"):
                 raise WrongState(
                     f"something has resumed CronJob {name}; suspend it where it is deployed from, "
                     "and run takeover again with --resume"
                 )
-            # Not status.active, which leaves out Jobs that were made from the CronJob by hand.
+            # List the Jobs, since status.active omits those that a user created from the CronJob by hand.
             jobs = self._cluster.find(_BATCH_JOB, self.namespace)
             active = [each["metadata"]["name"] for each in jobs if _is_active(each, cronjob["metadata"]["uid"])]
             if not active:

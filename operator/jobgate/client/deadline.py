@@ -7,7 +7,7 @@ from datetime import timedelta
 Timeout = float | timedelta | None
 # How long a running operator may take to react to a change.
 ANSWER_SECONDS = 30
-# A long wait outlasts a restart of the API server or of the operator.
+# How long a waiting call tolerates an outage, such as a restart of the API server or of the operator.
 OUTAGE_SECONDS = 120
 
 

@@ -7,8 +7,7 @@ import math
 import re
 import secrets
 from contextlib import suppress
-from dataclasses import dataclass
-from typing import Any, cast
+from typing import Any, NamedTuple, cast
 
 import yaml
 
@@ -31,9 +30,9 @@ _WORDS: dict[str, object] = {
 _INTEGER = re.compile(r"[-+]?(?:0[xX][0-9a-fA-F]+|0[oO][0-7]+|0[bB][01]+|(?P<octal>0[0-7]*)|[1-9][0-9]{0,19})")
 _FLOAT = re.compile(r"[-+]?(\.[0-9]+|[0-9]+(\.[0-9]*)?)([eE][-+]?[0-9]+)?")
 _TYPES: dict[str, tuple[type, ...]] = {"bool": (bool,), "int": (int,), "float": (int, float), "null": (type(None),)}
-# kubectl cuts a file at these lines first, so each part may have a byte order mark of its own.
+# kubectl first splits a file at these lines, so each part may have its own byte order mark.
 _SEPARATOR = re.compile(r"^---[ \t]*(#.*)?\r?\n\ufeff?", re.MULTILINE)
-# In double quotes kubectl takes \' for ', and libyaml does not. This stands for that backslash while libyaml reads.
+# In double quotes, kubectl reads \' as ', but libyaml refuses it. This text replaces the backslash for libyaml.
 _BACKSLASH = secrets.token_hex(16)
 _NOT_SPACE = re.compile(r"\S")
 
@@ -44,8 +43,7 @@ class BadDocument(ValueError):
         self.line = line
 
 
-@dataclass(frozen=True)
-class Document:
+class Document(NamedTuple):
     line: int
     value: object
 
@@ -92,11 +90,10 @@ def _key(value: object) -> str:
     return value if isinstance(value, str) else json.dumps(value)
 
 
-@dataclass(frozen=True, slots=True)
-class _Node:
+class _Node(NamedTuple):
     value: object
     size: int
-    """About its length as JSON."""
+    """The approximate length of the value as JSON."""
     height: int
 
 
@@ -145,7 +142,7 @@ class _Yaml:
             raise ValueError(f"the alias {quoted(name)} comes before the end of any anchor of that name")
         self._aliased += node.size
         if self._aliased > MAX_ALIAS_BYTES:
-            raise ValueError(f"its aliases stand for more than {MAX_ALIAS_BYTES // MIB} MiB")
+            raise ValueError(f"its aliases expand to more than {MAX_ALIAS_BYTES // MIB} MiB")
         if depth + node.height > MAX_DEPTH:
             raise too_deep()
         return node
@@ -186,7 +183,7 @@ def _merged(value: object) -> Json:
 
 
 def _syntax_error(error: yaml.MarkedYAMLError, content: bytes) -> BadDocument:
-    """It shows the character, which is often one that cannot be seen, but not the line, which may hold a secret."""
+    """Quotes the character, since it is often invisible. Does not quote the line, which may hold a secret."""
     mark, opened = error.problem_mark, error.context_mark
     assert mark
     line = b"".join(content.splitlines()[mark.line : mark.line + 1]).decode()
@@ -196,7 +193,7 @@ def _syntax_error(error: yaml.MarkedYAMLError, content: bytes) -> BadDocument:
 
 
 def _yaml_documents(text: str) -> list[Document]:
-    # kubectl ends the last line too, which shows in a block of text.
+    # kubectl adds a missing final newline, which changes the value of a block scalar.
     text = _SEPARATOR.sub("---\n", text if text.endswith("\n") else text + "\n")
     content = "\\\\".join(part.replace("\\'", f"{_BACKSLASH}'") for part in text.split("\\\\")).encode()
     reader = _Yaml(content)
@@ -229,22 +226,17 @@ def _json_documents(text: str) -> list[Document]:
     return found
 
 
-def _own_copy(document: Document) -> Document:
-    """With no part shared through an alias. Half of a surrogate pair becomes U+FFFD, as it does in Go."""
-    return Document(document.line, json.loads(valid_unicode(json.dumps(document.value, ensure_ascii=False))))
-
-
-def _documents(text: str) -> list[Document]:
-    # YAML comes close to including JSON. So it reads what only looks like JSON, and says where the mistake is.
-    with suppress(ValueError, RecursionError):
-        return _json_documents(text)
-    return _yaml_documents(text)
-
-
 def decode(content: bytes | str) -> list[Document]:
     if len(content) > MAX_FILE_BYTES:
         raise ValueError(f"is larger than {MAX_FILE_BYTES // MIB} MiB")
     if isinstance(content, bytes):
         wide = content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
         content = content.decode("utf-16" if wide else "utf-8", "replace")
-    return list(map(_own_copy, _documents(valid_unicode(content).removeprefix("\ufeff"))))
+    text = valid_unicode(content).removeprefix("\ufeff")
+    try:
+        documents = _json_documents(text)
+    except (ValueError, RecursionError):
+        # Almost all JSON is also YAML, so the YAML reader reports where a mistake in JSON is.
+        documents = _yaml_documents(text)
+    # Copy the values, so that aliases share no objects. Half of a surrogate pair becomes U+FFFD, as it does in Go.
+    return [Document(line, json.loads(valid_unicode(json.dumps(each, ensure_ascii=False)))) for line, each in documents]

@@ -1,14 +1,14 @@
 """Checks an installation."""
 
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import closing, suppress
+from contextlib import suppress
 from functools import partial
 
 import httpx
 
 from jobgate.client import transport
 from jobgate.client.errors import AccessDenied, JobError
-from jobgate.client.leader import Leader
+from jobgate.client.leader import find_leader, has_expired, held_leases_everywhere
 from jobgate.client.objects import ObjectMethods
 from jobgate.client.operator_client import OPERATOR_LABELS
 from jobgate.client.queries import QueryMethods
@@ -33,32 +33,29 @@ _READERS: dict[Kind, Callable[[Json], JobDefinition | Constraint | Policy]] = {
 _ELSEWHERE = "If it runs elsewhere, name it with --operator or --url"
 
 
-class DoctorMethods(ObjectMethods, QueryMethods, Leader):
+class DoctorMethods(ObjectMethods, QueryMethods):
     def doctor(self, *, all_namespaces: bool = False) -> list[Finding]:
-        """Raises only if the cluster cannot be reached. What the caller may not look at comes back as Unchecked."""
+        """Raises only if the cluster cannot be reached. A check that the caller has no right for is Unchecked."""
         version = doctor.of_version(self._cluster.call("GET", "/version")["gitVersion"])
-        crds = _attempt("CRDs", self._check_crds)
-        findings = [
-            version.but(check="Kubernetes"),
-            *crds,
-            *_attempt("Operator", self._check_pods),
-            *_attempt("Rights", self._check_rights),
-            *_attempt("Lease", self._check_lease),
-            *_attempt("Leaders", self._check_leaders),
-        ]
-        findings += (readiness := _attempt("Readiness", self._check_readiness))
+        crds = _run_check("CRDs", self._check_crds)
+        findings = [version.but(check="Kubernetes"), *crds]
+        findings += _run_check("Operator", self._check_pods)
+        findings += _run_check("Rights", self._check_rights)
+        findings += _run_check("Lease", self._check_lease)
+        findings += _run_check("Leaders", self._check_leaders)
+        findings += (readiness := _run_check("Readiness", self._check_readiness))
         if {each.level for each in readiness} == {"Problem"}:
-            # It would only wait out one timeout after another.
+            # Each call to the operator would only wait until it times out.
             findings.append(Finding(check="API and holds", level="Unchecked", message="no operator is ready"))
         else:
-            findings += _attempt("API and holds", partial(self._check_holds, all_namespaces))
-            findings += _attempt("Workers", partial(self._check_workers, all_namespaces))
+            findings += _run_check("API and holds", partial(self._check_holds, all_namespaces))
+            findings += _run_check("Workers", partial(self._check_workers, all_namespaces))
         if not all_namespaces:
-            findings += _attempt("Namespace", self._check_namespace)
+            findings += _run_check("Namespace", self._check_namespace)
         if not any(each.level == "Problem" for each in crds):
-            findings += _attempt(kinds.JOB_WORKER.name, partial(self._check_job_workers, all_namespaces))
+            findings += _run_check(kinds.JOB_WORKER.name, partial(self._check_job_workers, all_namespaces))
             for kind in _READERS:
-                findings += _attempt(kind.name, partial(self._check_objects, kind, all_namespaces))
+                findings += _run_check(kind.name, partial(self._check_objects, kind, all_namespaces))
         return findings
 
     def _check_namespace(self) -> Iterator[Finding]:
@@ -83,7 +80,7 @@ class DoctorMethods(ObjectMethods, QueryMethods, Leader):
         return [problem(none, f"install the chart, or see kubectl -n {self._api.namespace} get events. {_ELSEWHERE}")]
 
     def _check_rights(self) -> Iterator[Finding]:
-        """Only a pod says which account the operator has, and which namespaces it serves."""
+        """Only the operator's pods show which ServiceAccount it uses, and which namespaces it serves."""
         home = self._api.namespace
         for account, served in sorted(set(map(_account_and_namespaces, self._operator_pods()))):
             lacking = [
@@ -108,12 +105,12 @@ class DoctorMethods(ObjectMethods, QueryMethods, Leader):
         return bool(self._cluster.call("POST", _REVIEW.path(), {"spec": spec})["status"]["allowed"])
 
     def _check_leaders(self) -> Iterable[Finding]:
-        """Two leaders take turns, so /readyz alone would miss them half of the time."""
-        leases = self._fresh(self._leases_everywhere())
+        """Two leaders displace each other in turn, so /readyz would show the problem only half of the time."""
+        leases = [each for each in held_leases_everywhere(self._cluster) if not has_expired(each, self._cluster.now())]
         return doctor.of_leaders(leases, self._cluster.find(kinds.JOB_EPOCH, None)) if len(leases) > 1 else []
 
     def _check_lease(self) -> list[Finding]:
-        if leader := self._leader():
+        if leader := find_leader(self._cluster, self._api):
             return [ok(f"held by {leader}")]
         return [problem("no operator leads, so nothing starts", 'see "No leader" in docs/runbook.md')]
 
@@ -121,17 +118,15 @@ class DoctorMethods(ObjectMethods, QueryMethods, Leader):
         if self._api.url:
             yield _readiness(self._api.url, self._api.probe("/readyz"))
             return
-        # Pod by pod, since the Service passes nothing to one that is not ready.
+        # Ask each pod directly, since the Service sends no requests to a pod that is not ready.
         for pod in self._operator_pods():
-            meta, probe = pod["metadata"], pod["spec"]["containers"][0].get("readinessProbe", {}).get("httpGet")
+            meta, container = pod["metadata"], pod["spec"]["containers"][0]
+            probe = container.get("readinessProbe", {}).get("httpGet")
             if probe and pod["status"].get("phase") == "Running":
-                ports = {
-                    each.get("name"): each["containerPort"] for each in pod["spec"]["containers"][0].get("ports", [])
-                }
+                ports = {each.get("name"): each["containerPort"] for each in container.get("ports", [])}
                 target = f"{probe['scheme'].lower()}:{meta['name']}:{ports.get(probe['port'], probe['port'])}"
                 path = f"{kinds.POD.path(meta['namespace'])}/{target}/proxy/readyz"
-                with closing(self._cluster.send("GET", path)) as reply:
-                    yield _readiness(meta["name"], reply)
+                yield _readiness(meta["name"], self._cluster.send("GET", path))
 
     def _check_holds(self, all_namespaces: bool) -> list[Finding]:
         runs = list(self.history(phases=LAUNCHED_PHASES, all_namespaces=all_namespaces))
@@ -141,7 +136,7 @@ class DoctorMethods(ObjectMethods, QueryMethods, Leader):
             silent = {each.meta.key for each in listed if doctor.is_silent(each)}
         findings = [finding for run in runs for finding in doctor.of_run(run, silent)]
         others = " apart from those of silent workers" if silent else ""
-        return findings or [ok(f"the API answers; {len(runs)} under way, none without evidence{others}")]
+        return findings or [ok(f"the API answers; {len(runs)} active, none without evidence{others}")]
 
     def _check_workers(self, all_namespaces: bool) -> list[Finding]:
         workers = self.workers(all_namespaces=all_namespaces)
@@ -156,7 +151,7 @@ class DoctorMethods(ObjectMethods, QueryMethods, Leader):
         objects = list(map(_READERS[kind], self._cluster.find(kind, self._scope(all_namespaces))))
         findings = [finding for each in objects for finding in doctor.of_object(kind, each)]
         if selecting := [each for each in objects if not isinstance(each, JobDefinition) and each.spec.selector]:
-            findings += _attempt(kind.name, partial(self._check_selectors, kind, selecting, all_namespaces))
+            findings += _run_check(kind.name, partial(self._check_selectors, kind, selecting, all_namespaces))
         return findings or ([ok(f"{len(objects)} valid")] if objects else [])
 
     def _check_selectors(self, kind: Kind, rules: list[Constraint | Policy], all_namespaces: bool) -> list[Finding]:
@@ -181,11 +176,11 @@ def _readiness(whom: str, reply: httpx.Response) -> Finding:
     return problem(f"{whom}: {reply.text.strip()[:500]}", fix)
 
 
-def _attempt(check: str, look: Callable[[], Iterable[Finding]]) -> list[Finding]:
+def _run_check(name: str, check: Callable[[], Iterable[Finding]]) -> list[Finding]:
     try:
-        findings = list(look())
+        findings = list(check())
     except AccessDenied as error:
         findings = [Finding(level="Unchecked", message=str(error))]
     except JobError as error:
         findings = [problem(str(error), f"fix any problem above first. {_ELSEWHERE}")]
-    return [each.but(check=check) for each in findings]
+    return [each.but(check=name) for each in findings]

@@ -1,10 +1,12 @@
-"""Finds out from its Lease whether an operator is at work."""
+"""Reads Leases to find out whether an operator is running."""
 
 import time
+from contextlib import suppress
 from datetime import datetime, timedelta
 
-from jobgate.client.base import ClientBase
+from jobgate.client.cluster import ClusterClient
 from jobgate.client.errors import AccessDenied
+from jobgate.client.operator_client import OperatorClient
 from jobgate.resources import kinds, names
 from jobgate.resources.base import Json
 
@@ -12,42 +14,35 @@ from jobgate.resources.base import Json
 _RENEWAL_SECONDS = 5
 
 
-class Leader(ClientBase):
-    def _leader(self) -> str | None:
-        """Who holds a fresh Lease, and where."""
-        held = self._held_leases()
-        fresh = self._fresh(held)
-        if held and not fresh:
-            # It may only look old, if the operator's clock is behind.
-            time.sleep(_RENEWAL_SECONDS)
-            fresh = [lease for lease in self._held_leases() if lease not in held]
-        return next((f"{each['spec']['holderIdentity']} in {each['metadata']['namespace']}" for each in fresh), None)
+def find_leader(cluster: ClusterClient, operator: OperatorClient) -> str | None:
+    """The holder of a Lease that has not expired, and its namespace."""
+    held = _held_leases(cluster, operator)
+    live = [lease for lease in held if not has_expired(lease, cluster.now())]
+    if held and not live:
+        # If the operator's clock is behind, its Lease only looks expired. So wait to see whether it is renewed.
+        time.sleep(_RENEWAL_SECONDS)
+        live = [lease for lease in _held_leases(cluster, operator) if lease not in held]
+    return next((f"{each['spec']['holderIdentity']} in {each['metadata']['namespace']}" for each in live), None)
 
-    def _fresh(self, leases: list[Json]) -> list[Json]:
-        return [lease for lease in leases if _is_held(lease) and _expiry(lease) > self._cluster.now()]
 
-    def _held_leases(self) -> list[Json]:
-        return list(filter(_is_held, self._leases()))
+def held_leases_everywhere(cluster: ClusterClient) -> list[Json]:
+    query = {"fieldSelector": f"metadata.name={names.LEASE}"}
+    return list(filter(_is_held, cluster.call("GET", kinds.LEASE.path(), query=query)["items"]))
 
-    def _leases_everywhere(self) -> list[Json]:
-        query = {"fieldSelector": f"metadata.name={names.LEASE}"}
-        return list(self._cluster.call("GET", kinds.LEASE.path(), query=query)["items"])
 
-    def _leases(self) -> list[Json]:
-        if not self._api.is_named:
-            try:
-                # An operator that runs from a kubeconfig has no Service to show where its Lease is.
-                return self._leases_everywhere()
-            except AccessDenied:
-                pass
-        lease = self._cluster.get(kinds.LEASE, self._api.namespace, names.LEASE)
-        return [lease] if lease else []
+def has_expired(lease: Json, now: datetime) -> bool:
+    spec = lease["spec"]
+    return datetime.fromisoformat(spec["renewTime"]) + timedelta(seconds=spec.get("leaseDurationSeconds", 0)) <= now
+
+
+def _held_leases(cluster: ClusterClient, operator: OperatorClient) -> list[Json]:
+    if not operator.is_named:
+        # An operator that runs outside the cluster has no Service that shows in which namespace its Lease is.
+        with suppress(AccessDenied):
+            return held_leases_everywhere(cluster)
+    lease = cluster.get(kinds.LEASE, operator.namespace, names.LEASE)
+    return [lease] if lease and _is_held(lease) else []
 
 
 def _is_held(lease: Json) -> bool:
     return bool(lease["spec"].get("holderIdentity") and "renewTime" in lease["spec"])
-
-
-def _expiry(lease: Json) -> datetime:
-    spec = lease["spec"]
-    return datetime.fromisoformat(spec["renewTime"]) + timedelta(seconds=spec.get("leaseDurationSeconds", 0))

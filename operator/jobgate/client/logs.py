@@ -18,8 +18,8 @@ from jobgate.resources.base import Json
 from jobgate.resources.run import Phase
 
 _POLL_SECONDS = 0.5
-_MOST_TAIL_BYTES = 1024 * 1024
-# The kubelet answers 200 with these words once a container's log is gone.
+_MAX_TAIL_BYTES = 1024 * 1024
+# The kubelet answers 200 with this text once a container's log is gone.
 _LOG_GONE = "unable to retrieve container logs for"
 
 
@@ -41,17 +41,17 @@ class LogMethods(ObjectMethods, QueryMethods):
         if problem and shown:
             raise problem
         if problem or (view.attempt and not read):
-            yield from self._instead_of_pod(view, problem)
+            yield from self._log_from_record(view, problem)
 
     def run_to_read(self, job: str, *, follow: bool = False) -> RunView:
-        """The job's latest run that has started. With `follow`, a queued run goes before one that has ended."""
+        """The job's latest run that has started. With `follow`, a queued run is preferred to an ended run."""
         records = self._pages("/runs", {"job": name_of("job", job), "limit": 20}, all_namespaces=False)
         try:
-            view, lack = _most_telling(map(RunView.of_record, records), follow), "has no run yet"
+            view, why_none = _choose_run(map(RunView.of_record, records), follow), "has no run yet"
         except (AccessDenied, Unreachable) as error:
-            view, lack = _most_telling(self.runs(job), follow), f"has no JobRun, and records cannot be read: {error}"
+            view, why_none = _choose_run(self.runs(job), follow), f"has no JobRun, and records cannot be read: {error}"
         if view is None:
-            raise RunNotFound(f"job {self.job(job).name} {lack}")
+            raise RunNotFound(f"job {self.job(job).name} {why_none}")
         return view
 
     def recorded_logs(self, run: RunRef) -> Iterator[str]:
@@ -67,20 +67,20 @@ class LogMethods(ObjectMethods, QueryMethods):
         yield from (f"{line.text}\n" for line in record.report.lines)
 
     def log_tails(self, run: RunRef, lines: int = 200) -> dict[str, str]:
-        """The last lines of each step that the latest attempt's pod has begun. Empty if there is no pod."""
+        """The last lines of each step that has started in the latest attempt's pod. Empty if there is no pod."""
         view = run if isinstance(run, RunView) else self.status(run)
-        pod = self._pod(view, view.pod) if view.pod else None
+        pod = self._cluster.get(kinds.POD, view.namespace, view.pod) if view.pod else None
         if pod is None:
             return {}
         tails = {}
         for step, container in _steps(pod).items():
-            query = {"container": container, "tailLines": lines, "limitBytes": _MOST_TAIL_BYTES}
+            query = {"container": container, "tailLines": lines, "limitBytes": _MAX_TAIL_BYTES}
             # The kubelet answers 400 for a container that is still waiting to start.
             with suppress(InvalidRequest, NotFound):
                 tails[step] = "".join(self._cluster.lines(f"{kinds.POD.path(view.namespace, view.pod)}/log", query))
         return tails
 
-    def _instead_of_pod(self, view: RunView, problem: JobError | None) -> Iterator[str]:
+    def _log_from_record(self, view: RunView, problem: JobError | None) -> Iterator[str]:
         try:
             lines = list(self.recorded_logs(view))
         except JobError as error:
@@ -89,18 +89,15 @@ class LogMethods(ObjectMethods, QueryMethods):
             raise type(problem)(f"{problem}, and the record has no log")
         yield from lines
 
-    def _pod(self, view: RunView, name: str) -> Json | None:
-        return self._cluster.get(kinds.POD, view.namespace, name)
-
     def _pod_log(self, view: RunView, name: str, follow: bool) -> Iterator[str]:
-        pod = self._pod(view, name)
+        pod = self._cluster.get(kinds.POD, view.namespace, name)
         if pod is None:
             raise NotFound("the pod is gone")
         containers = _work_containers(pod)
         for container in containers:
             while follow and pod and not _has_started(pod, container) and not _is_over(pod):
                 time.sleep(_POLL_SECONDS)
-                pod = self._pod(view, name)
+                pod = self._cluster.get(kinds.POD, view.namespace, name)
             if pod is None or not _has_started(pod, container):
                 return
             if len(containers) > 1:
@@ -108,7 +105,7 @@ class LogMethods(ObjectMethods, QueryMethods):
             yield from self._container_log(view, name, container, follow)
 
     def _container_log(self, view: RunView, name: str, container: str, follow: bool) -> Iterator[str]:
-        """A followed stream ends when it is idle or cut, so it is taken up again by the lines' timestamps."""
+        """A followed stream ends when it is idle or broken. It is then resumed from the last line's timestamp."""
         path, last, outage = f"{kinds.POD.path(view.namespace, name)}/log", "", None
         while True:
             since = last
@@ -126,22 +123,22 @@ class LogMethods(ObjectMethods, QueryMethods):
                     return
                 outage = None
             except Unreachable as error:
-                # Silence is no outage: a job may write nothing for hours.
+                # A read timeout is not an outage, since a job may write nothing for hours.
                 outage = None if isinstance(error.__cause__, httpx.ReadTimeout) else outage or WaitLimit(OUTAGE_SECONDS)
                 if not follow or (outage and not outage.left):
                     raise
             with suppress(Unreachable):
-                pod = self._pod(view, name)
+                pod = self._cluster.get(kinds.POD, view.namespace, name)
                 if pod is None:
                     return
-                # One more read, without following, gets what came between the cut and the end.
+                # If the container has ended, one more read gets the lines that it wrote after the stream broke.
                 follow = "running" in _state(pod, container)
             if follow:
                 time.sleep(_POLL_SECONDS)
 
 
-def _most_telling(newest_first: Iterable[RunView], follow: bool) -> RunView | None:
-    """A run that was rejected, skipped or is still queued has no log, so it is taken only if there is no other."""
+def _choose_run(newest_first: Iterable[RunView], follow: bool) -> RunView | None:
+    """A run that was rejected, skipped or is still queued has no log, so it is chosen only as a last resort."""
     newest, queued = None, None
     for view in newest_first:
         if view.attempt:

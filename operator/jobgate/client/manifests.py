@@ -1,8 +1,8 @@
-"""Reads objects from YAML or JSON as kubectl would, and writes YAML that kubectl reads as it was meant."""
+"""Reads objects from YAML or JSON as kubectl would, and writes YAML that kubectl reads as the same values."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import yaml
 
@@ -16,9 +16,9 @@ from jobgate.resources.limits import shortened
 T = TypeVar("T")
 
 _KINDS = {kind.name: kind for kind in kinds.USER_KINDS}
-# `kubectl get jobgate` lists JobWorkers too. A copy of one would hold back jobs for a worker that is long gone.
+# `kubectl get jobgate` lists JobWorkers too. Applying a copy would block jobs for a worker that is gone.
 OPERATORS_KINDS = tuple(kind.name for kind in kinds.OWN_KINDS if kind not in kinds.USER_KINDS)
-# What `kubectl get -o yaml` adds, and an apply refuses or trips over.
+# `kubectl get -o yaml` adds these fields, and they make an apply fail.
 _SERVER_METADATA = ("uid", "resourceVersion", "generation", "creationTimestamp", "managedFields")
 
 
@@ -41,15 +41,8 @@ class _Dumper(yaml.SafeDumper):
 _Dumper.add_representer(str, _Dumper.represent_text)
 
 
-def write_yaml(*documents: object, explicit_start: bool = False, allow_unicode: bool = False) -> str:
-    return yaml.dump_all(
-        documents,
-        Dumper=_Dumper,
-        sort_keys=False,
-        width=120,
-        explicit_start=explicit_start,
-        allow_unicode=allow_unicode,
-    )
+def write_yaml(*documents: object, **options: Any) -> str:
+    return str(yaml.dump_all(documents, Dumper=_Dumper, sort_keys=False, width=120, **options))
 
 
 def _objects(value: object) -> Iterator[Json]:
@@ -93,7 +86,7 @@ def _read(content: bytes | str, source: str, convert: Callable[[Json], T]) -> li
 
 
 def read_objects(content: bytes | str, source: str) -> list[Json]:
-    """Of any kind, with Lists opened."""
+    """Reads objects of any kind. A List is replaced by its items."""
     return _read(content, source, dict)
 
 
@@ -104,7 +97,7 @@ def _manifest_or_kind(body: Json) -> Manifest | str:
 
 
 def read_manifests(content: bytes | str, source: str = "the manifest") -> tuple[list[Manifest], list[str]]:
-    """Those of jobgate's objects that people apply, and the kinds of the others."""
+    """Returns the jobgate objects that users may apply, and the kinds of all other objects."""
     found = _read(content, source, _manifest_or_kind)
     own = [each for each in found if isinstance(each, Manifest)]
     if not own:

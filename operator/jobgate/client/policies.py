@@ -1,6 +1,6 @@
-"""Pauses and node exclusions. Each is a policy of its own, so none can shorten or replace an earlier one.
+"""Pauses and node exclusions. Each is a separate policy, so a new pause cannot shorten or replace an earlier pause.
 
-Each belongs to the user who made it, and another user undoes it only on purpose.
+A policy belongs to the user who created it. Another user must ask explicitly to remove it.
 """
 
 import time
@@ -11,24 +11,24 @@ from datetime import UTC, datetime, timedelta
 from jobgate.client.checks import listed, name_of, qualified, valid
 from jobgate.client.deadline import ANSWER_SECONDS, Timeout, WaitLimit
 from jobgate.client.errors import AccessDenied, InvalidRequest, NotFound, Unreachable, WaitTimeout, WrongState
-from jobgate.client.objects import ObjectMethods, policy_kind
+from jobgate.client.objects import ObjectMethods
 from jobgate.client.views import JobView, Lifted, PolicyView
 from jobgate.core.model.objects import Policy
 from jobgate.core.scheduling.policies import is_for_all_jobs, node_name
 from jobgate.resources import kinds, names
 from jobgate.resources.base import parse_duration
-from jobgate.resources.keys import ObjectKey
 from jobgate.resources.policy import ClusterPolicySpec, PolicySpec
 
 Length = timedelta | str | None
-_HELD = ("Suspended", "Invalid")
-# How long a job's status gets to show that a pause is gone.
+_Filter = Callable[[PolicyView], bool]
+_BLOCKED_STATES = ("Suspended", "Invalid")
+# How long to wait for a job's status to show that a pause has been removed.
 _STATUS_SECONDS = 5
 
 
 class PolicyMethods(ObjectMethods):
     def pause(self, *jobs: str, duration: Length = None, reason: str | None = None) -> list[PolicyView]:
-        """Suspends the jobs, until `resume` or for `duration`. Running runs finish."""
+        """Suspends the jobs, until `resume` or for `duration`. Runs that have started are not stopped."""
         if not jobs:
             raise InvalidRequest("name the jobs to pause, or use pause_all")
         members = self._members(jobs, all_namespaces=False)
@@ -42,8 +42,8 @@ class PolicyMethods(ObjectMethods):
         reason: str | None = None,
         all_namespaces: bool = False,
     ) -> PolicyView:
-        spared = self._members(except_, all_namespaces)
-        return self._add("all-paused", all_namespaces, duration, reason, except_=spared, suspend=True)
+        exempt = self._members(except_, all_namespaces)
+        return self._add("all-paused", all_namespaces, duration, reason, except_=exempt, suspend=True)
 
     def resume(self, *jobs: str, all_users: bool = False) -> Lifted:
         """Undoes the caller's `pause`, or with `all_users` everyone's, and `pauseAfterFailures` for the jobs."""
@@ -60,7 +60,7 @@ class PolicyMethods(ObjectMethods):
         self._members(set(jobs) - paused, all_namespaces=False)
         removed = self._remove(False, is_their_pause, all_users)
         named = [each for each in self.jobs() if each.name in jobs]
-        left = self._left(removed, False, named, is_their_pause)
+        left = self._remaining(removed, False, named, is_their_pause)
         suspended = bool(left.jobs) or any(each.spec.suspend for each in left.policies)
         return left.but(blocked=suspended or (not left.complete and self._paused_from_cluster(named)))
 
@@ -68,11 +68,11 @@ class PolicyMethods(ObjectMethods):
         """Undoes the caller's `pause_all`, or with `all_users` everyone's. Jobs paused by name stay paused."""
 
         def pauses_all(policy: PolicyView) -> bool:
-            return policy.spec.suspend and _reaches_all(policy, all_namespaces)
+            return policy.spec.suspend and _applies_to_all(policy, all_namespaces)
 
         removed = self._remove(all_namespaces, lambda each: each.own and pauses_all(each), all_users)
         jobs = self.jobs(all_namespaces=all_namespaces)
-        left = self._left(removed, all_namespaces, jobs, pauses_all)
+        left = self._remaining(removed, all_namespaces, jobs, pauses_all)
         suspended = any(map(pauses_all, left.policies))
         return left.but(blocked=suspended or (not left.complete and self._paused_from_cluster(jobs)))
 
@@ -86,9 +86,9 @@ class PolicyMethods(ObjectMethods):
         all_namespaces: bool = False,
         force: bool = False,
     ) -> PolicyView:
-        """Keeps new work off a node or a worker's host: that of `jobs`, or of all jobs. Running work is left alone.
+        """Keeps new runs of `jobs`, or of all jobs, off a node or a worker's host. Running work is not stopped.
 
-        `force` takes a name that no node or worker has now.
+        With `force`, the name is accepted even if no node or worker has it now.
         """
         node = name_of("node", node_name(node))
         if not force:
@@ -120,13 +120,13 @@ class PolicyMethods(ObjectMethods):
             removed=removed,
             policies=policies,
             jobs=[job.key for job in jobs if job.spec and node in job.spec.excluded_nodes],
-            blocked=any(is_its_exclusion(each) or _reaches_all(each, all_namespaces) for each in policies),
+            blocked=any(is_its_exclusion(each) or _applies_to_all(each, all_namespaces) for each in policies),
             complete=complete,
         )
 
     def lift_policy(self, name: str, *, cluster: bool = False) -> PolicyView:
-        """Deletes one pause or exclusion that jobgate made, for whichever user."""
-        kind = policy_kind(cluster)
+        """Deletes one pause or exclusion that jobgate created, whichever user it belongs to."""
+        kind = _kind(cluster)
         raw = self._cluster.get(kind, self.namespace, name)
         if raw is None:
             raise NotFound(f"there is no {kind.name} {name}")
@@ -142,17 +142,17 @@ class PolicyMethods(ObjectMethods):
         timeout: Timeout = None,
         on_wait: Callable[[list[JobView]], None] | None = None,
     ) -> None:
-        """Returns once no job under these pauses is running. `on_wait` is told which still are."""
+        """Returns once no job under these pauses is running. Calls `on_wait` with the jobs that are still running."""
         deadline, answer, was_idle = WaitLimit(timeout), WaitLimit(ANSWER_SECONDS), False
         while True:
             policies = [self._still_in_force(each) for each in pauses]
             jobs = self.jobs(all_namespaces=any(each.namespace != self.namespace for each in pauses))
             jobs = [job for job in jobs if any(each.covers(job.key, job.labels) for each in policies)]
             running = [job for job in jobs if job.status and job.status.running]
-            # A count from before the operator saw the pause says nothing.
+            # The counts of running runs are reliable only after the operator has seen the pause.
             seen = all(each.status for each in policies)
-            idle = seen and not running and all(job.status and job.status.state in _HELD for job in jobs)
-            # Twice, since a run that was granted just before the pause shows a moment later.
+            idle = seen and not running and all(job.status and job.status.state in _BLOCKED_STATES for job in jobs)
+            # Check twice, since a run that was granted just before the pause appears a moment later.
             if idle and was_idle:
                 return
             was_idle = idle
@@ -161,26 +161,26 @@ class PolicyMethods(ObjectMethods):
             if not idle and not deadline.left:
                 keys = ", ".join(job.key for job in running)
                 state = f"still running: {keys}" if running else "no operator has confirmed it"
-                raise WaitTimeout(f"stopped waiting, and the pause stays; {state}")
+                raise WaitTimeout(f"stopped waiting, but the pause remains in force; {state}")
             if running and on_wait:
                 on_wait(running)
             time.sleep(1)
 
     def _still_in_force(self, pause: PolicyView) -> Policy:
-        raw = self._cluster.get(policy_kind(pause.namespace is None), pause.namespace, pause.name)
+        raw = self._cluster.get(_kind(pause.namespace is None), pause.namespace, pause.name)
         if raw is None or not (policy := Policy.read(raw)).in_force(datetime.now(UTC)):
             raise WrongState(f"the pause {pause.name} ended before the running runs did")
         return policy
 
     def _check_machine(self, node: str, all_namespaces: bool) -> None:
-        """A misspelt name would be a switch that silently does nothing."""
+        """Checks that the node or host exists, since a policy with a misspelt name would silently do nothing."""
         try:
             if self._cluster.get(kinds.NODE, None, node):
                 return
         except AccessDenied:
             return
-        anyway = "To exclude it all the same, use --force"
-        # First what needs neither a token nor the operator.
+        anyway = "To exclude it anyway, use --force"
+        # Try the JobWorkers first, since reading them needs neither a token nor the operator.
         with suppress(AccessDenied):
             if node in {node_name(each.spec.node) for each in self.job_workers(all_namespaces=all_namespaces)}:
                 return
@@ -192,45 +192,41 @@ class PolicyMethods(ObjectMethods):
             raise NotFound(f"there is no node {node}, and no worker outside the cluster has that host. {anyway}")
 
     def _members(self, jobs: Iterable[str], all_namespaces: bool) -> list[str]:
-        """As a policy names them. A misspelt name would be a switch that silently does nothing."""
+        """The jobs' names as a policy needs them. Each job must exist, or the policy would silently do nothing."""
         members = []
         for job in listed(jobs):
-            namespace, name = (
-                qualified("job", job, self.namespace) if all_namespaces else (self.namespace, name_of("job", job))
-            )
-            self.in_namespace(namespace).job(name)
-            members.append(ObjectKey.of(namespace, name) if all_namespaces else name)
+            namespace, name = qualified("job", job, self.namespace) if all_namespaces else (self.namespace, job)
+            found = self.in_namespace(namespace).job(name_of("job", name))
+            members.append(found.key if all_namespaces else name)
         return sorted(set(members))
 
     def _add(self, prefix: str, cluster: bool, duration: Length, reason: str | None, **fields: object) -> PolicyView:
         spec = valid(ClusterPolicySpec if cluster else PolicySpec, until=_until(duration), reason=reason, **fields)
         user = self.user() or None
-        for policy in map(PolicyView.read, self._cluster.find(policy_kind(cluster), self.namespace)):
+        for policy in map(PolicyView.read, self._cluster.find(_kind(cluster), self.namespace)):
             if policy.own and policy.made_by == user and policy.spec.to_json() == spec.to_json():
                 return policy
         with suppress(AccessDenied):
-            self._remove(cluster, lambda _: False, all_users=False)  # Only the expired ones.
+            self._remove(cluster, lambda _: False, all_users=False)  # This removes only expired policies.
         body = spec.model_dump(mode="json", exclude_defaults=True)
-        created = self._cluster.create(policy_kind(cluster), self.namespace, {"generateName": f"{prefix}-"}, body)
+        created = self._cluster.create(_kind(cluster), self.namespace, {"generateName": f"{prefix}-"}, body)
         return PolicyView.read(created)
 
-    def _remove(self, cluster: bool, wanted: Callable[[PolicyView], bool], all_users: bool) -> list[PolicyView]:
-        """Also clears away jobgate's policies that expired long enough ago for no clock to disagree."""
+    def _remove(self, cluster: bool, wanted: _Filter, all_users: bool) -> list[PolicyView]:
+        """Also deletes jobgate's expired policies, but only after an hour, in case a clock is wrong."""
         removed, user, long_ago = [], self.user(), datetime.now(UTC) - timedelta(hours=1)
-        for raw in self._cluster.find(policy_kind(cluster), self.namespace):
+        for raw in self._cluster.find(_kind(cluster), self.namespace):
             view = PolicyView.read(raw)
             undone = wanted(view) and (all_users or not view.is_of_another(user))
             if undone or (view.own and not Policy.read(raw).in_force(long_ago)):
                 with suppress(NotFound):
-                    self._cluster.call("DELETE", policy_kind(cluster).path(view.namespace, view.name))
+                    self._cluster.call("DELETE", _kind(cluster).path(view.namespace, view.name))
                     removed += [view] if undone else []
         return removed
 
-    def _left(
-        self, removed: list[PolicyView], all_namespaces: bool, jobs: list[JobView], wanted: Callable[[PolicyView], bool]
-    ) -> Lifted:
-        """The policies over these jobs, and any that was to be undone although it has no job just now."""
-        in_force, complete = self._in_force(all_namespaces)
+    def _remaining(self, removed: list[PolicyView], everywhere: bool, jobs: list[JobView], wanted: _Filter) -> Lifted:
+        """Finds the policies that still apply to these jobs, and the `wanted` ones even if they apply to no job now."""
+        in_force, complete = self._in_force(everywhere)
         policies = []
         for raw in in_force:
             policy, view = Policy.read(raw), PolicyView.read(raw)
@@ -240,7 +236,7 @@ class PolicyMethods(ObjectMethods):
         return Lifted(removed=removed, policies=policies, jobs=suspended, blocked=False, complete=complete)
 
     def _paused_from_cluster(self, jobs: list[JobView]) -> bool:
-        """For a caller who may not list ClusterJobPolicies. A status names one only once no other cause is left."""
+        """For callers who may not list ClusterJobPolicies. A job's status names them only if it has no other cause."""
         deadline = WaitLimit(_STATUS_SECONDS)
         for job in jobs:
             while (cause := _suspension(job)).startswith("suspended by policy") and deadline.left:
@@ -253,12 +249,16 @@ class PolicyMethods(ObjectMethods):
         return False
 
 
+def _kind(cluster: bool) -> kinds.Kind:
+    return kinds.CLUSTER_POLICY if cluster else kinds.POLICY
+
+
 def _suspension(job: JobView) -> str:
     return (job.status.message or "") if job.status and job.status.state == "Suspended" else ""
 
 
-def _reaches_all(policy: PolicyView, all_namespaces: bool) -> bool:
-    """It is for all jobs of the namespace, or of the cluster."""
+def _applies_to_all(policy: PolicyView, all_namespaces: bool) -> bool:
+    """Whether the policy applies to all jobs of the namespace or, with `all_namespaces`, of the cluster."""
     return is_for_all_jobs(policy.spec) and not (all_namespaces and policy.namespace)
 
 

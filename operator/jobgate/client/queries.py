@@ -23,18 +23,17 @@ from jobgate.resources import kinds, names
 from jobgate.resources.base import Json
 from jobgate.resources.run import Phase
 
-# Shorter than the time limit on a read.
-_WATCH_SECONDS = 25
-
-
 RunRef = str | RunView
 """A run's name or id, or a view of it."""
 
+# A watch must end before the HTTP read times out.
+_WATCH_SECONDS = 25
 _PAGE = 500
 
 
 class QueryMethods(ClientBase):
     def status(self, run: RunRef) -> RunView:
+        """Reads the run's JobRun if there is one, and otherwise its record."""
         denied = None
         try:
             if view := self._job_run(run):
@@ -56,13 +55,13 @@ class QueryMethods(ClientBase):
         return sorted(views, key=lambda view: view.created_at, reverse=True)
 
     def wait(self, run: RunRef, timeout: Timeout = None) -> RunView:
-        """Returns once the run has ended, however it ended."""
+        """Returns once the run has ended, with any result."""
         return deque(self.watch(run, timeout), maxlen=1).pop()
 
     def watch(self, run: RunRef, timeout: Timeout = None) -> Iterator[RunView]:
-        """The status, and then each change until the run has ended."""
+        """Yields the status, and then each change until the run has ended."""
         deadline, outage = WaitLimit(timeout), None
-        # With no time to hear of changes, a view that the caller has kept is read afresh.
+        # The caller's view may be out of date. If there is no time to watch for changes, read the status again.
         view = run if isinstance(run, RunView) and (run.phase.final or deadline.left) else self.status(run)
         yield view
         while not view.phase.final:
@@ -84,7 +83,7 @@ class QueryMethods(ClientBase):
 
     def _updates(self, view: RunView, seconds: float) -> Iterator[RunView]:
         if view.job_run:
-            # From the version last seen, so that the end is not missed if the JobRun is pruned right after it.
+            # Start from the last version seen, so that the run's end is not missed if the JobRun is pruned at once.
             query = {
                 "watch": True,
                 "fieldSelector": f"metadata.name={view.name}",
@@ -100,24 +99,24 @@ class QueryMethods(ClientBase):
                 else:
                     return
             except (AccessDenied, json.JSONDecodeError):
-                pass  # No right to watch, or the stream was cut: ask instead.
+                pass  # The user may not watch, or the stream broke. Poll instead.
         time.sleep(min(0.5, seconds))
         yield self.status(view)
 
     def _job_run(self, run: RunRef) -> RunView | None:
         if isinstance(run, RunView):
             raw = self._cluster.get(kinds.JOB_RUN, run.namespace, run.name)
-            # The name may have been used again.
+            # A newer JobRun may have the same name.
             return view if raw and (view := RunView.read(raw)).run_id == run.run_id else None
         raw = self._cluster.get(kinds.JOB_RUN, self.namespace, name_of("run", run))
         if raw is None:
-            listed = self._cluster.find(kinds.JOB_RUN, self.namespace, metadata_only=True)
-            name = next((each["metadata"]["name"] for each in listed if _has_id(each["metadata"], run)), None)
+            found = self._cluster.find(kinds.JOB_RUN, self.namespace, metadata_only=True)
+            name = next((each["metadata"]["name"] for each in found if _has_id(each["metadata"], run)), None)
             raw = self._cluster.get(kinds.JOB_RUN, self.namespace, name) if name else None
         return RunView.read(raw) if raw else None
 
     def record(self, run: RunRef) -> Run:
-        return record_of(self._ask_run(RunBody, "GET", run))
+        return record_of(self._call_run(RunBody, run))
 
     def search(
         self,
@@ -132,7 +131,7 @@ class QueryMethods(ClientBase):
     ) -> RecordPage:
         """One page of records, newest first. Pass its `next` as `page` for more."""
         query = {**_filters(job, phases, since, until), "limit": limit, "page": page}
-        found = self._ask(RunPage, "GET", "/runs", query, all_namespaces=all_namespaces)
+        found = self._get(RunPage, "/runs", query, all_namespaces)
         return RecordPage(runs=list(map(record_of, found.runs)), next=found.next)
 
     def history(
@@ -156,35 +155,37 @@ class QueryMethods(ClientBase):
     def latest_runs(
         self, job: str | None = None, *, successful: bool = False, all_namespaces: bool = False
     ) -> list[Run]:
-        """The same for every job."""
+        """Like `latest`, for every job."""
         return list(self._pages("/latest", {"job": job, "successful": successful, "limit": _PAGE}, all_namespaces))
 
     def saved_logs(self, run: RunRef) -> list[AttemptLog]:
         """The tail of each finished attempt's log."""
-        return self._ask_run(Logs, "GET", run, "/logs").logs
+        return self._call_run(Logs, run, "/logs").logs
 
     def why_run(self, run: RunRef) -> Explanation:
-        return self._ask_run(Explanation, "GET", run, "/why")
+        return self._call_run(Explanation, run, "/why")
 
     def why_job(self, job: str) -> Explanation:
-        return self._ask(Explanation, "GET", f"/jobs/{name_of('job', job)}/why")
+        return self._get(Explanation, f"/jobs/{name_of('job', job)}/why")
 
     def holds(self, *, all_namespaces: bool = False) -> list[HoldBody]:
-        return self._ask(Holds, "GET", "/holds", all_namespaces=all_namespaces).holds
+        return self._get(Holds, "/holds", all_namespaces=all_namespaces).holds
 
     def _pages(self, path: str, query: Json, all_namespaces: bool) -> Iterator[Run]:
         while True:
-            page = self._ask(RunPage, "GET", path, query, all_namespaces=all_namespaces)
+            page = self._get(RunPage, path, query, all_namespaces)
             yield from map(record_of, page.runs)
             if page.next is None:
                 return
             query = {**query, "page": page.next}
 
-    def _ask_run(self, result: type[M], method: str, run: RunRef, suffix: str = "", body: object = None) -> M:
+    def _call_run(self, result: type[M], run: RunRef, suffix: str = "", body: Json | None = None) -> M:
+        """Calls the operator about one run: a POST if there is a body, and otherwise a GET."""
         if isinstance(run, RunView):
-            return self.in_namespace(run.namespace)._ask_run(result, method, run.run_id, suffix, body)
+            return self.in_namespace(run.namespace)._call_run(result, run.run_id, suffix, body)
+        path = f"/runs/{name_of('run', run)}{suffix}"
         try:
-            return self._ask(result, method, f"/runs/{name_of('run', run)}{suffix}", body=body)
+            return self._get(result, path) if body is None else self._post(result, path, body)
         except NotFound as error:
             raise RunNotFound(str(error)) from None
 
@@ -195,9 +196,5 @@ def _has_id(metadata: Json, run_id: str) -> bool:
 
 
 def _filters(job: str | None, phases: Iterable[Phase | str], since: datetime | None, until: datetime | None) -> Json:
-    return {
-        "job": job,
-        "phase": list(map(str, listed(phases))),
-        "since": since and since.isoformat(),
-        "until": until and until.isoformat(),
-    }
+    times = {"since": since and since.isoformat(), "until": until and until.isoformat()}
+    return {"job": job, "phase": list(map(str, listed(phases))), **times}

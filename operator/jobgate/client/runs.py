@@ -5,17 +5,9 @@ from collections.abc import Callable, Mapping
 from contextlib import suppress
 from datetime import datetime
 
+from jobgate.client import errors
 from jobgate.client.checks import name_of, valid
 from jobgate.client.deadline import ANSWER_SECONDS, Timeout
-from jobgate.client.errors import (
-    AccessDenied,
-    JobError,
-    JobNotFound,
-    Unreachable,
-    WaitTimeout,
-    WrongState,
-    rejection_of,
-)
 from jobgate.client.objects import ObjectMethods
 from jobgate.client.queries import QueryMethods, RunRef
 from jobgate.client.views import RunView
@@ -40,7 +32,7 @@ class RunMethods(ObjectMethods, QueryMethods):
         start_by: datetime | None = None,
         answer_timeout: Timeout = ANSWER_SECONDS,
     ) -> str:
-        """Requests a run, and returns its id once the operator has taken it."""
+        """Requests a run, and returns its id once the operator has accepted the request."""
         return self.submit(
             job, priority=priority, parameters=parameters, start_by=start_by, answer_timeout=answer_timeout
         ).run_id
@@ -54,10 +46,9 @@ class RunMethods(ObjectMethods, QueryMethods):
         start_by: datetime | None = None,
         answer_timeout: Timeout = ANSWER_SECONDS,
     ) -> RunView:
-        """As `execute`, but returns the run's status."""
-        spec = valid(
-            JobRunSpec, job=name_of("job", job), priority=priority, parameters=parameters or {}, start_by=start_by
-        )
+        """Like `execute`, but returns the run's status."""
+        job = name_of("job", job)
+        spec = valid(JobRunSpec, job=job, priority=priority, parameters=parameters or {}, start_by=start_by)
         return self._submit(spec, answer_timeout)
 
     def rerun(
@@ -68,29 +59,29 @@ class RunMethods(ObjectMethods, QueryMethods):
         parameters: Mapping[str, str] | None = None,
         answer_timeout: Timeout = ANSWER_SECONDS,
     ) -> RunView:
-        """Requests a new run with the parameters, tick, slice and messages of one that has ended."""
+        """Requests a new run with the parameters, tick, slice and messages of a run that has ended."""
         old = self.status(run)
         if not old.phase.final:
-            raise WrongState(f"{old.name} is still {old.phase}; only a run that has ended can be run again")
+            raise errors.WrongState(f"{old.name} is still {old.phase}; only a run that has ended can be run again")
         spec = valid(JobRunSpec, job=old.job, priority=priority, parameters=parameters or {}, rerun_of=old.run_id)
         return self.in_namespace(old.namespace)._submit(spec, answer_timeout)
 
     def _submit(self, spec: JobRunSpec, answer_timeout: Timeout) -> RunView:
-        # Someone who may only create JobRuns learns it from the operator instead.
-        with suppress(AccessDenied):
+        # Check that the job exists. If the user may not read jobs, the operator reports a missing job below.
+        with suppress(errors.AccessDenied):
             self.job(spec.job)
         view = self._create_job_run(spec)
         try:
             view = next(each for each in self.watch(view, answer_timeout) if each.reason != Reason.UNSEEN)
-        except WaitTimeout:
-            raise Unreachable(f"no operator has answered; {self._withdraw(view)}") from None
-        except JobError as error:
+        except errors.WaitTimeout:
+            raise errors.Unreachable(f"no operator has answered; {self._withdraw(view)}") from None
+        except errors.JobError as error:
             raise type(error)(f"JobRun {view.name} was created, but cannot be followed: {error}") from None
         if view.reason == Reason.JOB_NOT_FOUND:
             missing = f"there is no JobDefinition {spec.job} in namespace {self.namespace}"
-            raise JobNotFound(f"{missing}; {self._withdraw(view)}")
+            raise errors.JobNotFound(f"{missing}; {self._withdraw(view)}")
         if view.phase == Phase.REJECTED:
-            raise rejection_of(view)
+            raise errors.rejection_of(view)
         return view
 
     def abort(self, run: RunRef) -> RunView:
@@ -98,16 +89,14 @@ class RunMethods(ObjectMethods, QueryMethods):
         view = self._unfinished(run)
         if view.job_run is None:
             reason = f"aborted by {self._cluster.user() or 'request'}"
-            return RunView.of_record(record_of(self._ask_run(RunBody, "POST", view, "/abort", {"reason": reason})))
+            return RunView.of_record(record_of(self._call_run(RunBody, view, "/abort", {"reason": reason})))
         if view.reason == Reason.NO_EVIDENCE and damage.KEEPS_HOLD in view.message:
-            raise WrongState(f"{view.name} cannot be aborted: {view.message}")
-        refusal = WrongState(f"{view.name} cannot be aborted: its job has abortable: false")
-        # Asked first, since an ignored abort stays in the spec and would cancel the run's retries.
+            raise errors.WrongState(f"{view.name} cannot be aborted: {view.message}")
+        refusal = errors.WrongState(f"{view.name} cannot be aborted: its job has abortable: false")
+        # Check first, since an ignored abort stays in the spec and would cancel the run's retries.
         if view.phase != Phase.QUEUED and not self._abortable(view):
             raise refusal
-        view = self._order(
-            view, {"abort": True}, lambda now: now.phase == Phase.STOPPING or "abort is ignored" in now.message
-        )
+        view = self._request(view, {"abort": True}, _abort_is_answered)
         if view.phase != Phase.STOPPING and not view.phase.final:
             raise refusal
         return view
@@ -117,51 +106,51 @@ class RunMethods(ObjectMethods, QueryMethods):
         body = valid(Justification, reason=reason.strip())
         view = self._unfinished(run)
         if doctor.waits_for_worker(view) or view.reason == Reason.RECOVERING:
-            raise WrongState(f"{view.name} cannot be released, as {_whose_hold(view)}")
+            raise errors.WrongState(f"{view.name} cannot be released, as {_why_not_releasable(view)}")
         if view.reason == Reason.NO_EVIDENCE and view.job_run is None:
-            view = RunView.of_record(record_of(self._ask_run(RunBody, "POST", view, "/release", body.to_json())))
+            view = RunView.of_record(record_of(self._call_run(RunBody, view, "/release", body.to_json())))
         elif view.reason == Reason.NO_EVIDENCE and view.job_run:
-            # The operator never acts on words that it has ignored once.
+            # The operator never acts on a text that it has ignored before, so a repeated reason must be changed.
             repeated = view.job_run["spec"].get("release") == body.reason
-            words = f"again: {body.reason}"[:500] if repeated else body.reason
-            view = self._order(view, {"release": words}, lambda now: now.reason != Reason.NO_EVIDENCE)
+            text = f"again: {body.reason}"[:500] if repeated else body.reason
+            view = self._request(view, {"release": text}, lambda now: now.reason != Reason.NO_EVIDENCE)
         if not view.phase.final:
-            raise WrongState(
+            raise errors.WrongState(
                 f"{view.name} is {view.phase} ({view.reason}); only a hold that shows NoEvidence can be released. "
                 "To stop a run, abort it"
             )
         return view
 
     def _create_job_run(self, spec: JobRunSpec) -> RunView:
-        # Not generateName: with a name of our own, a repeated request cannot make a second run.
+        # With generateName, a repeated request could create a second run. With a fixed name it cannot.
         name = f"{spec.job[:54].rstrip('.-')}-{secrets.token_hex(4)}"
         metadata = {"name": name, "labels": {names.JOB_LABEL: spec.job}}
         try:
             return RunView.read(self._cluster.create(kinds.JOB_RUN, self.namespace, metadata, spec.to_json()))
-        except (WrongState, Unreachable) as error:
-            with suppress(JobError):
+        except (errors.WrongState, errors.Unreachable) as error:
+            with suppress(errors.JobError):
                 if raw := self._cluster.get(kinds.JOB_RUN, self.namespace, name):
                     return RunView.read(raw)
             raise type(error)(f"{error}; JobRun {name} may or may not have been created") from None
 
     def _withdraw(self, view: RunView) -> str:
-        """A request that the caller was told has failed must not run later."""
+        """Aborts the JobRun. The caller will be told that the request failed, so it must not run later."""
         try:
             self._patch(view, {"abort": True})
-        except JobError as error:
+        except errors.JobError as error:
             return f"JobRun {view.name} could not be withdrawn, and may still run ({error})"
         return f"JobRun {view.name} was withdrawn"
 
     def _unfinished(self, run: RunRef) -> RunView:
         view = self.status(run)
         if view.phase.final:
-            raise WrongState(f"{view.name} has already ended {view.phase}")
+            raise errors.WrongState(f"{view.name} has already ended {view.phase}")
         return view
 
     def _abortable(self, view: RunView) -> bool:
-        """A run keeps the definition that it was admitted with. Only the record has that, and it needs a token."""
+        """A run keeps the definition that it was admitted with. That is only in the record, which needs a token."""
         abortable = True
-        with suppress(JobError):
+        with suppress(errors.JobError):
             spec = self.in_namespace(view.namespace).job(view.job).spec
             abortable = spec is None or spec.abortable
             if not abortable and (admitted := self.record(view).definition):
@@ -173,18 +162,24 @@ class RunMethods(ObjectMethods, QueryMethods):
         patch = {"metadata": {"uid": view.job_run["metadata"]["uid"]}, "spec": spec}
         return RunView.read(self._cluster.patch(kinds.JOB_RUN, view.namespace, view.name, patch))
 
-    def _order(self, view: RunView, spec: Json, answered: Callable[[RunView], bool]) -> RunView:
+    def _request(self, view: RunView, spec: Json, answered: Callable[[RunView], bool]) -> RunView:
+        """Changes the JobRun's spec, and waits for the operator's answer."""
         changes = self.watch(self._patch(view, spec), ANSWER_SECONDS)
         try:
             return next(each for each in changes if each.phase.final or answered(each))
-        except WaitTimeout:
-            raise Unreachable(f"the request is saved in JobRun {view.name}, but no operator has acted on it") from None
+        except errors.WaitTimeout:
+            message = f"the request is saved in JobRun {view.name}, but no operator has acted on it"
+            raise errors.Unreachable(message) from None
 
 
-def _whose_hold(view: RunView) -> str:
+def _abort_is_answered(view: RunView) -> bool:
+    return view.phase == Phase.STOPPING or "abort is ignored" in view.message
+
+
+def _why_not_releasable(view: RunView) -> str:
     if doctor.worker_release_command(view):
-        return f"the hold is a worker's: {view.message}"
+        return f"the hold belongs to a worker: {view.message}"
     return (
         f"it is only {view.message}. If jobgate workers -A shows that a worker has NoEvidence, "
-        "release that: jobgate release --worker ID -n NAMESPACE --reason '...'"
+        "release that worker: jobgate release --worker ID -n NAMESPACE --reason '...'"
     )

@@ -12,23 +12,9 @@ from jobgate.client.deadline import OUTAGE_SECONDS, Timeout, WaitLimit
 from jobgate.client.errors import InvalidRequest, JobError, NotFound, RunNotFound, Unreachable, WaitTimeout
 from jobgate.client.runs import RunMethods
 from jobgate.client.views import RunView
+from jobgate.protocol import messages as bodies
 from jobgate.protocol.errors import OverLimit
-from jobgate.protocol.messages import (
-    MAX_LISTED,
-    Discard,
-    Discarded,
-    FailedBatch,
-    FailedBatches,
-    MessageBody,
-    NewMessage,
-    PendingMessages,
-    Publication,
-    Published,
-    Topic,
-    Topics,
-    check_size,
-    in_requests,
-)
+from jobgate.protocol.messages import MAX_LISTED, Discard, FailedBatch, NewMessage, Publication, Published
 from jobgate.protocol.slices import BackfillCancel, BackfillMode, BackfillRequest, BackfillView, Coverage, CursorMove
 
 _RETRY_DELAYS = (0.5, 2)
@@ -44,7 +30,7 @@ class TriggerMethods(RunMethods):
         delay: timedelta | str | None = None,
         request_id: str | None = None,
     ) -> Published:
-        """Checks every message before it sends any. A call repeated with the same `request_id` stores none twice."""
+        """Checks all messages before it sends any. Repeating a call with the same `request_id` adds no duplicates."""
         path, request_id = _topic_path(topic), request_id or secrets.token_hex(8)
         given = listed(messages)
         if key is not None and (len(given) != 1 or not isinstance(given[0], str)):
@@ -52,12 +38,12 @@ class TriggerMethods(RunMethods):
         new = [each if isinstance(each, NewMessage) else valid(NewMessage, body=each, key=key) for each in given]
         try:
             for number, message in enumerate(new, 1):
-                check_size(message.body, f"message {number}")
+                bodies.check_size(message.body, f"message {number}")
         except OverLimit as error:
             raise InvalidRequest(str(error)) from None
         requests = [
             valid(Publication, messages=part, delay=delay or timedelta(0), request_id=f"{request_id}/{number}")
-            for number, part in enumerate(in_requests(new))
+            for number, part in enumerate(bodies.in_requests(new))
         ]
         stored = duplicates = 0
         for request in requests:
@@ -66,18 +52,18 @@ class TriggerMethods(RunMethods):
             except JobError as error:
                 if not (stored or isinstance(error, Unreachable)):
                     raise
-                advice = f"to send the rest and none twice, repeat it with the request id {request_id}"
+                advice = f"to send the rest without duplicates, repeat the call with the request id {request_id}"
                 raise type(error)(f"{error}; {stored + duplicates} of {len(new)} are confirmed; {advice}") from None
             stored, duplicates = stored + answer.stored, duplicates + answer.duplicates
         return Published(stored=stored, duplicates=duplicates)
 
-    def topics(self, *, all_namespaces: bool = False) -> list[Topic]:
-        """Those that have pending or failed messages."""
-        return self._ask(Topics, "GET", "/topics", all_namespaces=all_namespaces).topics
+    def topics(self, *, all_namespaces: bool = False) -> list[bodies.Topic]:
+        """The topics that have pending or failed messages."""
+        return self._get(bodies.Topics, "/topics", all_namespaces=all_namespaces).topics
 
-    def peek(self, topic: str, limit: int = 50) -> list[MessageBody]:
+    def peek(self, topic: str, limit: int = 50) -> list[bodies.MessageBody]:
         """The oldest messages that no run has taken. They stay in the topic."""
-        return self._ask(PendingMessages, "GET", _topic_path(topic), {"limit": limit}).messages
+        return self._get(bodies.PendingMessages, _topic_path(topic), {"limit": limit}).messages
 
     def failed_batches(self, topic: str, limit: int = 50) -> list[FailedBatch]:
         """The oldest batches that ended without success, with their messages."""
@@ -86,9 +72,9 @@ class TriggerMethods(RunMethods):
         return list(islice(self._failed_batches(topic, min(limit, MAX_LISTED)), limit))
 
     def rerun_failed(self, topic: str, runs: str | Iterable[str] = (), *, all: bool = False) -> list[RunView]:
-        """Requests a rerun of the named batches, or of all. It leaves out those that are being run again already."""
+        """Requests a rerun of the named batches, or of all. It skips batches that already have a rerun."""
         wanted = set(valid(Discard, runs=listed(runs), all=all).runs)
-        # All are listed before the first rerun can settle one, and without their messages, which may be many.
+        # List all batches first, since a rerun changes the list. Drop their messages, which may be many.
         found = [each.but(messages=[]) for each in self._failed_batches(topic, MAX_LISTED)]
         if unknown := sorted(wanted - {name for each in found for name in (each.run_id, each.name)}):
             raise RunNotFound(f"{unknown[0]} is not a failed batch of topic {topic}; nothing was requested")
@@ -103,13 +89,13 @@ class TriggerMethods(RunMethods):
         return requested
 
     def discard_failed(self, topic: str, runs: str | Iterable[str] = (), *, all: bool = False) -> int:
-        """Gives up the messages of the named batches, or of all. Returns how many batches that were."""
+        """Discards the messages of the named batches, or of all. Returns the number of batches."""
         body = valid(Discard, runs=listed(runs), all=all).to_json()
-        return self._ask(Discarded, "POST", _topic_path(topic, "failed/discard"), body=body).batches
+        return self._post(bodies.Discarded, _topic_path(topic, "failed/discard"), body).batches
 
     def _failed_batches(self, topic: str, page: int) -> Iterator[FailedBatch]:
         for skip in count(0, page):
-            found = self._ask(FailedBatches, "GET", _topic_path(topic, "failed"), {"limit": page, "skip": skip}).batches
+            found = self._get(bodies.FailedBatches, _topic_path(topic, "failed"), {"limit": page, "skip": skip}).batches
             yield from found
             if len(found) < page:
                 return
@@ -119,7 +105,7 @@ class TriggerMethods(RunMethods):
             # A job pod needs no role to publish in its own namespace.
             if self._namespace is None and self._api.speaks_as_job_pod:
                 return self._api.call(Published, "POST", f"/v1{path}", "", body=request.to_json())
-            return self._ask(Published, "POST", path, body=request.to_json())
+            return self._post(Published, path, request.to_json())
 
         for delay in _RETRY_DELAYS:
             with suppress(Unreachable):
@@ -128,7 +114,7 @@ class TriggerMethods(RunMethods):
         return send()
 
     def coverage(self, job: str) -> Coverage:
-        return self._ask(Coverage, "GET", _job_path(job, "coverage"))
+        return self._get(Coverage, _job_path(job, "coverage"))
 
     def backfill(
         self,
@@ -139,18 +125,18 @@ class TriggerMethods(RunMethods):
         mode: BackfillMode = "Missing",
         dry_run: bool = False,
     ) -> BackfillView:
-        """Stores a range, whose slices are issued as slots come free. With nothing to do, its `total` is 0."""
+        """Requests the slices of a range. They start as slots become free. If there is nothing to do, `total` is 0."""
         request = valid(BackfillRequest, start=start, end=end, mode=mode, dry_run=dry_run)
-        return self._ask(BackfillView, "POST", _job_path(job, "backfills"), body=request.to_json())
+        return self._post(BackfillView, _job_path(job, "backfills"), request.to_json())
 
     def watch_backfill(self, job: str, id_: str, timeout: Timeout = None) -> Iterator[BackfillView]:
-        """Yields each change until it has finished. It rides out a restart of the operator."""
-        deadline, patience, last = WaitLimit(timeout), WaitLimit(0), None
+        """Yields each change until the backfill has finished. It keeps waiting while the operator restarts."""
+        deadline, outage, last = WaitLimit(timeout), WaitLimit(0), None
         while True:
             try:
                 view = next((each for each in self.coverage(job).backfills if each.id == id_), None)
             except Unreachable:
-                if not patience.left:
+                if not outage.left:
                     raise
             else:
                 if view is None:
@@ -159,22 +145,18 @@ class TriggerMethods(RunMethods):
                     yield (last := view)
                 if view.finished:
                     return
-                patience = WaitLimit(OUTAGE_SECONDS)
+                outage = WaitLimit(OUTAGE_SECONDS)
             if not deadline.left:
-                raise WaitTimeout(f"backfill {id_} has not finished, and goes on")
+                raise WaitTimeout(f"backfill {id_} has not finished yet; it continues")
             time.sleep(min(1, deadline.left))
 
     def cancel_backfills(self, job: str, id_: str | None = None) -> Coverage:
-        """One of them, or all. Slices that have been issued run on."""
-        return self._ask(
-            Coverage, "POST", _job_path(job, "backfills/cancel"), body=valid(BackfillCancel, id=id_).to_json()
-        )
+        """Cancels one backfill, or all. Slices that already have a run are not stopped."""
+        return self._post(Coverage, _job_path(job, "backfills/cancel"), valid(BackfillCancel, id=id_).to_json())
 
     def move_cursor(self, job: str, to: datetime, *, restart: bool = False) -> Coverage:
-        """Back runs those slices again. Forward leaves a gap, unless `restart` counts the watermark from there."""
-        return self._ask(
-            Coverage, "POST", _job_path(job, "cursor"), body=valid(CursorMove, to=to, restart=restart).to_json()
-        )
+        """Moving back runs slices again. Moving forward leaves a gap, unless `restart` restarts the watermark there."""
+        return self._post(Coverage, _job_path(job, "cursor"), valid(CursorMove, to=to, restart=restart).to_json())
 
 
 def _topic_path(topic: str, part: str = "messages") -> str:

@@ -16,12 +16,12 @@ from jobgate.resources import names
 from jobgate.resources.base import Json, describe_errors
 
 
-def _beside_its_file(path: Path, info: ValidationInfo) -> Path:
+def _relative_to_kubeconfig(path: Path, info: ValidationInfo) -> Path:
     return Path(info.context or "", path)
 
 
 def _command(command: str, info: ValidationInfo) -> str:
-    return str(_beside_its_file(Path(command), info)) if os.sep in command else command
+    return str(_relative_to_kubeconfig(Path(command), info)) if os.sep in command else command
 
 
 def _server(url: str) -> str:
@@ -30,7 +30,7 @@ def _server(url: str) -> str:
     return url.rstrip("/")
 
 
-_File = Annotated[Path, AfterValidator(_beside_its_file)]
+_File = Annotated[Path, AfterValidator(_relative_to_kubeconfig)]
 _Data = Annotated[bytes, AfterValidator(base64.b64decode)]
 
 
@@ -111,14 +111,14 @@ def _content(data: bytes, file: Path | None) -> bytes:
     return data or (file.read_bytes() if file else b"")
 
 
-class _Context(_Section):
+class _ContextFields(_Section):
     cluster: str
     user: str = ""
     namespace: str = "default"
 
 
-class _Entry(_Section):
-    """Only the entries in use are checked, so that a broken one does not spoil the rest."""
+class _NamedEntry(_Section):
+    """Only the entries in use are checked, so that a broken entry does not make the others unusable."""
 
     name: str = ""
     cluster: Json = {}
@@ -128,9 +128,9 @@ class _Entry(_Section):
 
 class _Config(_Section):
     current_context: str = ""
-    clusters: list[_Entry] = []
-    contexts: list[_Entry] = []
-    users: list[_Entry] = []
+    clusters: list[_NamedEntry] = []
+    contexts: list[_NamedEntry] = []
+    users: list[_NamedEntry] = []
 
 
 @dataclass(frozen=True)
@@ -155,13 +155,13 @@ def find_context(kubeconfig: str | None, name: str | None) -> ContextEntry:
 
 
 def read_context(files: tuple[Path, ...], name: str | None) -> ContextEntry:
-    """Of several files, the first that has a setting or an entry wins."""
+    """If several files have the same setting or entry, the first file wins."""
     try:
         configs = {file: _Config.model_validate(raw) for file in files if (raw := _parse(file))}
         name = name or next((each.current_context for each in configs.values() if each.current_context), None)
         if not name:
             raise ValueError("it has no current context")
-        if not (context := _entry(configs, "context", name, _Context)):
+        if not (context := _entry(configs, "context", name, _ContextFields)):
             raise ValueError(f"it has no context {name}")
         if not (cluster := _entry(configs, "cluster", context.cluster, ClusterEntry)):
             raise ValueError(f"it has no cluster {context.cluster}")
@@ -173,7 +173,7 @@ def read_context(files: tuple[Path, ...], name: str | None) -> ContextEntry:
 
 
 def _parse(file: Path) -> object:
-    # From a stream, since an error would otherwise quote the line, which may hold a token.
+    # Parse a stream, since an error would otherwise quote the line, which may hold a token.
     with file.open("rb") as stream:
         return yaml.safe_load(stream)
 
@@ -190,7 +190,7 @@ def _entry(configs: dict[Path, _Config], kind: str, name: str, model: type[S]) -
 
 
 def _of_pod() -> ContextEntry:
-    # Importing the package takes a quarter of a second, which most commands can save.
+    # Importing the package takes a quarter of a second, and most commands do not need it.
     from kubernetes.client import Configuration
     from kubernetes.config import ConfigException, incluster_config
 

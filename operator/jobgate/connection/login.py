@@ -1,4 +1,4 @@
-"""One context of a kubeconfig, or the pod's own account, and the credential to send just now."""
+"""One context of a kubeconfig, or the pod's own account, and its current credential."""
 
 import base64
 import functools
@@ -34,7 +34,7 @@ class Login:
     def __init__(self, kubeconfig: str | None = None, context: str | None = None) -> None:
         self._context = found = find_context(kubeconfig, context)
         self.server, self.namespace = found.cluster.server, found.namespace
-        # The proxy variables of a pod are for the world outside its cluster.
+        # The proxy variables of a pod are meant for addresses outside its cluster.
         self.proxy = proxy_for(URL(self.server), found.cluster.proxy_url, os.environ if found.files else {})
         self._tls = functools.lru_cache(1)(tls_context)
         self._lock = threading.Lock()
@@ -43,7 +43,7 @@ class Login:
 
     @property
     def current(self) -> Credential | None:
-        """None if it has to be renewed."""
+        """None if the credential must be renewed."""
         held = self._credential
         return held if held and held is not self._refused and time.time() < held.expires else None
 
@@ -53,7 +53,7 @@ class Login:
             if held := self.current:
                 return held
             if self._refused:
-                # Cleared first, so that the old credential is tried again if the files are gone.
+                # Clear this first, so that the old credential is tried again if the files are gone.
                 self._refused = None
                 self._reread()
             try:
@@ -64,22 +64,22 @@ class Login:
             return self._credential
 
     def refuse(self, credential: Credential) -> None:
-        """The API server answered 401."""
+        """Call this when the API server has answered 401 to the credential."""
         if credential is self._credential:
             self._refused = credential
 
     def _reread(self) -> None:
-        """The user may have logged in again. If they have switched to another cluster, we must not follow."""
+        """The user may have logged in again. But the context must still point to the same cluster."""
         if self._context.files:
             context = read_context(self._context.files, self._context.name)
             if context.cluster.server != self.server:
-                raise ConfigError(f"context {context.name} no longer leads to {self.server}; start jobgate again")
+                raise ConfigError(f"context {context.name} no longer points to {self.server}; start jobgate again")
             self._context = context
 
     def _renew(self) -> Credential:
         cluster, user, server = self._context.cluster, self._context.user, URL(self.server)
         authorization, certificate, key, expires = "", b"", b"", time.time() + _REREAD_SECONDS
-        # No secret crosses a network in the clear.
+        # Never send a secret over a network without encryption.
         if server.scheme == "https" or is_loopback(server):
             authorization, (certificate, key) = _authorization(self._context), user.certificate_and_key()
             if user.plugin and not (authorization or certificate):
@@ -89,12 +89,11 @@ class Login:
                 expires = issued.expiration_timestamp.timestamp() if issued.expiration_timestamp else math.inf
         headers = [(name, value) for name, value in (("Authorization", authorization), *_impersonation(user)) if value]
         for name, value in headers:
-            # An HTTP client would refuse it with an error that quotes it.
+            # An HTTP client would refuse the value too, but its error would quote the secret.
             if not value.isprintable():
                 raise ConfigError(f"the kubeconfig's value for the {name} header holds a control character")
-        tls = self._tls(
-            cluster.authority(), cluster.tls_server_name, cluster.insecure_skip_tls_verify, certificate, key
-        )
+        insecure = cluster.insecure_skip_tls_verify
+        tls = self._tls(cluster.authority(), cluster.tls_server_name, insecure, certificate, key)
         return Credential(tls, headers, expires)
 
 
@@ -114,14 +113,14 @@ def _authorization(context: ContextEntry) -> str:
 
 
 def _from_auth_provider(context: ContextEntry) -> str:
-    """The package refreshes an OIDC token, and saves the new one in the kubeconfig as kubectl does."""
+    """The kubernetes package refreshes an OIDC token, and saves the new one in the kubeconfig as kubectl does."""
     from kubernetes.client import Configuration
     from kubernetes.config import load_kube_config
 
     settings = Configuration()
     try:
         load_kube_config(os.pathsep.join(map(str, context.files)), context.name, settings)
-    except Exception as error:  # It lets a malformed entry fail in any way.
+    except Exception as error:  # A malformed entry can make the package raise any exception.
         raise LoginError(f"the kubeconfig's auth-provider failed: {' '.join(str(error).split())}") from error
     if not (header := settings.api_key.get("BearerToken")):
         raise LoginError("the kubeconfig's auth-provider gave no token; log in again, or use a credential plugin")
@@ -129,13 +128,8 @@ def _from_auth_provider(context: ContextEntry) -> str:
 
 
 def _impersonation(user: User) -> list[tuple[str, str]]:
-    return [
-        ("Impersonate-User", user.as_user),
-        ("Impersonate-Uid", user.as_uid),
-        *(("Impersonate-Group", group) for group in user.as_groups),
-        *(
-            (f"Impersonate-Extra-{quote(key, safe='')}", value)
-            for key, values in user.as_user_extra.items()
-            for value in values
-        ),
-    ]
+    headers = [("Impersonate-User", user.as_user), ("Impersonate-Uid", user.as_uid)]
+    headers += [("Impersonate-Group", group) for group in user.as_groups]
+    for key, values in user.as_user_extra.items():
+        headers += [(f"Impersonate-Extra-{quote(key, safe='')}", value) for value in values]
+    return headers

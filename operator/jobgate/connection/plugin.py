@@ -7,7 +7,7 @@ import shutil
 import subprocess
 import sys
 
-from pydantic import AwareDatetime, BaseModel, ConfigDict, ValidationError
+from pydantic import AwareDatetime, BaseModel, ValidationError
 from pydantic.alias_generators import to_camel
 
 from jobgate.connection.errors import LoginError
@@ -15,18 +15,14 @@ from jobgate.connection.kubeconfig import ClusterEntry, Plugin
 from jobgate.resources.base import Json, describe_errors
 
 
-class Issued(BaseModel):
-    model_config = ConfigDict(alias_generator=to_camel)
-
+class Issued(BaseModel, alias_generator=to_camel):
     token: str = ""
     client_certificate_data: bytes = b""
     client_key_data: bytes = b""
     expiration_timestamp: AwareDatetime | None = None
 
 
-class _Answer(BaseModel):
-    model_config = ConfigDict(alias_generator=to_camel)
-
+class _ExecCredential(BaseModel, alias_generator=to_camel):
     api_version: str
     status: Issued
 
@@ -42,7 +38,7 @@ def run_plugin(plugin: Plugin, cluster: ClusterEntry) -> Issued:
         raise failure("needs a terminal, and standard input is not one")
     spec = {"interactive": interactive, **({"cluster": _cluster_info(cluster)} if plugin.provide_cluster_info else {})}
     request = json.dumps({"apiVersion": plugin.api_version, "kind": "ExecCredential", "spec": spec}, default=str)
-    # It shares our standard error, where it asks the user to log in.
+    # The plugin inherits standard error, where it may ask the user to log in.
     ended = subprocess.run(
         [program, *plugin.args],
         env={**os.environ, **{each.name: each.value for each in plugin.env}, "KUBERNETES_EXEC_INFO": request},
@@ -52,7 +48,7 @@ def run_plugin(plugin: Plugin, cluster: ClusterEntry) -> Issued:
     if ended.returncode:
         raise failure(f"failed with exit code {ended.returncode}")
     try:
-        answer = _Answer.model_validate_json(ended.stdout)
+        answer = _ExecCredential.model_validate_json(ended.stdout)
     except ValidationError as error:
         raise failure(f"did not print an ExecCredential: {describe_errors(error)}") from None
     if answer.api_version != plugin.api_version:

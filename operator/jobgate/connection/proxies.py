@@ -1,4 +1,4 @@
-"""Which proxy leads to a server, by Go's rules. httpx and aiohttp read the same variables by others."""
+"""Chooses the proxy for a server by Go's rules. httpx and aiohttp interpret the same variables differently."""
 
 from collections.abc import Mapping
 from contextlib import suppress
@@ -38,20 +38,18 @@ def _matches(server: URL, entry: str) -> bool:
     try:
         address = ip_address(host)
     except ValueError:
-        # With a leading dot, it means the subdomains only.
-        return host.endswith(entry.removeprefix("*")) if entry.startswith((".", "*.")) else _is_within(host, entry)
+        # An entry with a leading dot matches only the subdomains.
+        if entry.startswith((".", "*.")):
+            return host.endswith(entry.removeprefix("*"))
+        return host == entry or host.endswith(f".{entry}")
     with suppress(ValueError):
         return address in ip_network(entry.strip("[]"), strict=False)
     return False
 
 
-def _is_within(host: str, domain: str) -> bool:
-    return host == domain or host.endswith(f".{domain}")
-
-
 def _parse(text: str, source: str) -> URL:
     with suppress(ValueError):
-        # Either kind of SOCKS proxy is left to look up the server's name.
+        # With both socks5 and socks5h, the proxy resolves the server's name.
         proxy = URL(text.replace("socks5h://", "socks5://") if "://" in text else f"http://{text}")
         if proxy.host and proxy.scheme in ("http", "https", "socks5"):
             return proxy.with_port(proxy.port or 1080)

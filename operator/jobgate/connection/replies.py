@@ -10,8 +10,8 @@ from email.utils import parsedate_to_datetime
 from itertools import accumulate
 from typing import Any
 
-# The API server stores 10,000 levels, and Python's recursion ends near 1,000. The models refuse far less than this,
-# so an object that was cut is never taken for a valid one.
+# The API server stores 10,000 levels, and Python's recursion ends near 1,000. The models allow far fewer levels
+# than this limit, so a truncated object is never accepted as valid.
 MAX_DEPTH = 210
 
 _STEPS = bytes.maketrans(b"[{]}", b"\x01\x01\xff\xff")
@@ -42,7 +42,7 @@ def limit_depth(content: bytes) -> bytes:
 
 
 def _depth(content: bytes) -> int:
-    """Every reply passes through here, so no step loops in Python."""
+    """This runs for every reply, so for speed it has no Python loop."""
     unescaped = content.replace(b"\\\\", b"").replace(b'\\"', b"")
     steps = unescaped.translate(_STEPS, _NOT_STRUCTURE).replace(b'""', b"")
     outside_strings = b"".join(steps.split(b'"')[::2])

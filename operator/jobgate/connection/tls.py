@@ -6,8 +6,8 @@ from pathlib import Path
 from typing import Any
 
 
-class _Context(ssl.SSLContext):
-    """Carries `tls-server-name` itself, since httpx forgets it behind an HTTP proxy, and aiohttp behind a SOCKS one."""
+class _ServerNameContext(ssl.SSLContext):
+    """Applies `tls-server-name`, which httpx ignores behind an HTTP proxy, and aiohttp behind a SOCKS proxy."""
 
     server_name = ""
 
@@ -22,8 +22,8 @@ class _Context(ssl.SSLContext):
 
 
 def tls_context(authority: bytes, server_name: str, insecure: bool, certificate: bytes, key: bytes) -> ssl.SSLContext:
-    # Not create_default_context, which from Python 3.13 refuses the older cluster CAs that kubectl accepts.
-    tls = _Context(ssl.PROTOCOL_TLS_CLIENT)
+    # From Python 3.13, create_default_context refuses older cluster CAs that kubectl accepts.
+    tls = _ServerNameContext(ssl.PROTOCOL_TLS_CLIENT)
     tls.server_name = server_name
     # The kubeconfig's authority need not be a root.
     tls.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN
@@ -34,7 +34,7 @@ def tls_context(authority: bytes, server_name: str, insecure: bool, certificate:
     else:
         tls.load_default_certs()
     if certificate:
-        # Python reads a key only from a file. Only we can enter the folder.
+        # Python reads a key only from a file. Only this user can open the folder.
         with tempfile.TemporaryDirectory() as folder:
             file = Path(folder, "client.pem")
             file.write_bytes(certificate + b"\n" + key)

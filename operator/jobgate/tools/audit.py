@@ -1,6 +1,6 @@
-"""Checks a reading of the records and the holds against the promises.
+"""Checks a reading of the records and the holds against jobgate's guarantees.
 
-A reading is not taken in one instant, so what moved during it can look wrong. Believe only what two readings agree on.
+A reading takes time, so a run that changes meanwhile can look wrong. A violation counts only if two readings show it.
 """
 
 from collections import defaultdict
@@ -43,7 +43,7 @@ class Reading:
     constraints: Sequence[Constraint]
     requests: Sequence[JobRun]
     edited: Mapping[str, datetime]
-    """By UID: since when each job and constraint has been as it is now."""
+    """The time of the last edit of each job and constraint, by UID."""
     skew: timedelta
     """How far two clocks may differ."""
 
@@ -52,7 +52,7 @@ class Reading:
         return self.edited[rule.meta.uid] + timedelta(seconds=1) + self.skew
 
     def kept_from(self, job: JobDefinition) -> datetime:
-        """No record that is younger can have been pruned."""
+        """No record from after this time can have been pruned."""
         assert job.spec
         return max(self.settled_at(job), self.now - job.spec.history.records + self.skew)
 
@@ -84,8 +84,8 @@ def _by_job(runs: Iterable[Run]) -> dict[JobKey, list[Run]]:
     return grouped
 
 
-class _Stay(NamedTuple):
-    """A time during which an attempt surely had its hold."""
+class _Period(NamedTuple):
+    """A period during which an attempt certainly had its hold."""
 
     start: datetime
     end: datetime
@@ -93,39 +93,40 @@ class _Stay(NamedTuple):
     run: Run
 
 
-def _stays(runs: Iterable[Run], skew: timedelta) -> list[_Stay]:
-    stays = (
-        _Stay(each.bound_at, each.finished_at - skew if each.finished_at else _NEVER, each.token, run)
+def _periods(runs: Iterable[Run], skew: timedelta) -> list[_Period]:
+    periods = (
+        _Period(each.bound_at, each.finished_at - skew if each.finished_at else _NEVER, each.token, run)
         for run in runs
         for each in run.attempts
-        # Its end is when a restore was noticed, and not when it stopped.
+        # Such an attempt's end is the time when a restore was noticed, not the time when its work stopped.
         if not (each.outcome and each.outcome.reason == Reason.RECORD_LOST)
     )
-    return sorted(stays, key=lambda stay: stay.start)
+    return sorted(periods, key=lambda period: period.start)
 
 
-def _crowding(stays: Iterable[_Stay], since: datetime, limit: int | None, rule: str) -> Iterator[Violation]:
-    """With no limit, two different jobs must not meet. What was granted before `since` broke no rule."""
-    present: list[_Stay] = []
-    for stay in stays:
-        present = [each for each in present if each.end > stay.start]
-        rivals = [each.run for each in present if limit or each.run.job_key != stay.run.job_key]
-        if len(rivals) >= (limit or 1) and stay.granted_ms > since.timestamp() * 1000:
-            others = ", ".join(each.name for each in rivals[:3]) + (" and more" if rivals[3:] else "")
-            yield _violation("Overlap", stay.run, f"began at {format_time(stay.start)} beside {others}, against {rule}")
-        present.append(stay)
+def _over_limit(periods: Iterable[_Period], since: datetime, limit: int | None, rule: str) -> Iterator[Violation]:
+    """With no limit, runs of different jobs must not overlap. The rule does not apply to grants before `since`."""
+    active: list[_Period] = []
+    for period in periods:
+        active = [each for each in active if each.end > period.start]
+        conflicts = [each.run.name for each in active if limit or each.run.job_key != period.run.job_key]
+        if len(conflicts) >= (limit or 1) and period.granted_ms > since.timestamp() * 1000:
+            others = ", ".join(conflicts[:3]) + (" and more" if conflicts[3:] else "")
+            message = f"began at {format_time(period.start)} and overlapped with {others}, which violates {rule}"
+            yield _violation("Overlap", period.run, message)
+        active.append(period)
 
 
 def _overlaps(reading: Reading) -> Iterator[Violation]:
     for key, runs in _by_job(reading.runs.values()).items():
         if (job := reading.jobs.get(key)) and job.spec:
-            limit, stays = job.spec.max_concurrent, _stays(runs, reading.skew)
-            yield from _crowding(stays, reading.settled_at(job), limit, f"maxConcurrent: {limit}")
-    stays = _stays(reading.runs.values(), reading.skew)
-    for constraint in reading.constraints:
-        if constraint.problem is None:
-            members = (each for each in stays if constraint.covers(each.run.job_key, each.run.labels))
-            yield from _crowding(members, reading.settled_at(constraint), constraint.spec.max_running, constraint.title)
+            limit, periods = job.spec.max_concurrent, _periods(runs, reading.skew)
+            yield from _over_limit(periods, reading.settled_at(job), limit, f"maxConcurrent: {limit}")
+    periods = _periods(reading.runs.values(), reading.skew)
+    for rule in reading.constraints:
+        if rule.problem is None:
+            members = (each for each in periods if rule.covers(each.run.job_key, each.run.labels))
+            yield from _over_limit(members, reading.settled_at(rule), rule.spec.max_running, rule.title)
 
 
 def _double_starts(reading: Reading) -> Iterator[Violation]:
@@ -140,7 +141,7 @@ def _double_starts(reading: Reading) -> Iterator[Violation]:
 def _leaked_holds(reading: Reading) -> Iterator[Violation]:
     for hold in reading.holds:
         if hold.worker:
-            continue  # The worker may still be at work, whatever the records say.
+            continue  # The worker may still be running the job, even if no record shows it.
         run = reading.runs.get(hold.run)
         if run is None:
             yield Violation(check="LeakedHold", job=hold.job, run_id=hold.run, message=f"{hold.name} has no record")
@@ -155,7 +156,7 @@ def _missing_holds(reading: Reading) -> Iterator[Violation]:
             yield _violation("NoHold", run, f"is {run.phase} with no hold")
 
 
-def is_owed_a_record(request: JobRun, reading: Reading) -> bool:
+def needs_record(request: JobRun, reading: Reading) -> bool:
     if not request.phase.final:
         return request.meta.created_at + _ADMISSION_TIME < reading.now
     job, ended = reading.jobs.get(request.job_key), request.status.get("finishedAt")
@@ -166,7 +167,7 @@ def is_owed_a_record(request: JobRun, reading: Reading) -> bool:
 
 def _missing_records(reading: Reading) -> Iterator[Violation]:
     for request in reading.requests:
-        if request.run_id not in reading.runs and is_owed_a_record(request, reading):
+        if request.run_id not in reading.runs and needs_record(request, reading):
             message = f"JobRun {request.meta.name} has no record"
             yield Violation(check="NoRecord", job=request.job_key, run_id=request.run_id, message=message)
 

@@ -16,9 +16,9 @@ from jobgate.resources.definition import JobSpec
 from jobgate.resources.triggers import Schedule
 from jobgate.tools.cronjob import BatchJobSpec, CronJob, CronJobSpec
 
-# On a CronJob that takeover has suspended: the generation that this gave it. Any later edit outdates it.
+# Takeover sets this annotation to the generation that its suspension gives the CronJob. After any edit, the two differ.
 _SUSPENDED_AT = f"{names.GROUP}/suspended-by-takeover"
-# Labels and annotations that would make a deployment tool take the new object for its own, and perhaps prune it.
+# Labels and annotations that would make a deployment tool think that it owns the new object, and perhaps prune it.
 _OWNERSHIP = re.compile(
     r"""
       app\.kubernetes\.io/(instance|managed-by)
@@ -31,7 +31,7 @@ _OWNERSHIP = re.compile(
 )
 _GO_UNITS = {"h": 3600, "ms": 0.001, "m": 60, "s": 1}
 _GO_TERM = rf"(\d{{1,9}}(?:\.\d+)?)({'|'.join(_GO_UNITS)})"
-_MOST_AT_ONCE, _MOST_RETRIES, _MOST_KEPT = 1000, 100, 1000
+_MAX_CONCURRENT, _MAX_RETRIES, _MAX_KEPT = 1000, 100, 1000
 
 
 @dataclass(frozen=True)
@@ -43,7 +43,7 @@ class Conversion:
 
 
 def convert(raw: Json, main_container: str | None = None) -> Conversion:
-    """The definition is suspended. Raises Denied, naming the field, for what has no equivalent."""
+    """Returns a suspended definition. If a field has no equivalent, raises Denied with the field's name."""
     body = without_nulls(raw)
     assert isinstance(body, dict)
     notes: list[str] = []
@@ -74,14 +74,14 @@ def suspension(cronjob: Json) -> Json:
 
 
 def is_switched_off(cronjob: Json) -> bool:
-    """It is suspended, and not by takeover."""
+    """Whether something other than takeover has suspended the CronJob."""
     meta = cronjob["metadata"]
     by_takeover = meta.get("annotations", {}).get(_SUSPENDED_AT) == str(meta.get("generation"))
     return bool(cronjob["spec"].get("suspend")) and not by_takeover
 
 
 def start_after(schedule: Schedule, last_tick: datetime) -> datetime:
-    """The start that leaves out a CronJob's last tick and none after it."""
+    """The schedule's start that skips the CronJob's last tick, but no later tick."""
     # An interval is counted from the start, as the CronJob counted it from its last tick.
     start = last_tick + (schedule.every or timedelta(seconds=1))
     return max(start, schedule.start or start)
@@ -97,7 +97,7 @@ def _duration(seconds: float | None) -> str | None:
 
 def _capped(field: str, value: int, most: int, notes: list[str]) -> int:
     if value > most:
-        notes.append(f"{field} is {value}, and becomes {most}, the most that jobgate takes.")
+        notes.append(f"{field} is {value}, and becomes {most}, the maximum in jobgate.")
     return min(value, most)
 
 
@@ -122,15 +122,16 @@ def _spec(cronjob: CronJobSpec, template: Json, main_container: str | None, note
         **_concurrency(cronjob, notes),
         timeouts=_given(execution=_duration(job.active_deadline_seconds)),
         retry=_retry(cronjob, main, notes),
-        history={
-            "succeeded": _capped(
-                "successfulJobsHistoryLimit", cronjob.successful_jobs_history_limit, _MOST_KEPT, notes
-            ),
-            "failed": _capped("failedJobsHistoryLimit", cronjob.failed_jobs_history_limit, _MOST_KEPT, notes),
-        },
+        history=_history(cronjob, notes),
         mainContainer=main if len(job.template.spec.containers) > 1 else None,
         template=_template(template, notes),
     )
+
+
+def _history(cronjob: CronJobSpec, notes: list[str]) -> Json:
+    succeeded = _capped("successfulJobsHistoryLimit", cronjob.successful_jobs_history_limit, _MAX_KEPT, notes)
+    failed = _capped("failedJobsHistoryLimit", cronjob.failed_jobs_history_limit, _MAX_KEPT, notes)
+    return {"succeeded": succeeded, "failed": failed}
 
 
 def _refuse_what_has_no_equivalent(job: BatchJobSpec) -> None:
@@ -157,9 +158,8 @@ def _main_container(job: BatchJobSpec, named: str | None, notes: list[str]) -> s
     if len(containers) == 1:
         return containers[0]
     if named is None or named not in containers:
-        raise Denied(
-            f"its containers are {', '.join(containers)}; name the one that does the work with --main-container"
-        )
+        advice = "name the one that does the work with --main-container"
+        raise Denied(f"its containers are {', '.join(containers)}; {advice}")
     notes.append(f"Only container {named} decides the result. The others are stopped when it ends.")
     return named
 
@@ -180,7 +180,7 @@ def _schedule(cronjob: CronJobSpec, notes: list[str]) -> Json | None:
     except ValueError as error:
         if not _names_no_date(text):
             raise Denied(f"spec.schedule: {error}") from None
-        notes.append(f"{text!r} never comes, so the job has no schedule. Start it with jobgate run.")
+        notes.append(f"{text!r} matches no date, so the job has no schedule. Start it with jobgate run.")
         return None
     if zone is None:
         notes.append("The CronJob used the zone of the kube-controller-manager. If that is not UTC, set timeZone.")
@@ -196,7 +196,7 @@ def _interval(text: str) -> str | None:
 
 
 def _names_no_date(text: str) -> bool:
-    """Such as 31 February, the usual way to write a CronJob that is only started by hand."""
+    """Whether the date does not exist, such as 31 February. That is usual for a CronJob that is started by hand."""
     try:
         minute, hour, day, month, weekday = text.split()
         parse_cron(f"{minute} {hour} {day} * {weekday}")
@@ -209,9 +209,9 @@ def _names_no_date(text: str) -> bool:
 def _concurrency(cronjob: CronJobSpec, notes: list[str]) -> Json:
     if cronjob.concurrency_policy == "Allow":
         notes.append(
-            f"concurrencyPolicy is Allow, so up to {_MOST_AT_ONCE} runs may overlap. Lower maxConcurrent to limit it."
+            f"concurrencyPolicy is Allow, so up to {_MAX_CONCURRENT} runs may overlap. Lower maxConcurrent to limit it."
         )
-        return {"maxConcurrent": _MOST_AT_ONCE, "whenBusy": "Queue"}
+        return {"maxConcurrent": _MAX_CONCURRENT, "whenBusy": "Queue"}
     if cronjob.concurrency_policy == "Replace":
         notes.append("A new run starts only once the one that it replaces has stopped.")
         return {"maxConcurrent": 1, "whenBusy": "Replace"}
@@ -225,11 +225,11 @@ def _retry(cronjob: CronJobSpec, main: str, notes: list[str]) -> Json:
     if job.template.spec.restart_policy == "OnFailure":
         notes.append("restartPolicy was OnFailure. Each retry now gets a new pod, and so empty emptyDir volumes.")
     return _given(
-        limit=_capped("backoffLimit", job.backoff_limit, _MOST_RETRIES, notes),
+        limit=_capped("backoffLimit", job.backoff_limit, _MAX_RETRIES, notes),
         delay="10s",
         backoff=2,
         maxDelay="6m",
-        # A Job that waits to retry is still active, and keeps the next tick out.
+        # A Job that waits to retry is still active, and blocks the next tick.
         keepHold=cronjob.concurrency_policy != "Allow",
         fatalExitCodes=_fatal_exit_codes(job, main, notes),
     )
@@ -245,9 +245,7 @@ def _fatal_exit_codes(job: BatchJobSpec, main: str, notes: list[str]) -> list[in
                 if (code in codes.values) == (codes.operator == "In"):
                     actions.setdefault(code, rule.action)  # The first rule that matches decides.
         if rule.action != "Count" and not (on_main and rule.action == "FailJob"):
-            notes.append(
-                f"podFailurePolicy rule {number} ({rule.action}) is left out: such a failure costs one attempt."
-            )
+            notes.append(f"podFailurePolicy rule {number} ({rule.action}) is left out: such a failure uses an attempt.")
     return sorted(code for code, action in actions.items() if action == "FailJob")
 
 

@@ -1,6 +1,6 @@
 import pytest
 
-from jobgate.client.logs import _most_telling
+from jobgate.client.logs import _choose_run
 from jobgate.client.views import RunView
 from jobgate.resources.run import Phase
 from tests.unit.builders import draft, running
@@ -20,7 +20,7 @@ REJECTED, ENDED = QUEUED.but(phase=Phase.REJECTED), RUNNING.but(phase=Phase.FAIL
         ([QUEUED, QUEUED, ENDED], 2, 1),
     ],
 )
-def test_which_run_stands_for_a_job(newest_first, read, followed):
+def test_which_run_of_a_job_is_read(newest_first, read, followed):
     views = [each.but(name=str(number)) for number, each in enumerate(newest_first)]
-    chosen = [_most_telling(views, follow) for follow in (False, True)]
+    chosen = [_choose_run(views, follow) for follow in (False, True)]
     assert [each and int(each.name) for each in chosen] == [read, followed]

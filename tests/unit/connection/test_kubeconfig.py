@@ -221,7 +221,7 @@ def test_the_token_of_another_server_is_never_sent(server, cluster, config):
     login = Login()
     login.refuse(login.credential())
     write_kubeconfig(config, cluster | {"server": "https://localhost:1"}, {"token": "other"})
-    with pytest.raises(ConfigError, match="no longer leads to"):
+    with pytest.raises(ConfigError, match="no longer points to"):
         login.credential()
     assert login.credential().headers == [("Authorization", "Bearer old")]
 

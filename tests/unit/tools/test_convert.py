@@ -53,7 +53,7 @@ def test_what_a_cronjob_leaves_unsaid_is_spelled_out():
         ({"schedule": "CRON_TZ=Asia/Tokyo  0 3 * * ?"}, "schedule.timeZone", "Asia/Tokyo", "clock change"),
         ({"schedule": "TZ=UTC @daily", "timeZone": "UTC"}, "schedule.cron", "@daily", ""),
         ({"schedule": "@every 1.5h30s500ms"}, "schedule.every", "1h30m30s", ""),
-        ({"schedule": "0 0 31 2 *"}, "schedule", None, "never comes"),
+        ({"schedule": "0 0 31 2 *"}, "schedule", None, "matches no date"),
         ({"startingDeadlineSeconds": 200}, "schedule.startingDeadline", "3m20s", ""),
         ({"concurrencyPolicy": "Forbid"}, "whenBusy", "Reject", ""),
         ({"concurrencyPolicy": "Forbid"}, "retry", RETRY | {"keepHold": True}, ""),
