@@ -251,7 +251,7 @@ class Chaos:
         """The audit reads only the records, and cannot know of a wipe or a restore. The judge excuses no overlap."""
         if violation["check"] == "Overlap":
             # A record that a restore reopened ends when a person speaks, which can be after its successor began.
-            named = violation["message"].partition(" beside ")[2].replace(",", " ").split()
+            named = violation["message"].partition(" overlapped with ")[2].replace(",", " ").split()
             return any(losses and name in named for name, losses in self._released)
         return violation["check"] == "NoRecord" and violation["runId"] in self._stage.load.accounts.removed
 

@@ -117,7 +117,7 @@ def test_audit_passes_a_true_history_and_catches_a_false_one(ns, kubelet, databa
         ("Overlap", "migrate"),
         ("Gap", "clock"),
     ]
-    assert "must lie in the past" in jobgate("audit --since 2999-01-01", 2).stderr
+    assert "must be in the past" in jobgate("audit --since 2999-01-01", 2).stderr
 
 
 def test_cleanup_strands_nothing_with_few_rights(ns, new_namespace, kube, kubelet, operator, jobgate, tmp_path):

@@ -31,9 +31,9 @@ def files():
             f"a{n + 1}: &a{n + 1} {link.replace('@', f'*a{n}')}\n" for n in range(length)
         )
 
-    assert "line 7: its aliases stand for more than 3 MiB" in refusal(chain("[@, @, @, @, @, @, @, @, @]", 30))
-    assert "aliases stand for more than 3 MiB" in refusal(chain("{<<: [@, @, @, @, @, @, @, @, @]}", 30))
-    assert "aliases stand for more than 3 MiB" in refusal(f"a: &a {'x' * MIB}\nb: [{'*a, ' * 10_000}]")
+    assert "line 7: its aliases expand to more than 3 MiB" in refusal(chain("[@, @, @, @, @, @, @, @, @]", 30))
+    assert "aliases expand to more than 3 MiB" in refusal(chain("{<<: [@, @, @, @, @, @, @, @, @]}", 30))
+    assert "aliases expand to more than 3 MiB" in refusal(f"a: &a {'x' * MIB}\nb: [{'*a, ' * 10_000}]")
     assert "line 100: is nested more than 100 levels deep" in refusal(chain("[@]", 5000))
     for opening in ("[", '{"a":', "- ", "? "):
         # libyaml may come to a limit of its own first.
