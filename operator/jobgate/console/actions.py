@@ -29,8 +29,8 @@ def _requested(view: RunView) -> Done:
     return Done(f"Requested {view.name}.", address("runs", view.namespace, view.run_id))
 
 
-def _priority(visit: PageRequest) -> str:
-    return visit.text("priority") or Priority.CHECK_PRECONDITIONS
+def _priority(request: PageRequest) -> str:
+    return request.text("priority") or Priority.CHECK_PRECONDITIONS
 
 
 class _Terms(TypedDict):
@@ -38,42 +38,44 @@ class _Terms(TypedDict):
     reason: str | None
 
 
-def _terms(visit: PageRequest) -> _Terms:
-    return {"duration": visit.text("duration") or None, "reason": visit.text("reason") or None}
+def _terms(request: PageRequest) -> _Terms:
+    return {"duration": request.text("duration") or None, "reason": request.text("reason") or None}
 
 
-def run(visit: PageRequest) -> Done:
-    given = {name.removeprefix(_PARAMETER): text for name, text in visit.fields.items() if name.startswith(_PARAMETER)}
-    return _requested(visit.client.submit(visit.path["job"], priority=_priority(visit), parameters=given))
+def run(request: PageRequest) -> Done:
+    given = {
+        name.removeprefix(_PARAMETER): text for name, text in request.fields.items() if name.startswith(_PARAMETER)
+    }
+    return _requested(request.client.submit(request.path["job"], priority=_priority(request), parameters=given))
 
 
-def rerun(visit: PageRequest) -> Done:
-    return _requested(visit.client.rerun(visit.path["run"], priority=_priority(visit)))
+def rerun(request: PageRequest) -> Done:
+    return _requested(request.client.rerun(request.path["run"], priority=_priority(request)))
 
 
-def abort(visit: PageRequest) -> Done:
-    view = visit.client.abort(visit.path["run"])
+def abort(request: PageRequest) -> Done:
+    view = request.client.abort(request.path["run"])
     return Done(f"{view.name} is {view.phase}.")
 
 
-def _release_reason(visit: PageRequest) -> str:
-    if not visit.text("stopped"):
+def _release_reason(request: PageRequest) -> str:
+    if not request.text("stopped"):
         raise InvalidRequest("confirm that the work has stopped")
-    return visit.text("reason")
+    return request.text("reason")
 
 
-def release(visit: PageRequest) -> Done:
-    return Done(f"Released the hold of {visit.client.release(visit.path['run'], _release_reason(visit)).name}.")
+def release(request: PageRequest) -> Done:
+    return Done(f"Released the hold of {request.client.release(request.path['run'], _release_reason(request)).name}.")
 
 
-def release_worker(visit: PageRequest) -> Done:
-    before = visit.client.release_worker(visit.path["worker"], _release_reason(visit))
+def release_worker(request: PageRequest) -> Done:
+    before = request.client.release_worker(request.path["worker"], _release_reason(request))
     return Done(f"Released {before.identity.host}, which held {', '.join(before.holding)}.")
 
 
-def pause(visit: PageRequest) -> Done:
-    visit.client.pause(visit.path["job"], **_terms(visit))
-    return Done(f"Paused {visit.path['job']}. Running runs finish.")
+def pause(request: PageRequest) -> Done:
+    request.client.pause(request.path["job"], **_terms(request))
+    return Done(f"Paused {request.path['job']}. Running runs finish.")
 
 
 def _pause_in_words(policy: PolicyView) -> str:
@@ -81,9 +83,9 @@ def _pause_in_words(policy: PolicyView) -> str:
     return f"policy {policy.name}{user}" + (f" ({policy.spec.reason})" if policy.spec.reason else "")
 
 
-def resume(visit: PageRequest) -> Done:
-    job = visit.path["job"]
-    lifted = visit.client.resume(job, all_users=bool(visit.text("all_users")))
+def resume(request: PageRequest) -> Done:
+    job = request.path["job"]
+    lifted = request.client.resume(job, all_users=bool(request.text("all_users")))
     causes = [_pause_in_words(each) for each in lifted.policies if each.spec.suspend]
     causes += ["suspend: true in its definition"] if lifted.jobs else []
     if lifted.blocked:
@@ -94,66 +96,72 @@ def resume(visit: PageRequest) -> Done:
     return Done(f"Resumed {job}.")
 
 
-def pause_all(visit: PageRequest) -> Done:
-    visit.client.pause_all(all_namespaces=visit.wide, **_terms(visit))
-    return Done(f"Paused every job in {visit.namespace or 'the cluster'}. Running runs finish.")
+def pause_all(request: PageRequest) -> Done:
+    request.client.pause_all(all_namespaces=request.all_namespaces, **_terms(request))
+    return Done(f"Paused every job in {request.namespace or 'the cluster'}. Running runs finish.")
 
 
-def exclude_node(visit: PageRequest) -> Done:
-    node, job = visit.text("node"), visit.path.get("job")
-    visit.client.exclude_node(node, jobs=[job] if job else [], all_namespaces=visit.wide, **_terms(visit))
-    return Done(f"New pods of {job or 'every job in ' + (visit.namespace or 'the cluster')} stay off {node}.")
+def exclude_node(request: PageRequest) -> Done:
+    node, job = request.text("node"), request.path.get("job")
+    request.client.exclude_node(
+        node, jobs=[job] if job else [], all_namespaces=request.all_namespaces, **_terms(request)
+    )
+    return Done(f"New pods of {job or 'every job in ' + (request.namespace or 'the cluster')} stay off {node}.")
 
 
-def lift(visit: PageRequest) -> Done:
-    policy = visit.client.lift_policy(visit.path["policy"], cluster="namespace" not in visit.path)
+def lift(request: PageRequest) -> Done:
+    policy = request.client.lift_policy(request.path["policy"], cluster="namespace" not in request.path)
     return Done(f"Lifted {policy.name}.")
 
 
-def backfill(visit: PageRequest) -> Done:
-    mode = cast(BackfillMode, visit.choice("mode", get_args(BackfillMode), "Missing"))
-    preview = bool(visit.text("preview"))
-    made = visit.client.backfill(visit.path["job"], visit.time("start"), visit.time("end"), mode=mode, dry_run=preview)
+def backfill(request: PageRequest) -> Done:
+    mode = cast(BackfillMode, request.choice("mode", get_args(BackfillMode), "Missing"))
+    preview = bool(request.text("preview"))
+    made = request.client.backfill(
+        request.path["job"], request.time("start"), request.time("end"), mode=mode, dry_run=preview
+    )
     if not made.total:
         return Done("There is nothing to run in that range.", preview=True)
     slices = f"{made.total:,} slice{'s' * (made.total != 1)} from {utc(made.start)} to {utc(made.end)} UTC"
     return Done(f"{'This would run' if preview else 'Backfilling'} {slices}.", preview=preview)
 
 
-def cancel_backfill(visit: PageRequest) -> Done:
-    visit.client.cancel_backfills(visit.path["job"], visit.path["backfill"])
+def cancel_backfill(request: PageRequest) -> Done:
+    request.client.cancel_backfills(request.path["job"], request.path["backfill"])
     return Done("Cancelled the backfill. Slices that were issued run on.")
 
 
-def move_cursor(visit: PageRequest) -> Done:
-    if (to := visit.time("to")) is None:
+def move_cursor(request: PageRequest) -> Done:
+    if (to := request.time("to")) is None:
         raise InvalidRequest("say where the cursor is to go")
-    visit.client.move_cursor(visit.path["job"], to, restart=bool(visit.text("restart")))
+    request.client.move_cursor(request.path["job"], to, restart=bool(request.text("restart")))
     return Done(f"Moved the cursor to {utc(to)} UTC.")
 
 
-def _batches(visit: PageRequest) -> list[str]:
-    return [visit.path["batch"]] if "batch" in visit.path else []
+def _batches(request: PageRequest) -> list[str]:
+    return [request.path["batch"]] if "batch" in request.path else []
 
 
-def rerun_failed(visit: PageRequest) -> Done:
-    requested = visit.client.rerun_failed(visit.path["topic"], _batches(visit), all=not _batches(visit))
+def rerun_failed(request: PageRequest) -> Done:
+    requested = request.client.rerun_failed(request.path["topic"], _batches(request), all=not _batches(request))
     if not requested:
         raise WrongState("no such batch is left that is not being run again already")
     return Done(f"Requested {requested[0].name if len(requested) == 1 else f'{len(requested):,} reruns'}.")
 
 
-def discard_failed(visit: PageRequest) -> Done:
-    count = visit.client.discard_failed(visit.path["topic"], _batches(visit), all=not _batches(visit))
+def discard_failed(request: PageRequest) -> Done:
+    count = request.client.discard_failed(request.path["topic"], _batches(request), all=not _batches(request))
     return Done(f"Discarded {count:,} failed {'batch' if count == 1 else 'batches'}.")
 
 
-def disable_worker(visit: PageRequest) -> Done:
-    return Done(f"Disabled {visit.client.disable_worker(visit.path['worker']).identity.host}. It finishes what it has.")
+def disable_worker(request: PageRequest) -> Done:
+    return Done(
+        f"Disabled {request.client.disable_worker(request.path['worker']).identity.host}. It finishes what it has."
+    )
 
 
-def enable_worker(visit: PageRequest) -> Done:
-    return Done(f"Enabled {visit.client.enable_worker(visit.path['worker']).identity.host}.")
+def enable_worker(request: PageRequest) -> Done:
+    return Done(f"Enabled {request.client.enable_worker(request.path['worker']).identity.host}.")
 
 
 ALL: dict[str, Callable[[PageRequest], Done]] = {

@@ -26,8 +26,10 @@ def _same(given: str, secret: str) -> bool:
     return given.isascii() and secrets.compare_digest(given, secret)
 
 
-def _door(status: int, text: str, *, onward: bool = False) -> web.Response:
-    return web.Response(status=status, text=render("door.html", text=text, onward=onward), content_type="text/html")
+def _sign_in_page(status: int, text: str, *, signed_in: bool = False) -> web.Response:
+    return web.Response(
+        status=status, text=render("sign_in.html", text=text, signed_in=signed_in), content_type="text/html"
+    )
 
 
 class Guard:
@@ -52,7 +54,7 @@ class Guard:
         if (request.method, request.path) == ("GET", ENTRY):
             return self._enter(request.query.get("token", ""), known)
         if not known:
-            return _door(403, "Open the link that jobgate console printed. For a new link, start it again.")
+            return _sign_in_page(403, "Open the link that jobgate console printed. For a new link, start it again.")
         if request.method not in ("GET", "HEAD") and not (
             request.headers.get("Origin") == f"http://{host}"
             and _same(request.headers.get("X-CSRF-Token", ""), self.csrf)
@@ -64,9 +66,11 @@ class Guard:
         if self._token and _same(token, self._token):
             self._token = None
         elif not known:
-            return _door(403, "This link is wrong or has been used. For a new one, start jobgate console again.")
+            return _sign_in_page(
+                403, "This link is wrong or has been used. For a new one, start jobgate console again."
+            )
         # Not a redirect: after a click on another site, the browser would hold a Strict cookie back.
-        response = _door(200, "Opening the console.", onward=True)
+        response = _sign_in_page(200, "Opening the console.", signed_in=True)
         response.set_cookie(self._cookie, self._session, httponly=True, samesite="Strict")
         return response
 

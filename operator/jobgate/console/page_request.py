@@ -39,7 +39,7 @@ class PageRequest:
         """A page's query, or an action's form."""
         self.now = datetime.now(UTC)
         self.namespace = path.get("namespace") or self.text("namespace") or source.namespace
-        self.away: str | None = None
+        self.unreachable: str | None = None
         """Why the operator did not answer."""
         self.denied: str | None = None
         """What the user may not read."""
@@ -49,7 +49,7 @@ class PageRequest:
         return self.source.client(self.namespace)
 
     @property
-    def wide(self) -> bool:
+    def all_namespaces(self) -> bool:
         return self.namespace is None
 
     def text(self, name: str) -> str:
@@ -74,7 +74,7 @@ class PageRequest:
         except ValueError as error:
             raise InvalidRequest(f"{name} {error}") from None
 
-    def sheet(self, rows: Sequence[T], size: int = 100) -> Page[T]:
+    def paginate(self, rows: Sequence[T], size: int = 100) -> Page[T]:
         asked, last = self.text("page") or "1", max(1, math.ceil(len(rows) / size))
         if not asked.isdecimal() or len(asked) > 9:
             raise InvalidRequest("page must be a number")
@@ -82,7 +82,7 @@ class PageRequest:
         return Page(rows[(number - 1) * size : number * size], number, last, len(rows))
 
     def link(self, **changes: object) -> str:
-        """This page with other filters, from its first sheet."""
+        """This page with other filters, from its first page."""
         query = {**self.url.query, "page": None, **changes}
         return str(self.url.with_query({name: str(value) for name, value in query.items() if value}))
 
@@ -96,13 +96,13 @@ class PageRequest:
 
     def from_operator(self, read: Callable[[], T]) -> T | None:
         """None, and a notice on the page, if the operator is away or the user may not ask it."""
-        if self.away:
+        if self.unreachable:
             return None
         try:
             self.if_allowed(lambda: self.source.check_operator(self.namespace))
             return self.if_allowed(read)
         except Unreachable as error:
-            self.away = str(error)
+            self.unreachable = str(error)
             return None
 
     def runs(self, records: Callable[[], list[Run]], instead: Callable[[Run], bool]) -> list[Run]:

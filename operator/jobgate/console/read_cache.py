@@ -51,7 +51,7 @@ class ReadCache:
         before = read.before
         return cast(T, (before if before and not wait([read.answer], hope).done else read.answer).result(timeout))
 
-    def outdate(self) -> None:
+    def invalidate(self) -> None:
         with self._lock:
             for read in self._reads.values():
                 read.outdated = True

@@ -48,8 +48,8 @@ def _trouble(error: JobError) -> tuple[int, str]:
     return next(trouble for kind, trouble in _TROUBLES.items() if isinstance(error, kind))
 
 
-def _no_such_page(visit: PageRequest) -> PageHandler:
-    raise NotFound(f"there is no page {visit.url.path}")
+def _no_such_page(request: PageRequest) -> PageHandler:
+    raise NotFound(f"there is no page {request.url.path}")
 
 
 async def _form(request: web.Request) -> dict[str, str]:
@@ -67,33 +67,33 @@ def make_app(source: Source, guard: Guard) -> web.Application:
     threads = ThreadPoolExecutor(16)
 
     def page(show: Callable[[PageRequest], PageHandler]) -> Handler:
-        def answer(visit: PageRequest) -> web.Response:
+        def answer(request: PageRequest) -> web.Response:
             try:
-                status, shown = 200, show(visit)
+                status, shown = 200, show(request)
             except JobError as error:
                 status, title = _trouble(error)
-                shown = PageHandler("trouble.html", title=title, error=str(error))
-            html = render(shown.template, visit=visit, now=visit.now, csrf=guard.csrf, **shown.values)
+                shown = PageHandler("error.html", title=title, error=str(error))
+            html = render(shown.template, request=request, now=request.now, csrf=guard.csrf, **shown.values)
             return web.Response(status=status, text=html, content_type="text/html")
 
-        async def handle(request: web.Request) -> web.Response:
-            visit = PageRequest(source, request.rel_url, request.match_info, request.query)
-            return await asyncio.get_running_loop().run_in_executor(threads, answer, visit)
+        async def handle(http: web.Request) -> web.Response:
+            request = PageRequest(source, http.rel_url, http.match_info, http.query)
+            return await asyncio.get_running_loop().run_in_executor(threads, answer, request)
 
         return handle
 
     def action(act: Callable[[PageRequest], actions.Done]) -> Handler:
-        async def handle(request: web.Request) -> web.Response:
+        async def handle(http: web.Request) -> web.Response:
             try:
-                visit = PageRequest(
-                    source, request.rel_url, request.match_info, {**request.query, **await _form(request)}
+                request = PageRequest(source, http.rel_url, http.match_info, {**http.query, **await _form(http)})
+                return web.json_response(
+                    asdict(await asyncio.get_running_loop().run_in_executor(threads, act, request))
                 )
-                return web.json_response(asdict(await asyncio.get_running_loop().run_in_executor(threads, act, visit)))
             except JobError as error:
                 status, title = _trouble(error)
                 return web.json_response({"message": f"{title}: {error}"}, status=status)
             finally:
-                source.outdate()
+                source.invalidate()
 
         return handle
 

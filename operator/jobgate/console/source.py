@@ -21,7 +21,7 @@ _OPERATOR_SECONDS = 10
 class Source:
     def __init__(self, client: Client, namespace: str | None) -> None:
         self._client, self.namespace = client, namespace
-        self._recent = ReadCache()
+        self._cache = ReadCache()
 
     @classmethod
     def widest(cls, client: Client, all_namespaces: bool) -> Self:
@@ -38,8 +38,8 @@ class Source:
     def client(self, namespace: str | None) -> Client:
         return self._client.in_namespace(namespace) if namespace else self._client
 
-    def outdate(self) -> None:
-        self._recent.outdate()
+    def invalidate(self) -> None:
+        self._cache.invalidate()
 
     def check_operator(self, namespace: str | None) -> None:
         """Remembered, so that an operator that is away does not cost every page its retries."""
@@ -85,7 +85,7 @@ class Source:
     def _read(
         self, what: object, namespace: str | None, load: Callable[[Client, bool], T], timeout: float | None = None
     ) -> T:
-        return self._recent.get((what, namespace), lambda: load(self.client(namespace), namespace is None), timeout)
+        return self._cache.get((what, namespace), lambda: load(self.client(namespace), namespace is None), timeout)
 
 
 def as_record(view: RunView) -> Run:

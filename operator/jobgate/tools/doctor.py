@@ -163,8 +163,8 @@ def of_object(kind: Kind, read: JobDefinition | Constraint | Policy) -> Iterator
     if current and (unmatched := read.status.get("unmatched")):
         yield warning(f"{title} names no existing job with {', '.join(unmatched)}", f"if that is a typo: {edit}")
     if isinstance(read, Policy) and not has_switch(read.spec):
-        switches = "suspend, quietHours, excludedNodes or excludedNodeSelector"
-        yield warning(f"{title} has no effect, since it sets none of {switches}", f"set one, or delete it: {edit}")
+        settings = "suspend, quietHours, excludedNodes or excludedNodeSelector"
+        yield warning(f"{title} has no effect, since it sets none of {settings}", f"set one, or delete it: {edit}")
 
 
 def of_selector(kind: Kind, rule: Constraint | Policy, jobs: Sequence[Meta]) -> Iterator[Finding]:

@@ -53,7 +53,7 @@ def test_what_a_job_says_stays_text(ns, kubelet, operator, jobgate):
     assert jobgate("logs backup-1").stdout == jobgate("logs -f backup-1").stdout == "first\n"
 
 
-def test_switches(ns, jobgate):
+def test_policies(ns, jobgate):
     ns.job("backup")
     ns.job("report", excludedNodes=["node-1"])
     assert "suspends backup until" in jobgate("pause backup --for 2h --reason upgrade --wait").stdout

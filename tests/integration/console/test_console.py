@@ -124,7 +124,7 @@ def test_a_blocked_run_from_request_to_rerun(ns, kubelet, operator, page, record
     assert (again["rerunOf"], again["parameters"]) == (record(name)["_id"], {"to": MARKUP})
 
 
-def test_switches_release_and_updates_that_keep_the_place(ns, kubelet, page, record):
+def test_policies_release_and_updates_that_keep_the_place(ns, kubelet, page, record):
     set_node(ns.kube, ns.name)
     ns.job("backup", labels={"db": "main"})
     ns.job("migrate")

@@ -91,18 +91,18 @@ def test_overdue(state, schedule, since):
 
 def test_a_slow_read_is_shared_and_the_last_answer_serves_meanwhile():
     now, go = 0, threading.Event()
-    recent = ReadCache(lambda: now)
+    cache = ReadCache(lambda: now)
 
     def slow():
         go.wait()
         return "new"
 
-    assert recent.get("jobs", lambda: "old") == recent.get("jobs", slow) == "old"
+    assert cache.get("jobs", lambda: "old") == cache.get("jobs", slow) == "old"
     now = 5
-    assert recent.get("jobs", slow) == recent.get("jobs", lambda: "a second read") == "old"
+    assert cache.get("jobs", slow) == cache.get("jobs", lambda: "a second read") == "old"
     go.set()
-    recent.outdate()
-    assert recent.get("jobs", lambda: "after an action") == "after an action"
+    cache.invalidate()
+    assert cache.get("jobs", lambda: "after an action") == "after an action"
 
 
 @pytest.mark.parametrize(

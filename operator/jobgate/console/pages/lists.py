@@ -16,9 +16,9 @@ from jobgate.resources.run import FAILURES, Phase
 _FAILED_SHOWN = 20
 
 
-def workers(visit: PageRequest) -> PageHandler:
-    found = visit.from_operator(lambda: visit.source.workers(visit.namespace))
-    # Those that other pages link to come first, so that they are on the first sheet.
+def workers(request: PageRequest) -> PageHandler:
+    found = request.from_operator(lambda: request.source.workers(request.namespace))
+    # Those that other pages link to come first, so that they are on the first page.
     ordered = sorted(
         found or [],
         key=lambda each: (
@@ -30,7 +30,7 @@ def workers(visit: PageRequest) -> PageHandler:
             each.key,
         ),
     )
-    return PageHandler("workers.html", sheet=visit.sheet(ordered), known=found is not None)
+    return PageHandler("workers.html", page=request.paginate(ordered), known=found is not None)
 
 
 @dataclass
@@ -53,16 +53,18 @@ class _WorkerHold:
         return cls(namespace, hold.worker, job, [hold.labels, *later], stored)
 
 
-def _worker_holds(visit: PageRequest) -> list[_WorkerHold]:
-    holds = visit.from_operator(lambda: visit.source.holds(visit.namespace)) or []
-    listed = {each.meta.key: each for each in visit.if_allowed(lambda: visit.source.job_workers(visit.namespace)) or []}
+def _worker_holds(request: PageRequest) -> list[_WorkerHold]:
+    holds = request.from_operator(lambda: request.source.holds(request.namespace)) or []
+    listed = {
+        each.meta.key: each for each in request.if_allowed(lambda: request.source.job_workers(request.namespace)) or []
+    }
     one_for_each_job = {(hold.worker, hold.job): hold for hold in holds if hold.worker}
     return [_WorkerHold.of(hold, listed) for hold in one_for_each_job.values()]
 
 
-def constraints(visit: PageRequest) -> PageHandler:
-    sheet = visit.sheet(visit.source.constraints(visit.namespace), 25)
-    current = {job.key: job.labels for job in visit.source.jobs(visit.namespace)}
+def constraints(request: PageRequest) -> PageHandler:
+    page = request.paginate(request.source.constraints(request.namespace), 25)
+    current = {job.key: job.labels for job in request.source.jobs(request.namespace)}
 
     def covers(rule: Constraint, job_key: JobKey, history: Sequence[Labels]) -> bool:
         """As at the gate, work counts by every set of labels that its job has had, and by those that it has now."""
@@ -71,17 +73,17 @@ def constraints(visit: PageRequest) -> PageHandler:
         # A run that is read from its JobRun shows no labels, whatever it has had.
         return rule.covers(job_key, current[job_key], *(history if any(history) else []))
 
-    active, on_workers, rows = visit.active_runs(), _worker_holds(visit), []
-    for rule in sheet.rows:
+    active, on_workers, rows = request.active_runs(), _worker_holds(request), []
+    for rule in page.rows:
         runs = [run for run in active if covers(rule, run.job_key, run.label_history)]
         holders = [run for run in runs if run.phase != Phase.QUEUED or run.keeps_hold]
         workers = [each for each in on_workers if covers(rule, JobKey.of(each.namespace, each.job), each.labels)]
         rows.append((rule, holders, workers, [run for run in runs if run.phase == Phase.QUEUED and not run.keeps_hold]))
-    return PageHandler("constraints.html", sheet=sheet, rows=rows)
+    return PageHandler("constraints.html", page=page, rows=rows)
 
 
-def policies(visit: PageRequest) -> PageHandler:
-    return PageHandler("policies.html", sheet=visit.sheet(visit.source.policies(visit.namespace)))
+def policies(request: PageRequest) -> PageHandler:
+    return PageHandler("policies.html", page=request.paginate(request.source.policies(request.namespace)))
 
 
 @dataclass
@@ -92,11 +94,11 @@ class _Topic:
     consumers: list[JobView] = field(default_factory=list)
 
 
-def _topics(visit: PageRequest) -> dict[tuple[str, str], _Topic]:
+def _topics(request: PageRequest) -> dict[tuple[str, str], _Topic]:
     """The operator lists only those with pending or failed messages. The jobs name the rest, and their last backlog."""
-    pending = visit.from_operator(lambda: visit.client.topics(all_namespaces=visit.wide))
+    pending = request.from_operator(lambda: request.client.topics(all_namespaces=request.all_namespaces))
     found: dict[tuple[str, str], _Topic] = defaultdict(lambda: _Topic(failed=None if pending is None else 0))
-    for job in visit.source.jobs(visit.namespace):
+    for job in request.source.jobs(request.namespace):
         if job.spec and job.spec.messages:
             entry = found[job.namespace, job.spec.messages.topic]
             entry.consumers.append(job)
@@ -108,17 +110,17 @@ def _topics(visit: PageRequest) -> dict[tuple[str, str], _Topic]:
     return found
 
 
-def topics(visit: PageRequest) -> PageHandler:
-    return PageHandler("topics.html", sheet=visit.sheet(sorted(_topics(visit).items())))
+def topics(request: PageRequest) -> PageHandler:
+    return PageHandler("topics.html", page=request.paginate(sorted(_topics(request).items())))
 
 
-def topic(visit: PageRequest) -> PageHandler:
-    name = visit.path["topic"]
-    messages = visit.from_operator(lambda: visit.client.peek(name))
-    failed = visit.from_operator(lambda: visit.client.failed_batches(name, _FAILED_SHOWN))
-    summary = _topics(visit)[visit.path["namespace"], name]
+def topic(request: PageRequest) -> PageHandler:
+    name = request.path["topic"]
+    messages = request.from_operator(lambda: request.client.peek(name))
+    failed = request.from_operator(lambda: request.client.failed_batches(name, _FAILED_SHOWN))
+    summary = _topics(request)[request.path["namespace"], name]
     return PageHandler("topic.html", name=name, topic=summary, messages=messages, failed=failed)
 
 
-def errors(visit: PageRequest) -> PageHandler:
-    return PageHandler("errors.html", history=history(visit, None, FAILURES), phases=FAILURES)
+def errors(request: PageRequest) -> PageHandler:
+    return PageHandler("errors.html", history=history(request, None, FAILURES), phases=FAILURES)

@@ -44,28 +44,28 @@ def _filters(now: datetime) -> dict[str, Callable[[JobView], object]]:
     }
 
 
-def show(visit: PageRequest) -> PageHandler:
-    source, namespace, search = visit.source, visit.namespace, visit.text("q")
+def show(request: PageRequest) -> PageHandler:
+    source, namespace, search = request.source, request.namespace, request.text("q")
     everything = source.jobs(namespace)
     jobs = [job for job in everything if matches(job, search)] if search else everything
-    groups = {name: list(filter(belongs, jobs)) for name, belongs in _filters(visit.now).items()}
-    wanted = visit.choice("show", groups)
-    sheet = visit.sheet(groups[wanted] if wanted else jobs)
-    active = visit.active_runs()
-    failures = visit.from_operator(lambda: source.failures(namespace)) or []
-    policies = visit.if_allowed(lambda: source.policies(namespace)) or []
+    groups = {name: list(filter(belongs, jobs)) for name, belongs in _filters(request.now).items()}
+    wanted = request.choice("show", groups)
+    page = request.paginate(groups[wanted] if wanted else jobs)
+    active = request.active_runs()
+    failures = request.from_operator(lambda: source.failures(namespace)) or []
+    policies = request.if_allowed(lambda: source.policies(namespace)) or []
     # From Kubernetes, so that they show without a token too.
-    listed = visit.if_allowed(lambda: source.job_workers(namespace)) or []
+    listed = request.if_allowed(lambda: source.job_workers(namespace)) or []
     silent = {each.meta.key: each for each in listed if doctor.is_silent(each)}
-    workers = visit.from_operator(lambda: source.workers(namespace)) or []
+    workers = request.from_operator(lambda: source.workers(namespace)) or []
     return PageHandler(
         "overview.html",
         total=len(jobs),
         any_jobs=bool(everything),
         groups=groups,
         wanted=wanted,
-        sheet=sheet,
-        namespaces=[(name, list(rows)) for name, rows in groupby(sheet.rows, lambda job: job.namespace)],
+        page=page,
+        namespaces=[(name, list(rows)) for name, rows in groupby(page.rows, lambda job: job.namespace)],
         stuck=[run for run in active if doctor.is_stuck(run) and run.worker_key not in silent],
         silent=list(silent.values()),
         troubled=[each for each in workers if each.problem and each.key not in silent],

@@ -23,22 +23,22 @@ def step_results(attempt: Attempt) -> dict[str, str | None]:
     return dict(zip(steps, results, strict=False))
 
 
-def _record(visit: PageRequest) -> Run | None:
+def _record(request: PageRequest) -> Run | None:
     try:
-        return visit.from_operator(lambda: visit.client.record(visit.path["run"]))
+        return request.from_operator(lambda: request.client.record(request.path["run"]))
     except RunNotFound:
         return None  # A JobRun has no record until it is admitted.
 
 
-def _logs(visit: PageRequest, run: Run, recorded: bool) -> tuple[dict[str, str], str | None]:
+def _logs(request: PageRequest, run: Run, recorded: bool) -> tuple[dict[str, str], str | None]:
     """By title, and why the pod's is missing."""
-    saved = (visit.from_operator(lambda: visit.client.saved_logs(run.id)) if recorded else None) or []
+    saved = (request.from_operator(lambda: request.client.saved_logs(run.id)) if recorded else None) or []
     logs = {f"Attempt {each.attempt}": each.text for each in saved}
     last = run.attempts[-1] if run.attempts else None
     if not last or not last.started_at or any(each.attempt == last.number for each in saved):
         return logs, None
     try:
-        tails = visit.client.log_tails(RunView.of_record(run), LOG_TAIL_LINES + 1)
+        tails = request.client.log_tails(RunView.of_record(run), LOG_TAIL_LINES + 1)
     except JobError as error:
         return logs, f"The log of pod {last.pod} cannot be read: {error}"
     return logs | {
@@ -46,25 +46,25 @@ def _logs(visit: PageRequest, run: Run, recorded: bool) -> tuple[dict[str, str],
     }, None
 
 
-def _awaited_worker(visit: PageRequest, run: Run) -> JobWorker | None:
+def _awaited_worker(request: PageRequest, run: Run) -> JobWorker | None:
     """Only its message says which worker a run waits for."""
     if run.reason not in (Reason.NO_EVIDENCE, Reason.RECOVERING) or is_stuck(run):
         return None
-    listed = visit.if_allowed(lambda: visit.source.job_workers(run.namespace)) or []
+    listed = request.if_allowed(lambda: request.source.job_workers(run.namespace)) or []
     words = run.message.split()
     return next((each for each in listed if each.meta.name in words or f"({each.meta.name})" in words), None)
 
 
-def show(visit: PageRequest) -> PageHandler:
-    record = _record(visit)
-    run = record or as_record(visit.client.status(visit.path["run"]))
-    why = visit.from_operator(lambda: visit.client.why_run(run.id)) if record and not run.phase.final else None
-    logs, log_problem = _logs(visit, run, record is not None)
+def show(request: PageRequest) -> PageHandler:
+    record = _record(request)
+    run = record or as_record(request.client.status(request.path["run"]))
+    why = request.from_operator(lambda: request.client.why_run(run.id)) if record and not run.phase.final else None
+    logs, log_problem = _logs(request, run, record is not None)
     return PageHandler(
         "run.html",
         run=run,
         why=why,
-        awaited=_awaited_worker(visit, run),
+        awaited=_awaited_worker(request, run),
         logs=logs,
         log_problem=log_problem,
         step_results=step_results,

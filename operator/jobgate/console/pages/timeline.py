@@ -18,37 +18,41 @@ _MOST_RUNS = 1000
 _FEW_JOBS = 10
 
 
-def _chosen(visit: PageRequest) -> list[JobView] | None:
-    search, constraint = visit.text("q"), visit.text("constraint")
+def _chosen(request: PageRequest) -> list[JobView] | None:
+    search, constraint = request.text("q"), request.text("constraint")
     if not search and not constraint:
         return None
-    jobs = [job for job in visit.source.jobs(visit.namespace) if matches(job, search)]
+    jobs = [job for job in request.source.jobs(request.namespace) if matches(job, search)]
     if constraint:
-        rules = [each for each in visit.source.constraints(visit.namespace) if each.meta.key == constraint]
+        rules = [each for each in request.source.constraints(request.namespace) if each.meta.key == constraint]
         jobs = [job for job in jobs if any(each.covers(job.key, job.labels) for each in rules)]
     return jobs
 
 
-def _finished(visit: PageRequest, jobs: list[JobView] | None, since: datetime) -> tuple[list[Run], datetime | None]:
+def _finished(request: PageRequest, jobs: list[JobView] | None, since: datetime) -> tuple[list[Run], datetime | None]:
     """Also the time before which some are left out, if there are too many."""
-    scopes: list[tuple[str | None, str | None]] = [(visit.namespace, None)]
+    scopes: list[tuple[str | None, str | None]] = [(request.namespace, None)]
     if jobs is not None and len(jobs) <= _FEW_JOBS:
         scopes = [(job.namespace, job.name) for job in jobs]
     runs, cuts = [], []
     for namespace, job in scopes:
-        client, limit = visit.source.client(namespace), _MOST_RUNS // len(scopes)
+        client, limit = request.source.client(namespace), _MOST_RUNS // len(scopes)
         found = list(client.history(job, phases=FINAL_PHASES, since=since, limit=limit, all_namespaces=not namespace))
         runs += found
         cuts += [found[-1].sorted_at] if len(found) == limit else []
     return runs, max(cuts, default=None)
 
 
-def show(visit: PageRequest) -> PageHandler:
-    window, jobs = visit.choice("window", WINDOWS, "1h"), _chosen(visit)
-    scale = drawing.Scale(visit.now - parse_duration(window), visit.now)
-    active = visit.active_runs()
-    finished, cut = visit.from_operator(lambda: _finished(visit, jobs, scale.start)) or (
-        [run for run in visit.source.job_runs(visit.namespace) if run.finished_at and run.finished_at >= scale.start],
+def show(request: PageRequest) -> PageHandler:
+    window, jobs = request.choice("window", WINDOWS, "1h"), _chosen(request)
+    scale = drawing.Scale(request.now - parse_duration(window), request.now)
+    active = request.active_runs()
+    finished, cut = request.from_operator(lambda: _finished(request, jobs, scale.start)) or (
+        [
+            run
+            for run in request.source.job_runs(request.namespace)
+            if run.finished_at and run.finished_at >= scale.start
+        ],
         None,
     )
     keys = None if jobs is None else {job.key for job in jobs}
@@ -57,15 +61,15 @@ def show(visit: PageRequest) -> PageHandler:
     lanes = defaultdict(list)
     for run in runs:
         lanes[run.namespace, run.job].append(run)
-    sheet = visit.sheet(sorted(lanes), 50)
+    page = request.paginate(sorted(lanes), 50)
     return PageHandler(
         "timeline.html",
         windows=WINDOWS,
         window=window,
-        constraints=visit.if_allowed(lambda: visit.source.constraints(visit.namespace)) or [],
+        constraints=request.if_allowed(lambda: request.source.constraints(request.namespace)) or [],
         ticks=scale.ticks(parse_duration(WINDOWS[window])),
-        sheet=sheet,
-        lanes=[(*key, drawing.traces(lanes[key], scale)) for key in sheet.rows],
+        page=page,
+        lanes=[(*key, drawing.traces(lanes[key], scale)) for key in page.rows],
         waiting=[run for run in runs if run.phase == Phase.QUEUED][-20:],
         cut=cut,
     )
