@@ -1,11 +1,11 @@
-"""The command line. Commands import what is heavy when they run, so that help and completion are quick."""
+"""The command line. Commands import slow modules only when they run, so that help and completion are quick."""
 
 import io
 import sys
 
 import typer
 
-from jobgate.cli import admin, console, convert, history, policies, python, runs, schedules, slices, status, topics
+from jobgate.cli import admin, convert, policies, python, runs, schedules, slices, status, topics
 from jobgate.cli.session import Session, with_session
 
 app = typer.Typer(
@@ -22,8 +22,8 @@ def root(session: Session) -> None:
     """Decide when jobs may run on Kubernetes."""
 
 
-for topic in (runs, status, history, policies, console, schedules, slices, topics, python, convert, admin):
-    app.add_typer(topic.commands)
+for module in (runs, status, policies, schedules, slices, topics, python, convert, admin):
+    app.add_typer(module.commands)
 
 
 @app.command()

@@ -1,4 +1,4 @@
-"""Arguments that several commands take, how they are read, and their completion."""
+"""Arguments that several commands take, with their parsing and completion."""
 
 import re
 import sys
@@ -6,17 +6,21 @@ from collections.abc import Callable, Iterable
 from contextlib import nullcontext
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 from zoneinfo import ZoneInfo
 
 import typer
 
-from jobgate.cli.session import Session
+from jobgate.cli.session import Session, option
 from jobgate.client.errors import InvalidRequest, JobError
 from jobgate.resources.limits import MAX_FILE_BYTES, quoted
 
 if TYPE_CHECKING:
     from jobgate.client.client import Client
+
+
+def argument(metavar: str, help: str, autocompletion: Callable[..., list[str]] | None = None) -> Any:
+    return typer.Argument(metavar=metavar, help=help, autocompletion=autocompletion)
 
 
 def _completion(names: Callable[["Client"], Iterable[str]]) -> Callable[[typer.Context, str], list[str]]:
@@ -34,10 +38,9 @@ run_names = _completion(lambda client: [run.name for run in client.runs()])
 worker_ids = _completion(lambda client: [worker.meta.name for worker in client.job_workers()])
 job_and_run_names = _completion(lambda client: [job.name for job in client.jobs()] + [r.name for r in client.runs()])
 
-Run = Annotated[str, typer.Argument(metavar="RUN", help="A run's name or id.", autocompletion=run_names)]
-Timeout = Annotated[
-    str | None, typer.Option("--timeout", metavar="DURATION", help="Stop waiting after this long. The work goes on.")
-]
+AllNamespaces = Annotated[bool, option("--all-namespaces -A", "Across all namespaces.")]
+Run = Annotated[str, argument("RUN", "A run's name or id.", run_names)]
+Timeout = Annotated[str | None, option("--timeout DURATION", "Stop waiting after this long. The work continues.")]
 
 
 def duration(flag: str, text: str | None) -> timedelta | None:
@@ -51,12 +54,12 @@ def duration(flag: str, text: str | None) -> timedelta | None:
 
 def wait_limit(timeout: str | None, waits: bool, needs: str = "--wait") -> timedelta | None:
     if timeout and not waits:
-        raise InvalidRequest(f"--timeout limits {needs}")
+        raise InvalidRequest(f"--timeout requires {needs}")
     return duration("--timeout", timeout)
 
 
-def _readings(text: str, ahead: bool, zone: str) -> list[datetime]:
-    """Two, since a time on a local clock may come twice."""
+def _interpretations(text: str, ahead: bool, zone: str) -> list[datetime]:
+    """Always two, because a local time can occur twice when clocks change."""
     from jobgate.resources.base import parse_duration
 
     if text == "now":
@@ -69,29 +72,28 @@ def _readings(text: str, ahead: bool, zone: str) -> list[datetime]:
 
 
 def instant(flag: str, text: str | None, *, ahead: bool = False, zone: str = "UTC") -> datetime | None:
-    """A time, in `zone` unless it says otherwise, or a duration from now."""
+    """Parses a duration from now, or a time. A time without an offset is in `zone`."""
     from jobgate.resources.base import in_utc
 
     if text is None:
         return None
     try:
-        readings = _readings(text, ahead, zone)
+        interpretations = _interpretations(text, ahead, zone)
     except ValueError:
-        raise InvalidRequest(
-            f"{flag}: {quoted(text)} is not a duration such as 2h, or a time such as 2027-01-05T08:00Z"
-        ) from None
+        expected = "a duration such as 2h, or a time such as 2027-01-05T08:00Z"
+        raise InvalidRequest(f"{flag}: {quoted(text)} is not {expected}") from None
     try:
-        one, other = map(in_utc, readings)
+        one, other = map(in_utc, interpretations)
     except ValueError as error:
         raise InvalidRequest(f"{flag}: {quoted(text)} {error}") from None
     if one != other and ":" in text:
-        cause = "comes twice" if one < other else "does not exist"
-        raise InvalidRequest(f"{flag}: {text} {cause} in {zone}, as clocks change; add an offset")
+        cause = "occurs twice" if one < other else "does not exist"
+        raise InvalidRequest(f"{flag}: {text} {cause} in {zone}, because the clocks change; add an offset")
     return one
 
 
 def file_content(file: str) -> tuple[bytes, str]:
-    """The bytes of a file, or of stdin for -, and what to call it. It stops one byte past the limit."""
+    """The bytes of a file, or of stdin for -, and a name for messages. Reads at most one byte more than the limit."""
     source = "stdin" if file == "-" else file
     try:
         with nullcontext(sys.stdin.buffer) if file == "-" else Path(file).open("rb") as stream:

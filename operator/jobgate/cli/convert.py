@@ -1,39 +1,30 @@
-"""Commands that lead from CronJobs to jobgate."""
+"""Commands for migrating from CronJobs to jobgate."""
 
 import sys
 from typing import TYPE_CHECKING, Annotated, Any
 
-import typer
-
 from jobgate.cli import arguments, output
-from jobgate.cli.session import AllNamespaces, Session, with_session
+from jobgate.cli.arguments import AllNamespaces, argument, job_names
+from jobgate.cli.session import Commands, Session, option
 from jobgate.client.errors import InvalidRequest, NotFound
 
 if TYPE_CHECKING:
     from jobgate.tools.convert import Conversion
 
-commands = typer.Typer()
+commands = Commands()
 
-_ALWAYS = "A pod that has not started after 10m now fails its attempt. timeouts.start sets that limit."
+_MAIN_CONTAINER = "The container that does the work, if a pod has several. May be repeated."
+_START_TIMEOUT_NOTE = "A pod that has not started after 10m now fails its attempt. timeouts.start sets that limit."
 
 
-@commands.command()
-@with_session
+@commands.add()
 def convert(
     session: Session,
-    names: Annotated[list[str] | None, typer.Argument(metavar="CRONJOB...", help="Default: all of them.")] = None,
+    names: Annotated[list[str] | None, argument("CRONJOB...", "Default: all of them.")] = None,
     files: Annotated[
-        list[str] | None,
-        typer.Option("--filename", "-f", metavar="FILE", help="Read it, not the cluster. - is stdin. May be repeated."),
+        list[str] | None, option("--filename -f FILE", "Read this file, not the cluster. - is stdin. May be repeated.")
     ] = None,
-    main_containers: Annotated[
-        list[str] | None,
-        typer.Option(
-            "--main-container",
-            metavar="[CRONJOB=]NAME",
-            help="The container that does the work, where a pod has several. May be repeated.",
-        ),
-    ] = None,
+    main_containers: Annotated[list[str] | None, option("--main-container [CRONJOB=]NAME", _MAIN_CONTAINER)] = None,
     all_namespaces: AllNamespaces = False,
 ) -> None:
     """Print CronJobs as suspended JobDefinitions, with what differs and how to switch over. It changes nothing."""
@@ -41,9 +32,8 @@ def convert(
 
     if files and all_namespaces:
         raise InvalidRequest("-A reads the cluster, and -f reads files; give one")
-    mains = arguments.pairs(
-        "--main-container", [each if "=" in each else f"*={each}" for each in main_containers or []]
-    )
+    qualified = [each if "=" in each else f"*={each}" for each in main_containers or []]
+    mains = arguments.pairs("--main-container", qualified)
     found = _read(files) if files else session.client.cronjobs(all_namespaces=all_namespaces)
     source = "the input" if files else "the cluster" if all_namespaces else f"namespace {session.client.namespace}"
     if missing := sorted(set(names or []) - set(map(_name, found))):
@@ -56,25 +46,18 @@ def convert(
     if session.output == "json":
         output.data({"apiVersion": "v1", "kind": "List", "items": definitions}, as_json=True)
     else:
-        for line in advice:
-            output.say(f"# {line}".rstrip())
+        output.say(*(f"# {line}".rstrip() for line in advice))
         sys.stdout.buffer.write(write_yaml(*definitions, explicit_start=True, allow_unicode=True).encode())
         sys.stdout.flush()
     if session.output == "json" or not sys.stdout.isatty():
-        for line in advice:
-            output.note(line)
+        output.note(*advice)
 
 
-@commands.command()
-@with_session
+@commands.add()
 def takeover(
     session: Session,
-    job: Annotated[
-        str, typer.Argument(metavar="JOB", help="Named as the CronJob is.", autocompletion=arguments.job_names)
-    ],
-    resume: Annotated[
-        bool, typer.Option("--resume", help="Resume the job even if the CronJob was suspended already.")
-    ] = False,
+    job: Annotated[str, argument("JOB", "It has the same name as the CronJob.", job_names)],
+    resume: Annotated[bool, option("--resume", "Resume the job even if the CronJob was suspended before.")] = False,
     timeout: arguments.Timeout = None,
 ) -> None:
     """Switch over from a CronJob. Suspends it, waits for its Jobs, and resumes the job if the CronJob was active."""
@@ -83,18 +66,16 @@ def takeover(
         output.note(f"CronJob {job} is suspended; waiting for Job {', '.join(jobs)}. If you stop this, run it again")
 
     done = session.client.take_over(job, arguments.duration("--timeout", timeout), waiting, resume=resume)
-    if not session.printed_as_data(done):
+    target = f"{job} -n {session.client.namespace}"
+    if done.resumed:
         since = f", with the ticks from {output.when(done.start)} on" if done.start else ""
-        if done.resumed:
-            output.say(f"CronJob {job} is suspended, and job {job} is resumed{since}")
-        else:
-            output.say(f"CronJob {job} was suspended already, so job {job} stays suspended")
-            output.say(f"To let it run: jobgate takeover {job} -n {session.client.namespace} --resume")
+        session.print_result(done, f"CronJob {job} is suspended, and job {job} is resumed{since}")
+    else:
+        advice = f"To let it run: jobgate takeover {target} --resume"
+        session.print_result(done, f"CronJob {job} was suspended already, so job {job} stays suspended", advice)
     if done.unrun_tick:
-        output.note(
-            f"the CronJob had not run its tick at {output.when(done.unrun_tick)}, which is older than the job. "
-            f"To make up for it: jobgate run {job} -n {session.client.namespace}"
-        )
+        missed = f"the CronJob had not run its tick at {output.when(done.unrun_tick)}, which is older than the job"
+        output.note(f"{missed}. To run it now: jobgate run {target}")
 
 
 def _read(files: list[str]) -> list[dict[str, Any]]:
@@ -102,7 +83,7 @@ def _read(files: list[str]) -> list[dict[str, Any]]:
 
     objects = [each for file in files for each in read_objects(*arguments.file_content(file))]
     if others := sorted({each["kind"] for each in objects} - {"CronJob"}):
-        output.note(f"left out, as they are not CronJobs: {', '.join(others)}")
+        output.note(f"left out, because they are not CronJobs: {', '.join(others)}")
     return [each for each in objects if each["kind"] == "CronJob"]
 
 
@@ -112,7 +93,7 @@ def _name(cronjob: dict[str, Any]) -> str:
 
 
 def _convert_all(cronjobs: list[dict[str, Any]], mains: dict[str, str], namespace: str | None) -> list["Conversion"]:
-    """All or none, so that a pipe into kubectl cannot leave some behind unnoticed."""
+    """Converts all CronJobs or none, so that a pipe into kubectl cannot silently miss some."""
     from jobgate.protocol.errors import Denied
     from jobgate.tools import convert as converting
 
@@ -131,8 +112,7 @@ def _convert_all(cronjobs: list[dict[str, Any]], mains: dict[str, str], namespac
         if converted.setdefault(_reference(conversion), conversion).definition != conversion.definition:
             refusals.append(f"CronJob {name} is given twice, and the two differ")
     if refusals:
-        for refusal in refusals[:-1]:
-            output.note(f"error: {InvalidRequest(refusal)}")
+        output.note(*(f"error: {InvalidRequest(refusal)}" for refusal in refusals[:-1]))
         raise InvalidRequest(refusals[-1])
     return list(converted.values())
 
@@ -143,7 +123,7 @@ def _reference(conversion: "Conversion") -> str:
 
 
 def _advice(converted: list["Conversion"]) -> list[str]:
-    lines = ["What differs:", f"  - {_ALWAYS}"]
+    lines = ["What differs:", f"  - {_START_TIMEOUT_NOTE}"]
     for each in converted:
         lines += [f"  - {each.definition['metadata']['name']}: {note}" for note in each.differences]
     off = ", ".join(each.definition["metadata"]["name"] for each in converted if each.stays_suspended)

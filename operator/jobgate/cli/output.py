@@ -1,16 +1,17 @@
-"""Everything that reaches the terminal. Jobs and other users write much of it, so it is only ever text."""
+"""Everything that is printed. Jobs and other users write much of it, so control characters are escaped."""
 
 import json
 import re
 import sys
 from collections.abc import Iterable, Mapping, Sequence
 from datetime import UTC, datetime, timedelta
-from typing import Any
 from zoneinfo import ZoneInfo
 
+from jobgate.client.words import uncoloured
+
+Row = Mapping[str, object]
 # Control characters, line separators, and the marks that reorder text.
 _UNSAFE = re.compile("[\x00-\x08\x0a-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069]")
-_COLOUR = re.compile(r"\x1b\[[0-9;]*m")
 _STYLES = {
     **dict.fromkeys(("Succeeded", "Running"), "green"),
     **dict.fromkeys(("Failed", "TimedOut", "Invalid", "NoEvidence"), "red"),
@@ -19,21 +20,22 @@ _STYLES = {
 
 
 def _escaped(text: str) -> str:
-    return _UNSAFE.sub(lambda match: match[0].encode("unicode_escape").decode(), _COLOUR.sub("", text))
+    return _UNSAFE.sub(lambda match: match[0].encode("unicode_escape").decode(), uncoloured(text))
 
 
 def plain(value: object) -> str:
-    """One line, which cannot move the cursor."""
+    """The value as one line, with no character that can move the terminal's cursor."""
     return "" if value is None else _escaped(re.sub(r"\s*[\n\t]\s*", " ", str(value)))
 
 
-def say(text: str) -> None:
-    print(plain(text), flush=True)
+def say(*lines: str) -> None:
+    for line in lines:
+        print(plain(line), flush=True)
 
 
-def note(text: str) -> None:
-    """Progress and errors go to stderr, which leaves stdout to the result."""
-    sys.stderr.write(f"{plain(text)}\n")
+def note(*lines: str) -> None:
+    """Progress and errors go to stderr, so that stdout has only the result."""
+    sys.stderr.write("".join(f"{plain(line)}\n" for line in lines))
     sys.stderr.flush()
 
 
@@ -47,22 +49,19 @@ def log(lines: Iterable[str]) -> None:
 def data(value: object, *, as_json: bool) -> None:
     from jobgate.client.manifests import write_yaml
 
-    def to_json(model: Any) -> object:
-        return model.to_json()
-
-    text = json.dumps(value, indent=2, default=to_json)
+    text = json.dumps(value, indent=2, default=lambda model: model.to_json())
     sys.stdout.write(f"{text}\n" if as_json else write_yaml(json.loads(text)))
 
 
-def table(rows: Sequence[Mapping[str, object]], *, header: bool = True) -> None:
-    """The first row's keys are the columns. Only the last one wraps, so that names can be copied."""
+def table(rows: Sequence[Row], *, header: bool = True) -> None:
+    """The first row's keys are the columns. Only the last column wraps, so that names can be copied."""
     from rich.cells import cell_len
     from rich.console import Console
     from rich.table import Table
     from rich.text import Text
 
-    cells = [[plain(value) for value in row.values()] for row in rows]
     titles = list(rows[0])
+    cells = [[plain(row.get(title)) for title in titles] for row in rows]
     widths = [max(map(cell_len, column)) + 2 for column in zip(titles, *cells, strict=True)]
     room = Console().width - sum(widths[:-1])
     grid = Table(box=None, pad_edge=False, show_header=header)
@@ -76,17 +75,13 @@ def table(rows: Sequence[Mapping[str, object]], *, header: bool = True) -> None:
     print("\n".join(line.rstrip() for line in captured.get().splitlines()), flush=True)
 
 
-def details(fields: Mapping[str, object]) -> None:
-    table([{"": f"{key}:", " ": value} for key, value in fields.items() if value not in (None, "")], header=False)
+def details(fields: Row, zone: str = "UTC") -> None:
+    """One line for each field that has a value. Times are shown in `zone`."""
+    texts = {key: when(value, zone) if isinstance(value, datetime) else value for key, value in fields.items()}
+    table([{"": f"{key}:", " ": value} for key, value in texts.items() if value not in (None, "")], header=False)
 
 
-def when(time: datetime | None) -> str | None:
-    from jobgate.resources.base import format_time
-
-    return format_time(time) if time else None
-
-
-def local(time: datetime, zone: str) -> str:
+def when(time: datetime, zone: str = "UTC") -> str:
     return time.astimezone(ZoneInfo(zone)).isoformat(timespec="seconds").replace("+00:00", "Z")
 
 
@@ -98,10 +93,6 @@ def briefly(duration: timedelta) -> str:
 
 def ago(time: datetime | None) -> str | None:
     return f"{briefly(datetime.now(UTC) - time)} ago" if time else None
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count} {noun}{'' if count == 1 else 's'}"
 
 
 def speed(items_per_second: float | None) -> str | None:

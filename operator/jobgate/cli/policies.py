@@ -5,84 +5,70 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from jobgate.cli import arguments, exits, output
-from jobgate.cli.session import AllNamespaces, Session, with_session
+from jobgate.cli.arguments import AllNamespaces, argument, job_names
+from jobgate.cli.session import Commands, Session, option
 from jobgate.client.errors import InvalidRequest
 
 if TYPE_CHECKING:
     from jobgate.client.views import JobView, Lifted, PolicyView
 
-commands = typer.Typer()
+commands = Commands()
 
-Jobs = Annotated[
-    list[str] | None, typer.Argument(metavar="JOB...", help="The jobs, by name.", autocompletion=arguments.job_names)
-]
-Node = Annotated[
-    str, typer.Argument(metavar="NODE", help="A node's name, or the host of a worker outside the cluster.")
-]
-AllUsers = Annotated[bool, typer.Option("--all-users", help="Also undo what other users made.")]
-For = Annotated[str | None, typer.Option("--for", metavar="DURATION", help="End by itself after this long.")]
-ReasonOption = Annotated[str | None, typer.Option(metavar="TEXT", help="Shown on every run that this holds back.")]
+Jobs = Annotated[list[str] | None, argument("JOB...", "The jobs, by name.", job_names)]
+Node = Annotated[str, argument("NODE", "A node's name, or the host of a worker outside the cluster.")]
+AllUsers = Annotated[bool, option("--all-users", "Also undo what other users made.")]
+For = Annotated[str | None, option("--for DURATION", "End automatically after this long.")]
+ReasonOption = Annotated[str | None, option("--reason TEXT", "Shown on every run that waits because of this.")]
 
 
-@commands.command()
-@with_session
+def _jobs_option(usage: str, help: str) -> object:
+    return option(usage, f"{help} Repeat it, or use commas.", autocompletion=job_names)
+
+
+@commands.add()
 def pause(
     session: Session,
     jobs: Jobs = None,
-    everything: Annotated[bool, typer.Option("--all", help="Every job in the namespace, or with -A in all.")] = False,
-    spared: Annotated[
-        list[str] | None,
-        typer.Option(
-            "--except",
-            metavar="JOB",
-            help="With --all, leave these out. Repeat it, or use commas.",
-            autocompletion=arguments.job_names,
-        ),
-    ] = None,
+    everything: Annotated[bool, option("--all", "Every job in the namespace, or with -A in the cluster.")] = False,
+    excepted: Annotated[list[str] | None, _jobs_option("--except JOB", "With --all, leave these jobs out.")] = None,
     length: For = None,
     reason: ReasonOption = None,
-    wait: Annotated[bool, typer.Option("--wait", help="Wait until their running runs have ended.")] = False,
+    wait: Annotated[bool, option("--wait", "Wait until their running runs have ended.")] = False,
     timeout: arguments.Timeout = None,
     all_namespaces: AllNamespaces = False,
 ) -> None:
     """Pause jobs. New requests are rejected, queued runs wait, and running ones finish."""
     _check_choice(jobs, everything, all_namespaces)
-    if spared and not everything:
+    if excepted and not everything:
         raise InvalidRequest("--except needs --all")
     duration, limit = arguments.duration("--for", length), arguments.wait_limit(timeout, wait)
     client = session.client
     if everything:
-        pauses = [
-            client.pause_all(except_=_split(spared), duration=duration, reason=reason, all_namespaces=all_namespaces)
-        ]
+        names = _split(excepted)
+        pauses = [client.pause_all(except_=names, duration=duration, reason=reason, all_namespaces=all_namespaces)]
     else:
         pauses = client.pause(*jobs or [], duration=duration, reason=reason)
-    if not session.printed_as_data(pauses):
-        for each in pauses:
-            output.say(_describe(each))
+    session.print_result(pauses, *map(_describe, pauses))
     for other in client.policies():
         if other.spec.suspend and other not in pauses and any(_same_jobs(other, each) for each in pauses):
             output.note(f"also in force: {_describe(other)}")
     if wait:
-        said = set()
+        printed = set()
 
-        def tell(running: list["JobView"]) -> None:
-            if (text := f"waiting for the runs of {', '.join(job.name for job in running)} to end") not in said:
-                said.add(text)
+        def report(running: list["JobView"]) -> None:
+            if (text := f"waiting for the runs of {', '.join(job.name for job in running)} to end") not in printed:
+                printed.add(text)
                 output.note(text)
 
-        client.wait_until_idle(pauses, limit, tell)
+        client.wait_until_idle(pauses, limit, report)
         output.note("none of the paused jobs is running")
 
 
-@commands.command()
-@with_session
+@commands.add()
 def resume(
     session: Session,
     jobs: Jobs = None,
-    everything: Annotated[
-        bool, typer.Option("--all", help="Undo pause --all. Jobs that were paused by name stay paused.")
-    ] = False,
+    everything: Annotated[bool, option("--all", "Undo pause --all. Jobs paused by name stay paused.")] = False,
     all_users: AllUsers = False,
     all_namespaces: AllNamespaces = False,
 ) -> None:
@@ -93,46 +79,34 @@ def resume(
         lifted = client.resume_all(all_namespaces=all_namespaces, all_users=all_users)
     else:
         lifted = client.resume(*jobs or [], all_users=all_users)
-    _show(session, lifted, "spec.suspend", all_namespaces)
+    _print_lifted(session, lifted, "spec.suspend")
 
 
-@commands.command()
-@with_session
+@commands.add()
 def exclude_node(
     session: Session,
     node: Node,
-    jobs: Annotated[
-        list[str] | None,
-        typer.Option(
-            "--job", metavar="JOB", help="Only for these. Repeat it, or use commas.", autocompletion=arguments.job_names
-        ),
-    ] = None,
+    jobs: Annotated[list[str] | None, _jobs_option("--job JOB", "Only for these jobs.")] = None,
     length: For = None,
     reason: ReasonOption = None,
-    force: Annotated[bool, typer.Option("--force", help="Go ahead although no node or worker has this name.")] = False,
+    force: Annotated[bool, option("--force", "Continue even if no node or worker has this name.")] = False,
     all_namespaces: AllNamespaces = False,
 ) -> None:
-    """Keep the namespace's jobs, or with -A all jobs, off a node or a worker's host. Running work is left alone."""
+    """Keep the namespace's jobs, or with -A all jobs, off a node or a worker's host. Running work continues."""
+    duration = arguments.duration("--for", length)
     policy = session.client.exclude_node(
-        node,
-        jobs=_split(jobs),
-        duration=arguments.duration("--for", length),
-        reason=reason,
-        all_namespaces=all_namespaces,
-        force=force,
+        node, jobs=_split(jobs), duration=duration, reason=reason, all_namespaces=all_namespaces, force=force
     )
-    if not session.printed_as_data(policy):
-        output.say(_describe(policy))
+    session.print_result(policy, _describe(policy))
 
 
-@commands.command()
-@with_session
+@commands.add()
 def include_node(
     session: Session, node: Node, all_users: AllUsers = False, all_namespaces: AllNamespaces = False
 ) -> None:
     """Undo your exclude-node. Lists what is still in force, and exits 12 if the node is still excluded."""
     lifted = session.client.include_node(node, all_namespaces=all_namespaces, all_users=all_users)
-    _show(session, lifted, "spec.excludedNodes", all_namespaces)
+    _print_lifted(session, lifted, "spec.excludedNodes")
 
 
 def _check_choice(jobs: list[str] | None, everything: bool, all_namespaces: bool) -> None:
@@ -165,27 +139,25 @@ def _describe(policy: "PolicyView") -> str:
     return f"{title} {' and '.join(effects) or 'has no effect'}{until}{reason}{user}"
 
 
-def _show(session: Session, lifted: "Lifted", field: str, all_namespaces: bool) -> None:
+def _print_lifted(session: Session, lifted: "Lifted", field: str) -> None:
     if not lifted.removed:
-        session.require_namespace(all_namespaces)
+        session.require_namespace()
     if not session.printed_as_data(lifted):
-        _list(lifted, field, session.client.user())
+        _describe_lifted(lifted, field, session.client.user())
     if lifted.blocked:
         raise typer.Exit(exits.STILL_IN_FORCE)
 
 
-def _list(lifted: "Lifted", field: str, user: str) -> None:
+def _describe_lifted(lifted: "Lifted", field: str, user: str) -> None:
     from jobgate.core.scheduling.policies import undo_command
 
-    for policy in lifted.removed:
-        output.say(f"removed: {_describe(policy)}")
+    output.say(*(f"removed: {_describe(policy)}" for policy in lifted.removed))
     if not lifted.removed:
         output.say("nothing was removed" if lifted.blocked else "nothing to undo")
     for policy in lifted.policies:
         output.say(f"still in force: {_describe(policy)}")
         if policy.own and (command := undo_command(policy.namespace, policy.spec)):
             output.say(f"  to lift it: {command}{' --all-users' if policy.is_of_another(user) else ''}")
-    for job in lifted.jobs:
-        output.say(f"still in force: {field} of JobDefinition {job}")
+    output.say(*(f"still in force: {field} of JobDefinition {job}" for job in lifted.jobs))
     if not lifted.complete:
         output.note("you may not list ClusterJobPolicies, so none is shown; `jobgate status` shows a suspended job")

@@ -7,76 +7,62 @@ from typing import TYPE_CHECKING, Annotated, Literal, get_args
 import typer
 
 from jobgate.cli import arguments, exits, output
-from jobgate.cli.session import Session, with_session
+from jobgate.cli.arguments import argument, job_names, run_names, worker_ids
+from jobgate.cli.session import Commands, Session, option
 from jobgate.client.errors import InvalidRequest, JobError
+from jobgate.resources.reasons import Reason
 
 if TYPE_CHECKING:
     from jobgate.client.client import Client
     from jobgate.client.views import RunView
 
-commands = typer.Typer()
+commands = Commands()
 
 Priority = Literal["CheckPreconditions", "IgnorePreconditions", "ForceExecution"]
-Wait = Annotated[bool, typer.Option("--wait", help="Wait for the end. The exit code says how it ended.")]
-Follow = Annotated[bool, typer.Option("--follow", help="Wait, and print the log meanwhile.")]
+_PRIORITIES = f"From lowest to highest: {', '.join(get_args(Priority))}."
+PriorityOption = Annotated[Priority, option("--priority PRIORITY", _PRIORITIES)]
+Parameters = Annotated[list[str] | None, option("--parameter -p NAME=VALUE", "Set a parameter. May be repeated.")]
+Wait = Annotated[bool, option("--wait", "Wait for the end. The exit code says how it ended.")]
+Follow = Annotated[bool, option("--follow", "Wait, and print the log while waiting.")]
 # The log of a pod on a lost node never ends.
-_WITHOUT_LAST_LINES = ("Released", "NodeLost")
+_WITHOUT_LAST_LINES = (Reason.RELEASED, Reason.NODE_LOST)
 
 
-@commands.command()
-@with_session
+@commands.add()
 def run(
     session: Session,
-    job: Annotated[
-        str | None,
-        typer.Argument(
-            metavar="JOB", help="With -f, needed only if the file has several.", autocompletion=arguments.job_names
-        ),
-    ] = None,
-    file: Annotated[
-        str | None,
-        typer.Option("--filename", "-f", metavar="FILE", help="Apply the jobgate objects in it first. - is stdin."),
-    ] = None,
-    parameters: Annotated[
-        list[str] | None, typer.Option("--parameter", "-p", metavar="NAME=VALUE", help="May be repeated.")
-    ] = None,
-    priority: Annotated[
-        Priority, typer.Option(metavar="PRIORITY", help=f"From lowest to highest: {', '.join(get_args(Priority))}.")
-    ] = "CheckPreconditions",
-    start_by: Annotated[
-        str | None, typer.Option(metavar="TIME", help="Never start later than this time, or this long from now.")
-    ] = None,
+    job: Annotated[str | None, argument("JOB", "Optional if -f names a file with only one job.", job_names)] = None,
+    file: Annotated[str | None, option("--filename -f FILE", "Apply its jobgate objects first. - is stdin.")] = None,
+    parameters: Parameters = None,
+    priority: PriorityOption = "CheckPreconditions",
+    start_by: Annotated[str | None, option("--start-by TIME", "Never start after this time or delay.")] = None,
     wait: Wait = False,
     follow: Follow = False,
     timeout: arguments.Timeout = None,
     answer_timeout: Annotated[
-        str, typer.Option(metavar="DURATION", help="Withdraw the request if no operator answers in this time.")
+        str, option("--answer-timeout DURATION", "Withdraw the request if no operator answers in this time.")
     ] = "30s",
 ) -> None:
     """Request a run of a job, and print the run's name."""
     needs = "--wait or --follow; to limit when the run may start, use --start-by"
     values, limit = arguments.pairs("-p", parameters or []), arguments.wait_limit(timeout, wait or follow, needs)
     latest = arguments.instant("--start-by", start_by, ahead=True)
-    patience = arguments.duration("--answer-timeout", answer_timeout)
+    deadline = arguments.duration("--answer-timeout", answer_timeout)
     _check_follow(session, follow)
-    client = session.client
     if file is not None:
-        client, job = _apply(session, file, job)
+        job = _apply(session, file, job)
     if job is None:
         raise InvalidRequest("name a job, or a file with -f")
-    view = client.submit(job, priority=priority, parameters=values, start_by=latest, answer_timeout=patience)
-    _see_through(session, client, view, wait, follow, limit)
+    view = session.client.submit(job, priority=priority, parameters=values, start_by=latest, answer_timeout=deadline)
+    _print_or_wait(session, view, wait, follow, limit)
 
 
-@commands.command()
-@with_session
+@commands.add()
 def rerun(
     session: Session,
     run: arguments.Run,
-    parameters: Annotated[
-        list[str] | None, typer.Option("--parameter", "-p", metavar="NAME=VALUE", help="Change one. May be repeated.")
-    ] = None,
-    priority: Annotated[Priority, typer.Option(metavar="PRIORITY", help="As for run.")] = "CheckPreconditions",
+    parameters: Parameters = None,
+    priority: PriorityOption = "CheckPreconditions",
     wait: Wait = False,
     follow: Follow = False,
     timeout: arguments.Timeout = None,
@@ -86,39 +72,35 @@ def rerun(
     limit = arguments.wait_limit(timeout, wait or follow, "--wait or --follow")
     _check_follow(session, follow)
     view = session.client.rerun(run, priority=priority, parameters=values)
-    _see_through(session, session.client, view, wait, follow, limit)
+    _print_or_wait(session, view, wait, follow, limit)
 
 
-def _see_through(
-    session: Session, client: "Client", view: "RunView", wait: bool, follow: bool, limit: timedelta | None
-) -> None:
+def _print_or_wait(session: Session, view: "RunView", wait: bool, follow: bool, limit: timedelta | None) -> None:
     if not follow and not session.wants_data:
         output.say(view.name)
     if wait or follow:
-        view = _wait(client, view, limit, follow)
+        view = _wait(session.client, view, limit, follow)
     else:
         output.note(_progress(view))
-    session.printed_as_data(view)
+    session.print_result(view)
     raise typer.Exit(exits.of_phase(view.phase))
 
 
-@commands.command()
-@with_session
+@commands.add()
 def wait(session: Session, run: arguments.Run, follow: Follow = False, timeout: arguments.Timeout = None) -> None:
     """Wait for a run to end. The exit code says how it ended."""
     _check_follow(session, follow)
     limit = arguments.duration("--timeout", timeout)
     view = _wait(session.client, session.client.status(run), limit, follow)
-    session.printed_as_data(view)
+    session.print_result(view)
     raise typer.Exit(exits.of_phase(view.phase))
 
 
-@commands.command()
-@with_session
+@commands.add()
 def abort(
     session: Session,
     run: arguments.Run,
-    wait: Annotated[bool, typer.Option("--wait", help="Wait until the work has stopped.")] = False,
+    wait: Annotated[bool, option("--wait", "Wait until the work has stopped.")] = False,
     timeout: arguments.Timeout = None,
 ) -> None:
     """Stop a run. Its hold lasts until the work has stopped."""
@@ -126,37 +108,30 @@ def abort(
     view = session.client.abort(run)
     if wait:
         view = session.client.wait(view, limit)
-    if not session.printed_as_data(view):
-        output.say(_progress(view))
+    session.print_result(view, _progress(view))
 
 
-@commands.command()
-@with_session
+@commands.add()
 def release(
     session: Session,
-    run: Annotated[
-        str | None, typer.Argument(metavar="RUN", help="A run's name or id.", autocompletion=arguments.run_names)
-    ] = None,
+    run: Annotated[str | None, argument("RUN", "A run's name or id.", run_names)] = None,
     *,
     worker: Annotated[
         str | None,
-        typer.Option(
-            metavar="ID", help="In place of RUN: free all that this worker holds.", autocompletion=arguments.worker_ids
-        ),
+        option("--worker ID", "Free all holds of this worker, in place of a run's.", autocompletion=worker_ids),
     ] = None,
     reason: Annotated[
-        str, typer.Option(metavar="TEXT", help="How you know that the work has stopped. It goes on each run's record.")
+        str, option("--reason TEXT", "How you know that the work has stopped. It is saved in each run's record.")
     ],
 ) -> None:
     """Free the holds of a run or a worker that shows NoEvidence. If its work still runs, others may now overlap it."""
     if run is not None and worker is None:
         view = session.client.release(run, reason)
-        if not session.printed_as_data(view):
-            output.say(_progress(view))
+        session.print_result(view, _progress(view))
     elif worker is not None and run is None:
         before = session.client.release_worker(worker, reason)
-        if not session.printed_as_data(before):
-            output.say(f"released worker {before.identity.host} ({worker}), which held {', '.join(before.holding)}")
+        held = ", ".join(before.holding)
+        session.print_result(before, f"released worker {before.identity.host} ({worker}), which held {held}")
     else:
         raise InvalidRequest("give either a run, or a worker with --worker ID")
 
@@ -166,8 +141,8 @@ def _check_follow(session: Session, follow: bool) -> None:
         raise InvalidRequest(f"--follow and -o {session.output} would mix on stdout; use --wait")
 
 
-def _apply(session: Session, file: str, job: str | None) -> tuple["Client", str]:
-    """The job to run, and a Client for its namespace."""
+def _apply(session: Session, file: str, job: str | None) -> str | None:
+    """Applies the file, and returns the job to run. The session changes to that job's namespace."""
     from jobgate.client.manifests import OPERATORS_KINDS, read_manifests
     from jobgate.resources.kinds import JOB_DEFINITION
 
@@ -175,9 +150,8 @@ def _apply(session: Session, file: str, job: str | None) -> tuple["Client", str]
     manifests, others = read_manifests(content, source)
     for each in manifests:
         if session.namespace and each.kind.namespaced and each.namespace not in (None, session.namespace):
-            raise InvalidRequest(
-                f"{source} puts {each.kind.name} {each.name} in namespace {each.namespace}, not {session.namespace}"
-            )
+            title = f"{each.kind.name} {each.name}"
+            raise InvalidRequest(f"{source} puts {title} in namespace {each.namespace}, not {session.namespace}")
     defined = [each for each in manifests if each.kind == JOB_DEFINITION and job in (None, each.name)]
     if len(defined) > 1:
         raise InvalidRequest(f"{source} defines {', '.join(each.name for each in defined)}; name the one job to run")
@@ -188,12 +162,12 @@ def _apply(session: Session, file: str, job: str | None) -> tuple["Client", str]
     for each in client.apply(manifests):
         output.note(f"applied {each.kind.name} {each.name}")
     if foreign := [kind for kind in others if kind not in OPERATORS_KINDS]:
-        output.note(f"left out, as they are not jobgate's: {', '.join(foreign)}")
+        output.note(f"left out, because they are not jobgate's: {', '.join(foreign)}")
     if written := [kind for kind in OPERATORS_KINDS if kind in others]:
-        output.note(f"left out, as only the operator writes them: {', '.join(written)}")
+        output.note(f"left out, because only the operator writes them: {', '.join(written)}")
     if defined:
-        return client.in_namespace(defined[0].namespace or client.namespace), defined[0].name
-    return client, job or ""
+        session.client = client.in_namespace(defined[0].namespace or client.namespace)
+    return defined[0].name if defined else job
 
 
 def _progress(view: "RunView") -> str:
@@ -211,14 +185,14 @@ def _wait(client: "Client", first: "RunView", limit: timedelta | None, follow: b
     printer = threading.Thread(target=print_log, daemon=True)
     if follow:
         printer.start()
-    view, said = first, ""
+    view, printed = first, ""
     try:
         for view in client.watch(first, limit):
             if follow and view.phase.final and view.reason not in _WITHOUT_LAST_LINES:
                 printer.join()
-            if _progress(view) != said:
-                output.note(said := _progress(view))
+            if _progress(view) != printed:
+                output.note(printed := _progress(view))
     except KeyboardInterrupt:
-        output.note(f"{view.name} goes on. To stop it: jobgate abort {view.name} -n {view.namespace}")
+        output.note(f"{view.name} continues. To stop it: jobgate abort {view.name} -n {view.namespace}")
         raise typer.Exit(130) from None
     return view

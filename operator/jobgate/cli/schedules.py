@@ -4,33 +4,26 @@ from datetime import UTC, datetime
 from typing import TYPE_CHECKING, Annotated
 from zoneinfo import ZoneInfo
 
-import typer
-
 from jobgate.cli import arguments, output
-from jobgate.cli.session import Session, with_session
+from jobgate.cli.arguments import argument, job_names
+from jobgate.cli.session import Commands, Session, option
 from jobgate.client.errors import InvalidRequest, WrongState
 
 if TYPE_CHECKING:
     from jobgate.resources.triggers import Schedule
 
-commands = typer.Typer()
+commands = Commands()
+
+_SUBJECT = "A job's name, or in quotes a cron expression, a macro or '@every 90s'."
 
 
-@commands.command("next")
-@with_session
+@commands.add("next")
 def next_times(
     session: Session,
-    subject: Annotated[
-        str,
-        typer.Argument(
-            metavar="JOB|EXPRESSION",
-            help="A job's name, or in quotes a cron expression, a macro or '@every 90s'.",
-            autocompletion=arguments.job_names,
-        ),
-    ],
-    time_zone: Annotated[str | None, typer.Option(metavar="ZONE", help="An expression's zone. Default: UTC.")] = None,
-    after: Annotated[str | None, typer.Option(metavar="TIME", help="Begin here, or this long from now.")] = None,
-    count: Annotated[int, typer.Option(min=1, max=1000, metavar="N", help="How many times to show.")] = 5,
+    subject: Annotated[str, argument("JOB|EXPRESSION", _SUBJECT, job_names)],
+    time_zone: Annotated[str | None, option("--time-zone ZONE", "An expression's zone. Default: UTC.")] = None,
+    after: Annotated[str | None, option("--after TIME", "Begin at this time, or this long from now.")] = None,
+    count: Annotated[int, option("--count N", "How many times to show.", min=1, max=1000)] = 5,
 ) -> None:
     """Preview when a schedule fires. An expression needs no cluster."""
     from jobgate.core.triggers import ticks
@@ -39,7 +32,7 @@ def next_times(
     if any(character in subject for character in " \t@*"):
         schedule, job_key = _of_expression(subject, time_zone or "UTC"), JobKey()
     elif time_zone:
-        raise InvalidRequest("--time-zone goes with an expression; a job has its own")
+        raise InvalidRequest("--time-zone requires an expression; a job has its own time zone")
     else:
         schedule, job_key = _of_job(session, subject), JobKey.of(session.client.namespace, subject)
     now, times = datetime.now(UTC), list[datetime]()
@@ -47,24 +40,24 @@ def next_times(
     while len(times) < count and (following := ticks.next_due(schedule, job_key, time)):
         times.append(time := following)
 
-    words = ticks.describe(schedule)
+    description = ticks.describe(schedule)
     if delay := ticks.jitter(job_key, schedule):
-        words += f"; jitter adds {output.briefly(delay)}"
-    if session.printed_as_data({"description": words, "times": list(map(output.when, times))}):
+        description += f"; jitter adds {output.briefly(delay)}"
+    if session.printed_as_data({"description": description, "times": list(map(output.when, times))}):
         return
-    output.say(words)
+    output.say(description)
     if not times:
         output.note("it does not fire again")
         return
-    zone = ZoneInfo(schedule.time_zone)
-    output.table(
-        [
-            {"TIME": f"{time.astimezone(zone):%a %Y-%m-%d %H:%M:%S %Z}"}
-            | ({} if schedule.time_zone == "UTC" else {"UTC": output.when(time)})
-            | {"FROM NOW": output.briefly(time - now) if time > now else output.ago(time)}
-            for time in times
-        ]
-    )
+    session.print_table([_row(time, schedule.time_zone, now) for time in times], optional=["UTC"])
+
+
+def _row(time: datetime, zone: str, now: datetime) -> output.Row:
+    return {
+        "TIME": f"{time.astimezone(ZoneInfo(zone)):%a %Y-%m-%d %H:%M:%S %Z}",
+        "UTC": None if zone == "UTC" else output.when(time),
+        "FROM NOW": output.briefly(time - now) if time > now else output.ago(time),
+    }
 
 
 def _of_expression(text: str, zone: str) -> "Schedule":

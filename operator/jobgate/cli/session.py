@@ -1,49 +1,52 @@
-"""The options that every command takes, and the Client that they describe."""
+"""What all commands share: the common options, the Client that they configure, and the handling of errors."""
 
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, fields
 from functools import cached_property, wraps
-from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
+from typing import TYPE_CHECKING, Annotated, Any, Literal, Self, TypeVar
 
 import typer
 
 from jobgate.cli import exits, output
+from jobgate.cli.output import Row
 from jobgate.client.errors import JobError, JobRejected, NotFound
 
 if TYPE_CHECKING:
     from jobgate.client.client import Client
 
-AllNamespaces = Annotated[bool, typer.Option("--all-namespaces", "-A", help="Across all namespaces.")]
+T = TypeVar("T")
+Command = Callable[..., None]
+
+
+def option(usage: str, help: str, **settings: Any) -> Any:
+    """`usage` has the flags, and then the name of the value if there is one: "--filename -f FILE"."""
+    flags = usage.split()
+    metavar = None if flags[-1].startswith("-") else flags.pop()
+    return typer.Option(*flags, metavar=metavar, help=help, **settings)
 
 
 class _NoNamespace(NotFound):
     pass
 
 
-def _text(*flags: str, metavar: str, help: str) -> Any:
-    return typer.Option(*flags, metavar=metavar, help=help)
-
-
 @dataclass
 class Session:
-    namespace: Annotated[str | None, _text("--namespace", "-n", metavar="NAME", help="Default: the context's.")] = None
-    output: Annotated[
-        Literal["table", "json", "yaml"] | None, _text("--output", "-o", metavar="FORMAT", help="table, json or yaml.")
-    ] = None
-    context: Annotated[str | None, _text("--context", metavar="NAME", help="The kubeconfig context to use.")] = None
-    kubeconfig: Annotated[
-        str | None, _text("--kubeconfig", metavar="FILE", help="Default: KUBECONFIG, or ~/.kube/config.")
-    ] = None
-    service_account: Annotated[
-        str | None, _text("--service-account", metavar="[NS/]NAME", help="Read records as this account.")
-    ] = None
+    namespace: Annotated[str | None, option("--namespace -n NAME", "Default: the context's.")] = None
+    output: Annotated[Literal["table", "json", "yaml"] | None, option("--output -o FORMAT", "table, json or yaml.")] = (
+        None
+    )
+    context: Annotated[str | None, option("--context NAME", "The kubeconfig context to use.")] = None
+    kubeconfig: Annotated[str | None, option("--kubeconfig FILE", "Default: KUBECONFIG, or ~/.kube/config.")] = None
+    service_account: Annotated[str | None, option("--service-account [NS/]NAME", "Read records as this account.")] = (
+        None
+    )
     operator: Annotated[
-        str | None, _text("--operator", metavar="NS/NAME", help="The operator's Service. Default: found by its labels.")
+        str | None, option("--operator NS/NAME", "The operator's Service. Default: found by labels.")
     ] = None
-    url: Annotated[
-        str | None, _text("--url", metavar="URL", help="Call the operator here, and not through the API server.")
-    ] = None
+    url: Annotated[str | None, option("--url URL", "Call the operator here, and not through the API server.")] = None
+    # Not a field, because only some commands take -A.
+    all_namespaces = False
 
     @classmethod
     def of(cls, ctx: typer.Context) -> Self:
@@ -70,32 +73,63 @@ class Session:
     def wants_data(self) -> bool:
         return self.output in ("json", "yaml")
 
-    def scope(self, all_namespaces: bool) -> str:
-        """To end a sentence that says what was not found."""
-        return "" if all_namespaces else f" in namespace {self.client.namespace}"
+    @property
+    def scope(self) -> str:
+        """The end of a sentence that says what was not found."""
+        return "" if self.all_namespaces else f" in namespace {self.client.namespace}"
 
-    def require_namespace(self, all_namespaces: bool) -> None:
-        """Call it when nothing was found. Kubernetes lists a misspelt namespace as an empty one."""
-        if not all_namespaces and self.client.namespace_is_missing():
+    def require_namespace(self) -> None:
+        """Call this when nothing was found. Kubernetes returns an empty list for a misspelt namespace."""
+        if not self.all_namespaces and self.client.namespace_is_missing():
             raise _NoNamespace(f"there is no namespace {self.client.namespace}")
 
-    def explain(self, error: JobError, all_namespaces: bool) -> str:
-        """Adds that the namespace is missing, where that may be why something was not found."""
-        # Without a Client so far, the command has only read files.
-        looked = "client" in vars(self) and not all_namespaces
+    def explain(self, error: JobError) -> str:
+        """Adds that the namespace does not exist, if that may be why something was not found."""
+        # A command that has not created a Client has only read files.
+        searched_namespace = "client" in vars(self) and not self.all_namespaces
         unexplained = isinstance(error, NotFound) and not isinstance(error, _NoNamespace)
-        if looked and unexplained and self.client.namespace_is_missing():
+        if searched_namespace and unexplained and self.client.namespace_is_missing():
             return f"{error} (there is no namespace {self.client.namespace})"
         return str(error)
 
     def printed_as_data(self, value: object) -> bool:
-        """Prints it if -o asks for JSON or YAML."""
+        """Prints the value if -o asks for JSON or YAML, and returns whether it did."""
         if self.wants_data:
             output.data(value, as_json=self.output == "json")
         return self.wants_data
 
+    def print_result(self, value: object, *lines: str) -> None:
+        """Prints the value if -o asks for JSON or YAML, and otherwise the lines."""
+        if not self.printed_as_data(value):
+            output.say(*lines)
 
-def with_session(command: Callable[..., None]) -> Callable[..., None]:
+    def print_list(
+        self, items: Sequence[T], row: Callable[[T], Row], if_empty: str, optional: Collection[str] = ()
+    ) -> None:
+        if not items:
+            self.require_namespace()
+        if self.printed_as_data(items):
+            return
+        if items:
+            self.print_table([row(each) for each in items], optional)
+        else:
+            output.note(if_empty)
+
+    def print_table(self, rows: Sequence[Row], optional: Collection[str] = ()) -> None:
+        """Shows NAMESPACE only with -A, and an `optional` column only if some row has a value in it."""
+        hidden = {title for title in optional if not any(row.get(title) for row in rows)}
+        if not self.all_namespaces:
+            hidden.add("NAMESPACE")
+        output.table([{title: cell for title, cell in row.items() if title not in hidden} for row in rows])
+
+
+class Commands(typer.Typer):
+    def add(self, name: str | None = None) -> Callable[[Command], Command]:
+        """A decorator for a command whose first parameter is the Session."""
+        return lambda command: self.command(name)(with_session(command))
+
+
+def with_session(command: Command) -> Command:
     """Turns a command's first parameter into the shared options, and its errors into one line and an exit code."""
     own = list(inspect.signature(command).parameters.values())[1:]
     shared = inspect.signature(Session).parameters.values()
@@ -105,12 +139,13 @@ def with_session(command: Callable[..., None]) -> Callable[..., None]:
     @wraps(command)
     def call(ctx: typer.Context, **arguments: object) -> None:
         session = Session.of(ctx)
+        session.all_namespaces = bool(arguments.get("all_namespaces"))
         try:
             command(session, **{each.name: arguments[each.name] for each in own})
         except JobError as error:
             if isinstance(error, JobRejected):
                 session.printed_as_data(error.run)
-            output.note(f"error: {session.explain(error, bool(arguments.get('all_namespaces')))}")
+            output.note(f"error: {session.explain(error)}")
             raise typer.Exit(exits.of_error(error)) from None
 
     call.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]

@@ -1,35 +1,32 @@
-"""Commands that say how things stand, and why."""
+"""Commands that show jobs and runs: their state, why they wait, their records and their logs."""
 
-from collections.abc import Sequence
 from contextlib import suppress
 from typing import TYPE_CHECKING, Annotated
 
-import typer
-
-from jobgate.cli import arguments, facts, output
-from jobgate.cli.session import AllNamespaces, Session, with_session
+from jobgate.cli import arguments, output
+from jobgate.cli.arguments import AllNamespaces, argument, job_and_run_names, job_names
+from jobgate.cli.session import Commands, Session, option
 from jobgate.client.errors import AccessDenied, InvalidRequest, JobNotFound, NotFound, RunNotFound, Unreachable
 
 if TYPE_CHECKING:
     from jobgate.client.client import Client
     from jobgate.client.views import JobView, RunView
-    from jobgate.tools.doctor import RunState
 
-commands = typer.Typer()
+commands = Commands()
 
 _SUBJECT = "A job's name, or a run's name or id. If both exist, write job/NAME or run/NAME."
+_RUN_OR_JOB = "A run's name or id, or a job for its latest run. If both exist, write run/NAME or job/NAME."
 
 
-@commands.command()
-@with_session
+@commands.add()
 def status(
     session: Session,
-    name: Annotated[
-        str | None, typer.Argument(metavar="JOB|RUN", help=_SUBJECT, autocompletion=arguments.job_and_run_names)
-    ] = None,
+    name: Annotated[str | None, argument("JOB|RUN", _SUBJECT, job_and_run_names)] = None,
     all_namespaces: AllNamespaces = False,
 ) -> None:
     """Show all jobs, one job, or one run."""
+    from jobgate.cli import tables
+    from jobgate.client.states import trigger_summary
     from jobgate.client.views import RunView
 
     client = session.client
@@ -38,39 +35,36 @@ def status(
     subject = None if name is None else _subject(client, name)
     if isinstance(subject, RunView):
         if not session.printed_as_data(subject):
-            _show_run(subject)
+            output.details(tables.run_details(subject))
         return
     jobs = [subject] if subject else client.jobs(all_namespaces=all_namespaces)
     runs = client.runs(subject.name) if subject else client.runs(all_namespaces=all_namespaces)
     runs = [each for each in runs if subject or not each.phase.final]
     if not jobs:
-        session.require_namespace(all_namespaces)
+        session.require_namespace()
     if session.printed_as_data({"jobs": jobs, "runs": runs}):
         return
     if jobs:
-        output.table(_without_empty([_where(job, all_namespaces) | _job_row(job) for job in jobs], "TRIGGER", "SPEED"))
+        session.print_table([tables.job_row(job) for job in jobs], tables.OPTIONAL_COLUMNS)
     else:
-        output.note(f"there are no jobs{session.scope(all_namespaces)}")
-    if subject and (trigger := facts.trigger_facts(subject)):
+        output.note(f"there are no jobs{session.scope}")
+    if subject and (trigger := trigger_summary(subject)).facts:
         output.say("")
-        output.details(trigger)
+        output.details({"Schedule": trigger.schedule, **trigger.facts}, trigger.time_zone)
     if runs:
         output.say("")
-        show_runs(runs, all_namespaces)
+        session.print_table([tables.run_row(run) for run in runs], tables.OPTIONAL_COLUMNS)
     if any(job.status is None for job in jobs):
-        output.note("no operator has looked at the jobs that show Unseen; is it running?")
+        output.note("no operator has looked at the jobs that show Unseen; check that the operator is running")
 
 
-@commands.command()
-@with_session
-def why(
-    session: Session,
-    name: Annotated[str, typer.Argument(metavar="JOB|RUN", help=_SUBJECT, autocompletion=arguments.job_and_run_names)],
-) -> None:
-    """Say why it is not running. Shows the chain to the root blocker, and what would unblock it."""
+@commands.add()
+def why(session: Session, name: Annotated[str, argument("JOB|RUN", _SUBJECT, job_and_run_names)]) -> None:
+    """Explain why a job or run is not running. Shows the runs that block it, and what would unblock it."""
+    from jobgate.cli import tables
+    from jobgate.client.states import worker_release_command
     from jobgate.client.views import RunView
     from jobgate.protocol.runs import Explanation
-    from jobgate.tools.doctor import worker_release_command
 
     client = session.client
     subject = _subject(client, name)
@@ -86,31 +80,16 @@ def why(
     if answer.position:
         output.say(f"Place in line: {answer.position}")
     if len(answer.chain) > 1:
-        rows: list[dict[str, object]] = [
-            {
-                "": "waits for" if number else "",
-                "RUN": link.name if link.namespace in (None, subject.namespace) else f"{link.namespace}/{link.name}",
-                "PHASE": link.phase,
-                "REASON": _reason(link),
-                "MESSAGE": link.message,
-            }
-            for number, link in enumerate(answer.chain)
-        ]
-        if answer.omitted:
-            rows.insert(-1, dict.fromkeys(rows[0], "") | {"": "waits for", "RUN": f"({answer.omitted} more)"})
         output.say("")
-        output.table(rows)
+        output.table(list(tables.chain_rows(answer, subject.namespace)))
     if answer.commands:
-        output.say("")
-        output.say("What you can do:")
-        for command in answer.commands:
-            output.say(f"  {command}")
+        output.say("", "What you can do:", *(f"  {command}" for command in answer.commands))
         root = answer.chain[-1].namespace if answer.chain else None
         _name_other_users(client.in_namespace(root or subject.namespace), answer.commands)
 
 
 def _name_other_users(client: "Client", commands: list[str]) -> None:
-    """The operator cannot tell whose pause a command would leave, since it sees a token and not the user."""
+    """Names the pauses of other users. The operator cannot do this, because it sees a token and not the user."""
     from jobgate.core.scheduling.policies import undo_command
 
     with suppress(AccessDenied, Unreachable):
@@ -118,38 +97,6 @@ def _name_other_users(client: "Client", commands: list[str]) -> None:
             command = undo_command(policy.namespace, policy.spec)
             if command in commands and policy.is_of_another(client.user()):
                 output.say(f"{policy.name} was made by {policy.made_by}. To lift it too: {command} --all-users")
-
-
-def show_runs(runs: Sequence["RunView"], all_namespaces: bool) -> None:
-    rows: list[dict[str, object]] = [
-        _where(run, all_namespaces)
-        | {
-            "RUN": run.name,
-            "JOB": run.job,
-            "FOR": facts.work_of(run),
-            "PHASE": run.phase,
-            "REASON": _reason(run),
-            "WHEN": output.ago(run.finished_at or run.started_at or run.created_at),
-            "TOOK": run.duration,
-            "ITEMS": run.items,
-            "SPEED": output.speed(run.items_per_second),
-            "MESSAGE": run.message,
-        }
-        for run in runs
-    ]
-    output.table(_without_empty(rows, "FOR", "ITEMS", "SPEED"))
-
-
-def _reason(run: "RunState") -> str:
-    """NoEvidence alone would read as a stuck hold of the run's own."""
-    from jobgate.tools.doctor import waits_for_worker
-
-    return f"{run.reason} (waits for a worker)" if waits_for_worker(run) else run.reason
-
-
-def _without_empty(rows: list[dict[str, object]], *columns: str) -> list[dict[str, object]]:
-    empty = {column for column in columns if not any(row[column] for row in rows)}
-    return [{title: cell for title, cell in row.items() if title not in empty} for row in rows]
 
 
 def _subject(client: "Client", text: str) -> "JobView | RunView":
@@ -166,62 +113,92 @@ def _subject(client: "Client", text: str) -> "JobView | RunView":
 
 
 def _summary(client: "Client", subject: "JobView | RunView") -> str:
+    from jobgate.client.states import job_state
     from jobgate.client.views import JobView
 
     if isinstance(subject, JobView):
         waiting = [each for each in client.runs(subject.name) if each.phase == "Queued"]
         if not waiting:
-            row = _job_row(subject)
-            return f"{subject.name} is {row['STATE']}" + (f": {row['MESSAGE']}" if row["MESSAGE"] else "")
+            message = subject.status and subject.status.message
+            return f"{subject.name} is {job_state(subject)}" + (f": {message}" if message else "")
         subject = waiting[-1]
     return f"{subject.name} is {subject.phase}: {subject.message}"
 
 
-def _where(view: "JobView | RunView", all_namespaces: bool) -> dict[str, object]:
-    return {"NAMESPACE": view.namespace} if all_namespaces else {}
+@commands.add()
+def history(
+    session: Session,
+    job: Annotated[str | None, argument("JOB", "Default: all jobs.", job_names)] = None,
+    phases: Annotated[list[str] | None, option("--phase PHASE", "Such as Failed. May be repeated.")] = None,
+    since: Annotated[str | None, option("--since TIME", "A time, or a duration before now.")] = None,
+    until: Annotated[str | None, option("--until TIME", "A time, or a duration before now.")] = None,
+    limit: Annotated[int, option("--limit N", "Show at most this many. 0 shows all.", min=0)] = 20,
+    latest: Annotated[bool, option("--latest", "Only each job's latest finished run.")] = False,
+    successful: Annotated[bool, option("--latest-success", "Only each job's latest success.")] = False,
+    all_namespaces: AllNamespaces = False,
+) -> None:
+    """List the records of runs, newest first."""
+    from jobgate.cli.tables import OPTIONAL_COLUMNS, run_row
+    from jobgate.client.views import RunView
+    from jobgate.resources.run import Phase
+
+    if latest or successful:
+        if phases or since or until or (latest and successful):
+            raise InvalidRequest("--latest and --latest-success take no other filter than a job")
+        records = session.client.latest_runs(job, successful=successful, all_namespaces=all_namespaces)
+    else:
+        known = {phase.lower(): phase for phase in Phase}
+        if unknown := [each for each in phases or [] if each.lower() not in known]:
+            raise InvalidRequest(f"--phase: {unknown[0]!r} is not one of {', '.join(Phase)}")
+        found = session.client.history(
+            job,
+            phases=[known[each.lower()] for each in phases or []],
+            since=arguments.instant("--since", since),
+            until=arguments.instant("--until", until),
+            limit=limit + 1 if limit else None,
+            all_namespaces=all_namespaces,
+        )
+        records = list(found)
+        if limit and len(records) > limit:
+            output.note(f"showing the newest {limit}; --limit shows more")
+            records = records[:limit]
+    if_empty = f"no records match{session.scope}"
+    session.print_list(records, lambda run: run_row(RunView.of_record(run)), if_empty, OPTIONAL_COLUMNS)
 
 
-def _job_row(job: "JobView") -> dict[str, object]:
-    status = job.status
-    return {
-        "JOB": job.name,
-        "STATE": status.state if status else "Unseen",
-        "TRIGGER": facts.trigger_in_brief(job),
-        "RUNNING": status and status.running,
-        "QUEUED": status and status.queued,
-        "LAST RESULT": status and status.last_result,
-        "LAST SUCCESS": status and output.ago(status.last_success_at),
-        "SPEED": status and output.speed(status.items_per_second),
-        "MESSAGE": status and status.message,
-    }
+@commands.add()
+def logs(
+    session: Session,
+    name: Annotated[str, argument("RUN|JOB", _RUN_OR_JOB, job_and_run_names)],
+    follow: Annotated[bool, option("--follow -f", "Continue until the run ends, including retries.")] = False,
+    saved: Annotated[bool, option("--saved", "Print each attempt's saved tail, and the reported lines.")] = False,
+) -> None:
+    """Print a run's log. The log comes from the pod, or from the record if the pod is gone."""
+    if follow and (saved or session.wants_data):
+        raise InvalidRequest("--follow cannot be used with --saved or -o")
+    client = session.client
+    view = _run_of(client, name, follow)
+    lines = client.recorded_logs(view) if saved else client.logs(view, follow=follow)
+    if session.wants_data:
+        session.print_result({"run": view.name, "log": "".join(lines)})
+        return
+    if view.attempt is None:
+        output.note(f"{view.name} has not started. It is {view.phase}: {view.message}")
+    output.log(lines)
 
 
-def _show_run(run: "RunView") -> None:
-    output.details(
-        {
-            "Run": run.name,
-            "Id": run.run_id,
-            "Job": f"{run.namespace}/{run.job}",
-            "For": facts.work_of(run),
-            "Phase": run.phase,
-            "Reason": _reason(run),
-            "Message": run.message,
-            "Priority": run.priority,
-            **{f"Parameter {name}": value for name, value in run.parameters.items()},
-            "Requested by": run.requested_by,
-            "Created": output.when(run.created_at),
-            "Started": output.when(run.started_at),
-            "Finished": output.when(run.finished_at),
-            "Took": run.duration,
-            "Attempt": run.attempt,
-            "Pod": run.pod,
-            "Node": run.node,
-            "Step": run.step,
-            "Exit code": run.exit_code,
-            "Progress": None if run.progress is None else f"{run.progress}%",
-            "Items": run.items,
-            "Speed": output.speed(run.items_per_second),
-            "Result": run.result,
-            **{f"Data {name}": value for name, value in (run.data or {}).items()},
-        }
-    )
+def _run_of(client: "Client", text: str, follow: bool) -> "RunView":
+    if text.startswith("run/"):
+        return client.status(text.removeprefix("run/"))
+    if text.startswith("job/"):
+        view = client.run_to_read(text.removeprefix("job/"), follow=follow)
+    else:
+        try:
+            return client.status(text)
+        except (RunNotFound, Unreachable) as no_run:
+            try:
+                view = client.run_to_read(text, follow=follow)
+            except (JobNotFound, AccessDenied):
+                raise no_run from None
+    output.note(f"showing run {view.name} of job {view.job}, which is {view.phase}")
+    return view

@@ -21,7 +21,7 @@ class JobView(Model):
     name: str
     labels: dict[str, str]
     spec: JobSpec | None = None
-    """None if it is invalid. The status says why."""
+    """None if the spec is invalid. The status says why."""
     status: JobStatus | None = None
     """None until the operator has seen the job."""
 
@@ -32,14 +32,12 @@ class JobView(Model):
     @classmethod
     def read(cls, raw: Json) -> Self:
         job = JobDefinition.read(raw)
-        meta = job.meta
-        return cls(
-            namespace=meta.namespace, name=meta.name, labels=meta.labels, spec=job.spec, status=job.status or None
-        )
+        meta, status = job.meta, job.status or None
+        return cls(namespace=meta.namespace, name=meta.name, labels=meta.labels, spec=job.spec, status=status)
 
 
 class RunView(JobRunStatus):
-    """A run's status, which reads the same from its JobRun and from its record."""
+    """A run's status. It has the same fields whether it comes from the JobRun or from the record."""
 
     namespace: str
     name: str
@@ -57,11 +55,11 @@ class RunView(JobRunStatus):
 
     @classmethod
     def read(cls, raw: Json) -> Self:
-        request = JobRun.read(raw)
+        job_run = JobRun.read(raw)
         unseen = JobRunStatus(
-            phase=Phase.QUEUED, reason=Reason.UNSEEN, message="no operator has looked at it yet", run_id=request.run_id
+            phase=Phase.QUEUED, reason=Reason.UNSEEN, message="no operator has looked at it yet", run_id=job_run.run_id
         )
-        return cls._of(request.draft(), JobRunStatus.model_validate(request.status or unseen), raw)
+        return cls._of(job_run.draft(), JobRunStatus.model_validate(job_run.status or unseen), raw)
 
     @classmethod
     def of_record(cls, run: Run) -> Self:
@@ -93,7 +91,7 @@ class PolicyView(Model):
     name: str
     spec: PolicySpec
     own: bool
-    """jobgate made it, and so may delete it."""
+    """Whether jobgate created the policy. jobgate deletes only its own policies."""
     made_by: str | None = None
     """The Kubernetes user who made it with jobgate. None for a manifest and for a pause after failures."""
 
@@ -110,7 +108,7 @@ class PolicyView(Model):
 
 
 class Lifted(Model):
-    """What `resume` or `include_node` did, and what it left."""
+    """What `resume` or `include_node` removed, and what is still in force."""
 
     removed: list[PolicyView]
     policies: list[PolicyView]
@@ -118,6 +116,6 @@ class Lifted(Model):
     jobs: list[str]
     """As namespace/name: jobs whose own spec still suspends them, or still excludes the node."""
     blocked: bool
-    """What was to be undone still holds: a named job or all jobs are still paused, or the node is still excluded."""
+    """Whether a named job or all jobs are still paused, or the node is still excluded."""
     complete: bool
     """False if the user may not list ClusterJobPolicies, so that more may be in force."""

@@ -1,4 +1,4 @@
-"""What the forms do. Each is one call of the Client."""
+"""The actions behind the forms. Each action is one call of the Client."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -33,19 +33,18 @@ def _priority(request: PageRequest) -> str:
     return request.text("priority") or Priority.CHECK_PRECONDITIONS
 
 
-class _Terms(TypedDict):
+class _PolicyFields(TypedDict):
     duration: str | None
     reason: str | None
 
 
-def _terms(request: PageRequest) -> _Terms:
+def _policy_fields(request: PageRequest) -> _PolicyFields:
     return {"duration": request.text("duration") or None, "reason": request.text("reason") or None}
 
 
 def run(request: PageRequest) -> Done:
-    given = {
-        name.removeprefix(_PARAMETER): text for name, text in request.fields.items() if name.startswith(_PARAMETER)
-    }
+    fields = request.fields.items()
+    given = {name.removeprefix(_PARAMETER): text for name, text in fields if name.startswith(_PARAMETER)}
     return _requested(request.client.submit(request.path["job"], priority=_priority(request), parameters=given))
 
 
@@ -74,7 +73,7 @@ def release_worker(request: PageRequest) -> Done:
 
 
 def pause(request: PageRequest) -> Done:
-    request.client.pause(request.path["job"], **_terms(request))
+    request.client.pause(request.path["job"], **_policy_fields(request))
     return Done(f"Paused {request.path['job']}. Running runs finish.")
 
 
@@ -97,15 +96,13 @@ def resume(request: PageRequest) -> Done:
 
 
 def pause_all(request: PageRequest) -> Done:
-    request.client.pause_all(all_namespaces=request.all_namespaces, **_terms(request))
+    request.client.pause_all(all_namespaces=request.all_namespaces, **_policy_fields(request))
     return Done(f"Paused every job in {request.namespace or 'the cluster'}. Running runs finish.")
 
 
 def exclude_node(request: PageRequest) -> Done:
-    node, job = request.text("node"), request.path.get("job")
-    request.client.exclude_node(
-        node, jobs=[job] if job else [], all_namespaces=request.all_namespaces, **_terms(request)
-    )
+    node, job, fields = request.text("node"), request.path.get("job"), _policy_fields(request)
+    request.client.exclude_node(node, jobs=[job] if job else [], all_namespaces=request.all_namespaces, **fields)
     return Done(f"New pods of {job or 'every job in ' + (request.namespace or 'the cluster')} stay off {node}.")
 
 
@@ -116,10 +113,8 @@ def lift(request: PageRequest) -> Done:
 
 def backfill(request: PageRequest) -> Done:
     mode = cast(BackfillMode, request.choice("mode", get_args(BackfillMode), "Missing"))
-    preview = bool(request.text("preview"))
-    made = request.client.backfill(
-        request.path["job"], request.time("start"), request.time("end"), mode=mode, dry_run=preview
-    )
+    start, end, preview = request.time("start"), request.time("end"), bool(request.text("preview"))
+    made = request.client.backfill(request.path["job"], start, end, mode=mode, dry_run=preview)
     if not made.total:
         return Done("There is nothing to run in that range.", preview=True)
     slices = f"{made.total:,} slice{'s' * (made.total != 1)} from {utc(made.start)} to {utc(made.end)} UTC"
@@ -128,12 +123,12 @@ def backfill(request: PageRequest) -> Done:
 
 def cancel_backfill(request: PageRequest) -> Done:
     request.client.cancel_backfills(request.path["job"], request.path["backfill"])
-    return Done("Cancelled the backfill. Slices that were issued run on.")
+    return Done("Cancelled the backfill. Slices that were issued continue.")
 
 
 def move_cursor(request: PageRequest) -> Done:
     if (to := request.time("to")) is None:
-        raise InvalidRequest("say where the cursor is to go")
+        raise InvalidRequest("give the new position of the cursor")
     request.client.move_cursor(request.path["job"], to, restart=bool(request.text("restart")))
     return Done(f"Moved the cursor to {utc(to)} UTC.")
 
@@ -145,7 +140,7 @@ def _batches(request: PageRequest) -> list[str]:
 def rerun_failed(request: PageRequest) -> Done:
     requested = request.client.rerun_failed(request.path["topic"], _batches(request), all=not _batches(request))
     if not requested:
-        raise WrongState("no such batch is left that is not being run again already")
+        raise WrongState("there is no such failed batch, or it is being run again already")
     return Done(f"Requested {requested[0].name if len(requested) == 1 else f'{len(requested):,} reruns'}.")
 
 
@@ -155,9 +150,8 @@ def discard_failed(request: PageRequest) -> Done:
 
 
 def disable_worker(request: PageRequest) -> Done:
-    return Done(
-        f"Disabled {request.client.disable_worker(request.path['worker']).identity.host}. It finishes what it has."
-    )
+    worker = request.client.disable_worker(request.path["worker"])
+    return Done(f"Disabled {worker.identity.host}. It finishes its current runs.")
 
 
 def enable_worker(request: PageRequest) -> Done:

@@ -1,9 +1,10 @@
-"""Where things go in a picture. Positions are percentages, so that one picture fits any window."""
+"""The geometry of the charts. Positions are percentages, so that a chart fits any window."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 
+from jobgate.client import states
 from jobgate.core.model.records import Run
 from jobgate.protocol.slices import Coverage
 from jobgate.resources.reasons import Reason
@@ -35,7 +36,7 @@ class Scale:
         return Bar(kind, start, end, min(self.x(start), 100 - width), width)
 
     def ticks(self, step: timedelta) -> list[tuple[float, datetime]]:
-        """Round times, clear of the edges so that their labels fit."""
+        """Multiples of `step`, except near the edges, where their labels would not fit."""
         first = self.start - (self.start - datetime(1970, 1, 1, tzinfo=UTC)) % step
         times = (first + step * number for number in range((self.end - first) // step + 1))
         return [(self.x(time), time) for time in times if 4 < self.x(time) < 92]
@@ -49,13 +50,13 @@ class Trace:
 
 
 def stretches(run: Run, now: datetime) -> Iterator[tuple[str, datetime, datetime]]:
-    """A run's life as waits and attempts. An attempt counts from its grant, since it blocks others from then."""
+    """Splits a run into waits and attempts. An attempt starts at its grant, when it begins to block other runs."""
     since = run.created_at
     for attempt in run.attempts:
         if attempt.bound_at - since >= timedelta(seconds=1):
             yield "Waiting", since, attempt.bound_at
         since = attempt.finished_at or now
-        open_kind = Reason.NO_EVIDENCE if run.reason == Reason.NO_EVIDENCE else "Running"
+        open_kind = Reason.NO_EVIDENCE if states.is_stuck(run) else "Running"
         yield attempt.outcome.phase if attempt.outcome else open_kind, attempt.bound_at, since
     end = run.finished_at or now
     if not run.attempts or end > since:
@@ -97,16 +98,10 @@ def columns(newest_first: Sequence[Run], measure: Callable[[Run], float | None])
 
 
 def coverage_map(coverage: Coverage) -> list[Bar]:
-    """What needs a look comes last, and so lies on top."""
-    cursor = coverage.status.cursor
-    spans = {
-        "Succeeded": coverage.done,
-        "Due": [(cursor, coverage.due_through)] if cursor < coverage.due_through else [],
-        "Running": coverage.running,
-        "Gap": coverage.gaps,
-    }
+    """The most important bars come last, so that they are drawn on top."""
+    spans = states.slices_by_state(coverage)
     times = [time for each in spans.values() for span in each for time in span]
     if not times:
         return []
     scale = Scale(min(times), max(times))
-    return [scale.bar(kind, *span) for kind, each in spans.items() for span in each]
+    return [scale.bar(kind, *span) for kind, each in reversed(spans.items()) for span in each]

@@ -1,4 +1,4 @@
-"""Keeps other sites and other local users out. Whoever gets in acts with the user's rights."""
+"""Blocks requests from other sites and other local users, because every request acts with the user's rights."""
 
 import secrets
 
@@ -27,9 +27,8 @@ def _same(given: str, secret: str) -> bool:
 
 
 def _sign_in_page(status: int, text: str, *, signed_in: bool = False) -> web.Response:
-    return web.Response(
-        status=status, text=render("sign_in.html", text=text, signed_in=signed_in), content_type="text/html"
-    )
+    html = render("sign_in.html", text=text, signed_in=signed_in)
+    return web.Response(status=status, text=html, content_type="text/html")
 
 
 class Guard:
@@ -47,13 +46,13 @@ class Guard:
         host = request.headers.get("Host")
         if host not in self._hosts:
             raise web.HTTPForbidden(text=f"this console answers only at {self._hosts[0]}")
-        # By the route, since a path such as /static/../a leads to a page.
+        # Check the route and not the path, because a path such as /static/../a leads to a page.
         if isinstance(request.match_info.route.resource, web.StaticResource):
             return await handler(request)
-        known = _same(request.cookies.get(self._cookie, ""), self._session)
+        has_session = _same(request.cookies.get(self._cookie, ""), self._session)
         if (request.method, request.path) == ("GET", ENTRY):
-            return self._enter(request.query.get("token", ""), known)
-        if not known:
+            return self._sign_in(request.query.get("token", ""), has_session)
+        if not has_session:
             return _sign_in_page(403, "Open the link that jobgate console printed. For a new link, start it again.")
         if request.method not in ("GET", "HEAD") and not (
             request.headers.get("Origin") == f"http://{host}"
@@ -62,14 +61,12 @@ class Guard:
             raise web.HTTPForbidden(text="this request did not come from one of the console's pages")
         return await handler(request)
 
-    def _enter(self, token: str, known: bool) -> web.Response:
+    def _sign_in(self, token: str, has_session: bool) -> web.Response:
         if self._token and _same(token, self._token):
             self._token = None
-        elif not known:
-            return _sign_in_page(
-                403, "This link is wrong or has been used. For a new one, start jobgate console again."
-            )
-        # Not a redirect: after a click on another site, the browser would hold a Strict cookie back.
+        elif not has_session:
+            return _sign_in_page(403, "This link is wrong or has been used. For a new one, restart jobgate console.")
+        # Do not redirect. After a click on another site, the browser would not send a Strict cookie with it.
         response = _sign_in_page(200, "Opening the console.", signed_in=True)
         response.set_cookie(self._cookie, self._session, httponly=True, samesite="Strict")
         return response

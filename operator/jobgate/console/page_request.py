@@ -1,8 +1,8 @@
-"""One request, as a page or an action sees it."""
+"""One HTTP request, with the methods that pages and actions use to read its fields and to load data."""
 
 import math
 from collections.abc import Callable, Collection, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from typing import Generic, TypeVar
 
@@ -10,16 +10,12 @@ from yarl import URL
 
 from jobgate.client.client import Client
 from jobgate.client.errors import AccessDenied, InvalidRequest, Unreachable
-from jobgate.console.source import Source
+from jobgate.console.rendering import render
+from jobgate.console.source import Source, active_records, job_runs
 from jobgate.core.model.records import Run
 from jobgate.resources.base import in_utc
 
 T = TypeVar("T")
-
-
-class PageHandler:
-    def __init__(self, template: str, **values: object) -> None:
-        self.template, self.values = template, values
 
 
 @dataclass(frozen=True)
@@ -32,17 +28,23 @@ class Page(Generic[T]):
     total: int
 
 
+@dataclass
 class PageRequest:
-    def __init__(self, source: Source, url: URL, path: Mapping[str, str], fields: Mapping[str, str]) -> None:
-        self.source, self.url, self.path = source, url, path
-        self.fields = fields
-        """A page's query, or an action's form."""
-        self.now = datetime.now(UTC)
-        self.namespace = path.get("namespace") or self.text("namespace") or source.namespace
-        self.unreachable: str | None = None
-        """Why the operator did not answer."""
-        self.denied: str | None = None
-        """What the user may not read."""
+    source: Source
+    url: URL
+    path: Mapping[str, str]
+    fields: Mapping[str, str]
+    """A page's query, or an action's form."""
+    csrf: str = ""
+    now: datetime = field(default_factory=lambda: datetime.now(UTC))
+    unreachable: str | None = None
+    """Why the operator did not answer."""
+    denied: str | None = None
+    """What the user may not read."""
+
+    @property
+    def namespace(self) -> str | None:
+        return self.path.get("namespace") or self.text("namespace") or self.source.namespace
 
     @property
     def client(self) -> Client:
@@ -62,7 +64,7 @@ class PageRequest:
         return value or default
 
     def time(self, name: str) -> datetime | None:
-        """UTC, unless it names an offset."""
+        """A time without an offset is in UTC."""
         if not self.text(name):
             return None
         try:
@@ -82,12 +84,21 @@ class PageRequest:
         return Page(rows[(number - 1) * size : number * size], number, last, len(rows))
 
     def link(self, **changes: object) -> str:
-        """This page with other filters, from its first page."""
+        """The current URL with other filters. It leads to the first page of the list."""
         query = {**self.url.query, "page": None, **changes}
         return str(self.url.with_query({name: str(value) for name, value in query.items() if value}))
 
+    def render(self, template: str, **values: object) -> str:
+        return render(template, request=self, now=self.now, csrf=self.csrf, **values)
+
+    def read(self, method: Callable[..., T]) -> T:
+        return self.source.read(method, self.namespace)
+
+    def read_if_allowed(self, method: Callable[..., list[T]]) -> list[T]:
+        return self.if_allowed(lambda: self.read(method)) or []
+
     def if_allowed(self, read: Callable[[], T]) -> T | None:
-        """For a part that the page can do without."""
+        """For an optional part of the page. If access is denied, returns None and the page shows a notice."""
         try:
             return read()
         except AccessDenied as error:
@@ -95,7 +106,7 @@ class PageRequest:
             return None
 
     def from_operator(self, read: Callable[[], T]) -> T | None:
-        """None, and a notice on the page, if the operator is away or the user may not ask it."""
+        """Like `if_allowed`, but also returns None with a notice if the operator is unreachable."""
         if self.unreachable:
             return None
         try:
@@ -105,12 +116,10 @@ class PageRequest:
             self.unreachable = str(error)
             return None
 
-    def runs(self, records: Callable[[], list[Run]], instead: Callable[[Run], bool]) -> list[Run]:
-        """The records, or failing that the JobRuns that `instead` picks."""
+    def runs(self, records: Callable[[], list[Run]], fallback: Callable[[Run], bool]) -> list[Run]:
+        """The records. If they cannot be read, the JobRuns that `fallback` selects."""
         found = self.from_operator(records)
-        if found is None:
-            return list(filter(instead, self.if_allowed(lambda: self.source.job_runs(self.namespace)) or []))
-        return found
+        return list(filter(fallback, self.read_if_allowed(job_runs))) if found is None else found
 
     def active_runs(self) -> list[Run]:
-        return self.runs(lambda: self.source.active(self.namespace), lambda run: not run.phase.final)
+        return self.runs(lambda: self.read(active_records), lambda run: not run.phase.final)

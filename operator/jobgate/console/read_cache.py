@@ -1,4 +1,4 @@
-"""A brief memory of reads, so that live updates neither wait for a long list nor keep asking for it."""
+"""A short-lived cache, so that live updates do not wait for a long list, and do not request it too often."""
 
 import threading
 import time
@@ -11,11 +11,11 @@ from cachetools import TTLCache
 
 T = TypeVar("T")
 
-_FRESH_SECONDS = 1
-# A read rests for this many times as long as it took.
-_REST = 4
-_LONGEST_REST = 20
-# How long to hope for a new answer when an older one is at hand, and how long if that is known to be outdated.
+_MIN_FRESH_SECONDS = 1
+# An answer stays fresh for this many times as long as the read took.
+_FRESH_FACTOR = 4
+_MAX_FRESH_SECONDS = 20
+# Seconds to wait for a new answer before using the previous one. The wait is longer after `invalidate`.
 _BRIEF_WAIT = 0.2
 _LONGER_WAIT = 2
 _OLDEST_SECONDS = 300
@@ -41,15 +41,16 @@ class ReadCache:
         self._lock = threading.Lock()
 
     def get(self, key: Hashable, load: Callable[[], T], timeout: float | None = None) -> T:
-        """Errors are remembered like values."""
+        """Errors are cached like values."""
         with self._lock:
-            read, hope = self._reads.get(key), 0.0
+            read, wait_seconds = self._reads.get(key), 0.0
             if read is None or read.outdated or read.fresh_until <= self._clock():
-                hope = _LONGER_WAIT if read and read.outdated else _BRIEF_WAIT
+                wait_seconds = _LONGER_WAIT if read and read.outdated else _BRIEF_WAIT
                 read = self._reads[key] = _Read(before=read.latest if read else None)
                 threading.Thread(target=self._load, args=(read, load), daemon=True).start()
         before = read.before
-        return cast(T, (before if before and not wait([read.answer], hope).done else read.answer).result(timeout))
+        answer = before if before and not wait([read.answer], wait_seconds).done else read.answer
+        return cast(T, answer.result(timeout))
 
     def invalidate(self) -> None:
         with self._lock:
@@ -63,7 +64,7 @@ class ReadCache:
         except Exception as raised:
             error = raised
         now = self._clock()
-        read.fresh_until = now + min(max(_FRESH_SECONDS, _REST * (now - start)), _LONGEST_REST)
+        read.fresh_until = now + min(max(_MIN_FRESH_SECONDS, _FRESH_FACTOR * (now - start)), _MAX_FRESH_SECONDS)
         if error:
             read.answer.set_exception(error)
         else:

@@ -1,4 +1,4 @@
-"""Templates, and the words that they use for times, numbers and addresses."""
+"""Renders the templates, and formats times, numbers and URLs for them."""
 
 import re
 from datetime import UTC, datetime, timedelta
@@ -6,12 +6,14 @@ from urllib.parse import quote
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
+from jobgate.client import states
 from jobgate.client.manifests import write_yaml
+from jobgate.client.views import RunView
+from jobgate.client.words import uncoloured
 from jobgate.resources.base import Model, format_duration
 from jobgate.resources.reasons import Reason
 from jobgate.resources.run import Phase, Priority
 from jobgate.resources.selector import Selector
-from jobgate.tools.doctor import is_stuck, waits_for_worker
 
 
 def address(*parts: str) -> str:
@@ -19,7 +21,7 @@ def address(*parts: str) -> str:
 
 
 def length(duration: timedelta | float) -> str:
-    """Its two largest units."""
+    """Shows only the two largest units."""
     duration = duration if isinstance(duration, timedelta) else timedelta(seconds=duration)
     if timedelta(0) < duration < timedelta(seconds=1):
         return f"{duration // timedelta(milliseconds=1)}ms"
@@ -28,7 +30,7 @@ def length(duration: timedelta | float) -> str:
 
 def relative(time: datetime, now: datetime) -> str:
     seconds = int(abs(time - now).total_seconds())
-    # Seconds that tick on every row would make the page restless.
+    # After the first minute, leave out the seconds. Otherwise every row would change at each update.
     words = length(seconds - seconds % 60 if seconds >= 60 else seconds)
     return f"in {words}" if time > now else f"{words} ago"
 
@@ -47,10 +49,6 @@ def selector(value: Selector) -> str:
     return ", ".join(labels + others) or "any labels"
 
 
-def uncoloured(log: str) -> str:
-    return re.sub(r"\x1b\[[0-9;]*m", "", log)
-
-
 def as_yaml(model: Model) -> str:
     return write_yaml(model.to_json(), allow_unicode=True)
 
@@ -64,12 +62,10 @@ _TEMPLATES = Environment(
     lstrip_blocks=True,
     auto_reload=False,
 )
-_TEMPLATES.filters.update(
-    {each.__name__: each for each in (length, relative, utc, number, selector, uncoloured, as_yaml)}
-)
-_TEMPLATES.tests.update(stuck=is_stuck, waiting_for_worker=waits_for_worker)
+_FILTERS = (length, relative, utc, number, selector, uncoloured, as_yaml)
+_TEMPLATES.filters.update({each.__name__: each for each in _FILTERS}, as_view=RunView.of_record)
 _TEMPLATES.globals.update(
-    address=address, NO_EVIDENCE=Reason.NO_EVIDENCE, PHASES=list(Phase), PRIORITIES=list(Priority)
+    address=address, states=states, NO_EVIDENCE=Reason.NO_EVIDENCE, PHASES=list(Phase), PRIORITIES=list(Priority)
 )
 
 

@@ -16,14 +16,13 @@ from jobgate.client.client import Client
 from jobgate.client.errors import AccessDenied, InvalidRequest, JobError, NotFound, Unreachable
 from jobgate.console import actions
 from jobgate.console.guard import LOOPBACK, Guard, add_headers
-from jobgate.console.page_request import PageHandler, PageRequest
+from jobgate.console.page_request import PageRequest
 from jobgate.console.pages import job, lists, overview, run, timeline
-from jobgate.console.rendering import render
 from jobgate.console.source import Source
 from jobgate.protocol.base import MAX_BODY_BYTES
 
 _MOST_FIELDS = 1000
-_PAGES: dict[str, Callable[[PageRequest], PageHandler]] = {
+_PAGES: dict[str, Callable[[PageRequest], str]] = {
     "/": overview.show,
     "/timeline": timeline.show,
     "/jobs/{namespace}/{job}": job.show,
@@ -35,7 +34,7 @@ _PAGES: dict[str, Callable[[PageRequest], PageHandler]] = {
     "/topics/{namespace}/{topic}": lists.topic,
     "/errors": lists.errors,
 }
-_TROUBLES: dict[type[JobError], tuple[int, str]] = {
+_ERRORS: dict[type[JobError], tuple[int, str]] = {
     AccessDenied: (403, "You lack a right that this needs"),
     NotFound: (404, "Not found"),
     InvalidRequest: (400, "That is not valid"),
@@ -44,11 +43,11 @@ _TROUBLES: dict[type[JobError], tuple[int, str]] = {
 }
 
 
-def _trouble(error: JobError) -> tuple[int, str]:
-    return next(trouble for kind, trouble in _TROUBLES.items() if isinstance(error, kind))
+def _status_and_title(error: JobError) -> tuple[int, str]:
+    return next(answer for kind, answer in _ERRORS.items() if isinstance(error, kind))
 
 
-def _no_such_page(request: PageRequest) -> PageHandler:
+def _no_such_page(request: PageRequest) -> str:
     raise NotFound(f"there is no page {request.url.path}")
 
 
@@ -66,19 +65,15 @@ async def _form(request: web.Request) -> dict[str, str]:
 def make_app(source: Source, guard: Guard) -> web.Application:
     threads = ThreadPoolExecutor(16)
 
-    def page(show: Callable[[PageRequest], PageHandler]) -> Handler:
-        def answer(request: PageRequest) -> web.Response:
-            try:
-                status, shown = 200, show(request)
-            except JobError as error:
-                status, title = _trouble(error)
-                shown = PageHandler("error.html", title=title, error=str(error))
-            html = render(shown.template, request=request, now=request.now, csrf=guard.csrf, **shown.values)
-            return web.Response(status=status, text=html, content_type="text/html")
-
+    def page(show: Callable[[PageRequest], str]) -> Handler:
         async def handle(http: web.Request) -> web.Response:
-            request = PageRequest(source, http.rel_url, http.match_info, http.query)
-            return await asyncio.get_running_loop().run_in_executor(threads, answer, request)
+            request = PageRequest(source, http.rel_url, http.match_info, http.query, guard.csrf)
+            try:
+                status, html = 200, await asyncio.get_running_loop().run_in_executor(threads, show, request)
+            except JobError as error:
+                status, title = _status_and_title(error)
+                html = request.render("error.html", title=title, error=str(error))
+            return web.Response(status=status, text=html, content_type="text/html")
 
         return handle
 
@@ -86,14 +81,13 @@ def make_app(source: Source, guard: Guard) -> web.Application:
         async def handle(http: web.Request) -> web.Response:
             try:
                 request = PageRequest(source, http.rel_url, http.match_info, {**http.query, **await _form(http)})
-                return web.json_response(
-                    asdict(await asyncio.get_running_loop().run_in_executor(threads, act, request))
-                )
+                done = await asyncio.get_running_loop().run_in_executor(threads, act, request)
+                return web.json_response(asdict(done))
             except JobError as error:
-                status, title = _trouble(error)
+                status, title = _status_and_title(error)
                 return web.json_response({"message": f"{title}: {error}"}, status=status)
             finally:
-                source.invalidate()
+                source.cache.invalidate()
 
         return handle
 
@@ -106,7 +100,7 @@ def make_app(source: Source, guard: Guard) -> web.Application:
 
 
 def serve(client: Client, *, all_namespaces: bool, port: int, announce: Callable[[str], None]) -> None:
-    """Until SIGINT or SIGTERM."""
+    """Runs until SIGINT or SIGTERM."""
     try:
         listener = socket.create_server((LOOPBACK, port))
     except OSError as error:

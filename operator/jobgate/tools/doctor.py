@@ -1,8 +1,8 @@
-"""What an installation's objects say of its health."""
+"""The checks of `jobgate doctor`. They examine objects that client/doctor.py has read."""
 
 import re
 from collections.abc import Collection, Iterator, Sequence
-from typing import Literal, Protocol
+from typing import Literal
 
 from jobgate.core.model.objects import Constraint, JobDefinition, JobWorker, Meta, Policy
 from jobgate.core.model.records import Run
@@ -13,13 +13,9 @@ from jobgate.resources import kinds, names
 from jobgate.resources.base import Json, Model
 from jobgate.resources.crds import Crd
 from jobgate.resources.kinds import Kind
-from jobgate.resources.reasons import Reason
-from jobgate.resources.run import Phase
 
 _OLDEST_KUBERNETES = (1, 30)
-_UPGRADE_CRDS = "upgrade the chart, or run: kubectl apply -f crds/"
-# Only at the very end, since the worker's own words for its host come earlier in the message.
-_RELEASE_OF_WORKER = re.compile(r"jobgate release --worker [a-z0-9-]+ -n [a-z0-9-]+ --reason '\.\.\.'\Z")
+_CHART_OR_CRDS = "the chart, or run: kubectl apply -f crds/"
 TWO_LEADERS = 'see "Two leaders" in docs/runbook.md'
 # The operator's rights on the kinds that it writes itself.
 OPERATOR_RIGHTS = (
@@ -27,37 +23,6 @@ OPERATOR_RIGHTS = (
     ("patch", kinds.JOB_WORKER, "status"),
     *((verb, kinds.JOB_EPOCH, "") for verb in ("get", "list", "create", "patch")),
 )
-
-
-class RunState(Protocol):
-    """A record, or a view of one."""
-
-    @property
-    def phase(self) -> Phase: ...
-    @property
-    def reason(self) -> str: ...
-    @property
-    def message(self) -> str: ...
-
-
-def worker_release_command(run: RunState) -> str | None:
-    """For the worker that the run waits for. A run is not told of a worker in another namespace."""
-    found = _RELEASE_OF_WORKER.search(run.message) if run.reason == Reason.NO_EVIDENCE else None
-    return found[0] if found else None
-
-
-def waits_for_worker(run: RunState) -> bool:
-    """It shows NoEvidence for a worker's hold, and not for its own: it is queued, or its record was lost."""
-    return run.reason == Reason.NO_EVIDENCE and (run.phase == Phase.QUEUED or worker_release_command(run) is not None)
-
-
-def is_stuck(run: RunState) -> bool:
-    """It has a hold of its own that can be released."""
-    return run.reason == Reason.NO_EVIDENCE and not waits_for_worker(run)
-
-
-def is_silent(worker: JobWorker) -> bool:
-    return worker.status.get("state") == Reason.NO_EVIDENCE
 
 
 class Finding(Model):
@@ -97,11 +62,10 @@ def of_crd(crd: Crd, installed: Json | None) -> Iterator[Finding]:
     versions = installed["spec"]["versions"] if installed else []
     served = next((each for each in versions if each["name"] == names.VERSION and each["served"]), None)
     if served is None:
-        yield problem(
-            f"{crd.kind.name} {names.VERSION} is missing", "install the chart, or run: kubectl apply -f crds/"
-        )
+        yield problem(f"{crd.kind.name} {names.VERSION} is missing", f"install {_CHART_OR_CRDS}")
     elif lacking := sorted({*_fields(crd.schema())} - {*_fields(served["schema"]["openAPIV3Schema"])}):
-        yield problem(f"{crd.kind.name} is older than this command: it lacks {', '.join(lacking[:3])}", _UPGRADE_CRDS)
+        message = f"{crd.kind.name} is older than this command: it lacks {', '.join(lacking[:3])}"
+        yield problem(message, f"upgrade {_CHART_OR_CRDS}")
 
 
 def of_operator_pod(pod: Json) -> Finding:
@@ -113,14 +77,12 @@ def of_operator_pod(pod: Json) -> Finding:
     waits = [each["state"]["waiting"] for each in containers if "waiting" in each.get("state", {})]
     cause = next(iter(waits), conditions.get("PodScheduled", {}))
     words = ": ".join(filter(None, (cause.get("reason"), cause.get("message")))) or status.get("phase", "Pending")
-    look = "logs" if status.get("phase") == "Running" else "describe pod"
-    return problem(
-        f"{meta['name']} is not ready ({words})", f"see kubectl -n {meta['namespace']} {look} {meta['name']}"
-    )
+    command = f"kubectl -n {meta['namespace']} {'logs' if status.get('phase') == 'Running' else 'describe pod'}"
+    return problem(f"{meta['name']} is not ready ({words})", f"see {command} {meta['name']}")
 
 
 def of_leaders(leases: Collection[Json], epochs: Collection[Json]) -> Iterator[Finding]:
-    """`leases` are fresh. Leaders that serve different namespaces have a JobEpoch each, and rivals share one."""
+    """`leases` have not expired. Leaders of different namespaces have a JobEpoch each. Other leaders share one."""
     holders = {each["metadata"]["namespace"]: each["spec"]["holderIdentity"] for each in leases}
     with_epoch = {each["spec"]["operator"].rpartition(" ")[2] for each in epochs}
     if len(holders) > 1 and holders.keys() - with_epoch:
@@ -128,17 +90,14 @@ def of_leaders(leases: Collection[Json], epochs: Collection[Json]) -> Iterator[F
         yield problem(f"several operators lead, and not each has namespaces of its own: {named}", TWO_LEADERS)
 
 
-def of_run(run: Run, silent_workers: Collection[str]) -> Iterator[Finding]:
-    """A silent worker has a finding of its own, which stands for all its runs."""
-    if is_stuck(run) and run.worker_key not in silent_workers:
-        yield problem(f"{run.namespace}/{run.name}: {run.message}", 'see "Stuck holds" in docs/runbook.md')
+def of_stuck_run(run: Run) -> Finding:
+    return problem(f"{run.namespace}/{run.name}: {run.message}", 'see "Stuck holds" in docs/runbook.md')
 
 
-def of_job_worker(worker: JobWorker) -> Iterator[Finding]:
-    if is_silent(worker):
-        jobs = ", ".join(job.name for job in worker.spec.jobs)
-        message = f"{worker.meta.key} may be running {jobs}: {worker.status.get('message')}"
-        yield problem(message, 'see "Silent workers" in docs/runbook.md')
+def of_silent_worker(worker: JobWorker) -> Finding:
+    jobs = ", ".join(job.name for job in worker.spec.jobs)
+    message = f"{worker.meta.key} may be running {jobs}: {worker.status.get('message')}"
+    return problem(message, 'see "Silent workers" in docs/runbook.md')
 
 
 def of_worker(worker: WorkerBody) -> Iterator[Finding]:
@@ -168,9 +127,9 @@ def of_object(kind: Kind, read: JobDefinition | Constraint | Policy) -> Iterator
 
 
 def of_selector(kind: Kind, rule: Constraint | Policy, jobs: Sequence[Meta]) -> Iterator[Finding]:
-    """The rule's status cannot tell, since its members include the jobs that it names."""
+    """The rule's status does not show this, because its members also include the jobs that it names."""
     selector, meta = rule.spec.selector, rule.meta
-    in_reach = (job for job in jobs if meta.namespace in ("", job.namespace))
-    if selector and not rule.problem and not any(selector.matches(job.labels) for job in in_reach):
+    in_scope = (job for job in jobs if meta.namespace in ("", job.namespace))
+    if selector and not rule.problem and not any(selector.matches(job.labels) for job in in_scope):
         fix = f"it must match the labels in a JobDefinition's own metadata, not its pod's: {_edit(kind, meta)}"
         yield warning(f"the selector of {_title(kind, meta)} matches no job", fix)

@@ -353,10 +353,10 @@ def test_without_the_operator_kubernetes_tells_what_it_can(ns, kubelet, operator
         (f"/runs/{ns.name}/backup-1", "node-1"),
     ):
         page.goto(f"{path}?namespace={ns.name}")
-        expect(page.locator("#away")).to_contain_text("The operator is away")
+        expect(page.locator("#unreachable")).to_contain_text("The operator does not answer")
         expect(page.locator("#page")).to_contain_text(shown)
     operator.start()
-    expect(page.locator("#away")).to_have_count(0)
+    expect(page.locator("#unreachable")).to_have_count(0)
 
 
 def test_only_the_link_lets_one_in_and_only_its_pages_act(ns, cluster, operator):

@@ -7,6 +7,7 @@ import sys
 from typing import get_args
 
 import pytest
+import typer
 import yaml
 from typer.testing import CliRunner
 
@@ -45,6 +46,12 @@ def test_every_public_name_resolves():
     assert not hasattr(jobgate, "Clinet")
 
 
+def test_no_two_options_of_a_command_have_one_flag():
+    for name, command in typer.main.get_command(app).commands.items():
+        flags = [flag for parameter in command.params for flag in parameter.opts]
+        assert len(flags) == len(set(flags)), name
+
+
 def test_choices_and_exit_codes_cover_the_enums():
     assert list(get_args(runs.Priority)) == list(jobgate.Priority)
     assert {phase for phase in FINAL_PHASES if exits.of_phase(phase) == 0} == {"Succeeded", "Skipped"}
@@ -80,10 +87,10 @@ def test_times_stay_text_and_anchors_work():
         ("run a -p region", None, "is not NAME=VALUE"),
         ("run a -p x=1 -p x=2", None, "given twice"),
         ("run a --timeout 5m", None, "--wait"),
-        ("rerun a-1 --timeout 5m", None, "--timeout limits --wait"),
-        ("abort a-1 --timeout 5m", None, "--timeout limits --wait"),
-        ("pause --all --timeout 5m", None, "--timeout limits --wait"),
-        ("backfill a --timeout 5m", None, "--timeout limits --wait"),
+        ("rerun a-1 --timeout 5m", None, "--timeout requires --wait"),
+        ("abort a-1 --timeout 5m", None, "--timeout requires --wait"),
+        ("pause --all --timeout 5m", None, "--timeout requires --wait"),
+        ("backfill a --timeout 5m", None, "--timeout requires --wait"),
         ("run a --wait --timeout 5", None, "--timeout: '5' must be a duration"),
         ("run a --follow -o json", None, "would mix"),
         ("run a --start-by tomorrow", None, "--start-by"),

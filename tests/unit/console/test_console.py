@@ -6,16 +6,13 @@ import pytest
 from aiohttp.test_utils import TestServer
 from yarl import URL
 
-from jobgate.client.views import JobView
 from jobgate.console.drawing import Scale, stretches, traces
 from jobgate.console.guard import Guard
-from jobgate.console.pages.overview import overdue_since
 from jobgate.console.pages.run import step_results
 from jobgate.console.read_cache import ReadCache
 from jobgate.console.server import make_app
 from jobgate.console.source import Source
 from jobgate.core.model.records import Attempt, Outcome, Run
-from jobgate.resources.definition import JobStatus
 from sandbox.host import free_ports
 
 
@@ -40,7 +37,7 @@ def run(created, *attempts, end=None, **fields):
     [
         (run(0), [("Waiting", 0, 60)]),
         (run(0, attempt(0)), [("Running", 0, 60)]),
-        (run(0, attempt(5), reason="NoEvidence"), [("Waiting", 0, 5), ("NoEvidence", 5, 60)]),
+        (run(0, attempt(5), phase="Running", reason="NoEvidence"), [("Waiting", 0, 5), ("NoEvidence", 5, 60)]),
         (run(0, attempt(0, 5, "Failed")), [("Failed", 0, 5), ("Waiting", 5, 60)]),
         (run(0, end=9, phase="TimedOut"), [("Waiting", 0, 9), ("TimedOut", 9, 9)]),
         (
@@ -72,21 +69,6 @@ def test_overlapping_runs_get_tracks_and_stay_in_the_picture():
 def test_step_results(phase, step, results):
     steps = dict.fromkeys(("prepare", "main", "afterExecution"), "container")
     assert list(step_results(attempt(0, 1, phase, step, steps=steps)).values()) == results
-
-
-@pytest.mark.parametrize(
-    ("state", "schedule", "since"),
-    [
-        ("Idle", {"next_time": at(59)}, None),
-        ("Idle", {"next_time": at(50)}, at(50)),
-        ("Running", {"next_time": at(70), "owed_since": at(10)}, at(10)),
-        ("Suspended", {"next_time": at(70), "owed_since": at(10)}, None),
-    ],
-)
-def test_overdue(state, schedule, since):
-    counts = {"observed_generation": 1, "running": 0, "queued": 0, "conditions": []}
-    status = JobStatus(state=state, schedule={"description": "", **schedule}, **counts)
-    assert overdue_since(JobView(namespace="a", name="b", labels={}, spec=None, status=status), at(60)) == since
 
 
 def test_a_slow_read_is_shared_and_the_last_answer_serves_meanwhile():

@@ -1,13 +1,8 @@
 import pytest
 
-from jobgate.core.executors.freeing_holds import hold_or_release, release_command
-from jobgate.core.scheduling.snapshot import OnWorker
-from jobgate.core.scheduling.why_waiting import wait_for_worker
 from jobgate.resources import kinds
 from jobgate.resources.crds import CRDS
-from jobgate.resources.keys import JobKey
 from jobgate.tools import doctor
-from tests.unit.builders import NOW, draft, running
 
 RUN_CRD = next(crd for crd in CRDS if crd.kind == kinds.JOB_RUN)
 
@@ -27,35 +22,6 @@ def test_a_crd_may_be_newer_but_not_older_or_missing():
     (older,), (missing,) = doctor.of_crd(RUN_CRD, installed), doctor.of_crd(RUN_CRD, None)
     assert older.message.endswith("it lacks spec.priority=ForceExecution, spec.release")
     assert missing.message == "JobRun v1alpha1 is missing"
-
-
-def waiting(run, namespace, doubt="worker box is silent"):
-    wait = wait_for_worker(
-        run.namespace, JobKey.of(namespace, "a"), OnWorker("w-1", "box", doubt), "db", answered=False
-    )
-    return run.with_reason(wait.reason, wait.message)
-
-
-QUEUED, RUNNING = draft(), running()
-HERE = QUEUED.namespace
-COMMAND = release_command(HERE, "w-1")
-
-
-@pytest.mark.parametrize(
-    ("run", "stuck", "waits", "command"),
-    [
-        (waiting(QUEUED, HERE), False, True, COMMAND),
-        (waiting(QUEUED, HERE, release_command(HERE, "a-host-name")), False, True, COMMAND),
-        (waiting(QUEUED, "elsewhere"), False, True, None),
-        (waiting(QUEUED, HERE, None), False, False, None),
-        (waiting(RUNNING, HERE), False, True, COMMAND),
-        (hold_or_release(RUNNING, COMMAND, NOW), True, False, None),
-        (RUNNING.with_reason("Running", COMMAND), False, False, None),
-    ],
-)
-def test_a_run_that_waits_for_a_worker_is_not_stuck(run, stuck, waits, command):
-    assert (doctor.is_stuck(run), doctor.waits_for_worker(run)) == (stuck, waits)
-    assert doctor.worker_release_command(run) == command
 
 
 @pytest.mark.parametrize(("leading", "with_epoch", "problems"), [("a", "", 0), ("ab", "ab", 0), ("ab", "b", 1)])

@@ -1,10 +1,11 @@
 """One job: its settings, rules, charts and history."""
 
+from jobgate.client.client import Client
 from jobgate.client.errors import JobNotFound, NotFound, WrongState
 from jobgate.client.views import RecordPage
 from jobgate.console import drawing
-from jobgate.console.page_request import PageHandler, PageRequest
-from jobgate.console.pages.overview import state
+from jobgate.console.page_request import PageRequest
+from jobgate.console.source import job_runs
 from jobgate.core.status import speed
 from jobgate.resources.run import ACTIVE_PHASES, FAILURES, FINAL_PHASES, Phase
 
@@ -12,7 +13,7 @@ _CHARTED = 60
 
 
 def history(request: PageRequest, job: str | None, phases: tuple[Phase, ...]) -> RecordPage:
-    """One page of records, or without the operator the JobRuns that are left."""
+    """One page of records. If the operator does not answer, the JobRuns that still exist."""
     wanted = request.choice("phase", phases)
     phases = (Phase(wanted),) if wanted else phases
     page = request.text("page") or None
@@ -21,11 +22,11 @@ def history(request: PageRequest, job: str | None, phases: tuple[Phase, ...]) ->
     )
     if found:
         return found
-    runs = request.if_allowed(lambda: request.source.job_runs(request.namespace)) or []
+    runs = request.read_if_allowed(job_runs)
     return RecordPage(runs=[run for run in runs if job in (None, run.job) and run.phase in phases][:100])
 
 
-def show(request: PageRequest) -> PageHandler:
+def show(request: PageRequest) -> str:
     client, name = request.client, request.path["job"]
     try:
         job = client.job(name)
@@ -33,8 +34,7 @@ def show(request: PageRequest) -> PageHandler:
         past = history(request, name, tuple(Phase))
         if not past.runs and not request.text("phase"):
             raise
-        return PageHandler("deleted_job.html", name=name, history=past)
-    spec = job.spec
+        return request.render("deleted_job.html", name=name, history=past)
     active = request.runs(
         lambda: client.search(name, phases=ACTIVE_PHASES, limit=25).runs,
         lambda run: run.job == name and not run.phase.final,
@@ -44,20 +44,18 @@ def show(request: PageRequest) -> PageHandler:
         lambda run: run.job == name and run.phase.final,
     )
     try:
-        coverage = request.from_operator(lambda: client.coverage(name)) if spec and spec.slices else None
+        coverage = request.from_operator(lambda: client.coverage(name)) if job.spec and job.spec.slices else None
     except (NotFound, WrongState):
         coverage = None  # The operator has not seen this spec yet.
-    constraints = request.if_allowed(lambda: request.source.constraints(request.namespace)) or []
-    return PageHandler(
+    return request.render(
         "job.html",
         job=job,
-        state=state(job),
         active=active,
         history=history(request, name, FINAL_PHASES),
         durations=drawing.columns(charted, lambda run: run.seconds),
         speeds=drawing.columns(charted, lambda run: speed([run]) if run.phase == Phase.SUCCEEDED else None),
         coverage=coverage,
         coverage_map=drawing.coverage_map(coverage) if coverage else [],
-        constraints=[each for each in constraints if each.covers(job.key, job.labels)],
+        constraints=[each for each in request.read_if_allowed(Client.constraints) if each.covers(job.key, job.labels)],
         policies=request.if_allowed(lambda: client.policies_of(job)) or [],
     )

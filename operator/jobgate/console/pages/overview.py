@@ -1,28 +1,15 @@
-"""What needs attention, then every job."""
+"""The overview page: what needs attention, then every job."""
 
 from collections.abc import Callable
-from datetime import datetime, timedelta
+from datetime import datetime
 from itertools import groupby
 
+from jobgate.client import states
+from jobgate.client.client import Client
 from jobgate.client.views import JobView
-from jobgate.console.page_request import PageHandler, PageRequest
-from jobgate.resources.reasons import Reason
+from jobgate.console.page_request import PageRequest
+from jobgate.console.source import failed_records
 from jobgate.resources.run import FAILURES
-from jobgate.tools import doctor
-
-# A status is written a little after the fact.
-_GRACE = timedelta(minutes=2)
-
-
-def state(job: JobView) -> str:
-    return job.status.state if job.status else Reason.UNSEEN
-
-
-def overdue_since(job: JobView, now: datetime) -> datetime | None:
-    """A tick that is owed, or one that no operator has noticed. A paused job is not expected to run."""
-    schedule = job.status.schedule if job.status and job.status.state not in ("Suspended", "Invalid") else None
-    due = (schedule.owed_since or schedule.next_time) if schedule else None
-    return due if due and due < now - _GRACE else None
 
 
 def matches(job: JobView, search: str) -> bool:
@@ -37,28 +24,25 @@ def _filters(now: datetime) -> dict[str, Callable[[JobView], object]]:
         "Running": lambda job: job.status and job.status.running,
         "Queued": lambda job: job.status and job.status.queued,
         "Failing": lambda job: job.status and job.status.last_result in FAILURES,
-        "Overdue": lambda job: overdue_since(job, now),
+        "Overdue": lambda job: states.overdue_since(job, now),
         "Gaps": lambda job: job.status and job.status.slices and job.status.slices.gaps,
-        "Suspended": lambda job: state(job) == "Suspended",
-        "Invalid": lambda job: state(job) == "Invalid",
+        "Suspended": lambda job: states.job_state(job) == "Suspended",
+        "Invalid": lambda job: states.job_state(job) == "Invalid",
     }
 
 
-def show(request: PageRequest) -> PageHandler:
-    source, namespace, search = request.source, request.namespace, request.text("q")
-    everything = source.jobs(namespace)
+def show(request: PageRequest) -> str:
+    everything, search = request.read(Client.jobs), request.text("q")
     jobs = [job for job in everything if matches(job, search)] if search else everything
     groups = {name: list(filter(belongs, jobs)) for name, belongs in _filters(request.now).items()}
     wanted = request.choice("show", groups)
     page = request.paginate(groups[wanted] if wanted else jobs)
     active = request.active_runs()
-    failures = request.from_operator(lambda: source.failures(namespace)) or []
-    policies = request.if_allowed(lambda: source.policies(namespace)) or []
-    # From Kubernetes, so that they show without a token too.
-    listed = request.if_allowed(lambda: source.job_workers(namespace)) or []
-    silent = {each.meta.key: each for each in listed if doctor.is_silent(each)}
-    workers = request.from_operator(lambda: source.workers(namespace)) or []
-    return PageHandler(
+    failures = request.from_operator(lambda: request.read(failed_records)) or []
+    # JobWorkers come from Kubernetes, so they are shown even to a user who has no token.
+    silent = states.silent_workers(request.read_if_allowed(Client.job_workers))
+    workers = request.from_operator(lambda: request.read(Client.workers)) or []
+    return request.render(
         "overview.html",
         total=len(jobs),
         any_jobs=bool(everything),
@@ -66,14 +50,12 @@ def show(request: PageRequest) -> PageHandler:
         wanted=wanted,
         page=page,
         namespaces=[(name, list(rows)) for name, rows in groupby(page.rows, lambda job: job.namespace)],
-        stuck=[run for run in active if doctor.is_stuck(run) and run.worker_key not in silent],
+        stuck=states.stuck_runs(active, silent),
         silent=list(silent.values()),
-        troubled=[each for each in workers if each.problem and each.key not in silent],
-        # One run stands for all that wait for a worker which this page cannot show.
-        blocked=[] if silent else list(filter(doctor.waits_for_worker, active))[:1],
-        pauses=[each for each in policies if each.spec.suspend],
+        with_problem=[each for each in workers if each.problem and each.key not in silent],
+        # If runs wait for a worker that this page cannot show, one of them is shown as an example.
+        blocked=[] if silent else list(filter(states.waits_for_worker, active))[:1],
+        pauses=[each for each in request.read_if_allowed(Client.policies) if each.spec.suspend],
         current={run.job_key: run for run in reversed(active)},
         failures={(run.namespace, run.name): run for run in failures},
-        state=state,
-        overdue_since=overdue_since,
     )

@@ -1,15 +1,16 @@
 """One run: what it waits for or why it ended, its attempts, and its log."""
 
+from jobgate.client import states
+from jobgate.client.client import Client
 from jobgate.client.errors import JobError, RunNotFound
 from jobgate.client.views import RunView
-from jobgate.console.page_request import PageHandler, PageRequest
+from jobgate.console.page_request import PageRequest
 from jobgate.console.source import as_record
 from jobgate.core.model.objects import JobWorker
 from jobgate.core.model.records import Attempt, Run
 from jobgate.core.run.reports import LOG_TAIL_LINES, log_tail
 from jobgate.resources.reasons import Reason
 from jobgate.resources.run import Phase
-from jobgate.tools.doctor import is_stuck
 
 
 def step_results(attempt: Attempt) -> dict[str, str | None]:
@@ -31,7 +32,7 @@ def _record(request: PageRequest) -> Run | None:
 
 
 def _logs(request: PageRequest, run: Run, recorded: bool) -> tuple[dict[str, str], str | None]:
-    """By title, and why the pod's is missing."""
+    """Returns the logs by title, and the error if the pod's log cannot be read."""
     saved = (request.from_operator(lambda: request.client.saved_logs(run.id)) if recorded else None) or []
     logs = {f"Attempt {each.attempt}": each.text for each in saved}
     last = run.attempts[-1] if run.attempts else None
@@ -41,31 +42,25 @@ def _logs(request: PageRequest, run: Run, recorded: bool) -> tuple[dict[str, str
         tails = request.client.log_tails(RunView.of_record(run), LOG_TAIL_LINES + 1)
     except JobError as error:
         return logs, f"The log of pod {last.pod} cannot be read: {error}"
-    return logs | {
-        f"Attempt {last.number}, {step}": log_tail(text, LOG_TAIL_LINES) for step, text in tails.items()
-    }, None
+    live = {f"Attempt {last.number}, {step}": log_tail(text, LOG_TAIL_LINES) for step, text in tails.items()}
+    return logs | live, None
 
 
 def _awaited_worker(request: PageRequest, run: Run) -> JobWorker | None:
-    """Only its message says which worker a run waits for."""
-    if run.reason not in (Reason.NO_EVIDENCE, Reason.RECOVERING) or is_stuck(run):
+    """Only the run's message says which worker it waits for."""
+    if run.reason not in (Reason.NO_EVIDENCE, Reason.RECOVERING) or states.is_stuck(run):
         return None
-    listed = request.if_allowed(lambda: request.source.job_workers(run.namespace)) or []
+    listed = request.read_if_allowed(Client.job_workers)
     words = run.message.split()
     return next((each for each in listed if each.meta.name in words or f"({each.meta.name})" in words), None)
 
 
-def show(request: PageRequest) -> PageHandler:
+def show(request: PageRequest) -> str:
     record = _record(request)
     run = record or as_record(request.client.status(request.path["run"]))
     why = request.from_operator(lambda: request.client.why_run(run.id)) if record and not run.phase.final else None
     logs, log_problem = _logs(request, run, record is not None)
-    return PageHandler(
-        "run.html",
-        run=run,
-        why=why,
-        awaited=_awaited_worker(request, run),
-        logs=logs,
-        log_problem=log_problem,
-        step_results=step_results,
+    awaited = _awaited_worker(request, run)
+    return request.render(
+        "run.html", run=run, why=why, awaited=awaited, logs=logs, log_problem=log_problem, step_results=step_results
     )

@@ -23,7 +23,7 @@ async function keepFresh(pause) {
   try {
     if (live && !document.hidden) await refresh();
   } finally {
-    // A page that is costly to make is asked for less often.
+    // A page that is slow to render is requested less often.
     keepFresh(Math.min(Math.max(PAUSE_MS, 3 * (performance.now() - start)), 15000));
   }
 }

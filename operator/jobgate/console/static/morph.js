@@ -35,8 +35,8 @@ function morphChildren(old, fresh) {
   });
   for (const node of [...candidates.values()].flat()) if (!holdsDialog(node)) node.remove();
 
-  // Moving a node would cost it its focus and scroll position, so text moves around elements, and those around the
-  // one in use.
+  // A node that is moved loses its focus and scroll position. So move text nodes rather than elements, and never
+  // move the element that is in use.
   const elements = children.filter((node) => node.nodeType === Node.ELEMENT_NODE);
   let next = null;
   for (const element of elements.reverse()) {

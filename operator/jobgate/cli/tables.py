@@ -1,0 +1,119 @@
+"""How jobs, runs and workers are printed. It is slow to import, so commands import it only when they run."""
+
+from collections.abc import Iterator
+from datetime import UTC, datetime
+
+from jobgate.cli import output
+from jobgate.client import states
+from jobgate.client.views import JobView, RunView
+from jobgate.core.executors.freeing_holds import release_command
+from jobgate.protocol.runs import Explanation
+from jobgate.protocol.workers import WorkerBody
+
+OPTIONAL_COLUMNS = ("TRIGGER", "FOR", "ITEMS", "SPEED")
+
+
+def job_row(job: JobView) -> output.Row:
+    status = job.status
+    return {
+        "NAMESPACE": job.namespace,
+        "JOB": job.name,
+        "STATE": states.job_state(job),
+        "TRIGGER": status and ", ".join(filter(None, (status.trigger, states.trigger_summary(job).progress))),
+        "RUNNING": status and status.running,
+        "QUEUED": status and status.queued,
+        "LAST RESULT": status and status.last_result,
+        "LAST SUCCESS": status and output.ago(status.last_success_at),
+        "SPEED": status and output.speed(status.items_per_second),
+        "MESSAGE": status and status.message,
+    }
+
+
+def run_row(run: RunView) -> output.Row:
+    return {
+        "NAMESPACE": run.namespace,
+        "RUN": run.name,
+        "JOB": run.job,
+        "FOR": states.run_origin(run).work,
+        "PHASE": run.phase,
+        "REASON": _reason(run),
+        "WHEN": output.ago(run.finished_at or run.started_at or run.created_at),
+        "TOOK": run.duration,
+        "ITEMS": run.items,
+        "SPEED": output.speed(run.items_per_second),
+        "MESSAGE": run.message,
+    }
+
+
+def run_details(run: RunView) -> output.Row:
+    return {
+        "Run": run.name,
+        "Id": run.run_id,
+        "Job": f"{run.namespace}/{run.job}",
+        "For": states.run_origin(run).work,
+        "Phase": run.phase,
+        "Reason": _reason(run),
+        "Message": run.message,
+        "Priority": run.priority,
+        **{f"Parameter {name}": value for name, value in run.parameters.items()},
+        "Requested by": run.requested_by,
+        "Created": run.created_at,
+        "Started": run.started_at,
+        "Finished": run.finished_at,
+        "Took": run.duration,
+        "Attempt": run.attempt,
+        "Pod": run.pod,
+        "Node": run.node,
+        "Step": run.step,
+        "Exit code": run.exit_code,
+        "Progress": None if run.progress is None else f"{run.progress}%",
+        "Items": run.items,
+        "Speed": output.speed(run.items_per_second),
+        "Result": run.result,
+        **{f"Data {name}": value for name, value in (run.data or {}).items()},
+    }
+
+
+def chain_rows(answer: Explanation, namespace: str) -> Iterator[output.Row]:
+    for number, run in enumerate(answer.chain):
+        if answer.omitted and run is answer.chain[-1]:
+            yield {"": "waits for", "RUN": f"({answer.omitted} more)"}
+        name = run.name if run.namespace in (None, namespace) else f"{run.namespace}/{run.name}"
+        relation = "waits for" if number else ""
+        yield {"": relation, "RUN": name, "PHASE": run.phase, "REASON": _reason(run), "MESSAGE": run.message}
+
+
+def _reason(run: states.AnyRun) -> str:
+    """Without the remark, a user would think that the run's own hold is stuck."""
+    return f"{run.reason} (waits for a worker)" if states.waits_for_worker(run) else run.reason
+
+
+def worker_row(worker: WorkerBody) -> output.Row:
+    identity, totals = worker.identity, worker.totals
+    return {
+        "NAMESPACE": worker.namespace,
+        "APP": identity.app,
+        "ID": identity.id,
+        "HOST": identity.host,
+        "PID": identity.pid,
+        "VERSION": identity.version,
+        "STATE": states.worker_state(worker, datetime.now(UTC)),
+        "SEEN": output.ago(worker.last_seen),
+        "BUSY": f"{worker.busy}/{identity.slots}",
+        "RUNS": totals.runs,
+        "ERRORS": totals.errors,
+        "ITEMS": totals.items,
+        "SPEED": output.speed(worker.speed or None),
+        "HOLDING": ", ".join(worker.holding) or "-",
+        "JOBS": ", ".join(identity.jobs),
+    }
+
+
+def print_worker_problems(worker: WorkerBody) -> None:
+    """They go below the table, which is too wide for a column of sentences."""
+    id_ = worker.identity.id
+    if worker.no_evidence:
+        command = release_command(worker.namespace, id_)
+        output.say("", f"{id_}: {worker.no_evidence}. Once you know that it has stopped: {command}")
+    if worker.problem:
+        output.say("", f"{id_}: {worker.problem}")

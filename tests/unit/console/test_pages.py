@@ -1,0 +1,59 @@
+"""Every page is rendered, because nothing else checks the templates without a cluster."""
+
+import re
+
+import pytest
+from aiohttp import CookieJar
+from aiohttp.test_utils import TestClient, TestServer
+from typer.testing import CliRunner
+
+from jobgate import Client
+from jobgate.cli import app
+from jobgate.console.guard import Guard
+from jobgate.console.server import make_app
+from jobgate.console.source import Source
+from sandbox.host import free_ports
+from tests.unit.cli.fixed_client import JOBS, RUNS, use_fixed_answers
+
+LISTS = ["/", "/timeline", "/workers", "/constraints", "/policies", "/topics", "/topics/ns/orders", "/errors"]
+
+
+@pytest.fixture
+async def text_of(monkeypatch, tmp_path):
+    async def read(path):
+        reply = await browser.get(path)
+        assert reply.status == 200, path
+        return " ".join(re.sub("<[^>]*>", " ", await reply.text()).split())
+
+    monkeypatch.setenv("KUBECONFIG", str(tmp_path / "none"))
+    (port,) = free_ports(1)
+    guard = Guard(port)
+    server = TestServer(make_app(Source(Client("ns"), "ns"), guard), port=port)
+    async with TestClient(server, cookie_jar=CookieJar(unsafe=True)) as browser:
+        await browser.session.get(guard.link)
+        yield read
+
+
+@pytest.mark.parametrize("operator_answers", [True, False])
+async def test_every_page_renders(text_of, monkeypatch, operator_answers):
+    use_fixed_answers(monkeypatch, operator_answers=operator_answers)
+    for path in (*LISTS, *(f"/jobs/ns/{job.name}" for job in JOBS), *(f"/runs/ns/{run.name}" for run in RUNS)):
+        await text_of(path)
+    assert ("The operator does not answer" in await text_of("/")) != operator_answers
+
+
+@pytest.mark.parametrize(
+    ("command", "path", "words"),
+    [
+        ("workers", "/workers", ["NoEvidence", "Ready"]),
+        ("status", "/", ["Unseen", "lag 6h, 2 gaps", "backlog 3"]),
+        ("status ship", "/jobs/ns/ship", ["Backlog", "3 in orders"]),
+        ("status nightly", "/jobs/ns/nightly", ["every day at 00:00", "Owed since"]),
+        ("status failed", "/runs/ns/failed", ["2026-01-01T00:00:00Z to 2026-01-01T01:00:00Z"]),
+    ],
+)
+async def test_the_command_and_the_console_agree(text_of, monkeypatch, command, path, words):
+    use_fixed_answers(monkeypatch)
+    printed = CliRunner().invoke(app, [*command.split(), "-n", "ns"], catch_exceptions=False).stdout
+    page = await text_of(path)
+    assert [each for each in words if each not in printed or each not in page] == []
