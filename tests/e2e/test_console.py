@@ -15,4 +15,4 @@ def test_a_run_shows_the_end_of_its_log(ns, cluster):
         address = httpx.URL(link).join(f"/runs/{ns.name}/count-1")
         page = eventually(lambda: "line 500." in (html := browser.get(address).text) and html, "the log", 120)
     assert "line 301." in page and "line 300." not in page
-    assert "cannot be read" not in page and "The operator is away" not in page
+    assert "cannot be read" not in page and "The operator does not answer" not in page

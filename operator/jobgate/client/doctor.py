@@ -6,7 +6,7 @@ from functools import partial
 
 import httpx
 
-from jobgate.client import transport
+from jobgate.client import states, transport
 from jobgate.client.errors import AccessDenied, JobError
 from jobgate.client.leader import Leader
 from jobgate.client.operator_client import OPERATOR_LABELS
@@ -135,11 +135,11 @@ class DoctorMethods(RecordMethods, Leader, WorkerMethods):
 
     def _check_holds(self, all_namespaces: bool) -> list[Finding]:
         runs = list(self.history(phases=LAUNCHED_PHASES, all_namespaces=all_namespaces))
-        silent: set[str] = set()
+        silent = {}
         with suppress(AccessDenied):
             listed = self.job_workers(all_namespaces=all_namespaces)
-            silent = {each.meta.key for each in listed if doctor.is_silent(each)}
-        findings = [finding for run in runs for finding in doctor.of_run(run, silent)]
+            silent = states.silent_workers(listed)
+        findings = [doctor.of_stuck_run(run) for run in states.stuck_runs(runs, silent)]
         others = " apart from those of silent workers" if silent else ""
         return findings or [ok(f"the API answers; {len(runs)} under way, none without evidence{others}")]
 
@@ -149,7 +149,7 @@ class DoctorMethods(RecordMethods, Leader, WorkerMethods):
 
     def _check_job_workers(self, all_namespaces: bool) -> list[Finding]:
         listed = self.job_workers(all_namespaces=all_namespaces)
-        findings = [finding for each in listed for finding in doctor.of_job_worker(each)]
+        findings = [doctor.of_silent_worker(each) for each in states.silent_workers(listed).values()]
         return findings or ([ok(f"{len(listed)}, none without evidence")] if listed else [])
 
     def _check_objects(self, kind: Kind, all_namespaces: bool) -> list[Finding]:

@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping
 from contextlib import suppress
 from datetime import datetime
 
+from jobgate.client import states
 from jobgate.client.checks import name_of, valid
 from jobgate.client.deadline import ANSWER_SECONDS, Timeout
 from jobgate.client.errors import (
@@ -28,7 +29,6 @@ from jobgate.resources import kinds, names
 from jobgate.resources.base import Json
 from jobgate.resources.reasons import Reason
 from jobgate.resources.run import JobRunSpec, Phase, Priority
-from jobgate.tools import doctor
 
 
 class RunMethods(JobMethods, WatchMethods):
@@ -117,7 +117,7 @@ class RunMethods(JobMethods, WatchMethods):
         """Frees a hold that shows NoEvidence. `reason` says how you know that the work has stopped."""
         body = valid(Justification, reason=reason.strip())
         view = self._unfinished(run)
-        if doctor.waits_for_worker(view) or view.reason == Reason.RECOVERING:
+        if states.waits_for_worker(view) or view.reason == Reason.RECOVERING:
             raise WrongState(f"{view.name} cannot be released, as {_whose_hold(view)}")
         if view.reason == Reason.NO_EVIDENCE and view.job_run is None:
             view = RunView.of_record(record_of(self._ask_run(RunBody, "POST", view, "/release", body.to_json())))
@@ -183,7 +183,7 @@ class RunMethods(JobMethods, WatchMethods):
 
 
 def _whose_hold(view: RunView) -> str:
-    if doctor.worker_release_command(view):
+    if states.worker_release_command(view):
         return f"the hold is a worker's: {view.message}"
     return (
         f"it is only {view.message}. If jobgate workers -A shows that a worker has NoEvidence, "
