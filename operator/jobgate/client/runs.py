@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping
 from contextlib import suppress
 from datetime import datetime
 
-from jobgate.client import errors
+from jobgate.client import errors, states
 from jobgate.client.checks import name_of, valid
 from jobgate.client.deadline import ANSWER_SECONDS, Timeout
 from jobgate.client.objects import ObjectMethods
@@ -19,7 +19,6 @@ from jobgate.resources import kinds, names
 from jobgate.resources.base import Json
 from jobgate.resources.reasons import Reason
 from jobgate.resources.run import JobRunSpec, Phase, Priority
-from jobgate.tools import doctor
 
 
 class RunMethods(ObjectMethods, QueryMethods):
@@ -105,7 +104,7 @@ class RunMethods(ObjectMethods, QueryMethods):
         """Frees a hold that shows NoEvidence. `reason` says how you know that the work has stopped."""
         body = valid(Justification, reason=reason.strip())
         view = self._unfinished(run)
-        if doctor.waits_for_worker(view) or view.reason == Reason.RECOVERING:
+        if states.waits_for_worker(view) or view.reason == Reason.RECOVERING:
             raise errors.WrongState(f"{view.name} cannot be released, as {_why_not_releasable(view)}")
         if view.reason == Reason.NO_EVIDENCE and view.job_run is None:
             view = RunView.of_record(record_of(self._call_run(RunBody, view, "/release", body.to_json())))
@@ -177,7 +176,7 @@ def _abort_is_answered(view: RunView) -> bool:
 
 
 def _why_not_releasable(view: RunView) -> str:
-    if doctor.worker_release_command(view):
+    if states.worker_release_command(view):
         return f"the hold belongs to a worker: {view.message}"
     return (
         f"it is only {view.message}. If jobgate workers -A shows that a worker has NoEvidence, "
