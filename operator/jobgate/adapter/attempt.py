@@ -8,39 +8,47 @@ from contextlib import contextmanager, suppress
 from datetime import timedelta
 
 from jobgate.adapter.executor import ExecutorClient, ExecutorError, NotStarted, Outage
-from jobgate.adapter.operator import Away, Operator
 from jobgate.adapter.output import Log, note, one_line
 from jobgate.adapter.status import Result, Status
+from jobgate.client.errors import InvalidRequest, JobError, WrongState
+from jobgate.client.operator_client import M, OperatorClient
 from jobgate.protocol.context import RunContext
-from jobgate.protocol.remote import AdapterReport, AdapterSettings
-from jobgate.protocol.reports import JobResult, Update
+from jobgate.protocol.remote import AdapterInstructions, AdapterReport, AdapterSettings
+from jobgate.protocol.reports import JobResult, ReportReply, Update
+from jobgate.resources.base import Model
 
+# The operator has refused the call, for example because a newer adapter exists. After other errors, a retry may work.
+REFUSED = (InvalidRequest, WrongState)
 ADOPTED_KEY = "resumedAlreadyRunningJob"
 # However rarely the executor is polled, an abort should be heard soon.
 _ORDERS_SECONDS = 2.0
-_RETRY_SECONDS = 5.0
+_POLL_RETRY_SECONDS, _OPERATOR_RETRY_SECONDS = 5.0, 1.0
 _FAILED_POLLS_BEFORE_TROUBLE = 6
 _BUSY_DELAY = timedelta(seconds=30)
 _TRIGGER_VARIABLES = ("JOBGATE_SCHEDULED_TIME", "JOBGATE_SLICE_START", "JOBGATE_SLICE_END", "JOBGATE_BATCH_SIZE")
 
 
+class _OperatorAway(Exception):
+    """The operator cannot answer at the moment."""
+
+
 class RemoteAttempt:
     def __init__(
-        self, settings: AdapterSettings, context: RunContext, operator: Operator, executor: ExecutorClient
+        self, settings: AdapterSettings, context: RunContext, operator: OperatorClient, executor: ExecutorClient
     ) -> None:
         self._settings, self._context, self._operator, self._executor = settings, context, operator, executor
         self._log = Log()
         self._message = ""
         self._unreported: Update | None = None
         self._failed_polls = 0
-        self._stop_sent = self._stop_confirmed = False
+        self._stop_sent = self._stop_confirmed = self._operator_away = False
         self._noted: set[str] = set()
 
     def run(self) -> JobResult | None:
         """None if it cannot be known whether the job is running."""
         with _sigterm_put_off():
             news = AdapterReport(uri=self._settings.uri) if self._settings.uri else self._start()
-            stop = self._tell(news, patient=True)
+            stop = self._tell(news, retry=True)
         uri, polled_at, pause = news.uri, 0.0, 0.0
         # An earlier adapter may have sent it.
         self._stop_sent = stop and self._settings.uri is not None
@@ -53,17 +61,17 @@ class RemoteAttempt:
             if not news.verdict and (stop or time.monotonic() >= polled_at + pause):
                 news, polled_at = self._poll(uri, news), time.monotonic()
                 interval = self._settings.remote.poll_interval.total_seconds()
-                pause = min(interval, _RETRY_SECONDS) if self._failed_polls else interval
+                pause = min(interval, _POLL_RETRY_SECONDS) if self._failed_polls else interval
             # Polling goes on without the operator, which would take a silent log for an idle job on its return.
-            with suppress(Away):
-                stop = self._tell(news, patient=news.verdict is not None)
+            with suppress(_OperatorAway):
+                stop = self._tell(news, retry=news.verdict is not None)
             if not news.verdict:
                 time.sleep(max(0, min(_ORDERS_SECONDS, polled_at + pause - time.monotonic())))
         return news.verdict
 
     def _start(self) -> AdapterReport:
         context = self._context
-        orders = self._operator.tell(AdapterReport(starting=True))
+        orders = self._post(AdapterInstructions, "/v1/remote", AdapterReport(starting=True), retry=True)
         if not orders.may_start:
             return _failed("stopped before the start") if orders.stop else _trouble("the start was sent earlier")
         try:
@@ -78,7 +86,7 @@ class RemoteAttempt:
             return AdapterReport(verdict=JobResult(result="Delayed", message=busy, delay=_BUSY_DELAY))
         note(f"{'adopted' if job.already_running else 'started'} {job.uri}")
         if job.already_running or ADOPTED_KEY in context.data:
-            self._operator.report(Update(data={ADOPTED_KEY: job.uri if job.already_running else None}))
+            self._unreported = Update(data={ADOPTED_KEY: job.uri if job.already_running else None})
         return AdapterReport(uri=job.uri)
 
     def _poll(self, uri: str, last: AdapterReport) -> AdapterReport:
@@ -108,14 +116,34 @@ class RemoteAttempt:
         except ExecutorError as error:
             self._note_once(one_line(str(error), 500))
 
-    def _tell(self, news: AdapterReport, patient: bool) -> bool:
+    def _tell(self, news: AdapterReport, retry: bool) -> bool:
         """Returns whether the job is to be stopped."""
         if text := news.trouble or (news.verdict and not news.uri and news.verdict.message):
             self._note_once(text)
         if self._unreported:
-            self._operator.report(self._unreported, patient=patient)
+            # If the update is refused, the operator must still learn the job's address and result.
+            with suppress(*REFUSED):
+                self._post(ReportReply, "/v1/report", self._unreported, retry)
             self._unreported = None
-        return self._operator.tell(news, patient=patient).stop
+        return self._post(AdapterInstructions, "/v1/remote", news, retry).stop
+
+    def _post(self, result: type[M], path: str, body: Model, retry: bool) -> M:
+        """Every call is safe to repeat. With `retry`, it is repeated until the operator answers."""
+        while True:
+            try:
+                answer = self._operator.post(result, path, body)
+            except REFUSED:
+                raise
+            except JobError as error:
+                if not self._operator_away:
+                    note(f"waiting for the operator ({one_line(str(error), 300)})")
+                self._operator_away = True
+                if not retry:
+                    raise _OperatorAway from error
+                time.sleep(_OPERATOR_RETRY_SECONDS)
+            else:
+                self._operator_away = False
+                return answer
 
     def _note_once(self, text: str) -> None:
         """Any line in the pod's log counts as activity, so repeats would keep the idle timeout away."""

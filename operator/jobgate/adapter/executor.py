@@ -15,6 +15,7 @@ from pydantic import ValidationError
 
 from jobgate.adapter import mounts
 from jobgate.adapter.status import Status, TooLong, read_status
+from jobgate.client.transport import describe
 from jobgate.resources.base import Json, describe_errors
 
 _MAX_REFUSAL = 2**16
@@ -54,11 +55,11 @@ class ExecutorClient:
             with self._call("POST", f"{self._base}{name}/start", **self._start_content(body)) as reply:
                 return self._read_start(reply)
         except (httpx.ConnectError, httpx.ConnectTimeout) as error:
-            raise NotStarted(f"cannot connect to {self._base}: {_describe(error)}") from error
+            raise NotStarted(f"cannot connect to {self._base}: {describe(error)}") from error
         except (httpx.InvalidURL, mounts.BadSecret) as error:
             raise NotStarted(f"the start cannot be sent: {error}") from error
         except httpx.HTTPError as error:
-            raise ExecutorError(f"the start was sent, but its answer was lost ({_describe(error)})") from error
+            raise ExecutorError(f"the start was sent, but its answer was lost ({describe(error)})") from error
 
     def _start_content(self, body: Json) -> Json:
         if self._scripts is None:
@@ -125,7 +126,7 @@ class ExecutorClient:
             with self._call(method, uri) as reply:
                 yield reply
         except httpx.HTTPError as error:
-            raise Outage(f"the executor does not answer for {uri} ({_describe(error)})") from error
+            raise Outage(f"the executor does not answer for {uri} ({describe(error)})") from error
         except (httpx.InvalidURL, mounts.BadSecret) as error:
             raise ExecutorError(str(error)) from error
 
@@ -161,7 +162,3 @@ def _explanation(reply: httpx.Response) -> str:
             case {"result": {"message": str(message)}} | {"message": str(message)}:
                 text = message
     return f": {text[:300]}" if text else ""
-
-
-def _describe(error: httpx.HTTPError) -> str:
-    return str(error) or type(error).__name__

@@ -10,7 +10,7 @@ if TYPE_CHECKING:
 
 
 class JobError(Exception):
-    """The base of all the others."""
+    """The base class of jobgate's errors."""
 
     def __str__(self) -> str:
         # The API server repeats a bad value in full.
@@ -22,7 +22,7 @@ class InvalidRequest(JobError):
 
 
 class AccessDenied(JobError):
-    """The credentials are not accepted, or lack a right."""
+    """The credentials are not accepted, or lack a permission."""
 
 
 class Unreachable(JobError):
@@ -34,11 +34,11 @@ class MissingCrd(Unreachable):
 
 
 class WrongState(JobError):
-    """The request does not fit the state that things are in, such as an abort of a run that has ended."""
+    """The current state does not allow the request, such as an abort of a run that has ended."""
 
 
 class WaitTimeout(JobError, TimeoutError):
-    """The caller's own time limit passed. The work goes on."""
+    """The caller's own time limit passed. The work continues."""
 
 
 class NotFound(JobError):
@@ -75,19 +75,3 @@ class JobSuspended(JobRejected):
 def rejection_of(run: "RunView") -> JobRejected:
     kinds: dict[str, type[JobRejected]] = {Reason.ALREADY_QUEUED: JobAlreadyQueued, Reason.SUSPENDED: JobSuspended}
     return kinds.get(run.reason, JobRejected)(run)
-
-
-_BY_STATUS: dict[int, type[JobError]] = {
-    400: InvalidRequest,
-    401: AccessDenied,
-    403: AccessDenied,
-    404: NotFound,
-    409: WrongState,
-    413: InvalidRequest,
-    422: InvalidRequest,
-}
-
-
-def error_for_status(status: int, message: str) -> JobError:
-    """For an HTTP answer of Kubernetes or of the operator."""
-    return _BY_STATUS.get(status, Unreachable)(message)

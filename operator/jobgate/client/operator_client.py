@@ -1,199 +1,113 @@
-"""Calls to the operator's HTTP API. The user's own credential never goes there."""
+"""The client of the operator's HTTP API, for the Client, workers, job pods and the adapter.
 
-import os
+It follows no redirect and uses no proxy from the environment, because either would see the token.
+"""
+
+import ssl
 import threading
 from pathlib import Path
-from typing import NamedTuple, TypeVar
+from typing import Self, TypeVar
 
 import httpx
-from cachetools import TTLCache
 
 from jobgate.client import transport
-from jobgate.client.checks import qualified
-from jobgate.client.cluster import ClusterClient
-from jobgate.client.errors import AccessDenied, InvalidRequest, NotFound, Unreachable
-from jobgate.client.trust import read_token, tls_context
+from jobgate.client.errors import AccessDenied, InvalidRequest, Unreachable
 from jobgate.core.model import stored
 from jobgate.resources import names
 from jobgate.resources.base import Json, Model
-from jobgate.resources.kinds import Kind
 
 M = TypeVar("M", bound=Model)
 
-_SERVICE = Kind("Service", "services", "v1")
-_ACCOUNT = Kind("ServiceAccount", "serviceaccounts", "v1")
-OPERATOR_LABELS = "app.kubernetes.io/name=jobgate,app.kubernetes.io/component=operator"
-_POD_TOKEN = Path("/jobgate/token")
-# The shortest life that Kubernetes gives a token.
-_TOKEN_SECONDS = 600
-# The API server itself would try for 30 s.
-_PROXY_SECONDS = 5
-
-
-class Address(NamedTuple):
-    namespace: str
-    name: str
-
-    def __str__(self) -> str:
-        return f"{self.namespace}/{self.name}"
-
-
-_USUAL = Address("jobgate-system", "jobgate")
+# A worker counts as silent after 30 s, so a call to a dead operator must fail well before that.
+_ASYNC_ANSWER_SECONDS, _ASYNC_CONNECT_SECONDS = 10, 2
 
 
 class OperatorClient:
+    """A call raises a JobError if the operator refuses it or does not answer.
+
+    Async calls need `async with`. They use aiohttp, which takes a fifth of httpx's CPU time for a call.
+    """
+
     def __init__(
-        self, cluster: ClusterClient, url: str | None, operator: str | None, service_account: str | None
+        self, url: str, token_file: Path | None, ca_file: str | None, timeout: httpx.Timeout = transport.TIMEOUT
     ) -> None:
-        self._cluster = cluster
-        self._url = (url or os.environ.get("JOBGATE_URL", "")).rstrip("/")
-        self._account = service_account or os.environ.get("JOBGATE_SERVICE_ACCOUNT")
-        operator = operator or os.environ.get("JOBGATE_OPERATOR")
-        self._service = Address(*qualified("Service", operator, _USUAL.namespace)) if operator else None
-        self.is_named = bool(operator)
-        self._token_file = None if self._account else _token_file(direct=bool(self._url))
-        self._tokens: TTLCache[Address, str] = TTLCache(100, _TOKEN_SECONDS / 2)
+        self.url = url.rstrip("/")
+        self._token_file, self._ca_file, self._timeout = token_file, ca_file, timeout
         self._lock = threading.RLock()
-        self._direct: httpx.Client | None = None
-        self._proxy: str | None = None
+        self._http: httpx.Client | None = None
 
-    @property
-    def speaks_as_job_pod(self) -> bool:
-        return bool(self._token_file and "JOBGATE_RUN_ID" in os.environ)
+    def post(self, result: type[M], path: str, body: Model) -> M:
+        fields = body.model_dump(mode="json", exclude_defaults=True)
+        return self._read(result, self._send("POST", path, {}, fields, self.read_token()))
 
-    @property
-    def url(self) -> str:
-        """Empty if calls go through the API server."""
-        return self._url
+    async def post_async(self, result: type[M], path: str, body: Model, wait_seconds: float = 0) -> M:
+        """The operator may take `wait_seconds` longer to answer. Cancelling the call closes its connection."""
+        import aiohttp
 
-    @property
-    def namespace(self) -> str:
-        """The operator's own."""
-        return self._find_service().namespace
+        url, data = self.url + path, body.model_dump_json(exclude_defaults=True).encode()
+        headers = {names.TOKEN_HEADER: self.read_token(), "Content-Type": "application/json"}
+        timeout = aiohttp.ClientTimeout(_ASYNC_ANSWER_SECONDS + wait_seconds, sock_connect=_ASYNC_CONNECT_SECONDS)
+        with transport.reaching(f"the operator at {self.url}", aiohttp.ClientError, OSError):
+            reply = await self._session.post(url, data=data, headers=headers, timeout=timeout, allow_redirects=False)
+            async with reply:
+                content = await reply.read()
+        return self._read(result, httpx.Response(reply.status, content=content))
 
-    def probe(self, path: str) -> httpx.Response:
-        """For a path that takes no token."""
-        return self._send("GET", path, {}, None, "")
+    async def __aenter__(self) -> Self:
+        # The command and the adapter make no async calls. Importing aiohttp would cost them time and memory.
+        import aiohttp
+
+        # With no limit on connections, a long claim cannot block a report.
+        self._session = aiohttp.ClientSession(connector=aiohttp.TCPConnector(ssl=self._tls_context(), limit=0))
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self._session.close()
 
     def close(self) -> None:
         with self._lock:
-            if self._direct:
-                self._direct.close()
-                self._direct = None
+            if self._http:
+                self._http.close()
+                self._http = None
 
-    def call(
-        self, result: type[M], method: str, path: str, namespace: str, query: Json | None = None, body: object = None
-    ) -> M:
-        """`namespace` is where a service account that was named without one lives."""
-        query = {key: value for key, value in (query or {}).items() if value is not None}
-        reply = self._send(method, path, query, body, self._token(namespace))
-        if reply.status_code == 401:
-            with self._lock:
-                self._tokens.clear()
-            reply = self._send(method, path, query, body, self._token(namespace))
-        if not reply.is_success:
-            error = transport.error_of(reply)
-            if "error" in transport.problem_of(reply) or isinstance(error, AccessDenied):
-                raise error
-            raise Unreachable(f"no operator answers at {self._url or f'Service {self._find_service()}'}: {error}")
+    def read_token(self) -> str:
+        """Reads the file again for each call, because the kubelet rotates the token."""
         try:
-            return stored.read(result, transport.json_of(reply))
-        except stored.Unreadable as cause:
-            raise Unreachable(f"cannot read the operator's answer; is it another version? ({cause})") from None
+            token = self._token_file.read_text("ascii").strip() if self._token_file else ""
+        except (OSError, ValueError) as error:
+            raise AccessDenied(f"cannot read a token from {self._token_file}: {error}") from None
+        # An HTTP library would refuse such a header, and quote the token in its error.
+        if not token or not token.isprintable():
+            raise AccessDenied(f"{self._token_file} does not hold a token")
+        return token
+
+    def _tls_context(self) -> ssl.SSLContext:
+        """With no CA file, it trusts the system's certificate authorities."""
+        try:
+            return ssl.create_default_context(cafile=self._ca_file)
+        except OSError as error:
+            raise InvalidRequest(f"cannot read certificates from {self._ca_file}: {error}") from None
 
     def _send(self, method: str, path: str, query: Json, body: object, token: str) -> httpx.Response:
-        headers = {names.TOKEN_HEADER: token}
-        if not self._url:
-            return self._cluster.send(method, self._proxy_path() + path, body, query, headers)
         with self._lock:
-            # A proxy from the environment would see the token.
-            http = self._direct = self._direct or httpx.Client(
-                verify=tls_context(os.environ.get("JOBGATE_CA_FILE")),
-                trust_env=False,
-                timeout=transport.TIMEOUT,
-            )
-        with transport.reaching(f"the operator at {self._url}"):
-            url = self._url + path
-            return transport.patiently(lambda: http.request(method, url, params=query, json=body, headers=headers))
+            self._http = self._http or httpx.Client(verify=self._tls_context(), trust_env=False, timeout=self._timeout)
+            http = self._http
+        with transport.reaching(f"the operator at {self.url}"):
+            return http.request(method, self.url + path, params=query, json=body, headers={names.TOKEN_HEADER: token})
 
-    def _proxy_path(self) -> str:
-        """Asked before any token is sent, so that none travels in the clear to an operator that has TLS."""
-        with self._lock:
-            if self._proxy is None:
-                service = self._find_service()
-                try:
-                    ports = self._cluster.call("GET", _SERVICE.path(*service))["spec"]["ports"]
-                except NotFound:
-                    raise Unreachable(f"no operator answers at Service {service}: there is no such Service") from None
-                except AccessDenied as error:
-                    role = f"the Role {service.name}-proxy in namespace {service.namespace}"
-                    raise AccessDenied(f"this needs {role}; ask an administrator, or use --url ({error})") from None
-                secure = any(port.get("name") == "https" for port in ports)
-                target = f"https:{service.name}:https" if secure else f"{service.name}:http"
-                proxy = f"{_SERVICE.path(service.namespace)}/{target}/proxy"
-                if not self._cluster.answers(f"{proxy}/healthz", _PROXY_SECONDS):
-                    raise _blocked(service, secure)
-                self._proxy = proxy
-            return self._proxy
+    def _location(self) -> str:
+        return self.url
 
-    def _find_service(self) -> Address:
-        with self._lock:
-            if self._service:
-                return self._service
-            try:
-                services = self._cluster.find(_SERVICE, None, OPERATOR_LABELS, metadata_only=True)
-            except AccessDenied:
-                services = []
-            found = [Address(each["metadata"]["namespace"], each["metadata"]["name"]) for each in services]
-            # Anyone with a namespace can label a Service, and must not be sent a token for it.
-            if len(found) > 1 and _USUAL not in found:
-                choice = ", ".join(map(str, found))
-                raise InvalidRequest(f"several Services look like the operator's ({choice}); name one with --operator")
-            self._service = found[0] if len(found) == 1 else _USUAL
-            return self._service
-
-    def _token(self, namespace: str) -> str:
-        if self._token_file:
-            return read_token(self._token_file)
-        with self._lock:
-            if self._account:
-                account = Address(*qualified("ServiceAccount", self._account, namespace))
-            else:
-                service = self._find_service()
-                account = Address(service.namespace, f"{service.name}-client")
-            token = self._tokens.get(account)
-            if token is None:
-                token = self._tokens[account] = self._mint(account)
-            return token
-
-    def _mint(self, account: Address) -> str:
-        request = {"spec": {"audiences": [names.TOKEN_AUDIENCE], "expirationSeconds": _TOKEN_SECONDS}}
-        path = f"{_ACCOUNT.path(*account)}/token"
+    def _read(self, result: type[M], reply: httpx.Response) -> M:
+        body = transport.problem_of(reply)
+        if not reply.is_success:
+            error = transport.error_of(reply)
+            if "error" in body or isinstance(error, AccessDenied):
+                raise error
+            raise Unreachable(f"no operator answers at {self._location()}: {error}")
+        if not body:
+            raise Unreachable(f"{self._location()} does not answer with JSON; check the address")
         try:
-            return str(self._cluster.call("POST", path, request)["status"]["token"])
-        except NotFound:
-            if self._account:
-                raise AccessDenied(f"there is no ServiceAccount {account} to call the operator as") from None
-            raise Unreachable(
-                f"no operator found: there is no ServiceAccount {account}; if it runs elsewhere, use --operator"
-            ) from None
-        except AccessDenied as error:
-            hint = "" if self._account else "; name an account in your own namespace with --service-account"
-            raise AccessDenied(f"this needs a token for ServiceAccount {account}{hint} ({error})") from None
-
-
-def _blocked(service: Address, secure: bool) -> Unreachable:
-    scheme, port = ("https", 8443) if secure else ("http", 8080)
-    return Unreachable(
-        f"the API server got no answer from Service {service} within {_PROXY_SECONDS} s. A firewall probably keeps the "
-        "control plane from the operator's pods, as in many private clusters. Open their port to it, or run "
-        f"`kubectl -n {service.namespace} port-forward service/{service.name} {port}:{scheme}` "
-        f"and add `--url {scheme}://localhost:{port}`"
-        + (". The operator's certificate must then name localhost" if secure else "")
-    )
-
-
-def _token_file(direct: bool) -> Path | None:
-    if named := os.environ.get("JOBGATE_TOKEN_FILE"):
-        return Path(named)
-    return _POD_TOKEN if direct and _POD_TOKEN.exists() else None
+            return stored.read(result, body)
+        except stored.Unreadable as cause:
+            raise Unreachable(f"cannot read the operator's answer; is it another version? ({cause})") from None

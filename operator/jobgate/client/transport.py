@@ -7,27 +7,37 @@ from contextlib import contextmanager
 import httpx
 import socksio
 
-from jobgate.client.errors import JobError, Unreachable, error_for_status
+from jobgate.client.errors import AccessDenied, InvalidRequest, JobError, NotFound, Unreachable, WrongState
 from jobgate.connection.replies import decode, retry_after
 from jobgate.resources.base import Json
 
 # A little longer than an admission webhook may take.
 TIMEOUT = httpx.Timeout(35, connect=5)
 _RETRY_DELAYS = (0.2, 0.5, 1, 2)
-# No new try starts after this. The API server takes as long to give up on a Service that it cannot reach.
+# No retry starts after this time. The API server needs this long to give up on a Service that it cannot reach.
 _RETRY_SECONDS = 30
+_ERROR_BY_STATUS: dict[int, type[JobError]] = {
+    **dict.fromkeys((400, 413, 422), InvalidRequest),
+    **dict.fromkeys((401, 403), AccessDenied),
+    404: NotFound,
+    409: WrongState,
+}
 
 
 @contextmanager
-def reaching(whom: str) -> Iterator[None]:
+def reaching(server: str, *other_errors: type[Exception]) -> Iterator[None]:
     try:
         yield
-    except (httpx.RequestError, httpx.InvalidURL, socksio.SOCKSError) as error:
-        raise Unreachable(f"cannot reach {whom}: {str(error) or type(error).__name__}") from error
+    except (httpx.RequestError, httpx.InvalidURL, socksio.SOCKSError, *other_errors) as error:
+        raise Unreachable(f"cannot reach {server}: {describe(error)}") from error
 
 
-def patiently(send: Callable[[], httpx.Response]) -> httpx.Response:
-    """Rides out a change of leader or a moment of overload."""
+def describe(error: Exception) -> str:
+    return str(error) or type(error).__name__
+
+
+def with_retries(send: Callable[[], httpx.Response]) -> httpx.Response:
+    """Retries after a 429 or a 503, which a brief overload or a change of leader causes."""
     deadline = time.monotonic() + _RETRY_SECONDS
     for delay in _RETRY_DELAYS:
         reply = send()
@@ -50,7 +60,7 @@ def problem_of(reply: httpx.Response) -> Json:
 def error_of(reply: httpx.Response) -> JobError:
     problem = problem_of(reply)
     message = problem.get("error") or problem.get("message") or f"HTTP {reply.status_code} {reply.reason_phrase}"
-    return error_for_status(reply.status_code, str(message))
+    return _ERROR_BY_STATUS.get(reply.status_code, Unreachable)(str(message))
 
 
 def json_of(reply: httpx.Response) -> Json:

@@ -11,8 +11,8 @@ from jobgate.core.model.records import Run
 from jobgate.local import marks
 from jobgate.protocol.reports import Update
 from jobgate.protocol.workers import HEARTBEAT, Identity, Reports, RunReport
-from jobgate.sdk.operator_client import WorkerApi
 from jobgate.sdk.report_buffer import sendable
+from jobgate.sdk.worker_api import WorkerApi
 
 log = logging.getLogger("jobgate.local")
 

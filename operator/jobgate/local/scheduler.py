@@ -35,7 +35,7 @@ from jobgate.sdk import loading, logs, publishing, settings, signals
 from jobgate.sdk.async_bridge import THREAD_PREFIX
 from jobgate.sdk.definition import definition_of
 from jobgate.sdk.job import Job
-from jobgate.sdk.settings import FilePath, Remote
+from jobgate.sdk.settings import FilePath
 
 if TYPE_CHECKING:
     from jobgate.local.operator import LocalOperator
@@ -71,7 +71,7 @@ class Scheduler:
         if path is not None and url:
             raise InvalidRequest("path is for local mode and url is for a worker; give one of them")
 
-        remote = settings.remote_of(url, token_file, namespace, ca_file) if path is None else None
+        remote = settings.remote_api(url, token_file, namespace, ca_file) if path is None else None
         caller = sys._getframe(1).f_globals
         self._place = remote or Path(settings.default_path(caller, self._names) if path is None else path).resolve()
         if remote and constraints:
@@ -216,7 +216,7 @@ class Scheduler:
             return pool.submit(asyncio.run, local_operator.read_history(path, query)).result()
 
     def _path(self) -> Path:
-        if isinstance(self._place, Remote):
+        if not isinstance(self._place, Path):
             raise WrongState("this Scheduler is a worker; ask the operator with jobgate.Client")
         return self._place
 

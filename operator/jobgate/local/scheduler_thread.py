@@ -10,7 +10,6 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from jobgate.client.errors import InvalidRequest, WrongState
-from jobgate.client.trust import read_token
 from jobgate.local import operator as local_operator
 from jobgate.local import orphans
 from jobgate.local.locking import RecordsLock
@@ -18,9 +17,8 @@ from jobgate.protocol.workers import Identity, NewJob
 from jobgate.resources.constraint import ConstraintSpec
 from jobgate.sdk.async_bridge import THREAD_PREFIX
 from jobgate.sdk.job import Job
-from jobgate.sdk.operator_client import Connection, HttpWorkerApi, WorkerApi
-from jobgate.sdk.settings import Remote
 from jobgate.sdk.worker import WorkerLoop
+from jobgate.sdk.worker_api import HttpWorkerApi, WorkerApi
 
 log = logging.getLogger("jobgate.worker")
 
@@ -32,7 +30,7 @@ _POLL_SECONDS = 0.2
 class SchedulerThread:
     def __init__(
         self,
-        place: Path | Remote,
+        place: Path | HttpWorkerApi,
         identity: Identity,
         jobs: Mapping[str, Job],
         definitions: Sequence[NewJob],
@@ -82,12 +80,13 @@ class SchedulerThread:
 
     async def _serve(self) -> None:
         place = self._place
-        if isinstance(place, Remote):
-            # A wrong path is an error at the start, where later it would only be tried again.
-            read_token(place.endpoint.token_file)
-            async with Connection(place.endpoint) as connection:
-                where = f"as worker {self._identity.id} of {place.endpoint.url}, in namespace {place.namespace}"
-                await self._work(HttpWorkerApi(connection, place.namespace), where)
+        if isinstance(place, HttpWorkerApi):
+            # Fail now if the token file is wrong. Once the worker runs, it retries after such errors.
+            place.client.read_token()
+            async with place.client as client:
+                await self._work(
+                    place, f"as worker {self._identity.id} of {client.url}, in namespace {place.namespace}"
+                )
             return
         self._identity = orphans.marked(self._identity)
         async with self._locked(place) as locked:

@@ -8,6 +8,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from jobgate.client.errors import InvalidRequest, JobError
+from jobgate.client.operator_client import OperatorClient
 from jobgate.core.executors.pod.template import ROOT
 from jobgate.protocol.context import RunContext
 from jobgate.protocol.messages import Publication, Published
@@ -17,10 +18,8 @@ from jobgate.sdk import logs, publishing, signals
 from jobgate.sdk.definition import definition_of
 from jobgate.sdk.job import Job
 from jobgate.sdk.loading import load
-from jobgate.sdk.operator_client import Connection
 from jobgate.sdk.report_buffer import sendable
 from jobgate.sdk.runner import Runner
-from jobgate.sdk.settings import Endpoint
 
 log = logging.getLogger("jobgate.pod")
 
@@ -49,8 +48,8 @@ def main(target: str, root: Path = Path(ROOT), termination_log: Path = Path("/de
         job = load(target)
         definition_of(job)
         logs.set_up()
-        endpoint = Endpoint(os.environ.get("JOBGATE_URL", ""), root / "token", os.environ.get("JOBGATE_CA_FILE"))
-        verdict = asyncio.run(_run(job, context, endpoint))
+        client = OperatorClient(os.environ.get("JOBGATE_URL", ""), root / "token", os.environ.get("JOBGATE_CA_FILE"))
+        verdict = asyncio.run(_run(job, context, client))
     except InvalidRequest as error:
         log.error("%s", error, exc_info=error.__cause__)
         verdict = JobResult(result="Failed", message=sendable(str(error)))
@@ -65,19 +64,19 @@ def main(target: str, root: Path = Path(ROOT), termination_log: Path = Path("/de
     return int(verdict.result == "Failed")
 
 
-async def _run(job: Job, context: RunContext, endpoint: Endpoint) -> JobResult:
-    async with Connection(endpoint) as connection:
+async def _run(job: Job, context: RunContext, client: OperatorClient) -> JobResult:
+    async with client:
 
         async def publish(topic: str, publication: Publication) -> Published:
-            if not endpoint.url:
+            if not client.url:
                 raise InvalidRequest("cannot publish: the operator has given this pod no JOBGATE_URL")
-            return await connection.post(Published, f"/v1/topics/{topic}/messages", publication)
+            return await client.post_async(Published, f"/v1/topics/{topic}/messages", publication)
 
         runner = Runner(job, context, publishing.from_other_threads(publish))
         for number in signals.STOP_SIGNALS:
             signals.handle(number, lambda *_: runner.stop.request(_TERMINATED))
         work = asyncio.create_task(asyncio.to_thread(runner.run))
-        reporting = asyncio.create_task(_keep_reporting(connection, runner, work)) if endpoint.url else None
+        reporting = asyncio.create_task(_keep_reporting(client, runner, work)) if client.url else None
         verdict = await work
         if reporting:
             with suppress(TimeoutError):
@@ -85,7 +84,7 @@ async def _run(job: Job, context: RunContext, endpoint: Endpoint) -> JobResult:
         return verdict
 
 
-async def _keep_reporting(connection: Connection, runner: Runner, work: asyncio.Task[JobResult]) -> None:
+async def _keep_reporting(client: OperatorClient, runner: Runner, work: asyncio.Task[JobResult]) -> None:
     """Only when there is news, since any report counts as activity against the idle timeout."""
     warned = False
     while True:
@@ -93,7 +92,7 @@ async def _keep_reporting(connection: Connection, runner: Runner, work: asyncio.
         last = work.done()
         try:
             while update := runner.journal.next_update():
-                reply = await connection.post(ReportReply, "/v1/report", update)
+                reply = await client.post_async(ReportReply, "/v1/report", update)
                 runner.journal.confirm()
                 if reply.stop:
                     runner.stop.request(_TERMINATED)

@@ -5,14 +5,15 @@ import logging
 import os
 import sys
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 
 from jobgate.client.checks import name_of
 from jobgate.client.errors import InvalidRequest
+from jobgate.client.operator_client import OperatorClient
 from jobgate.resources import names
+from jobgate.sdk.worker_api import HttpWorkerApi
 
 log = logging.getLogger("jobgate.local")
 
@@ -20,22 +21,9 @@ FilePath = str | os.PathLike[str]
 _SUFFIX = ".jobgate.db"
 
 
-@dataclass(frozen=True)
-class Endpoint:
-    url: str
-    token_file: Path
-    ca_file: str | None = None
-
-
-@dataclass(frozen=True)
-class Remote:
-    endpoint: Endpoint
-    namespace: str
-
-
-def remote_of(
+def remote_api(
     url: str | None, token_file: FilePath | None, namespace: str | None, ca_file: FilePath | None
-) -> Remote | None:
+) -> HttpWorkerApi | None:
     """None means local mode."""
     url = url or os.environ.get("JOBGATE_URL")
     token_file = token_file or os.environ.get("JOBGATE_TOKEN_FILE")
@@ -53,8 +41,8 @@ def remote_of(
     if not namespace and not names.OWN_NAMESPACE_FILE.exists():
         raise InvalidRequest("a worker needs JOBGATE_NAMESPACE, the namespace of its jobs")
     ca_file = ca_file or os.environ.get("JOBGATE_CA_FILE")
-    endpoint = Endpoint(url, Path(token_file).absolute(), os.fspath(ca_file) if ca_file else None)
-    return Remote(endpoint, name_of("namespace", namespace or names.OWN_NAMESPACE_FILE.read_text().strip()))
+    client = OperatorClient(url, Path(token_file).absolute(), os.fspath(ca_file) if ca_file else None)
+    return HttpWorkerApi(client, name_of("namespace", namespace or names.OWN_NAMESPACE_FILE.read_text().strip()))
 
 
 def _is_url(text: str) -> bool:

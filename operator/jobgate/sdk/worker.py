@@ -29,8 +29,8 @@ from jobgate.sdk import publishing
 from jobgate.sdk.active_runs import ActiveRun, ActiveRuns
 from jobgate.sdk.async_bridge import THREAD_PREFIX
 from jobgate.sdk.job import Job
-from jobgate.sdk.operator_client import WorkerApi
 from jobgate.sdk.runner import Runner
+from jobgate.sdk.worker_api import WorkerApi
 
 log = logging.getLogger("jobgate.worker")
 

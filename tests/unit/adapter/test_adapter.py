@@ -10,6 +10,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from jobgate import AccessDenied, InvalidRequest, NotFound, Unreachable, WrongState
 from jobgate.adapter.attempt import RemoteAttempt, parameters
 from jobgate.adapter.executor import ExecutorClient, ExecutorError, NotStarted, Outage, Started
 from jobgate.adapter.output import Log
@@ -211,21 +212,25 @@ def follow(server, monkeypatch):
     clock.sleep = lambda seconds: setattr(clock, "now", clock.now + seconds)
     monkeypatch.setattr("jobgate.adapter.attempt.time", clock)
 
-    def follow(statuses, stops=(), start=201, earlier=False, **fields):
-        told, polls, stop_answers = [], iter(statuses), iter(stops)
+    def follow(statuses, stops=(), start=201, earlier=False, errors=(), **fields):
+        told, polls, stop_answers, errors = [], iter(statuses), iter(stops), iter(errors)
 
         def answer(method, path):
             if path.endswith("/start"):
                 return start, {"Link": "/jobs/a/1"}, b""
             return next(polls if method == "GET" else stop_answers, None)
 
-        def tell(news, patient=True):
+        def post(_, path, news):
+            if error := next(errors, None):
+                raise error
+            if path == "/v1/report":
+                return None
             told.append(news)
             assert len(told) < 500, "the adapter never ends"
             return AdapterInstructions(may_start=news.starting, stop=bool(stops) and not news.starting)
 
         server.answer, run = answer, starting(**fields)
-        operator = SimpleNamespace(tell=tell, report=lambda *_, **__: None)
+        operator = SimpleNamespace(post=post)
         settings = AdapterSettings(remote={"url": server.url}, uri=f"{server.url}a/1" if earlier else None)
         RemoteAttempt(settings, context_of(run, run.current), operator, ExecutorClient(server.url)).run()
         return told
@@ -238,6 +243,20 @@ def test_a_guessed_end_is_never_believed(follow, polls, troubled):
     told = follow([RUNNING, *[ended(-1)] * polls, RUNNING, ended(0)])
     assert (told[-1].verdict.result, told[-2].trouble) == ("Succeeded", None)
     assert any("exit code -1" in (news.trouble or "") for news in told) is troubled
+
+
+@pytest.mark.parametrize("error", [Unreachable, AccessDenied, NotFound])
+def test_the_adapter_waits_for_an_operator_that_is_away_and_says_so_once(follow, capsys, error):
+    assert follow([ended(0)], errors=[error("not now")] * 3)[-1].verdict.result == "Succeeded"
+    assert capsys.readouterr().err.count("waiting for the operator (not now)") == 1
+
+
+@pytest.mark.parametrize("error", [InvalidRequest, WrongState])
+def test_a_refusal_ends_the_adapter_unless_only_an_update_was_refused(follow, server, error):
+    with pytest.raises(error):
+        follow([], errors=[error("no")])
+    assert server.requests == []
+    assert follow([ended(0)], start=303, errors=[None, error("no")])[-1].verdict.result == "Succeeded"
 
 
 def test_a_job_that_a_signal_ended_has_a_finish_time(follow):

@@ -12,8 +12,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from jobgate import Client, Unreachable
-from jobgate.client import operator_client as operator_api
-from jobgate.client import transport
+from jobgate.client import discovery, transport
 from jobgate.connection.login import Login
 from jobgate.connection.replies import MAX_DEPTH, decode, retry_after
 from jobgate.core.ports import Refused, Unavailable
@@ -164,7 +163,7 @@ def test_the_client_does_not_try_again_after_a_slow_refusal(server, monkeypatch)
 
 @pytest.mark.parametrize(("scheme", "port"), [("http", 8080), ("https", 8443)])
 def test_a_firewalled_service_proxy_is_named_with_the_way_around_it(server, monkeypatch, scheme, port):
-    monkeypatch.setattr(operator_api, "_PROXY_SECONDS", 0.1)
+    monkeypatch.setattr(discovery, "_PROXY_SECONDS", 0.1)
     monkeypatch.delenv("JOBGATE_URL", raising=False)
     server.replies = [(201, {"status": {"token": "minted"}}), (200, {"spec": {"ports": [{"name": scheme}]}}), None]
     with Client(kubeconfig=server.kubeconfig, operator="ops/gate") as client, pytest.raises(Unreachable) as failure:
@@ -203,7 +202,7 @@ async def test_every_watch_goes_on_after_a_failure(server):
         for name in scripts
     ]
     version = {"version": "v1"}
-    discovery = {
+    served = {
         "/api": {"versions": ["v1"]},
         "/api/v1": {"resources": [resources[0] | {"name": "namespaces"}]},
         "/apis": {"groups": [{"name": "test", "versions": [version], "preferredVersion": version}]},
@@ -211,8 +210,8 @@ async def test_every_watch_goes_on_after_a_failure(server):
     }
 
     def answer(request):
-        if request.route in discovery:
-            return 200, discovery[request.route]
+        if request.route in served:
+            return 200, served[request.route]
         script = scripts[request.route.rpartition("/")[2]]
         return script.pop(0) if script else None
 
