@@ -79,15 +79,15 @@ def run_job(
         return Published(stored=len(new), duplicates=len(publication.messages) - len(new))
 
     runner = Runner(job, context, publish)
-    verdict, report = runner.run(), Report(data=context.data)
-    while update := runner.journal.next_update():
+    ending, report = runner.run(), Report(data=context.data)
+    while update := runner.buffer.next_update():
         report = reports.merge(report, update, 0, now)
-        runner.journal.confirm()
+        runner.buffer.confirm()
     return Trial(
-        result=verdict.result,
-        message=verdict.message,
-        items=report.items if verdict.items is None else verdict.items,
-        delay=verdict.delay,
+        result=ending.result,
+        message=ending.message,
+        items=report.items if ending.items is None else ending.items,
+        delay=ending.delay,
         error=runner.error,
         log=[line.text for line in report.lines],
         progress=report.progress,

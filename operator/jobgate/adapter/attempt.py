@@ -21,7 +21,7 @@ from jobgate.resources.base import Model
 REFUSED = (InvalidRequest, WrongState)
 ADOPTED_KEY = "resumedAlreadyRunningJob"
 # However rarely the executor is polled, an abort should be heard soon.
-_ORDERS_SECONDS = 2.0
+_REPORT_SECONDS = 2.0
 _POLL_RETRY_SECONDS, _OPERATOR_RETRY_SECONDS = 5.0, 1.0
 _FAILED_POLLS_BEFORE_TROUBLE = 6
 _BUSY_DELAY = timedelta(seconds=30)
@@ -46,34 +46,34 @@ class RemoteAttempt:
 
     def run(self) -> JobResult | None:
         """None if it cannot be known whether the job is running."""
-        with _sigterm_put_off():
-            news = AdapterReport(uri=self._settings.uri) if self._settings.uri else self._start()
-            stop = self._tell(news, retry=True)
-        uri, polled_at, pause = news.uri, 0.0, 0.0
+        with _sigterm_deferred():
+            report = AdapterReport(uri=self._settings.uri) if self._settings.uri else self._start()
+            stop = self._send(report, retry=True)
+        uri, polled_at, pause = report.uri, 0.0, 0.0
         # An earlier adapter may have sent it.
         self._stop_sent = stop and self._settings.uri is not None
-        while uri and not news.verdict:
+        while uri and not report.verdict:
             if stop and not self._stop_sent:
                 # A job that has ended since the last poll keeps its own result.
-                news = self._poll(uri, news)
-            if stop and not news.verdict:
+                report = self._poll(uri, report)
+            if stop and not report.verdict:
                 self._stop(uri)
-            if not news.verdict and (stop or time.monotonic() >= polled_at + pause):
-                news, polled_at = self._poll(uri, news), time.monotonic()
+            if not report.verdict and (stop or time.monotonic() >= polled_at + pause):
+                report, polled_at = self._poll(uri, report), time.monotonic()
                 interval = self._settings.remote.poll_interval.total_seconds()
                 pause = min(interval, _POLL_RETRY_SECONDS) if self._failed_polls else interval
             # Polling goes on without the operator, which would take a silent log for an idle job on its return.
             with suppress(_OperatorAway):
-                stop = self._tell(news, retry=news.verdict is not None)
-            if not news.verdict:
-                time.sleep(max(0, min(_ORDERS_SECONDS, polled_at + pause - time.monotonic())))
-        return news.verdict
+                stop = self._send(report, retry=report.verdict is not None)
+            if not report.verdict:
+                time.sleep(max(0, min(_REPORT_SECONDS, polled_at + pause - time.monotonic())))
+        return report.verdict
 
     def _start(self) -> AdapterReport:
         context = self._context
-        orders = self._post(AdapterInstructions, "/v1/remote", AdapterReport(starting=True), retry=True)
-        if not orders.may_start:
-            return _failed("stopped before the start") if orders.stop else _trouble("the start was sent earlier")
+        instructions = self._post(AdapterInstructions, "/v1/remote", AdapterReport(starting=True), retry=True)
+        if not instructions.may_start:
+            return _failed("stopped before the start") if instructions.stop else _trouble("the start was sent earlier")
         try:
             job = self._executor.start(self._settings.remote.name or context.job, context.run_id, parameters(context))
         except NotStarted as error:
@@ -97,8 +97,8 @@ class RemoteAttempt:
                 raise Outage(f"the executor gives exit code -1 and no finish time for {uri}, as if it cannot tell")
         except ExecutorError as error:
             self._failed_polls += 1
-            passing = isinstance(error, Outage) and self._failed_polls < _FAILED_POLLS_BEFORE_TROUBLE
-            return last if passing else _trouble(str(error)).but(uri=uri)
+            temporary = isinstance(error, Outage) and self._failed_polls < _FAILED_POLLS_BEFORE_TROUBLE
+            return last if temporary else _trouble(str(error)).but(uri=uri)
         self._failed_polls, self._stop_confirmed = 0, False
         message = one_line(status.message or "", 1000)
         if status.status == "FINISHED":
@@ -116,16 +116,16 @@ class RemoteAttempt:
         except ExecutorError as error:
             self._note_once(one_line(str(error), 500))
 
-    def _tell(self, news: AdapterReport, retry: bool) -> bool:
+    def _send(self, report: AdapterReport, retry: bool) -> bool:
         """Returns whether the job is to be stopped."""
-        if text := news.trouble or (news.verdict and not news.uri and news.verdict.message):
+        if text := report.trouble or (report.verdict and not report.uri and report.verdict.message):
             self._note_once(text)
         if self._unreported:
             # If the update is refused, the operator must still learn the job's address and result.
             with suppress(*REFUSED):
                 self._post(ReportReply, "/v1/report", self._unreported, retry)
             self._unreported = None
-        return self._post(AdapterInstructions, "/v1/remote", news, retry).stop
+        return self._post(AdapterInstructions, "/v1/remote", report, retry).stop
 
     def _post(self, result: type[M], path: str, body: Model, retry: bool) -> M:
         """Every call is safe to repeat. With `retry`, it is repeated until the operator answers."""
@@ -164,8 +164,8 @@ def _ending(status: Status, by_itself: bool) -> AdapterReport:
     result = status.result or Result(ok=False, message="the executor reported the end, but no result")
     message = one_line(result.message or status.message or "", 1000)
     fits = result.exit_code is not None and -(2**31) <= result.exit_code < 2**31
-    verdict = JobResult(result="Succeeded" if result.ok else "Failed", message=message, by_itself=by_itself)
-    return AdapterReport(verdict=verdict, exit_code=result.exit_code if fits else None)
+    ending = JobResult(result="Succeeded" if result.ok else "Failed", message=message, by_itself=by_itself)
+    return AdapterReport(verdict=ending, exit_code=result.exit_code if fits else None)
 
 
 def _failed(message: str) -> AdapterReport:
@@ -177,7 +177,7 @@ def _trouble(message: str) -> AdapterReport:
 
 
 @contextmanager
-def _sigterm_put_off() -> Iterator[None]:
+def _sigterm_deferred() -> Iterator[None]:
     """An adapter that left between the start and telling its answer would leave the run held for good."""
     signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGTERM})
     try:

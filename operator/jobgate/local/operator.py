@@ -157,9 +157,9 @@ async def controlling(
                 if manager.semaphore.problem or control.done():
                     raise Unreachable(f"cannot use {path}: {manager.semaphore.problem or control.exception()}")
                 await asyncio.sleep(0.005)
-            link = LocalOperator(manager)
-            tasks += [asyncio.create_task(each.watch(link)) for each in waiting]
-            yield link
+            operator = LocalOperator(manager)
+            tasks += [asyncio.create_task(each.watch(operator)) for each in waiting]
+            yield operator
         finally:
             for task in reversed(tasks):
                 task.cancel()

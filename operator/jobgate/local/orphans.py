@@ -37,7 +37,7 @@ class Orphans:
             id=claimed.id, app=claimed.app, host=claimed.host, pid=0, started_at=claimed.started_at, jobs=[], slots=1
         )
         self._survivors: dict[int, str] = {}
-        self._said, self._said_at = "", 0.0
+        self._last_message, self._reported_at = "", 0.0
 
     @classmethod
     def among(cls, runs: Iterable[Run], close: Callable[[Run], Awaitable[None]]) -> list["Orphans"]:
@@ -57,29 +57,29 @@ class Orphans:
             await self._close(run)
         return True
 
-    async def watch(self, link: WorkerApi) -> None:
+    async def watch(self, api: WorkerApi) -> None:
         while True:
             try:
                 if await self.close_if_ended():
                     return
-                await self._report(link)
+                await self._report(api)
             except JobError as error:
                 log.warning("%s; trying again", error)
                 await asyncio.sleep(HEARTBEAT)
             await asyncio.sleep(_POLL_SECONDS)
 
-    async def _report(self, link: WorkerApi) -> None:
+    async def _report(self, api: WorkerApi) -> None:
         """In the dead worker's name. If it were silent, its runs would ask for a release and name no process."""
         message = f"its Scheduler died; waiting for {_listing(self._survivors)} to end"
-        update = Update(message=message, log=[message]) if message != self._said else None
-        if update is None and time.monotonic() < self._said_at + HEARTBEAT:
+        update = Update(message=message, log=[message]) if message != self._last_message else None
+        if update is None and time.monotonic() < self._reported_at + HEARTBEAT:
             return
         runs = [
             RunReport(run_id=run.id, launch=run.launch, token=run.attempts[-1].token, update=update)
             for run in self._runs
         ]
-        await link.report(Reports(worker=self._identity, settled=0, runs=runs, draining=True))
-        self._said, self._said_at = message, time.monotonic()
+        await api.report(Reports(worker=self._identity, settled=0, runs=runs, draining=True))
+        self._last_message, self._reported_at = message, time.monotonic()
         for run in self._runs if update else ():
             log.warning("%s: %s", run.name, message)
 

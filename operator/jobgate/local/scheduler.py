@@ -73,7 +73,7 @@ class Scheduler:
 
         remote = settings.remote_api(url, token_file, namespace, ca_file) if path is None else None
         caller = sys._getframe(1).f_globals
-        self._place = remote or Path(settings.default_path(caller, self._names) if path is None else path).resolve()
+        self._target = remote or Path(settings.default_path(caller, self._names) if path is None else path).resolve()
         if remote and constraints:
             raise InvalidRequest("constraints= is for local mode; on a cluster, apply JobConstraints")
         identity = valid(
@@ -92,14 +92,14 @@ class Scheduler:
         # The controller and the HTTP client take longer to import than all the rest.
         from jobgate.local.scheduler_thread import SchedulerThread
 
-        self._service = SchedulerThread(
-            self._place, identity, dict(zip(self._names, jobs, strict=True)), definitions, rules
+        self._runner = SchedulerThread(
+            self._target, identity, dict(zip(self._names, jobs, strict=True)), definitions, rules
         )
         self._starting = threading.Lock()
 
     def run(self) -> None:
         """Blocks until `stop`, or a signal. The first signal drains, a second aborts the runs, and a third kills."""
-        with self._obeying_signals():
+        with self._handling_signals():
             self.start()
             self._join()
         self._raise_failure()
@@ -109,17 +109,17 @@ class Scheduler:
         if loading.importing.get():
             raise InvalidRequest('its module starts a Scheduler; put that under `if __name__ == "__main__":`')
         with self._starting:
-            if self._service.thread.ident is None:
+            if self._runner.thread.ident is None:
                 logs.set_up()
-                self._service.thread.start()
+                self._runner.thread.start()
                 atexit.register(self.stop)
-        self._service.settled.wait()
+        self._runner.started.wait()
         self._raise_failure()
         return self
 
     def stop(self, *, abort: bool = False) -> None:
         """Starts no more runs, and waits for those under way, unless it is a job that calls."""
-        self._service.stop(abort)
+        self._runner.stop(abort)
         if not threading.current_thread().name.startswith(THREAD_PREFIX):
             self._join()
             atexit.unregister(self.stop)
@@ -133,7 +133,7 @@ class Scheduler:
     def publish(self, topic: str, *bodies: str, key: str | None = None, delay: str | float | timedelta = 0) -> int:
         """As `Context.publish`."""
         return publishing.publish(
-            lambda *what: self.start()._service.call(lambda link: link.publish(*what)), topic, bodies, key, delay
+            lambda *what: self.start()._runner.call(lambda local: local.publish(*what)), topic, bodies, key, delay
         )
 
     def submit(
@@ -145,7 +145,7 @@ class Scheduler:
     ) -> Run:
         """Requests a run, and returns its record. Raises JobRejected if it is refused."""
         request = valid(JobRunSpec, job=self._known(job), priority=priority, parameters=parameters or {})
-        run = self._ask(lambda link: link.submit(request))
+        run = self._ask(lambda local: local.submit(request))
         if run.phase == Phase.REJECTED:
             raise rejection_of(RunView.of_record(run))
         return run
@@ -153,7 +153,7 @@ class Scheduler:
     def wait(self, run: Run, timeout: Timeout = None) -> Run:
         """The run's final record. A failed run is a result, not an exception."""
         began, deadline = time.monotonic(), WaitLimit(timeout)
-        while latest := self._ask(lambda link: link.record(run.id)):
+        while latest := self._ask(lambda local: local.record(run.id)):
             if latest.phase.final:
                 return latest
             if not deadline.left:
@@ -163,21 +163,21 @@ class Scheduler:
 
     def abort(self, run: Run) -> None:
         """Tells the run to stop. `wait` says when it has."""
-        self._ask(lambda link: link.abort(run.id))
+        self._ask(lambda local: local.abort(run.id))
 
     def release(self, run: Run, reason: str) -> None:
         """Frees the hold of a run whose record is damaged. `reason` says how you know that its work has stopped."""
-        words = valid(Justification, reason=reason).reason
-        self._ask(lambda link: link.release(run.id, words))
+        reason = valid(Justification, reason=reason).reason
+        self._ask(lambda local: local.release(run.id, reason))
 
     def failed_batches(self, topic: str, limit: int = 50) -> list[FailedBatch]:
         """The oldest batches that ended without success, with their messages."""
-        return self._ask(lambda link: link.failed_batches(topic, limit))
+        return self._ask(lambda local: local.failed_batches(topic, limit))
 
     def rerun(self, run: Run | FailedBatch) -> Run:
         """Requests a new run with the parameters, tick, slice and messages of one that has ended."""
         request = valid(JobRunSpec, job=self._known(run.job), rerun_of=run.id if isinstance(run, Run) else run.run_id)
-        new = self._ask(lambda link: link.submit(request))
+        new = self._ask(lambda local: local.submit(request))
         if new.phase == Phase.REJECTED:
             raise rejection_of(RunView.of_record(new))
         return new
@@ -185,12 +185,12 @@ class Scheduler:
     def discard_failed(self, topic: str, runs: str | Iterable[str] = (), *, all: bool = False) -> int:
         """As `Client.discard_failed`."""
         request = valid(Discard, runs=listed(runs), all=all)
-        return self._ask(lambda link: link.discard_failed(topic, request))
+        return self._ask(lambda local: local.discard_failed(topic, request))
 
     def move_cursor(self, job: str, to: datetime | str, *, restart: bool = False) -> Coverage:
         """As `Client.move_cursor`."""
         name, request = self._known(job), valid(CursorMove, to=to, restart=restart)
-        return self._ask(lambda link: link.move_cursor(name, request))
+        return self._ask(lambda local: local.move_cursor(name, request))
 
     def backfill(
         self,
@@ -202,7 +202,7 @@ class Scheduler:
     ) -> BackfillView:
         """Runs the slices of a range behind the cursor: by default, all that have not succeeded."""
         name, request = self._known(job), valid(BackfillRequest, start=start, end=end, mode=mode)
-        return self._ask(lambda link: link.backfill(name, request))
+        return self._ask(lambda local: local.backfill(name, request))
 
     def history(self, job: str | None = None, *, phases: Iterable[Phase | str] = (), limit: int = 50) -> list[Run]:
         """Records, newest first. It only reads the file, so it works whichever process runs the jobs, or none."""
@@ -216,9 +216,9 @@ class Scheduler:
             return pool.submit(asyncio.run, local_operator.read_history(path, query)).result()
 
     def _path(self) -> Path:
-        if not isinstance(self._place, Path):
+        if not isinstance(self._target, Path):
             raise WrongState("this Scheduler is a worker; ask the operator with jobgate.Client")
-        return self._place
+        return self._target
 
     def _known(self, job: str) -> str:
         if job not in self._names:
@@ -227,33 +227,33 @@ class Scheduler:
 
     def _ask(self, ask: Callable[["LocalOperator"], Coroutine[Any, Any, T]]) -> T:
         self._path()
-        return self.start()._service.call(ask)
+        return self.start()._runner.call(ask)
 
     def _raise_failure(self) -> None:
-        if self._service.failure:
-            raise self._service.failure
+        if self._runner.failure:
+            raise self._runner.failure
 
     def _join(self) -> None:
         # In short waits, since Windows runs no signal handler during one.
-        while self._service.thread.is_alive():
-            self._service.thread.join(0.2)
+        while self._runner.thread.is_alive():
+            self._runner.thread.join(0.2)
 
     @contextmanager
-    def _obeying_signals(self) -> Iterator[None]:
+    def _handling_signals(self) -> Iterator[None]:
         if threading.current_thread() is not threading.main_thread():
             yield
             return
         seen: list[int] = []
 
-        def obey(number: int, _: object) -> None:
+        def handle(number: int, _: object) -> None:
             seen.append(number)
             if len(seen) > 2:
                 # Not by an exception: the lock on the file must not be freed while a job's thread lives.
                 os._exit(128 + number)
-            self._service.stop(abort=len(seen) == 2)
+            self._runner.stop(abort=len(seen) == 2)
 
         for number in signals.STOP_SIGNALS:
-            signals.handle(number, obey)
+            signals.handle(number, handle)
         try:
             yield
         finally:

@@ -30,17 +30,17 @@ _POLL_SECONDS = 0.2
 class SchedulerThread:
     def __init__(
         self,
-        place: Path | HttpWorkerApi,
+        target: Path | HttpWorkerApi,
         identity: Identity,
         jobs: Mapping[str, Job],
         definitions: Sequence[NewJob],
         constraints: Mapping[str, ConstraintSpec],
     ) -> None:
         self.thread = threading.Thread(target=self._main, name=f"{THREAD_PREFIX}scheduler", daemon=True)
-        self.settled = threading.Event()
+        self.started = threading.Event()
         """It serves, stands by, or has ended."""
         self.failure: BaseException | None = None
-        self._place, self._identity, self._jobs = place, identity, jobs
+        self._target, self._identity, self._jobs = target, identity, jobs
         self._definitions, self._constraints = definitions, constraints
         self._serving: tuple[asyncio.AbstractEventLoop, WorkerApi, WorkerLoop] | None = None
         self._stopping = self._aborting = False
@@ -55,10 +55,10 @@ class SchedulerThread:
                 loop.call_soon_threadsafe(worker.drain, abort)
 
     def call(self, ask: Callable[[Any], Coroutine[Any, Any, T]]) -> T:
-        """Passes the link to `ask`, on the service's loop."""
+        """Passes the api to `ask`, on the service's loop."""
         if serving := self._serving:
-            loop, link, _ = serving
-            answer = asyncio.run_coroutine_threadsafe(ask(link), loop)
+            loop, api, _ = serving
+            answer = asyncio.run_coroutine_threadsafe(ask(api), loop)
             # A loop that ends just now never answers.
             while self.thread.is_alive() and not answer.done():
                 wait([answer], _POLL_SECONDS)
@@ -66,41 +66,41 @@ class SchedulerThread:
                 return answer.result()
         if self._stopping or not self.thread.is_alive():
             raise WrongState("the Scheduler has stopped")
-        raise WrongState(f"another process is running the jobs in {self._place}, and this one only stands by")
+        raise WrongState(f"another process is running the jobs in {self._target}, and this one only stands by")
 
     def _main(self) -> None:
         try:
             asyncio.run(self._serve())
         except BaseException as error:
             self.failure = error
-            if self.settled.is_set():
+            if self.started.is_set():
                 log.error("the Scheduler has stopped: %s", error)
         finally:
-            self.settled.set()
+            self.started.set()
 
     async def _serve(self) -> None:
-        place = self._place
-        if isinstance(place, HttpWorkerApi):
+        target = self._target
+        if isinstance(target, HttpWorkerApi):
             # Fail now if the token file is wrong. Once the worker runs, it retries after such errors.
-            place.client.read_token()
-            async with place.client as client:
+            target.client.read_token()
+            async with target.client as client:
                 await self._work(
-                    place, f"as worker {self._identity.id} of {client.url}, in namespace {place.namespace}"
+                    target, f"as worker {self._identity.id} of {client.url}, in namespace {target.namespace}"
                 )
             return
         self._identity = orphans.marked(self._identity)
-        async with self._locked(place) as locked:
+        async with self._locked(target) as locked:
             if locked:
-                async with local_operator.controlling(place, self._definitions, self._constraints) as link:
-                    await self._work(link, f"locally, with records in {place}")
+                async with local_operator.controlling(target, self._definitions, self._constraints) as api:
+                    await self._work(api, f"locally, with records in {target}")
 
-    async def _work(self, link: WorkerApi, where: str) -> None:
-        worker = WorkerLoop(link, self._identity, self._jobs, self._definitions)
-        self._serving = asyncio.get_running_loop(), link, worker
+    async def _work(self, api: WorkerApi, where: str) -> None:
+        worker = WorkerLoop(api, self._identity, self._jobs, self._definitions)
+        self._serving = asyncio.get_running_loop(), api, worker
         if self._stopping:
             worker.drain(self._aborting)
         log.info("running %s %s", ", ".join(self._jobs), where)
-        self.settled.set()
+        self.started.set()
         try:
             await worker.run()
         finally:
@@ -122,8 +122,8 @@ class SchedulerThread:
                     return True
             except OSError as error:
                 raise InvalidRequest(f"cannot keep records in {path}: {error}") from None
-            if not self.settled.is_set():
+            if not self.started.is_set():
                 log.info("standing by: another process is running the jobs in %s", path)
-                self.settled.set()
+                self.started.set()
             await asyncio.sleep(_POLL_SECONDS)
         return False

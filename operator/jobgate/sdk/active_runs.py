@@ -8,7 +8,7 @@ from jobgate.protocol.workers import Assignment, Assignments, Claim, Identity, I
 from jobgate.sdk.runner import Runner
 
 # The rest is for the worker's identity, and for naming each of its runs.
-_ROOM_FOR_NEWS = MAX_BODY_BYTES * 2 // 3
+_MAX_DETAIL_BYTES = MAX_BODY_BYTES * 2 // 3
 _CLOSED = "the operator has closed this attempt"
 
 
@@ -16,7 +16,7 @@ _CLOSED = "the operator has closed this attempt"
 class ActiveRun:
     assignment: Assignment
     runner: Runner
-    verdict: JobResult | None = None
+    result: JobResult | None = None
     unknown: bool = False
     """The operator has lost its record, and needs the assignment."""
     unsaved: bool = False
@@ -24,9 +24,9 @@ class ActiveRun:
     problem: str | None = None
     """Why the operator last left out some of its news."""
 
-    def report(self, with_news: bool) -> RunReport:
-        context, journal = self.assignment.context, self.runner.journal
-        update = journal.next_update() if with_news else None
+    def report(self, with_details: bool) -> RunReport:
+        context, buffer = self.assignment.context, self.runner.buffer
+        update = buffer.next_update() if with_details else None
         return RunReport(
             run_id=context.run_id,
             job=context.job,
@@ -34,8 +34,8 @@ class ActiveRun:
             token=context.fencing_token,
             update=update,
             # A verdict closes the record, so it goes with the last update.
-            verdict=self.verdict if with_news and not journal.has_more else None,
-            assignment=self.assignment if with_news and self.unknown else None,
+            verdict=self.result if with_details and not buffer.has_more else None,
+            assignment=self.assignment if with_details and self.unknown else None,
         )
 
 
@@ -49,19 +49,19 @@ class ActiveRuns:
         self.epoch: str | None = None
         self.settled = 0
         """The highest claim that has been answered or given up."""
-        self._asked = 0
-        self._held: dict[tuple[str, int], ActiveRun] = {}
+        self._last_claim = 0
+        self._runs: dict[tuple[str, int], ActiveRun] = {}
 
     def __len__(self) -> int:
-        return len(self._held)
+        return len(self._runs)
 
     @property
     def has_unsaved(self) -> bool:
-        return any(held.unsaved for held in self._held.values())
+        return any(run.unsaved for run in self._runs.values())
 
     def claim(self, worker: Identity, free: int) -> Claim:
-        self._asked = self.settled + 1
-        return Claim(worker=worker, epoch=self.epoch, number=self._asked, free=free)
+        self._last_claim = self.settled + 1
+        return Claim(worker=worker, epoch=self.epoch, number=self._last_claim, free=free)
 
     def is_open(self, claim: Claim) -> bool:
         return claim.number > self.settled
@@ -73,51 +73,51 @@ class ActiveRuns:
         self.settled = claim.number
         return answer.runs if answer else []
 
-    def add(self, held: ActiveRun) -> None:
-        context = held.assignment.context
+    def add(self, run: ActiveRun) -> None:
+        context = run.assignment.context
         # Being given a later launch shows that the earlier one is closed.
-        for (run_id, _), earlier in self._held.items():
+        for (run_id, _), earlier in self._runs.items():
             if run_id == context.run_id:
                 earlier.runner.stop.request(_CLOSED)
-        self._held[context.run_id, context.fencing_token] = held
+        self._runs[context.run_id, context.fencing_token] = run
 
     def snapshot(self) -> Snapshot:
         """Lists every run. Those whose news does not fit come first next time."""
         snapshot, used = [], 0
-        for key, held in list(self._held.items()):
-            report = held.report(with_news=True)
+        for key, run in list(self._runs.items()):
+            report = run.report(with_details=True)
             if report.update or report.verdict or report.assignment:
                 size = len(report.model_dump_json(exclude_defaults=True).encode())
-                if used and used + size > _ROOM_FOR_NEWS:
-                    report = held.report(with_news=False)
+                if used and used + size > _MAX_DETAIL_BYTES:
+                    report = run.report(with_details=False)
                 else:
                     used += size
-                    self._held[key] = self._held.pop(key)
-            snapshot.append((held, report))
+                    self._runs[key] = self._runs.pop(key)
+            snapshot.append((run, report))
         return snapshot
 
-    def hear(self, snapshot: Snapshot, reply: Instructions) -> bool:
+    def apply_reply(self, snapshot: Snapshot, reply: Instructions) -> bool:
         """Returns whether there is more to say that should not wait for a heartbeat."""
         unknown, urgent = set(reply.unknown), reply.epoch != self.epoch
         if urgent:
             # An answer from the last epoch may still be on its way, and the next report will not list its runs.
-            self.epoch, self.settled = reply.epoch, self._asked
-        for held, report in snapshot:
+            self.epoch, self.settled = reply.epoch, self._last_claim
+        for run, report in snapshot:
             if report.run_id in reply.stop:
-                held.runner.stop.request(reply.stop[report.run_id])
-            held.unsaved = report.run_id in unknown and report.run_id in reply.problems
-            if held.unsaved:
+                run.runner.stop.request(reply.stop[report.run_id])
+            run.unsaved = report.run_id in unknown and report.run_id in reply.problems
+            if run.unsaved:
                 continue
-            held.unknown = report.run_id in unknown
-            if held.unknown:
+            run.unknown = report.run_id in unknown
+            if run.unknown:
                 # More to send would hold back the verdict, and work that has ended would be taken for running.
-                if report.verdict or held.verdict is None:
-                    held.runner.journal.resend_data()
+                if report.verdict or run.result is None:
+                    run.runner.buffer.resend_data()
                 urgent |= report.assignment is None
             elif report.verdict:
-                del self._held[report.run_id, report.token]
+                del self._runs[report.run_id, report.token]
             else:
                 if report.update:
-                    held.runner.journal.confirm()
-                urgent |= held.verdict is not None
+                    run.runner.buffer.confirm()
+                urgent |= run.result is not None
         return urgent

@@ -34,7 +34,7 @@ def item_count(value: object) -> int | None:
 class Context:
     """One attempt of one run. Any thread may use it."""
 
-    def __init__(self, run: RunContext, journal: ReportBuffer, stop: Stop, publisher: publishing.Publisher) -> None:
+    def __init__(self, run: RunContext, buffer: ReportBuffer, stop: Stop, publisher: publishing.Publisher) -> None:
         self.job = run.job
         self.run_name = run.run
         self.run_id = run.run_id
@@ -49,22 +49,22 @@ class Context:
         self.messages = list(run.messages or ())
         self.step = "prepare"
         """The name of the method that is running, or that has just raised."""
-        self._journal, self._stop, self._publisher = journal, stop, publisher
+        self._buffer, self._stop, self._publisher = buffer, stop, publisher
 
     @property
     def data(self) -> MutableMapping[str, str]:
         """Text by key, which the record keeps and the next attempt gets back."""
-        return self._journal.data
+        return self._buffer.data
 
     def log(self, *values: object) -> None:
         """Writes, as `print` would, to the run's record and to the process's log."""
         text = " ".join(map(str, values))
-        self._journal.log(text)
+        self._buffer.log(text)
         log.info("%s: %s", self.run_name, text, extra={"run_id": self.run_id})
 
     def progress(self, percent: float | None = None, message: str | None = None, *, items: int | None = None) -> None:
         """Says how far the run is, what it is doing, and how many items it has processed so far."""
-        self._journal.note(
+        self._buffer.note(
             progress=None if percent is None or math.isnan(percent) else float(min(max(percent, 0), 100)),
             message=None if message is None else sendable(str(message)),
             items=item_count(items),
@@ -72,8 +72,8 @@ class Context:
 
     def result(self, text: str) -> None:
         """Says what came of the run. It becomes the message of one that succeeds or is skipped."""
-        self._journal.result = sendable(str(text))
-        self._journal.note(result=self._journal.result)
+        self._buffer.result = sendable(str(text))
+        self._buffer.note(result=self._buffer.result)
 
     def publish(self, topic: str, *bodies: str, key: str | None = None, delay: str | float | timedelta = 0) -> int:
         """Blocks until the messages are stored, or raises a JobError. Returns how many were not duplicates."""

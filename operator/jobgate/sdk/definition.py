@@ -20,7 +20,7 @@ from jobgate.sdk.job import Job
 _SETTINGS = list(Job.__annotations__)
 _STEPS = ["prepare", "execute", "after_execution", "on_error"]
 # Names that one might well try, and that look too unlike ours to count as misspellings.
-_MEANT = {
+_SYNONYMS = {
     **dict.fromkeys(("retries", "max_retries", "retry_limit", "retry_delay"), "retry"),
     **dict.fromkeys(("catch_up", "starting_deadline", "jitter"), "schedule"),
     "concurrency": "max_concurrent",
@@ -59,11 +59,15 @@ def _check_spelling(kind: type[Job]) -> None:
             continue
         if callable(getattr(kind, name, None)):
             steps = [step for step in unwritten if not name.startswith(f"{step}_")]
-            meant = get_close_matches(to_snake(name), steps, 1, 0.8)
+            suggestions = get_close_matches(to_snake(name), steps, 1, 0.8)
         else:
-            meant = [_MEANT[name]] if name in _MEANT else get_close_matches(to_snake(name), _SETTINGS, 1, 0.8)
-        if meant:
-            raise ValueError(f"{name} means nothing to jobgate; use {meant[0]}, or call it _{name} if it is your own")
+            suggestions = (
+                [_SYNONYMS[name]] if name in _SYNONYMS else get_close_matches(to_snake(name), _SETTINGS, 1, 0.8)
+            )
+        if suggestions:
+            raise ValueError(
+                f"{name} means nothing to jobgate; use {suggestions[0]}, or call it _{name} if it is your own"
+            )
 
 
 def _check_steps(job: Job) -> None:
@@ -99,8 +103,8 @@ def _nested(given: dict[str, Any]) -> Json:
     elif triggers:
         nested["schedule"] = {**given.pop("schedule", {}), **take("every", "cron", "time_zone")}
     needs = {"schedule": "every or cron", "time_zone": "cron or slices", "batch_size": "topic or slices"}
-    if stray := next((name for name in needs if name in given), None):
-        raise ValueError(f"{stray} goes with {needs[stray]}")
+    if misplaced := next((name for name in needs if name in given), None):
+        raise ValueError(f"{misplaced} goes with {needs[misplaced]}")
     return given | nested
 
 

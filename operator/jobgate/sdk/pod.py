@@ -29,9 +29,9 @@ _LAST_REPORT_SECONDS = 5
 _TERMINATED = "the pod was told to stop"
 
 
-def termination_message(verdict: JobResult) -> bytes:
-    while len(text := (RESULT_PREFIX + verdict.model_dump_json(exclude_none=True)).encode()) >= _TERMINATION_BYTES:
-        verdict = verdict.but(message=sendable(verdict.message, len(verdict.message) * 3 // 4))
+def termination_message(ending: JobResult) -> bytes:
+    while len(text := (RESULT_PREFIX + ending.model_dump_json(exclude_none=True)).encode()) >= _TERMINATION_BYTES:
+        ending = ending.but(message=sendable(ending.message, len(ending.message) * 3 // 4))
     return text
 
 
@@ -49,19 +49,19 @@ def main(target: str, root: Path = Path(ROOT), termination_log: Path = Path("/de
         definition_of(job)
         logs.set_up()
         client = OperatorClient(os.environ.get("JOBGATE_URL", ""), root / "token", os.environ.get("JOBGATE_CA_FILE"))
-        verdict = asyncio.run(_run(job, context, client))
+        ending = asyncio.run(_run(job, context, client))
     except InvalidRequest as error:
         log.error("%s", error, exc_info=error.__cause__)
-        verdict = JobResult(result="Failed", message=sendable(str(error)))
+        ending = JobResult(result="Failed", message=sendable(str(error)))
     except KeyboardInterrupt:
-        verdict = JobResult(result="Failed", message=_TERMINATED)
+        ending = JobResult(result="Failed", message=_TERMINATED)
     try:
-        termination_log.write_bytes(termination_message(verdict))
+        termination_log.write_bytes(termination_message(ending))
     except OSError as error:
-        log.error("cannot leave the verdict %s in %s: %s", verdict.result, termination_log, error)
+        log.error("cannot leave the ending %s in %s: %s", ending.result, termination_log, error)
         # Exiting with 0 would pass off a run that was put back as one that is done.
-        return int(verdict.result in ("Failed", "Delayed"))
-    return int(verdict.result == "Failed")
+        return int(ending.result in ("Failed", "Delayed"))
+    return int(ending.result == "Failed")
 
 
 async def _run(job: Job, context: RunContext, client: OperatorClient) -> JobResult:
@@ -77,11 +77,11 @@ async def _run(job: Job, context: RunContext, client: OperatorClient) -> JobResu
             signals.handle(number, lambda *_: runner.stop.request(_TERMINATED))
         work = asyncio.create_task(asyncio.to_thread(runner.run))
         reporting = asyncio.create_task(_keep_reporting(client, runner, work)) if client.url else None
-        verdict = await work
+        ending = await work
         if reporting:
             with suppress(TimeoutError):
                 await asyncio.wait_for(reporting, _LAST_REPORT_SECONDS)
-        return verdict
+        return ending
 
 
 async def _keep_reporting(client: OperatorClient, runner: Runner, work: asyncio.Task[JobResult]) -> None:
@@ -91,9 +91,9 @@ async def _keep_reporting(client: OperatorClient, runner: Runner, work: asyncio.
         await asyncio.wait([work], timeout=HEARTBEAT)
         last = work.done()
         try:
-            while update := runner.journal.next_update():
+            while update := runner.buffer.next_update():
                 reply = await client.post_async(ReportReply, "/v1/report", update)
-                runner.journal.confirm()
+                runner.buffer.confirm()
                 if reply.stop:
                     runner.stop.request(_TERMINATED)
                 if not last:

@@ -19,7 +19,7 @@ from jobgate.resources.triggers import Messages
 Publisher = Callable[[str, Publication], Published]
 
 # Long enough for another operator to take over.
-_PATIENCE_SECONDS = 30
+_TIMEOUT_SECONDS = 30
 _RETRY_SECONDS = 0.5
 
 
@@ -51,7 +51,7 @@ def from_other_threads(send: Callable[[str, Publication], Coroutine[Any, Any, Pu
     loop = asyncio.get_running_loop()
 
     def deliver(topic: str, publication: Publication) -> Published:
-        deadline = WaitLimit(_PATIENCE_SECONDS)
+        deadline = WaitLimit(_TIMEOUT_SECONDS)
         while True:
             try:
                 return asyncio.run_coroutine_threadsafe(send(topic, publication), loop).result()

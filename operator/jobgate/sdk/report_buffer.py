@@ -74,7 +74,7 @@ class ReportBuffer:
         self._lock = threading.Lock()
         self._lines: deque[str] = deque()
         self._size = 0
-        self._facts: dict[str, object] = {}
+        self._fields: dict[str, object] = {}
         self._sent_data: dict[str, str | None] = dict(data)
         self._unconfirmed: Update | None = None
 
@@ -87,21 +87,21 @@ class ReportBuffer:
             while len(self._lines) > LOG_TAIL_LINES + 1 or self._size - len(self._lines[0].encode()) > LOG_TAIL_BYTES:
                 self._size -= len(self._lines.popleft().encode())
 
-    def note(self, **facts: object) -> None:
+    def note(self, **fields: object) -> None:
         with self._lock:
-            self._facts |= {name: value for name, value in facts.items() if value is not None}
+            self._fields |= {name: value for name, value in fields.items() if value is not None}
 
     @property
     def has_more(self) -> bool:
         """Whether anything would be left after the update that is on its way."""
-        return bool(self._lines or self._facts or self._sent_data != self.data.current)
+        return bool(self._lines or self._fields or self._sent_data != self.data.current)
 
     def next_update(self) -> Update | None:
         """The same one until it is confirmed."""
         if self._unconfirmed is None and self.has_more:
             with self._lock:
-                self._unconfirmed = Update(**self._facts, log=list(self._lines), data=self._take_data_changes())
-                self._facts, self._lines, self._size = {}, deque(), 0
+                self._unconfirmed = Update(**self._fields, log=list(self._lines), data=self._take_data_changes())
+                self._fields, self._lines, self._size = {}, deque(), 0
         return self._unconfirmed
 
     def confirm(self) -> None:

@@ -23,36 +23,36 @@ from jobgate.sdk.stopping import Delayed, Stop
 log = logging.getLogger("jobgate.job")
 
 _STEP_NAMES: dict[str, StepName] = {"prepare": "prepare", "execute": "main", "after_execution": "afterExecution"}
-_PLUMBING = (__package__, "concurrent.futures")
+_OWN_MODULES = (__package__, "concurrent.futures")
 
 
 class Runner:
     def __init__(self, job: Job, run: RunContext, publisher: Publisher) -> None:
-        self.journal, self.stop = ReportBuffer(run.data), Stop()
+        self.buffer, self.stop = ReportBuffer(run.data), Stop()
         self.error: BaseException | None = None
         """What failed the run."""
         self._job, self._run = job, run
-        self._ctx = Context(run, self.journal, self.stop, publisher)
+        self._ctx = Context(run, self.buffer, self.stop, publisher)
         self._step = "prepare"
         self._items: int | None = None
 
     def run(self) -> JobResult:
         """Blocks until the work has ended, and never raises."""
         try:
-            verdict = self._steps()
+            result = self._run_steps()
         except BaseException as error:
-            verdict = self._verdict_on(error)
-        return verdict.but(by_itself=self.stop.reason is None)
+            result = self._result_of_error(error)
+        return result.but(by_itself=self.stop.reason is None)
 
-    def _steps(self) -> JobResult:
-        wanted = self._take("prepare", lambda answer: answer is None or bool(answer))
+    def _run_steps(self) -> JobResult:
+        wanted = self._run_step("prepare", lambda answer: answer is None or bool(answer))
         if wanted is False and self._run.priority == Priority.CHECK_PRECONDITIONS:
-            return JobResult(result="Skipped", step="prepare", message=self.journal.result)
-        self._items = self._take("execute", self._count)
-        self._take("after_execution", lambda _: None)
-        return JobResult(result="Succeeded", items=self._items, message=self.journal.result)
+            return JobResult(result="Skipped", step="prepare", message=self.buffer.result)
+        self._items = self._run_step("execute", self._count)
+        self._run_step("after_execution", lambda _: None)
+        return JobResult(result="Succeeded", items=self._items, message=self.buffer.result)
 
-    def _take(self, step: str, read: Callable[[object], Any]) -> Any:
+    def _run_step(self, step: str, read: Callable[[object], Any]) -> Any:
         """What the step returned, or None if `on_error` recovered from it."""
         self.stop.check()
         self._step = self._ctx.step = step
@@ -84,7 +84,7 @@ class Runner:
             self._ctx.log(f"execute returned a {type(answer).__name__} that is no count of items, so it is ignored")
         return count
 
-    def _verdict_on(self, error: BaseException) -> JobResult:
+    def _result_of_error(self, error: BaseException) -> JobResult:
         step = _STEP_NAMES[self._step]
         if self.stop.reason is not None:
             if isinstance(error, Exception):
@@ -101,9 +101,9 @@ class Runner:
 
     def _write_traceback(self, error: BaseException, level: int, title: str) -> None:
         frames = error.__traceback__
-        while frames and str(frames.tb_frame.f_globals.get("__name__")).startswith(_PLUMBING):
+        while frames and str(frames.tb_frame.f_globals.get("__name__")).startswith(_OWN_MODULES):
             frames = frames.tb_next
-        self.journal.log("".join([f"{title}\n", *traceback.format_exception(type(error), error, frames)]))
+        self.buffer.log("".join([f"{title}\n", *traceback.format_exception(type(error), error, frames)]))
         details = (type(error), error, frames)
         log.log(level, "%s: %s", self._run.run, title, exc_info=details, extra={"run_id": self._run.run_id})
 

@@ -220,14 +220,14 @@ def follow(server, monkeypatch):
                 return start, {"Link": "/jobs/a/1"}, b""
             return next(polls if method == "GET" else stop_answers, None)
 
-        def post(_, path, news):
+        def post(_, path, report):
             if error := next(errors, None):
                 raise error
             if path == "/v1/report":
                 return None
-            told.append(news)
+            told.append(report)
             assert len(told) < 500, "the adapter never ends"
-            return AdapterInstructions(may_start=news.starting, stop=bool(stops) and not news.starting)
+            return AdapterInstructions(may_start=report.starting, stop=bool(stops) and not report.starting)
 
         server.answer, run = answer, starting(**fields)
         operator = SimpleNamespace(post=post)
@@ -242,7 +242,7 @@ def follow(server, monkeypatch):
 def test_a_guessed_end_is_never_believed(follow, polls, troubled):
     told = follow([RUNNING, *[ended(-1)] * polls, RUNNING, ended(0)])
     assert (told[-1].verdict.result, told[-2].trouble) == ("Succeeded", None)
-    assert any("exit code -1" in (news.trouble or "") for news in told) is troubled
+    assert any("exit code -1" in (report.trouble or "") for report in told) is troubled
 
 
 @pytest.mark.parametrize("error", [Unreachable, AccessDenied, NotFound])

@@ -142,7 +142,7 @@ def test_a_result_that_cannot_be_saved_stops_neither_other_jobs_nor_the_drain(st
         return await save(store, run, expected)
 
     monkeypatch.setattr(SqliteStore, "save_run", save_others)
-    monkeypatch.setattr("jobgate.sdk.worker._VERDICT_SECONDS", 0)
+    monkeypatch.setattr("jobgate.sdk.worker._RESULT_SECONDS", 0)
     jobs = Gated("bad"), Gated("good")
     for each in jobs:
         each.gate.set()

@@ -112,8 +112,8 @@ def test_an_exit_with_0_does_not_pass_off_a_stopped_run_as_done():
         sys.exit(0)
 
     runner = Runner(job(execute=execute), context(), fail)
-    verdict = runner.run()
-    assert (verdict.result, verdict.message, verdict.by_itself) == ("Failed", "enough", False)
+    ending = runner.run()
+    assert (ending.result, ending.message, ending.by_itself) == ("Failed", "enough", False)
     assert Runner(job(execute=fail), context(), fail).run().by_itself
 
 
@@ -183,14 +183,14 @@ def test_an_abort_cancels_an_async_step_and_waits_for_its_cleanup_and_its_thread
 
     runner = Runner(job(execute=execute, after_execution=fail, on_error=fail), context(), fail)
     with ThreadPoolExecutor() as pool:
-        verdict = pool.submit(runner.run)
+        ending = pool.submit(runner.run)
         assert began.wait(60)
         runner.stop.request("enough")
         assert cancelled.wait(60)
         with pytest.raises(TimeoutError):
-            verdict.result(0.1)
+            ending.result(0.1)
         let_go.set()
-        assert (verdict.result().message, ended) == ("enough", ["cleanup", "thread"])
+        assert (ending.result().message, ended) == ("enough", ["cleanup", "thread"])
 
 
 _TEXT = st.builds(str.__mul__, st.text("a\n\x00\udc80😀", max_size=4), st.sampled_from([1, 3000]))
@@ -200,30 +200,30 @@ _KEYS = st.builds(lambda first, count: range(first, first + count), st.sampled_f
 @settings(max_examples=60, derandomize=True, deadline=None)
 @given(st.lists(st.tuples(_TEXT, _KEYS, st.booleans()), max_size=5))
 def test_whatever_a_job_says_reaches_the_record(actions):
-    journal, report = ReportBuffer({}), Report()
+    buffer, report = ReportBuffer({}), Report()
 
     def deliver():
         nonlocal report
-        if update := journal.next_update():
+        if update := buffer.next_update():
             received = Update.model_validate_json(update.model_dump_json(exclude_defaults=True))
             report = reports.merge(report, received, 1, datetime.now(UTC))
-            journal.confirm()
+            buffer.confirm()
         return update
 
     for text, keys, delivered in actions:
-        journal.log(text)
-        journal.data.clear()
-        journal.data.update({f"k{key}": "v" * 200 for key in keys})
+        buffer.log(text)
+        buffer.data.clear()
+        buffer.data.update({f"k{key}": "v" * 200 for key in keys})
         if delivered:
             deliver()
-    journal.log("last")
+    buffer.log("last")
     while deliver():
         pass
-    assert (report.data, report.lines[-1].text) == (dict(journal.data), "last")
+    assert (report.data, report.lines[-1].text) == (dict(buffer.data), "last")
 
 
 @pytest.mark.parametrize("character", ["a", "\x00", "😀"])
-def test_a_verdict_fits_in_a_termination_message(character):
+def test_a_result_fits_in_a_termination_message(character):
     text = termination_message(JobResult(result="Failed", message=character * 1000))
     assert len(text) < 4096
     assert JobResult.model_validate_json(text.removeprefix(RESULT_PREFIX.encode())).message.startswith(character * 400)
@@ -232,65 +232,63 @@ def test_a_verdict_fits_in_a_termination_message(character):
 WORKER = Identity(id="process-1", app="app", host="w1", pid=1, started_at=NOW, jobs=["a"], slots=1)
 
 
-def hold(holdings, run_id, launch=1, verdict=None):
+def add_run(active, run_id, launch=1, result=None):
     assignment = Assignment(context=context(run_id).but(fencing_token=launch), launch=launch, claim=1)
-    holdings.add(held := ActiveRun(assignment, Runner(job(), context(), fail), verdict))
-    return held
+    active.add(run := ActiveRun(assignment, Runner(job(), context(), fail), result))
+    return run
 
 
 def reply(epoch="e1", **fields):
     return Instructions(epoch=epoch, **fields)
 
 
-def test_news_that_does_not_fit_in_one_report_follows_at_once():
-    holdings, ended = ActiveRuns(), []
+def test_updates_that_do_not_fit_in_one_report_follow_at_once():
+    active, ended = ActiveRuns(), []
     for number in range(20):
-        hold(holdings, str(number), verdict=JobResult(result="Succeeded")).runner.journal.log(
-            ("\x00" * 8000 + "\n") * 4
-        )
+        add_run(active, str(number), result=JobResult(result="Succeeded")).runner.buffer.log(("\x00" * 8000 + "\n") * 4)
     urgent = True
     while urgent:
-        snapshot = holdings.snapshot()
-        assert len(snapshot) == len(holdings)
+        snapshot = active.snapshot()
+        assert len(snapshot) == len(active)
         assert sum(len(report.model_dump_json()) for _, report in snapshot) < MAX_BODY_BYTES
         ended += [report.run_id for _, report in snapshot if report.verdict and report.update]
-        urgent = holdings.hear(snapshot, reply())
-    assert (sorted(ended), len(holdings)) == (sorted(map(str, range(20))), 0)
+        urgent = active.apply_reply(snapshot, reply())
+    assert (sorted(ended), len(active)) == (sorted(map(str, range(20))), 0)
 
 
-def test_a_verdict_is_kept_while_the_run_is_unknown():
-    holdings = ActiveRuns()
-    held = hold(holdings, "a", verdict=JobResult(result="Succeeded"))
-    assert holdings.hear(holdings.snapshot(), reply(unknown=["a"]))
-    ((_, report),) = snapshot = holdings.snapshot()
-    assert (report.assignment, report.verdict) == (held.assignment, held.verdict)
-    holdings.hear(snapshot, reply())
-    assert len(holdings) == 0
+def test_a_result_is_kept_while_the_run_is_unknown():
+    active = ActiveRuns()
+    run = add_run(active, "a", result=JobResult(result="Succeeded"))
+    assert active.apply_reply(active.snapshot(), reply(unknown=["a"]))
+    ((_, report),) = snapshot = active.snapshot()
+    assert (report.assignment, report.verdict) == (run.assignment, run.result)
+    active.apply_reply(snapshot, reply())
+    assert len(active) == 0
 
 
 def test_an_answer_about_one_launch_does_not_stop_the_next():
-    holdings = ActiveRuns()
-    first, snapshot = hold(holdings, "a"), holdings.snapshot()
-    second = hold(holdings, "a", launch=2)
-    holdings.hear(snapshot, reply(stop={"a": "closed"}))
+    active = ActiveRuns()
+    first, snapshot = add_run(active, "a"), active.snapshot()
+    second = add_run(active, "a", launch=2)
+    active.apply_reply(snapshot, reply(stop={"a": "closed"}))
     assert (bool(first.runner.stop.reason), second.runner.stop.reason) == (True, None)
 
 
 def test_a_run_is_listed_until_it_has_ended_although_it_was_told_to_stop_or_given_again():
-    holdings = ActiveRuns()
-    first, second = hold(holdings, "a"), hold(holdings, "a", launch=2)
-    holdings.hear(holdings.snapshot(), reply(stop={"a": "closed"}))
-    assert (second.runner.stop.reason, [each.launch for _, each in holdings.snapshot()]) == ("closed", [1, 2])
-    first.verdict = JobResult(result="Failed")
-    holdings.hear(holdings.snapshot(), reply())
-    assert [each.launch for _, each in holdings.snapshot()] == [2]
+    active = ActiveRuns()
+    first, second = add_run(active, "a"), add_run(active, "a", launch=2)
+    active.apply_reply(active.snapshot(), reply(stop={"a": "closed"}))
+    assert (second.runner.stop.reason, [each.launch for _, each in active.snapshot()]) == ("closed", [1, 2])
+    first.result = JobResult(result="Failed")
+    active.apply_reply(active.snapshot(), reply())
+    assert [each.launch for _, each in active.snapshot()] == [2]
 
 
 @pytest.mark.parametrize(("epoch", "started"), [("e1", 1), ("e2", 0)])
 def test_a_new_epoch_ends_the_open_claim_so_that_a_late_answer_starts_nothing(epoch, started):
-    holdings = ActiveRuns()
-    holdings.hear([], reply("e1"))
-    claim = holdings.claim(WORKER, free=1)
-    assert holdings.hear([], reply(epoch)) is (epoch != "e1")
+    active = ActiveRuns()
+    active.apply_reply([], reply("e1"))
+    claim = active.claim(WORKER, free=1)
+    assert active.apply_reply([], reply(epoch)) is (epoch != "e1")
     answer = Assignments(runs=[Assignment(context=context(), launch=1, claim=claim.number)])
-    assert (len(holdings.settle(claim, answer)), holdings.settled, holdings.epoch) == (started, 1, epoch)
+    assert (len(active.settle(claim, answer)), active.settled, active.epoch) == (started, 1, epoch)
