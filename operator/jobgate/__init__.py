@@ -1,22 +1,23 @@
-"""jobgate's Python interface. Each name is loaded when it is first used, so that the command starts quickly."""
+"""jobgate's Python interface. All but the errors are loaded on first use, so that the command starts quickly."""
 
 from importlib import import_module
 from typing import TYPE_CHECKING
 
+from jobgate.client.errors import AccessDenied as AccessDenied
+from jobgate.client.errors import InvalidRequest as InvalidRequest
+from jobgate.client.errors import JobAlreadyQueued as JobAlreadyQueued
+from jobgate.client.errors import JobError as JobError
+from jobgate.client.errors import JobNotFound as JobNotFound
+from jobgate.client.errors import JobRejected as JobRejected
+from jobgate.client.errors import JobSuspended as JobSuspended
+from jobgate.client.errors import NotFound as NotFound
+from jobgate.client.errors import RunNotFound as RunNotFound
+from jobgate.client.errors import Unreachable as Unreachable
+from jobgate.client.errors import WaitTimeout as WaitTimeout
+from jobgate.client.errors import WrongState as WrongState
+
 if TYPE_CHECKING:
     from jobgate.client.client import Client as Client
-    from jobgate.client.errors import AccessDenied as AccessDenied
-    from jobgate.client.errors import InvalidRequest as InvalidRequest
-    from jobgate.client.errors import JobAlreadyQueued as JobAlreadyQueued
-    from jobgate.client.errors import JobError as JobError
-    from jobgate.client.errors import JobNotFound as JobNotFound
-    from jobgate.client.errors import JobRejected as JobRejected
-    from jobgate.client.errors import JobSuspended as JobSuspended
-    from jobgate.client.errors import NotFound as NotFound
-    from jobgate.client.errors import RunNotFound as RunNotFound
-    from jobgate.client.errors import Unreachable as Unreachable
-    from jobgate.client.errors import WaitTimeout as WaitTimeout
-    from jobgate.client.errors import WrongState as WrongState
     from jobgate.client.views import JobView as JobView
     from jobgate.client.views import PolicyView as PolicyView
     from jobgate.client.views import RunView as RunView
@@ -28,35 +29,22 @@ if TYPE_CHECKING:
     from jobgate.sdk.job import Job as Job
     from jobgate.sdk.stopping import Aborted as Aborted
 
-_EXPORTS = {
+_LAZY_EXPORTS = {
     "protocol.messages": ["NewMessage"],
     "resources.run": ["Phase", "Priority"],
     "client.client": ["Client"],
-    "client.errors": [
-        "AccessDenied",
-        "InvalidRequest",
-        "JobAlreadyQueued",
-        "JobError",
-        "JobNotFound",
-        "JobRejected",
-        "JobSuspended",
-        "NotFound",
-        "RunNotFound",
-        "Unreachable",
-        "WaitTimeout",
-        "WrongState",
-    ],
     "sdk.context": ["Context"],
     "sdk.job": ["Job"],
     "local.scheduler": ["Scheduler"],
     "sdk.stopping": ["Aborted"],
     "client.views": ["JobView", "PolicyView", "RunView"],
 }
-_MODULES = {name: module for module, names in _EXPORTS.items() for name in names}
+_MODULES = {name: module for module, names in _LAZY_EXPORTS.items() for name in names}
 
 # Hidden from type checkers, which would otherwise accept any misspelt name.
 if not TYPE_CHECKING:
-    __all__ = sorted(_MODULES)
+    _ERRORS = [name for name, value in globals().items() if isinstance(value, type)]
+    __all__ = sorted([*_ERRORS, *_MODULES])
 
     def __getattr__(name: str) -> object:
         if name not in _MODULES:

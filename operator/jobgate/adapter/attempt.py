@@ -1,4 +1,4 @@
-"""One adapter's part in an attempt: start the job if nobody has, and follow it to its end."""
+"""One adapter's part in an attempt: it starts the job unless an earlier adapter did, and polls until the job ends."""
 
 import json
 import signal
@@ -20,7 +20,7 @@ from jobgate.resources.base import Model
 # The operator has refused the call, for example because a newer adapter exists. After other errors, a retry may work.
 REFUSED = (InvalidRequest, WrongState)
 ADOPTED_KEY = "resumedAlreadyRunningJob"
-# However rarely the executor is polled, an abort should be heard soon.
+# Report this often even if polls are rare, so that the adapter learns of an abort soon.
 _REPORT_SECONDS = 2.0
 _POLL_RETRY_SECONDS, _OPERATOR_RETRY_SECONDS = 5.0, 1.0
 _FAILED_POLLS_BEFORE_TROUBLE = 6
@@ -45,12 +45,12 @@ class RemoteAttempt:
         self._noted: set[str] = set()
 
     def run(self) -> JobResult | None:
-        """None if it cannot be known whether the job is running."""
+        """Returns None if it cannot be known whether the job is running."""
         with _sigterm_deferred():
             report = AdapterReport(uri=self._settings.uri) if self._settings.uri else self._start()
             stop = self._send(report, retry=True)
         uri, polled_at, pause = report.uri, 0.0, 0.0
-        # An earlier adapter may have sent it.
+        # An earlier adapter may have sent the stop.
         self._stop_sent = stop and self._settings.uri is not None
         while uri and not report.verdict:
             if stop and not self._stop_sent:
@@ -62,7 +62,7 @@ class RemoteAttempt:
                 report, polled_at = self._poll(uri, report), time.monotonic()
                 interval = self._settings.remote.poll_interval.total_seconds()
                 pause = min(interval, _POLL_RETRY_SECONDS) if self._failed_polls else interval
-            # Polling goes on without the operator, which would take a silent log for an idle job on its return.
+            # Keep polling while the operator is away. Otherwise it would later see an empty log, and an idle job.
             with suppress(_OperatorAway):
                 stop = self._send(report, retry=report.verdict is not None)
             if not report.verdict:
@@ -81,7 +81,7 @@ class RemoteAttempt:
         except ExecutorError as error:
             return _trouble(str(error))
         if job.already_running and (context.parameters or context.slice_start or context.messages):
-            # That job may have other data, so its success would pass this run's work off as done.
+            # That job may have other data, so its success would not mean that this run's work is done.
             busy = "the executor is busy with another run of the job; waiting"
             return AdapterReport(verdict=JobResult(result="Delayed", message=busy, delay=_BUSY_DELAY))
         note(f"{'adopted' if job.already_running else 'started'} {job.uri}")
@@ -94,7 +94,7 @@ class RemoteAttempt:
             status, dropped = self._executor.status(uri)
             logged = self._log.show(status.log_lines or [], dropped)
             if status.is_guess and not self._stop_confirmed:
-                raise Outage(f"the executor gives exit code -1 and no finish time for {uri}, as if it cannot tell")
+                raise Outage(f"the executor gives exit code -1 and no finish time for {uri}; the job may still run")
         except ExecutorError as error:
             self._failed_polls += 1
             temporary = isinstance(error, Outage) and self._failed_polls < _FAILED_POLLS_BEFORE_TROUBLE
@@ -104,7 +104,7 @@ class RemoteAttempt:
         if status.status == "FINISHED":
             return _ending(status, by_itself=not self._stop_sent).but(uri=uri)
         if logged or message != self._message:
-            # The report also puts off the idle timeout, in a way that outlasts this pod and its log.
+            # The update also resets the idle timeout. Unlike the log, it survives the loss of this pod.
             self._message, self._unreported = message, Update(message=message)
         return AdapterReport(uri=uri)
 
@@ -117,7 +117,7 @@ class RemoteAttempt:
             self._note_once(one_line(str(error), 500))
 
     def _send(self, report: AdapterReport, retry: bool) -> bool:
-        """Returns whether the job is to be stopped."""
+        """Returns whether the operator wants the job stopped."""
         if text := report.trouble or (report.verdict and not report.uri and report.verdict.message):
             self._note_once(text)
         if self._unreported:
@@ -146,14 +146,14 @@ class RemoteAttempt:
                 return answer
 
     def _note_once(self, text: str) -> None:
-        """Any line in the pod's log counts as activity, so repeats would keep the idle timeout away."""
+        """Any line in the pod's log counts as activity, so repeated lines would prevent the idle timeout."""
         if text not in self._noted and len(self._noted) < 100:
             self._noted.add(text)
             note(text)
 
 
 def parameters(context: RunContext) -> dict[str, str]:
-    """The protocol has no other place for what a trigger hands to its run."""
+    """Adds the trigger's values, because the executor's protocol has no other place for them."""
     extra = {name: value for name, value in context.variables().items() if name in _TRIGGER_VARIABLES}
     if context.messages is not None:
         extra["JOBGATE_MESSAGES"] = json.dumps([message.to_json() for message in context.messages])
@@ -178,7 +178,7 @@ def _trouble(message: str) -> AdapterReport:
 
 @contextmanager
 def _sigterm_deferred() -> Iterator[None]:
-    """An adapter that left between the start and telling its answer would leave the run held for good."""
+    """If the adapter exited after the start but before reporting it, the run would keep its hold forever."""
     signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGTERM})
     try:
         yield

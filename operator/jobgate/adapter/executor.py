@@ -6,9 +6,8 @@ import re
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import httpx
 from pydantic import ValidationError
@@ -21,24 +20,23 @@ from jobgate.resources.base import Json, describe_errors
 _MAX_REFUSAL = 2**16
 _MAX_URI = 2000
 _TIMEOUT = httpx.Timeout(60, connect=10)
-# A long log earns more time, but no answer may keep the adapter from hearing of an abort for ever.
+# A long log gets more time. There is a limit, because the adapter cannot learn of an abort while it reads.
 _BODY_SECONDS, _SECONDS_PER_BYTE, _MOST_BODY_SECONDS = 60, 1 / 2**20, 600
 
 
 class ExecutorError(Exception):
-    """A call went wrong in a way that says nothing of the job."""
+    """A call failed, and the job's state is unknown."""
 
 
 class Outage(ExecutorError):
-    """It may pass by itself."""
+    """The failure may be temporary."""
 
 
 class NotStarted(Exception):
-    """The job has surely not been started."""
+    """The job has certainly not been started."""
 
 
-@dataclass(frozen=True)
-class Started:
+class Started(NamedTuple):
     uri: str
     already_running: bool
 
@@ -95,7 +93,7 @@ class ExecutorClient:
         return ours == theirs
 
     def status(self, uri: str) -> tuple[Status, int]:
-        """With the number of lines that were dropped from the start of a long log."""
+        """Also returns the number of lines that were dropped from the start of a long log."""
         with self._call_job("GET", uri) as reply:
             if reply.status_code != 200:
                 kind = Outage if reply.is_server_error or reply.status_code in (408, 429) else ExecutorError
@@ -109,7 +107,7 @@ class ExecutorClient:
                 raise ExecutorError(f"the executor's answer for {uri} is not a job's status: {cause}") from error
 
     def stop(self, uri: str) -> bool:
-        """Returns whether the executor says that it has ended the job. A 403 does not: it may be a guess."""
+        """Returns whether the executor says that it has ended the job. A 403 does not count: it may be a guess."""
         path, mark, query = uri.partition("#")[0].partition("?")
         with self._call_job("POST", f"{path.removesuffix('/')}/stop{mark}{query}") as reply:
             if not reply.is_success and reply.status_code != 403:
@@ -133,7 +131,7 @@ class ExecutorClient:
     @contextmanager
     def _call(self, method: str, url: str, **content: Any) -> Iterator[httpx.Response]:
         credentials, trust = mounts.access(self._secret)
-        # Uncompressed, so that the limit on what is read is a limit on memory too.
+        # Ask for no compression, so that the limit on bytes read also limits memory.
         headers = {"Accept": "application/json", "Accept-Encoding": "identity", **credentials}
         with (
             httpx.Client(verify=trust, timeout=_TIMEOUT, trust_env=False, follow_redirects=False) as http,
@@ -152,7 +150,7 @@ def _text(reply: httpx.Response) -> Iterator[str]:
 
 
 def _explanation(reply: httpx.Response) -> str:
-    """A refusal stands even if its body cannot be read."""
+    """Never raises, because a refusal counts even if its body cannot be read."""
     text = ""
     with suppress(httpx.HTTPError, ExecutorError, ValueError, RecursionError):
         for chunk in _text(reply):

@@ -1,4 +1,4 @@
-"""What the job's Secret and ConfigMap hold. They are read at each use, since the kubelet keeps them current."""
+"""Reads the job's Secret and ConfigMap. They are read at each use, because the kubelet updates them."""
 
 import base64
 import io
@@ -16,7 +16,7 @@ class BadSecret(Exception):
 
 
 def access(secret: Path | None) -> tuple[dict[str, str], ssl.SSLContext]:
-    """The headers that authenticate to the executor, and whom to trust."""
+    """The headers that authenticate to the executor, and the TLS context that verifies it."""
     if secret is None:
         return {}, _trust(None)
     values = {key: (secret / key).read_bytes().rstrip(b"\r\n") for key in _KEYS if (secret / key).exists()}
@@ -53,7 +53,7 @@ def _trust(ca: bytes | None) -> ssl.SSLContext:
 def archive(scripts: Path) -> bytes:
     packed = io.BytesIO()
     with tarfile.open(fileobj=packed, mode="w:gz") as tar:
-        # Each key is a link into a folder of the kubelet's.
+        # Each key is a symbolic link into a folder that the kubelet manages.
         for file in sorted(each for each in scripts.iterdir() if each.is_file()):
             content, member = file.read_bytes(), tarfile.TarInfo(file.name)
             member.size, member.mode = len(content), 0o755

@@ -10,19 +10,19 @@ def note(text: str) -> None:
 
 
 def one_line(text: str, limit: int) -> str:
-    """An executor's words, made fit for a status."""
+    """Shortens an executor's text and removes control characters, for use in a status."""
     return "".join(each if each.isprintable() else " " for each in text.strip()[:limit])
 
 
 class Log:
-    """An executor sends the whole log each time, or else its last lines."""
+    """Prints each line once, although the executor sends the whole log, or its last lines, each time."""
 
     def __init__(self) -> None:
         self._count = 0
         self._tail: list[str] = []
 
     def show(self, lines: list[str], dropped: int = 0) -> bool:
-        """Prints the lines that are new, and returns whether there were any. `dropped` more came before them."""
+        """Prints the new lines, and returns whether there were any. `dropped` lines were cut before `lines`."""
         if not lines:
             return False
         latest = self._count - dropped

@@ -42,9 +42,9 @@ class Status(BaseModel):
 
     @property
     def is_guess(self) -> bool:
-        """Otto's executor also says FINISHED, with -1, when it fails to find out how the job stands.
+        """Otto's executor also says FINISHED, with -1, when it cannot find out the job's state.
 
-        It gives -1 for a job that a signal ended too, but only then has it a time. Otherwise that is the word "None".
+        A job that a signal ended also has -1, but it has a finish time. In a guess, the time is the word "None".
         """
         timed = any(each.isdigit() for each in str(self.finish_time))
         return self.status == "FINISHED" and self.result is not None and self.result.exit_code == -1 and not timed
@@ -73,7 +73,7 @@ def read_status(chunks: Iterable[str]) -> tuple[Status, int]:
             continue
         in_log = depth == 1 and last == '"log_lines"' and _ARRAY_START.fullmatch(between) is not None
         if in_log:
-            # The first line also stays in the outline, which so remains JSON.
+            # The first line also stays in the outline, so that the outline is still valid JSON.
             tail.add(json.loads(string))
         depth, last = depth + between.count("{") - between.count("}"), string
         outline.append(between + string)
@@ -84,7 +84,7 @@ def read_status(chunks: Iterable[str]) -> tuple[Status, int]:
 
 
 def _strings(chunks: Iterable[str]) -> Iterator[tuple[str, str]]:
-    """Each string of a JSON text, cut to length, with the text before it. Last comes the text after them all."""
+    """Each string of a JSON text, cut to length, with the text before it. The last pair has the remaining text."""
     pending = ""
     for chunk in chunks:
         pending, position = pending + chunk, 0
@@ -92,7 +92,7 @@ def _strings(chunks: Iterable[str]) -> Iterator[tuple[str, str]]:
             yield found[1], f'"{_cut(found[2], LONGEST_STRING)}"'
             position = found.end()
         if found:
-            # Longer than the final cut, so that where the chunks end has no bearing on the result.
+            # Longer than the final cut, so that the result does not depend on where the chunks end.
             pending = f'{found[1]}"{_cut(found[2], 2 * LONGEST_STRING)}{pending[found.end() :]}'
         else:
             pending = pending[position:]
@@ -102,6 +102,6 @@ def _strings(chunks: Iterable[str]) -> Iterator[tuple[str, str]]:
 
 
 def _cut(content: str, length: int) -> str:
-    """Never within an escape."""
+    """Never cuts inside an escape sequence."""
     found = _CONTENT.match(content, 0, length) if len(content) > length else None
     return found[0] if found else content

@@ -3,7 +3,6 @@
 import os
 from functools import partial
 from pathlib import Path
-from typing import NamedTuple
 
 import httpx
 from cachetools import TTLCache
@@ -15,6 +14,7 @@ from jobgate.client.errors import AccessDenied, InvalidRequest, NotFound, Unreac
 from jobgate.client.operator_client import M, OperatorClient
 from jobgate.resources import names
 from jobgate.resources.base import Json
+from jobgate.resources.keys import ObjectKey
 from jobgate.resources.kinds import Kind
 
 _SERVICE = Kind("Service", "services", "v1")
@@ -25,17 +25,7 @@ _POD_TOKEN = Path("/jobgate/token")
 _TOKEN_SECONDS = 600
 # The API server itself would try for 30 s.
 _PROXY_SECONDS = 5
-
-
-class Address(NamedTuple):
-    namespace: str
-    name: str
-
-    def __str__(self) -> str:
-        return f"{self.namespace}/{self.name}"
-
-
-_DEFAULT_SERVICE = Address("jobgate-system", "jobgate")
+_DEFAULT_SERVICE = ObjectKey.of("jobgate-system", "jobgate")
 
 
 class DiscoveredOperator(OperatorClient):
@@ -47,12 +37,12 @@ class DiscoveredOperator(OperatorClient):
         self._cluster = cluster
         self._account = service_account or os.environ.get("JOBGATE_SERVICE_ACCOUNT")
         operator = operator or os.environ.get("JOBGATE_OPERATOR")
-        self._service = Address(*qualified("Service", operator, _DEFAULT_SERVICE.namespace)) if operator else None
+        self._service = ObjectKey.of(*qualified("Service", operator, _DEFAULT_SERVICE.namespace)) if operator else None
         self.is_named = bool(operator)
         url = url or os.environ.get("JOBGATE_URL", "")
         token_file = None if self._account else _token_file(direct=bool(url))
         super().__init__(url, token_file, os.environ.get("JOBGATE_CA_FILE"))
-        self._tokens: TTLCache[Address, str] = TTLCache(100, _TOKEN_SECONDS / 2)
+        self._tokens: TTLCache[ObjectKey, str] = TTLCache(100, _TOKEN_SECONDS / 2)
         self._proxy: str | None = None
 
     @property
@@ -94,7 +84,7 @@ class DiscoveredOperator(OperatorClient):
             if self._proxy is None:
                 service = self._find_service()
                 try:
-                    ports = self._cluster.call("GET", _SERVICE.path(*service))["spec"]["ports"]
+                    ports = self._cluster.call("GET", _SERVICE.path(service.namespace, service.name))["spec"]["ports"]
                 except NotFound:
                     raise Unreachable(f"no operator answers at Service {service}: there is no such Service") from None
                 except AccessDenied as error:
@@ -108,7 +98,7 @@ class DiscoveredOperator(OperatorClient):
                 self._proxy = proxy
             return self._proxy
 
-    def _find_service(self) -> Address:
+    def _find_service(self) -> ObjectKey:
         with self._lock:
             if self._service:
                 return self._service
@@ -116,10 +106,10 @@ class DiscoveredOperator(OperatorClient):
                 services = self._cluster.find(_SERVICE, None, OPERATOR_LABELS, metadata_only=True)
             except AccessDenied:
                 services = []
-            found = [Address(each["metadata"]["namespace"], each["metadata"]["name"]) for each in services]
+            found = [ObjectKey.of(each["metadata"]["namespace"], each["metadata"]["name"]) for each in services]
             # Anyone with a namespace can put these labels on a Service, so the labels alone are not trusted.
             if len(found) > 1 and _DEFAULT_SERVICE not in found:
-                choice = ", ".join(map(str, found))
+                choice = ", ".join(found)
                 raise InvalidRequest(f"several Services look like the operator's ({choice}); name one with --operator")
             self._service = found[0] if len(found) == 1 else _DEFAULT_SERVICE
             return self._service
@@ -129,17 +119,17 @@ class DiscoveredOperator(OperatorClient):
             return self.read_token()
         with self._lock:
             if self._account:
-                account = Address(*qualified("ServiceAccount", self._account, namespace))
+                account = ObjectKey.of(*qualified("ServiceAccount", self._account, namespace))
             else:
                 service = self._find_service()
-                account = Address(service.namespace, f"{service.name}-client")
+                account = ObjectKey.of(service.namespace, f"{service.name}-client")
             if (token := self._tokens.get(account)) is None:
-                token = self._tokens[account] = self._mint(account)
+                token = self._tokens[account] = self._request_token(account)
             return token
 
-    def _mint(self, account: Address) -> str:
+    def _request_token(self, account: ObjectKey) -> str:
         request = {"spec": {"audiences": [names.TOKEN_AUDIENCE], "expirationSeconds": _TOKEN_SECONDS}}
-        path = f"{_ACCOUNT.path(*account)}/token"
+        path = f"{_ACCOUNT.path(account.namespace, account.name)}/token"
         try:
             return str(self._cluster.call("POST", path, request)["status"]["token"])
         except NotFound:
@@ -153,11 +143,11 @@ class DiscoveredOperator(OperatorClient):
             raise AccessDenied(f"this needs a token for ServiceAccount {account}{hint} ({error})") from None
 
 
-def _firewall_error(service: Address, secure: bool) -> Unreachable:
+def _firewall_error(service: ObjectKey, secure: bool) -> Unreachable:
     scheme, port = ("https", 8443) if secure else ("http", 8080)
     return Unreachable(
-        f"the API server got no answer from Service {service} within {_PROXY_SECONDS} s. A firewall probably keeps the "
-        "control plane from the operator's pods, as in many private clusters. Open their port to it, or run "
+        f"the API server got no answer from Service {service} within {_PROXY_SECONDS} s. A firewall probably blocks "
+        "the control plane from the operator's pods, as in many private clusters. Open the pods' port to it, or run "
         f"`kubectl -n {service.namespace} port-forward service/{service.name} {port}:{scheme}` "
         f"and add `--url {scheme}://localhost:{port}`"
         + (". The operator's certificate must then name localhost" if secure else "")

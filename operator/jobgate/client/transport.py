@@ -26,9 +26,10 @@ _ERROR_BY_STATUS: dict[int, type[JobError]] = {
 
 @contextmanager
 def reaching(server: str, *other_errors: type[Exception]) -> Iterator[None]:
+    errors: tuple[type[Exception], ...] = (httpx.RequestError, httpx.InvalidURL, socksio.SOCKSError, *other_errors)
     try:
         yield
-    except (httpx.RequestError, httpx.InvalidURL, socksio.SOCKSError, *other_errors) as error:
+    except errors as error:
         raise Unreachable(f"cannot reach {server}: {describe(error)}") from error
 
 

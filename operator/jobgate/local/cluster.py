@@ -1,4 +1,4 @@
-"""As much of a cluster as the controller needs to run worker jobs: objects in memory, and never a pod."""
+"""The part of a cluster that the controller needs to run worker jobs. It keeps objects in memory, and has no pods."""
 
 import logging
 import uuid
@@ -17,7 +17,7 @@ log = logging.getLogger("jobgate.local")
 
 T = TypeVar("T")
 
-NAMESPACE = "local"
+NAMESPACE = USER = "local"
 
 
 class LocalCluster:
@@ -48,7 +48,7 @@ class LocalCluster:
             raise Refused(409, f"{kind.name} {name} already exists")
         if kind == kinds.POLICY:
             log.warning("%s keeps failing, and is paused until the program is restarted", *body["spec"]["jobs"])
-        # With a new uid, a restart would count as deleting the job, and the ticks that it owes would be skipped.
+        # With a new uid, a restart would count as deleting the job, and its missed ticks would be skipped.
         uid = str(uuid.uuid5(uuid.NAMESPACE_URL, f"jobgate {kind.plural} {name}"))
         own = {"uid": uid, "generation": 1, "creationTimestamp": datetime.now(UTC).isoformat()}
         own |= {"namespace": NAMESPACE} if kind.namespaced else {}
@@ -58,28 +58,22 @@ class LocalCluster:
         self._objects[kind].pop(meta.name, None)
 
     async def write_spec(self, kind: Kind, meta: Meta, spec: Json, finalizers: list[str]) -> Json | None:
-        body = self._objects[kind].get(meta.name)
-        return body and self._put(
-            kind, body | {"spec": spec, "metadata": body["metadata"] | {"finalizers": finalizers}}
-        )
+        old = self._objects[kind].get(meta.name)
+        return old and self._put(kind, old | {"spec": spec, "metadata": old["metadata"] | {"finalizers": finalizers}})
 
     async def write_status(self, kind: Kind, meta: Meta, status: Json) -> Json | None:
-        body = self._objects[kind].get(meta.name)
-        return body and self._put(kind, body | {"status": status})
+        old = self._objects[kind].get(meta.name)
+        return old and self._put(kind, old | {"status": status})
 
-    # The rest is only ever asked of pods and JobRuns, and any that is named is gone.
+    # The remaining methods are called only for pods and JobRuns, which do not exist in local mode.
 
     async def mark(self, kind: Kind, meta: Meta, **metadata: dict[str, str]) -> Json | None:
         return None
 
-    async def open_gate(self, pod: Meta) -> Json | None:
+    async def _change_pod(self, pod: Meta) -> Json | None:
         return None
 
-    async def stop_pod(self, pod: Meta) -> Json | None:
-        return None
-
-    async def remove_finalizer(self, pod: Meta) -> Json | None:
-        return None
+    open_gate = stop_pod = remove_finalizer = _change_pod
 
     async def log_tail(self, pod: Meta, container: str) -> str:
         return ""

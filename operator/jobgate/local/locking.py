@@ -12,7 +12,7 @@ import filelock
 class RecordsLock:
     """The system frees this lock when its holder dies, and at no other time.
 
-    It has two parts, so that removing or replacing either file lets no one in.
+    It has two parts, so that it still holds if either file is removed or replaced.
     """
 
     def __init__(self, path: Path) -> None:
@@ -20,7 +20,7 @@ class RecordsLock:
         self._on_name = filelock.FileLock(f"{path}.lock")
 
     def acquire(self) -> bool:
-        """It does not wait. Call `release` even if it never succeeded."""
+        """Does not wait. Call `close` even if it never succeeded."""
         if self._on_file and not self._on_file.acquire():
             return False
         try:
@@ -29,7 +29,7 @@ class RecordsLock:
             return False
         return True
 
-    def release(self) -> None:
+    def close(self) -> None:
         self._on_name.release()
         if self._on_file:
             self._on_file.release()
@@ -43,10 +43,10 @@ _changing_descriptors = threading.Lock()
 
 
 class _InodeLock:
-    """A lock on the database itself, by whatever name it is reached.
+    """A lock on the database file itself, which holds whatever path is used to open the file.
 
-    It belongs to the descriptor. A POSIX lock belongs to the process, so it would not keep out a second Scheduler in
-    this one, and a job that merely read the file would drop it.
+    The lock belongs to the descriptor. A POSIX lock belongs to the process, so it would not block a second Scheduler
+    in the same process, and a job that only read the file would release it.
     """
 
     def __init__(self, path: Path) -> None:
@@ -81,8 +81,8 @@ class _InodeLock:
 
 
 def _set_lock(fd: int, start: int, length: int, *, locked: bool = True) -> bool:
-    """A length of 0 means all the rest."""
-    import fcntl  # Windows has none.
+    """A length of 0 means up to the end of the file."""
+    import fcntl  # Windows does not have this module.
 
     request = struct.pack("hhqqi0q", fcntl.F_WRLCK if locked else fcntl.F_UNLCK, os.SEEK_SET, start, length, 0)
     try:
@@ -93,7 +93,7 @@ def _set_lock(fd: int, start: int, length: int, *, locked: bool = True) -> bool:
 
 
 def _close_in_child() -> None:
-    """Or a forked child would keep the lock after its Scheduler had died. filelock does the same for its own."""
+    """A forked child must not keep the lock after its Scheduler dies. filelock does the same for its lock."""
     while _descriptors:
         os.close(_descriptors.popitem()[0])
     _changing_descriptors.release()

@@ -1,8 +1,9 @@
 """Finds the processes that a Scheduler started, even after it has died.
 
-Its process takes a random number as a mark, which children inherit in two ways. On Linux it is the soft limit on file
-locks, which the kernel does not enforce, and which outlasts a new session, a new environment and closed descriptors.
-It is also in a variable, for other systems and for a child that sets that limit anew, as a Scheduler of its own does.
+The Scheduler's process takes a random number as its mark, and children inherit the mark in two ways:
+- On Linux, as the soft limit on file locks, which the kernel does not enforce. The limit survives a new session, a
+  new environment and closed descriptors.
+- In an environment variable, for other systems and for a child that changes the limit, such as another Scheduler.
 """
 
 import logging
@@ -19,17 +20,17 @@ import psutil
 log = logging.getLogger("jobgate.local")
 
 _VARIABLE = "JOBGATE_MARKS"
-# A program that keeps starting its own successor must not outgrow the environment.
+# A program that keeps starting its own successor must not fill up the environment.
 _MOST_INHERITED = 15
 _LIMIT = re.compile(rb"^Max file locks +(\d+)", re.MULTILINE)
 
-# By pid, since a forked child that runs a Scheduler needs a mark of its own.
+# The keys are pids, because a forked child that runs a Scheduler needs a mark of its own.
 _own: dict[int, str] = {}
 _marking = threading.Lock()
 
 
 def mark_this_process() -> str:
-    """For good: a pool or a fork server that starts under one Scheduler may go on to work for the next."""
+    """The mark is permanent, because a pool or fork server that starts under one Scheduler may serve the next."""
     with _marking:
         if os.getpid() not in _own:
             mark = _own[os.getpid()] = str(2**62 + secrets.randbits(62))
@@ -50,7 +51,7 @@ def _set_limit(mark: str) -> None:
 
 def _marks_of(process: psutil.Process, *, in_environment: bool = True) -> set[str]:
     marks: set[str] = set()
-    # Not psutil's rlimit, which is refused for a child that runs as another user.
+    # psutil's rlimit cannot be used: it is refused for a child that runs as another user.
     with suppress(OSError):
         marks.update(map(bytes.decode, _LIMIT.findall(Path(f"/proc/{process.pid}/limits").read_bytes())))
     if in_environment:
@@ -78,13 +79,10 @@ def _name_if_survivor(pid: int, mark: str) -> str | None:
 
 
 def survivors(mark: str, known: dict[int, str]) -> dict[int, str]:
-    """Names by pid of living processes with the mark. It is empty only if there are none.
-
-    While any of those `known` lives, it spares itself the search for others.
-    """
+    """The names, by pid, of running processes with the mark. Searches for others only if all `known` have ended."""
     found = {pid: name for pid in known if (name := _name_if_survivor(pid, mark)) is not None}
     seen: set[int] = set()
-    # Again and again, since a process may start another and end between the listing and our look at it.
+    # Repeat, because a process may start another process and end between the listing and our check.
     while not found and (new := set(psutil.pids()) - seen):
         found = {pid: name for pid in sorted(new) if (name := _name_if_survivor(pid, mark)) is not None}
         seen |= new

@@ -21,11 +21,10 @@ from jobgate.core.ports import Unavailable, UnusableStore
 from jobgate.core.run import lifecycle
 from jobgate.core.scheduling import admission
 from jobgate.core.triggers import drafts
-from jobgate.local.cluster import NAMESPACE, LocalCluster
+from jobgate.local.cluster import NAMESPACE, USER, LocalCluster
 from jobgate.local.orphans import Orphans
 from jobgate.protocol.errors import Denied, Missing, OverLimit
 from jobgate.protocol.messages import Discard, FailedBatch, Publication, Published
-from jobgate.protocol.slices import BackfillRequest, BackfillView, Coverage, CursorMove
 from jobgate.protocol.workers import Assignments, Claim, Instructions, NewJob, Registered, Registration, Reports
 from jobgate.resources import kinds
 from jobgate.resources.constraint import ConstraintSpec
@@ -38,11 +37,11 @@ from jobgate.store.sqlite import SqliteStore
 log = logging.getLogger("jobgate.local")
 
 _OPTIONS = Options(resync_seconds=5)
-_OWNER = WorkerAccount("local")
+_ACCOUNT = WorkerAccount(USER)
 
 
 @contextmanager
-def _as_job_errors() -> Iterator[None]:
+def as_job_errors() -> Iterator[None]:
     try:
         yield
     except (Denied, UnusableStore) as error:
@@ -54,73 +53,54 @@ def _as_job_errors() -> Iterator[None]:
 
 
 class LocalOperator:
-    """What the HTTP API is to a worker, and what the Client is to a person."""
+    """A WorkerApi that calls the controller directly, and the services that a Scheduler's methods use.
+
+    The WorkerApi's methods raise JobErrors. Wrap every other call in `as_job_errors`.
+    """
 
     def __init__(self, manager: Manager) -> None:
         self._manager = manager
+        self.records, self.runs, self.triggers = manager.records, manager.run_service, manager.trigger_service
 
     async def register(self, registration: Registration) -> Registered:
-        """They had to exist before the controller began, or it would have aborted their queued runs."""
+        """`controlling` has already created the jobs. Otherwise the controller would abort their queued runs."""
         return Registered()
 
     async def claim(self, claim: Claim) -> Assignments:
-        with _as_job_errors():
-            return await self._manager.worker_service.claim(NAMESPACE, claim, _OWNER)
+        with as_job_errors():
+            return await self._manager.worker_service.claim(NAMESPACE, claim, _ACCOUNT)
 
     async def report(self, reports: Reports) -> Instructions:
-        with _as_job_errors():
-            return await self._manager.worker_service.report(NAMESPACE, reports, _OWNER)
+        with as_job_errors():
+            return await self._manager.worker_service.report(NAMESPACE, reports, _ACCOUNT)
 
     async def publish(self, topic: str, publication: Publication) -> Published:
-        with _as_job_errors():
-            return await self._manager.trigger_service.publish(NAMESPACE, topic, publication)
+        with as_job_errors():
+            return await self.triggers.publish(NAMESPACE, topic, publication)
 
     async def submit(self, request: JobRunSpec) -> Run:
         manager, id_ = self._manager, str(uuid.uuid4())
         job = manager.cache.jobs.items[JobKey.of(NAMESPACE, request.job)]
-        fields = {"priority": request.priority, "parameters": request.parameters, "requested_by": _OWNER.user}
+        fields = {"priority": request.priority, "parameters": request.parameters, "requested_by": USER}
         draft = drafts.draft(job, "Request", id_, None, manager.now(), sequence=time.time_ns() // 1000, **fields)
-        with _as_job_errors():
-            manager.semaphore.require_ready()
-            if request.rerun_of:
-                original = await manager.records.get(request.rerun_of)
-                draft = admission.repeating(draft.but(rerun_of=request.rerun_of), original, job.spec, manager.now())
-            if draft.phase.final:
-                return await manager.records.save(draft)
-            return await retrying(lambda: manager.admitter.save(manager.admitter.decide(draft)))
-
-    async def abort(self, run_id: str) -> Run:
-        with _as_job_errors():
-            return await self._manager.run_service.abort(run_id, "aborted on request")
-
-    async def release(self, run_id: str, reason: str) -> Run:
-        with _as_job_errors():
-            return await self._manager.run_service.release(run_id, reason)
+        manager.semaphore.require_ready()
+        if request.rerun_of:
+            original = await self.records.get(request.rerun_of)
+            draft = admission.repeating(draft.but(rerun_of=request.rerun_of), original, job.spec, manager.now())
+        if draft.phase.final:
+            return await self.records.save(draft)
+        return await retrying(lambda: manager.admitter.save(manager.admitter.decide(draft)))
 
     async def failed_batches(self, topic: str, limit: int) -> list[FailedBatch]:
-        with _as_job_errors():
-            return (await failed_batches.listing(self._manager.store, NAMESPACE, topic, limit)).batches
+        return (await failed_batches.listing(self._manager.store, NAMESPACE, topic, limit)).batches
 
     async def discard_failed(self, topic: str, request: Discard) -> int:
-        with _as_job_errors():
-            return (await failed_batches.discard(self._manager.store, NAMESPACE, topic, request, _OWNER.user)).batches
-
-    async def move_cursor(self, job: str, request: CursorMove) -> Coverage:
-        with _as_job_errors():
-            return await self._manager.trigger_service.move_cursor(JobKey.of(NAMESPACE, job), request)
-
-    async def backfill(self, job: str, request: BackfillRequest) -> BackfillView:
-        with _as_job_errors():
-            return await self._manager.trigger_service.backfill(JobKey.of(NAMESPACE, job), request, _OWNER.user)
-
-    async def record(self, run_id: str) -> Run | None:
-        with _as_job_errors():
-            return await self._manager.records.get(run_id)
+        return (await failed_batches.discard(self._manager.store, NAMESPACE, topic, request, USER)).batches
 
 
 @asynccontextmanager
 async def _opened(path: Path) -> AsyncIterator[SqliteStore]:
-    with _as_job_errors():
+    with as_job_errors():
         store = SqliteStore(path)
         try:
             yield store
@@ -129,7 +109,7 @@ async def _opened(path: Path) -> AsyncIterator[SqliteStore]:
 
 
 async def read_history(path: Path, query: RunQuery) -> list[Run]:
-    """It needs no lock, so any process may ask."""
+    """Reading needs no lock, so any process may call this."""
     async with _opened(path) as store:
         return await store.find_runs(query)
 
@@ -138,10 +118,10 @@ async def read_history(path: Path, query: RunQuery) -> list[Run]:
 async def controlling(
     path: Path, jobs: Iterable[NewJob], constraints: Mapping[str, ConstraintSpec]
 ) -> AsyncIterator[LocalOperator]:
-    """Only for the holder of the file's lock."""
+    """Runs the controller. The caller must hold the file's lock."""
     cluster = LocalCluster()
     for job in jobs:
-        # With no releaseAfter, which a laptop's sleep would set off while the work goes on.
+        # Drop releaseAfter. It would expire while a laptop sleeps, although the work continues afterwards.
         spec = job.spec.but(worker=WorkerSpec()).to_json()
         await cluster.create(kinds.JOB_DEFINITION, {"metadata": {"name": job.name, "labels": job.labels}, "spec": spec})
     for name, constraint in constraints.items():
@@ -168,22 +148,22 @@ async def controlling(
 
 
 async def _take_over(manager: Manager) -> list[Orphans]:
-    """Whoever had the lock before is dead. Returns the attempts whose processes live on, and closes the others."""
+    """The lock's previous holder is dead. Returns its attempts that still have processes, and closes the others."""
     for worker in await manager.store.workers():
         await manager.store.delete_worker(worker.key)
-    left = Orphans.among(await manager.store.active_runs(), partial(_close_attempt, manager))
-    return [each for each in left if not await each.close_if_ended()]
+    orphans = Orphans.among(await manager.store.active_runs(), partial(_close_attempt, manager))
+    return [each for each in orphans if not await each.close_if_ended()]
 
 
-async def _close_attempt(manager: Manager, left: Run) -> None:
+async def _close_attempt(manager: Manager, orphan: Run) -> None:
     died = lifecycle.failed(Reason.WORKER_DIED, "the process that was running it ended")
 
     async def close() -> None:
-        run = await manager.records.get(left.id)
+        run = await manager.records.get(orphan.id)
         # A later launch is a retry, which this Scheduler is running.
-        if run and run.launch == left.launch and (attempt := run.current):
+        if run and run.launch == orphan.launch and (attempt := run.current):
             await manager.results.save(lifecycle.end_attempt(run, attempt.stop or died, manager.now()))
-            log.warning("%s was cut short when the last process ended", run.name)
+            log.warning("%s was interrupted when the previous process ended", run.name)
 
-    with _as_job_errors():
+    with as_job_errors():
         await retrying(close)

@@ -1,4 +1,4 @@
-"""Keeps a dead Scheduler's attempts open, and so their holds, until every process that it started has ended."""
+"""Keeps a dead Scheduler's attempts open, with their holds, until every process that it started has ended."""
 
 import asyncio
 import logging
@@ -21,7 +21,7 @@ _MOST_NAMED = 5
 
 
 def marked(identity: Identity) -> Identity:
-    """The mark goes into the worker's id, so an attempt's record has it before any of its work can start."""
+    """Adds the mark to the worker's id, so that an attempt's record has the mark before any work starts."""
     return identity.but(id=f"{identity.id}-{marks.mark_this_process()}")
 
 
@@ -41,7 +41,7 @@ class Orphans:
 
     @classmethod
     def among(cls, runs: Iterable[Run], close: Callable[[Run], Awaitable[None]]) -> list["Orphans"]:
-        """There are several if a Scheduler died while it was waiting for the one before."""
+        """Returns one for each dead Scheduler. A Scheduler can die while it waits for the orphans of another."""
         by_worker: dict[str, list[Run]] = defaultdict(list)
         for run in runs:
             if run.current and run.current.worker:
@@ -49,7 +49,7 @@ class Orphans:
         return [cls(each, close) for each in by_worker.values()]
 
     async def close_if_ended(self) -> bool:
-        # Not on a thread, which asyncio refuses to start once the program's main thread has ended.
+        # This blocks the loop, because asyncio cannot start a thread after the program's main thread has ended.
         self._survivors = marks.survivors(self._mark, self._survivors)
         if self._survivors:
             return False
@@ -69,7 +69,7 @@ class Orphans:
             await asyncio.sleep(_POLL_SECONDS)
 
     async def _report(self, api: WorkerApi) -> None:
-        """In the dead worker's name. If it were silent, its runs would ask for a release and name no process."""
+        """Reports for the dead worker. Otherwise its runs would ask for a release, and would name no process."""
         message = f"its Scheduler died; waiting for {_listing(self._survivors)} to end"
         update = Update(message=message, log=[message]) if message != self._last_message else None
         if update is None and time.monotonic() < self._reported_at + HEARTBEAT:

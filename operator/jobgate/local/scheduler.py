@@ -9,9 +9,8 @@ import sys
 import threading
 import time
 from collections import Counter
-from collections.abc import Callable, Coroutine, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Coroutine, Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self, TypeVar
@@ -23,13 +22,14 @@ from jobgate.client.deadline import Timeout, WaitLimit
 from jobgate.client.errors import InvalidRequest, JobNotFound, RunNotFound, WaitTimeout, WrongState, rejection_of
 from jobgate.client.views import RunView
 from jobgate.core.model.records import Run, RunQuery
-from jobgate.local.cluster import NAMESPACE
+from jobgate.local.cluster import NAMESPACE, USER
 from jobgate.protocol.messages import Discard, FailedBatch
 from jobgate.protocol.runs import Justification
 from jobgate.protocol.slices import BackfillMode, BackfillRequest, BackfillView, Coverage, CursorMove
 from jobgate.protocol.workers import MAX_SLOTS, Identity, NewJob
 from jobgate.resources.base import describe_errors
 from jobgate.resources.constraint import ConstraintSpec
+from jobgate.resources.keys import JobKey
 from jobgate.resources.run import JobRunSpec, Phase, Priority
 from jobgate.sdk import loading, logs, publishing, settings, signals
 from jobgate.sdk.async_bridge import THREAD_PREFIX
@@ -44,7 +44,7 @@ T = TypeVar("T")
 
 
 class Scheduler:
-    """Local unless it is given an operator's URL. It starts once, and any thread may call it."""
+    """Runs jobs locally unless it is given an operator's URL. It starts once, and any thread may call it."""
 
     def __init__(
         self,
@@ -89,19 +89,24 @@ class Scheduler:
             slots=min(sum(each.spec.max_concurrent for each in definitions), MAX_SLOTS) if slots is None else slots,
         )
         rules = {name: _constraint(name, members, definitions) for name, members in (constraints or {}).items()}
-        # The controller and the HTTP client take longer to import than all the rest.
+        # The controller takes longer to import than all the rest.
         from jobgate.local.scheduler_thread import SchedulerThread
 
-        self._runner = SchedulerThread(
-            self._target, identity, dict(zip(self._names, jobs, strict=True)), definitions, rules
-        )
-        self._starting = threading.Lock()
+        by_name = dict(zip(self._names, jobs, strict=True))
+        self._runner = SchedulerThread(self._target, identity, by_name, definitions, rules)
+        self._starting, self._signal_count = threading.Lock(), 0
 
     def run(self) -> None:
         """Blocks until `stop`, or a signal. The first signal drains, a second aborts the runs, and a third kills."""
-        with self._handling_signals():
+        on_main_thread = threading.current_thread() is threading.main_thread()
+        try:
+            for number in signals.STOP_SIGNALS if on_main_thread else ():
+                signals.handle(number, self._on_signal)
             self.start()
             self._join()
+        finally:
+            if on_main_thread:
+                signals.restore()
         self._raise_failure()
 
     def start(self) -> Self:
@@ -118,7 +123,7 @@ class Scheduler:
         return self
 
     def stop(self, *, abort: bool = False) -> None:
-        """Starts no more runs, and waits for those under way, unless it is a job that calls."""
+        """Starts no more runs, and waits for the running ones. When a job calls this, it does not wait."""
         self._runner.stop(abort)
         if not threading.current_thread().name.startswith(THREAD_PREFIX):
             self._join()
@@ -131,9 +136,9 @@ class Scheduler:
         self.stop(abort=kind is KeyboardInterrupt)
 
     def publish(self, topic: str, *bodies: str, key: str | None = None, delay: str | float | timedelta = 0) -> int:
-        """As `Context.publish`."""
+        """The same as `Context.publish`."""
         return publishing.publish(
-            lambda *what: self.start()._runner.call(lambda local: local.publish(*what)), topic, bodies, key, delay
+            lambda *args: self.start()._runner.call(lambda api: api.publish(*args)), topic, bodies, key, delay
         )
 
     def submit(
@@ -144,16 +149,12 @@ class Scheduler:
         parameters: Mapping[str, str] | None = None,
     ) -> Run:
         """Requests a run, and returns its record. Raises JobRejected if it is refused."""
-        request = valid(JobRunSpec, job=self._known(job), priority=priority, parameters=parameters or {})
-        run = self._ask(lambda local: local.submit(request))
-        if run.phase == Phase.REJECTED:
-            raise rejection_of(RunView.of_record(run))
-        return run
+        return self._submit(valid(JobRunSpec, job=self._known(job), priority=priority, parameters=parameters or {}))
 
     def wait(self, run: Run, timeout: Timeout = None) -> Run:
         """The run's final record. A failed run is a result, not an exception."""
         began, deadline = time.monotonic(), WaitLimit(timeout)
-        while latest := self._ask(lambda local: local.record(run.id)):
+        while latest := self._ask(lambda local: local.records.get(run.id)):
             if latest.phase.final:
                 return latest
             if not deadline.left:
@@ -162,13 +163,13 @@ class Scheduler:
         raise RunNotFound(f"there is no record of {run.name}")
 
     def abort(self, run: Run) -> None:
-        """Tells the run to stop. `wait` says when it has."""
-        self._ask(lambda local: local.abort(run.id))
+        """Tells the run to stop. Use `wait` to know when it has stopped."""
+        self._ask(lambda local: local.runs.abort(run.id, "aborted on request"))
 
     def release(self, run: Run, reason: str) -> None:
         """Frees the hold of a run whose record is damaged. `reason` says how you know that its work has stopped."""
         reason = valid(Justification, reason=reason).reason
-        self._ask(lambda local: local.release(run.id, reason))
+        self._ask(lambda local: local.runs.release(run.id, reason))
 
     def failed_batches(self, topic: str, limit: int = 50) -> list[FailedBatch]:
         """The oldest batches that ended without success, with their messages."""
@@ -176,21 +177,18 @@ class Scheduler:
 
     def rerun(self, run: Run | FailedBatch) -> Run:
         """Requests a new run with the parameters, tick, slice and messages of one that has ended."""
-        request = valid(JobRunSpec, job=self._known(run.job), rerun_of=run.id if isinstance(run, Run) else run.run_id)
-        new = self._ask(lambda local: local.submit(request))
-        if new.phase == Phase.REJECTED:
-            raise rejection_of(RunView.of_record(new))
-        return new
+        run_id = run.id if isinstance(run, Run) else run.run_id
+        return self._submit(valid(JobRunSpec, job=self._known(run.job), rerun_of=run_id))
 
     def discard_failed(self, topic: str, runs: str | Iterable[str] = (), *, all: bool = False) -> int:
-        """As `Client.discard_failed`."""
+        """The same as `Client.discard_failed`."""
         request = valid(Discard, runs=listed(runs), all=all)
         return self._ask(lambda local: local.discard_failed(topic, request))
 
     def move_cursor(self, job: str, to: datetime | str, *, restart: bool = False) -> Coverage:
-        """As `Client.move_cursor`."""
-        name, request = self._known(job), valid(CursorMove, to=to, restart=restart)
-        return self._ask(lambda local: local.move_cursor(name, request))
+        """The same as `Client.move_cursor`."""
+        key, request = JobKey.of(NAMESPACE, self._known(job)), valid(CursorMove, to=to, restart=restart)
+        return self._ask(lambda local: local.triggers.move_cursor(key, request))
 
     def backfill(
         self,
@@ -201,19 +199,25 @@ class Scheduler:
         mode: BackfillMode = "Missing",
     ) -> BackfillView:
         """Runs the slices of a range behind the cursor: by default, all that have not succeeded."""
-        name, request = self._known(job), valid(BackfillRequest, start=start, end=end, mode=mode)
-        return self._ask(lambda local: local.backfill(name, request))
+        key, request = JobKey.of(NAMESPACE, self._known(job)), valid(BackfillRequest, start=start, end=end, mode=mode)
+        return self._ask(lambda local: local.triggers.backfill(key, request, USER))
 
     def history(self, job: str | None = None, *, phases: Iterable[Phase | str] = (), limit: int = 50) -> list[Run]:
         """Records, newest first. It only reads the file, so it works whichever process runs the jobs, or none."""
-        from jobgate.local import operator as local_operator
+        from jobgate.local.operator import read_history
 
         query = valid(RunQuery, namespace=NAMESPACE, job=job, phases=listed(phases) or list(Phase), limit=limit)
         if not (path := self._path()).exists():
             return []
-        # On a thread of its own, since the caller's may be running a loop.
+        # Use another thread, because the caller's thread may be running an event loop.
         with ThreadPoolExecutor(1) as pool:
-            return pool.submit(asyncio.run, local_operator.read_history(path, query)).result()
+            return pool.submit(asyncio.run, read_history(path, query)).result()
+
+    def _submit(self, request: JobRunSpec) -> Run:
+        run = self._ask(lambda local: local.submit(request))
+        if run.phase == Phase.REJECTED:
+            raise rejection_of(RunView.of_record(run))
+        return run
 
     def _path(self) -> Path:
         if not isinstance(self._target, Path):
@@ -234,30 +238,16 @@ class Scheduler:
             raise self._runner.failure
 
     def _join(self) -> None:
-        # In short waits, since Windows runs no signal handler during one.
+        # Wait in short steps, because Windows runs no signal handler during a wait.
         while self._runner.thread.is_alive():
             self._runner.thread.join(0.2)
 
-    @contextmanager
-    def _handling_signals(self) -> Iterator[None]:
-        if threading.current_thread() is not threading.main_thread():
-            yield
-            return
-        seen: list[int] = []
-
-        def handle(number: int, _: object) -> None:
-            seen.append(number)
-            if len(seen) > 2:
-                # Not by an exception: the lock on the file must not be freed while a job's thread lives.
-                os._exit(128 + number)
-            self._runner.stop(abort=len(seen) == 2)
-
-        for number in signals.STOP_SIGNALS:
-            signals.handle(number, handle)
-        try:
-            yield
-        finally:
-            signals.restore()
+    def _on_signal(self, number: int, _: object) -> None:
+        self._signal_count += 1
+        if self._signal_count > 2:
+            # An exception would free the file's lock while a job's thread is still running.
+            os._exit(128 + number)
+        self._runner.stop(abort=self._signal_count == 2)
 
 
 def _constraint(name: str, members: Sequence[str] | Mapping[str, Any], jobs: list[NewJob]) -> ConstraintSpec:

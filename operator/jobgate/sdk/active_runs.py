@@ -1,4 +1,4 @@
-"""The runs that a worker has, and what it says and hears of them. No I/O, and no clock."""
+"""Tracks a worker's runs, builds its reports, and applies the replies. It uses no I/O and no clock."""
 
 from dataclasses import dataclass
 
@@ -7,22 +7,22 @@ from jobgate.protocol.reports import JobResult
 from jobgate.protocol.workers import Assignment, Assignments, Claim, Identity, Instructions, RunReport
 from jobgate.sdk.runner import Runner
 
-# The rest is for the worker's identity, and for naming each of its runs.
+# For updates, results and assignments. The rest of a report is for the worker's identity and the list of its runs.
 _MAX_DETAIL_BYTES = MAX_BODY_BYTES * 2 // 3
 _CLOSED = "the operator has closed this attempt"
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, slots=True)
 class ActiveRun:
     assignment: Assignment
     runner: Runner
     result: JobResult | None = None
     unknown: bool = False
-    """The operator has lost its record, and needs the assignment."""
+    """The operator has lost the run's record, and needs the assignment."""
     unsaved: bool = False
-    """The operator could not take its latest news."""
+    """The operator could not save the latest report of this run."""
     problem: str | None = None
-    """Why the operator last left out some of its news."""
+    """Why the operator last ignored part of a report of this run."""
 
     def report(self, with_details: bool) -> RunReport:
         context, buffer = self.assignment.context, self.runner.buffer
@@ -33,7 +33,7 @@ class ActiveRun:
             launch=self.assignment.launch,
             token=context.fencing_token,
             update=update,
-            # A verdict closes the record, so it goes with the last update.
+            # A result closes the record, so it is sent with the last update.
             verdict=self.result if with_details and not buffer.has_more else None,
             assignment=self.assignment if with_details and self.unknown else None,
         )
@@ -43,7 +43,7 @@ Snapshot = list[tuple[ActiveRun, RunReport]]
 
 
 class ActiveRuns:
-    """All that is running, or whose verdict the operator has yet to take. Nothing else makes it forget a run."""
+    """A run stays here until it has ended and the operator has accepted its result."""
 
     def __init__(self) -> None:
         self.epoch: str | None = None
@@ -67,7 +67,7 @@ class ActiveRuns:
         return claim.number > self.settled
 
     def settle(self, claim: Claim, answer: Assignments | None) -> list[Assignment]:
-        """The runs to start. Add them before any await, so that no report can settle the claim and lack them."""
+        """Returns the runs to start. Add them before any await, or a report could settle the claim without them."""
         if not self.is_open(claim):
             return []
         self.settled = claim.number
@@ -75,14 +75,14 @@ class ActiveRuns:
 
     def add(self, run: ActiveRun) -> None:
         context = run.assignment.context
-        # Being given a later launch shows that the earlier one is closed.
+        # A later launch of the same run means that the operator has closed the earlier launch.
         for (run_id, _), earlier in self._runs.items():
             if run_id == context.run_id:
                 earlier.runner.stop.request(_CLOSED)
         self._runs[context.run_id, context.fencing_token] = run
 
     def snapshot(self) -> Snapshot:
-        """Lists every run. Those whose news does not fit come first next time."""
+        """Lists every run. Runs whose details do not fit come first in the next report."""
         snapshot, used = [], 0
         for key, run in list(self._runs.items()):
             report = run.report(with_details=True)
@@ -97,10 +97,10 @@ class ActiveRuns:
         return snapshot
 
     def apply_reply(self, snapshot: Snapshot, reply: Instructions) -> bool:
-        """Returns whether there is more to say that should not wait for a heartbeat."""
+        """Returns whether the next report should be sent at once, without waiting for the heartbeat."""
         unknown, urgent = set(reply.unknown), reply.epoch != self.epoch
         if urgent:
-            # An answer from the last epoch may still be on its way, and the next report will not list its runs.
+            # Give up the open claim. Its answer may still arrive, but the next report will not list its runs.
             self.epoch, self.settled = reply.epoch, self._last_claim
         for run, report in snapshot:
             if report.run_id in reply.stop:
@@ -110,7 +110,7 @@ class ActiveRuns:
                 continue
             run.unknown = report.run_id in unknown
             if run.unknown:
-                # More to send would hold back the verdict, and work that has ended would be taken for running.
+                # More data would delay an unsent result, and the operator would treat finished work as running.
                 if report.verdict or run.result is None:
                     run.runner.buffer.resend_data()
                 urgent |= report.assignment is None

@@ -1,4 +1,4 @@
-"""Runs async steps on one loop, on a thread of its own, so that one which blocks cannot stall the heartbeats."""
+"""Runs async steps on an event loop in a separate thread, so that a step that blocks cannot delay heartbeats."""
 
 import asyncio
 import threading
@@ -20,7 +20,7 @@ _THREADS_OF_STEP: ContextVar[set[Future[object]]] = ContextVar("threads_of_step"
 
 
 class _Executor(ThreadPoolExecutor):
-    """Cancelling `asyncio.to_thread` does not stop the thread, so each step's threads are noted."""
+    """Cancelling `asyncio.to_thread` does not stop the thread, so each step's threads are tracked."""
 
     def submit(self, fn: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> Future[T]:
         future = super().submit(fn, *args, **kwargs)
@@ -46,7 +46,7 @@ def _shared_loop() -> asyncio.AbstractEventLoop:
 
 
 def wait_for(step: Awaitable[T], stop: Stop) -> T:
-    """A stop cancels the step. This returns only once it has really ended, its cleanup included."""
+    """A stop cancels the step. This returns only after the step and its cleanup have ended."""
     with _STARTING:
         loop = _shared_loop()
     outcome: Future[T] = Future()

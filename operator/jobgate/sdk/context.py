@@ -23,7 +23,7 @@ class Slice(NamedTuple):
 
 
 def item_count(value: object) -> int | None:
-    """None unless it is a count that a record can hold."""
+    """Returns None unless the value is a count that a record can store."""
     try:
         count = operator.index(value)  # type: ignore[arg-type]
     except TypeError:
@@ -63,7 +63,7 @@ class Context:
         log.info("%s: %s", self.run_name, text, extra={"run_id": self.run_id})
 
     def progress(self, percent: float | None = None, message: str | None = None, *, items: int | None = None) -> None:
-        """Says how far the run is, what it is doing, and how many items it has processed so far."""
+        """Reports how far the run is, what it is doing, and how many items it has processed so far."""
         self._buffer.note(
             progress=None if percent is None or math.isnan(percent) else float(min(max(percent, 0), 100)),
             message=None if message is None else sendable(str(message)),
@@ -71,7 +71,7 @@ class Context:
         )
 
     def result(self, text: str) -> None:
-        """Says what came of the run. It becomes the message of one that succeeds or is skipped."""
+        """Describes the outcome. The text becomes the run's message if the run succeeds or is skipped."""
         self._buffer.result = sendable(str(text))
         self._buffer.note(result=self._buffer.result)
 
@@ -88,10 +88,10 @@ class Context:
         self._stop.check()
 
     def sleep(self, seconds: float) -> None:
-        """As `time.sleep`, but raises Aborted as soon as the run is to stop."""
+        """Like `time.sleep`, but raises Aborted as soon as the run is told to stop."""
         self._stop.requested.wait(seconds)
         self._stop.check()
 
     def delay(self, duration: str | float | timedelta, message: str = "") -> NoReturn:
-        """Leaves the step and puts the run back in the queue, at no cost in attempts."""
+        """Leaves the step and puts the run back in the queue, without using up an attempt."""
         raise Delayed(seconds_of("delay", duration), sendable(str(message)))

@@ -9,17 +9,20 @@ from typing import Any
 from pydantic import ValidationError
 from pydantic.alias_generators import to_snake
 
+from jobgate.client.checks import name_of
 from jobgate.client.errors import InvalidRequest
 from jobgate.protocol.workers import NewJob
+from jobgate.resources import kinds, names
 from jobgate.resources.base import Json, describe_errors
 from jobgate.resources.definition import JobSpec, WhenBusy
 from jobgate.resources.run import PARAMETER_NAME
 from jobgate.resources.selector import Requirement
 from jobgate.sdk.job import Job
+from jobgate.sdk.loading import load
 
 _SETTINGS = list(Job.__annotations__)
 _STEPS = ["prepare", "execute", "after_execution", "on_error"]
-# Names that one might well try, and that look too unlike ours to count as misspellings.
+# Names that users may try, and that differ too much from the real settings to be found as misspellings.
 _SYNONYMS = {
     **dict.fromkeys(("retries", "max_retries", "retry_limit", "retry_delay"), "retry"),
     **dict.fromkeys(("catch_up", "starting_deadline", "jitter"), "schedule"),
@@ -30,7 +33,7 @@ _SYNONYMS = {
 
 
 def definition_of(job: Job) -> NewJob:
-    """As a job that runs on workers."""
+    """The definition is for a job that runs on workers."""
     if not isinstance(job, Job):
         hint = f"; write {job.__name__}()" if isinstance(job, type) and issubclass(job, Job) else ""
         raise InvalidRequest(f"{job!r} is not an instance of jobgate.Job{hint}")
@@ -51,23 +54,37 @@ def definition_of(job: Job) -> NewJob:
     return definition
 
 
+def manifest(target: str, image: str | None, namespace: str | None = None) -> Json:
+    """With no image, the job runs on workers. Fields that the class does not set are left to their defaults."""
+    definition = definition_of(load(target))
+    spec = definition.spec.model_dump(mode="json", exclude_none=True, exclude_unset=True)
+    if image is not None:
+        del spec["worker"]
+        container = {"name": "main", "image": image, "command": ["jobgate", "exec", target]}
+        spec["template"] = {"spec": {"containers": [container]}}
+    namespace = namespace and name_of("namespace", namespace)
+    metadata = {"name": definition.name, "namespace": namespace, "labels": definition.labels}
+    return {
+        "apiVersion": names.API_VERSION,
+        "kind": kinds.JOB_DEFINITION.name,
+        "metadata": {key: value for key, value in metadata.items() if value},
+        "spec": spec,
+    }
+
+
 def _check_spelling(kind: type[Job]) -> None:
-    """A class may have attributes of its own, but one that was meant for us must not be ignored in silence."""
+    """A class may have attributes of its own, but a misspelt setting or step must not be silently ignored."""
     unwritten = [step for step in _STEPS if getattr(kind, step) is getattr(Job, step)]
     for name in dir(kind):
         if name.startswith("_") or name.isupper() or hasattr(Job, name):
             continue
         if callable(getattr(kind, name, None)):
             steps = [step for step in unwritten if not name.startswith(f"{step}_")]
-            suggestions = get_close_matches(to_snake(name), steps, 1, 0.8)
+            similar = get_close_matches(to_snake(name), steps, 1, 0.8)
         else:
-            suggestions = (
-                [_SYNONYMS[name]] if name in _SYNONYMS else get_close_matches(to_snake(name), _SETTINGS, 1, 0.8)
-            )
-        if suggestions:
-            raise ValueError(
-                f"{name} means nothing to jobgate; use {suggestions[0]}, or call it _{name} if it is your own"
-            )
+            similar = [_SYNONYMS[name]] if name in _SYNONYMS else get_close_matches(to_snake(name), _SETTINGS, 1, 0.8)
+        if similar:
+            raise ValueError(f"{name} means nothing to jobgate; use {similar[0]}, or call it _{name} if it is your own")
 
 
 def _check_steps(job: Job) -> None:
@@ -86,8 +103,8 @@ def _check_steps(job: Job) -> None:
 def _nested(given: dict[str, Any]) -> Json:
     """Moves the shorthands to where a JobSpec has them."""
 
-    def take(*names: str) -> Json:
-        return {name: given.pop(name) for name in names if name in given}
+    def take(*settings: str) -> Json:
+        return {name: given.pop(name) for name in settings if name in given}
 
     for name in ("schedule", "slices", "timeouts", "retry", "history"):
         if not isinstance(given.get(name, {}), Mapping):
@@ -109,7 +126,7 @@ def _nested(given: dict[str, Any]) -> Json:
 
 
 def _check_rules(definition: NewJob) -> None:
-    """What the CRD says in CEL, which local mode never meets."""
+    """Repeats the CRD's CEL rules, because local mode has no API server to apply them."""
     spec = definition.spec
     if spec.when_busy == WhenBusy.REPLACE and not spec.abortable:
         raise ValueError("when_busy Replace needs abortable")

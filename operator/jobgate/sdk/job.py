@@ -45,7 +45,7 @@ class Job:
     """For workers only."""
 
     def prepare(self, ctx: "Context") -> bool | Awaitable[bool | None] | None:
-        """Return False to skip the run. The two upper priorities run it all the same."""
+        """Return False to skip the run. With IgnorePreconditions or ForceExecution, the run continues."""
         return True
 
     def execute(self, ctx: "Context") -> int | Awaitable[int | None] | None:
@@ -53,9 +53,9 @@ class Job:
         raise NotImplementedError
 
     def after_execution(self, ctx: "Context") -> Awaitable[None] | None:
-        """Follows an `execute` that succeeded."""
+        """Called after `execute` has succeeded."""
         return None
 
     def on_error(self, ctx: "Context", error: Exception) -> bool | Awaitable[bool | None] | None:
-        """Called when the step `ctx.step` has raised. Return True to go on as if it had not."""
+        """Called when the step `ctx.step` has raised. Return True to ignore the error and continue."""
         return False

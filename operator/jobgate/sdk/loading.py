@@ -9,14 +9,14 @@ from jobgate.client.errors import InvalidRequest
 from jobgate.sdk.job import Job
 
 importing: ContextVar[bool] = ContextVar("importing", default=False)
-"""A module is being imported for a class of its, so it must not start a Scheduler."""
+"""True while `load` imports a job's module, which must not start a Scheduler then."""
 
 
 def load(target: str) -> Job:
     module, _, name = target.partition(":")
     if not all(part.isidentifier() for part in (*module.split("."), *name.split("."))) or module.endswith(".py"):
         raise InvalidRequest(f"{target!r} is not MODULE:CLASS, such as shop.jobs:ImportPrices")
-    # As `python -m` has it.
+    # Search the current directory first, as `python -m` does.
     sys.path.insert(0, str(Path.cwd()))
     mark = importing.set(True)
     try:

@@ -3,7 +3,7 @@
 import logging
 import re
 
-# Messages and parameters end up in log lines, and must not be able to drive a terminal.
+# Messages and parameters end up in log lines, and must not send control codes to a terminal.
 _CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 
 
@@ -15,12 +15,12 @@ class _Formatter(logging.Formatter):
 def set_up() -> None:
     ours, controller = logging.getLogger("jobgate"), logging.getLogger("jobgate.controller")
     if controller.level == logging.NOTSET:
-        # It has a line for each phase of each run.
+        # At INFO, the controller logs every phase of every run.
         controller.setLevel(logging.WARNING)
     if not ours.hasHandlers():
         handler = logging.StreamHandler()
         handler.setFormatter(_Formatter("%(asctime)s %(levelname)s %(message)s", "%Y-%m-%d %H:%M:%S"))
-        # A program that sets up its logging later takes over, and gets no line twice.
+        # If the program sets up logging later, this handler goes quiet, so that no line appears twice.
         handler.addFilter(lambda _: not logging.root.handlers)
         ours.addHandler(handler)
         ours.setLevel(ours.level or logging.INFO)

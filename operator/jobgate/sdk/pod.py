@@ -23,7 +23,7 @@ from jobgate.sdk.runner import Runner
 
 log = logging.getLogger("jobgate.pod")
 
-# The kubelet keeps only this much, and it is the beginning that it cuts off.
+# The kubelet keeps only the last bytes of a longer message.
 _TERMINATION_BYTES = 4096
 _LAST_REPORT_SECONDS = 5
 _TERMINATED = "the pod was told to stop"
@@ -58,8 +58,8 @@ def main(target: str, root: Path = Path(ROOT), termination_log: Path = Path("/de
     try:
         termination_log.write_bytes(termination_message(ending))
     except OSError as error:
-        log.error("cannot leave the ending %s in %s: %s", ending.result, termination_log, error)
-        # Exiting with 0 would pass off a run that was put back as one that is done.
+        log.error("cannot write the result %s to %s: %s", ending.result, termination_log, error)
+        # Exiting with 0 would make a delayed run look finished.
         return int(ending.result in ("Failed", "Delayed"))
     return int(ending.result == "Failed")
 
@@ -85,7 +85,7 @@ async def _run(job: Job, context: RunContext, client: OperatorClient) -> JobResu
 
 
 async def _keep_reporting(client: OperatorClient, runner: Runner, work: asyncio.Task[JobResult]) -> None:
-    """Only when there is news, since any report counts as activity against the idle timeout."""
+    """Reports only when there is an update, because every report resets the idle timeout."""
     warned = False
     while True:
         await asyncio.wait([work], timeout=HEARTBEAT)
@@ -100,7 +100,7 @@ async def _keep_reporting(client: OperatorClient, runner: Runner, work: asyncio.
                     break
         except JobError as error:
             if not warned:
-                log.warning("the job goes on, but cannot report: %s", error)
+                log.warning("the job continues, but cannot report: %s", error)
             warned = True
         if last:
             return

@@ -47,7 +47,7 @@ def publish(
 
 
 def from_other_threads(send: Callable[[str, Publication], Coroutine[Any, Any, Published]]) -> Publisher:
-    """Call this on the loop that `send` belongs to."""
+    """Wraps `send` so that job threads can call it. Call this function on the event loop that `send` uses."""
     loop = asyncio.get_running_loop()
 
     def deliver(topic: str, publication: Publication) -> Published:

@@ -1,4 +1,4 @@
-"""What a run has said, until the operator has heard it. Whatever goes in, what comes out can be sent."""
+"""Keeps a run's log, progress and data until the operator has them. Every update that it makes is valid."""
 
 import threading
 from collections import deque
@@ -22,10 +22,10 @@ def sendable(text: str, length: int = MESSAGE_LENGTH) -> str:
 
 
 class Data(MutableMapping[str, str]):
-    """Text by key, which outlives the attempt. A value that the record could not take is refused as it is set."""
+    """Text by key, which outlives the attempt. Setting a value that the record cannot store raises an error."""
 
     def __init__(self, values: dict[str, str]) -> None:
-        # Replaced and never changed, so that any thread may read it.
+        # This dict is replaced and never changed, so that any thread may read it.
         self.current = values
         self._lock = threading.Lock()
 
@@ -83,7 +83,7 @@ class ReportBuffer:
         with self._lock:
             self._lines += lines
             self._size += sum(len(line.encode()) for line in lines)
-            # The record keeps only this tail in any case. The line before it shows that there was more.
+            # The record keeps only this tail in any case. One extra line shows that the log was longer.
             while len(self._lines) > LOG_TAIL_LINES + 1 or self._size - len(self._lines[0].encode()) > LOG_TAIL_BYTES:
                 self._size -= len(self._lines.popleft().encode())
 
@@ -93,11 +93,11 @@ class ReportBuffer:
 
     @property
     def has_more(self) -> bool:
-        """Whether anything would be left after the update that is on its way."""
+        """Whether there is more to send after the unconfirmed update."""
         return bool(self._lines or self._fields or self._sent_data != self.data.current)
 
     def next_update(self) -> Update | None:
-        """The same one until it is confirmed."""
+        """Returns the same update until it is confirmed."""
         if self._unconfirmed is None and self.has_more:
             with self._lock:
                 self._unconfirmed = Update(**self._fields, log=list(self._lines), data=self._take_data_changes())
@@ -108,7 +108,7 @@ class ReportBuffer:
         self._unconfirmed = None
 
     def resend_data(self) -> None:
-        """For a record that was lost."""
+        """Makes the next update carry all the data, for when the operator has lost the record."""
         self._sent_data = dict.fromkeys(self._sent_data)
 
     def _take_data_changes(self) -> dict[str, str | None]:

@@ -1,4 +1,4 @@
-"""Runs one attempt's steps, the same way wherever that is."""
+"""Runs one attempt's steps, in the same way in a pod, a worker or a test."""
 
 import inspect
 import logging
@@ -30,7 +30,7 @@ class Runner:
     def __init__(self, job: Job, run: RunContext, publisher: Publisher) -> None:
         self.buffer, self.stop = ReportBuffer(run.data), Stop()
         self.error: BaseException | None = None
-        """What failed the run."""
+        """The exception that failed the run."""
         self._job, self._run = job, run
         self._ctx = Context(run, self.buffer, self.stop, publisher)
         self._step = "prepare"
@@ -80,8 +80,8 @@ class Runner:
     def _count(self, answer: object) -> int | None:
         count = item_count(answer)
         if count is None and answer is not None:
-            # The work is done, and failing it would only have it done again.
-            self._ctx.log(f"execute returned a {type(answer).__name__} that is no count of items, so it is ignored")
+            # The work is done, and failing it would only repeat it.
+            self._ctx.log(f"execute returned a {type(answer).__name__} that is not a count of items, so it is ignored")
         return count
 
     def _result_of_error(self, error: BaseException) -> JobResult:
@@ -115,7 +115,7 @@ def _leaves(error: BaseException) -> list[BaseException]:
 
 
 def _exit_code(error: SystemExit) -> int:
-    """As the interpreter reads it."""
+    """Follows the rules of the Python interpreter."""
     return int(error.code) if isinstance(error.code, int) else int(error.code is not None)
 
 
@@ -125,7 +125,7 @@ def _exit_summary(step: str, error: SystemExit) -> str:
 
 
 def _end_forked_child(error: SystemExit) -> None:
-    """It has a copy of the run, and must not go on to the next step."""
+    """A forked child has a copy of the run, and must not continue with the next step."""
     for stream in (sys.stdout, sys.stderr):
         with suppress(Exception):
             stream.flush()
@@ -133,5 +133,5 @@ def _end_forked_child(error: SystemExit) -> None:
 
 
 def summary(error: BaseException) -> str:
-    """By way of traceback, which copes with a __str__ that raises."""
+    """Uses the traceback module, which handles a __str__ that raises."""
     return sendable(f"{type(error).__name__}: {traceback.TracebackException(type(error), error, None)}".rstrip(": "))

@@ -24,12 +24,12 @@ _SUFFIX = ".jobgate.db"
 def remote_api(
     url: str | None, token_file: FilePath | None, namespace: str | None, ca_file: FilePath | None
 ) -> HttpWorkerApi | None:
-    """None means local mode."""
+    """Returns None for local mode."""
     url = url or os.environ.get("JOBGATE_URL")
     token_file = token_file or os.environ.get("JOBGATE_TOKEN_FILE")
     if not url and not token_file:
         return None
-    # Falling back to local mode would have every replica run every job.
+    # Falling back to local mode would make every replica run every job.
     if not url or not token_file:
         raise InvalidRequest(
             f"a worker needs both JOBGATE_URL and JOBGATE_TOKEN_FILE, and has only the {'first' if url else 'second'}; "
@@ -64,14 +64,14 @@ def program_name() -> str:
 
 
 def default_path(caller: Mapping[str, Any], jobs: Iterable[str]) -> Path:
-    """One for each program, which stays as jobs are added. `caller` has the globals of the Scheduler's maker."""
+    """One path for each program, even as jobs are added. `caller` is the globals of the Scheduler's creator."""
     if "KUBERNETES_SERVICE_HOST" in os.environ:
         log.warning("JOBGATE_URL is not set, so this pod runs its jobs by itself, whatever other replicas do")
     module = _name_of_module(caller)
     if module is None:
-        # A prompt or a notebook has nothing else to be known by.
+        # An interactive prompt or a notebook has no name, so its jobs identify it.
         return Path(f"python-{hashlib.sha256(' '.join(sorted(jobs)).encode()).hexdigest()[:8]}{_SUFFIX}")
     if caller["__name__"] != "__main__":
-        # Both, since programs may share a launcher, or a module.
+        # Use both names, because programs may share a launcher or a module.
         return Path(f"{program_name()}-{module}{_SUFFIX}")
     return Path(module + _SUFFIX) if caller.get("__spec__") else Path(caller["__file__"]).with_name(module + _SUFFIX)

@@ -1,4 +1,4 @@
-"""Signal handlers for this process alone. A forked child that kept them could not be terminated, as a Pool needs."""
+"""Signal handlers that forked children do not inherit. With them, a Pool could not terminate its children."""
 
 import os
 import signal
@@ -23,19 +23,19 @@ class _Handler:
 
 
 def handle(number: signal.Signals, call: Callable[[int, Any], object]) -> None:
-    """For one of STOP_SIGNALS, on the main thread."""
+    """Call this on the main thread, for one of STOP_SIGNALS."""
     signal.signal(number, _Handler(call, signal.getsignal(number) or signal.SIG_DFL))
 
 
 def restore() -> None:
-    """Puts back the handlers that the program had. One that it has set since stays."""
+    """Restores the program's earlier handlers. If the program has set a handler since then, that handler stays."""
     for number in STOP_SIGNALS:
         while isinstance(handler := signal.getsignal(number), _Handler):
             signal.signal(number, handler.replaced)
 
 
 def _block() -> None:
-    """Or a signal that reached the child before `restore` would be lost."""
+    """Without this, a signal that reached the child before `restore` would be lost."""
     _forking.mask = signal.pthread_sigmask(signal.SIG_BLOCK, STOP_SIGNALS)
 
 

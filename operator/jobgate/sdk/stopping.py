@@ -19,11 +19,11 @@ class Stop:
     def __init__(self) -> None:
         self.reason: str | None = None
         self.interrupt: Callable[[], object] | None = None
-        """Cancels the async step that is under way."""
+        """Cancels the async step that is running."""
         self.requested = threading.Event()
 
     def request(self, reason: str) -> None:
-        # The reason is set first, so that a signal handler that cuts in here does not wait for the event's lock.
+        # Set the reason first, so that a signal handler that interrupts this call does not wait for the event's lock.
         if self.reason is None:
             self.reason = reason
             self.requested.set()

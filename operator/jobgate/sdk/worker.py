@@ -12,18 +12,7 @@ from queue import SimpleQueue
 
 from jobgate.client.errors import InvalidRequest, JobError
 from jobgate.protocol.reports import JobResult
-from jobgate.protocol.workers import (
-    HEARTBEAT,
-    MAX_SLOTS,
-    Assignment,
-    Assignments,
-    Claim,
-    Identity,
-    NewJob,
-    Registration,
-    Reports,
-    Totals,
-)
+from jobgate.protocol.workers import HEARTBEAT, MAX_SLOTS, Assignment, Identity, NewJob, Registration, Reports, Totals
 from jobgate.resources.base import format_duration
 from jobgate.sdk import publishing
 from jobgate.sdk.active_runs import ActiveRun, ActiveRuns
@@ -35,7 +24,8 @@ from jobgate.sdk.worker_api import WorkerApi
 log = logging.getLogger("jobgate.worker")
 
 _IDLE_SECONDS = 10
-# How long a worker that has drained tries to say so. It tries longer if it has verdicts to deliver.
+_STOPPED = "the worker was stopped"
+# How long a drained worker tries to send its last report. It tries longer if the report has results.
 _LAST_REPORT_SECONDS, _RESULT_SECONDS = 2, 60
 
 
@@ -53,24 +43,24 @@ async def _back_off() -> None:
 
 
 class WorkerLoop:
-    """All of it runs on one loop, except `_serve_slot`."""
+    """Every method runs on one event loop, except `_serve_slot`."""
 
     def __init__(
         self, api: WorkerApi, identity: Identity, jobs: Mapping[str, Job], definitions: Iterable[NewJob]
     ) -> None:
-        self.publisher = publishing.from_other_threads(api.publish)
-        self._api, self._identity, self._jobs = api, identity, jobs
+        self._publisher = publishing.from_other_threads(api.publish)
+        self.api, self._identity, self._jobs = api, identity, jobs
         self._registration = Registration(jobs=list(definitions))
-        self._loop = asyncio.get_running_loop()
+        self.loop = asyncio.get_running_loop()
         self._active = ActiveRuns()
         self._running: set[ActiveRun] = set()
         self._queue: SimpleQueue[ActiveRun | None] = SimpleQueue()
         self._report_now, self._slot_freed, self._reported = asyncio.Event(), asyncio.Event(), asyncio.Event()
         self._totals = Totals()
         self._last_contact = 0.0
-        """When the latest report that was answered had been sent."""
+        """When the worker sent the latest report that got an answer."""
         self._last_error: str | None = None
-        self._claim_call: asyncio.Task[Assignments] | None = None
+        self._claim_call: asyncio.Task[object] | None = None
         self._claiming = self._disabled = self._draining = self._aborting = False
 
     def drain(self, abort: bool = False) -> None:
@@ -79,7 +69,7 @@ class WorkerLoop:
         if self._running and not abort:
             log.info("stopping: waiting for %d run(s) to end", len(self._running))
         for run in self._running if abort else ():
-            run.runner.stop.request("the worker was stopped")
+            run.runner.stop.request(_STOPPED)
         self._report_now.set()
         self._slot_freed.set()
 
@@ -104,7 +94,7 @@ class WorkerLoop:
     async def _register(self) -> bool:
         while not self._draining:
             try:
-                reply = await self._api.register(self._registration)
+                reply = await self.api.register(self._registration)
             except InvalidRequest:
                 raise
             except JobError as error:
@@ -112,7 +102,7 @@ class WorkerLoop:
                 await _back_off()
                 continue
             for job, fields in reply.differences.items():
-                log.warning("%s: the stored definition stands, though it differs in %s", job, ", ".join(fields))
+                log.warning("%s: using the stored definition; the class differs in %s", job, ", ".join(fields))
             for job, cause in reply.refused.items():
                 log.warning("%s was not registered: %s", job, cause)
             return True
@@ -131,42 +121,39 @@ class WorkerLoop:
             await self._reported.wait()
             free = min(self._identity.slots - len(self._running), MAX_SLOTS - len(self._active))
             if free > 0 and not self._draining:
-                await self._claim(self._active.claim(self._identity, free))
+                await self._claim(free)
             else:
                 await _wait(self._slot_freed, HEARTBEAT)
         self._report_now.set()
 
-    async def _claim(self, claim: Claim) -> None:
+    async def _claim(self, free: int) -> None:
+        claim = self._active.claim(self._identity, free)
         self._claiming, answer = True, None
         while answer is None and self._active.is_open(claim) and not self._draining:
+            # A new epoch cancels this call, because the previous operator may never answer it.
+            self._claim_call = call = asyncio.create_task(self.api.claim(claim))
             try:
-                answer = await self._send_claim(claim)
+                await asyncio.wait([call])
+                answer = None if call.cancelled() else call.result()
             except JobError as error:
                 self._log_once(error)
-                # It may be a new operator that answers next, and that one waits to hear what we have.
+                # The next answer may come from a new operator, which first needs a report of our runs.
                 self._reported.clear()
                 self._report_now.set()
                 await _back_off()
                 await self._reported.wait()
+            finally:
+                call.cancel()
         for assignment in self._active.settle(claim, answer):
             self._start(assignment)
         self._claiming = False
 
-    async def _send_claim(self, claim: Claim) -> Assignments | None:
-        """None if a new epoch has ended the claim, which the last operator may never answer."""
-        self._claim_call = call = asyncio.create_task(self._api.claim(claim))
-        try:
-            await asyncio.wait([call])
-        finally:
-            call.cancel()
-        return None if call.cancelled() else call.result()
-
     def _start(self, assignment: Assignment) -> None:
-        run = ActiveRun(assignment, Runner(self._jobs[assignment.context.job], assignment.context, self.publisher))
+        run = ActiveRun(assignment, Runner(self._jobs[assignment.context.job], assignment.context, self._publisher))
         self._active.add(run)
         self._running.add(run)
         if self._aborting:
-            run.runner.stop.request("the worker was stopped")
+            run.runner.stop.request(_STOPPED)
         self._queue.put(run)
         self._watch_contact(run, time.monotonic())
 
@@ -176,16 +163,16 @@ class WorkerLoop:
             return
         left = max(self._last_contact, received) + limit.total_seconds() - time.monotonic()
         if left > 0:
-            self._loop.call_later(min(left, _IDLE_SECONDS), self._watch_contact, run, received)
+            self.loop.call_later(min(left, _IDLE_SECONDS), self._watch_contact, run, received)
         else:
             run.runner.stop.request(f"no contact with the operator for {format_duration(limit)} (releaseAfter)")
 
     def _serve_slot(self) -> None:
         while run := self._queue.get():
             began = time.monotonic()
-            # A context of its own, or one run's context variables would be the next one's.
+            # Use a new context, so that a run does not see the context variables of the previous run.
             result = contextvars.Context().run(run.runner.run)
-            self._loop.call_soon_threadsafe(self._end, run, result, time.monotonic() - began)
+            self.loop.call_soon_threadsafe(self._end, run, result, time.monotonic() - began)
 
     def _end(self, run: ActiveRun, result: JobResult, seconds: float) -> None:
         run.result = result
@@ -211,7 +198,7 @@ class WorkerLoop:
             epoch = self._active.epoch
             self._report_now.clear()
             answered = await self._report()
-            # A report from before a new epoch tells that operator nothing.
+            # If the epoch has changed, the operator needs another report, with the new epoch.
             if answered and last and not self._active and epoch == self._active.epoch:
                 return
             if answered and not self._active.has_unsaved:
@@ -220,7 +207,7 @@ class WorkerLoop:
                 failing_since = failing_since or time.monotonic()
                 limit = _RESULT_SECONDS if self._active and not self._aborting else _LAST_REPORT_SECONDS
                 if time.monotonic() >= failing_since + limit:
-                    log.warning("leaving without the operator's answer; %d result(s) undelivered", len(self._active))
+                    log.warning("exiting without the operator's answer; %d result(s) undelivered", len(self._active))
                     return
             await (self._wait_until_report_is_due() if answered else _back_off())
 
@@ -240,7 +227,7 @@ class WorkerLoop:
             draining=self._draining,
         )
         try:
-            reply = await self._api.report(reports)
+            reply = await self.api.report(reports)
         except JobError as error:
             self._log_once(error)
             return False

@@ -74,7 +74,7 @@ def test_a_worker_obeys_what_was_tuned_and_drains(ns, serve, jobgate, api, token
 
     ns.run("resize-1")
     ns.wait("resize-1", phase="Running", progress=50, message="halfway")
-    assert caplog.text.count("resize: the stored definition stands, though it differs in timeouts") == 1
+    assert caplog.text.count("resize: using the stored definition; the class differs in timeouts") == 1
     (seen,) = json.loads(jobgate("workers -o json"))
     assert (seen["busy"], seen["identity"]["pid"], seen["identity"]["version"]) == (1, os.getpid(), "1.2")
     assert "Disabled" in jobgate(f"workers --disable {seen['identity']['id']}")
@@ -157,8 +157,8 @@ def test_in_a_pod(ns, kubelet, operator, api, record, tmp_path, do, code, result
             assert process.wait(60) == code
         finally:
             process.kill()
-    verdict = json.loads((tmp_path / "termination-log").read_text().removeprefix(RESULT_PREFIX))
-    assert (verdict["result"], verdict.get("items")) == (result, None if code else 3)
+    ending = json.loads((tmp_path / "termination-log").read_text().removeprefix(RESULT_PREFIX))
+    assert (ending["result"], ending.get("items")) == (result, None if code else 3)
     if do == "publish":
         assert [line["text"] for line in record("work-1")["report"]["lines"]] == ["published"]
         assert [each["body"] for each in api.get("/topics/done/messages").json()["messages"]] == ["work-1"]
