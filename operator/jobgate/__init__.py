@@ -25,18 +25,17 @@ if TYPE_CHECKING:
     from jobgate.protocol.messages import NewMessage as NewMessage
     from jobgate.resources.run import Phase as Phase
     from jobgate.resources.run import Priority as Priority
+    from jobgate.sdk.context import Aborted as Aborted
     from jobgate.sdk.context import Context as Context
     from jobgate.sdk.job import Job as Job
-    from jobgate.sdk.stopping import Aborted as Aborted
 
 _LAZY_EXPORTS = {
     "protocol.messages": ["NewMessage"],
     "resources.run": ["Phase", "Priority"],
     "client.client": ["Client"],
-    "sdk.context": ["Context"],
+    "sdk.context": ["Aborted", "Context"],
     "sdk.job": ["Job"],
     "local.scheduler": ["Scheduler"],
-    "sdk.stopping": ["Aborted"],
     "client.views": ["JobView", "PolicyView", "RunView"],
 }
 _MODULES = {name: module for module, names in _LAZY_EXPORTS.items() for name in names}

@@ -9,7 +9,7 @@ from contextvars import ContextVar
 from functools import cache
 from typing import ParamSpec, TypeVar
 
-from jobgate.sdk.stopping import Stop
+from jobgate.sdk.context import Stop
 
 P = ParamSpec("P")
 T = TypeVar("T")

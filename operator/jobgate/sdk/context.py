@@ -1,9 +1,10 @@
-"""What a job's steps are given."""
+"""The Context that a job's steps are given, and the ways in which a step is stopped early."""
 
 import logging
 import math
 import operator
-from collections.abc import MutableMapping
+import threading
+from collections.abc import Callable, MutableMapping
 from datetime import datetime, timedelta
 from typing import NamedTuple, NoReturn
 
@@ -11,9 +12,38 @@ from jobgate.client.checks import seconds_of
 from jobgate.protocol.context import RunContext
 from jobgate.sdk import publishing
 from jobgate.sdk.report_buffer import ReportBuffer, sendable
-from jobgate.sdk.stopping import Delayed, Stop
 
 log = logging.getLogger("jobgate.job")
+
+
+class Aborted(BaseException):
+    """The run has been told to stop. Like KeyboardInterrupt, it passes through `except Exception`."""
+
+
+class Delayed(BaseException):
+    def __init__(self, delay: timedelta, message: str) -> None:
+        super().__init__(delay, message)
+        self.delay, self.message = delay, message
+
+
+class Stop:
+    def __init__(self) -> None:
+        self.reason: str | None = None
+        self.interrupt: Callable[[], object] | None = None
+        """Cancels the async step that is running."""
+        self.requested = threading.Event()
+
+    def request(self, reason: str) -> None:
+        # Set the reason first, so that a signal handler that interrupts this call does not wait for the event's lock.
+        if self.reason is None:
+            self.reason = reason
+            self.requested.set()
+            if interrupt := self.interrupt:
+                interrupt()
+
+    def check(self) -> None:
+        if self.reason is not None:
+            raise Aborted(self.reason)
 
 
 class Slice(NamedTuple):

@@ -14,11 +14,10 @@ from jobgate.protocol.context import RunContext
 from jobgate.protocol.reports import JobResult
 from jobgate.resources.run import Priority
 from jobgate.sdk import async_bridge
-from jobgate.sdk.context import Context, item_count
+from jobgate.sdk.context import Context, Delayed, Stop, item_count
 from jobgate.sdk.job import Job
 from jobgate.sdk.publishing import Publisher
 from jobgate.sdk.report_buffer import ReportBuffer, sendable
-from jobgate.sdk.stopping import Delayed, Stop
 
 log = logging.getLogger("jobgate.job")
 
