@@ -56,7 +56,7 @@ class Process:
             worker=self.identity, epoch=holdings.epoch, settled=holdings.settled, runs=runs, draining=draining
         )
         reply = await self.service.report("shop", reports, self.credentials)
-        return not reply_lost and holdings.hear(snapshot, reply)
+        return not reply_lost and holdings.apply_reply(snapshot, reply)
 
     async def beat(self, seconds):
         for _ in range(seconds):
@@ -64,7 +64,7 @@ class Process:
             await asyncio.sleep(1)
 
     async def finish(self, held):
-        held.verdict = JobResult(result="Succeeded")
+        held.result = JobResult(result="Succeeded")
         while self.holdings:
             await self.report()
 

@@ -147,7 +147,7 @@ def test_a_retry_does_not_wait_for_the_wrong_time_but_a_small_error_keeps_its_de
         define(rig, retry={"limit": 1, "delay": "5m"})
         await rig.start()
         worker, held = await start_busy_worker(rig)
-        clock.error, held.verdict = error, JobResult(result="Failed")
+        clock.error, held.result = error, JobResult(result="Failed")
         await worker.beat(10)
         clock.error = RIGHT
         assert bool(await work(worker, 10)) is retried

@@ -120,7 +120,7 @@ def test_a_worker_keeps_its_verdict_until_a_damaged_record_is_repaired():
         run_id = held.assignment.context.run_id
         await restart_with(rig, "runs", run_id, priority=7)
         rig.request("backup")
-        held.verdict = JobResult(result="Succeeded")
+        held.result = JobResult(result="Succeeded")
         await worker.beat(5)
         assert (rig.live_jobs(), rig.reason("ship")) == ([], "NoEvidence")
         await SqliteByHand(rig.store).edit("runs", run_id, priority="CheckPreconditions")

@@ -43,7 +43,7 @@ def test_a_job_is_not_idle_for_the_time_in_which_the_store_refused_its_reports()
         with store_away(rig):
             for _ in range(3):
                 await asyncio.sleep(9)
-                held.runner.journal.log("busy")
+                held.runner.buffer.log("busy")
                 await worker.report()
                 assert held.unsaved
         await asyncio.sleep(29)
@@ -65,9 +65,9 @@ def test_a_lost_reply_to_a_delayed_verdict_does_not_put_the_run_back_twice():
         runs = await worker.claim(free=30)
         assert len(runs) == 30
         for held in runs:  # Together, more than fits in one report.
-            held.runner.journal.log("\n".join(["x" * 160] * 200))
-        runs[15].runner.journal.data["page"] = "7"
-        runs[15].verdict = JobResult(result="Delayed", delay="10m")
+            held.runner.buffer.log("\n".join(["x" * 160] * 200))
+        runs[15].runner.buffer.data["page"] = "7"
+        runs[15].result = JobResult(result="Delayed", delay="10m")
 
         await worker.report(reply_lost=True)
         await worker.beat(10)

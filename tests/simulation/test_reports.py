@@ -63,9 +63,9 @@ def test_a_record_that_cannot_be_saved_holds_up_only_its_own_run(error):
         )
         await until(lambda: record(rig, busy).phase == "Stopping")
         rig.store.save_run = save_others
-        bad.verdict = done.verdict = JobResult(result="Succeeded")
-        bad.runner.journal.data["kept"] = "yes"
-        busy.runner.journal.log("once")
+        bad.result = done.result = JobResult(result="Succeeded")
+        bad.runner.buffer.data["kept"] = "yes"
+        busy.runner.buffer.log("once")
         assert [await worker.report() for _ in range(3)] == [False] * 3
         assert (record(rig, done).phase, record(rig, bad).phase, len(worker.holdings)) == ("Succeeded", "Running", 2)
         assert ([line.text for line in record(rig, busy).report.lines], busy.runner.stop.reason) == (["once"], "enough")
@@ -94,9 +94,9 @@ def test_a_record_that_cannot_be_saved_holds_up_only_its_own_run(error):
 def test_news_that_is_not_valid_is_left_out_and_named(news, phase, words):
     async def story(rig):
         worker, (bad, done, busy) = await start_three(rig)
-        done.verdict = JobResult(result="Succeeded")
-        busy.runner.journal.log("at work")
-        body = reports_of(worker, [each.report(with_news=True) for each in (bad, done, busy)], settled=1).to_json()
+        done.result = JobResult(result="Succeeded")
+        busy.runner.buffer.log("at work")
+        body = reports_of(worker, [each.report(with_details=True) for each in (bad, done, busy)], settled=1).to_json()
         body["runs"][0] |= news
         reply = await worker.service.report("shop", Reports.model_validate_json(json.dumps(body)), worker.credentials)
 
@@ -118,10 +118,10 @@ def test_a_run_that_cannot_be_named_fails_the_report_since_it_would_count_as_sto
 def test_a_long_report_costs_the_store_few_calls():
     async def story(rig):
         worker, held = await start_three(rig)
-        held[0].runner.journal.log("once")
+        held[0].runner.buffer.log("once")
         made_up = [RunReport(run_id=f"run-{number}", job="ship", launch=1, token=1) for number in range(500)]
         calls = counting(rig.store, "runs", "save_report")
-        reports = reports_of(worker, [*made_up, *[held[0].report(with_news=True)] * 500])
+        reports = reports_of(worker, [*made_up, *[held[0].report(with_details=True)] * 500])
         reply = await worker.service.report("shop", reports, worker.credentials)
         assert (len(reply.stop), calls) == (500, {"save_report": 1})
 
@@ -210,8 +210,8 @@ def test_an_operator_that_was_superseded_takes_a_result_only_from_the_account_th
         second = Rig(beside=rig)
         await second.start()
         worker, held = await start_busy_worker(second)
-        held.verdict = JobResult(result="Succeeded")
-        for runs in ([held.report(with_news=True)], []):
+        held.result = JobResult(result="Succeeded")
+        for runs in ([held.report(with_details=True)], []):
             await first.worker_service.report("shop", reports_of(worker, runs, settled=1), WorkerAccount(account))
         (stored,) = await rig.store.runs([held.assignment.context.run_id])
         assert stored.phase == phase

@@ -29,7 +29,7 @@ class TestPastTheExecutionTimeout:
             worker, held = await start_busy_worker(rig)
             await stay_away_too_long(rig)
             await until(lambda: rig.reason("ship") == "ExecutionTimeout")
-            held.verdict = JobResult(result=result, by_itself=by_itself)
+            held.result = JobResult(result=result, by_itself=by_itself)
             await worker.beat(3)
             run = rig.manager.records.peek(held.assignment.context.run_id)
             assert (run.phase.final, rig.reason("ship")) == (True, reason)
@@ -61,7 +61,7 @@ def test_a_replaced_run_that_ended_by_itself_is_not_launched_again(result, phase
         worker, held = await start_busy_worker(rig)
         rig.add(kinds.JOB_RUN, "ship-2", job="ship")
         await until(lambda: rig.reason("ship") == "Replaced")
-        held.verdict = JobResult(result=result, by_itself=True)
+        held.result = JobResult(result=result, by_itself=True)
         await worker.report()
         assert rig.manager.records.peek(held.assignment.context.run_id).phase == phase
 

@@ -118,10 +118,10 @@ class Process:
             for _ in range(dice.choices([1, 2, 6, 20, 80], [10, 6, 3, 2, 1])[0]):
                 await self._sleep(0.5)
                 if dice.random() < 0.05:
-                    held.runner.journal.log("at work")
+                    held.runner.buffer.log("at work")
                 if held.runner.stop.reason and dice.random() < 0.1:
                     break
-        held.verdict = JobResult(
+        held.result = JobResult(
             result=result, delay="3s" if result == "Delayed" else None, by_itself=not held.runner.stop.reason
         )
         self._running -= 1
@@ -138,7 +138,7 @@ class Process:
                 draining=self.draining,
             )
             self._news.clear()
-            if not (reply := await self._ask("report", reports)) or self._held.hear(snapshot, reply):
+            if not (reply := await self._ask("report", reports)) or self._held.apply_reply(snapshot, reply):
                 continue
             if last and not self._held:
                 return

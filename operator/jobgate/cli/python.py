@@ -31,7 +31,7 @@ def manifest(
     worker: Annotated[bool, typer.Option("--worker", help="Run it on workers.")] = False,
 ) -> None:
     """Print the JobDefinition of a Python class."""
-    from jobgate.sdk.manifest import manifest
+    from jobgate.sdk.definition import manifest
 
     if bool(image) == worker:
         raise InvalidRequest("give either --image, to run it in pods, or --worker")

@@ -8,8 +8,9 @@ from typing import Self
 from jobgate.client import transport
 from jobgate.client.checks import name_of
 from jobgate.client.cluster import ClusterClient
+from jobgate.client.discovery import DiscoveredOperator
 from jobgate.client.errors import JobError
-from jobgate.client.operator_client import M, OperatorClient
+from jobgate.client.operator_client import M
 from jobgate.resources import kinds
 from jobgate.resources.base import Json
 
@@ -27,7 +28,7 @@ class ClientBase:
     ) -> None:
         self._namespace = None if namespace is None else name_of("namespace", namespace)
         self._cluster = ClusterClient(os.fspath(kubeconfig) if kubeconfig else None, context)
-        self._api = OperatorClient(self._cluster, url, operator, service_account)
+        self._api = DiscoveredOperator(self._cluster, url, operator, service_account)
 
     @property
     def namespace(self) -> str:

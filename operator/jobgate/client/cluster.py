@@ -56,7 +56,7 @@ class ClusterClient:
             with transport.reaching(f"the cluster at {credentials.server}"):
                 return credentials.send(method, path, headers, stream=stream, content=content, params=query)
 
-        return transport.patiently(once)
+        return transport.with_retries(once)
 
     def answers(self, path: str, seconds: float) -> bool:
         """Whether any answer comes in that time."""

@@ -7,9 +7,9 @@ from functools import partial
 import httpx
 
 from jobgate.client import transport
+from jobgate.client.discovery import OPERATOR_LABELS
 from jobgate.client.errors import AccessDenied, JobError
 from jobgate.client.leader import Leader
-from jobgate.client.operator_client import OPERATOR_LABELS
 from jobgate.client.records import RecordMethods
 from jobgate.client.workers import WorkerMethods
 from jobgate.core.model.objects import Constraint, JobDefinition, Meta, Policy
