@@ -6,38 +6,37 @@ import re
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import httpx
 from pydantic import ValidationError
 
 from jobgate.adapter import mounts
 from jobgate.adapter.status import Status, TooLong, read_status
+from jobgate.client.transport import describe
 from jobgate.resources.base import Json, describe_errors
 
 _MAX_REFUSAL = 2**16
 _MAX_URI = 2000
 _TIMEOUT = httpx.Timeout(60, connect=10)
-# A long log earns more time, but no answer may keep the adapter from hearing of an abort for ever.
+# A long log gets more time. There is a limit, because the adapter cannot learn of an abort while it reads.
 _BODY_SECONDS, _SECONDS_PER_BYTE, _MOST_BODY_SECONDS = 60, 1 / 2**20, 600
 
 
 class ExecutorError(Exception):
-    """A call went wrong in a way that says nothing of the job."""
+    """A call failed, and the job's state is unknown."""
 
 
 class Outage(ExecutorError):
-    """It may pass by itself."""
+    """The failure may be temporary."""
 
 
 class NotStarted(Exception):
-    """The job has surely not been started."""
+    """The job has certainly not been started."""
 
 
-@dataclass(frozen=True)
-class Started:
+class Started(NamedTuple):
     uri: str
     already_running: bool
 
@@ -54,11 +53,11 @@ class ExecutorClient:
             with self._call("POST", f"{self._base}{name}/start", **self._start_content(body)) as reply:
                 return self._read_start(reply)
         except (httpx.ConnectError, httpx.ConnectTimeout) as error:
-            raise NotStarted(f"cannot connect to {self._base}: {_describe(error)}") from error
+            raise NotStarted(f"cannot connect to {self._base}: {describe(error)}") from error
         except (httpx.InvalidURL, mounts.BadSecret) as error:
             raise NotStarted(f"the start cannot be sent: {error}") from error
         except httpx.HTTPError as error:
-            raise ExecutorError(f"the start was sent, but its answer was lost ({_describe(error)})") from error
+            raise ExecutorError(f"the start was sent, but its answer was lost ({describe(error)})") from error
 
     def _start_content(self, body: Json) -> Json:
         if self._scripts is None:
@@ -94,7 +93,7 @@ class ExecutorClient:
         return ours == theirs
 
     def status(self, uri: str) -> tuple[Status, int]:
-        """With the number of lines that were dropped from the start of a long log."""
+        """Also returns the number of lines that were dropped from the start of a long log."""
         with self._call_job("GET", uri) as reply:
             if reply.status_code != 200:
                 kind = Outage if reply.is_server_error or reply.status_code in (408, 429) else ExecutorError
@@ -108,7 +107,7 @@ class ExecutorClient:
                 raise ExecutorError(f"the executor's answer for {uri} is not a job's status: {cause}") from error
 
     def stop(self, uri: str) -> bool:
-        """Returns whether the executor says that it has ended the job. A 403 does not: it may be a guess."""
+        """Returns whether the executor says that it has ended the job. A 403 does not count: it may be a guess."""
         path, mark, query = uri.partition("#")[0].partition("?")
         with self._call_job("POST", f"{path.removesuffix('/')}/stop{mark}{query}") as reply:
             if not reply.is_success and reply.status_code != 403:
@@ -125,14 +124,14 @@ class ExecutorClient:
             with self._call(method, uri) as reply:
                 yield reply
         except httpx.HTTPError as error:
-            raise Outage(f"the executor does not answer for {uri} ({_describe(error)})") from error
+            raise Outage(f"the executor does not answer for {uri} ({describe(error)})") from error
         except (httpx.InvalidURL, mounts.BadSecret) as error:
             raise ExecutorError(str(error)) from error
 
     @contextmanager
     def _call(self, method: str, url: str, **content: Any) -> Iterator[httpx.Response]:
         credentials, trust = mounts.access(self._secret)
-        # Uncompressed, so that the limit on what is read is a limit on memory too.
+        # Ask for no compression, so that the limit on bytes read also limits memory.
         headers = {"Accept": "application/json", "Accept-Encoding": "identity", **credentials}
         with (
             httpx.Client(verify=trust, timeout=_TIMEOUT, trust_env=False, follow_redirects=False) as http,
@@ -151,7 +150,7 @@ def _text(reply: httpx.Response) -> Iterator[str]:
 
 
 def _explanation(reply: httpx.Response) -> str:
-    """A refusal stands even if its body cannot be read."""
+    """Never raises, because a refusal counts even if its body cannot be read."""
     text = ""
     with suppress(httpx.HTTPError, ExecutorError, ValueError, RecursionError):
         for chunk in _text(reply):
@@ -161,7 +160,3 @@ def _explanation(reply: httpx.Response) -> str:
             case {"result": {"message": str(message)}} | {"message": str(message)}:
                 text = message
     return f": {text[:300]}" if text else ""
-
-
-def _describe(error: httpx.HTTPError) -> str:
-    return str(error) or type(error).__name__

@@ -24,7 +24,7 @@ def manifest(
     worker: Annotated[bool, option("--worker", "Run it on workers.")] = False,
 ) -> None:
     """Print the JobDefinition of a Python class."""
-    from jobgate.sdk.manifest import manifest
+    from jobgate.sdk.definition import manifest
 
     if bool(image) == worker:
         raise InvalidRequest("give either --image, to run it in pods, or --worker")

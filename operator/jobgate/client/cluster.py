@@ -47,7 +47,7 @@ class ClusterClient:
         self, method: str, path: str, body: object = None, query: Json | None = None, headers: Json | None = None
     ) -> httpx.Response:
         content = body if body is None or isinstance(body, bytes) else json.dumps(body)
-        return transport.patiently(lambda: self._request(method, path, headers, content=content, params=query))
+        return transport.with_retries(lambda: self._request(method, path, headers, content=content, params=query))
 
     def answers(self, path: str, seconds: float) -> bool:
         """Whether any answer comes within `seconds`."""
@@ -68,7 +68,7 @@ class ClusterClient:
 
     def lines(self, path: str, query: Json) -> Iterator[str]:
         """A streamed reply. Each line keeps its newline."""
-        with closing(transport.patiently(lambda: self._request("GET", path, stream=True, params=query))) as reply:
+        with closing(transport.with_retries(lambda: self._request("GET", path, stream=True, params=query))) as reply:
             if not reply.is_success:
                 raise _error(reply)
             with transport.reaching(f"the cluster at {self.login().server}"):

@@ -7,10 +7,10 @@ from functools import partial
 import httpx
 
 from jobgate.client import states, transport
+from jobgate.client.discovery import OPERATOR_LABELS
 from jobgate.client.errors import AccessDenied, JobError
 from jobgate.client.leader import find_leader, has_expired, held_leases_everywhere
 from jobgate.client.objects import ObjectMethods
-from jobgate.client.operator_client import OPERATOR_LABELS
 from jobgate.client.queries import QueryMethods
 from jobgate.core.model.objects import Constraint, JobDefinition, Meta, Policy
 from jobgate.resources import kinds, names

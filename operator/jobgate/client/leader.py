@@ -5,8 +5,8 @@ from contextlib import suppress
 from datetime import datetime, timedelta
 
 from jobgate.client.cluster import ClusterClient
+from jobgate.client.discovery import DiscoveredOperator
 from jobgate.client.errors import AccessDenied
-from jobgate.client.operator_client import OperatorClient
 from jobgate.resources import kinds, names
 from jobgate.resources.base import Json
 
@@ -14,7 +14,7 @@ from jobgate.resources.base import Json
 _RENEWAL_SECONDS = 5
 
 
-def find_leader(cluster: ClusterClient, operator: OperatorClient) -> str | None:
+def find_leader(cluster: ClusterClient, operator: DiscoveredOperator) -> str | None:
     """The holder of a Lease that has not expired, and its namespace."""
     held = _held_leases(cluster, operator)
     live = [lease for lease in held if not has_expired(lease, cluster.now())]
@@ -35,7 +35,7 @@ def has_expired(lease: Json, now: datetime) -> bool:
     return datetime.fromisoformat(spec["renewTime"]) + timedelta(seconds=spec.get("leaseDurationSeconds", 0)) <= now
 
 
-def _held_leases(cluster: ClusterClient, operator: OperatorClient) -> list[Json]:
+def _held_leases(cluster: ClusterClient, operator: DiscoveredOperator) -> list[Json]:
     if not operator.is_named:
         # An operator that runs outside the cluster has no Service that shows in which namespace its Lease is.
         with suppress(AccessDenied):

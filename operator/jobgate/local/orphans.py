@@ -1,4 +1,4 @@
-"""Keeps a dead Scheduler's attempts open, and so their holds, until every process that it started has ended."""
+"""Keeps a dead Scheduler's attempts open, with their holds, until every process that it started has ended."""
 
 import asyncio
 import logging
@@ -11,8 +11,8 @@ from jobgate.core.model.records import Run
 from jobgate.local import marks
 from jobgate.protocol.reports import Update
 from jobgate.protocol.workers import HEARTBEAT, Identity, Reports, RunReport
-from jobgate.sdk.operator_client import WorkerApi
 from jobgate.sdk.report_buffer import sendable
+from jobgate.sdk.worker_api import WorkerApi
 
 log = logging.getLogger("jobgate.local")
 
@@ -21,7 +21,7 @@ _MOST_NAMED = 5
 
 
 def marked(identity: Identity) -> Identity:
-    """The mark goes into the worker's id, so an attempt's record has it before any of its work can start."""
+    """Adds the mark to the worker's id, so that an attempt's record has the mark before any work starts."""
     return identity.but(id=f"{identity.id}-{marks.mark_this_process()}")
 
 
@@ -37,11 +37,11 @@ class Orphans:
             id=claimed.id, app=claimed.app, host=claimed.host, pid=0, started_at=claimed.started_at, jobs=[], slots=1
         )
         self._survivors: dict[int, str] = {}
-        self._said, self._said_at = "", 0.0
+        self._last_message, self._reported_at = "", 0.0
 
     @classmethod
     def among(cls, runs: Iterable[Run], close: Callable[[Run], Awaitable[None]]) -> list["Orphans"]:
-        """There are several if a Scheduler died while it was waiting for the one before."""
+        """Returns one for each dead Scheduler. A Scheduler can die while it waits for the orphans of another."""
         by_worker: dict[str, list[Run]] = defaultdict(list)
         for run in runs:
             if run.current and run.current.worker:
@@ -49,7 +49,7 @@ class Orphans:
         return [cls(each, close) for each in by_worker.values()]
 
     async def close_if_ended(self) -> bool:
-        # Not on a thread, which asyncio refuses to start once the program's main thread has ended.
+        # This blocks the loop, because asyncio cannot start a thread after the program's main thread has ended.
         self._survivors = marks.survivors(self._mark, self._survivors)
         if self._survivors:
             return False
@@ -57,29 +57,29 @@ class Orphans:
             await self._close(run)
         return True
 
-    async def watch(self, link: WorkerApi) -> None:
+    async def watch(self, api: WorkerApi) -> None:
         while True:
             try:
                 if await self.close_if_ended():
                     return
-                await self._report(link)
+                await self._report(api)
             except JobError as error:
                 log.warning("%s; trying again", error)
                 await asyncio.sleep(HEARTBEAT)
             await asyncio.sleep(_POLL_SECONDS)
 
-    async def _report(self, link: WorkerApi) -> None:
-        """In the dead worker's name. If it were silent, its runs would ask for a release and name no process."""
+    async def _report(self, api: WorkerApi) -> None:
+        """Reports for the dead worker. Otherwise its runs would ask for a release, and would name no process."""
         message = f"its Scheduler died; waiting for {_listing(self._survivors)} to end"
-        update = Update(message=message, log=[message]) if message != self._said else None
-        if update is None and time.monotonic() < self._said_at + HEARTBEAT:
+        update = Update(message=message, log=[message]) if message != self._last_message else None
+        if update is None and time.monotonic() < self._reported_at + HEARTBEAT:
             return
         runs = [
             RunReport(run_id=run.id, launch=run.launch, token=run.attempts[-1].token, update=update)
             for run in self._runs
         ]
-        await link.report(Reports(worker=self._identity, settled=0, runs=runs, draining=True))
-        self._said, self._said_at = message, time.monotonic()
+        await api.report(Reports(worker=self._identity, settled=0, runs=runs, draining=True))
+        self._last_message, self._reported_at = message, time.monotonic()
         for run in self._runs if update else ():
             log.warning("%s: %s", run.name, message)
 

@@ -1,9 +1,10 @@
-"""What a job's steps are given."""
+"""The Context that a job's steps are given, and the ways in which a step is stopped early."""
 
 import logging
 import math
 import operator
-from collections.abc import MutableMapping
+import threading
+from collections.abc import Callable, MutableMapping
 from datetime import datetime, timedelta
 from typing import NamedTuple, NoReturn
 
@@ -11,9 +12,38 @@ from jobgate.client.checks import seconds_of
 from jobgate.protocol.context import RunContext
 from jobgate.sdk import publishing
 from jobgate.sdk.report_buffer import ReportBuffer, sendable
-from jobgate.sdk.stopping import Delayed, Stop
 
 log = logging.getLogger("jobgate.job")
+
+
+class Aborted(BaseException):
+    """The run has been told to stop. Like KeyboardInterrupt, it passes through `except Exception`."""
+
+
+class Delayed(BaseException):
+    def __init__(self, delay: timedelta, message: str) -> None:
+        super().__init__(delay, message)
+        self.delay, self.message = delay, message
+
+
+class Stop:
+    def __init__(self) -> None:
+        self.reason: str | None = None
+        self.interrupt: Callable[[], object] | None = None
+        """Cancels the async step that is running."""
+        self.requested = threading.Event()
+
+    def request(self, reason: str) -> None:
+        # Set the reason first, so that a signal handler that interrupts this call does not wait for the event's lock.
+        if self.reason is None:
+            self.reason = reason
+            self.requested.set()
+            if interrupt := self.interrupt:
+                interrupt()
+
+    def check(self) -> None:
+        if self.reason is not None:
+            raise Aborted(self.reason)
 
 
 class Slice(NamedTuple):
@@ -23,7 +53,7 @@ class Slice(NamedTuple):
 
 
 def item_count(value: object) -> int | None:
-    """None unless it is a count that a record can hold."""
+    """Returns None unless the value is a count that a record can store."""
     try:
         count = operator.index(value)  # type: ignore[arg-type]
     except TypeError:
@@ -34,7 +64,7 @@ def item_count(value: object) -> int | None:
 class Context:
     """One attempt of one run. Any thread may use it."""
 
-    def __init__(self, run: RunContext, journal: ReportBuffer, stop: Stop, publisher: publishing.Publisher) -> None:
+    def __init__(self, run: RunContext, buffer: ReportBuffer, stop: Stop, publisher: publishing.Publisher) -> None:
         self.job = run.job
         self.run_name = run.run
         self.run_id = run.run_id
@@ -49,31 +79,31 @@ class Context:
         self.messages = list(run.messages or ())
         self.step = "prepare"
         """The name of the method that is running, or that has just raised."""
-        self._journal, self._stop, self._publisher = journal, stop, publisher
+        self._buffer, self._stop, self._publisher = buffer, stop, publisher
 
     @property
     def data(self) -> MutableMapping[str, str]:
         """Text by key, which the record keeps and the next attempt gets back."""
-        return self._journal.data
+        return self._buffer.data
 
     def log(self, *values: object) -> None:
         """Writes, as `print` would, to the run's record and to the process's log."""
         text = " ".join(map(str, values))
-        self._journal.log(text)
+        self._buffer.log(text)
         log.info("%s: %s", self.run_name, text, extra={"run_id": self.run_id})
 
     def progress(self, percent: float | None = None, message: str | None = None, *, items: int | None = None) -> None:
-        """Says how far the run is, what it is doing, and how many items it has processed so far."""
-        self._journal.note(
+        """Reports how far the run is, what it is doing, and how many items it has processed so far."""
+        self._buffer.note(
             progress=None if percent is None or math.isnan(percent) else float(min(max(percent, 0), 100)),
             message=None if message is None else sendable(str(message)),
             items=item_count(items),
         )
 
     def result(self, text: str) -> None:
-        """Says what came of the run. It becomes the message of one that succeeds or is skipped."""
-        self._journal.result = sendable(str(text))
-        self._journal.note(result=self._journal.result)
+        """Describes the outcome. The text becomes the run's message if the run succeeds or is skipped."""
+        self._buffer.result = sendable(str(text))
+        self._buffer.note(result=self._buffer.result)
 
     def publish(self, topic: str, *bodies: str, key: str | None = None, delay: str | float | timedelta = 0) -> int:
         """Blocks until the messages are stored, or raises a JobError. Returns how many were not duplicates."""
@@ -88,10 +118,10 @@ class Context:
         self._stop.check()
 
     def sleep(self, seconds: float) -> None:
-        """As `time.sleep`, but raises Aborted as soon as the run is to stop."""
+        """Like `time.sleep`, but raises Aborted as soon as the run is told to stop."""
         self._stop.requested.wait(seconds)
         self._stop.check()
 
     def delay(self, duration: str | float | timedelta, message: str = "") -> NoReturn:
-        """Leaves the step and puts the run back in the queue, at no cost in attempts."""
+        """Leaves the step and puts the run back in the queue, without using up an attempt."""
         raise Delayed(seconds_of("delay", duration), sendable(str(message)))

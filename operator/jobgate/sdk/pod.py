@@ -8,6 +8,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from jobgate.client.errors import InvalidRequest, JobError
+from jobgate.client.operator_client import OperatorClient
 from jobgate.core.executors.pod.template import ROOT
 from jobgate.protocol.context import RunContext
 from jobgate.protocol.messages import Publication, Published
@@ -17,22 +18,20 @@ from jobgate.sdk import logs, publishing, signals
 from jobgate.sdk.definition import definition_of
 from jobgate.sdk.job import Job
 from jobgate.sdk.loading import load
-from jobgate.sdk.operator_client import Connection
 from jobgate.sdk.report_buffer import sendable
 from jobgate.sdk.runner import Runner
-from jobgate.sdk.settings import Endpoint
 
 log = logging.getLogger("jobgate.pod")
 
-# The kubelet keeps only this much, and it is the beginning that it cuts off.
+# The kubelet keeps only the last bytes of a longer message.
 _TERMINATION_BYTES = 4096
 _LAST_REPORT_SECONDS = 5
 _TERMINATED = "the pod was told to stop"
 
 
-def termination_message(verdict: JobResult) -> bytes:
-    while len(text := (RESULT_PREFIX + verdict.model_dump_json(exclude_none=True)).encode()) >= _TERMINATION_BYTES:
-        verdict = verdict.but(message=sendable(verdict.message, len(verdict.message) * 3 // 4))
+def termination_message(ending: JobResult) -> bytes:
+    while len(text := (RESULT_PREFIX + ending.model_dump_json(exclude_none=True)).encode()) >= _TERMINATION_BYTES:
+        ending = ending.but(message=sendable(ending.message, len(ending.message) * 3 // 4))
     return text
 
 
@@ -49,59 +48,59 @@ def main(target: str, root: Path = Path(ROOT), termination_log: Path = Path("/de
         job = load(target)
         definition_of(job)
         logs.set_up()
-        endpoint = Endpoint(os.environ.get("JOBGATE_URL", ""), root / "token", os.environ.get("JOBGATE_CA_FILE"))
-        verdict = asyncio.run(_run(job, context, endpoint))
+        client = OperatorClient(os.environ.get("JOBGATE_URL", ""), root / "token", os.environ.get("JOBGATE_CA_FILE"))
+        ending = asyncio.run(_run(job, context, client))
     except InvalidRequest as error:
         log.error("%s", error, exc_info=error.__cause__)
-        verdict = JobResult(result="Failed", message=sendable(str(error)))
+        ending = JobResult(result="Failed", message=sendable(str(error)))
     except KeyboardInterrupt:
-        verdict = JobResult(result="Failed", message=_TERMINATED)
+        ending = JobResult(result="Failed", message=_TERMINATED)
     try:
-        termination_log.write_bytes(termination_message(verdict))
+        termination_log.write_bytes(termination_message(ending))
     except OSError as error:
-        log.error("cannot leave the verdict %s in %s: %s", verdict.result, termination_log, error)
-        # Exiting with 0 would pass off a run that was put back as one that is done.
-        return int(verdict.result in ("Failed", "Delayed"))
-    return int(verdict.result == "Failed")
+        log.error("cannot write the result %s to %s: %s", ending.result, termination_log, error)
+        # Exiting with 0 would make a delayed run look finished.
+        return int(ending.result in ("Failed", "Delayed"))
+    return int(ending.result == "Failed")
 
 
-async def _run(job: Job, context: RunContext, endpoint: Endpoint) -> JobResult:
-    async with Connection(endpoint) as connection:
+async def _run(job: Job, context: RunContext, client: OperatorClient) -> JobResult:
+    async with client:
 
         async def publish(topic: str, publication: Publication) -> Published:
-            if not endpoint.url:
+            if not client.url:
                 raise InvalidRequest("cannot publish: the operator has given this pod no JOBGATE_URL")
-            return await connection.post(Published, f"/v1/topics/{topic}/messages", publication)
+            return await client.post_async(Published, f"/v1/topics/{topic}/messages", publication)
 
         runner = Runner(job, context, publishing.from_other_threads(publish))
         for number in signals.STOP_SIGNALS:
             signals.handle(number, lambda *_: runner.stop.request(_TERMINATED))
         work = asyncio.create_task(asyncio.to_thread(runner.run))
-        reporting = asyncio.create_task(_keep_reporting(connection, runner, work)) if endpoint.url else None
-        verdict = await work
+        reporting = asyncio.create_task(_keep_reporting(client, runner, work)) if client.url else None
+        ending = await work
         if reporting:
             with suppress(TimeoutError):
                 await asyncio.wait_for(reporting, _LAST_REPORT_SECONDS)
-        return verdict
+        return ending
 
 
-async def _keep_reporting(connection: Connection, runner: Runner, work: asyncio.Task[JobResult]) -> None:
-    """Only when there is news, since any report counts as activity against the idle timeout."""
+async def _keep_reporting(client: OperatorClient, runner: Runner, work: asyncio.Task[JobResult]) -> None:
+    """Reports only when there is an update, because every report resets the idle timeout."""
     warned = False
     while True:
         await asyncio.wait([work], timeout=HEARTBEAT)
         last = work.done()
         try:
-            while update := runner.journal.next_update():
-                reply = await connection.post(ReportReply, "/v1/report", update)
-                runner.journal.confirm()
+            while update := runner.buffer.next_update():
+                reply = await client.post_async(ReportReply, "/v1/report", update)
+                runner.buffer.confirm()
                 if reply.stop:
                     runner.stop.request(_TERMINATED)
                 if not last:
                     break
         except JobError as error:
             if not warned:
-                log.warning("the job goes on, but cannot report: %s", error)
+                log.warning("the job continues, but cannot report: %s", error)
             warned = True
         if last:
             return

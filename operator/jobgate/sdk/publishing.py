@@ -19,7 +19,7 @@ from jobgate.resources.triggers import Messages
 Publisher = Callable[[str, Publication], Published]
 
 # Long enough for another operator to take over.
-_PATIENCE_SECONDS = 30
+_TIMEOUT_SECONDS = 30
 _RETRY_SECONDS = 0.5
 
 
@@ -47,11 +47,11 @@ def publish(
 
 
 def from_other_threads(send: Callable[[str, Publication], Coroutine[Any, Any, Published]]) -> Publisher:
-    """Call this on the loop that `send` belongs to."""
+    """Wraps `send` so that job threads can call it. Call this function on the event loop that `send` uses."""
     loop = asyncio.get_running_loop()
 
     def deliver(topic: str, publication: Publication) -> Published:
-        deadline = WaitLimit(_PATIENCE_SECONDS)
+        deadline = WaitLimit(_TIMEOUT_SECONDS)
         while True:
             try:
                 return asyncio.run_coroutine_threadsafe(send(topic, publication), loop).result()

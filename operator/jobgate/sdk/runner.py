@@ -1,4 +1,4 @@
-"""Runs one attempt's steps, the same way wherever that is."""
+"""Runs one attempt's steps, in the same way in a pod, a worker or a test."""
 
 import inspect
 import logging
@@ -14,45 +14,44 @@ from jobgate.protocol.context import RunContext
 from jobgate.protocol.reports import JobResult
 from jobgate.resources.run import Priority
 from jobgate.sdk import async_bridge
-from jobgate.sdk.context import Context, item_count
+from jobgate.sdk.context import Context, Delayed, Stop, item_count
 from jobgate.sdk.job import Job
 from jobgate.sdk.publishing import Publisher
 from jobgate.sdk.report_buffer import ReportBuffer, sendable
-from jobgate.sdk.stopping import Delayed, Stop
 
 log = logging.getLogger("jobgate.job")
 
 _STEP_NAMES: dict[str, StepName] = {"prepare": "prepare", "execute": "main", "after_execution": "afterExecution"}
-_PLUMBING = (__package__, "concurrent.futures")
+_OWN_MODULES = (__package__, "concurrent.futures")
 
 
 class Runner:
     def __init__(self, job: Job, run: RunContext, publisher: Publisher) -> None:
-        self.journal, self.stop = ReportBuffer(run.data), Stop()
+        self.buffer, self.stop = ReportBuffer(run.data), Stop()
         self.error: BaseException | None = None
-        """What failed the run."""
+        """The exception that failed the run."""
         self._job, self._run = job, run
-        self._ctx = Context(run, self.journal, self.stop, publisher)
+        self._ctx = Context(run, self.buffer, self.stop, publisher)
         self._step = "prepare"
         self._items: int | None = None
 
     def run(self) -> JobResult:
         """Blocks until the work has ended, and never raises."""
         try:
-            verdict = self._steps()
+            result = self._run_steps()
         except BaseException as error:
-            verdict = self._verdict_on(error)
-        return verdict.but(by_itself=self.stop.reason is None)
+            result = self._result_of_error(error)
+        return result.but(by_itself=self.stop.reason is None)
 
-    def _steps(self) -> JobResult:
-        wanted = self._take("prepare", lambda answer: answer is None or bool(answer))
+    def _run_steps(self) -> JobResult:
+        wanted = self._run_step("prepare", lambda answer: answer is None or bool(answer))
         if wanted is False and self._run.priority == Priority.CHECK_PRECONDITIONS:
-            return JobResult(result="Skipped", step="prepare", message=self.journal.result)
-        self._items = self._take("execute", self._count)
-        self._take("after_execution", lambda _: None)
-        return JobResult(result="Succeeded", items=self._items, message=self.journal.result)
+            return JobResult(result="Skipped", step="prepare", message=self.buffer.result)
+        self._items = self._run_step("execute", self._count)
+        self._run_step("after_execution", lambda _: None)
+        return JobResult(result="Succeeded", items=self._items, message=self.buffer.result)
 
-    def _take(self, step: str, read: Callable[[object], Any]) -> Any:
+    def _run_step(self, step: str, read: Callable[[object], Any]) -> Any:
         """What the step returned, or None if `on_error` recovered from it."""
         self.stop.check()
         self._step = self._ctx.step = step
@@ -80,11 +79,11 @@ class Runner:
     def _count(self, answer: object) -> int | None:
         count = item_count(answer)
         if count is None and answer is not None:
-            # The work is done, and failing it would only have it done again.
-            self._ctx.log(f"execute returned a {type(answer).__name__} that is no count of items, so it is ignored")
+            # The work is done, and failing it would only repeat it.
+            self._ctx.log(f"execute returned a {type(answer).__name__} that is not a count of items, so it is ignored")
         return count
 
-    def _verdict_on(self, error: BaseException) -> JobResult:
+    def _result_of_error(self, error: BaseException) -> JobResult:
         step = _STEP_NAMES[self._step]
         if self.stop.reason is not None:
             if isinstance(error, Exception):
@@ -101,9 +100,9 @@ class Runner:
 
     def _write_traceback(self, error: BaseException, level: int, title: str) -> None:
         frames = error.__traceback__
-        while frames and str(frames.tb_frame.f_globals.get("__name__")).startswith(_PLUMBING):
+        while frames and str(frames.tb_frame.f_globals.get("__name__")).startswith(_OWN_MODULES):
             frames = frames.tb_next
-        self.journal.log("".join([f"{title}\n", *traceback.format_exception(type(error), error, frames)]))
+        self.buffer.log("".join([f"{title}\n", *traceback.format_exception(type(error), error, frames)]))
         details = (type(error), error, frames)
         log.log(level, "%s: %s", self._run.run, title, exc_info=details, extra={"run_id": self._run.run_id})
 
@@ -115,7 +114,7 @@ def _leaves(error: BaseException) -> list[BaseException]:
 
 
 def _exit_code(error: SystemExit) -> int:
-    """As the interpreter reads it."""
+    """Follows the rules of the Python interpreter."""
     return int(error.code) if isinstance(error.code, int) else int(error.code is not None)
 
 
@@ -125,7 +124,7 @@ def _exit_summary(step: str, error: SystemExit) -> str:
 
 
 def _end_forked_child(error: SystemExit) -> None:
-    """It has a copy of the run, and must not go on to the next step."""
+    """A forked child has a copy of the run, and must not continue with the next step."""
     for stream in (sys.stdout, sys.stderr):
         with suppress(Exception):
             stream.flush()
@@ -133,5 +132,5 @@ def _end_forked_child(error: SystemExit) -> None:
 
 
 def summary(error: BaseException) -> str:
-    """By way of traceback, which copes with a __str__ that raises."""
+    """Uses the traceback module, which handles a __str__ that raises."""
     return sendable(f"{type(error).__name__}: {traceback.TracebackException(type(error), error, None)}".rstrip(": "))

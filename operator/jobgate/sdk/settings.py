@@ -5,14 +5,15 @@ import logging
 import os
 import sys
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 
 from jobgate.client.checks import name_of
 from jobgate.client.errors import InvalidRequest
+from jobgate.client.operator_client import OperatorClient
 from jobgate.resources import names
+from jobgate.sdk.worker_api import HttpWorkerApi
 
 log = logging.getLogger("jobgate.local")
 
@@ -20,28 +21,15 @@ FilePath = str | os.PathLike[str]
 _SUFFIX = ".jobgate.db"
 
 
-@dataclass(frozen=True)
-class Endpoint:
-    url: str
-    token_file: Path
-    ca_file: str | None = None
-
-
-@dataclass(frozen=True)
-class Remote:
-    endpoint: Endpoint
-    namespace: str
-
-
-def remote_of(
+def remote_api(
     url: str | None, token_file: FilePath | None, namespace: str | None, ca_file: FilePath | None
-) -> Remote | None:
-    """None means local mode."""
+) -> HttpWorkerApi | None:
+    """Returns None for local mode."""
     url = url or os.environ.get("JOBGATE_URL")
     token_file = token_file or os.environ.get("JOBGATE_TOKEN_FILE")
     if not url and not token_file:
         return None
-    # Falling back to local mode would have every replica run every job.
+    # Falling back to local mode would make every replica run every job.
     if not url or not token_file:
         raise InvalidRequest(
             f"a worker needs both JOBGATE_URL and JOBGATE_TOKEN_FILE, and has only the {'first' if url else 'second'}; "
@@ -53,8 +41,8 @@ def remote_of(
     if not namespace and not names.OWN_NAMESPACE_FILE.exists():
         raise InvalidRequest("a worker needs JOBGATE_NAMESPACE, the namespace of its jobs")
     ca_file = ca_file or os.environ.get("JOBGATE_CA_FILE")
-    endpoint = Endpoint(url, Path(token_file).absolute(), os.fspath(ca_file) if ca_file else None)
-    return Remote(endpoint, name_of("namespace", namespace or names.OWN_NAMESPACE_FILE.read_text().strip()))
+    client = OperatorClient(url, Path(token_file).absolute(), os.fspath(ca_file) if ca_file else None)
+    return HttpWorkerApi(client, name_of("namespace", namespace or names.OWN_NAMESPACE_FILE.read_text().strip()))
 
 
 def _is_url(text: str) -> bool:
@@ -76,14 +64,14 @@ def program_name() -> str:
 
 
 def default_path(caller: Mapping[str, Any], jobs: Iterable[str]) -> Path:
-    """One for each program, which stays as jobs are added. `caller` has the globals of the Scheduler's maker."""
+    """One path for each program, even as jobs are added. `caller` is the globals of the Scheduler's creator."""
     if "KUBERNETES_SERVICE_HOST" in os.environ:
         log.warning("JOBGATE_URL is not set, so this pod runs its jobs by itself, whatever other replicas do")
     module = _name_of_module(caller)
     if module is None:
-        # A prompt or a notebook has nothing else to be known by.
+        # An interactive prompt or a notebook has no name, so its jobs identify it.
         return Path(f"python-{hashlib.sha256(' '.join(sorted(jobs)).encode()).hexdigest()[:8]}{_SUFFIX}")
     if caller["__name__"] != "__main__":
-        # Both, since programs may share a launcher, or a module.
+        # Use both names, because programs may share a launcher or a module.
         return Path(f"{program_name()}-{module}{_SUFFIX}")
     return Path(module + _SUFFIX) if caller.get("__spec__") else Path(caller["__file__"]).with_name(module + _SUFFIX)
