@@ -19,7 +19,7 @@ T = TypeVar("T")
 
 
 class Unavailable(Exception):
-    """No definite answer came. A write may or may not have happened, and may still."""
+    """No definite answer came. A write may have happened, or may still happen."""
 
 
 class StoreUnavailable(Unavailable):
@@ -31,7 +31,7 @@ class UnusableStore(Exception):
 
 
 class Refused(Exception):
-    """The API server answered, and said no."""
+    """The API server refused the request."""
 
     def __init__(self, status: int, message: str) -> None:
         super().__init__(message)
@@ -40,16 +40,16 @@ class Refused(Exception):
 
 
 class Store(Protocol):
-    """Each write is conditional on what the writer last read, and answers False if that has changed.
+    """Each write is conditional on what the writer last read, and returns False if that has changed.
 
-    A write that the store will never take raises Unstorable. A damaged document is read as a stand-in that says so.
+    A write that can never succeed raises Unstorable. A damaged document is read as a placeholder with `damage` set.
     """
 
     async def prepare(self) -> None:
         """Creates what is missing, such as indexes after a wipe."""
 
     async def read_ledger(self) -> Ledger:
-        """An empty ledger with no version, if there is none."""
+        """Returns an empty ledger with no version if none is stored."""
 
     async def commit_ledger(self, ledger: Ledger, expected: str | None) -> bool: ...
 
@@ -59,9 +59,9 @@ class Store(Protocol):
         """Writes everything but the report. With no expected revision, only if the id is new."""
 
     async def insert_runs(self, runs: list[Run]) -> int:
-        """In order, up to one whose id is taken or that is Unstorable. Returns how many were stored.
+        """Returns how many were stored. It stops at a run whose id is taken, or that is Unstorable.
 
-        It raises Unstorable only for the first.
+        It raises Unstorable only for the first run.
         """
 
     async def save_report(self, run_id: str, report: Report) -> bool:
@@ -82,22 +82,22 @@ class Store(Protocol):
         """The jobs that have records, sorted."""
 
     async def delete_runs(self, job_key: JobKey, finished_before: datetime, keep: Collection[str]) -> None:
-        """But no failed batch, and none that is still to be reviewed."""
+        """Keeps failed batches, and batches that have not been reviewed yet."""
 
     async def save_definition(self, spec: JobSpec) -> None:
         """Only to replace one that was lost: saving a record saves its definition."""
 
     async def prune_definitions(self) -> None:
-        """Removes, now or in a later call, those that no record has."""
+        """Removes the definitions that no record uses, now or in a later call."""
 
     async def unreviewed_batches(self, namespace: str | None, limit: int) -> list[Run]:
-        """Batches that ended without success, and reruns of batches that ended, if neither failed nor settled yet."""
+        """Unsuccessful batches and finished reruns that are not yet marked as failed or settled."""
 
     async def batches_starting_with(self, namespace: str, message_ids: Collection[str]) -> list[Run]:
         """The records, reruns included, whose first message is one of these."""
 
     async def mark_failed(self, run_ids: Collection[str], topic: str) -> None:
-        """Only those that are not reviewed yet."""
+        """Changes only the batches that have not been reviewed yet."""
 
     async def settle_batches(self, run_ids: Collection[str]) -> None: ...
 
@@ -122,19 +122,19 @@ class Store(Protocol):
     async def pending_messages(
         self, namespace: str, topic: str, limit: int, due_by: datetime | None = None
     ) -> list[PendingMessage]:
-        """In order of arrival. One with no delay is always due, even if a clock that was ahead has dated it."""
+        """In order of arrival. A message with no delay is always due, even if its time is from a clock that was ahead."""
 
     async def next_message_time(self, namespace: str, topic: str, after: datetime) -> datetime | None: ...
 
     async def taken_messages(self, ids: Collection[str]) -> list[str]:
-        """Those that a batch's record has. No two batches can be stored with the same one."""
+        """The ids that are in a batch's record. No two stored batches can have the same message."""
 
     async def delete_messages(self, ids: Collection[str]) -> None: ...
 
     async def backlog(self, namespace: str, topic: str) -> int: ...
 
     async def topics(self, namespace: str | None = None) -> list[tuple[str, str]]:
-        """The namespace and name of each that has pending messages, sorted."""
+        """The namespace and name of each topic that has pending messages, sorted."""
 
     async def workers(self) -> list[Worker]: ...
 
@@ -144,12 +144,12 @@ class Store(Protocol):
 
 
 class Cluster(Protocol):
-    """Calls that name an object by its Meta act on that very object, and do nothing if it is gone."""
+    """A call that takes a Meta acts only on the object with that UID, and does nothing if it is gone."""
 
     async def identity(self) -> str: ...
 
     async def list_all(self, kind: Kind, keep: Callable[[Json], T], namespace: str = "") -> tuple[list[T], int]:
-        """What `keep` makes of each object as it arrives, and the version of the listing. Of pods, only jobgate's."""
+        """Returns `keep(object)` for each object, and the version of the listing. Of pods, it lists only jobgate's."""
 
     async def get(self, kind: Kind, namespace: str, name: str) -> Json | None: ...
 
@@ -173,10 +173,10 @@ class Cluster(Protocol):
         """Stops its containers, and keeps their logs."""
 
     async def remove_finalizer(self, pod: Meta) -> Json | None:
-        """None if the pod has changed since it was read, and so must be judged again."""
+        """None if the pod has changed since it was read. The caller must then check it again."""
 
     async def log_tail(self, pod: Meta, container: str) -> str | None:
-        """It says so if it is cut. None if the kubelet has removed the container."""
+        """The text begins with a notice if it was cut. None if the kubelet has removed the container."""
 
     async def last_log_time(self, pod: Meta, container: str) -> datetime | None: ...
 

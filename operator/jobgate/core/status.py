@@ -24,7 +24,7 @@ _SHORTEST_PAUSE, _LONGEST_PAUSE = timedelta(seconds=1), timedelta(minutes=1)
 
 ROUTINE_PATIENCE = 60
 # Within the 30 s that `kubectl wait` allows by default.
-_REQUEST_PATIENCE = 20
+_REQUEST_DELAY = 20
 
 
 def _second(time: datetime | None) -> datetime | None:
@@ -77,39 +77,29 @@ def run_status(run: Run) -> JobRunStatus:
 
 
 def patience(job_run: JobRun, phase: Phase) -> float:
-    """For how many seconds a rush may put off showing that the run is in this phase."""
+    """For how many seconds the write throttle may delay the status that shows this phase."""
     creator = job_run.meta.labels.get(names.CREATED_BY_LABEL)
-    ordered = job_run.spec and (job_run.spec.abort or job_run.spec.release)
-    if phase.final or ordered or (creator == names.BY_CLIENT and not job_run.status):
+    urgent = phase.final or (job_run.spec and (job_run.spec.abort or job_run.spec.release))
+    if urgent or (creator == names.BY_CLIENT and not job_run.status):
         return 0
-    return ROUTINE_PATIENCE if creator == names.BY_OPERATOR else _REQUEST_PATIENCE
+    return ROUTINE_PATIENCE if creator == names.BY_OPERATOR else _REQUEST_DELAY
 
 
 def is_routine(job: JobDefinition, rules: Rules, now: datetime) -> bool:
-    """Whether the job's status may lag. A paused job's may not: people start maintenance once it shows no runs."""
+    """Whether the job's status may be late. Not for a paused job, since maintenance starts once it shows no runs."""
     current = job.status.get("observedGeneration") == job.meta.generation
     return current and job.status.get("state") != "Suspended" and why_waiting.suspension(rules, job.key, now) is None
 
 
 def orphan_status(job_run: JobRun, now: datetime) -> JobRunStatus:
     """For a JobRun that was admitted once, and whose record this database does not have."""
-    phase, reason, message = (
-        Phase.SKIPPED,
-        Reason.RESTORED,
-        "this is a copy of an earlier JobRun, so it is not run again",
-    )
+    phase, reason = Phase.SKIPPED, Reason.RESTORED
+    message = "this is a copy of an earlier JobRun, so it is not run again"
     if job_run.status:
         phase, reason = Phase.ABORTED, Reason.RECORD_LOST
         message = "its record was lost from MongoDB, so its result is unknown"
-    conditions = _ended(phase, reason, message, now)
-    return JobRunStatus(
-        phase=phase,
-        reason=reason,
-        message=message,
-        run_id=job_run.run_id,
-        finished_at=_second(now),
-        conditions=conditions,
-    )
+    status = JobRunStatus(phase=phase, reason=reason, message=message, run_id=job_run.run_id, finished_at=_second(now))
+    return status.but(conditions=_ended(phase, reason, message, now))
 
 
 def doubtful_status(job_run: JobRun, wait: Wait) -> JobRunStatus:
@@ -121,16 +111,15 @@ def ready_condition(status: Json) -> Json:
     return next((each for each in status.get("conditions", []) if each["type"] == "Ready"), {})
 
 
-def _ready(previous: Json, problem: str | None, now: datetime, reason: Reason = Reason.INVALID_SPEC) -> list[Condition]:
+def readiness(previous: Json, problem: str | None, now: datetime, reason: Reason = Reason.INVALID_SPEC) -> Condition:
     value, before = str(problem is None), ready_condition(previous)
-    condition = Condition(
+    return Condition(
         type="Ready",
         status=value,
         reason=reason if problem else Reason.VALID,
         message=problem or "the spec is valid",
         last_transition_time=before["lastTransitionTime"] if before.get("status") == value else _second(now),
     )
-    return [condition]
 
 
 _RESULT_FIELDS = {"last_result", "last_run", "last_finished_at", "last_success_at", "items_per_second", "recent"}
@@ -149,38 +138,29 @@ def with_results(status: JobStatus, recent: Sequence[Run], last_success: Run | N
 
 
 def job_status(
-    job: JobDefinition,
-    refusal: Wait | None,
-    active: Collection[Run],
-    rules: Rules,
-    now: datetime,
-    unrecorded: int = 0,
+    job: JobDefinition, refusal: Wait | None, active: Collection[Run], rules: Rules, now: datetime, unrecorded: int = 0
 ) -> JobStatus:
-    """With the results that it showed before. `unrecorded` work may be the very runs that the records show."""
+    """Keeps the results from the previous status. `unrecorded` may count the same work as `active`."""
     shown = JobStatus.model_validate(job.status).model_dump(include=_RESULT_FIELDS) if job.status else {}
     queued = sum(run.phase == Phase.QUEUED for run in active)
     running = max(len(active) - queued, unrecorded)
-    problem, suspension = (
-        job.problem or (refusal.message if refusal else None),
-        why_waiting.suspension(rules, job.key, now),
-    )
+    problem = job.problem or (refusal.message if refusal else None)
+    reason = refusal.reason if refusal and not job.problem else Reason.INVALID_SPEC
+    suspension = why_waiting.suspension(rules, job.key, now)
     states = {"Invalid": problem, "Suspended": suspension, "Running": running, "Queued": queued}
-    state = next((name for name, applies in states.items() if applies), "Idle")
     return JobStatus(
         observed_generation=job.meta.generation,
-        state=state,
+        state=next((name for name, applies in states.items() if applies), "Idle"),
         message=problem or (suspension.message if suspension else None),
         running=running,
         queued=queued,
         **shown,
-        conditions=_ready(
-            job.status, problem, now, refusal.reason if refusal and not job.problem else Reason.INVALID_SPEC
-        ),
+        conditions=[readiness(job.status, problem, now, reason)],
     )
 
 
 def next_check(job: JobDefinition, now: datetime) -> datetime:
-    """For a job whose pod is refused. It is soon at first, since its ServiceAccount often follows at once."""
+    """For a job whose pod is refused. The first checks come soon, as a missing ServiceAccount often follows at once."""
     ready = ready_condition(job.status)
     since = datetime.fromisoformat(ready["lastTransitionTime"]) if ready.get("status") == "False" else now
     return now + max(_SHORTEST_PAUSE, min(now - since, _LONGEST_PAUSE))
@@ -197,13 +177,12 @@ def rule_status(rule: Constraint | Policy, rules: Rules, now: datetime, pending:
         member_count=len(members),
         members=members[:_LISTED_MEMBERS],
         unmatched=[name for name in named if prefix + name not in rules.jobs] or None,
-        conditions=_ready(rule.status, rule.problem, now),
+        conditions=[readiness(rule.status, rule.problem, now)],
     )
     if isinstance(rule, Constraint):
         return status
-    return PolicyStatus(
-        **dict(status), state="Invalid" if rule.problem else "Active" if rule.in_force(now) else "Expired"
-    )
+    state = "Invalid" if rule.problem else "Active" if rule.in_force(now) else "Expired"
+    return PolicyStatus(**dict(status), state=state)
 
 
 def with_trigger(status: JobStatus, job: JobDefinition, cursors: Cursors, now: datetime) -> JobStatus:

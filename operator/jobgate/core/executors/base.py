@@ -33,7 +33,7 @@ class Executor(ABC, Generic[Work]):
         """The times at which `evaluate` may give another answer although nothing has changed."""
 
     def is_undecided(self, work: Work) -> bool:
-        """Whether the work has ended, but nothing may be decided until more is known of how it ended."""
+        """Whether the work has ended, but its result is not certain yet."""
         return False
 
     def shows_result(self, run: Run, work: Work) -> bool:
@@ -57,5 +57,5 @@ class Executor(ABC, Generic[Work]):
         return {}
 
     def is_in_status(self, attempt: Attempt, status: Json) -> bool:
-        """Whether a JobRun's final status can be about this very attempt."""
+        """Whether a JobRun's final status can belong to this attempt."""
         return True

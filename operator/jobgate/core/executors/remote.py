@@ -1,4 +1,4 @@
-"""A job on a remote executor. An adapter pod speaks to it, but only the executor's word counts as evidence."""
+"""A job on a remote executor. An adapter pod polls it, but only the executor's answer counts as evidence."""
 
 from datetime import datetime, timedelta
 
@@ -23,7 +23,7 @@ from jobgate.resources.run import Phase
 
 _COMMAND = ["python", "-m", "jobgate.adapter"]
 _RELAUNCH_PAUSE = timedelta(seconds=5)
-# An adapter that can never get as far as the start must fail the run in the end.
+# If an adapter always ends before it sends the start, the run must fail eventually.
 _SPARE_LAUNCHES = 3
 
 
@@ -66,30 +66,30 @@ def spec_in(pod_spec: Json) -> RemoteSpec | None:
     return AdapterSettings.model_validate_json(settings.replace("$$", "$")).remote if settings else None
 
 
-def apply_report(run: Run, news: AdapterReport, now: datetime) -> tuple[Run, AdapterInstructions]:
+def apply_report(run: Run, report: AdapterReport, now: datetime) -> tuple[Run, AdapterInstructions]:
     state = run.attempts[-1].remote or RemoteState()
-    # Leave may be asked for again, since the answer can be lost. Any later news shows that it was used.
-    asks_first = news.starting and not (state.uri or state.trouble)
+    # The adapter may ask to start again, since the answer can be lost. Any later report shows that it has started.
+    asks_first = report.starting and not (state.uri or state.trouble)
     if asks_first and run.start_by and now >= run.start_by:
         late = lifecycle.timed_out(Reason.START_BY_PASSED, f"not started by {format_time(run.start_by)}")
         run = lifecycle.stop(run, late, now)
     attempt = run.attempts[-1]
-    orders = AdapterInstructions(may_start=asks_first and not attempt.stop, stop=attempt.stop is not None)
-    if (news.starting and not orders.may_start) or (state.uri and news.uri != state.uri):
-        # It does not speak of the job on record, so it cannot vouch for its end.
-        return run, orders
+    instructions = AdapterInstructions(may_start=asks_first and not attempt.stop, stop=attempt.stop is not None)
+    if (report.starting and not instructions.may_start) or (state.uri and report.uri != state.uri):
+        # The report is not about the recorded job, so it is no evidence that this job has ended.
+        return run, instructions
 
-    run = run.with_attempt(remote=state.but(uri=news.uri, trouble=news.trouble))
+    run = run.with_attempt(remote=state.but(uri=report.uri, trouble=report.trouble))
     if not attempt.started_at:
         run = lifecycle.started(run, now)
-    if news.verdict:
-        outcome = lifecycle.final_outcome(run, news.verdict)
-        run = lifecycle.end_attempt(run, outcome.but(exit_code=news.exit_code), now)
-    return run, orders
+    if report.verdict:
+        outcome = lifecycle.final_outcome(run, report.verdict)
+        run = lifecycle.end_attempt(run, outcome.but(exit_code=report.exit_code), now)
+    return run, instructions
 
 
 def missing_trace(run: Run, pod: Pod) -> dict[str, str]:
-    """The annotations that the run's adapter pod lacks, if the run is to be rebuilt from it."""
+    """The annotations that the adapter's pod still needs, so that the run could be rebuilt from it."""
     state = run.current.remote if run.current else None
     if state is None or (pod.remote and state.uri in (None, pod.remote.uri)):
         return {}
@@ -108,7 +108,7 @@ def _is_lost(pod: Pod | None, node: Node | None) -> bool:
 
 
 class RemoteExecutor(PodExecutor):
-    """Until the start is sent, the adapter is a pod like any other, except that its death costs no attempt."""
+    """Until the start is sent, the adapter is a pod like any other, except that its failure uses no attempt."""
 
     def executes(self, spec: JobSpec) -> bool:
         return spec.remote is not None
@@ -119,7 +119,7 @@ class RemoteExecutor(PodExecutor):
             return _evaluate_started(run, attempt.remote, pod, work.node, now)
         wasted_launches = run.launch - attempt.number - run.delays
         if pod and _has_exited(pod) and not attempt.stop and wasted_launches < _SPARE_LAUNCHES:
-            message = "its adapter ended before the start; launching another"
+            message = "its adapter ended before it started the remote job; launching another"
             return lifecycle.requeue(run, Reason.ADAPTER_LOST, message, now)
         return super().evaluate(run, work, now)
 
@@ -134,7 +134,7 @@ class RemoteExecutor(PodExecutor):
         return {"remote_token": attempt.token} if attempt.remote else {}
 
     def is_in_status(self, attempt: Attempt, status: Json) -> bool:
-        """Closing the attempt removes the remote job's only trace, so the status must name this very job."""
+        """Closing the attempt removes the remote job's only trace, so the status must name this same job."""
         return not attempt.remote or status.get("remoteToken") == attempt.token
 
 
@@ -144,11 +144,10 @@ def _evaluate_started(run: Run, state: RemoteState, pod: Pod | None, node: Node 
     if adapter_lost and state.uri is None:
         doubt = state.trouble or "the start may have reached the executor, but the adapter was lost before the answer"
     elif adapter_lost and attempt.pod:
-        # Two adapters at once would only poll, so the old one need not be known to have stopped.
+        # Two adapters at once would only poll, so there is no need to wait for the old one to stop.
         pause = min(state.adapters - 1, 12) * _RELAUNCH_PAUSE
-        run = run.with_attempt(
-            pod=None, pod_uid=None, node=None, remote=state.but(adapters=state.adapters + 1, relaunch_at=now + pause)
-        )
+        relaunching = state.but(adapters=state.adapters + 1, relaunch_at=now + pause)
+        run = run.with_attempt(pod=None, pod_uid=None, node=None, remote=relaunching)
     elif pod and attempt.pod:
         run = run.with_attempt(node=pod.node)
 
@@ -184,7 +183,7 @@ def is_outlived(pod: Pod) -> bool:
 
 
 def predecessors(pod: Pod, others: list[Pod]) -> list[Pod]:
-    """The earlier adapters of its launch, if the pod can stand in for them. Recovery takes no gated pod as a trace."""
+    """The earlier adapters of the pod's launch, if it can replace them as the trace. Recovery ignores gated pods."""
     if not (pod.attempt and pod.remote) or pod.gated or not pod.has_finalizer:
         return []
     same_launch = [each for each in others if each.attempt and each.attempt.token == pod.attempt.token]

@@ -1,4 +1,4 @@
-"""Converts between stored values and the bodies of the API, which are separate types so that each can change alone."""
+"""Converts between stored values and the bodies of the API. They are separate types, so each can change alone."""
 
 from jobgate.core.model import stored
 from jobgate.core.model.records import Run

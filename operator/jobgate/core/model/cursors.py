@@ -1,4 +1,4 @@
-"""How far a job's triggers have got, as the store keeps it."""
+"""The stored progress of a job's triggers."""
 
 from datetime import datetime
 
@@ -18,9 +18,9 @@ class Backfill(Model):
     requested_by: str
     created_at: Instant
     total: int
-    """The slices that it set out to run."""
+    """How many slices it had to run when it was created."""
     remaining: list[Span]
-    """What it has yet to issue."""
+    """The ranges that have not been issued yet."""
     succeeded: int = 0
     failed: int = 0
     cancelled: bool = False
@@ -40,7 +40,7 @@ class SliceCursor(Model):
     issued: list[Span] = []
     done: list[Span] = []
     open: dict[str, OpenSlice] = {}
-    """By run id: issued, and not yet seen to end."""
+    """By run id, the slices that were issued and are not known to have ended."""
     backfills: list[Backfill] = []
 
     @property
@@ -72,18 +72,18 @@ class TickCursor(Model):
     job_uid: str
     generation: int
     rewound_from: list[Instant] = []
-    """Where it stood each time that it was moved back."""
+    """The value of `through` before each time that the cursor was moved back."""
 
 
 class Cursors(Model):
-    """How far one job's triggers have got. It outlives both the records and the definition."""
+    """The cursors of one job. They are kept even after its records and its definition are deleted."""
 
     job: JobKey
     revision: str | None = None
     ticks: TickCursor | None = None
     slices: SliceCursor | None = None
     damage: str | None = None
-    """Why the stored slices could not be read. None is issued until someone moves the cursor."""
+    """Why the stored slices could not be read. No slice is issued until someone moves the cursor."""
 
     def has_seen_later(self, job: Meta) -> bool:
         """Whether another operator has already worked with a later version of this definition."""

@@ -1,4 +1,4 @@
-"""Gives each definition a digest, and one object in memory however many records have it."""
+"""Gives each definition a digest, and lets all records with the same definition share one object in memory."""
 
 import hashlib
 import json
@@ -24,22 +24,21 @@ def digest_of(text: str) -> str:
     return hashlib.sha256(text.encode(errors="replace")).hexdigest()
 
 
-def _note(spec: JobSpec, form: StoredDefinition) -> None:
+def _remember(spec: JobSpec, form: StoredDefinition) -> None:
     first = _by_digest.setdefault(form.digest, spec)
     _stored_forms[id(spec)] = _stored_forms.get(id(first), form)
     weakref.finalize(spec, _stored_forms.pop, id(spec))
 
 
 def stored_form(spec: JobSpec) -> StoredDefinition:
-    """Worked out once for each object."""
     if id(spec) not in _stored_forms:
         text = spec.model_dump_json(exclude_none=True)
-        _note(spec, StoredDefinition(digest_of(text), text))
+        _remember(spec, StoredDefinition(digest_of(text), text))
     return _stored_forms[id(spec)]
 
 
 def shared(spec: JobSpec) -> JobSpec:
-    """The equal object that other records have, or else this one."""
+    """Returns an equal object that other records already use, if there is one."""
     return _by_digest.setdefault(stored_form(spec).digest, spec)
 
 
@@ -54,5 +53,5 @@ def parse(text: str) -> JobSpec:
             spec = stored.read(JobSpec, json.loads(text))
         except (ValueError, RecursionError) as error:
             raise stored.Unreadable("definition", f"cannot be read: {error}") from None
-        _note(spec, StoredDefinition(digest, text))
+        _remember(spec, StoredDefinition(digest, text))
     return spec

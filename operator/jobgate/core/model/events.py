@@ -1,4 +1,4 @@
-"""A pod's Events, which say what its status does not. They can come late, be dropped, and expire."""
+"""A pod's Events, which have details that its status lacks. They can come late, be dropped, and expire."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -6,7 +6,7 @@ from datetime import datetime, timedelta
 
 from jobgate.resources.base import Json
 
-# Half of the API server's default.
+# Half of the time for which the API server keeps Events by default.
 _SURELY_KEPT = timedelta(minutes=30)
 
 

@@ -11,7 +11,7 @@ MAX_LABEL_SETS = 32
 
 
 def merged(*histories: Iterable[Labels]) -> list[dict[str, str]]:
-    """In order, without repeats."""
+    """Joins the histories in order, without repeats."""
     result: list[dict[str, str]] = []
     for history in histories:
         for labels in history:

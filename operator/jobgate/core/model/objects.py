@@ -4,7 +4,7 @@ import json
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from datetime import datetime
-from typing import TypeVar
+from typing import Generic, TypeVar
 
 from pydantic import ValidationError
 
@@ -20,6 +20,7 @@ from jobgate.resources.run import JobRunSpec, Phase
 from jobgate.resources.worker import JobWorkerSpec
 
 SpecT = TypeVar("SpecT", bound=Model)
+T = TypeVar("T")
 
 # Every grant has a copy of its job's labels, and the ledger must fit in one document.
 MAX_LABEL_BYTES = 2048
@@ -65,22 +66,26 @@ def _read_spec(model: type[SpecT], spec: Json) -> tuple[SpecT | None, str | None
     except ValidationError as error:
         return None, describe_errors(error, "spec")
     except Exception as error:
-        # A rule that could not be read at all would hold nothing back.
+        # Report it as a problem. If this raised, an unreadable rule would block nothing.
         return None, f"spec: jobgate cannot read it ({type(error).__name__}: {error})"[:500]
 
 
 @dataclass(frozen=True, slots=True)
-class JobDefinition:
+class _Resource(Generic[T]):
     meta: Meta
-    spec: JobSpec | None
+    spec: T
     problem: str | None
+    """Why the object is invalid."""
     status: Json
 
+
+@dataclass(frozen=True, slots=True)
+class JobDefinition(_Resource[JobSpec | None]):
     @classmethod
     def read(cls, raw: Json) -> "JobDefinition":
         meta, (spec, problem) = Meta.read(raw), _read_spec(JobSpec, raw["spec"])
         if not labels_fit(meta.labels):
-            spec, problem = None, f"metadata.labels: they take more than {MAX_LABEL_BYTES} bytes together"
+            spec, problem = None, f"metadata.labels: the labels take more than {MAX_LABEL_BYTES} bytes together"
         return cls(meta, spec, problem, raw.get("status", {}))
 
     @property
@@ -89,11 +94,7 @@ class JobDefinition:
 
 
 @dataclass(frozen=True, slots=True)
-class JobRun:
-    meta: Meta
-    spec: JobRunSpec | None
-    problem: str | None
-    status: Json
+class JobRun(_Resource[JobRunSpec | None]):
     job: str
     admitted_as: str | None
     requested_by: str
@@ -104,9 +105,8 @@ class JobRun:
         annotations = raw["metadata"].get("annotations") or {}
         # A copy under another name is a new request. Under the same name it is a restore, and must not run again.
         name, _, run_id = annotations.get(names.ADMITTED_ANNOTATION, "").partition("/")
-        authors = [
-            each["manager"] for each in raw["metadata"].get("managedFields", []) if "f:spec" in each.get("fieldsV1", {})
-        ]
+        managers = raw["metadata"].get("managedFields", [])
+        authors = [each["manager"] for each in managers if "f:spec" in each.get("fieldsV1", {})]
         return cls(
             meta,
             *_read_spec(JobRunSpec, raw["spec"]),
@@ -135,13 +135,13 @@ class JobRun:
 
     @property
     def ignored_release(self) -> str | None:
-        """The order outlasts a wipe or a restore, so its refusal must too."""
-        order = self.spec.release if self.spec else None
-        return order if order == self.status.get("ignoredRelease") else None
+        """`spec.release` survives a wipe or a restore, so the fact that it was ignored must survive too."""
+        release = self.spec.release if self.spec else None
+        return release if release == self.status.get("ignoredRelease") else None
 
     @property
     def may_be_admitted(self) -> bool:
-        """Whether it is to be run if no record of it exists: it is no copy, and shows no sign of having started."""
+        """Whether it may be run if it has no record: it is not a copy, and shows no sign of having started."""
         return self.run_id == self.meta.uid and self.phase == Phase.QUEUED and "attempt" not in self.status
 
     def draft(self) -> Run:
@@ -181,7 +181,7 @@ class JobWorker:
 
     @classmethod
     def read_jobs_only(cls, raw: Json) -> "JobWorker":
-        """For one that cannot be read whole. No worker can answer for it, so it holds its jobs until it is released."""
+        """For a JobWorker that is partly unreadable. It holds its jobs until a person releases it."""
         jobs = raw["spec"].get("jobs", [])
         unknown = dict.fromkeys(("revision", "app", "host", "user", "node"), "unknown")
         slots, created = max(1, sum(job["maxRuns"] for job in jobs)), raw["metadata"]["creationTimestamp"]
@@ -189,19 +189,14 @@ class JobWorker:
 
 
 def _reference(meta: Meta, job_key: JobKey) -> str | None:
-    """How a rule would name the job, or None if the job is out of its reach."""
+    """The name that a rule uses for the job. None if the job is outside the rule's namespace."""
     if not meta.namespace:
         return job_key
     return job_key.name if job_key.namespace == meta.namespace else None
 
 
 @dataclass(frozen=True, slots=True)
-class Constraint:
-    meta: Meta
-    spec: ConstraintSpec
-    problem: str | None
-    status: Json
-
+class Constraint(_Resource[ConstraintSpec]):
     @classmethod
     def read(cls, raw: Json) -> "Constraint":
         meta = Meta.read(raw)
@@ -216,25 +211,20 @@ class Constraint:
     def covers(self, job_key: JobKey, *history: Labels) -> bool:
         """Whether the job is a member under any of these sets of labels."""
         name, selector = _reference(self.meta, job_key), self.spec.selector
-        return name is not None and (
-            name in self.spec.jobs or (selector is not None and ever_matched(selector, history))
-        )
+        if name is None:
+            return False
+        return name in self.spec.jobs or (selector is not None and ever_matched(selector, history))
 
 
 @dataclass(frozen=True, slots=True)
-class Policy:
-    meta: Meta
-    spec: PolicySpec
-    problem: str | None
-    status: Json
-
+class Policy(_Resource[PolicySpec]):
     @classmethod
     def read(cls, raw: Json) -> "Policy":
         meta = Meta.read(raw)
         model = PolicySpec if meta.namespace else ClusterPolicySpec
         spec, problem = _read_spec(model, raw["spec"])
         if spec is None:
-            # It was meant to hold something back, so hold back everything that it names.
+            # The policy was meant to restrict something, so suspend every job that it names.
             scope, _ = _read_spec(model, {k: v for k, v in raw["spec"].items() if k in ("jobs", "selector", "except")})
             spec = (scope or model()).but(suspend=True, reason=f"the policy is invalid: {problem}")
         return cls(meta, spec, problem, raw.get("status", {}))

@@ -1,7 +1,7 @@
-"""Ids that can be worked out in advance carry a mark of their namespace.
+"""Ids that can be predicted end with a hash of their namespace.
 
-Records are rebuilt from what pods say. Without the mark, one tenant could take the id of another's next
-tick, slice or message.
+Records are rebuilt from the annotations of pods. Without the hash, one tenant could take the id of another tenant's
+next tick, slice or message.
 """
 
 import hashlib
@@ -22,5 +22,5 @@ def owns_message(namespace: str, id_: str) -> bool:
 
 
 def owns_run(namespace: str, id_: str) -> bool:
-    """Triggers make version 5 UUIDs. Any other id is a JobRun's UID, which nobody can foresee."""
+    """Triggers make version 5 UUIDs. Any other id is a JobRun's UID, which nobody can predict."""
     return id_[14:15] != "5" or id_.endswith(_mark(namespace))

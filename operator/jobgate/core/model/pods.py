@@ -1,4 +1,4 @@
-"""Pods and nodes, read into the few facts that jobgate judges by."""
+"""Pods and nodes, reduced to the facts that jobgate uses."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -15,7 +15,7 @@ from jobgate.resources.limits import read_json
 from jobgate.resources.reasons import KubeletReason
 
 ADAPTER = "adapter"
-# An adapter's pod says how far its job's start has got: one of these two words, and then the job's address.
+# On an adapter's pod, the progress of the start request: UNSENT, then SENT, then the remote job's address.
 START_ANNOTATION = "jobgate.io/remote-start"
 UNSENT, SENT = "unsent", "sent"
 
@@ -31,7 +31,7 @@ def _time(text: str | None) -> datetime | None:
 
 
 def _grace(seconds: int) -> int:
-    """Kubernetes takes any number, even one that runs off the calendar."""
+    """Kubernetes accepts any number, even one that is too large to add to a date."""
     return max(0, min(seconds, _LONGEST_GRACE))
 
 
@@ -46,9 +46,8 @@ def _false_since(raw: Json, type_: str) -> datetime | None:
 
 def _has_storage_limit(spec: Json) -> bool:
     containers = [*spec.get("initContainers", []), *spec["containers"]]
-    return any("ephemeral-storage" in each.get("resources", {}).get("limits", {}) for each in containers) or any(
-        "sizeLimit" in each.get("emptyDir", {}) for each in spec.get("volumes", [])
-    )
+    limited = any("ephemeral-storage" in each.get("resources", {}).get("limits", {}) for each in containers)
+    return limited or any("sizeLimit" in each.get("emptyDir", {}) for each in spec.get("volumes", []))
 
 
 def adapter_settings(pod_spec: Json) -> str | None:
@@ -59,7 +58,7 @@ def adapter_settings(pod_spec: Json) -> str | None:
 
 def _remote_trace(noted: Attempt, start: str | None, adapter: "Container") -> RemoteState | None:
     if noted.remote:
-        # Anyone who may create pods can write the note, and the store must be able to hold the number.
+        # Anyone who may create pods can write the annotation, so limit the number to what the store can save.
         return RemoteState(uri=noted.remote.uri, adapters=max(1, min(noted.remote.adapters, _MOST_ADAPTERS)))
     # A pod from an operator that did not write the annotation may have sent the start as soon as it ran.
     start = start or (SENT if adapter.ran else UNSENT)
@@ -78,12 +77,10 @@ class _LaterLabels(Model):
 
 def _later_labels(annotations: Json) -> list[dict[str, str]]:
     try:
-        history = _LaterLabels.model_validate(
-            {"history": read_json(annotations[names.LATER_LABELS_ANNOTATION])}
-        ).history
+        later = _LaterLabels.model_validate({"history": read_json(annotations[names.LATER_LABELS_ANNOTATION])})
     except (KeyError, ValueError):
         return []
-    return merged(filter(labels_fit, history))
+    return merged(filter(labels_fit, later.history))
 
 
 @dataclass(frozen=True, slots=True)
@@ -102,13 +99,13 @@ class Container:
     last_reason: str
     """Why it last ended, even if it has been restarted since."""
     has_last_state: bool
-    """The kubelet writes one with no times for a container that was running, and that it cannot find any more."""
+    """The kubelet writes a last state without times for a running container that it can no longer find."""
     has_status: bool
     can_fail_probe: bool
     """It has a probe whose failure makes the kubelet stop it."""
     has_readiness_probe: bool
-    holds_up_steps: bool
-    """It is a native sidecar that has begun, and has not passed its startup probe."""
+    blocks_steps: bool
+    """It is a native sidecar that has started, and has not passed its startup probe."""
 
     @property
     def ended(self) -> bool:
@@ -116,7 +113,7 @@ class Container:
 
     @property
     def ran(self) -> bool:
-        # The kubelet makes up an exit code for a container that it cannot find, even one that never started.
+        # The kubelet invents an exit code for a container that it cannot find, even one that never started.
         return self.running or (self.ended and self.reason != "ContainerStatusUnknown") or self.has_last_state
 
     @property
@@ -147,7 +144,7 @@ class Container:
             has_status=bool(status),
             can_fail_probe="livenessProbe" in spec or "startupProbe" in spec,
             has_readiness_probe="readinessProbe" in spec,
-            holds_up_steps=sidecar and "startupProbe" in spec and begun and not status.get("started"),
+            blocks_steps=sidecar and "startupProbe" in spec and begun and not status.get("started"),
         )
 
 
@@ -162,7 +159,6 @@ class Pod:
     gated: bool
     other_gates: list[str]
     has_finalizer: bool
-    """It still carries jobgate's finalizer."""
     deadline_seconds: int | None
     grace_seconds: int
     deleted_at: datetime | None
@@ -176,10 +172,10 @@ class Pod:
     attempt: Attempt | None
     """The attempt that it was built for. None if jobgate did not build it."""
     remote: RemoteState | None
-    """What an adapter's pod shows of its job, once the start may have been sent. The job can outlive the pod."""
+    """The remote job of an adapter's pod, once the start may have been sent. The job can outlive the pod."""
     job_labels: dict[str, str]
     later_labels: list[dict[str, str]]
-    """Those that the job has had since the run was admitted."""
+    """The other sets of labels that the job has had since the run was admitted."""
     owner_uid: str | None
     rejection_seen_at: datetime = _NEVER
     """When the operator first saw it rejected. The status has no time for that."""
@@ -187,19 +183,15 @@ class Pod:
     @classmethod
     def read(cls, raw: Json) -> "Pod":
         metadata, spec, status = raw["metadata"], raw["spec"], raw.get("status", {})
-        statuses = {
-            each["name"]: each for each in status.get("initContainerStatuses", []) + status.get("containerStatuses", [])
-        }
+        listed = status.get("initContainerStatuses", []) + status.get("containerStatuses", [])
+        statuses = {each["name"]: each for each in listed}
         containers = {
             each["name"]: Container.read(each, statuses.get(each["name"], {}), init=field == "initContainers")
             for field in ("initContainers", "containers")
             for each in spec.get(field, [])
         }
-        due = (
-            _time(metadata.get("deletionTimestamp"))
-            if metadata.get("deletionGracePeriodSeconds", 0) <= _LONGEST_GRACE
-            else None
-        )
+        deletion_grace = metadata.get("deletionGracePeriodSeconds", 0)
+        due = _time(metadata.get("deletionTimestamp")) if deletion_grace <= _LONGEST_GRACE else None
         disruption = _condition(raw, "DisruptionTarget")
         gates = [each["name"] for each in spec.get("schedulingGates", [])]
         try:
@@ -208,11 +200,9 @@ class Pod:
             note = None
         if note and not labels_fit(note.labels):
             note = None
-        remote = (
-            _remote_trace(note.attempt, metadata["annotations"].get(START_ANNOTATION), containers[ADAPTER])
-            if note and adapter_settings(spec)
-            else None
-        )
+        remote = None
+        if note and adapter_settings(spec):
+            remote = _remote_trace(note.attempt, metadata["annotations"].get(START_ANNOTATION), containers[ADAPTER])
         return cls(
             meta=Meta.read(raw),
             node=spec.get("nodeName"),
@@ -225,7 +215,7 @@ class Pod:
             has_finalizer=names.FINALIZER in metadata.get("finalizers", []),
             deadline_seconds=spec.get("activeDeadlineSeconds"),
             grace_seconds=_grace(spec.get("terminationGracePeriodSeconds", 30)),
-            deleted_at=due and due - timedelta(seconds=_grace(metadata.get("deletionGracePeriodSeconds", 0))),
+            deleted_at=due and due - timedelta(seconds=_grace(deletion_grace)),
             disruption=disruption if disruption.get("status") == "True" else {},
             scheduling=_condition(raw, "PodScheduled"),
             storage_limited=_has_storage_limit(spec),
@@ -289,12 +279,12 @@ class Pod:
         unready, down = self.unready_since, self.sandbox_down_since
         if not (unready and down and step.finished_at) or any(each.has_readiness_probe for each in lasting):
             return False
-        # Before the exit, it was either another container's doing, or the step was too short ever to be seen running.
+        # If the pod was unready before the exit, another container caused that, or the step was too short to be seen.
         return unready < down and (step.finished_at <= unready or lasting == [step])
 
     def bound_attempt(self) -> Attempt:
         assert self.attempt
-        # Only these, since anyone who may create pods can write the note.
+        # Trust only these fields, since anyone who may create pods can write the annotation.
         noted = self.attempt.model_dump(include={"number", "launch", "token", "bound_at", "steps", "exclusions"})
         return Attempt(**noted, pod=self.meta.name, pod_uid=self.meta.uid, grace_seconds=self.grace_seconds)
 
@@ -310,7 +300,7 @@ class Node:
     """When the API server was asked for it. None for a cached one."""
 
     def was_ready_at(self, time: datetime, now: datetime) -> bool:
-        """A reading says nothing of the time after it, however late it is looked at."""
+        """A reading proves nothing about any time after `read_at`."""
         return self.ready and self.read_at is not None and time <= min(self.read_at, now)
 
     @classmethod

@@ -1,4 +1,4 @@
-"""A run's record: what the store keeps, and what the API returns."""
+"""A run's record, as the store keeps it."""
 
 from collections.abc import Iterable
 from datetime import datetime
@@ -29,7 +29,7 @@ class Outcome(Model):
     exit_code: int | None = None
     items: int | None = None
     delay: Duration | None = None
-    """With the phase Queued: the job asked to be put back for this long."""
+    """With the phase Queued: the job asked to delay the run for this long."""
 
 
 class ClaimedBy(Model):
@@ -38,7 +38,7 @@ class ClaimedBy(Model):
     host: str
     claim: int
     user: str | None = None
-    """Its account. Format 1 has none."""
+    """The worker's account. Records in format 1 do not have it."""
     started_at: Instant
     """When the worker's process started."""
     pod: str | None = None
@@ -93,7 +93,7 @@ class LogLine(Model):
 
 
 class Report(Model):
-    """What the job itself has said."""
+    """What the job itself has reported."""
 
     serial: int = 0
     launch: int = 0
@@ -112,7 +112,7 @@ class UserRequests(Model):
     abort: str | None = None
     release: str | None = None
     refused_release: str | None = None
-    """A release that came while the work could be seen running. It must not take effect later, by surprise."""
+    """A release that was ignored because the work was seen to be running. It must not take effect later."""
 
 
 class Run(Model):
@@ -130,10 +130,10 @@ class Run(Model):
     start_by: Instant | None = None
     rerun_of: str | None = None
     stray_of: str | None = None
-    """Only in records from format 1: the run that this was an earlier start of, found after a restore."""
+    """Only in format 1: this record is an earlier start of the run with this id, found after a restore."""
     scheduled_time: Instant | None = None
     skipped_through: Instant | None = None
-    """For a stretch of skipped ticks, the last of them."""
+    """For a range of skipped ticks, the last tick."""
     slice: Span | None = None
     backfill: str | None = None
     messages: list[Message] = []
@@ -143,7 +143,7 @@ class Run(Model):
     definition: JobSpec | None = None
     """The job as it was when the run was admitted. None before that."""
     labels: dict[str, str] = {}
-    """The job's, when the run was admitted."""
+    """The job's labels when the run was admitted."""
     later_labels: list[dict[str, str]] = []
     """Each other set of labels that the job has had since. Its hold counts under all of them."""
 
@@ -157,13 +157,13 @@ class Run(Model):
     launch_failures: int = Field(0, alias="setbacks")
     """Launches in a row that the cluster refused or removed."""
     refused_for: Duration | None = None
-    """The pauses between its refused pods so far. A wait for other runs is no part of `timeouts.start`."""
+    """The total of the pauses after refused pods. Time spent waiting for other runs is not part of `timeouts.start`."""
     unschedulable_at: Instant | None = None
-    """When a pod that had nodes to avoid first fitted nowhere, on the way to the present attempt."""
+    """When a pod with node exclusions was first unschedulable. It is reset once an attempt starts or ends."""
     delays: int = 0
-    """How often the job has put the run back."""
+    """How often the job has delayed the run."""
     delayed_tokens: list[int] = []
-    """The tokens of the latest launches that did so. Such a launch leaves no attempt."""
+    """The tokens of the latest launches that the job delayed. Such a launch leaves no attempt."""
     launch: int = 1
     """The number of the open launch. All lower ones are closed."""
     keeps_hold: bool = False
@@ -174,7 +174,7 @@ class Run(Model):
     """This failure paused the job, so the count of failures in a row starts again after it."""
     finished_at: Instant | None = None
     damage: str | None = None
-    """Set if this only stands in for a record that cannot be read or saved. It says why, and is never stored."""
+    """Why the real record cannot be read or saved, if this is only a placeholder for it. It is never stored."""
 
     @property
     def job_key(self) -> JobKey:
@@ -212,7 +212,7 @@ class Run(Model):
 
     @property
     def last_token(self) -> int:
-        """Launch numbers repeat after a restore, but tokens rise with the clock. No hold is freed by their order."""
+        """Launch numbers repeat after a restore, but tokens rise with the clock. Their order never frees a hold."""
         return max([0, *self.delayed_tokens, *(attempt.token for attempt in self.attempts)])
 
     @property
@@ -227,7 +227,7 @@ class Run(Model):
 
     @property
     def has_run(self) -> bool:
-        """Having been launched before, it takes no place in the queue while it waits."""
+        """Whether it was launched before. Such a run takes no place in the queue while it waits."""
         return bool(self.attempts or self.delays)
 
     @property
@@ -239,11 +239,9 @@ class Run(Model):
     def seconds(self) -> float | None:
         """How long the last attempt ran, once it has ended."""
         last = self.attempts[-1] if self.attempts else None
-        return (
-            (last.finished_at - last.started_at).total_seconds()
-            if last and last.started_at and last.finished_at
-            else None
-        )
+        if last and last.started_at and last.finished_at:
+            return (last.finished_at - last.started_at).total_seconds()
+        return None
 
     @property
     def started_at(self) -> datetime | None:
@@ -251,12 +249,11 @@ class Run(Model):
 
     @property
     def sorted_at(self) -> datetime:
-        """Its place in history."""
         return self.finished_at or self.created_at
 
     @property
     def latest_report(self) -> Report:
-        """The report, without what an earlier attempt said of itself."""
+        """The report of the last attempt. From earlier attempts, only `data` is kept."""
         if self.attempts and self.attempts[-1].launch == self.report.launch:
             return self.report
         return Report(data=self.report.data)

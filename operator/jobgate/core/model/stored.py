@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Mapping
+from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 from types import NoneType, UnionType
 from typing import Annotated, Any, TypeVar, Union, get_args, get_origin
@@ -31,13 +32,11 @@ def read(model: type[M], data: object) -> M:
 
 
 def readable_fields(model: type[BaseModel], data: Mapping[str, Any]) -> Json:
-    """By their names in Python."""
+    """The keys are the fields' names in Python."""
     found = {}
     for name, field in model.model_fields.items():
-        try:
+        with suppress(KeyError, Unreadable):
             found[name] = _value(field.annotation, data[field.alias or name], "")
-        except (KeyError, Unreadable):
-            continue
     return found
 
 

@@ -1,4 +1,4 @@
-"""A worker, as the store keeps it."""
+"""One worker process, as the store keeps it."""
 
 from jobgate.protocol.workers import Identity, Totals
 from jobgate.resources.base import Instant, Model
@@ -6,8 +6,6 @@ from jobgate.resources.keys import JobKey, ObjectKey
 
 
 class Worker(Model):
-    """One process, as the operator knows it."""
-
     namespace: str
     identity: Identity
     user: str
@@ -22,7 +20,7 @@ class Worker(Model):
     draining: bool = False
     disabled: bool = False
     damage: str | None = None
-    """Set if the stored worker cannot be read. It says why."""
+    """Why the stored worker cannot be read."""
 
     @property
     def key(self) -> ObjectKey:

@@ -48,5 +48,5 @@ def _deadlines(run: Run, stalled_since: datetime | None, listening_since: dateti
 def deadlines(
     run: Run, stalled_since: datetime | None = None, listening_since: datetime | None = None
 ) -> list[Deadline]:
-    """Earliest first. `stalled_since` is when a pod that has begun last got anywhere, if a later step cannot start."""
+    """Earliest first. `stalled_since` is when a started pod last made progress, if its next step cannot start."""
     return sorted(_deadlines(run, stalled_since, listening_since), key=lambda deadline: deadline.at)

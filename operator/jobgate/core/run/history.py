@@ -16,7 +16,7 @@ def beyond_history(job_runs: Iterable[JobRun], history: History) -> list[JobRun]
     finished = [each for each in job_runs if each.phase.final]
     finished.sort(key=lambda each: (finished_at(each), each.meta.version), reverse=True)
     good = [each for each in finished if each.phase in (Phase.SUCCEEDED, Phase.SKIPPED)]
-    # Counted apart, so that a burst of refusals cannot push out the failure that someone wants to look at.
+    # Counted separately, so that many rejections cannot remove a failure that someone wants to look at.
     refused = [each for each in finished if each.phase == Phase.REJECTED]
     bad = [each for each in finished if each.phase in (Phase.FAILED, Phase.TIMED_OUT, Phase.ABORTED)]
     last_success = next((each for each in good if each.phase == Phase.SUCCEEDED), None)

@@ -22,19 +22,19 @@ def job_run_for(run: Run) -> Json:
 
 
 def shown_outcome(run: Run, job_run: JobRun | None) -> Outcome | None:
-    """The end that the run's own JobRun shows. Only the operator writes that, and only from a finished record."""
+    """The outcome in the status of the run's JobRun. The operator writes that only from a finished record."""
     if job_run is None or job_run.meta.uid != run.job_run_uid or not job_run.phase.final:
         return None
     attempt = run.current
     if attempt and job_run.finished_at and attempt.bound_at > job_run.finished_at + _CLOCK_MARGIN:
-        return None  # It says nothing of work that was bound later.
+        return None  # The status is older than this attempt.
     if attempt and not executor_of(run.spec).is_in_status(attempt, job_run.status):
         return None
     return Outcome.model_validate(job_run.status)
 
 
 def shown_end(run: Run, job_run: JobRun | None, now: datetime) -> datetime:
-    """When it really ended. Dated by the restore, it would seem to overlap the runs that followed it."""
+    """When the run really ended. With the time of the restore, it would seem to overlap the runs that followed it."""
     shown = job_run.finished_at if job_run else None
     began = (run.current.started_at or run.current.bound_at) if run.current else run.created_at
     return min(max(shown, began), now) if shown else now

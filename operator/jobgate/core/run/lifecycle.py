@@ -11,9 +11,9 @@ from jobgate.resources.reasons import AnyReason, Reason
 from jobgate.resources.run import FAILURES, Phase
 
 _LONGEST_LAUNCH_BACKOFF = timedelta(seconds=30)
-# A token is needed until its pod has been let go, which is mostly before the next launch.
+# A token is needed until its pod's finalizer is removed, which usually happens before the next launch.
 _DELAYS_KEPT = 100
-# A saved time that is ahead by less than this comes from clocks that merely differ, and is waited for.
+# A saved time that is ahead by less than this comes from a normal difference between clocks, and is waited for.
 CLOCK_SKEW = timedelta(seconds=60)
 
 
@@ -34,40 +34,29 @@ def failed(reason: AnyReason, message: str) -> Outcome:
     return Outcome(phase=Phase.FAILED, reason=reason, message=message)
 
 
-def outcome_of(verdict: JobResult, run: Run) -> Outcome:
+def outcome_of(result: JobResult, run: Run) -> Outcome:
+    success = "finished" if result.items is None else f"processed {result.items} items"
     phase, reason, default = {
-        "Succeeded": (
-            Phase.SUCCEEDED,
-            Reason.COMPLETED,
-            "finished" if verdict.items is None else f"processed {verdict.items} items",
-        ),
+        "Succeeded": (Phase.SUCCEEDED, Reason.COMPLETED, success),
         "Failed": (Phase.FAILED, Reason.ERROR, "the job failed"),
         "Skipped": (Phase.SKIPPED, Reason.PRECONDITION_NOT_MET, "prepare found nothing to do"),
-        "Delayed": (Phase.QUEUED, Reason.DELAYED, "the job put it back"),
-    }[verdict.result]
-    message = verdict.message or run.latest_report.result or default
-    return Outcome(
-        phase=phase, reason=reason, message=message, step=verdict.step, items=verdict.items, delay=verdict.delay
-    )
+        "Delayed": (Phase.QUEUED, Reason.DELAYED, "the job delayed this run"),
+    }[result.result]
+    text = result.message or run.latest_report.result or default
+    return Outcome(phase=phase, reason=reason, message=text, step=result.step, items=result.items, delay=result.delay)
 
 
 def finish(run: Run, outcome: Outcome, now: datetime) -> Run:
     """Ends the run. With a bound launch, call this only on evidence that the work has stopped."""
     if run.current:
         run = run.with_attempt(outcome=outcome, finished_at=now)
-    return run.with_reason(outcome.reason, outcome.message).but(
-        phase=outcome.phase, finished_at=now, keeps_hold=False, not_before=None
-    )
+    run = run.but(phase=outcome.phase, finished_at=now, keeps_hold=False, not_before=None)
+    return run.with_reason(outcome.reason, outcome.message)
 
 
 def bind(run: Run, attempt: Attempt) -> Run:
-    return run.with_reason(Reason.LAUNCHED, f"pod {attempt.pod} is starting").but(
-        phase=Phase.STARTING,
-        launch=attempt.launch,
-        attempts=[*run.attempts, attempt],
-        not_before=None,
-        refused_for=None,
-    )
+    run = run.but(launch=attempt.launch, attempts=[*run.attempts, attempt], not_before=None, refused_for=None)
+    return run.but(phase=Phase.STARTING).with_reason(Reason.LAUNCHED, f"pod {attempt.pod} is starting")
 
 
 def started(run: Run, at: datetime) -> Run:
@@ -75,27 +64,27 @@ def started(run: Run, at: datetime) -> Run:
 
 
 def stop(run: Run, outcome: Outcome, now: datetime) -> Run:
-    """Ends a run that has not been launched. One that has is only marked, and ends when its work has stopped."""
+    """Ends a run that has not been launched. A launched run is only marked, and ends when its work has stopped."""
     attempt = run.current
     if attempt is None:
         return finish(run, outcome, now)
-    # The first cause stands, except that an abort must still prevent the retry that a failure would bring.
+    # The first cause is kept. But an abort replaces a failure, so that the run is not retried.
     if attempt.stop and not (attempt.stop.phase in FAILURES and outcome.phase == Phase.ABORTED):
         return run
     marked = run.with_attempt(stop=outcome, stop_at=attempt.stop_at or now)
     return marked.but(phase=Phase.STOPPING).with_reason(outcome.reason, outcome.message)
 
 
-def _close_launch(run: Run, not_before: datetime) -> Run:
-    return run.but(phase=Phase.QUEUED, launch=run.launch + 1, not_before=not_before)
+def _close_launch(run: Run, not_before: datetime, reason: AnyReason, message: str) -> Run:
+    return run.but(phase=Phase.QUEUED, launch=run.launch + 1, not_before=not_before).with_reason(reason, message)
 
 
 def requeue(run: Run, reason: Reason, message: str, now: datetime) -> Run:
-    """Closes a launch in which nothing ran. It costs no attempt."""
+    """Closes a launch in which nothing ran. It does not count as an attempt."""
     if run.current:
         run = run.but(attempts=run.attempts[:-1])
     delay = min(timedelta(seconds=2 ** min(run.launch_failures, 8) - 1), _LONGEST_LAUNCH_BACKOFF)
-    return _close_launch(run, now + delay).but(launch_failures=run.launch_failures + 1).with_reason(reason, message)
+    return _close_launch(run.but(launch_failures=run.launch_failures + 1), now + delay, reason, message)
 
 
 def retry_delay(retry: Retry, failures: int) -> timedelta:
@@ -107,11 +96,9 @@ def end_attempt(run: Run, outcome: Outcome, now: datetime) -> Run:
     """Closes the bound launch, on evidence, and retries if the definition allows."""
     if outcome.phase == Phase.QUEUED:
         until = now + (outcome.delay or timedelta(0))
-        delayed = run.but(attempts=run.attempts[:-1], delays=run.delays + 1, queued_at=until)
-        delayed = delayed.but(delayed_tokens=[*run.delayed_tokens, run.attempts[-1].token][-_DELAYS_KEPT:])
-        return _close_launch(delayed, until).with_reason(
-            outcome.reason, f"{outcome.message} until {format_time(until)}"
-        )
+        tokens = [*run.delayed_tokens, run.attempts[-1].token][-_DELAYS_KEPT:]
+        delayed = run.but(attempts=run.attempts[:-1], delays=run.delays + 1, delayed_tokens=tokens, queued_at=until)
+        return _close_launch(delayed, until, outcome.reason, f"{outcome.message} until {format_time(until)}")
     retry, number = run.spec.retry, run.attempts[-1].number
     if outcome.phase not in FAILURES or number > retry.limit or outcome.exit_code in retry.fatal_exit_codes:
         return finish(run, outcome, now)
@@ -122,10 +109,10 @@ def end_attempt(run: Run, outcome: Outcome, now: datetime) -> Run:
         f"attempt {number} of {retry.limit + 1} ended {outcome.phase} ({outcome.message}); "
         f"retrying after {format_duration(delay)}, at {format_time(now + delay)}"
     )
-    closed = run.with_attempt(outcome=outcome, finished_at=now).but(
-        keeps_hold=retry.keep_hold, queued_at=now + delay, unschedulable_at=None
+    closed = run.but(keeps_hold=retry.keep_hold, queued_at=now + delay, unschedulable_at=None)
+    return _close_launch(
+        closed.with_attempt(outcome=outcome, finished_at=now), now + delay, Reason.RETRY_DELAY, message
     )
-    return _close_launch(closed, now + delay).with_reason(Reason.RETRY_DELAY, message)
 
 
 def next_attempt_number(run: Run) -> int:
@@ -141,20 +128,20 @@ def completes_failure_streak(run: Run, earlier: list[Run]) -> bool:
     return len(streak) == needed - 1 and all(each.phase in FAILURES and not each.paused_job for each in streak)
 
 
-def final_outcome(run: Run, verdict: JobResult) -> Outcome:
-    """Work that no stop reached keeps its own result. The operator may have been away when it ended."""
-    own, stop = outcome_of(verdict, run), run.attempts[-1].stop
+def final_outcome(run: Run, result: JobResult) -> Outcome:
+    """Work that ended before it was told to stop keeps its own result. The operator may have been down then."""
+    own, stop = outcome_of(result, run), run.attempts[-1].stop
     if stop is None:
         return own
-    # An abort must still prevent the next launch, which a failure or a delay would bring.
-    prevents_launch = stop.phase == Phase.ABORTED and verdict.result in ("Failed", "Delayed")
-    return own if verdict.by_itself and not prevents_launch else stop.but(items=verdict.items)
+    # An abort must still prevent the next launch that would follow a failure or a delay.
+    prevents_launch = stop.phase == Phase.ABORTED and result.result in ("Failed", "Delayed")
+    return own if result.by_itself and not prevents_launch else stop.but(items=result.items)
 
 
 def not_before(run: Run, now: datetime) -> datetime | None:
-    """None too for a time that only a wrong clock can have set. A job's own delay may be of any length."""
+    """Ignores a time so late that a wrong clock must have set it. A job's own delay may be of any length."""
     if run.not_before is None or run.delays:
         return run.not_before
     retry = retry_delay(run.spec.retry, run.attempts[-1].number) if run.attempts else timedelta(0)
-    # Twice, so that an error shorter than the delay does not cancel it. The skew covers the pause after a setback.
+    # Doubled, so that a small clock error does not cancel the delay. The skew covers the pause after a failed launch.
     return run.not_before if run.not_before <= now + 2 * retry + CLOCK_SKEW else None

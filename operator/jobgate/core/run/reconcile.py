@@ -74,9 +74,8 @@ def _note_user_requests(run: Run, job_run: JobRun | None) -> Run:
     if job_run and job_run.spec:
         if job_run.spec.abort:
             asked = asked.but(abort=asked.abort or "aborted on request")
-        asked = asked.but(
-            release=job_run.spec.release, refused_release=job_run.ignored_release or asked.refused_release
-        )
+        refused = job_run.ignored_release or asked.refused_release
+        asked = asked.but(release=job_run.spec.release, refused_release=refused)
     if asked.release is None or not run.current:
         asked = asked.but(refused_release=asked.release)
     return run.but(user_requests=asked)

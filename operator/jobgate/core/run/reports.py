@@ -1,4 +1,4 @@
-"""What a running job may say of itself, and how that adds up."""
+"""Merges the updates that a running job sends into its report."""
 
 import io
 from datetime import datetime
@@ -18,11 +18,11 @@ def merge(report: Report, update: Update, launch: int, now: datetime) -> Report:
         raise OverLimit(f"a run's data holds at most {MAX_DATA_KEYS} keys and {MAX_DATA_BYTES} bytes")
 
     lines = _last_lines([*report.lines, *(LogLine(at=now, text=text) for text in update.log)])
-    said = update.model_dump(include={"message", "result", "items"}, exclude_none=True)
+    changes = update.model_dump(include={"message", "result", "items"}, exclude_none=True)
     if update.progress is not None:
-        said["progress"] = int(update.progress)
+        changes["progress"] = int(update.progress)
     base = report if report.launch == launch else Report()
-    return base.but(**said, serial=report.serial + 1, launch=launch, at=now, data=data, lines=lines)
+    return base.but(**changes, serial=report.serial + 1, launch=launch, at=now, data=data, lines=lines)
 
 
 def _last_lines(lines: list[LogLine]) -> list[LogLine]:
@@ -30,12 +30,12 @@ def _last_lines(lines: list[LogLine]) -> list[LogLine]:
     size = sum(len(line.text.encode()) for line in kept)
     while size > LOG_TAIL_BYTES:
         size -= len(kept.pop(0).text.encode())
-    # An earlier notice is the first line to go, so there is never a second one.
+    # An earlier notice is the first line to be dropped, so there are never two.
     return kept if len(kept) == len(lines) else [lines[-len(kept) - 1].but(text=CUT_NOTICE), *kept]
 
 
 def log_tail(text: str, lines: int | None = None) -> str:
-    """As much of the end as is kept, after a notice if that is not all."""
+    """The end of the text that fits the limits. It begins with a notice if anything was cut."""
     last = "".join(io.StringIO(text, newline="\n").readlines()[-lines:]) if lines else text
     kept = last.encode()[-LOG_TAIL_BYTES:].decode(errors="ignore")
     return text if kept == text else f"{CUT_NOTICE}\n{kept}"

@@ -1,9 +1,10 @@
-"""The one door: every request, tick, slice and batch is admitted here or not at all."""
+"""Admits or rejects a new run. Every request, tick, slice and batch is admitted here."""
 
 import json
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from datetime import datetime, timedelta
+from operator import attrgetter
 
 from jobgate.core.model.records import Outcome, Run
 from jobgate.core.run import lifecycle
@@ -18,9 +19,9 @@ from jobgate.resources.run import Phase
 DEFINITION_PATIENCE = timedelta(minutes=10)
 MAX_QUEUE = 10_000
 MAX_CUT_AT_ONCE = 200
-# A job whose every slice or batch fails must not turn its whole backlog into runs that wait to retry.
+# If every slice or batch of a job fails, its whole backlog must not become runs that wait to retry.
 MAX_AWAITING_RETRY = 100
-# Parameters travel in an annotation, and all of a pod's annotations share 256 KiB.
+# Parameters are passed in an annotation, and all of a pod's annotations share 256 KiB.
 MAX_PARAMETER_BYTES = 64 * 1024
 
 
@@ -40,48 +41,37 @@ def reject(run: Run, reason: Reason, message: str, now: datetime, blocker: str |
 def admit(
     draft: Run, siblings: Collection[Run], granted: Callable[[Run], bool], rules: Rules, now: datetime
 ) -> Admission:
-    """`siblings` are the job's unfinished runs. `granted` says if a waiting one has, or will now get, a hold."""
+    """`siblings` are the job's unfinished runs. `granted` says whether a waiting run has a hold, or gets one now."""
     job = rules.jobs.get(draft.job_key)
     if job is None:
         missing = f"there is no JobDefinition {draft.job} in namespace {draft.namespace}"
-        # Only a JobRun is looked at again. Any other run would wait for ever.
+        # Only a JobRun is checked again later. Any other run would wait forever.
         if trigger_that_made(draft) is not REQUEST or now >= draft.created_at + DEFINITION_PATIENCE:
             return Admission(reject(draft, Reason.JOB_NOT_FOUND, missing, now))
-        return Admission(
-            draft.with_reason(
-                Reason.JOB_NOT_FOUND, f"{missing}; waiting up to {format_duration(DEFINITION_PATIENCE)} for it"
-            )
-        )
+        message = f"{missing}; waiting up to {format_duration(DEFINITION_PATIENCE)} for it"
+        return Admission(draft.with_reason(Reason.JOB_NOT_FOUND, message))
     if job.spec is None:
-        return Admission(
-            reject(draft, Reason.INVALID_DEFINITION, f"JobDefinition {draft.job} is invalid: {job.problem}", now)
-        )
+        message = f"JobDefinition {draft.job} is invalid: {job.problem}"
+        return Admission(reject(draft, Reason.INVALID_DEFINITION, message, now))
 
-    parameters = job.spec.parameters | draft.parameters
-    if problem := _parameter_problem(parameters, job.spec):
+    run = draft.but(parameters=job.spec.parameters | draft.parameters)
+    if problem := _parameter_problem(run.parameters, job.spec):
         return Admission(reject(draft, Reason.INVALID_PARAMETERS, problem, now))
-    run = draft.but(parameters=parameters)
     if suspension := why_waiting.suspension(rules, draft.job_key, now):
         return Admission(reject(run, suspension.reason, suspension.message, now))
     if len(siblings) >= MAX_QUEUE:
-        return Admission(
-            reject(run, Reason.QUEUE_FULL, f"job {draft.job} already has {MAX_QUEUE} unfinished runs", now)
-        )
+        return Admission(reject(run, Reason.QUEUE_FULL, f"job {run.job} already has {MAX_QUEUE} unfinished runs", now))
+    if run.start_by and now >= run.start_by:
+        message = f"not started by {format_time(run.start_by)}: the request arrived too late"
+        return Admission(lifecycle.finish(run, lifecycle.timed_out(Reason.START_BY_PASSED, message), now))
 
     admitted = run.but(definition=job.spec, labels=dict(job.meta.labels), queued_at=now)
     admitted = admitted.with_reason(Reason.ADMITTED, "waiting for its turn")
-    if run.start_by and now >= run.start_by:
-        late = lifecycle.timed_out(
-            Reason.START_BY_PASSED, f"not started by {format_time(run.start_by)}: it came too late"
-        )
-        return Admission(lifecycle.finish(run, late, now))
     if job.spec.when_busy == WhenBusy.QUEUE or run.carries_work:
         return Admission(admitted)
 
     running, queued = [], []
-    for other in sorted(
-        (each for each in siblings if each.definition), key=lambda each: (each.created_at, each.sequence)
-    ):
+    for other in sorted((each for each in siblings if each.definition), key=attrgetter("created_at", "sequence")):
         if other.current or other.keeps_hold or granted(other):
             running.append(other)
         elif not other.has_run or job.spec.when_busy == WhenBusy.REPLACE:
@@ -93,9 +83,8 @@ def admit(
 
 def _parameter_problem(parameters: dict[str, str], spec: JobSpec) -> str | None:
     if unknown := sorted(parameters.keys() - spec.parameters.keys()):
-        return (
-            f"unknown parameter {', '.join(unknown)}; the job declares {', '.join(sorted(spec.parameters)) or 'none'}"
-        )
+        declared = ", ".join(sorted(spec.parameters)) or "none"
+        return f"unknown parameter {', '.join(unknown)}; the job declares {declared}"
     if len(json.dumps(parameters, ensure_ascii=False).encode()) > MAX_PARAMETER_BYTES:
         return f"the parameters take more than {MAX_PARAMETER_BYTES} bytes together"
     return None
@@ -106,10 +95,10 @@ def _supersede(old: Run, new: Run, now: datetime) -> Run:
 
 
 def _unless_busy(request: Run, admitted: Run, running: list[Run], queued: list[Run], now: datetime) -> Admission:
-    rivals = queued or (running if len(running) >= admitted.spec.max_concurrent else [])
-    if not rivals:
+    conflicting = queued or (running if len(running) >= admitted.spec.max_concurrent else [])
+    if not conflicting:
         return Admission(admitted)
-    weakest = min(reversed(rivals), key=lambda each: each.priority.rank)
+    weakest = min(reversed(conflicting), key=lambda each: each.priority.rank)
     if weakest.priority.rank < request.priority.rank:
         return Admission(admitted, (_supersede(weakest, request, now),) if queued and not weakest.carries_work else ())
     phase = Phase.STARTING if weakest.waiting and not queued and not weakest.keeps_hold else weakest.phase
@@ -120,40 +109,27 @@ def _unless_busy(request: Run, admitted: Run, running: list[Run], queued: list[R
 def _replace(run: Run, running: list[Run], queued: list[Run], now: datetime) -> Admission:
     displaced = [_supersede(each, run, now) for each in queued if not each.carries_work]
     staying = [each for each in running if not (each.current and each.current.stop)]
-    if len(staying) >= run.spec.max_concurrent:
-        oldest = next(
-            (each for each in staying if (each.spec.abortable or each.waiting) and not each.carries_work), None
-        )
-        if oldest:
-            displaced.append(lifecycle.stop(oldest, lifecycle.aborted(Reason.REPLACED, f"replaced by {run.name}"), now))
+    replaceable = (each for each in staying if (each.spec.abortable or each.waiting) and not each.carries_work)
+    if len(staying) >= run.spec.max_concurrent and (oldest := next(replaceable, None)):
+        displaced.append(lifecycle.stop(oldest, lifecycle.aborted(Reason.REPLACED, f"replaced by {run.name}"), now))
     return Admission(run, tuple(displaced))
 
 
 def repeating(draft: Run, original: Run | None, spec: JobSpec | None, now: datetime) -> Run:
-    """A request to run `original` again. It comes back rejected if that cannot be."""
+    """Makes the draft a rerun of `original`, or rejects it if that run cannot be repeated."""
     if original is None or original.job_key != draft.job_key:
         return reject(draft, Reason.RUN_NOT_FOUND, f"job {draft.job} has no record with the id {draft.rerun_of}", now)
     if not original.phase.final:
-        return reject(
-            draft, Reason.ALREADY_QUEUED, f"{original.name} is still {original.phase}", now, blocker=original.id
-        )
+        return reject(draft, Reason.ALREADY_QUEUED, f"{original.name} is still {original.phase}", now, original.id)
     if original.stray_of and trigger_of(original.spec) is not REQUEST:
-        message = f"{original.name} was set apart after a restore, and has no tick, slice or messages to repeat"
+        message = f"{original.name} was found after a restore, and its record has no tick, slice or messages to repeat"
         return reject(draft, Reason.INVALID_REQUEST, message, now)
     declared = {name: value for name, value in original.parameters.items() if spec is None or name in spec.parameters}
-    return draft.but(
-        parameters=declared | draft.parameters,
-        scheduled_time=original.scheduled_time,
-        slice=original.slice,
-        messages=original.messages,
-    )
-
-
-def _awaits_retry(run: Run) -> bool:
-    return run.waiting and run.has_run and not run.keeps_hold
+    rerun = draft.but(scheduled_time=original.scheduled_time, slice=original.slice, messages=original.messages)
+    return rerun.but(parameters=declared | draft.parameters)
 
 
 def free_slots(spec: JobSpec, siblings: Collection[Run]) -> int:
-    """How many slices or batches to cut now. One that waits to retry does not hold up later ones."""
-    retrying = sum(map(_awaits_retry, siblings))
+    """How many slices or batches to create now. A run that waits to retry does not delay later ones."""
+    retrying = sum(run.waiting and run.has_run and not run.keeps_hold for run in siblings)
     return 0 if retrying >= MAX_AWAITING_RETRY else max(0, spec.max_concurrent - (len(siblings) - retrying))

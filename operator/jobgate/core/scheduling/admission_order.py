@@ -1,4 +1,4 @@
-"""Which JobRuns are admitted next. Namespaces take turns, but no run overtakes one that it could have to wait for."""
+"""Which JobRuns are admitted next. Namespaces take turns, but no run passes an earlier run that it conflicts with."""
 
 from collections import Counter
 from collections.abc import Callable, Iterable
@@ -7,7 +7,7 @@ from jobgate.core.model.objects import JobRun
 from jobgate.core.scheduling.rules import Rules
 from jobgate.core.scheduling.snapshot import Candidate
 
-# Bounds a namespace's part in a pass, so that a flood of requests does not hold up the others.
+# The most JobRuns of one namespace in a pass, so that its requests do not delay other namespaces.
 BATCH = 25
 
 
@@ -18,7 +18,7 @@ def next_batch(job_runs: Iterable[JobRun], rules: Rules) -> list[JobRun]:
     def fits(job_run: JobRun) -> bool:
         counts[job_run.meta.namespace] += 1
         rank = job_run.spec.priority.rank if job_run.spec else 0
-        # An earlier request of the job must get its grant before one that outranks it is decided.
+        # An earlier request of the job must get its grant before a request with a higher priority is admitted.
         outranks = rank > lowest.get(job_run.job_key, rank)
         lowest[job_run.job_key] = rank
         return counts[job_run.meta.namespace] <= BATCH and not outranks
@@ -27,7 +27,7 @@ def next_batch(job_runs: Iterable[JobRun], rules: Rules) -> list[JobRun]:
 
 
 def in_order(job_runs: Iterable[JobRun], rules: Rules, may_go: Callable[[JobRun], bool]) -> list[JobRun]:
-    """Oldest first. One that may not go holds back its namespace, and each that is held back holds back its rivals."""
+    """Oldest first. A JobRun that may not go blocks its namespace. Any blocked JobRun blocks those it conflicts with."""
     chosen: list[JobRun] = []
     closed_namespaces: set[str] = set()
     closed: set[tuple[str, str]] = set()

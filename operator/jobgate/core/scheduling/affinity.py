@@ -29,7 +29,7 @@ class Exclusions:
         text = repr([self.nodes, [selector.to_json() for selector in self.selectors]])
         return hashlib.sha256(text.encode()).hexdigest()[:12]
 
-    def bar(self, node: str, labels: Mapping[str, str]) -> bool:
+    def excludes(self, node: str, labels: Mapping[str, str]) -> bool:
         return node in self.nodes or any(selector.matches(labels) for selector in self.selectors)
 
 
@@ -39,15 +39,15 @@ def _by_name(operator: str, node: str) -> Json:
 
 
 def restrict_nodes(pod_spec: Json, exclusions: Exclusions) -> None:
-    """Adds the exclusions to every one of the pod's own terms, since a node need satisfy only one term."""
+    """Adds the exclusions to each of the pod's own terms, since a node has to satisfy only one term."""
     fields = [_by_name("NotIn", node) for node in exclusions.nodes]
-    # nodeName would bypass the scheduler, and with it both the gate and the exclusions.
+    # nodeName would bypass the Kubernetes scheduler, and so also the scheduling gate and the exclusions.
     if pinned := pod_spec.pop("nodeName", None):
         fields.append(_by_name("In", pinned))
     if not fields and not exclusions.selectors:
         return
 
-    # A node escapes a selector by failing any one of its requirements, and must escape every selector.
+    # A node is allowed if, for every selector, it fails at least one of the requirements.
     escapes = [
         [each.negated().model_dump(exclude_defaults=True) for each in selector.requirements()]
         for selector in exclusions.selectors

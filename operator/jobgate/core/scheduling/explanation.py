@@ -3,7 +3,8 @@
 from collections.abc import Collection, Iterable, Mapping
 from datetime import datetime
 
-from jobgate.core.executors.freeing_holds import release_command
+from jobgate.core.executors.freeing_holds import release_command, release_run_command
+from jobgate.core.model.bodies import body_of
 from jobgate.core.model.cursors import Cursors
 from jobgate.core.model.objects import Policy
 from jobgate.core.model.records import Run
@@ -33,18 +34,10 @@ def chain_of(run: Run, active: Mapping[str, Run], waits: Mapping[str, Wait]) -> 
 
 
 def _link(run: Run, readable: Collection[str]) -> ChainLink:
-    if run.namespace not in readable:
-        return ChainLink(
-            phase=run.phase, reason=Reason.OTHER_NAMESPACE, message="a run in a namespace that you may not read"
-        )
+    if run.namespace in readable:
+        return body_of(ChainLink, run)
     return ChainLink(
-        phase=run.phase,
-        reason=run.reason,
-        message=run.message,
-        id=run.id,
-        namespace=run.namespace,
-        job=run.job,
-        name=run.name,
+        phase=run.phase, reason=Reason.OTHER_NAMESPACE, message="a run in a namespace that you may not read"
     )
 
 
@@ -69,13 +62,9 @@ def explain_run(
 
 def explain_unrecorded_work(job_key: JobKey) -> Explanation:
     namespace, name = job_key.namespace, job_key.name
-    return Explanation(
-        summary=f"{name} may be running on a worker or in a pod, although no record shows it",
-        commands=[
-            f"kubectl get jobworkers -n {namespace}",
-            f"kubectl get pods -n {namespace} -l {names.JOB_LABEL}={name}",
-        ],
-    )
+    summary = f"{name} may be running on a worker or in a pod, although no record shows it"
+    pods = f"kubectl get pods -n {namespace} -l {names.JOB_LABEL}={name}"
+    return Explanation(summary=summary, commands=[f"kubectl get jobworkers -n {namespace}", pods])
 
 
 def explain_idle_job(job_key: JobKey, rules: Rules, now: datetime, cursors: Cursors | None = None) -> Explanation:
@@ -87,24 +76,21 @@ def explain_idle_job(job_key: JobKey, rules: Rules, now: datetime, cursors: Curs
     job = rules.jobs[job_key]
     if cursors and (ahead := trigger_of(job.spec).cursor_ahead(job, cursors, now)):
         return Explanation(summary=f"{name} waits: {ahead.message}", commands=[ahead.command])
-    return Explanation(
-        summary=f"{name} is idle: {trigger_of(job.spec).next_run(job, now)}",
-        commands=[f"jobgate run {name} -n {namespace}"],
-    )
+    summary = f"{name} is idle: {trigger_of(job.spec).next_run(job, now)}"
+    return Explanation(summary=summary, commands=[f"jobgate run {name} -n {namespace}"])
 
 
 def _remove(policy: Policy) -> str:
-    meta, spec = policy.meta, policy.spec
-    where = f"-n {meta.namespace}" if meta.namespace else "-A"
-    if names.CREATED_BY_LABEL in meta.labels and (command := undo_command(meta.namespace, spec)):
+    meta = policy.meta
+    if names.CREATED_BY_LABEL in meta.labels and (command := undo_command(meta.namespace, policy.spec)):
         return command
     if meta.namespace:
-        return f"kubectl delete jobpolicy {meta.name} {where}"
+        return f"kubectl delete jobpolicy {meta.name} -n {meta.namespace}"
     return f"kubectl delete clusterjobpolicy {meta.name}"
 
 
 def _remove_all(policies: Iterable[Policy]) -> list[str]:
-    """One command may undo several."""
+    """One command may undo several policies."""
     return list(dict.fromkeys(map(_remove, policies)))
 
 
@@ -114,14 +100,12 @@ def _unpause(job_key: JobKey, rules: Rules, now: datetime) -> list[str]:
     if job and job.problem:
         commands.append(f"kubectl edit jobdefinition {name} -n {namespace}")
     if job and job.spec and job.spec.suspend:
-        commands.append(
-            f"""kubectl patch jobdefinition {name} -n {namespace} --type merge -p '{{"spec":{{"suspend":false}}}}'"""
-        )
-    return commands + _remove_all(
-        each
-        for each in rules.policies(job_key, now)
-        if each.spec.suspend or (each.spec.quiet_hours and quiet_window(each.spec.quiet_hours, now))
+        patch = '{"spec":{"suspend":false}}'
+        commands.append(f"kubectl patch jobdefinition {name} -n {namespace} --type merge -p '{patch}'")
+    pausing = (
+        each for each in rules.policies(job_key, now) if each.spec.suspend or quiet_window(each.spec.quiet_hours, now)
     )
+    return commands + _remove_all(pausing)
 
 
 def _worker_commands(worker: ObjectKey, waiting: Run, readable: Collection[str]) -> list[str]:
@@ -135,13 +119,9 @@ def _commands(root: Run, itself: bool, rules: Rules, now: datetime) -> list[str]
     where = f"-n {root.namespace}"
     abort = [] if itself or (root.current and not root.spec.abortable) else [f"jobgate abort {root.name} {where}"]
     if root.damage and not root.phase.final:
-        return [
-            f"jobgate release {root.id} {where} --reason '...'"
-            if root.keeps_hold
-            else f"jobgate abort {root.id} {where}"
-        ]
+        return [release_run_command(root.namespace, root.id) if root.keeps_hold else f"jobgate abort {root.id} {where}"]
     if root.reason == Reason.NO_EVIDENCE and root.current:
-        return [f"jobgate release {root.name} {where} --reason '...'"]
+        return [release_run_command(root.namespace, root.name)]
     if root.reason in (Reason.SUSPENDED, Reason.QUIET_HOURS, Reason.INVALID_DEFINITION):
         return _unpause(root.job_key, rules, now)
     if root.reason == Reason.JOB_NOT_FOUND:
@@ -149,13 +129,9 @@ def _commands(root: Run, itself: bool, rules: Rules, now: datetime) -> list[str]
     if root.reason == Reason.QUOTA_EXCEEDED:
         return [f"kubectl describe resourcequota {where}"]
     if root.phase == Phase.STARTING and root.current and root.current.pod:
-        excluding = [
-            each
-            for each in rules.policies(root.job_key, now)
-            if each.spec.excluded_nodes or each.spec.excluded_node_selector
-        ]
-        lifts = _remove_all(excluding) if root.reason == Reason.UNSCHEDULABLE else []
-        return [f"kubectl describe pod {root.current.pod} {where}", *lifts, *abort]
+        policies = rules.policies(root.job_key, now) if root.reason == Reason.UNSCHEDULABLE else []
+        excluding = (each for each in policies if each.spec.excluded_nodes or each.spec.excluded_node_selector)
+        return [f"kubectl describe pod {root.current.pod} {where}", *_remove_all(excluding), *abort]
     if root.phase.final:
         return [f"jobgate logs {root.name} {where}"] if root.attempts and root.phase != Phase.SUCCEEDED else []
     return [] if root.phase == Phase.STOPPING else abort

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime
+from itertools import chain
 
 from jobgate.core.model import labels
 from jobgate.core.model.labels import Labels
@@ -19,14 +20,14 @@ from jobgate.resources.keys import JobKey
 class Hold:
     job: JobKey
     run: str
-    """Empty for a worker that has yet to say what it runs, and so may have any run of the job."""
+    """Empty for a worker that has not reported its runs yet, and so may have any run of the job."""
     launch: int
     token: int
     name: str
     labels: Sequence[Labels]
     since: datetime
     places: int = 1
-    """How many runs it stands for. With none, it only keeps its own run from starting again."""
+    """How many runs it counts as. With 0, it only prevents its own run from starting again."""
     kept: bool = False
     """Nothing runs. The run keeps the hold between two attempts."""
     worker: OnWorker | None = None
@@ -57,9 +58,9 @@ def of_records(runs: Iterable[Run], grants: Mapping[str, Grant]) -> Iterator[Hol
             yield replace(_of_run(run, last.launch, last.token, last.bound_at), kept=True)
 
 
-def of_damaged(stand_ins: Iterable[Run]) -> Iterator[Hold]:
-    """The stored record may be all that shows the work, so it counts beside any pod or worker that has it too."""
-    return (_of_run(run, 0, 0, run.created_at) for run in stand_ins if run.keeps_hold)
+def of_damaged(placeholders: Iterable[Run]) -> Iterator[Hold]:
+    """The stored record may be the only sign of the work, so it counts in addition to any pod or worker."""
+    return (_of_run(run, 0, 0, run.created_at) for run in placeholders if run.keeps_hold)
 
 
 def _of_run(run: Run, launch: int, token: int, since: datetime) -> Hold:
@@ -67,7 +68,7 @@ def _of_run(run: Run, launch: int, token: int, since: datetime) -> Hold:
 
 
 def of_pod(pod: Pod) -> Hold:
-    """By where the pod is, and not by what it says: anyone who may create pods can write its note."""
+    """The namespace comes from the pod itself, since anyone who may create pods can write its annotations."""
     noted, meta = pod.attempt, pod.meta
     assert noted
     name = meta.labels.get(names.RUN_LABEL) or meta.name
@@ -75,13 +76,12 @@ def of_pod(pod: Pod) -> Hold:
 
 
 def occupied(*sources: Iterable[Hold]) -> list[Hold]:
-    """One launch can show in several sources. It counts once, and for no less than in any of them."""
+    """One launch can be in several sources. It counts once, with all of its labels and the most places."""
     holds: dict[object, Hold] = {}
-    for source in sources:
-        for hold in source:
-            key = (hold.job, hold.run or hold.worker, hold.token, hold.kept)
-            first = holds.setdefault(key, hold)
-            if hold.places > first.places or not labels.includes(first.labels, hold.labels):
-                history, places = labels.merged(first.labels, hold.labels), max(first.places, hold.places)
-                holds[key] = replace(first, labels=history, places=places)
+    for hold in chain(*sources):
+        key = (hold.job, hold.run or hold.worker, hold.token, hold.kept)
+        first = holds.setdefault(key, hold)
+        if hold.places > first.places or not labels.includes(first.labels, hold.labels):
+            history, places = labels.merged(first.labels, hold.labels), max(first.places, hold.places)
+            holds[key] = replace(first, labels=history, places=places)
     return list(holds.values())

@@ -7,7 +7,7 @@ from jobgate.core.model.records import Run
 from jobgate.resources.base import Instant, Model
 from jobgate.resources.keys import JobKey
 
-# A made-up token on an adopted pod must leave room for all that come after it.
+# Anyone can write a high token on an adopted pod, so leave room for the tokens that follow it.
 _HIGHEST_ADOPTED = 2**52
 
 
@@ -37,7 +37,7 @@ class Grant(Model):
 
 class Ledger(Model):
     version: str | None = None
-    """Random, so that a rebuilt ledger can never pass for the one that was last read."""
+    """Random, so that a rebuilt ledger is never mistaken for the one that was last read."""
     cluster: str = ""
     token: int = 0
     holders: dict[str, Grant] = {}

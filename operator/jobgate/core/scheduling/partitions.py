@@ -36,7 +36,7 @@ class _Planned:
     at: datetime
     plan: Plan
 
-    def stands(self, inputs: _Inputs, now: datetime) -> bool:
+    def is_valid(self, inputs: _Inputs, now: datetime) -> bool:
         return self.at <= now and (self.plan.review_at is None or now < self.plan.review_at) and inputs == self.inputs
 
 
@@ -57,7 +57,7 @@ class Planner:
         last, self._last, whole = self._last, {}, Plan()
         for name, inputs in _partition(waiting, holds, rules, capacities).items():
             known = last.get(name)
-            if known is None or not known.stands(inputs, now):
+            if known is None or not known.is_valid(inputs, now):
                 known = _Planned(inputs, now, plan(inputs.waiting, inputs.holds, rules, now, inputs.capacities))
             self._last[name] = known
             whole.grants += known.plan.grants
@@ -84,13 +84,13 @@ def _partition(
 
 
 def within_limits(planned: Plan, unbound: Collection[JobKey], now: datetime) -> Plan:
-    """`unbound` has the job of each unbound grant. A run past a limit keeps its place, since the plan has seated it."""
+    """`unbound` has the job of each unbound grant. A run over a limit waits, but keeps its place in the plan."""
     result = Plan([], planned.workers, dict(planned.waits), planned.review_at)
     counts, ranked = Counter(job.namespace for job in unbound), []
     for run in planned.grants:
         counts[run.job.namespace] += 1
         ranked.append((counts[run.job.namespace], run))
-    # The namespace with the fewest goes first.
+    # The namespace with the fewest unbound grants goes first.
     for count, run in sorted(ranked, key=lambda each: (each[0], each[1].queue_order())):
         if count > MAX_UNBOUND_IN_NAMESPACE or len(unbound) + len(result.grants) >= MAX_UNBOUND_GRANTS:
             result.waits[run.id] = why_waiting.LEDGER_FULL

@@ -27,20 +27,8 @@ def plan(
         by_job[run.job_key].append(run)
     candidates = [each for job_key, runs in by_job.items() for each in _candidates(job_key, runs, rules, now)]
     # Holds with a record come first, so that a message names one of those if it can.
-    usages = [
-        Usage(
-            each.run,
-            each.job,
-            each.name,
-            _limits(rules, each.job, each.labels),
-            each.places,
-            each.kept,
-            False,
-            each.worker,
-        )
-        for each in sorted(held, key=lambda each: (each.worker is not None, each.token))
-    ]
-    result = schedule(candidates, usages, WorkerPool(capacities))
+    ordered = sorted(held, key=lambda each: (each.worker is not None, each.token))
+    result = schedule(candidates, [_usage(each, rules) for each in ordered], WorkerPool(capacities))
     for job_key in by_job:
         result.review_by(rules.next_change(job_key, now))
     return result
@@ -50,13 +38,15 @@ def _limits(rules: Rules, job_key: JobKey, history: Sequence[Labels]) -> list[Li
     return [Limit(each.meta.key, each.title, each.spec.max_running) for each in rules.constraints(job_key, history)]
 
 
+def _usage(hold: Hold, rules: Rules) -> Usage:
+    limits = _limits(rules, hold.job, hold.labels)
+    return Usage(hold.run, hold.job, hold.name, limits, hold.places, hold.kept, worker=hold.worker)
+
+
 def _candidates(job_key: JobKey, runs: list[Run], rules: Rules, now: datetime) -> Iterator[Candidate]:
-    job, pause, exclusions = (
-        rules.jobs.get(job_key),
-        why_waiting.pause(rules, job_key, now),
-        rules.exclusions(job_key, now),
-    )
-    # A long queue mostly has one set of labels, so its constraints are matched once.
+    job = rules.jobs.get(job_key)
+    pause, exclusions = why_waiting.pause(rules, job_key, now), rules.exclusions(job_key, now)
+    # The runs of a long queue usually have the same labels, so their constraints are matched once.
     for history, group in groupby(runs, key=lambda run: run.label_history):
         limits = _limits(rules, job_key, history)
         for run in group:

@@ -24,5 +24,5 @@ def undo_command(namespace: str | None, spec: PolicySpec) -> str | None:
 
 
 def node_name(host: str) -> str:
-    """As a policy names the machine. A host's name may have capitals and underscores, and a node's may not."""
+    """The name that a policy uses for the host. A node's name may not have capitals or underscores."""
     return host.lower().replace("_", "-").removesuffix(".")

@@ -1,4 +1,4 @@
-"""What the definitions, constraints and policies say of one job at one time."""
+"""Which constraints, policies and exclusions apply to a job at a given time."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
@@ -14,7 +14,9 @@ from jobgate.resources.policy import QuietHours
 _MOST_MATCHES_KEPT = 100_000
 
 
-def quiet_window(hours: QuietHours, now: datetime) -> str | None:
+def quiet_window(hours: QuietHours | None, now: datetime) -> str | None:
+    if hours is None:
+        return None
     time = now.astimezone(ZoneInfo(hours.time_zone)).strftime("%H:%M")
     for window in hours.windows:
         start, end = window.split("-")
@@ -41,7 +43,7 @@ class Rules:
         return job.meta.labels if job else None
 
     def constraints(self, job_key: JobKey, history: Sequence[Labels]) -> list[Constraint]:
-        """By the labels that the job has had, and by its current ones: relabelling must not free a hold."""
+        """Matches both the job's past and present labels, because a change of labels must not free a hold."""
         return self._matching(job_key.namespace, job_key, history) + self.cluster_constraints(job_key, history)
 
     def cluster_constraints(self, job_key: JobKey, history: Sequence[Labels]) -> list[Constraint]:

@@ -25,7 +25,7 @@ class Plan:
 
 
 def schedule(waiting: Iterable[Candidate], held: Sequence[Usage], pool: WorkerPool) -> Plan:
-    """Of several holds that block a run, its message names the first in `held`."""
+    """If several holds block a run, its message names the first of them in `held`."""
     plan, snapshot = Plan(), Snapshot(each for each in held if not each.kept)
     started = {(each.job, each.run): each for each in held if not each.kept}
     unanswered = Snapshot(each for each in held if each.worker and (each.worker.doubt or not each.run))
@@ -33,12 +33,8 @@ def schedule(waiting: Iterable[Candidate], held: Sequence[Usage], pool: WorkerPo
 
     def place(run: Candidate) -> Wait | None:
         # These waits can be long, so the run reserves nothing during them.
-        if wait := (
-            run.pause
-            or why_waiting.earlier_start(run, started)
-            or why_waiting.unanswered_worker(run, unanswered)
-            or why_waiting.no_worker(run, pool)
-        ):
+        wait = run.pause or why_waiting.earlier_start(run, started)
+        if wait := wait or why_waiting.unanswered_worker(run, unanswered) or why_waiting.no_worker(run, pool):
             return wait
         reservation = Usage(run.id, run.job, run.name, run.limits, reservation=True)
         if wait := why_waiting.no_free_slot(run, snapshot, last_in_line.get(run.job)):
@@ -62,8 +58,8 @@ def schedule(waiting: Iterable[Candidate], held: Sequence[Usage], pool: WorkerPo
             if run.not_before is None and (wait := place(run)):
                 plan.waits[run.id] = wait
 
-    # A run that has kept its hold waits only for work that is under way. If it also waited for the runs that wait for
-    # it, or for another kept hold under a newer constraint, none of them would ever start.
+    # A run that has kept its hold goes first, and waits only for running work. If it also waited for reservations,
+    # or for another kept hold under a newer constraint, the runs could wait for each other forever.
     waiting = list(waiting)
     place_all(run for run in waiting if run.keeps_hold)
     granted = {run.id for run in plan.grants}

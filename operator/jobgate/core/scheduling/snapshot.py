@@ -71,7 +71,7 @@ class Usage(NamedTuple):
 
 
 class Snapshot:
-    """Who uses each job's slots and each limit, in the order in which they were added."""
+    """The usages of each job's slots and of each limit, in the order in which they were added."""
 
     def __init__(self, usages: Iterable[Usage] = ()) -> None:
         self.by_job: dict[JobKey, list[Usage]] = defaultdict(list)

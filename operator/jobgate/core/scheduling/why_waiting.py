@@ -27,10 +27,10 @@ def suspension(rules: Rules, job_key: JobKey, now: datetime) -> Wait | None:
 
 
 def pause(rules: Rules, job_key: JobKey, now: datetime) -> Wait | None:
-    """1. No run of the job may start now, whatever else is running."""
+    """1. No run of the job may start now, even if nothing else is running."""
     job = rules.jobs.get(job_key)
     if job is None:
-        return Wait(Reason.JOB_NOT_FOUND, "its JobDefinition is gone")
+        return Wait(Reason.JOB_NOT_FOUND, "its JobDefinition no longer exists")
     if job.problem:
         return Wait(Reason.INVALID_DEFINITION, f"JobDefinition {job.meta.name} is invalid: {job.problem}")
     if suspended := suspension(rules, job_key, now):
@@ -43,7 +43,7 @@ def pause(rules: Rules, job_key: JobKey, now: datetime) -> Wait | None:
 
 
 def earlier_start(run: Candidate, started: Mapping[tuple[JobKey, str], Usage]) -> Wait | None:
-    """2. This very run may be running already, after a restore. `started` has the holds by job and run id."""
+    """2. After a restore, this same run may already be running. `started` has the holds by job and run id."""
     usage = started.get((run.job, run.id)) or started.get((run.job, ""))
     if usage and usage.worker:
         return _blocked_by(usage, run, Reason.RECOVERING, "the same job")
@@ -51,7 +51,7 @@ def earlier_start(run: Candidate, started: Mapping[tuple[JobKey, str], Usage]) -
 
 
 def unanswered_worker(run: Candidate, unanswered: Snapshot) -> Wait | None:
-    """3. A worker that is silent, or has not said what it runs, may be running a job that conflicts with this one."""
+    """3. A worker that is silent, or has not reported its runs yet, may be running a conflicting job."""
     return constraint(run, unanswered) if unanswered.by_limit else None
 
 
@@ -67,7 +67,7 @@ def no_worker(run: Candidate, pool: WorkerPool) -> Wait | None:
 
 
 def no_free_slot(run: Candidate, snapshot: Snapshot, ahead: Usage | None) -> Wait | None:
-    """5. The job already has maxConcurrent runs. `ahead` is the last run before this one that waits for the same."""
+    """5. The job already has maxConcurrent runs. `ahead` is the previous run that also waits for a slot."""
     blocker = _blocker(snapshot.by_job[run.job], run.max_concurrent)
     return blocker and _blocked_by(ahead or blocker, run, Reason.NO_FREE_SLOT, "maxConcurrent")
 
@@ -87,8 +87,8 @@ def constraint(run: Candidate, snapshot: Snapshot) -> Wait | None:
 
 WORKERS_BUSY = Wait(Reason.WORKERS_BUSY, "every worker that has this job is busy")
 """7. Nothing forbids the run, but no worker has a free slot."""
-LEDGER_FULL = Wait(Reason.LEDGER_FULL, "too many other runs are being launched just now")
-"""8. The ledger has as many grants as it may have. The run keeps its place."""
+LEDGER_FULL = Wait(Reason.LEDGER_FULL, "too many other runs are being launched at the moment")
+"""8. The ledger has reached its limit of grants. The run keeps its place."""
 
 
 def _describe(policy: Policy) -> str:

@@ -15,10 +15,10 @@ class WorkerCapacity:
     jobs: tuple[JobKey, ...]
     node: str
     free: int
-    """0 for a live worker that is not claiming just now."""
+    """0 for a connected worker that has no open claim."""
     node_labels: Mapping[str, str] = field(default_factory=dict)
     problem: str | None = None
-    """Why the worker can be given nothing."""
+    """Why the worker cannot be given any run."""
 
 
 class WorkerPool:
@@ -38,12 +38,12 @@ class WorkerPool:
         if job not in self._allowed:
             workers = self.by_job[job]
             self._allowed[job] = [
-                each for each in workers if not exclusions.bar(node_name(each.node), each.node_labels)
+                each for each in workers if not exclusions.excludes(node_name(each.node), each.node_labels)
             ]
         return self._allowed[job]
 
     def take(self, job: JobKey, exclusions: Exclusions) -> ObjectKey | None:
-        """Takes one place on the worker that has the most free. None if all are busy."""
+        """Takes a slot on the worker that has the most free slots. None if all are busy."""
         usable = (each.worker for each in self.allowed(job, exclusions) if not each.problem)
         worker = max(usable, key=self._free.__getitem__)
         if not self._free[worker]:

@@ -44,18 +44,18 @@ class Trigger:
         return view
 
     def next_run(self, job: JobDefinition, now: datetime) -> str:
-        """What an idle job waits for, as `jobgate why` says it."""
+        """What an idle job waits for, as shown by `jobgate why`."""
         return "nothing has asked for a run"
 
     def cursor_ahead(self, job: JobDefinition, cursors: Cursors, now: datetime) -> CursorAhead | None:
         return None
 
     def cursor_problem(self, job: JobDefinition, cursors: Cursors, refusal: str | None) -> str | None:
-        """Why the job's cursor keeps it from making runs. `refusal` is why the store refused the last write."""
+        """Why the cursor prevents new runs of the job. `refusal` is why the store refused the last write."""
         return None
 
     def context_fields(self, run: Run) -> Json:
-        """What a run of such a job is told in addition."""
+        """The fields that this trigger adds to a run's context."""
         return {}
 
     def launch_deadline(self, run: Run) -> Deadline | None:
@@ -72,9 +72,7 @@ class Trigger:
 
 
 def unsaved_cursor(refusal: str | None) -> str | None:
-    return (
-        refusal and f"its cursor cannot be saved: {refusal}. jobgate keeps trying, and the job goes on once that works"
-    )
+    return refusal and f"its cursor cannot be saved: {refusal}. jobgate keeps trying, and then the job continues"
 
 
 def consecutive(runs: Iterable[Run], complete_from: datetime) -> Iterable[tuple[Run, Run]]:

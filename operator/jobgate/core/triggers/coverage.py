@@ -1,4 +1,4 @@
-"""What people see of a slice cursor, and do to it: backfills and moves."""
+"""Shows a slice cursor's coverage, and changes the cursor for backfills and moves."""
 
 from datetime import datetime
 
@@ -37,11 +37,10 @@ def plan_backfill(
     if request.start and request.end and request.start >= request.end:
         raise Denied("the range must end later than it starts")
     if request.start and request.start >= cursor.position:
-        raise Denied(f"the cursor is at {format_time(cursor.position)}, and will get to later slices by itself")
+        raise Denied(f"the cursor is at {format_time(cursor.position)}, so later slices will run without a backfill")
     grid = Grid(slices)
-    start = (
-        grid.floor(request.start) if request.start else min([cursor.origin, *(span[0] for span in cursor.issued[:1])])
-    )
+    earliest = min([cursor.origin, *(span[0] for span in cursor.issued[:1])])
+    start = grid.floor(request.start) if request.start else earliest
     horizon = now - slices.offset
     # The cursor may have been moved into the future, whose data does not exist yet.
     limit = cursor.position if cursor.position <= horizon else grid.floor(horizon)
@@ -67,13 +66,13 @@ def add_backfill(cursor: SliceCursor, backfill: Backfill) -> SliceCursor:
     if len(kept) >= MAX_BACKFILLS:
         oldest = next((each for each in kept if view(cursor, each).finished), None)
         if oldest is None:
-            raise Denied(f"a job has at most {MAX_BACKFILLS} backfills under way")
+            raise Denied(f"a job may have at most {MAX_BACKFILLS} unfinished backfills")
         kept.remove(oldest)
     return cursor.but(backfills=[*kept, backfill])
 
 
 def cancel_backfills(cursor: SliceCursor, id_: str | None) -> SliceCursor:
-    """Slices that have been issued run on."""
+    """Slices that have already been issued are not stopped."""
     if id_ and not cursor.backfill(id_):
         raise Denied(f"the job has no backfill {id_}")
     for backfill in cursor.backfills:
@@ -92,6 +91,6 @@ def move(cursor: SliceCursor, request: CursorMove, epoch: str) -> SliceCursor:
         origin=to if request.restart else min(cursor.origin, to),
         issued=done if request.restart else issued,
         done=done,
-        # What lies ahead of the cursor is the live slices' again.
+        # Slices after the new position will run as live slices.
         backfills=[each.but(remaining=spans.clip(each.remaining, end=to)) for each in cursor.backfills],
     )

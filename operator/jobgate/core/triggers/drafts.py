@@ -12,7 +12,7 @@ from jobgate.resources.keys import JobKey
 
 
 def run_id(job_key: JobKey, *identity: object) -> str:
-    """The same for every operator and every try, so that the store lets only one record in."""
+    """The same for every operator and every try, so that the store accepts only one record."""
     id_ = uuid.uuid5(uuid.NAMESPACE_URL, " ".join(["jobgate", job_key, *map(str, identity)]))
     return marked(str(id_), job_key.namespace)
 

@@ -1,6 +1,6 @@
 """A batch that ends without success keeps its messages until a rerun succeeds, or someone discards them.
 
-A rerun has copies of the messages. Only one record counts as having them: the batch's own, or else its oldest rerun.
+A rerun has copies of the messages. Only one record counts as their owner: the batch's own, or else its oldest rerun.
 """
 
 from collections import defaultdict
@@ -50,15 +50,10 @@ def review(ended: list[Run], related: list[Run]) -> tuple[dict[str, list[str]], 
 
 def view(runs: list[Run], related: list[Run]) -> FailedBatches:
     under_way = {_identity(run): run.name for run in related if not run.phase.final}
-    shown = ("name", "job", "phase", "reason", "message", "messages")
-    return FailedBatches(
-        batches=[
-            FailedBatch.model_construct(
-                run_id=run.id,
-                finished_at=run.sorted_at,
-                rerun=under_way.get(_identity(run)),
-                **{field: getattr(run, field) for field in shown},
-            )
-            for run in runs
-        ]
-    )
+
+    def shown(run: Run) -> FailedBatch:
+        fields = {name: getattr(run, name) for name in ("name", "job", "phase", "reason", "message", "messages")}
+        rerun = under_way.get(_identity(run))
+        return FailedBatch.model_construct(run_id=run.id, finished_at=run.sorted_at, rerun=rerun, **fields)
+
+    return FailedBatches(batches=[shown(run) for run in runs])

@@ -28,9 +28,8 @@ class Grid:
         local = self._start.astimezone(self._zone).replace(fold=0)
         if self._months:
             year, month = divmod(local.year * 12 + local.month - 1 + index * self._months, 12)
-            local = local.replace(
-                year=year, month=month + 1, day=min(local.day, calendar.monthrange(year, month + 1)[1])
-            )
+            last_day = calendar.monthrange(year, month + 1)[1]
+            local = local.replace(year=year, month=month + 1, day=min(local.day, last_day))
         else:
             local += index * self._length
         return local.astimezone(UTC)
@@ -54,5 +53,5 @@ class Grid:
         return time if self.floor(time) == time else self.after(time)
 
     def count(self, spans: Iterable[Span]) -> int:
-        """How many slices it takes to cover them."""
+        """How many slices are needed to cover the spans."""
         return sum(self._index(end - timedelta.resolution) - self._index(start) + 1 for start, end in spans)

@@ -14,18 +14,13 @@ from jobgate.core.run import lifecycle
 from jobgate.core.triggers import drafts
 from jobgate.core.triggers.base import Trigger
 from jobgate.protocol.context import Message
-from jobgate.protocol.messages import (
-    Publication,
-    check_size,
-    in_groups,
-    json_size,
-)
+from jobgate.protocol.messages import Publication, check_size, in_groups, json_size
 from jobgate.resources.base import Json
 from jobgate.resources.definition import JobSpec, JobStatus
 from jobgate.resources.keys import ObjectKey
 from jobgate.resources.reasons import Reason
 
-# A batch travels in an annotation, and all of a pod's annotations share 256 KiB.
+# A batch is passed in an annotation, and all of a pod's annotations share 256 KiB.
 MAX_BATCH_BYTES = 128 * 1024
 MAX_COUNTED = 100_000
 
@@ -59,7 +54,7 @@ def owned_message_ids(run: Run) -> list[str]:
 def to_store(
     publication: Publication, namespace: str, topic: str, request_id: str, order: int, now: datetime
 ) -> list[PendingMessage]:
-    """Checks them all before any is stored. Messages that are to count as one get the same id."""
+    """Checks all messages before any is stored. Duplicates get the same id."""
     pending: dict[str, PendingMessage] = {}
     for position, new in enumerate(publication.messages):
         check_size(new.body, f"message {position + 1}")

@@ -33,9 +33,8 @@ class ScheduleTrigger(Trigger):
         schedule, shown = _schedule(job), cursors.ticks and ticks.status(cursors.ticks, job.key, now)
         if shown and view.state == "Suspended":
             shown = shown.but(next_time=None)
-        return view.but(
-            trigger=schedule.cron or f"every {format_duration(schedule.every or timedelta(0))}", schedule=shown
-        )
+        trigger = schedule.cron or f"every {format_duration(schedule.every or timedelta(0))}"
+        return view.but(trigger=trigger, schedule=shown)
 
     def next_run(self, job: JobDefinition, now: datetime) -> str:
         due = ticks.next_due(_schedule(job), job.key, now)
@@ -44,11 +43,11 @@ class ScheduleTrigger(Trigger):
     def cursor_ahead(self, job: JobDefinition, cursors: Cursors, now: datetime) -> CursorAhead | None:
         if not (cursors.ticks and (tick := ticks.passed_over(cursors.ticks, now))):
             return None
-        # A start at the next tick is an edit that leaves the times as they are.
+        # Setting `start` to the next tick counts as an edit, but does not change the times of the ticks.
         patch = f'{{"spec":{{"schedule":{{"start":"{format_time(tick)}"}}}}}}'
         return CursorAhead(
-            f"no tick runs until after {format_time(cursors.ticks.through)}, since the schedule got there while a "
-            "clock was ahead. If the clock is right now, edit the schedule to resume it",
+            f"no tick runs until after {format_time(cursors.ticks.through)}, because the schedule reached that time "
+            "while a clock was ahead. If the clock is correct now, edit the schedule to resume it",
             f"kubectl patch jobdefinition {job.meta.name} -n {job.meta.namespace} --type merge -p '{patch}'",
         )
 
@@ -66,7 +65,7 @@ class ScheduleTrigger(Trigger):
 
     def audit(self, job: JobDefinition, runs: list[Run], complete_from: datetime) -> Iterator[BrokenSequence]:
         of_ticks = sorted((run for run in runs if run.trigger == "Schedule" and run.scheduled_time), key=_first_tick)
-        # Ticks come again on purpose, with other ids, when an edit moves back a cursor that is ahead of the clock.
+        # Ticks are repeated on purpose, with other ids, when an edit moves back a cursor that is ahead of the clock.
         firsts = [run for run in of_ticks if run.id == ticks.tick_id(job.key, _first_tick(run))]
         for earlier, later in pairwise(firsts):
             if (tick := _first_tick(later)) <= _last_tick(earlier):
@@ -101,16 +100,13 @@ def takes_tick(run: Run, displaced: Collection[Run], siblings: Collection[Run], 
 def lateness(jobs: Mapping[ObjectKey, JobDefinition], runs: Iterable[Run], now: datetime) -> dict[ObjectKey, float]:
     """By job, the seconds that its oldest tick has waited, either to be admitted or as a queued run."""
     unstarted = (run for run in runs if run.trigger == "Schedule" and not run.started_at and not run.delays)
-    due: list[tuple[ObjectKey, datetime]] = [
-        (run.job_key, run.scheduled_time) for run in unstarted if run.scheduled_time
-    ]
+    due: list[tuple[ObjectKey, datetime | None]] = [(run.job_key, run.scheduled_time) for run in unstarted]
     for key, job in jobs.items():
         if owed := job.status.get("schedule", {}).get("owedSince"):
             due.append((key, datetime.fromisoformat(owed)))
     late: dict[ObjectKey, float] = {}
     for key, time in due:
-        if (known := jobs.get(key)) and known.spec and known.spec.schedule:
-            late[key] = max(
-                late.get(key, 0), (now - time - ticks.jitter(known.key, known.spec.schedule)).total_seconds()
-            )
+        if time and (known := jobs.get(key)) and known.spec and known.spec.schedule:
+            waited = now - time - ticks.jitter(known.key, known.spec.schedule)
+            late[key] = max(late.get(key, 0), waited.total_seconds())
     return late

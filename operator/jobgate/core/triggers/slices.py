@@ -1,7 +1,7 @@
 """The cursor of a sliced job: which slice is next, and what has been covered.
 
-A slice's record is keyed by its start, and the cursor moves to the end of whichever record got in. So each slice
-begins where the last ended, whatever is edited in between.
+A slice's id comes from its start, and the cursor moves to the end of the record that was stored with that id. So each
+slice begins where the last one ended, even if the job is edited in between.
 """
 
 from collections.abc import Iterable, Iterator
@@ -21,7 +21,7 @@ from jobgate.resources.definition import JobSpec, JobStatus
 from jobgate.resources.run import Phase
 from jobgate.resources.triggers import Slices, SlicesStatus
 
-# Bounds the cursor's document. Past it, the shortest successes between two gaps count as part of one gap.
+# Limits the size of the cursor. Above it, the shortest successful range between two gaps becomes part of one gap.
 MAX_DONE_SPANS = 2000
 
 
@@ -48,14 +48,14 @@ class SliceTrigger(Trigger):
         return f"its next slice is due at {format_time(due)}" if due else "its slices have reached their end"
 
     def cursor_ahead(self, job: JobDefinition, cursors: Cursors, now: datetime) -> CursorAhead | None:
-        # The position cannot tell, since a person may have moved it into the future.
+        # The position is not used here, since a person may have moved it into the future.
         issued = [*cursors.slices.done, *cursors.slices.running] if cursors.slices else []
         if (end := max((end for _, end in issued), default=now)) <= now + lifecycle.CLOCK_SKEW:
             return None
         start = Grid(_slices(job)).floor(now - _slices(job).offset)
         return CursorAhead(
             f"the slices up to {format_time(end)} were run early, while a clock was ahead. "
-            "If the clock is right now, move the cursor back to run them at their times",
+            "If the clock is correct now, move the cursor back to run them at their times",
             f"jobgate cursor {job.meta.name} -n {job.meta.namespace} --set {format_time(start)}",
         )
 
@@ -65,7 +65,7 @@ class SliceTrigger(Trigger):
         command = f"jobgate cursor {job.meta.name} -n {job.meta.namespace} --set TIME"
         shown = job.status.get("slices", {}).get("cursor")
         last = f" It was last seen at {shown}." if shown else ""
-        return f"{cursors.damage}.{last} No slice is issued until you say where the next one begins: {command}"
+        return f"{cursors.damage}.{last} No slice is issued until you set where the next one begins: {command}"
 
     def context_fields(self, run: Run) -> Json:
         return {"batch_size": run.spec.slices and run.spec.slices.batch_size}
@@ -98,7 +98,7 @@ def _follows_move(run: Run) -> bool:
 
 
 def new_cursor(job: JobDefinition, slices: Slices) -> SliceCursor:
-    # The status remembers the watermark, should the store have been wiped.
+    # If the store was wiped, the job's status still has the watermark.
     shown = job.status.get("slices", {}).get("watermark")
     position = datetime.fromisoformat(shown) if shown else slices.start
     done = spans.union([(slices.start, position)])
@@ -128,15 +128,13 @@ def backfill_id(backfill: Backfill, job: JobDefinition) -> str:
 
 
 def next_ids(cursor: SliceCursor, job: JobDefinition) -> dict[str, str | None]:
-    """Records that may exist already, if a crash came before the cursor moved. For each, its backfill."""
-    return {
-        live_id(cursor, job): None,
-        **{backfill_id(each, job): each.id for each in cursor.backfills if each.remaining},
-    }
+    """The ids of records that may exist already if a crash came before the cursor moved, each with its backfill."""
+    backfills = {backfill_id(each, job): each.id for each in cursor.backfills if each.remaining}
+    return {live_id(cursor, job): None, **backfills}
 
 
 def next_slice(cursor: SliceCursor, job: JobDefinition, slices: Slices, now: datetime) -> Run | None:
-    """Live slices come first. None overlaps one that is still being run."""
+    """Live slices come before backfills. The next slice never overlaps one that is still open."""
     grid = Grid(slices)
 
     def is_free(span: Span) -> bool:
@@ -161,7 +159,7 @@ def watching(cursor: SliceCursor, run: Run) -> SliceCursor:
 
 
 def moved_past(cursor: SliceCursor, record: Run) -> SliceCursor:
-    """`record` is the stored one, whose end may differ from that of our own draft."""
+    """`record` is the stored record. Its end may differ from the end of this operator's draft."""
     assert record.slice
     cursor = watching(cursor, record)
     if backfill := cursor.backfill(record.backfill):
@@ -170,12 +168,12 @@ def moved_past(cursor: SliceCursor, record: Run) -> SliceCursor:
 
 
 def settle(cursor: SliceCursor, run_id: str, run: Run | None) -> SliceCursor:
-    """Takes in how an open slice ended. One with no record any more is not known to have succeeded."""
+    """Records how an open slice ended. If its record is gone, it does not count as a success."""
     entry, succeeded = cursor.open[run_id], run is not None and run.phase == Phase.SUCCEEDED
     if succeeded:
         done = spans.union(cursor.done, [entry.span])
     else:
-        # A second run that fails part way may have spoilt what the first wrote.
+        # A second run that fails part way may have damaged what the first run wrote.
         done = spans.subtract(cursor.done, [entry.span]) if run is None or run.started_at else cursor.done
     if len(done) > MAX_DONE_SPANS:
         done.remove(min(done[1:-1], key=lambda span: span[1] - span[0]))

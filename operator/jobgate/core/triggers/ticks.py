@@ -1,14 +1,14 @@
 """When a schedule fires, and what becomes of the ticks that are owed.
 
-Each record, whether a run or a skipped stretch, is keyed by the first tick that has none. The cursor then moves to the
-last tick of whichever record got in. So no tick is missed or repeated, whoever writes and whenever they crash.
-Only an edit can move a cursor back, and only one that is ahead of the clock. Ticks that then come again get new ids.
+The id of each record, for a run or for a range of skipped ticks, comes from the first tick that has no record. The
+cursor then moves to the last tick of the stored record. So no tick is missed or repeated, even with crashes or two
+operators. Only an edit moves a cursor back, and only if it is ahead of the clock. The repeated ticks get new ids.
 """
 
 import hashlib
 from collections.abc import Iterable
-from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
+from typing import NamedTuple
 
 from jobgate.core.model.cursors import TickCursor
 from jobgate.core.model.objects import JobDefinition
@@ -23,7 +23,7 @@ from jobgate.resources.reasons import Reason
 from jobgate.resources.run import Phase
 from jobgate.resources.triggers import CatchUp, Schedule, ScheduleStatus
 
-# With catchUp: None, a tick this late was missed, and not merely noticed late.
+# With catchUp: None, a tick that is later than this counts as missed.
 ON_TIME = timedelta(seconds=60)
 _SECOND = timedelta(seconds=1)
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
@@ -42,7 +42,7 @@ def next_tick(schedule: Schedule, after: datetime) -> datetime | None:
 
 
 def last_tick(schedule: Schedule, known: datetime, through: datetime) -> datetime:
-    """The last tick up to `through`, given an earlier one. By bisection, so that a year costs some 25 steps."""
+    """The last tick up to `through`, given an earlier one. It uses bisection, so a year takes about 25 steps."""
     while (following := next_tick(schedule, known)) and following <= through:
         known = following
         middle = known + (through - known) / 2
@@ -55,9 +55,8 @@ def last_tick(schedule: Schedule, known: datetime, through: datetime) -> datetim
 
 def jitter(job_key: JobKey, schedule: Schedule) -> timedelta:
     seconds = int(schedule.jitter.total_seconds()) if schedule.jitter else 0
-    return (
-        int.from_bytes(hashlib.sha256(job_key.encode()).digest()[:8]) % seconds * _SECOND if seconds else timedelta(0)
-    )
+    digest = int.from_bytes(hashlib.sha256(job_key.encode()).digest()[:8])
+    return timedelta(seconds=digest % seconds if seconds else 0)
 
 
 def describe(schedule: Schedule) -> str:
@@ -74,9 +73,9 @@ def _same_times(one: Schedule, other: Schedule) -> bool:
 
 
 def _postponed_to(cursor: TickCursor, new: Schedule | None) -> datetime | None:
-    """The new start, if all that changed is that it comes later."""
+    """The new start, if the only change is that the schedule starts later."""
     old = cursor.schedule
-    # With `every` the start also sets the times, so one that the cursor has passed makes other ticks.
+    # With `every`, the start also sets the times of the ticks. So a new start before the cursor changes the ticks.
     starts = [old.start, cursor.through if old.every else None]
     later = new and new.start and all(each < new.start for each in starts if each)
     return new.start if new and later and _same_times(old.but(start=new.start), new) else None
@@ -106,32 +105,30 @@ def moved_past(cursor: TickCursor, record: Run) -> TickCursor:
     return cursor.but(through=last, last_tick=last)
 
 
-@dataclass(frozen=True)
-class Alignment:
+class Alignment(NamedTuple):
     cursor: TickCursor | None
     skipped: Run | None = None
     """Store this, move past it, and align again."""
 
 
 def align(cursor: TickCursor | None, job: JobDefinition, now: datetime) -> Alignment:
-    """Brings the cursor in line with the definition. A new schedule owes nothing from before it was seen."""
+    """Updates the cursor to match the definition. A new schedule owes no ticks from before it was seen."""
     schedule, meta = job.spec.schedule if job.spec else None, job.meta
     if cursor is None:
         if schedule is None:
             return Alignment(None)
-        # The status remembers the last tick, should the store have been wiped.
+        # If the store was wiped, the job's status still has the last tick.
         shown = job.status.get("schedule", {}).get("lastTime")
         last = datetime.fromisoformat(shown) if shown else None
         start = last or (meta.created_at if meta.generation == 1 else now)
-        return Alignment(
-            TickCursor(through=start, last_tick=last, schedule=schedule, job_uid=meta.uid, generation=meta.generation)
-        )
+        new = TickCursor(through=start, last_tick=last, schedule=schedule, job_uid=meta.uid, generation=meta.generation)
+        return Alignment(new)
 
     recreated = cursor.job_uid != meta.uid
     if recreated or schedule is None or not _same_times(cursor.schedule, schedule):
         change = meta.created_at if recreated and meta.generation == 1 else now
         why = "the JobDefinition was deleted" if recreated else "the schedule was changed"
-        # What is owed from the new start on stays owed, so that a job can take over from another at an exact tick.
+        # Ticks from the new start on stay owed, so that a job can take over from another job at an exact tick.
         if not recreated and (postponed := _postponed_to(cursor, schedule)):
             change, why = min(now, postponed - _SECOND), f"the schedule now starts at {format_time(postponed)}"
         if (first := next_tick(cursor.schedule, cursor.through)) and first <= change:
@@ -153,15 +150,14 @@ def passed_over(cursor: TickCursor, now: datetime) -> datetime | None:
     return tick if tick and tick <= cursor.through else None
 
 
-@dataclass(frozen=True)
-class Owed:
+class Owed(NamedTuple):
     skipped: Run | None
     run: Run | None
     newest: datetime
 
 
 def owed(cursor: TickCursor, job: JobDefinition, now: datetime, refused_through: datetime | None = None) -> Owed | None:
-    """What to store once the job can take a run. `refused_through` is the newest tick that found it unable to."""
+    """What to store once the job can take a run. `refused_through` is the newest tick at which it could not."""
     schedule = cursor.schedule
     clock = now - jitter(job.key, schedule)
     first = next_tick(schedule, cursor.through)

@@ -74,7 +74,7 @@ def test_the_pod_fits_exactly_the_nodes_that_the_template_admits_and_no_exclusio
                 equal.items() <= labels.items() and all(holds(each, labels) for each in more)
                 for equal, more in selectors
             )
-            assert exclusions.bar(name, labels) == barred
+            assert exclusions.excludes(name, labels) == barred
             assert schedulable(after, name, labels) == (schedulable(before, name, labels) and not barred), before
 
 

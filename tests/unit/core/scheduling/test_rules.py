@@ -72,7 +72,7 @@ def test_all_matching_policies_apply_together():
         policy(name="p3", excludedNodes=["n1"], until=stamp(-1)),
     )
     exclusions = known.exclusions(JobKey("ns/a"), NOW)
-    assert (exclusions.nodes, exclusions.bar("n9", {"db": "x"})) == (["n3", "n7"], True)
+    assert (exclusions.nodes, exclusions.excludes("n9", {"db": "x"})) == (["n3", "n7"], True)
     assert (
         why_waiting.pause(known, JobKey("ns/a"), NOW).message
         == f"suspended by policy p2 until {stamp(90)}: database upgrade"

@@ -1,4 +1,4 @@
-"""Brings records back in line with the cluster after MongoDB was wiped or restored."""
+"""Repairs records from the pods in the cluster, after MongoDB was wiped or restored."""
 
 from datetime import datetime
 
@@ -16,7 +16,7 @@ from jobgate.resources.reasons import Reason
 
 
 def from_context(context: RunContext, spec: JobSpec, labels: dict[str, str], created_at: datetime) -> Run:
-    """A record for work that has none, from what the work was told. It is not bound yet."""
+    """Rebuilds a lost record from the context that its work was given. The record is not bound yet."""
     own_messages = all(owns_message(context.namespace, each.id) for each in context.messages or [])
     if not own_messages or not owns_run(context.namespace, context.run_id):
         raise ValueError("it names a run or a message of another namespace")
@@ -45,13 +45,13 @@ def rebuild(raw_pod: Json, job: JobDefinition | None) -> Run:
     spec = job.spec if job and job.spec and not job.spec.worker else JobSpec(template={"spec": raw_pod["spec"]})
     if executor := remote.spec_in(raw_pod["spec"]):
         spec = spec.but(remote=executor, template=None, main_container=None, prepare=None, after_execution=None)
-    # By where the pod is, and not by what it says.
+    # Use the pod's own namespace and labels, since its annotation can be forged.
     own = context.but(run_id=pod.run_id, namespace=pod.meta.namespace, job=pod.meta.labels[names.JOB_LABEL])
     return from_context(own, spec, pod.job_labels, pod.meta.created_at).but(job_run_uid=pod.owner_uid)
 
 
 def is_beyond_repair(run: Run, pod: Pod, now: datetime) -> bool:
-    """Whether the pod shows a remote job that this restored record cannot take. Only a record can end such a job."""
+    """Whether the pod shows a remote job that the restored record cannot adopt. Only a record can end such a job."""
     if run.job != pod.meta.labels.get(names.JOB_LABEL) or not freeing_holds.shows_remote_job(pod, run):
         return False
     # One at a time: if the record follows another remote job, the pod counts by itself until that has ended.
@@ -59,27 +59,25 @@ def is_beyond_repair(run: Run, pod: Pod, now: datetime) -> bool:
     return not follows_one and not freeing_holds.is_followed(pod, _bind_newest(run, [pod], now))
 
 
-def _close_outdated(run: Run, now: datetime) -> Run:
-    """A later launch exists, so the open one was closed on evidence. How it ended went with the lost data."""
-    lost = lifecycle.failed(Reason.RECORD_LOST, "its result was lost in a restore")
-    return run.with_attempt(outcome=lost, finished_at=now) if run.current else run
-
-
 def _bind_newest(run: Run, pods: list[Pod], now: datetime) -> Run:
-    """Binds the run to its newest pod if that was let through its gate without the record knowing."""
+    """Binds the run to its newest pod, if that pod's scheduling gate was removed and the record does not show it."""
     opened = [pod for pod in pods if pod.attempt and not pod.gated]
     if not opened or run.phase.final or run.definition is None or run.definition.worker:
         return run
     pod = max(opened, key=lambda each: (freeing_holds.shows_remote_job(each, run), _age_order(each)))
     noted = pod.bound_attempt()
     if run.current is None or run.current.token != noted.token:
-        # A pod that is left out is removed, and counts until it has stopped. A remote job cannot be stopped that way.
-        put_back = noted.launch < run.launch and not freeing_holds.shows_remote_job(pod, run)
-        if put_back or run.last_token >= noted.token:
+        # A pod that is not bound is deleted, and counts until it has stopped. That would not stop a remote job.
+        was_closed = noted.launch < run.launch and not freeing_holds.shows_remote_job(pod, run)
+        if was_closed or run.last_token >= noted.token:
             return run
         launch = max(noted.launch, run.launch + bool(run.current))
         number = max(noted.number, lifecycle.next_attempt_number(run))
-        run = lifecycle.bind(_close_outdated(run, now), noted.but(launch=launch, number=number))
+        if run.current:
+            # A later launch exists, so this attempt was closed on evidence before the restore.
+            lost = lifecycle.failed(Reason.RECORD_LOST, "its result was lost in a restore")
+            run = run.with_attempt(outcome=lost, finished_at=now)
+        run = lifecycle.bind(run, noted.but(launch=launch, number=number))
     return _with_remote_trace(run, pod, now) if run.spec.remote else run
 
 
@@ -90,24 +88,23 @@ def _age_order(pod: Pod) -> tuple[int, int, str]:
 
 
 def _with_remote_trace(run: Run, adapter: Pod, now: datetime) -> Run:
-    """Adds what the newest adapter's pod shows: that the start may have been sent, the job's address, and itself."""
+    """Copies the newest adapter's pod into the attempt, with the remote job's address if the pod has it."""
     attempt, shown, noted = run.attempts[-1], adapter.remote, adapter.attempt
     if shown is None or noted is None:
         return run
     known = attempt.remote or RemoteState()
-    # Between two adapters, the record already counts the next.
+    # Between two adapters, the record already counts the next one.
     last_bound = known.adapters if attempt.pod else known.adapters - 1
     if shown.adapters > last_bound:
         run = run.with_attempt(pod=adapter.meta.name, pod_uid=adapter.meta.uid, node=None, exclusions=noted.exclusions)
         known = RemoteState(uri=known.uri, adapters=shown.adapters)
     run = run.with_attempt(remote=known.but(uri=known.uri or shown.uri))
-    return (
-        run if attempt.started_at else lifecycle.started(run, min(noted.started_at or adapter.started_at or now, now))
-    )
+    started_at = min(noted.started_at or adapter.started_at or now, now)
+    return run if attempt.started_at else lifecycle.started(run, started_at)
 
 
 def catch_up(run: Run, pods: list[Pod], now: datetime) -> Run:
-    """Adds to the record what its pods show and it does not: a launch, and labels."""
+    """Adds the launch and the labels that the run's pods show and its record lacks."""
     run = _bind_newest(run, pods, now)
     if run.phase.final or run.definition is None:
         return run
@@ -115,9 +112,9 @@ def catch_up(run: Run, pods: list[Pod], now: datetime) -> Run:
 
 
 def close_ungranted(run: Run, pods: list[Pod], now: datetime) -> Run:
-    """For a run with no grant. A pod made under an earlier one is removed once its launch is closed."""
+    """For a run with no grant. Closes the launch of a pod from an earlier grant, so that the pod is deleted."""
     launches = [pod.attempt.launch for pod in pods if pod.attempt and pod.gated and pod.attempt.launch >= run.launch]
     if not run.waiting or not launches:
         return run
-    message = "its pod was made under a grant that has lapsed; waiting for a new one"
+    message = "its pod was created under a grant that is no longer valid; waiting for a new grant"
     return lifecycle.requeue(run.but(launch=max(launches)), Reason.GRANT_LAPSED, message, now)

@@ -17,7 +17,9 @@ from jobgate.resources.reasons import Reason
 
 # The kubelet records its Event before it stops the container, and removes the container within 2 s of the exit.
 _SIGNS_DUE = timedelta(seconds=5)
-_REMOVED = "the pod was evicted: its kubelet stopped it and removed its containers, as it does past a storage limit"
+_REMOVED = (
+    "the pod was evicted: its kubelet stopped it and removed its containers, probably for exceeding a storage limit"
+)
 
 
 @dataclass(frozen=True)
@@ -25,7 +27,7 @@ class ExitCheck:
     outcome: Outcome | None = None
     """How the attempt ends, if the kubelet did stop it."""
     pending: bool = False
-    """Nothing shows that it did, but it is too early to be sure."""
+    """There is no sign that the kubelet stopped it, but it is too early to be sure."""
 
 
 def step_to_check(run: Run, pod: Pod) -> Container | None:
@@ -37,7 +39,7 @@ def step_to_check(run: Run, pod: Pod) -> Container | None:
 
 
 def looks_evicted(pod: Pod, step: Container) -> bool:
-    """Whether the last status fits an eviction. That of an ordinary exit seldom does."""
+    """Whether the last status looks like an eviction. After an ordinary exit it seldom does."""
     return pod.storage_limited and pod.terminal and not pod.saw_exit_first(step)
 
 
@@ -54,9 +56,8 @@ def find(pod: Pod, step: Container, events: Iterable[Event], log_gone: bool, now
     killing = next((each for each in earlier if each.reason == "Killing" and each.container == step.name), None)
     # For a container that is not to be restarted, the kubelet's Killing does not say why.
     if killing and (probe := next((each for each in earlier if _is_failed_probe(each, step)), None)):
-        return ExitCheck(
-            lifecycle.failed(Reason.PROBE_FAILED, f"the kubelet stopped it: {probe.message.removesuffix(':')}")
-        )
+        message = f"the kubelet stopped it: {probe.message.removesuffix(':')}"
+        return ExitCheck(lifecycle.failed(Reason.PROBE_FAILED, message))
     if not looks_evicted(pod, step):
         return ExitCheck()
     # The kubelet keeps the containers of a pod that ended by itself until the pod is deleted.

@@ -7,21 +7,8 @@ from enum import Enum, auto
 
 from jobgate.core.executors import freeing_holds
 from jobgate.core.executors.base import Executor
-from jobgate.core.executors.freeing_holds import (
-    hold_or_release,
-    node_loss,
-    note_node,
-    overdue_stop,
-)
-from jobgate.core.executors.pod import idleness
+from jobgate.core.executors.pod import idleness, results
 from jobgate.core.executors.pod.eviction import ExitCheck
-from jobgate.core.executors.pod.results import (
-    early_outcome,
-    interruption_of,
-    outcome_by_exit_codes,
-    result,
-    step_containers,
-)
 from jobgate.core.model.pods import Node, Pod
 from jobgate.core.model.records import Attempt, Outcome, Run
 from jobgate.core.run import lifecycle
@@ -33,8 +20,8 @@ from jobgate.resources.reasons import Reason
 from jobgate.resources.run import Phase
 
 # A kubelet that is waiting for a volume or an image does not look at deadlines.
-_DEADLINE_PATIENCE = timedelta(seconds=10)
-# Why a volume or a network cannot be set up is only in the pod's Events, so a slow start is asked about this often.
+_DEADLINE_WAIT = timedelta(seconds=10)
+# Only the pod's Events say why a volume or a network cannot be set up. They are read this often during a slow start.
 _WARNING_INTERVAL = timedelta(seconds=10)
 _EXIT_CHECK_INTERVAL = timedelta(seconds=1)
 
@@ -79,7 +66,7 @@ class PodExecutor(Executor[ObservedPod]):
         return [
             *freeing_holds.attempt_review_at(attempt),
             freeing_holds.caught_up_at(pod, node) if pod and pod.terminal and node else None,
-            attempt.stop_at and attempt.stop_at + _DEADLINE_PATIENCE,
+            attempt.stop_at and attempt.stop_at + _DEADLINE_WAIT,
             now + _WARNING_INTERVAL if _is_being_set_up(run, pod) else None,
             now + _EXIT_CHECK_INTERVAL if work.exit_check.pending else None,
             idleness.next_read(run, pod, work.listening_since, now) if pod else None,
@@ -92,7 +79,7 @@ class PodExecutor(Executor[ObservedPod]):
         return work.pod is not None
 
     def was_deleted(self, run: Run, work: ObservedPod) -> bool:
-        outcome = work.pod and result(run, work.pod)
+        outcome = work.pod and results.result(run, work.pod)
         return outcome is not None and outcome.reason == Reason.POD_DELETED
 
     def stalled_since(self, run: Run, work: ObservedPod) -> datetime | None:
@@ -106,15 +93,15 @@ class PodExecutor(Executor[ObservedPod]):
         if timeout.reason == Reason.IDLE_TIMEOUT and work.pod and not work.logs_read:
             return None
         # Work that has ended keeps its result, even if a sidecar is slow to stop.
-        return (result(run, work.pod) if work.pod and self.shows_result(run, work) else None) or timeout
+        return (results.result(run, work.pod) if work.pod and self.shows_result(run, work) else None) or timeout
 
     def action(self, run: Run, pod: Pod, exclusions: str, now: datetime) -> PodAction | None:
-        """It follows from the saved record alone, so it is simply done again after a crash."""
+        """What to do to the pod. It depends only on the saved record, so it can be repeated after a crash."""
         attempt = run.attempts[-1]
         if pod.meta.deleting or pod.terminal:
             return None
         if attempt.stop_at and self._stops_with_pod(attempt):
-            if pod.node is None or (not pod.ran and now >= attempt.stop_at + _DEADLINE_PATIENCE):
+            if pod.node is None or (not pod.ran and now >= attempt.stop_at + _DEADLINE_WAIT):
                 return PodAction.DELETE
             return None if pod.deadline_seconds == 1 else PodAction.STOP
         if pod.node is None and attempt.exclusions != exclusions:
@@ -129,13 +116,15 @@ def _evaluate(run: Run, pod: Pod | None, node: Node | None, now: datetime) -> Ru
     attempt = run.attempts[-1]
     if pod and freeing_holds.pod_has_stopped(pod, node, now):
         return _dated(_close(run, pod, now), attempt, pod, now)
-    if lost := node_loss(attempt, node, now):
-        # It counts as an attempt even if nothing was seen to start, since a silent node may have started it unseen.
+    if lost := freeing_holds.node_loss(
+        attempt.node, node, freeing_holds.after_grace(attempt, attempt.node_lost_at), now
+    ):
+        # It counts as an attempt even if nothing was seen to start, since a silent node may have started it.
         return lifecycle.end_attempt(run, attempt.stop or lost, now)
 
-    if pod and not attempt.stop and (outcome := early_outcome(run, pod)):
+    if pod and not attempt.stop and (outcome := results.early_outcome(run, pod)):
         run = lifecycle.stop(run, outcome, now)
-    return hold_or_release(_describe(run, pod), _doubt(run.attempts[-1], pod, node, now), now)
+    return freeing_holds.hold_or_release(_describe(run, pod), _doubt(run.attempts[-1], pod, node, now), now)
 
 
 def _note_facts(run: Run, pod: Pod | None, node: Node | None, now: datetime) -> Run:
@@ -146,12 +135,13 @@ def _note_facts(run: Run, pod: Pod | None, node: Node | None, now: datetime) -> 
         run = run.but(unschedulable_at=now)
     if pod and pod.ran and not attempt.started_at:
         run = lifecycle.started(run, min(pod.started_at or now, now))
-    return note_node(run, node, now)
+    lost = run.attempts[-1].node is not None and freeing_holds.node_is_off(node)
+    return run if lost == bool(attempt.node_lost_at) else run.with_attempt(node_lost_at=now if lost else None)
 
 
 def _awaited_step(attempt: Attempt, pod: Pod) -> StepName | None:
-    """The next step of a pod that has begun, while no step or init container is at work."""
-    steps = step_containers(attempt, pod)
+    """The next step of a pod that has started, while no step or init container is running."""
+    steps = results.step_containers(attempt, pod)
     work = [*steps.values(), *(each for each in pod.containers.values() if each.init)]
     if pod.terminal or not pod.ran or any(each.running or each.exit_code for each in work):
         return None
@@ -159,26 +149,24 @@ def _awaited_step(attempt: Attempt, pod: Pod) -> StepName | None:
 
 
 def _close(run: Run, pod: Pod, now: datetime) -> Run:
-    attempt, own = run.attempts[-1], outcome_by_exit_codes(run, pod)
+    attempt, own = run.attempts[-1], results.outcome_by_exit_codes(run, pod)
     if attempt.stop:
         outcome = attempt.stop
         if own and own[1].ran and outcome.exit_code is None:
             outcome = outcome.but(step=outcome.step or own[0].step, exit_code=own[0].exit_code)
         return lifecycle.end_attempt(run, outcome, now)
-    outcome = result(run, pod) or lifecycle.failed(
-        Reason.POD_FAILED, pod.message or "the pod ended before its steps did"
-    )
+    ended_early = lifecycle.failed(Reason.POD_FAILED, pod.message or "the pod ended before its steps did")
+    outcome = results.result(run, pod) or ended_early
     if pod.phase == "Succeeded" and outcome.reason == Reason.POD_FAILED:
         outcome = lifecycle.outcome_of(JobResult(result="Succeeded"), run)
-    if not attempt.started_at and outcome.phase != Phase.TIMED_OUT and interruption_of(pod):
-        return lifecycle.requeue(
-            run, Reason.POD_REMOVED, f"{outcome.message} before it started; launching another", now
-        )
+    if not attempt.started_at and outcome.phase != Phase.TIMED_OUT and results.interruption_of(pod):
+        message = f"{outcome.message} before it started; launching another"
+        return lifecycle.requeue(run, Reason.POD_REMOVED, message, now)
     return lifecycle.end_attempt(run, outcome, now)
 
 
 def _dated(run: Run, closed: Attempt, pod: Pod, now: datetime) -> Run:
-    """By the kubelet's clock, like its start: the operator may have been away when the attempt ended."""
+    """Takes the end time from the kubelet, like the start time. The operator may have been down at the end."""
     ended = max((each.finished_at for each in pod.containers.values() if each.finished_at), default=None)
     if ended is None or not closed.started_at or not run.attempts or run.attempts[-1].launch != closed.launch:
         return run
@@ -194,24 +182,21 @@ def _describe(run: Run, pod: Pod | None) -> Run:
         return run
     if pod.rejected:
         cause = f"node {pod.node} rejected pod {attempt.pod} ({pod.message or pod.reason})"
-        return run.with_reason(pod.reason, f"{cause}; waiting until nothing of it can be running")
-    running = next((step for step, each in step_containers(attempt, pod).items() if each.running), None)
+        return run.with_reason(pod.reason, f"{cause}; waiting until none of its containers can be running")
+    running = next((step for step, each in results.step_containers(attempt, pod).items() if each.running), None)
     if not running and (stuck := pod.stuck):
         return run.with_reason(stuck.reason, f"container {stuck.name}: {stuck.message or stuck.reason}")
     if awaited := _awaited_step(attempt, pod):
-        if sidecar := next((each for each in pod.containers.values() if each.holds_up_steps), None):
-            return run.with_reason(
-                Reason.SIDECAR_NOT_READY, f"{awaited} waits for sidecar {sidecar.name} to pass its startupProbe"
-            )
+        if sidecar := next((each for each in pod.containers.values() if each.blocks_steps), None):
+            message = f"{awaited} waits for sidecar {sidecar.name} to pass its startupProbe"
+            return run.with_reason(Reason.SIDECAR_NOT_READY, message)
         return run.with_reason(Reason.RUNNING, f"waiting for {awaited} to start on {pod.node}")
     if attempt.started_at:
         activity = {"prepare": "preparing", "afterExecution": "running afterExecution"}.get(running or "", "running")
         return run.with_reason(Reason.RUNNING, run.latest_report.message or f"{activity} on {pod.node}")
     if pod.other_gates:
-        gates = " and ".join(pod.other_gates)
-        return run.with_reason(
-            Reason.SCHEDULING_GATED, f"pod {attempt.pod} waits for its scheduling gate {gates} to be removed"
-        )
+        message = f"pod {attempt.pod} waits for its scheduling gate {' and '.join(pod.other_gates)} to be removed"
+        return run.with_reason(Reason.SCHEDULING_GATED, message)
     if pod.unschedulable:
         hint = " Some nodes are excluded for this job." if attempt.exclusions else ""
         return run.with_reason(Reason.UNSCHEDULABLE, f"{pod.scheduling.get('message', 'no node fits')}{hint}")
@@ -219,14 +204,13 @@ def _describe(run: Run, pod: Pod | None) -> Run:
 
 
 def _doubt(attempt: Attempt, pod: Pod | None, node: Node | None, now: datetime) -> str | None:
-    if attempt.node_lost_at:
-        end = attempt.node_lost_at + timedelta(seconds=attempt.grace_seconds)
+    if end := freeing_holds.after_grace(attempt, attempt.node_lost_at):
         return f"node {attempt.node} is gone, but the pod's grace period lasts until {format_time(end)}"
     if pod is None:
         return f"pod {attempt.pod} vanished before it was seen to stop"
     if node and node.silent:
         return f"node {attempt.node} has been silent since {format_time(node.since)}"
-    if overdue := overdue_stop(attempt, f"pod {attempt.pod}", now):
+    if overdue := freeing_holds.overdue_stop(attempt, f"pod {attempt.pod}", now):
         return overdue
     # A kubelet that ends a pod may write the phase a moment before the containers' states.
     if pod.terminal and not pod.rejected and not (attempt.stop and pod.ended_by_kubelet):

@@ -1,4 +1,4 @@
-"""What a pod's log says of whether its work is idle."""
+"""Uses a pod's log to tell whether its work is idle."""
 
 from collections.abc import Mapping
 from datetime import datetime, timedelta
@@ -12,7 +12,7 @@ _FIRST_LINE_INTERVAL = timedelta(seconds=10)
 
 
 def _work(run: Run, pod: Pod) -> list[Container]:
-    """A sidecar's chatter says nothing of the work."""
+    """Leaves out sidecars, since their logs do not show that the work is active."""
     return [each for each in pod.containers.values() if each.init or each.name in run.attempts[-1].steps.values()]
 
 
@@ -21,11 +21,11 @@ def logs_to_read(run: Run, pod: Pod) -> list[str]:
 
 
 def _read_interval(run: Run, pod: Pod) -> timedelta | None:
-    """After how long a silence the log is read. None if it never is."""
+    """How long the run may be silent before its log is read. None if the log is never read."""
     attempt, idle = run.current, run.spec.timeouts.idle
     if not idle or not attempt or not attempt.started_at or attempt.stop:
         return None
-    # Only a log that is known to have had lines can be seen to have been rotated.
+    # A rotation can be detected only in a log that is known to have had lines.
     unseen = any(name != attempt.log_with_lines for name in logs_to_read(run, pod))
     return min(idle / 4, _FIRST_LINE_INTERVAL) if unseen else idle
 
@@ -48,6 +48,6 @@ def note_logs(run: Run, pod: Pod, last_lines: Mapping[str, datetime | None], now
     times += [time for each in _work(run, pod) for time in (each.started_at, each.finished_at)]
     with_lines = next((name for name, time in last_lines.items() if time), None)
     if with_lines is None and run.attempts[-1].log_with_lines in last_lines:
-        # The kubelet serves only the newest file, so the last line may be as recent as this.
+        # The log was rotated. The kubelet serves only the newest file, so the last line may be very recent.
         times.append(now)
     return run.with_attempt(logged_at=min(max(filter(None, times)), now), log_with_lines=with_lines)

@@ -2,7 +2,7 @@
 
 Karpenter ignores a pod whose affinity names nodes. The names cannot just be left out, since a node that comes back
 or is uncordoned would get the pod at once. So for a short time the pod asks for one of Karpenter's nodes instead.
-Those never come back once they are gone, so this rules out every named node, unless one is Karpenter's now.
+Karpenter's nodes never come back once they are gone, so this avoids every named node that is not Karpenter's now.
 """
 
 from collections.abc import Iterable
@@ -15,7 +15,7 @@ from jobgate.resources.selector import Requirement, Selector
 
 _POOL_LABEL = "karpenter.sh/nodepool"
 _OTHER_NODES = Selector(match_expressions=[Requirement(key=_POOL_LABEL, operator="DoesNotExist")])
-# Karpenter orders a node within seconds. After that the pod may as well go to whichever node has room first.
+# Karpenter orders a node within seconds. After this time, the pod may go to any node that has room.
 _TURN = timedelta(minutes=1)
 
 

@@ -11,16 +11,16 @@ from jobgate.resources.base import format_duration
 from jobgate.resources.definition import JobSpec
 from jobgate.resources.reasons import Reason
 
-# A 403 has the same form whether it is about the pod or about the cluster's state. So it counts as passing unless
-# it is known to be the verdict of Pod Security, a webhook, an admission policy, a quota's rules or a LimitRange.
-_VERDICT = re.compile(r"violates PodSecurity|denied (the )?request|: must specify |(usage|ratio) per (Container|Pod)")
+# A 403 has the same form whether it is about the pod or about the cluster's state. So it counts as temporary, unless
+# it is known to come from Pod Security, a webhook, an admission policy, a quota's rules or a LimitRange.
+_PERMANENT = re.compile(r"violates PodSecurity|denied (the )?request|: must specify |(usage|ratio) per (Container|Pod)")
 _QUANTITY = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?\d+)?")
 _QUANTITY_FIELD = re.compile(r".*\.(resources\.(limits|requests)\..+|overhead\..+|emptyDir\.sizeLimit|divisor)")
 
 
 def kind_of(refusal: Refused) -> Reason:
-    """InvalidPod is final. A pod waits for a quota without a limit, and for anything else until `timeouts.start`."""
-    if refusal.status in (400, 413, 422) or (refusal.status == 403 and _VERDICT.search(refusal.message)):
+    """InvalidPod is final. A run waits for a quota with no time limit, and for anything else until `timeouts.start`."""
+    if refusal.status in (400, 413, 422) or (refusal.status == 403 and _PERMANENT.search(refusal.message)):
         return Reason.INVALID_POD
     return Reason.QUOTA_EXCEEDED if "exceeded quota" in refusal.message else Reason.POD_REFUSED
 
@@ -48,7 +48,7 @@ def _bad_quantity(spec: JobSpec) -> str | None:
 
 def cause_of(refusal: Refused, spec: JobSpec) -> str:
     if kind_of(refusal) is not Reason.INVALID_POD:
-        # The pod's name changes with each try; without it the status does not.
+        # Leave out the pod's name, which would change the status with each try.
         return (refusal.message.partition("is forbidden: ")[2] or refusal.message)[:1800]
     # The API server names no field for a quantity that it cannot decode.
     return (_bad_quantity(spec) if refusal.status == 400 else None) or refusal.message[:2000]

@@ -29,8 +29,10 @@ def outcome_by_exit_codes(run: Run, pod: Pod) -> tuple[Outcome, Container] | Non
         step = step_of.get(container.name)
         if not container.exit_code or not (step or container.init):
             continue
-        if verdict := _result_in(container):
-            return lifecycle.outcome_of(verdict.but(result="Failed"), run).but(exit_code=container.exit_code), container
+        if reported := _result_in(container):
+            return lifecycle.outcome_of(reported.but(result="Failed"), run).but(
+                exit_code=container.exit_code
+            ), container
         reason: AnyReason
         if step == "prepare" and container.exit_code == SKIP_EXIT_CODE:
             phase, reason, message = Phase.SKIPPED, Reason.PRECONDITION_NOT_MET, "prepare found nothing to do"
@@ -38,21 +40,19 @@ def outcome_by_exit_codes(run: Run, pod: Pod) -> tuple[Outcome, Container] | Non
             phase, reason = Phase.FAILED, container.reason or Reason.ERROR
             message = f"{step or f'init container {container.name}'} exited with code {container.exit_code}"
             message += " (out of memory)" if reason == "OOMKilled" else ""
-        if said := run.latest_report.result or container.message:
-            message += f": {said[-1000:]}"
+        if detail := run.latest_report.result or container.message:
+            message += f": {detail[-1000:]}"
         return Outcome(phase=phase, reason=reason, message=message, step=step, exit_code=container.exit_code), container
     if not steps or not all(container.ended for container in steps.values()):
         return None
-    verdict = (_result_in(steps["main"]) if "main" in steps else None) or JobResult(result="Succeeded")
-    plain = (
-        verdict.result == "Succeeded" and verdict.items is None and not verdict.message and not run.latest_report.result
-    )
-    outcome = lifecycle.outcome_of(verdict.but(message="exited with code 0") if plain else verdict, run)
-    return outcome.but(exit_code=0), [*steps.values()][-1]
+    reported = (_result_in(steps["main"]) if "main" in steps else None) or JobResult(result="Succeeded")
+    if reported.result == "Succeeded" and reported.items is None and not (reported.message or run.latest_report.result):
+        reported = reported.but(message="exited with code 0")
+    return lifecycle.outcome_of(reported, run).but(exit_code=0), [*steps.values()][-1]
 
 
 def _result_in(container: Container) -> JobResult | None:
-    """The SDK leaves its verdict as the termination message, which gets through even if the operator is away."""
+    """The SDK writes the result as the termination message, so that it is kept even if the operator is down."""
     if container.message.startswith(RESULT_PREFIX):
         with suppress(ValueError):
             return JobResult.model_validate(read_json(container.message.removeprefix(RESULT_PREFIX)))
@@ -70,8 +70,8 @@ def interruption_of(pod: Pod) -> Outcome | None:
     return lifecycle.failed(Reason.POD_DELETED, "the pod was deleted") if pod.meta.deleting else None
 
 
-def _exit_stands(pod: Pod, container: Container) -> bool:
-    """A program may exit 0 on SIGTERM, so an interruption outranks an exit that did not clearly come first."""
+def _exit_counts(pod: Pod, container: Container) -> bool:
+    """A program may exit 0 on SIGTERM. So after an interruption, the exit counts only if it clearly came first."""
     if interruption_of(pod) is None:
         return True
     # The kubelet dates its own disruptions by when it reports them, which is after the slowest container has stopped.
@@ -82,9 +82,9 @@ def _exit_stands(pod: Pod, container: Container) -> bool:
 
 
 def deciding_container(run: Run, pod: Pod) -> Container | None:
-    """The one whose exit is the result, as far as the pod's status shows."""
+    """The container whose exit is the result, as far as the pod's status shows."""
     own = outcome_by_exit_codes(run, pod)
-    return own[1] if own and _exit_stands(pod, own[1]) else None
+    return own[1] if own and _exit_counts(pod, own[1]) else None
 
 
 def result(run: Run, pod: Pod) -> Outcome | None:
@@ -92,15 +92,15 @@ def result(run: Run, pod: Pod) -> Outcome | None:
     if own is None:
         return interruption
     outcome, container = own
-    if interruption is None or _exit_stands(pod, container):
+    if interruption is None or _exit_counts(pod, container):
         return outcome
     return interruption.but(step=outcome.step, exit_code=outcome.exit_code if container.ran else None)
 
 
 def early_outcome(run: Run, pod: Pod) -> Outcome | None:
-    """The result, where it is settled although the pod has yet to stop."""
+    """The result, if it is already certain although the pod has not stopped yet."""
     if pod.terminal:
-        # The kubelet's next status may no longer have the reason. A pod that never started is to cost no attempt.
+        # The kubelet's next status may no longer have the reason. A pod that never started must not use an attempt.
         return result(run, pod) if pod.ended_by_kubelet and (run.attempts[-1].started_at or not pod.rejected) else None
     if pod.meta.deleting and pod.ran:
         return result(run, pod)

@@ -37,9 +37,9 @@ class Installation:
     api_url: str | None = None
     """How pods reach the HTTP API."""
     image: str | None = None
-    """jobgate's own, for the adapters of remote jobs."""
+    """jobgate's own image, for the adapters of remote jobs."""
     authority: str | None = None
-    """The certificate that pods check the API by, if it is a private one."""
+    """The CA certificate with which pods verify the API, if it is a private one."""
 
 
 def pod_name(run: Run) -> str:
@@ -53,9 +53,8 @@ def steps_of(spec: JobSpec) -> dict[StepName, str]:
     steps: dict[StepName, str] = {}
     if spec.prepare:
         steps["prepare"] = _STEP_CONTAINERS["prepare"]
-    steps["main"] = spec.main_container or (
-        spec.template["spec"]["containers"][0]["name"] if spec.template else ADAPTER
-    )
+    first = spec.template["spec"]["containers"][0]["name"] if spec.template and not spec.main_container else ADAPTER
+    steps["main"] = spec.main_container or first
     if spec.after_execution:
         steps["afterExecution"] = _STEP_CONTAINERS["afterExecution"]
     return steps
@@ -109,7 +108,7 @@ def _template(spec: JobSpec, attempt: Attempt, installation: Installation) -> Js
 
 
 def _default_annotations(spec: JobSpec, attempt: Attempt, own: Json) -> dict[str, str]:
-    """The template's own take their place."""
+    """The template's own annotations override these."""
     defaults = {"kubectl.kubernetes.io/default-container": attempt.steps["main"]}
     if not spec.abortable:
         defaults |= _DO_NOT_EVICT
@@ -145,7 +144,7 @@ def _build(run: Run, attempt: Attempt, exclusions: Exclusions, installation: Ins
     environment = _environment(context, installation)
     ours = {variable["name"] for variable in environment}
     for container in [*spec.get("initContainers", []), *spec["containers"]]:
-        # Ours come first, so that the template's own variables can refer to them.
+        # jobgate's variables come first, so that the template's own variables can refer to them.
         container["env"] = environment + [each for each in container.get("env", []) if each.get("name") not in ours]
         container["volumeMounts"] = container.get("volumeMounts", []) + _MOUNTS
     files = {names.CONTEXT_ANNOTATION: context.model_dump_json(exclude_none=True)}

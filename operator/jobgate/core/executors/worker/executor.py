@@ -1,4 +1,4 @@
-"""The life of a run on a worker: claimed, reported on, and judged when the worker falls silent."""
+"""The life of a run on a worker: it is claimed, runs, and ends with a result or with the end of its worker."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field
@@ -40,7 +40,7 @@ def bind(run: Run, worker: Worker, claim: int, token: int, now: datetime) -> Run
 
 
 def is_claimed_by(run: Run, worker: Worker) -> bool:
-    """A worker chooses its own id, so that alone proves nothing."""
+    """A worker chooses its own id, so its account and pod must match too."""
     claimed = run.attempts[-1].worker if run.worker_key == worker.key else None
     return claimed is not None and claimed.user in (None, worker.user) and claimed.pod_uid == worker.pod_uid
 
@@ -48,19 +48,17 @@ def is_claimed_by(run: Run, worker: Worker) -> bool:
 def assignment(run: Run) -> Assignment:
     attempt = run.attempts[-1]
     assert attempt.worker and run.spec.worker
-    context = context_of(run, attempt)
-    return Assignment(
-        context=context, launch=attempt.launch, claim=attempt.worker.claim, release_after=run.spec.worker.release_after
-    )
+    context, limit = context_of(run, attempt), run.spec.worker.release_after
+    return Assignment(context=context, launch=attempt.launch, claim=attempt.worker.claim, release_after=limit)
 
 
 def can_take(record: Run, report: RunReport) -> bool:
-    """Whether a record that a restore has put back can still be bound to the reported work."""
+    """Whether a restored record can still be bound to the reported work."""
     return record.waiting and record.spec.worker is not None and record.last_token < report.token
 
 
 def has_same_work(record: Run, context: RunContext) -> bool:
-    """A batch or a slice that is cut again has the same id if it starts at the same place."""
+    """A batch or a slice that is created again has the same id if it begins at the same place, even if its end differs."""
     ours, theirs = ([each.id for each in messages or []] for messages in (record.messages, context.messages))
     return ours == theirs and (record.slice[1] if record.slice else None) == context.slice_end
 
@@ -71,20 +69,20 @@ def adopt(run: Run, held: Assignment, worker: Worker, now: datetime) -> Run:
     return bind(run, worker, held.claim, held.context.fencing_token, now).with_attempt(number=number)
 
 
-def end(run: Run, verdict: JobResult, now: datetime) -> Run:
-    return lifecycle.end_attempt(run, lifecycle.final_outcome(run, verdict), now)
+def end(run: Run, result: JobResult, now: datetime) -> Run:
+    return lifecycle.end_attempt(run, lifecycle.final_outcome(run, result), now)
 
 
 def never_arrived(run: Run, now: datetime) -> Run:
     if stop := run.attempts[-1].stop:
         return lifecycle.end_attempt(run, stop, now)
-    return lifecycle.requeue(run, Reason.CLAIM_LOST, "its worker does not have it; waiting for another", now)
+    return lifecycle.requeue(run, Reason.CLAIM_LOST, "its worker does not have this run; waiting for a worker", now)
 
 
 @dataclass(frozen=True)
 class ObservedWorker:
     heard_at: datetime
-    """When the worker was last heard from, or when this operator began to listen."""
+    """The time of the worker's last report, or when this operator began to accept reports."""
     pod: WorkerPod = field(default_factory=WorkerPod)
     end: Outcome | None = None
     """Set once the worker is known to have ended."""
@@ -124,6 +122,5 @@ def _describe(run: Run) -> Run:
     assert attempt.worker
     if attempt.stop:
         return run.with_reason(attempt.stop.reason, f"{attempt.stop.message}; waiting for the worker to stop it")
-    return run.but(phase=Phase.RUNNING).with_reason(
-        Reason.RUNNING, run.latest_report.message or f"running on worker {attempt.worker.host}"
-    )
+    message = run.latest_report.message or f"running on worker {attempt.worker.host}"
+    return run.but(phase=Phase.RUNNING).with_reason(Reason.RUNNING, message)

@@ -1,4 +1,4 @@
-"""What one worker may be running, by what its JobWorker listed, what it was given since, and what it has said."""
+"""What one worker may be running: the jobs in its JobWorker and the runs given to it, corrected by its reports."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
@@ -15,7 +15,7 @@ from jobgate.protocol.workers import Reports
 from jobgate.resources.keys import JobKey
 from jobgate.resources.worker import ListedJob
 
-# A job stays listed this long after a grant, so that a stream of short runs costs no write for each.
+# A job stays listed this long after a grant, so that many short runs do not each need a write.
 LINGER = timedelta(seconds=15)
 
 RunKey = tuple[str, int]
@@ -30,7 +30,7 @@ class WorkerRun:
     """It came with this claim, or with an earlier one."""
     since: datetime
     given: bool
-    """By this operator, in this epoch."""
+    """Whether this operator assigned it in this epoch."""
 
 
 def listing_for(run: Run, max_runs: int) -> ListedJob:
@@ -39,7 +39,7 @@ def listing_for(run: Run, max_runs: int) -> ListedJob:
 
 
 def combined(listings: Iterable[ListedJob]) -> list[ListedJob]:
-    """One entry for each job, which holds back at least as much as each of those given."""
+    """One entry for each job. It blocks at least as much as each of the job's given entries."""
     jobs: dict[str, ListedJob] = {}
     for job in listings:
         first = jobs.setdefault(job.name, job)
@@ -64,17 +64,17 @@ def covers(listed: Iterable[ListedJob], needed: Iterable[ListedJob]) -> bool:
 
 
 class WorkerHolds:
-    """For one epoch. It is not derived from the records, so no restore can take anything from it."""
+    """For one epoch. It is not derived from the records, so a restore cannot remove anything from it."""
 
     def __init__(self, listed: Iterable[ListedJob], now: datetime) -> None:
         self.unanswered = {job.name: job for job in listed}
-        """What the JobWorker listed when the epoch began, until the worker says what it runs."""
+        """What the JobWorker listed when the epoch began, until the worker reports its runs."""
         self.runs: dict[RunKey, WorkerRun] = {}
         self.began = now
         self.unsent: set[RunKey] = set()
-        """Runs whose bind seemed to fail, so that they were not sent. A record may show them as bound all the same."""
+        """Runs that were not sent because their bind seemed to fail. Their records may still show them as bound."""
         self.revision: str | None = None
-        """Of the JobWorker, if this epoch's last write to it is known to have landed."""
+        """The JobWorker's revision, if this epoch's last write to it is known to have succeeded."""
         self._recent: dict[str, tuple[ListedJob, datetime]] = {}
         self._believed: dict[str, set[RunKey]] = defaultdict(set)
 
@@ -97,7 +97,7 @@ class WorkerHolds:
             self._recent[run.job] = (job, grant.since + LINGER)
 
     def answer(self, reports: Reports) -> None:
-        """For a report that echoes the epoch. Only the first can add holds, and only of jobs that were listed."""
+        """For a report with the current epoch. Only the first report can add holds, and only for listed jobs."""
         for report in reports.runs:
             if job := self.unanswered.get(report.job or ""):
                 held = WorkerRun(job, report.launch, reports.settled, self.began, given=False)
@@ -105,7 +105,7 @@ class WorkerHolds:
         self.unanswered = {}
 
     def believe(self, key: RunKey, job: ListedJob) -> bool:
-        """Whether a record may be bound to a run on the worker's word alone. It cannot have had more than its limit."""
+        """Whether a record may be bound to a run on the worker's report alone. At most `max_runs` runs are accepted."""
         believed = self._believed[job.name]
         if len(believed) < job.max_runs:
             believed.add(key)
@@ -114,15 +114,14 @@ class WorkerHolds:
     def drop_absent(self, reports: Reports) -> bool:
         """A run from a settled claim that is not listed has ended, or never arrived. Returns whether there was one."""
         listed = {(each.run_id, each.token) for each in reports.runs}
-        return self.drop(
-            [key for key, each in self.runs.items() if each.claim <= reports.settled and key not in listed]
-        )
+        absent = [key for key, each in self.runs.items() if each.claim <= reports.settled and key not in listed]
+        return self.drop(absent)
 
     def drop(self, keys: Iterable[RunKey]) -> bool:
         return any([self.runs.pop(key, None) for key in keys])  # noqa: C419
 
     def clear(self) -> None:
-        """On evidence that the worker has ended, or on a person's word."""
+        """Call this only on evidence that the worker has ended, or when a person releases it."""
         self.unanswered, self.runs, self._recent = {}, {}, {}
 
     def relabel(self, job_name: str, history: Sequence[Labels]) -> None:
@@ -142,7 +141,7 @@ class WorkerHolds:
         self.runs = {key: each for key, each in self.runs.items() if stays(each.job, each.since)}
 
     def forget_recent(self, now: datetime, *, leaving: bool) -> None:
-        """Stops listing the jobs that the worker has no run of, unless it may well get another soon."""
+        """Stops listing the jobs that the worker has no run of, unless it is likely to get another soon."""
         self._recent = {name: each for name, each in self._recent.items() if now < each[1] and not leaving}
 
     def review_at(self, heard_at: datetime) -> list[datetime]:
@@ -157,7 +156,7 @@ class WorkerHolds:
         return combined([*self.unanswered.values(), *(each.job for each in self.runs.values()), *recent])
 
     def _within_limits(self) -> set[RunKey]:
-        """Whatever the worker reports, it takes no more places than it can have been given."""
+        """The runs that count. Whatever the worker reports, it takes no more places than it could have been given."""
         room: Counter[str] = Counter()
         for each in self.runs.values():
             room[each.job.name] = max(room[each.job.name], each.job.max_runs)
@@ -171,9 +170,8 @@ class WorkerHolds:
     def holds(self, namespace: str, worker: OnWorker) -> Iterator[Hold]:
         name = f"worker {worker.id}"
         for job in self.unanswered.values():
-            yield Hold(
-                JobKey.of(namespace, job.name), "", 0, 0, name, job.labels, self.began, job.max_runs, worker=worker
-            )
+            job_key = JobKey.of(namespace, job.name)
+            yield Hold(job_key, "", 0, 0, name, job.labels, self.began, job.max_runs, worker=worker)
         counted = self._within_limits()
         for (run_id, token), each in self.runs.items():
             job_key, places = JobKey.of(namespace, each.job.name), int((run_id, token) in counted)

@@ -1,4 +1,4 @@
-"""A worker as a JobWorker object, and back."""
+"""Converts between a worker and its JobWorker object."""
 
 from jobgate.core.executors.freeing_holds import release_command
 from jobgate.core.executors.worker.holds import covers
@@ -19,10 +19,9 @@ def spec_for(worker: Worker, jobs: list[ListedJob], revision: str) -> JobWorkerS
 
 def worker_of(stored: JobWorker) -> Worker:
     meta, spec = stored.meta, stored.spec
-    # Not validated, since whatever the object says, its jobs must count.
-    identity = Identity.model_construct(
-        id=meta.name, jobs=[job.name for job in spec.jobs], **spec.model_dump(include=_OF_IDENTITY)
-    )
+    # Not validated, since its jobs must count even if another field is invalid.
+    own = spec.model_dump(include=_OF_IDENTITY)
+    identity = Identity.model_construct(id=meta.name, jobs=[job.name for job in spec.jobs], **own)
     facts = spec.model_dump(include=_OF_WORKER)
     return Worker(namespace=meta.namespace, identity=identity, last_seen=meta.created_at, **facts)
 
@@ -50,7 +49,7 @@ def status(stored: JobWorker, answered: bool, doubt: str | None) -> JobWorkerSta
     jobs = [job.name for job in stored.spec.jobs] or None
     if doubt:
         command = release_command(stored.meta.namespace, stored.meta.name)
-        message = f"{doubt}, so runs that could meet its jobs wait. Once you know that it has stopped: {command}"
+        message = f"{doubt}, so runs that conflict with its jobs wait. Once you know that it has stopped: {command}"
         return JobWorkerStatus(state="NoEvidence", jobs=jobs, message=message)
     if not answered:
         return JobWorkerStatus(state="Recovering", jobs=jobs, message="waiting for the worker to say what it runs")

@@ -1,4 +1,4 @@
-"""How much of the operator one namespace's workers may take up. Each is in its memory, and in each of its plans."""
+"""Limits on one namespace's workers. Each worker uses the operator's memory, and time in each scheduler pass."""
 
 from collections import defaultdict
 from collections.abc import Collection, Iterable
@@ -25,7 +25,7 @@ def refusal(namespace: str, others: Collection[Identity], worker: Identity) -> s
 
 
 def crowded(workers: Iterable[Worker]) -> set[str]:
-    """The namespaces that have used half of a limit. Their departed workers must make room early."""
+    """The namespaces that have used half of a limit. Their ended workers are removed sooner."""
     groups: dict[str, list[Identity]] = defaultdict(list)
     for worker in workers:
         groups[worker.namespace].append(worker.identity)
