@@ -4,60 +4,19 @@ from datetime import datetime, timedelta
 
 from jobgate.core.executors import freeing_holds
 from jobgate.core.executors.pod.executor import ObservedPod, PodExecutor
-from jobgate.core.model.pods import ADAPTER, SENT, START_ANNOTATION, UNSENT, Node, Pod, adapter_settings
+from jobgate.core.model.pods import ADAPTER, SENT, START_ANNOTATION, Node, Pod, adapter_settings
 from jobgate.core.model.records import Attempt, RemoteState, Run
 from jobgate.core.run import lifecycle
-from jobgate.protocol.remote import (
-    SCRIPTS_FOLDER,
-    SECRET_FOLDER,
-    SETTINGS_VARIABLE,
-    AdapterInstructions,
-    AdapterReport,
-    AdapterSettings,
-)
+from jobgate.protocol.remote import AdapterInstructions, AdapterReport, AdapterSettings
 from jobgate.resources.base import Json, format_time
 from jobgate.resources.definition import JobSpec
-from jobgate.resources.executors import AdapterPod, RemoteSpec
+from jobgate.resources.executors import RemoteSpec
 from jobgate.resources.reasons import Reason
 from jobgate.resources.run import Phase
 
-_COMMAND = ["python", "-m", "jobgate.adapter"]
 _RELAUNCH_PAUSE = timedelta(seconds=5)
 # If an adapter always ends before it sends the start, the run must fail eventually.
 _SPARE_LAUNCHES = 3
-
-
-def adapter_template(remote: RemoteSpec, uri: str | None, image: str) -> Json:
-    settings = AdapterSettings(remote=remote, uri=uri).model_dump_json(exclude_none=True)
-    volumes = [
-        *([("scripts", SCRIPTS_FOLDER, {"configMap": {"name": remote.scripts}})] if remote.scripts else []),
-        *([("secret", SECRET_FOLDER, {"secret": {"secretName": remote.secret}})] if remote.secret else []),
-    ]
-    container = {
-        "name": ADAPTER,
-        "image": image,
-        "command": _COMMAND,
-        "env": [{"name": SETTINGS_VARIABLE, "value": settings.replace("$", "$$")}],
-        "volumeMounts": [{"name": name, "mountPath": path, "readOnly": True} for name, path, _ in volumes],
-        "resources": {"requests": {"cpu": "10m", "memory": "64Mi"}, "limits": {"cpu": "500m", "memory": "256Mi"}},
-        "securityContext": {
-            "allowPrivilegeEscalation": False,
-            "readOnlyRootFilesystem": True,
-            "capabilities": {"drop": ["ALL"]},
-        },
-    }
-    own = remote.adapter or AdapterPod()
-    return {
-        "metadata": {"labels": own.labels, "annotations": {**own.annotations, START_ANNOTATION: uri or UNSENT}},
-        "spec": {
-            **own.model_dump(include={"node_selector", "tolerations"}, exclude_defaults=True),
-            "containers": [container],
-            "volumes": [{"name": name, **source} for name, _, source in volumes],
-            "automountServiceAccountToken": False,
-            "enableServiceLinks": False,
-            "securityContext": {"runAsNonRoot": True, "seccompProfile": {"type": "RuntimeDefault"}},
-        },
-    }
 
 
 def spec_in(pod_spec: Json) -> RemoteSpec | None:

@@ -5,16 +5,17 @@ import hashlib
 import json
 from dataclasses import dataclass
 
-from jobgate.core.executors.remote import adapter_template
-from jobgate.core.model.pods import ADAPTER
+from jobgate.core.model.pods import ADAPTER, START_ANNOTATION, UNSENT
 from jobgate.core.model.records import Attempt, Run
 from jobgate.core.run.context import context_of
 from jobgate.core.scheduling.affinity import Exclusions, UnbuildablePod, restrict_nodes
 from jobgate.protocol.base import StepName
 from jobgate.protocol.context import RunContext
+from jobgate.protocol.remote import SCRIPTS_FOLDER, SECRET_FOLDER, SETTINGS_VARIABLE, AdapterSettings
 from jobgate.resources import kinds, names
 from jobgate.resources.base import Json
 from jobgate.resources.definition import JobSpec
+from jobgate.resources.executors import AdapterPod, RemoteSpec
 
 ROOT = "/jobgate"
 _STEP_CONTAINERS: dict[StepName, str] = {"prepare": "jobgate-prepare", "afterExecution": "jobgate-after-execution"}
@@ -99,12 +100,45 @@ def _arrange_steps(pod_spec: Json, spec: JobSpec) -> None:
         pod_spec["initContainers"] = [*pod_spec.get("initContainers", []), *first]
 
 
+def _adapter_template(remote: RemoteSpec, uri: str | None, image: str) -> Json:
+    settings = AdapterSettings(remote=remote, uri=uri).model_dump_json(exclude_none=True)
+    volumes = [
+        *([("scripts", SCRIPTS_FOLDER, {"configMap": {"name": remote.scripts}})] if remote.scripts else []),
+        *([("secret", SECRET_FOLDER, {"secret": {"secretName": remote.secret}})] if remote.secret else []),
+    ]
+    container = {
+        "name": ADAPTER,
+        "image": image,
+        "command": ["python", "-m", "jobgate.adapter"],
+        "env": [{"name": SETTINGS_VARIABLE, "value": settings.replace("$", "$$")}],
+        "volumeMounts": [{"name": name, "mountPath": path, "readOnly": True} for name, path, _ in volumes],
+        "resources": {"requests": {"cpu": "10m", "memory": "64Mi"}, "limits": {"cpu": "500m", "memory": "256Mi"}},
+        "securityContext": {
+            "allowPrivilegeEscalation": False,
+            "readOnlyRootFilesystem": True,
+            "capabilities": {"drop": ["ALL"]},
+        },
+    }
+    own = remote.adapter or AdapterPod()
+    return {
+        "metadata": {"labels": own.labels, "annotations": {**own.annotations, START_ANNOTATION: uri or UNSENT}},
+        "spec": {
+            **own.model_dump(include={"node_selector", "tolerations"}, exclude_defaults=True),
+            "containers": [container],
+            "volumes": [{"name": name, **source} for name, _, source in volumes],
+            "automountServiceAccountToken": False,
+            "enableServiceLinks": False,
+            "securityContext": {"runAsNonRoot": True, "seccompProfile": {"type": "RuntimeDefault"}},
+        },
+    }
+
+
 def _template(spec: JobSpec, attempt: Attempt, installation: Installation) -> Json | None:
     if spec.remote is None:
         return spec.template
     if not installation.image or not installation.api_url:
         raise UnbuildablePod("a remote job needs the operator's JOBGATE_IMAGE and JOBGATE_URL, which the chart sets")
-    return adapter_template(spec.remote, attempt.remote.uri if attempt.remote else None, installation.image)
+    return _adapter_template(spec.remote, attempt.remote.uri if attempt.remote else None, installation.image)
 
 
 def _default_annotations(spec: JobSpec, attempt: Attempt, own: Json) -> dict[str, str]:
