@@ -122,7 +122,7 @@ class Store(Protocol):
     async def pending_messages(
         self, namespace: str, topic: str, limit: int, due_by: datetime | None = None
     ) -> list[PendingMessage]:
-        """In order of arrival. A message with no delay is always due, even if its time is from a clock that was ahead."""
+        """In order of arrival. A message with no delay is always due, even if a wrong clock gave it a later time."""
 
     async def next_message_time(self, namespace: str, topic: str, after: datetime) -> datetime | None: ...
 

@@ -107,14 +107,10 @@ class JobRun(_Resource[JobRunSpec | None]):
         name, _, run_id = annotations.get(names.ADMITTED_ANNOTATION, "").partition("/")
         managers = raw["metadata"].get("managedFields", [])
         authors = [each["manager"] for each in managers if "f:spec" in each.get("fieldsV1", {})]
-        return cls(
-            meta,
-            *_read_spec(JobRunSpec, raw["spec"]),
-            status=raw.get("status", {}),
-            job=raw["spec"]["job"],
-            admitted_as=run_id[:64] if name == meta.name and run_id else None,
-            requested_by=(annotations.get(names.REQUESTED_BY_ANNOTATION) or next(iter(authors), "unknown"))[:200],
-        )
+        requested_by = (annotations.get(names.REQUESTED_BY_ANNOTATION) or next(iter(authors), "unknown"))[:200]
+        admitted_as = run_id[:64] if name == meta.name and run_id else None
+        spec, problem = _read_spec(JobRunSpec, raw["spec"])
+        return cls(meta, spec, problem, raw.get("status", {}), raw["spec"]["job"], admitted_as, requested_by)
 
     @property
     def run_id(self) -> str:

@@ -251,8 +251,7 @@ class Pod:
 
     @property
     def disrupted_at(self) -> datetime | None:
-        times = (_time(self.disruption.get("lastTransitionTime")), self.deleted_at)
-        return min((time for time in times if time), default=None)
+        return min(filter(None, (_time(self.disruption.get("lastTransitionTime")), self.deleted_at)), default=None)
 
     @property
     def stuck(self) -> Container | None:
@@ -305,13 +304,11 @@ class Node:
 
     @classmethod
     def read(cls, raw: Json) -> "Node":
-        meta, ready = Meta.read(raw), _condition(raw, "Ready")
+        meta, ready, taints = Meta.read(raw), _condition(raw, "Ready"), raw.get("spec", {}).get("taints") or []
         return cls(
             meta=meta,
             ready=ready.get("status") == "True",
             silent=ready.get("status") == "Unknown",
             since=_time(ready.get("lastTransitionTime")) or meta.created_at,
-            out_of_service=any(
-                taint["key"] == "node.kubernetes.io/out-of-service" for taint in raw.get("spec", {}).get("taints") or []
-            ),
+            out_of_service=any(taint["key"] == "node.kubernetes.io/out-of-service" for taint in taints),
         )

@@ -21,8 +21,8 @@ def stand_in(known: Run, damage: str, *, may_hold: bool) -> Run:
     run = known.but(damage=damage, not_before=None)
     if run.phase.final:
         ended = run.but(attempts=[each for each in run.attempts if each.outcome], keeps_hold=False)
-        said = f". It ended with: {run.message}" if "message" in known.model_fields_set else ""
-        return ended.but(finished_at=run.sorted_at).with_reason(Reason.RECORD_DAMAGED, damage + said)
+        ending = f". It ended with: {run.message}" if "message" in known.model_fields_set else ""
+        return ended.but(finished_at=run.sorted_at).with_reason(Reason.RECORD_DAMAGED, damage + ending)
     # It needs a definition, because a record without one would be admitted again.
     run = run.but(definition=run.definition or JobSpec(), attempts=[], launch=0, keeps_hold=may_hold, finished_at=None)
     which = f"{run.id} -n {run.namespace}"
@@ -60,12 +60,11 @@ def release(run: Run, reason: str, pods: list[Pod], now: datetime) -> Run:
     """A pod or worker that has the work still counts until it stops. A remote job is recorded as released."""
     if not run.keeps_hold:
         raise Denied(f"{run.name} cannot be released: {run.message}")
-    outcome = freeing_holds.released(reason)
     jobs = {pod.attempt.token: pod.bound_attempt() for pod in pods if pod.attempt and pod.remote}
+    outcome = freeing_holds.released(reason)
+    attempts = [each.but(remote=RemoteState(), outcome=outcome, finished_at=now) for each in jobs.values()]
     ended = _bare_end(run, lifecycle.aborted(Reason.RECORD_DAMAGED, f"{run.damage}; released: {reason}"), now)
-    return ended.but(
-        attempts=[each.but(remote=RemoteState(), outcome=outcome, finished_at=now) for each in jobs.values()]
-    )
+    return ended.but(attempts=attempts)
 
 
 def as_requested(run: Run, job_run: JobRun | None, pods: list[Pod], now: datetime) -> Run | None:

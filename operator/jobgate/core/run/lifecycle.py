@@ -103,16 +103,13 @@ def end_attempt(run: Run, outcome: Outcome, now: datetime) -> Run:
     if outcome.phase not in FAILURES or number > retry.limit or outcome.exit_code in retry.fatal_exit_codes:
         return finish(run, outcome, now)
     delay = retry_delay(retry, number)
-    if run.start_by and now + delay >= run.start_by:
+    until = now + delay
+    if run.start_by and until >= run.start_by:
         return finish(run, outcome, now)
-    message = (
-        f"attempt {number} of {retry.limit + 1} ended {outcome.phase} ({outcome.message}); "
-        f"retrying after {format_duration(delay)}, at {format_time(now + delay)}"
-    )
-    closed = run.but(keeps_hold=retry.keep_hold, queued_at=now + delay, unschedulable_at=None)
-    return _close_launch(
-        closed.with_attempt(outcome=outcome, finished_at=now), now + delay, Reason.RETRY_DELAY, message
-    )
+    ended = f"attempt {number} of {retry.limit + 1} ended {outcome.phase} ({outcome.message})"
+    message = f"{ended}; retrying after {format_duration(delay)}, at {format_time(until)}"
+    closed = run.but(keeps_hold=retry.keep_hold, queued_at=until, unschedulable_at=None)
+    return _close_launch(closed.with_attempt(outcome=outcome, finished_at=now), until, Reason.RETRY_DELAY, message)
 
 
 def next_attempt_number(run: Run) -> int:

@@ -33,9 +33,8 @@ class Admission:
 
 
 def reject(run: Run, reason: Reason, message: str, now: datetime, blocker: str | None = None) -> Run:
-    return lifecycle.finish(run, Outcome(phase=Phase.REJECTED, reason=reason, message=message), now).but(
-        blocker=blocker
-    )
+    outcome = Outcome(phase=Phase.REJECTED, reason=reason, message=message)
+    return lifecycle.finish(run, outcome, now).but(blocker=blocker)
 
 
 def admit(

@@ -27,7 +27,7 @@ def next_batch(job_runs: Iterable[JobRun], rules: Rules) -> list[JobRun]:
 
 
 def in_order(job_runs: Iterable[JobRun], rules: Rules, may_go: Callable[[JobRun], bool]) -> list[JobRun]:
-    """Oldest first. A JobRun that may not go blocks its namespace. Any blocked JobRun blocks those it conflicts with."""
+    """Oldest first. A JobRun that may not go blocks its namespace. A blocked JobRun blocks conflicting ones too."""
     chosen: list[JobRun] = []
     closed_namespaces: set[str] = set()
     closed: set[tuple[str, str]] = set()

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from itertools import product
 
 from jobgate.resources.base import Json
-from jobgate.resources.selector import Selector
+from jobgate.resources.selector import Requirement, Selector
 
 MAX_TERMS = 256
 _REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
@@ -48,18 +48,13 @@ def restrict_nodes(pod_spec: Json, exclusions: Exclusions) -> None:
         return
 
     # A node is allowed if, for every selector, it fails at least one of the requirements.
-    escapes = [
-        [each.negated().model_dump(exclude_defaults=True) for each in selector.requirements()]
-        for selector in exclusions.selectors
-    ]
+    escapes = [[each.negated() for each in selector.requirements()] for selector in exclusions.selectors]
     if math.prod(map(len, escapes)) > MAX_TERMS:
         raise UnbuildablePod(f"the policies' excludedNodeSelectors need more than {MAX_TERMS} affinity terms")
 
-    def extend(term: Json, expressions: tuple[Json, ...]) -> Json:
-        merged = {
-            "matchExpressions": [*term.get("matchExpressions", []), *expressions],
-            "matchFields": [*term.get("matchFields", []), *fields],
-        }
+    def extend(term: Json, escape: tuple[Requirement, ...]) -> Json:
+        expressions = [*term.get("matchExpressions", []), *(each.model_dump(exclude_defaults=True) for each in escape)]
+        merged = {"matchExpressions": expressions, "matchFields": [*term.get("matchFields", []), *fields]}
         return {name: requirements for name, requirements in merged.items() if requirements}
 
     required = pod_spec.setdefault("affinity", {}).setdefault("nodeAffinity", {}).setdefault(_REQUIRED, {})

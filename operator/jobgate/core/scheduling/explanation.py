@@ -36,9 +36,8 @@ def chain_of(run: Run, active: Mapping[str, Run], waits: Mapping[str, Wait]) -> 
 def _link(run: Run, readable: Collection[str]) -> ChainLink:
     if run.namespace in readable:
         return body_of(ChainLink, run)
-    return ChainLink(
-        phase=run.phase, reason=Reason.OTHER_NAMESPACE, message="a run in a namespace that you may not read"
-    )
+    message = "a run in a namespace that you may not read"
+    return ChainLink(phase=run.phase, reason=Reason.OTHER_NAMESPACE, message=message)
 
 
 def explain_run(
@@ -102,9 +101,8 @@ def _unpause(job_key: JobKey, rules: Rules, now: datetime) -> list[str]:
     if job and job.spec and job.spec.suspend:
         patch = '{"spec":{"suspend":false}}'
         commands.append(f"kubectl patch jobdefinition {name} -n {namespace} --type merge -p '{patch}'")
-    pausing = (
-        each for each in rules.policies(job_key, now) if each.spec.suspend or quiet_window(each.spec.quiet_hours, now)
-    )
+    policies = rules.policies(job_key, now)
+    pausing = (each for each in policies if each.spec.suspend or quiet_window(each.spec.quiet_hours, now))
     return commands + _remove_all(pausing)
 
 

@@ -38,10 +38,6 @@ class Rules:
         for policy in sorted(policies, key=lambda each: each.meta.key):
             self._policies[policy.meta.namespace].append(policy)
 
-    def _labels(self, job_key: JobKey) -> Mapping[str, str] | None:
-        job = self.jobs.get(job_key)
-        return job.meta.labels if job else None
-
     def constraints(self, job_key: JobKey, history: Sequence[Labels]) -> list[Constraint]:
         """Matches both the job's past and present labels, because a change of labels must not free a hold."""
         return self._matching(job_key.namespace, job_key, history) + self.cluster_constraints(job_key, history)
@@ -52,8 +48,8 @@ class Rules:
     def _matching(self, scope: str, job_key: JobKey, history: Sequence[Labels]) -> list[Constraint]:
         if scope not in self._constraints:
             return []
-        labels = self._labels(job_key)
-        history = history if labels is None or labels in history else [*history, labels]
+        if (job := self.jobs.get(job_key)) and job.meta.labels not in history:
+            history = [*history, job.meta.labels]
         key = (scope, job_key, *(frozenset(each.items()) for each in history))
         if key not in self._matches:
             if len(self._matches) >= _MOST_MATCHES_KEPT:
@@ -62,13 +58,9 @@ class Rules:
         return self._matches[key]
 
     def policies(self, job_key: JobKey, now: datetime) -> list[Policy]:
-        labels = self._labels(job_key) or {}
-        return [
-            each
-            for scope in (job_key.namespace, "")
-            for each in self._policies.get(scope, ())
-            if each.in_force(now) and each.covers(job_key, labels)
-        ]
+        labels = job.meta.labels if (job := self.jobs.get(job_key)) else {}
+        in_scope = [*self._policies.get(job_key.namespace, ()), *self._policies.get("", ())]
+        return [each for each in in_scope if each.in_force(now) and each.covers(job_key, labels)]
 
     def next_change(self, job_key: JobKey, now: datetime) -> datetime | None:
         """When the policies' effect on the job may next change with time alone."""

@@ -33,8 +33,12 @@ def schedule(waiting: Iterable[Candidate], held: Sequence[Usage], pool: WorkerPo
 
     def place(run: Candidate) -> Wait | None:
         # These waits can be long, so the run reserves nothing during them.
-        wait = run.pause or why_waiting.earlier_start(run, started)
-        if wait := wait or why_waiting.unanswered_worker(run, unanswered) or why_waiting.no_worker(run, pool):
+        if wait := (
+            run.pause
+            or why_waiting.earlier_start(run, started)
+            or why_waiting.unanswered_worker(run, unanswered)
+            or why_waiting.no_worker(run, pool)
+        ):
             return wait
         reservation = Usage(run.id, run.job, run.name, run.limits, reservation=True)
         if wait := why_waiting.no_free_slot(run, snapshot, last_in_line.get(run.job)):

@@ -20,6 +20,9 @@ class WorkerCapacity:
     problem: str | None = None
     """Why the worker cannot be given any run."""
 
+    def is_excluded(self, exclusions: Exclusions) -> bool:
+        return exclusions.excludes(node_name(self.node), self.node_labels)
+
 
 class WorkerPool:
     """The free capacity of the workers, for one pass of the scheduler."""
@@ -36,10 +39,7 @@ class WorkerPool:
     def allowed(self, job: JobKey, exclusions: Exclusions) -> list[WorkerCapacity]:
         """The job's workers that are not on an excluded node."""
         if job not in self._allowed:
-            workers = self.by_job[job]
-            self._allowed[job] = [
-                each for each in workers if not exclusions.excludes(node_name(each.node), each.node_labels)
-            ]
+            self._allowed[job] = [each for each in self.by_job[job] if not each.is_excluded(exclusions)]
         return self._allowed[job]
 
     def take(self, job: JobKey, exclusions: Exclusions) -> ObjectKey | None:

@@ -24,12 +24,6 @@ def run_name(job: str, id_: str, time: datetime | None = None) -> str:
 def draft(
     job: JobDefinition, trigger: TriggerName, id_: str, time: datetime | None, now: datetime, **fields: Any
 ) -> Run:
-    return Run(
-        id=id_,
-        namespace=job.meta.namespace,
-        job=job.meta.name,
-        name=run_name(job.meta.name, id_, time),
-        trigger=trigger,
-        created_at=now,
-        **{"requested_by": trigger.lower(), "sequence": int(time.timestamp()) if time else 0, **fields},
-    )
+    namespace, name = job.meta.namespace, run_name(job.meta.name, id_, time)
+    fields = {"requested_by": trigger.lower(), "sequence": int(time.timestamp()) if time else 0, **fields}
+    return Run(id=id_, namespace=namespace, job=job.meta.name, name=name, trigger=trigger, created_at=now, **fields)

@@ -92,9 +92,8 @@ def takes_tick(run: Run, displaced: Collection[Run], siblings: Collection[Run], 
     if displaced and run.scheduled_time != newest:
         return False
     leaving = {each.id for each in displaced}
-    return not any(
-        each.trigger == "Schedule" and each.waiting and not each.has_run and each.id not in leaving for each in siblings
-    )
+    waiting = (each for each in siblings if each.trigger == "Schedule" and each.waiting and not each.has_run)
+    return all(each.id in leaving for each in waiting)
 
 
 def lateness(jobs: Mapping[ObjectKey, JobDefinition], runs: Iterable[Run], now: datetime) -> dict[ObjectKey, float]:

@@ -17,9 +17,7 @@ from jobgate.resources.reasons import Reason
 
 # The kubelet records its Event before it stops the container, and removes the container within 2 s of the exit.
 _SIGNS_DUE = timedelta(seconds=5)
-_REMOVED = (
-    "the pod was evicted: its kubelet stopped it and removed its containers, probably for exceeding a storage limit"
-)
+_REMOVED = "the pod was evicted: its kubelet stopped it and removed its containers, probably due to a storage limit"
 
 
 @dataclass(frozen=True)

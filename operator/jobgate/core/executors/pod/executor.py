@@ -116,9 +116,8 @@ def _evaluate(run: Run, pod: Pod | None, node: Node | None, now: datetime) -> Ru
     attempt = run.attempts[-1]
     if pod and freeing_holds.pod_has_stopped(pod, node, now):
         return _dated(_close(run, pod, now), attempt, pod, now)
-    if lost := freeing_holds.node_loss(
-        attempt.node, node, freeing_holds.after_grace(attempt, attempt.node_lost_at), now
-    ):
+    grace_end = freeing_holds.after_grace(attempt, attempt.node_lost_at)
+    if lost := freeing_holds.node_loss(attempt.node, node, grace_end, now):
         # It counts as an attempt even if nothing was seen to start, since a silent node may have started it.
         return lifecycle.end_attempt(run, attempt.stop or lost, now)
 

@@ -30,9 +30,8 @@ def outcome_by_exit_codes(run: Run, pod: Pod) -> tuple[Outcome, Container] | Non
         if not container.exit_code or not (step or container.init):
             continue
         if reported := _result_in(container):
-            return lifecycle.outcome_of(reported.but(result="Failed"), run).but(
-                exit_code=container.exit_code
-            ), container
+            outcome = lifecycle.outcome_of(reported.but(result="Failed"), run)
+            return outcome.but(exit_code=container.exit_code), container
         reason: AnyReason
         if step == "prepare" and container.exit_code == SKIP_EXIT_CODE:
             phase, reason, message = Phase.SKIPPED, Reason.PRECONDITION_NOT_MET, "prepare found nothing to do"

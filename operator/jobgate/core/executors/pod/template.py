@@ -189,28 +189,19 @@ def _build(run: Run, attempt: Attempt, exclusions: Exclusions, installation: Ins
 
     launch = {"runId": run.id, "attempt": attempt.to_json(), "labels": run.labels}
     owner = {"apiVersion": names.API_VERSION, "kind": kinds.JOB_RUN.name, "name": run.name, "uid": run.job_run_uid}
+    labels = {names.ROLE_LABEL: "run", names.JOB_LABEL: run.job, names.RUN_LABEL: run.name, names.RUN_ID_LABEL: run.id}
+    labels[names.NO_BACKUP_LABEL] = "true"  # A restored pod would run with no hold.
+    own = metadata.get("annotations", {})
+    annotations = {**_default_annotations(run.spec, attempt, own), **own, **files}
+    annotations[names.LAUNCH_ANNOTATION] = json.dumps(launch)
     return {
         "apiVersion": "v1",
         "kind": "Pod",
         "metadata": {
             "name": attempt.pod,
             "namespace": run.namespace,
-            "labels": {
-                **metadata.get("labels", {}),
-                names.ROLE_LABEL: "run",
-                names.JOB_LABEL: run.job,
-                names.RUN_LABEL: run.name,
-                names.RUN_ID_LABEL: run.id,
-                # A restored pod would run with no hold.
-                names.NO_BACKUP_LABEL: "true",
-            },
-            "annotations": {
-                **_default_annotations(run.spec, attempt, metadata.get("annotations", {})),
-                **metadata.get("annotations", {}),
-                **files,
-                names.LAUNCH_ANNOTATION: json.dumps(launch),
-                **(later_labels_note(run) if run.later_labels else {}),
-            },
+            "labels": {**metadata.get("labels", {}), **labels},
+            "annotations": annotations | (later_labels_note(run) if run.later_labels else {}),
             "finalizers": [names.FINALIZER],
             "ownerReferences": [{**owner, "controller": True}] if run.job_run_uid else [],
         },

@@ -58,7 +58,7 @@ def can_take(record: Run, report: RunReport) -> bool:
 
 
 def has_same_work(record: Run, context: RunContext) -> bool:
-    """A batch or a slice that is created again has the same id if it begins at the same place, even if its end differs."""
+    """A batch or slice that is created again has the same id if it begins at the same place, wherever it ends."""
     ours, theirs = ([each.id for each in messages or []] for messages in (record.messages, context.messages))
     return ours == theirs and (record.slice[1] if record.slice else None) == context.slice_end
 

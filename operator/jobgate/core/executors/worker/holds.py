@@ -45,11 +45,9 @@ def combined(listings: Iterable[ListedJob]) -> list[ListedJob]:
         first = jobs.setdefault(job.name, job)
         if not _covers(first, job):
             limits = (first.release_after, job.release_after)
-            jobs[job.name] = first.but(
-                labels=labels.merged(first.labels, job.labels),
-                max_runs=max(first.max_runs, job.max_runs),
-                release_after=max(filter(None, limits)) if all(limits) else None,
-            )
+            release_after = max(filter(None, limits)) if all(limits) else None
+            history, max_runs = labels.merged(first.labels, job.labels), max(first.max_runs, job.max_runs)
+            jobs[job.name] = first.but(labels=history, max_runs=max_runs, release_after=release_after)
     return [jobs[name] for name in sorted(jobs)]
 
 

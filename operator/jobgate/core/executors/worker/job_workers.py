@@ -31,13 +31,9 @@ def worker_of_run(run: Run) -> Worker:
     attempt = run.attempts[-1]
     assert attempt.worker
     own = attempt.worker.model_dump(include={"id", *_OF_IDENTITY})
-    return Worker(
-        namespace=run.namespace,
-        identity=Identity(pid=0, jobs=[run.job], slots=1, **own),
-        node=attempt.node or attempt.worker.host,
-        last_seen=attempt.bound_at,
-        **attempt.worker.model_dump(include=_OF_WORKER) | {"user": attempt.worker.user or ""},
-    )
+    identity, node = Identity(pid=0, jobs=[run.job], slots=1, **own), attempt.node or attempt.worker.host
+    facts = attempt.worker.model_dump(include=_OF_WORKER) | {"user": attempt.worker.user or ""}
+    return Worker(namespace=run.namespace, identity=identity, node=node, last_seen=attempt.bound_at, **facts)
 
 
 def is_up_to_date(listed: list[ListedJob], needed: list[ListedJob]) -> bool:

@@ -1,6 +1,6 @@
 """Limits on one namespace's workers. Each worker uses the operator's memory, and time in each scheduler pass."""
 
-from collections import defaultdict
+from collections import Counter
 from collections.abc import Collection, Iterable
 
 from jobgate.core.model.workers import Worker
@@ -10,14 +10,10 @@ MAX_WORKERS = 1000
 MAX_JOBS_OF_WORKERS = 10_000
 
 
-def _jobs(workers: Iterable[Identity]) -> int:
-    return sum(len(each.jobs) for each in workers)
-
-
 def refusal(namespace: str, others: Collection[Identity], worker: Identity) -> str | None:
     if len(others) >= MAX_WORKERS:
         excess = f"already has {MAX_WORKERS} workers, which is the limit"
-    elif _jobs([*others, worker]) > MAX_JOBS_OF_WORKERS:
+    elif sum(len(each.jobs) for each in [*others, worker]) > MAX_JOBS_OF_WORKERS:
         excess = f"has no room for this worker: its workers may list {MAX_JOBS_OF_WORKERS} jobs in all"
     else:
         return None
@@ -26,11 +22,8 @@ def refusal(namespace: str, others: Collection[Identity], worker: Identity) -> s
 
 def crowded(workers: Iterable[Worker]) -> set[str]:
     """The namespaces that have used half of a limit. Their ended workers are removed sooner."""
-    groups: dict[str, list[Identity]] = defaultdict(list)
+    counts, jobs = Counter[str](), Counter[str]()
     for worker in workers:
-        groups[worker.namespace].append(worker.identity)
-    return {
-        namespace
-        for namespace, group in groups.items()
-        if 2 * len(group) >= MAX_WORKERS or 2 * _jobs(group) >= MAX_JOBS_OF_WORKERS
-    }
+        counts[worker.namespace] += 1
+        jobs[worker.namespace] += len(worker.identity.jobs)
+    return {name for name in counts if 2 * counts[name] >= MAX_WORKERS or 2 * jobs[name] >= MAX_JOBS_OF_WORKERS}
