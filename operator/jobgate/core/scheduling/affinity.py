@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from itertools import product
 
 from jobgate.resources.base import Json
-from jobgate.resources.selector import Selector
+from jobgate.resources.selector import Requirement, Selector
 
 MAX_TERMS = 256
 _REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
@@ -29,7 +29,7 @@ class Exclusions:
         text = repr([self.nodes, [selector.to_json() for selector in self.selectors]])
         return hashlib.sha256(text.encode()).hexdigest()[:12]
 
-    def bar(self, node: str, labels: Mapping[str, str]) -> bool:
+    def excludes(self, node: str, labels: Mapping[str, str]) -> bool:
         return node in self.nodes or any(selector.matches(labels) for selector in self.selectors)
 
 
@@ -39,27 +39,22 @@ def _by_name(operator: str, node: str) -> Json:
 
 
 def restrict_nodes(pod_spec: Json, exclusions: Exclusions) -> None:
-    """Adds the exclusions to every one of the pod's own terms, since a node need satisfy only one term."""
+    """Adds the exclusions to each of the pod's own terms, since a node has to satisfy only one term."""
     fields = [_by_name("NotIn", node) for node in exclusions.nodes]
-    # nodeName would bypass the scheduler, and with it both the gate and the exclusions.
+    # nodeName would bypass the Kubernetes scheduler, and so also the scheduling gate and the exclusions.
     if pinned := pod_spec.pop("nodeName", None):
         fields.append(_by_name("In", pinned))
     if not fields and not exclusions.selectors:
         return
 
-    # A node escapes a selector by failing any one of its requirements, and must escape every selector.
-    escapes = [
-        [each.negated().model_dump(exclude_defaults=True) for each in selector.requirements()]
-        for selector in exclusions.selectors
-    ]
+    # A node is allowed if, for every selector, it fails at least one of the requirements.
+    escapes = [[each.negated() for each in selector.requirements()] for selector in exclusions.selectors]
     if math.prod(map(len, escapes)) > MAX_TERMS:
         raise UnbuildablePod(f"the policies' excludedNodeSelectors need more than {MAX_TERMS} affinity terms")
 
-    def extend(term: Json, expressions: tuple[Json, ...]) -> Json:
-        merged = {
-            "matchExpressions": [*term.get("matchExpressions", []), *expressions],
-            "matchFields": [*term.get("matchFields", []), *fields],
-        }
+    def extend(term: Json, escape: tuple[Requirement, ...]) -> Json:
+        expressions = [*term.get("matchExpressions", []), *(each.model_dump(exclude_defaults=True) for each in escape)]
+        merged = {"matchExpressions": expressions, "matchFields": [*term.get("matchFields", []), *fields]}
         return {name: requirements for name, requirements in merged.items() if requirements}
 
     required = pod_spec.setdefault("affinity", {}).setdefault("nodeAffinity", {}).setdefault(_REQUIRED, {})

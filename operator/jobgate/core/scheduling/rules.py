@@ -1,4 +1,4 @@
-"""What the definitions, constraints and policies say of one job at one time."""
+"""Which constraints, policies and exclusions apply to a job at a given time."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
@@ -14,7 +14,9 @@ from jobgate.resources.policy import QuietHours
 _MOST_MATCHES_KEPT = 100_000
 
 
-def quiet_window(hours: QuietHours, now: datetime) -> str | None:
+def quiet_window(hours: QuietHours | None, now: datetime) -> str | None:
+    if hours is None:
+        return None
     time = now.astimezone(ZoneInfo(hours.time_zone)).strftime("%H:%M")
     for window in hours.windows:
         start, end = window.split("-")
@@ -36,12 +38,8 @@ class Rules:
         for policy in sorted(policies, key=lambda each: each.meta.key):
             self._policies[policy.meta.namespace].append(policy)
 
-    def _labels(self, job_key: JobKey) -> Mapping[str, str] | None:
-        job = self.jobs.get(job_key)
-        return job.meta.labels if job else None
-
     def constraints(self, job_key: JobKey, history: Sequence[Labels]) -> list[Constraint]:
-        """By the labels that the job has had, and by its current ones: relabelling must not free a hold."""
+        """Matches both the job's past and present labels, because a change of labels must not free a hold."""
         return self._matching(job_key.namespace, job_key, history) + self.cluster_constraints(job_key, history)
 
     def cluster_constraints(self, job_key: JobKey, history: Sequence[Labels]) -> list[Constraint]:
@@ -50,8 +48,8 @@ class Rules:
     def _matching(self, scope: str, job_key: JobKey, history: Sequence[Labels]) -> list[Constraint]:
         if scope not in self._constraints:
             return []
-        labels = self._labels(job_key)
-        history = history if labels is None or labels in history else [*history, labels]
+        if (job := self.jobs.get(job_key)) and job.meta.labels not in history:
+            history = [*history, job.meta.labels]
         key = (scope, job_key, *(frozenset(each.items()) for each in history))
         if key not in self._matches:
             if len(self._matches) >= _MOST_MATCHES_KEPT:
@@ -60,13 +58,9 @@ class Rules:
         return self._matches[key]
 
     def policies(self, job_key: JobKey, now: datetime) -> list[Policy]:
-        labels = self._labels(job_key) or {}
-        return [
-            each
-            for scope in (job_key.namespace, "")
-            for each in self._policies.get(scope, ())
-            if each.in_force(now) and each.covers(job_key, labels)
-        ]
+        labels = job.meta.labels if (job := self.jobs.get(job_key)) else {}
+        in_scope = [*self._policies.get(job_key.namespace, ()), *self._policies.get("", ())]
+        return [each for each in in_scope if each.in_force(now) and each.covers(job_key, labels)]
 
     def next_change(self, job_key: JobKey, now: datetime) -> datetime | None:
         """When the policies' effect on the job may next change with time alone."""

@@ -15,10 +15,13 @@ class WorkerCapacity:
     jobs: tuple[JobKey, ...]
     node: str
     free: int
-    """0 for a live worker that is not claiming just now."""
+    """0 for a connected worker that has no open claim."""
     node_labels: Mapping[str, str] = field(default_factory=dict)
     problem: str | None = None
-    """Why the worker can be given nothing."""
+    """Why the worker cannot be given any run."""
+
+    def is_excluded(self, exclusions: Exclusions) -> bool:
+        return exclusions.excludes(node_name(self.node), self.node_labels)
 
 
 class WorkerPool:
@@ -36,14 +39,11 @@ class WorkerPool:
     def allowed(self, job: JobKey, exclusions: Exclusions) -> list[WorkerCapacity]:
         """The job's workers that are not on an excluded node."""
         if job not in self._allowed:
-            workers = self.by_job[job]
-            self._allowed[job] = [
-                each for each in workers if not exclusions.bar(node_name(each.node), each.node_labels)
-            ]
+            self._allowed[job] = [each for each in self.by_job[job] if not each.is_excluded(exclusions)]
         return self._allowed[job]
 
     def take(self, job: JobKey, exclusions: Exclusions) -> ObjectKey | None:
-        """Takes one place on the worker that has the most free. None if all are busy."""
+        """Takes a slot on the worker that has the most free slots. None if all are busy."""
         usable = (each.worker for each in self.allowed(job, exclusions) if not each.problem)
         worker = max(usable, key=self._free.__getitem__)
         if not self._free[worker]:

@@ -5,16 +5,17 @@ import hashlib
 import json
 from dataclasses import dataclass
 
-from jobgate.core.executors.remote import adapter_template
-from jobgate.core.model.pods import ADAPTER
+from jobgate.core.model.pods import ADAPTER, START_ANNOTATION, UNSENT
 from jobgate.core.model.records import Attempt, Run
 from jobgate.core.run.context import context_of
 from jobgate.core.scheduling.affinity import Exclusions, UnbuildablePod, restrict_nodes
 from jobgate.protocol.base import StepName
 from jobgate.protocol.context import RunContext
+from jobgate.protocol.remote import SCRIPTS_FOLDER, SECRET_FOLDER, SETTINGS_VARIABLE, AdapterSettings
 from jobgate.resources import kinds, names
 from jobgate.resources.base import Json
 from jobgate.resources.definition import JobSpec
+from jobgate.resources.executors import AdapterPod, RemoteSpec
 
 ROOT = "/jobgate"
 _STEP_CONTAINERS: dict[StepName, str] = {"prepare": "jobgate-prepare", "afterExecution": "jobgate-after-execution"}
@@ -37,9 +38,9 @@ class Installation:
     api_url: str | None = None
     """How pods reach the HTTP API."""
     image: str | None = None
-    """jobgate's own, for the adapters of remote jobs."""
+    """jobgate's own image, for the adapters of remote jobs."""
     authority: str | None = None
-    """The certificate that pods check the API by, if it is a private one."""
+    """The CA certificate with which pods verify the API, if it is a private one."""
 
 
 def pod_name(run: Run) -> str:
@@ -53,9 +54,8 @@ def steps_of(spec: JobSpec) -> dict[StepName, str]:
     steps: dict[StepName, str] = {}
     if spec.prepare:
         steps["prepare"] = _STEP_CONTAINERS["prepare"]
-    steps["main"] = spec.main_container or (
-        spec.template["spec"]["containers"][0]["name"] if spec.template else ADAPTER
-    )
+    first = spec.template["spec"]["containers"][0]["name"] if spec.template and not spec.main_container else ADAPTER
+    steps["main"] = spec.main_container or first
     if spec.after_execution:
         steps["afterExecution"] = _STEP_CONTAINERS["afterExecution"]
     return steps
@@ -100,16 +100,49 @@ def _arrange_steps(pod_spec: Json, spec: JobSpec) -> None:
         pod_spec["initContainers"] = [*pod_spec.get("initContainers", []), *first]
 
 
+def _adapter_template(remote: RemoteSpec, uri: str | None, image: str) -> Json:
+    settings = AdapterSettings(remote=remote, uri=uri).model_dump_json(exclude_none=True)
+    volumes = [
+        *([("scripts", SCRIPTS_FOLDER, {"configMap": {"name": remote.scripts}})] if remote.scripts else []),
+        *([("secret", SECRET_FOLDER, {"secret": {"secretName": remote.secret}})] if remote.secret else []),
+    ]
+    container = {
+        "name": ADAPTER,
+        "image": image,
+        "command": ["python", "-m", "jobgate.adapter"],
+        "env": [{"name": SETTINGS_VARIABLE, "value": settings.replace("$", "$$")}],
+        "volumeMounts": [{"name": name, "mountPath": path, "readOnly": True} for name, path, _ in volumes],
+        "resources": {"requests": {"cpu": "10m", "memory": "64Mi"}, "limits": {"cpu": "500m", "memory": "256Mi"}},
+        "securityContext": {
+            "allowPrivilegeEscalation": False,
+            "readOnlyRootFilesystem": True,
+            "capabilities": {"drop": ["ALL"]},
+        },
+    }
+    own = remote.adapter or AdapterPod()
+    return {
+        "metadata": {"labels": own.labels, "annotations": {**own.annotations, START_ANNOTATION: uri or UNSENT}},
+        "spec": {
+            **own.model_dump(include={"node_selector", "tolerations"}, exclude_defaults=True),
+            "containers": [container],
+            "volumes": [{"name": name, **source} for name, _, source in volumes],
+            "automountServiceAccountToken": False,
+            "enableServiceLinks": False,
+            "securityContext": {"runAsNonRoot": True, "seccompProfile": {"type": "RuntimeDefault"}},
+        },
+    }
+
+
 def _template(spec: JobSpec, attempt: Attempt, installation: Installation) -> Json | None:
     if spec.remote is None:
         return spec.template
     if not installation.image or not installation.api_url:
         raise UnbuildablePod("a remote job needs the operator's JOBGATE_IMAGE and JOBGATE_URL, which the chart sets")
-    return adapter_template(spec.remote, attempt.remote.uri if attempt.remote else None, installation.image)
+    return _adapter_template(spec.remote, attempt.remote.uri if attempt.remote else None, installation.image)
 
 
 def _default_annotations(spec: JobSpec, attempt: Attempt, own: Json) -> dict[str, str]:
-    """The template's own take their place."""
+    """The template's own annotations override these."""
     defaults = {"kubectl.kubernetes.io/default-container": attempt.steps["main"]}
     if not spec.abortable:
         defaults |= _DO_NOT_EVICT
@@ -145,7 +178,7 @@ def _build(run: Run, attempt: Attempt, exclusions: Exclusions, installation: Ins
     environment = _environment(context, installation)
     ours = {variable["name"] for variable in environment}
     for container in [*spec.get("initContainers", []), *spec["containers"]]:
-        # Ours come first, so that the template's own variables can refer to them.
+        # jobgate's variables come first, so that the template's own variables can refer to them.
         container["env"] = environment + [each for each in container.get("env", []) if each.get("name") not in ours]
         container["volumeMounts"] = container.get("volumeMounts", []) + _MOUNTS
     files = {names.CONTEXT_ANNOTATION: context.model_dump_json(exclude_none=True)}
@@ -156,28 +189,19 @@ def _build(run: Run, attempt: Attempt, exclusions: Exclusions, installation: Ins
 
     launch = {"runId": run.id, "attempt": attempt.to_json(), "labels": run.labels}
     owner = {"apiVersion": names.API_VERSION, "kind": kinds.JOB_RUN.name, "name": run.name, "uid": run.job_run_uid}
+    labels = {names.ROLE_LABEL: "run", names.JOB_LABEL: run.job, names.RUN_LABEL: run.name, names.RUN_ID_LABEL: run.id}
+    labels[names.NO_BACKUP_LABEL] = "true"  # A restored pod would run with no hold.
+    own = metadata.get("annotations", {})
+    annotations = {**_default_annotations(run.spec, attempt, own), **own, **files}
+    annotations[names.LAUNCH_ANNOTATION] = json.dumps(launch)
     return {
         "apiVersion": "v1",
         "kind": "Pod",
         "metadata": {
             "name": attempt.pod,
             "namespace": run.namespace,
-            "labels": {
-                **metadata.get("labels", {}),
-                names.ROLE_LABEL: "run",
-                names.JOB_LABEL: run.job,
-                names.RUN_LABEL: run.name,
-                names.RUN_ID_LABEL: run.id,
-                # A restored pod would run with no hold.
-                names.NO_BACKUP_LABEL: "true",
-            },
-            "annotations": {
-                **_default_annotations(run.spec, attempt, metadata.get("annotations", {})),
-                **metadata.get("annotations", {}),
-                **files,
-                names.LAUNCH_ANNOTATION: json.dumps(launch),
-                **(later_labels_note(run) if run.later_labels else {}),
-            },
+            "labels": {**metadata.get("labels", {}), **labels},
+            "annotations": annotations | (later_labels_note(run) if run.later_labels else {}),
             "finalizers": [names.FINALIZER],
             "ownerReferences": [{**owner, "controller": True}] if run.job_run_uid else [],
         },

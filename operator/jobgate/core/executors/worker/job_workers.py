@@ -1,4 +1,4 @@
-"""A worker as a JobWorker object, and back."""
+"""Converts between a worker and its JobWorker object."""
 
 from jobgate.core.executors.freeing_holds import release_command
 from jobgate.core.executors.worker.holds import covers
@@ -19,10 +19,9 @@ def spec_for(worker: Worker, jobs: list[ListedJob], revision: str) -> JobWorkerS
 
 def worker_of(stored: JobWorker) -> Worker:
     meta, spec = stored.meta, stored.spec
-    # Not validated, since whatever the object says, its jobs must count.
-    identity = Identity.model_construct(
-        id=meta.name, jobs=[job.name for job in spec.jobs], **spec.model_dump(include=_OF_IDENTITY)
-    )
+    # Not validated, since its jobs must count even if another field is invalid.
+    own = spec.model_dump(include=_OF_IDENTITY)
+    identity = Identity.model_construct(id=meta.name, jobs=[job.name for job in spec.jobs], **own)
     facts = spec.model_dump(include=_OF_WORKER)
     return Worker(namespace=meta.namespace, identity=identity, last_seen=meta.created_at, **facts)
 
@@ -32,13 +31,9 @@ def worker_of_run(run: Run) -> Worker:
     attempt = run.attempts[-1]
     assert attempt.worker
     own = attempt.worker.model_dump(include={"id", *_OF_IDENTITY})
-    return Worker(
-        namespace=run.namespace,
-        identity=Identity(pid=0, jobs=[run.job], slots=1, **own),
-        node=attempt.node or attempt.worker.host,
-        last_seen=attempt.bound_at,
-        **attempt.worker.model_dump(include=_OF_WORKER) | {"user": attempt.worker.user or ""},
-    )
+    identity, node = Identity(pid=0, jobs=[run.job], slots=1, **own), attempt.node or attempt.worker.host
+    facts = attempt.worker.model_dump(include=_OF_WORKER) | {"user": attempt.worker.user or ""}
+    return Worker(namespace=run.namespace, identity=identity, node=node, last_seen=attempt.bound_at, **facts)
 
 
 def is_up_to_date(listed: list[ListedJob], needed: list[ListedJob]) -> bool:
@@ -50,7 +45,7 @@ def status(stored: JobWorker, answered: bool, doubt: str | None) -> JobWorkerSta
     jobs = [job.name for job in stored.spec.jobs] or None
     if doubt:
         command = release_command(stored.meta.namespace, stored.meta.name)
-        message = f"{doubt}, so runs that could meet its jobs wait. Once you know that it has stopped: {command}"
+        message = f"{doubt}, so runs that conflict with its jobs wait. Once you know that it has stopped: {command}"
         return JobWorkerStatus(state="NoEvidence", jobs=jobs, message=message)
     if not answered:
         return JobWorkerStatus(state="Recovering", jobs=jobs, message="waiting for the worker to say what it runs")
