@@ -31,7 +31,7 @@ def within(seconds, condition, interval=0.5):
 
 def kill_leader(stage, dice):
     with stage.operators.lock:
-        if leader := stage.operators.holder():
+        if leader := stage.operators.grant_for():
             with stage.operators.killed(leader):
                 time.sleep(dice.uniform(0, 2))
         return leader
@@ -40,10 +40,10 @@ def kill_leader(stage, dice):
 def freeze_leader(stage, dice):
     operators = stage.operators
     with operators.lock:
-        if not (leader := operators.holder()):
+        if not (leader := operators.grant_for()):
             return False
         with operators.frozen(leader):
-            replaced = within(4 * LEASE_SECONDS, lambda: operators.holder() not in (leader, None), interval=2)
+            replaced = within(4 * LEASE_SECONDS, lambda: operators.grant_for() not in (leader, None), interval=2)
             time.sleep(dice.uniform(2, 5))
         return replaced
 
@@ -52,12 +52,12 @@ def two_leaders(stage, dice):
     """The standby comes back with a Lease of its own."""
     operators, elsewhere = stage.operators, stage.lease_elsewhere
     with operators.lock:
-        standby = next(name for name in NAMES if name != operators.holder())
+        standby = next(name for name in NAMES if name != operators.grant_for())
         stage.kube.call("DELETE", KINDS["Lease"].path(elsewhere, "jobgate"))
         with operators.killed(standby):
             operators.lease_namespaces[standby] = elsewhere
         both = within(
-            60, lambda: operators.holder(elsewhere) == standby and operators.holder() not in (standby, None), 2
+            60, lambda: operators.grant_for(elsewhere) == standby and operators.grant_for() not in (standby, None), 2
         )
         time.sleep(dice.uniform(10, 15))
         with operators.killed(standby):

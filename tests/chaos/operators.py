@@ -50,7 +50,7 @@ class Operators:
                     env = operator.env | {"JOBGATE_NAMESPACE": self.lease_namespaces[name]}
                     self._processes.start(name, ["env", "-i", *map("=".join, env.items()), JOBGATE, "operator"])
 
-    def holder(self, namespace=None):
+    def grant_for(self, namespace=None):
         """The one that the Lease names."""
         lease = self._kube.call("GET", kinds.LEASE.path(namespace or self.home, "jobgate"))
         identity = lease["spec"].get("holderIdentity", "") if lease else ""
@@ -58,7 +58,7 @@ class Operators:
 
     def is_led(self):
         """Whether the Lease's holder is ready."""
-        name = self.holder()
+        name = self.grant_for()
         with suppress(httpx.TransportError):
             return (
                 name not in {None, *self._down}

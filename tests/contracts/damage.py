@@ -93,11 +93,11 @@ class DamageContract:
         found = {each.id: each for each in await store.active_runs()}
         assert found.pop("good").waiting and len(found) == len(cases)
         for number, (key, _) in enumerate(cases):
-            stand_in = found[f"r{number}"]
-            assert key.removesuffix("Digest") in stand_in.message and "jobgate release" in stand_in.message
-            (hold,) = holds.of_damaged([stand_in])
+            placeholder = found[f"r{number}"]
+            assert key.removesuffix("Digest") in placeholder.message and "jobgate release" in placeholder.message
+            (hold,) = holds.of_damaged([placeholder])
             assert hold.job == run().job_key and (key == "labels" or {"db": "main"} in hold.labels)
-            assert stored.read(Run, stand_in.to_json()).message == stand_in.message
+            assert stored.read(Run, placeholder.to_json()).message == placeholder.message
         await store.active_runs()
         assert await by_hand.count("damaged") == len(cases)
 
@@ -148,8 +148,12 @@ class DamageContract:
         worker = Worker(namespace="n", identity=identity, user="u", node="h", last_seen=NOW, disabled=True)
         await store.save_worker(worker)
         await by_hand.edit("workers", worker.key, node=GONE)
-        (stand_in,) = await store.workers()
-        assert (stand_in.key, stand_in.disabled, "node is missing" in stand_in.damage) == (worker.key, True, True)
+        (placeholder,) = await store.workers()
+        assert (placeholder.key, placeholder.disabled, "node is missing" in placeholder.damage) == (
+            worker.key,
+            True,
+            True,
+        )
         assert await by_hand.count("damaged") == 7
 
     async def test_a_record_that_cannot_be_encoded_fails_alone(self, store):
@@ -182,8 +186,8 @@ class DamageContract:
         await asyncio.sleep(0)  # The event loop still has the last write's task, and so its definition.
         gc.collect()
         await store.save_definition(large_definition())
-        (stand_in,) = await store.active_runs()
-        assert "definition is missing" in stand_in.damage and damage.lacks_definition(stand_in)
+        (placeholder,) = await store.active_runs()
+        assert "definition is missing" in placeholder.damage and damage.lacks_definition(placeholder)
         await store.save_definition(JobSpec.model_validate_json(text))
         (whole,) = await store.active_runs()
         assert whole.waiting and whole.definition is definitions.shared(JobSpec.model_validate_json(text))

@@ -108,7 +108,7 @@ def test_the_helm_hook_migrates_only_after_the_backup(space, cluster, background
 
 
 @pytest.mark.sandbox
-def test_switches_and_deadlines_around_a_migration_that_keeps_its_hold(ns, cluster):
+def test_policies_and_deadlines_around_a_migration_that_keeps_its_hold(ns, cluster):
     jobgate = command_line(cluster.kubeconfig)
     mine = f"-n {ns.name}"
     retry = {"limit": 1, "delay": "1h", "keepHold": True}

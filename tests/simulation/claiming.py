@@ -26,7 +26,7 @@ class Process:
     """A worker with the SDK's own bookkeeping. Its runs go on until a test gives them a verdict."""
 
     def __init__(self, rig, slots=1, id_="process-1", in_pod=False):
-        self.rig, self.holdings, self.credentials = rig, ActiveRuns(), WorkerAccount("worker")
+        self.rig, self.active_runs, self.credentials = rig, ActiveRuns(), WorkerAccount("worker")
         self.identity = Identity(id=id_, app="app", host="w1", pid=1, started_at=EPOCH, jobs=["ship"], slots=slots)
         if in_pod:
             ready = {"type": "Ready", "status": "True", "lastTransitionTime": format_time(EPOCH)}
@@ -41,22 +41,22 @@ class Process:
     async def claim(self, free=1):
         while await self.report():
             pass
-        asked = self.holdings.claim(self.identity, free).but(wait_seconds=1)
+        asked = self.active_runs.claim(self.identity, free).but(wait_seconds=1)
         answer = await self.service.claim("shop", asked, self.credentials)
-        started = [ActiveRun(each, Runner(None, each.context, None)) for each in self.holdings.settle(asked, answer)]
+        started = [ActiveRun(each, Runner(None, each.context, None)) for each in self.active_runs.settle(asked, answer)]
         for held in started:
-            self.holdings.add(held)
+            self.active_runs.add(held)
         return started
 
     async def report(self, reply_lost=False, draining=False):
         """Returns whether it has more to say at once."""
-        holdings, snapshot = self.holdings, self.holdings.snapshot()
+        active_runs, snapshot = self.active_runs, self.active_runs.snapshot()
         runs = [each for _, each in snapshot]
         reports = Reports(
-            worker=self.identity, epoch=holdings.epoch, settled=holdings.settled, runs=runs, draining=draining
+            worker=self.identity, epoch=active_runs.epoch, settled=active_runs.settled, runs=runs, draining=draining
         )
         reply = await self.service.report("shop", reports, self.credentials)
-        return not reply_lost and holdings.apply_reply(snapshot, reply)
+        return not reply_lost and active_runs.apply_reply(snapshot, reply)
 
     async def beat(self, seconds):
         for _ in range(seconds):
@@ -65,7 +65,7 @@ class Process:
 
     async def finish(self, held):
         held.result = JobResult(result="Succeeded")
-        while self.holdings:
+        while self.active_runs:
             await self.report()
 
     def job_worker(self):

@@ -72,7 +72,7 @@ def test_a_lost_reply_to_a_delayed_verdict_does_not_put_the_run_back_twice():
         await worker.report(reply_lost=True)
         await worker.beat(10)
         delayed = rig.manager.records.peek(runs[15].assignment.context.run_id)
-        assert (delayed.reason, delayed.delays, len(worker.holdings)) == ("Delayed", 1, 29)
+        assert (delayed.reason, delayed.delays, len(worker.active_runs)) == ("Delayed", 1, 29)
 
     play(story)
 

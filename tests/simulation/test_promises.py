@@ -69,8 +69,8 @@ def without_epoch_check(monkeypatch):
 
 
 def without_giving_up_claims(monkeypatch):
-    def accepting_any(holdings, claim, answer):
-        holdings.settled = claim.number
+    def accepting_any(active_runs, claim, answer):
+        active_runs.settled = claim.number
         return answer.runs if answer else []
 
     monkeypatch.setattr(ActiveRuns, "settle", accepting_any)

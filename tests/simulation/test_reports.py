@@ -33,7 +33,7 @@ def record(rig, held):
 
 
 def reports_of(worker, runs, **fields):
-    return Reports(worker=worker.identity, epoch=worker.holdings.epoch, settled=0, runs=runs).but(**fields)
+    return Reports(worker=worker.identity, epoch=worker.active_runs.epoch, settled=0, runs=runs).but(**fields)
 
 
 def counting(target, *methods):
@@ -67,9 +67,9 @@ def test_a_record_that_cannot_be_saved_holds_up_only_its_own_run(error):
         bad.runner.buffer.data["kept"] = "yes"
         busy.runner.buffer.log("once")
         assert [await worker.report() for _ in range(3)] == [False] * 3
-        assert (record(rig, done).phase, record(rig, bad).phase, len(worker.holdings)) == ("Succeeded", "Running", 2)
+        assert (record(rig, done).phase, record(rig, bad).phase, len(worker.active_runs)) == ("Succeeded", "Running", 2)
         assert ([line.text for line in record(rig, busy).report.lines], busy.runner.stop.reason) == (["once"], "enough")
-        assert worker.holdings.has_unsaved
+        assert worker.active_runs.has_unsaved
 
         del rig.store.save_run
         await worker.report()

@@ -286,7 +286,7 @@ def test_a_worker_cannot_finish_more_runs_than_it_was_listed_for_nor_one_that_an
         await rig.start()
         for run in rig.manager.records.of_job("shop/ship"):
             made_up = own.assignment.but(context=own.assignment.context.but(run_id=run.id, fencing_token=2**52))
-            liar.holdings.add(ActiveRun(made_up, own.runner, JobResult(result="Succeeded")))
+            liar.active_runs.add(ActiveRun(made_up, own.runner, JobResult(result="Succeeded")))
         await liar.beat(5)
         assert sorted(run.phase for run in rig.manager.records.of_job("shop/ship")) == ["Queued"] * 3 + ["Running"]
 
@@ -304,7 +304,7 @@ def test_a_record_takes_no_counter_from_a_worker_that_could_break_it():
         await rig.start()
         await until(lambda: rig.manager.scheduler.waits)
         context = own.assignment.context.but(run_id=queued, fencing_token=5, attempt=2**53)
-        liar.holdings.add(
+        liar.active_runs.add(
             ActiveRun(own.assignment.but(context=context, launch=2**53), own.runner, JobResult(result="Delayed"))
         )
         await liar.beat(3)
@@ -330,7 +330,7 @@ def test_a_run_is_not_left_with_a_worker_that_gave_up_its_claim_and_left_during_
         claiming = asyncio.create_task(worker.claim())
         await asyncio.sleep(0.2)
         claiming.cancel()
-        worker.holdings.settle(worker.holdings.claim(worker.identity, 1), None)
+        worker.active_runs.settle(worker.active_runs.claim(worker.identity, 1), None)
         await worker.report(draining=True)
         await asyncio.sleep(60)
         assert (rig.reason("ship"), rig.manager.semaphore.holds(), worker.job_worker()) == ("NoWorker", [], None)
@@ -411,7 +411,7 @@ def test_a_workers_word_creates_no_record(result):
         await rig.stop()
         for number in range(5):
             context = real.assignment.context.but(run_id=f"made-up-{number}", fencing_token=2**52)
-            worker.holdings.add(
+            worker.active_runs.add(
                 ActiveRun(real.assignment.but(context=context), real.runner, result and JobResult(result=result))
             )
         await rig.start()

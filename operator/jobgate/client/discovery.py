@@ -46,7 +46,7 @@ class DiscoveredOperator(OperatorClient):
         self._proxy: str | None = None
 
     @property
-    def speaks_as_job_pod(self) -> bool:
+    def is_job_pod(self) -> bool:
         return bool(self._token_file and "JOBGATE_RUN_ID" in os.environ)
 
     @property

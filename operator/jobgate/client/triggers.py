@@ -103,7 +103,7 @@ class TriggerMethods(RunMethods):
     def _publish(self, path: str, request: Publication) -> Published:
         def send() -> Published:
             # A job pod needs no role to publish in its own namespace.
-            if self._namespace is None and self._api.speaks_as_job_pod:
+            if self._namespace is None and self._api.is_job_pod:
                 return self._api.call(Published, "POST", f"/v1{path}", "", body=request.to_json())
             return self._post(Published, path, request.to_json())
 

@@ -131,7 +131,7 @@ class Recovery:
         """Closes the granted launches, so that the operator that granted them cannot bind them."""
         message = "the operator that granted it was replaced; waiting for a new grant"
         for run in list(self.records.active.values()):
-            if run.waiting and stored.holder(run):
+            if run.waiting and stored.grant_for(run):
                 await self._save(lifecycle.requeue(run, Reason.GRANT_LAPSED, message, self.now()))
 
     async def _save(self, run: Run) -> None:

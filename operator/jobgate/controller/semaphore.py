@@ -124,7 +124,7 @@ class Semaphore:
         await self._commit()
         granted = []
         for run in runs:
-            grant, latest = self._ledger.holder(run), self.records.active.get(run.id)
+            grant, latest = self._ledger.grant_for(run), self.records.active.get(run.id)
             if grant and latest and _awaits(latest, grant):
                 self._grants[run.id] = grant
                 granted.append((self.with_later_labels(latest), grant))

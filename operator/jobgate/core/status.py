@@ -22,7 +22,7 @@ from jobgate.resources.run import JobRunStatus, Phase
 _LISTED_MEMBERS = 200
 _SHORTEST_PAUSE, _LONGEST_PAUSE = timedelta(seconds=1), timedelta(minutes=1)
 
-ROUTINE_PATIENCE = 60
+ROUTINE_DELAY = 60
 # Within the 30 s that `kubectl wait` allows by default.
 _REQUEST_DELAY = 20
 
@@ -76,13 +76,13 @@ def run_status(run: Run) -> JobRunStatus:
     )
 
 
-def patience(job_run: JobRun, phase: Phase) -> float:
+def max_delay(job_run: JobRun, phase: Phase) -> float:
     """For how many seconds the write throttle may delay the status that shows this phase."""
     creator = job_run.meta.labels.get(names.CREATED_BY_LABEL)
     urgent = phase.final or (job_run.spec and (job_run.spec.abort or job_run.spec.release))
     if urgent or (creator == names.BY_CLIENT and not job_run.status):
         return 0
-    return ROUTINE_PATIENCE if creator == names.BY_OPERATOR else _REQUEST_DELAY
+    return ROUTINE_DELAY if creator == names.BY_OPERATOR else _REQUEST_DELAY
 
 
 def is_routine(job: JobDefinition, rules: Rules, now: datetime) -> bool:

@@ -137,7 +137,7 @@ def _damaged_run(fields: Document, problem: str) -> Run:
         known["messages"] = [_damaged_message(Message, each) for each in listed if isinstance(each, Mapping)]
     run = Run.model_construct(**{"namespace": "", "job": "", "name": fields["id"], "created_at": at, **known})
     waits = known.get("phase") == Phase.QUEUED and known.get("keeps_hold") is False and "attempts" in known
-    return damage.stand_in(run, problem, may_hold=bool(run.namespace) and not (waits and run.current is None))
+    return damage.placeholder(run, problem, may_hold=bool(run.namespace) and not (waits and run.current is None))
 
 
 def _damaged_message(model: type[AnyMessage], fields: Document) -> AnyMessage:

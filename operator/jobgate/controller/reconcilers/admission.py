@@ -159,7 +159,7 @@ class JobRunAdmission:
                 continue
             if self.queues.refresh.failures.problem(job_run.meta.namespace):
                 continue  # If it kept its place under a cluster constraint, it would block other namespaces.
-            last_chance = job_run.meta.created_at + admission.DEFINITION_PATIENCE
+            last_chance = job_run.meta.created_at + admission.DEFINITION_WAIT
             if record is None or job_run.job_key in self.cache.jobs.items or last_chance <= self.now():
                 yield job_run
             else:

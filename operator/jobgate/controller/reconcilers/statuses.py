@@ -73,7 +73,7 @@ class RunStatusReconciler:
             await self._show(job_run, self.records.peek(run.id) or run)
 
     async def _show(self, job_run: JobRun, run: Run) -> None:
-        self.throttle.defer(self.queues.run_statuses, job_run.meta.key, status.patience(job_run, run.phase))
+        self.throttle.defer(self.queues.run_statuses, job_run.meta.key, status.max_delay(job_run, run.phase))
         view = status.run_status(run)
         view = view.but(ignored_release=job_run.ignored_release or view.ignored_release)
         if stuck := self.problems.of_run(run):

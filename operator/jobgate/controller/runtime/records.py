@@ -100,7 +100,7 @@ class RecordCache:
                 raise error  # A cursor must not move past a record that is only in memory.
         may_hold = any(each.current or each.keeps_hold for each in (known, run) if each)
         self._refused.add(run.id)
-        self._remember(damage.stand_in(known or run.but(phase=Phase.QUEUED), problem, may_hold=may_hold))
+        self._remember(damage.placeholder(known or run.but(phase=Phase.QUEUED), problem, may_hold=may_hold))
 
     async def save_chain(self, runs: list[Run]) -> None:
         """Inserts new records in order. It stops at the first that exists already, and reads that one instead."""

@@ -8,7 +8,7 @@ from contextlib import asynccontextmanager, nullcontext
 from dataclasses import dataclass, field
 
 from jobgate.controller.runtime.workqueue import K, WorkQueue
-from jobgate.core.status import ROUTINE_PATIENCE
+from jobgate.core.status import ROUTINE_DELAY
 
 _CALLS_AT_ONCE = 4
 # A call that takes longer is waiting for something, such as a webhook, and is no load on the API server.
@@ -57,7 +57,7 @@ class WriteThrottle:
         self._deferring_until: dict[str, float] = {}
         self._forgotten_at = 0.0
 
-    def defer(self, queue: WorkQueue[K], key: K, at_most: float = ROUTINE_PATIENCE) -> None:
+    def defer(self, queue: WorkQueue[K], key: K, at_most: float = ROUTINE_DELAY) -> None:
         """Requeues the key while urgent calls need the API server. Many deferred writes then become unnecessary."""
         namespace = queue.namespace_of(key)
         if self._is_busy(namespace) or _now() < self._deferring_until.get(namespace, 0) or self._must_wait(namespace):

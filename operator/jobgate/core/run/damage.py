@@ -16,7 +16,7 @@ from jobgate.resources.run import Phase
 KEEPS_HOLD = "The record keeps its hold"
 
 
-def stand_in(known: Run, damage: str, *, may_hold: bool) -> Run:
+def placeholder(known: Run, damage: str, *, may_hold: bool) -> Run:
     """`known` is the readable part. An unfinished placeholder has no attempts, so its pods and workers count alone."""
     run = known.but(damage=damage, not_before=None)
     if run.phase.final:

@@ -16,7 +16,7 @@ from jobgate.resources.definition import JobSpec, WhenBusy
 from jobgate.resources.reasons import Reason
 from jobgate.resources.run import Phase
 
-DEFINITION_PATIENCE = timedelta(minutes=10)
+DEFINITION_WAIT = timedelta(minutes=10)
 MAX_QUEUE = 10_000
 MAX_CUT_AT_ONCE = 200
 # If every slice or batch of a job fails, its whole backlog must not become runs that wait to retry.
@@ -45,9 +45,9 @@ def admit(
     if job is None:
         missing = f"there is no JobDefinition {draft.job} in namespace {draft.namespace}"
         # Only a JobRun is checked again later. Any other run would wait forever.
-        if trigger_that_made(draft) is not REQUEST or now >= draft.created_at + DEFINITION_PATIENCE:
+        if trigger_that_made(draft) is not REQUEST or now >= draft.created_at + DEFINITION_WAIT:
             return Admission(reject(draft, Reason.JOB_NOT_FOUND, missing, now))
-        message = f"{missing}; waiting up to {format_duration(DEFINITION_PATIENCE)} for it"
+        message = f"{missing}; waiting up to {format_duration(DEFINITION_WAIT)} for it"
         return Admission(draft.with_reason(Reason.JOB_NOT_FOUND, message))
     if job.spec is None:
         message = f"JobDefinition {draft.job} is invalid: {job.problem}"

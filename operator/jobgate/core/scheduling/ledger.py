@@ -43,7 +43,7 @@ class Ledger(Model):
     holders: dict[str, Grant] = {}
     """The grants that were unbound when it was written. Format 1 has the bound ones too."""
 
-    def holder(self, run: Run) -> Grant | None:
+    def grant_for(self, run: Run) -> Grant | None:
         """The grant for the run's open launch."""
         return self.holders.get(launch_key(run.id, run.launch))
 

@@ -16,9 +16,9 @@ def test_a_token_is_the_later_of_the_next_number_and_the_clock(previous, first):
 def test_a_write_keeps_only_the_grants_that_are_still_unbound():
     bound, unbound, new = queued("bound"), queued("unbound"), queued("new")
     before = Ledger().granting([bound, unbound], [], NOW)
-    after = before.granting([new], [before.holder(unbound)], NOW)
-    assert (after.holder(bound), after.holder(unbound)) == (None, before.holder(unbound))
-    assert after.holder(new).token > before.token
+    after = before.granting([new], [before.grant_for(unbound)], NOW)
+    assert (after.grant_for(bound), after.grant_for(unbound)) == (None, before.grant_for(unbound))
+    assert after.grant_for(new).token > before.token
 
 
 @pytest.mark.parametrize(("found", "token"), [([], 9), ([5], 9), ([5, 12], 12), ([2**53], 2**52)])
