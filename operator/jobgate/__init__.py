@@ -3,30 +3,28 @@
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-from jobgate.client.errors import AccessDenied as AccessDenied
-from jobgate.client.errors import InvalidRequest as InvalidRequest
-from jobgate.client.errors import JobAlreadyQueued as JobAlreadyQueued
-from jobgate.client.errors import JobError as JobError
-from jobgate.client.errors import JobNotFound as JobNotFound
-from jobgate.client.errors import JobRejected as JobRejected
-from jobgate.client.errors import JobSuspended as JobSuspended
-from jobgate.client.errors import NotFound as NotFound
-from jobgate.client.errors import RunNotFound as RunNotFound
-from jobgate.client.errors import Unreachable as Unreachable
-from jobgate.client.errors import WaitTimeout as WaitTimeout
-from jobgate.client.errors import WrongState as WrongState
+from jobgate.client.errors import (
+    AccessDenied as AccessDenied,
+    InvalidRequest as InvalidRequest,
+    JobAlreadyQueued as JobAlreadyQueued,
+    JobError as JobError,
+    JobNotFound as JobNotFound,
+    JobRejected as JobRejected,
+    JobSuspended as JobSuspended,
+    NotFound as NotFound,
+    RunNotFound as RunNotFound,
+    Unreachable as Unreachable,
+    WaitTimeout as WaitTimeout,
+    WrongState as WrongState,
+)
 
 if TYPE_CHECKING:
     from jobgate.client.client import Client as Client
-    from jobgate.client.views import JobView as JobView
-    from jobgate.client.views import PolicyView as PolicyView
-    from jobgate.client.views import RunView as RunView
+    from jobgate.client.views import JobView as JobView, PolicyView as PolicyView, RunView as RunView
     from jobgate.local.scheduler import Scheduler as Scheduler
     from jobgate.protocol.messages import NewMessage as NewMessage
-    from jobgate.resources.run import Phase as Phase
-    from jobgate.resources.run import Priority as Priority
-    from jobgate.sdk.context import Aborted as Aborted
-    from jobgate.sdk.context import Context as Context
+    from jobgate.resources.run import Phase as Phase, Priority as Priority
+    from jobgate.sdk.context import Aborted as Aborted, Context as Context
     from jobgate.sdk.job import Job as Job
 
 _LAZY_EXPORTS = {

@@ -5,8 +5,7 @@ import random
 import pytest
 
 from jobgate.core.model.cursors import Cursors
-from jobgate.core.model.messages import PendingMessage
-from jobgate.core.model.records import Report, Run
+from jobgate.core.model.records import PendingMessage, Report, Run
 from jobgate.core.model.workers import Worker
 from jobgate.core.scheduling.ledger import Grant, Ledger
 from jobgate.resources.definition import JobSpec

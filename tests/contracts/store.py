@@ -5,8 +5,7 @@ from datetime import timedelta
 
 from jobgate.controller.services import failed_batches
 from jobgate.core.model.cursors import Cursors, SliceCursor
-from jobgate.core.model.messages import PendingMessage
-from jobgate.core.model.records import Report, RunQuery
+from jobgate.core.model.records import PendingMessage, Report, RunQuery
 from jobgate.core.model.workers import Worker
 from jobgate.core.scheduling.ledger import Grant, Ledger
 from jobgate.protocol.context import Message

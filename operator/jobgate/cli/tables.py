@@ -6,7 +6,7 @@ from datetime import UTC, datetime
 from jobgate.cli import output
 from jobgate.client import states
 from jobgate.client.views import JobView, RunView
-from jobgate.core.executors.freeing_holds import release_command
+from jobgate.core.executors.freeing_holds import release_worker_command
 from jobgate.protocol.runs import Explanation
 from jobgate.protocol.workers import WorkerBody
 
@@ -113,7 +113,7 @@ def print_worker_problems(worker: WorkerBody) -> None:
     """They go below the table, which is too wide for a column of sentences."""
     id_ = worker.identity.id
     if worker.no_evidence:
-        command = release_command(worker.namespace, id_)
+        command = release_worker_command(worker.namespace, id_)
         output.say("", f"{id_}: {worker.no_evidence}. Once you know that it has stopped: {command}")
     if worker.problem:
         output.say("", f"{id_}: {worker.problem}")

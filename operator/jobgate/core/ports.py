@@ -5,9 +5,8 @@ from datetime import datetime
 from typing import Protocol, TypeVar
 
 from jobgate.core.model.cursors import Cursors
-from jobgate.core.model.messages import PendingMessage
 from jobgate.core.model.objects import Meta
-from jobgate.core.model.records import Report, Run, RunQuery
+from jobgate.core.model.records import PendingMessage, Report, Run, RunQuery
 from jobgate.core.model.workers import Worker
 from jobgate.core.scheduling.ledger import Ledger
 from jobgate.resources.base import Json

@@ -12,8 +12,7 @@ from jobgate.core.executors.worker import job_workers
 from jobgate.core.executors.worker.holds import listing_for
 from jobgate.core.model import definitions, stored
 from jobgate.core.model.cursors import Cursors, TickCursor
-from jobgate.core.model.messages import PendingMessage
-from jobgate.core.model.records import FORMAT, Run
+from jobgate.core.model.records import FORMAT, PendingMessage, Run
 from jobgate.core.model.stored import Unreadable
 from jobgate.core.model.workers import Worker
 from jobgate.core.ports import UnusableStore

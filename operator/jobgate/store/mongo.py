@@ -19,8 +19,7 @@ from pymongo.write_concern import WriteConcern
 
 from jobgate.core.model import definitions
 from jobgate.core.model.cursors import Cursors
-from jobgate.core.model.messages import PendingMessage
-from jobgate.core.model.records import Report, Run, RunQuery
+from jobgate.core.model.records import PendingMessage, Report, Run, RunQuery
 from jobgate.core.model.stored import LATEST
 from jobgate.core.model.workers import Worker
 from jobgate.core.scheduling.ledger import Ledger

@@ -12,8 +12,7 @@ from pydantic_core import to_json
 
 from jobgate.core.model import definitions
 from jobgate.core.model.cursors import Cursors
-from jobgate.core.model.messages import PendingMessage
-from jobgate.core.model.records import FORMAT, Report, Run, RunQuery
+from jobgate.core.model.records import FORMAT, PendingMessage, Report, Run, RunQuery
 from jobgate.core.model.stored import LATEST
 from jobgate.core.model.workers import Worker
 from jobgate.core.ports import StoreUnavailable

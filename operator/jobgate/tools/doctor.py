@@ -6,7 +6,7 @@ from typing import Literal
 
 from jobgate.core.model.objects import Constraint, JobDefinition, JobWorker, Meta, Policy
 from jobgate.core.model.records import Run
-from jobgate.core.scheduling.policies import has_switch
+from jobgate.core.scheduling.policies import has_effect
 from jobgate.core.status import ready_condition
 from jobgate.protocol.workers import WorkerBody
 from jobgate.resources import kinds, names
@@ -121,7 +121,7 @@ def of_object(kind: Kind, read: JobDefinition | Constraint | Policy) -> Iterator
         return
     if current and (unmatched := read.status.get("unmatched")):
         yield warning(f"{title} names no existing job with {', '.join(unmatched)}", f"if that is a typo: {edit}")
-    if isinstance(read, Policy) and not has_switch(read.spec):
+    if isinstance(read, Policy) and not has_effect(read.spec):
         settings = "suspend, quietHours, excludedNodes or excludedNodeSelector"
         yield warning(f"{title} has no effect, since it sets none of {settings}", f"set one, or delete it: {edit}")
 

@@ -7,8 +7,7 @@ import tracemalloc
 from types import SimpleNamespace
 
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
+from hypothesis import given, strategies as st
 
 from jobgate import AccessDenied, InvalidRequest, NotFound, Unreachable, WrongState
 from jobgate.adapter.attempt import RemoteAttempt, parameters

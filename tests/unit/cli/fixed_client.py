@@ -4,7 +4,7 @@ from datetime import UTC, datetime
 
 from jobgate import Client, JobNotFound, JobView, PolicyView, RunView, Unreachable
 from jobgate.client.views import RecordPage
-from jobgate.core.executors.freeing_holds import hold_or_release, release_command
+from jobgate.core.executors.freeing_holds import hold_or_release, release_worker_command
 from jobgate.core.model.objects import JobWorker
 from jobgate.core.run import lifecycle
 from jobgate.core.triggers import coverage
@@ -61,7 +61,7 @@ JOBS = [
     job_view("far", {"state": "Suspended"}, template=None, remote={"url": "http://far.test"}),
     job_view("new"),
 ]
-_WAITS = f"worker box (worker-1) is silent: {release_command('ns', 'worker-1')}"
+_WAITS = f"worker box (worker-1) is silent: {release_worker_command('ns', 'worker-1')}"
 RUNS = [
     hold_or_release(running("stuck"), "node n1 is lost", NOW),
     builders.queued("waits", scheduled_time=NOW, trigger="Schedule").with_reason("NoEvidence", _WAITS),

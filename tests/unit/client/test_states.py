@@ -2,7 +2,7 @@ import pytest
 
 from jobgate import RunView
 from jobgate.client import states
-from jobgate.core.executors.freeing_holds import hold_or_release, release_command
+from jobgate.core.executors.freeing_holds import hold_or_release, release_worker_command
 from jobgate.core.model.records import ClaimedBy
 from jobgate.core.scheduling.snapshot import OnWorker
 from jobgate.core.scheduling.why_waiting import wait_for_worker
@@ -89,14 +89,14 @@ def waiting(run, namespace, doubt="worker box is silent"):
 
 QUEUED, RUNNING = draft(), running()
 HERE = QUEUED.namespace
-COMMAND = release_command(HERE, "w-1")
+COMMAND = release_worker_command(HERE, "w-1")
 
 
 @pytest.mark.parametrize(
     ("run", "stuck", "waits", "command"),
     [
         (waiting(QUEUED, HERE), False, True, COMMAND),
-        (waiting(QUEUED, HERE, release_command(HERE, "a-host-name")), False, True, COMMAND),
+        (waiting(QUEUED, HERE, release_worker_command(HERE, "a-host-name")), False, True, COMMAND),
         (waiting(QUEUED, "elsewhere"), False, True, None),
         (waiting(QUEUED, HERE, None), False, False, None),
         (waiting(RUNNING, HERE), False, True, COMMAND),

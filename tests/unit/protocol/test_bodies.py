@@ -5,8 +5,7 @@ import pytest
 from jobgate.core.model import stored
 from jobgate.core.model.bodies import body_of, record_of
 from jobgate.core.model.cursors import Backfill
-from jobgate.core.model.messages import PendingMessage
-from jobgate.core.model.records import Attempt, Run
+from jobgate.core.model.records import Attempt, PendingMessage, Run
 from jobgate.core.model.workers import Worker
 from jobgate.core.scheduling.ledger import Grant
 from jobgate.protocol.records import RunBody

@@ -11,7 +11,7 @@ from jobgate.controller.services.failed_batches import review_batches
 from jobgate.core.model.objects import JobRun
 from jobgate.core.model.records import RunQuery
 from jobgate.core.ports import Cluster, Store, Unavailable
-from jobgate.core.run.history import beyond_history, finished_at
+from jobgate.core.run.job_runs import beyond_history, finished_at
 from jobgate.resources import kinds, names
 from jobgate.resources.definition import History
 from jobgate.resources.keys import JobKey

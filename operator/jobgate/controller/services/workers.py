@@ -15,8 +15,7 @@ from jobgate.controller.workers.job_workers import JobWorkerWriter
 from jobgate.controller.workers.registry import OpenClaim, WorkerRegistry, WorkerSession
 from jobgate.controller.workers.reports import ReportHandler
 from jobgate.core.executors.freeing_holds import SILENCE
-from jobgate.core.executors.worker import executor as worker_executor
-from jobgate.core.executors.worker import limits as worker_limits
+from jobgate.core.executors.worker import executor as worker_executor, limits as worker_limits
 from jobgate.core.model.bodies import body_of
 from jobgate.core.model.pods import Pod
 from jobgate.core.model.workers import Worker

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 from jobgate.controller.runtime import Conflict, together
 from jobgate.controller.triggers.base import TriggerDriver
-from jobgate.core.model.messages import PendingMessage
 from jobgate.core.model.objects import JobDefinition
+from jobgate.core.model.records import PendingMessage
 from jobgate.core.ports import Store
 from jobgate.core.triggers import messages
 from jobgate.resources.definition import JobStatus

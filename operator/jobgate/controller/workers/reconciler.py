@@ -12,8 +12,7 @@ from jobgate.controller.workers.job_workers import JobWorkerWriter
 from jobgate.controller.workers.registry import OpenClaim, WorkerRegistry, WorkerSession
 from jobgate.core.executors import freeing_holds
 from jobgate.core.executors.freeing_holds import SILENCE
-from jobgate.core.executors.worker import executor as worker_executor
-from jobgate.core.executors.worker import job_workers
+from jobgate.core.executors.worker import executor as worker_executor, job_workers
 from jobgate.core.model.pods import Node
 from jobgate.core.model.records import Run
 from jobgate.core.ports import Unavailable

@@ -7,8 +7,7 @@ from datetime import datetime, timedelta
 
 from jobgate.controller.runtime import Clock, ClusterCache, Queues, RecordCache, ReportListener
 from jobgate.core.executors.freeing_holds import SILENCE, WorkerPod, silence
-from jobgate.core.executors.worker import job_workers
-from jobgate.core.executors.worker import limits as worker_limits
+from jobgate.core.executors.worker import job_workers, limits as worker_limits
 from jobgate.core.executors.worker.executor import ObservedWorker
 from jobgate.core.executors.worker.holds import WorkerHolds, combined, listing_for
 from jobgate.core.model.objects import JobDefinition

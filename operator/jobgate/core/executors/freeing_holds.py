@@ -191,7 +191,7 @@ def release_run_command(namespace: str, name_or_id: str) -> str:
     return f"jobgate release {name_or_id} -n {namespace} --reason '...'"
 
 
-def release_command(namespace: str, worker_id: str) -> str:
+def release_worker_command(namespace: str, worker_id: str) -> str:
     return release_run_command(namespace, f"--worker {worker_id}")
 
 

@@ -287,3 +287,14 @@ class RunQuery(Model):
     before: tuple[Instant, str] | None = None
     """The time and id of the previous page's last record."""
     limit: int = 50
+
+
+class PendingMessage(Message):
+    """A message that no run has taken yet."""
+
+    namespace: str
+    topic: str
+    order: int
+    due_at: Instant
+    damage: str | None = None
+    """Why the stored message cannot be read. No run gets it: it becomes a failed batch of its own."""

@@ -3,7 +3,7 @@
 from collections.abc import Collection, Iterable, Mapping
 from datetime import datetime
 
-from jobgate.core.executors.freeing_holds import release_command, release_run_command
+from jobgate.core.executors.freeing_holds import release_run_command, release_worker_command
 from jobgate.core.model.bodies import body_of
 from jobgate.core.model.cursors import Cursors
 from jobgate.core.model.objects import Policy
@@ -109,7 +109,7 @@ def _unpause(job_key: JobKey, rules: Rules, now: datetime) -> list[str]:
 def _worker_commands(worker: ObjectKey, waiting: Run, readable: Collection[str]) -> list[str]:
     namespace, worker_id = worker.namespace, worker.name
     look = f"kubectl get jobworker {worker_id} -n {namespace} -o wide"
-    release = [release_command(namespace, worker_id)] if waiting.reason == Reason.NO_EVIDENCE else []
+    release = [release_worker_command(namespace, worker_id)] if waiting.reason == Reason.NO_EVIDENCE else []
     return [look, *release] if namespace in readable else []
 
 

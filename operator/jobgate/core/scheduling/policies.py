@@ -7,7 +7,7 @@ def is_for_all_jobs(spec: PolicySpec) -> bool:
     return not (spec.jobs or spec.selector)
 
 
-def has_switch(spec: PolicySpec) -> bool:
+def has_effect(spec: PolicySpec) -> bool:
     return bool(spec.suspend or spec.quiet_hours or spec.excluded_nodes or spec.excluded_node_selector)
 
 

@@ -7,7 +7,7 @@ asked for, or a launch that has just failed. A run whose JobDefinition is missin
 from collections.abc import Mapping
 from datetime import datetime
 
-from jobgate.core.executors.freeing_holds import release_command
+from jobgate.core.executors.freeing_holds import release_worker_command
 from jobgate.core.model.objects import Policy
 from jobgate.core.scheduling.rules import Rules, quiet_window
 from jobgate.core.scheduling.snapshot import Candidate, OnWorker, Snapshot, Usage, Wait
@@ -116,7 +116,7 @@ def wait_for_worker(viewer: str, job_key: JobKey, worker: OnWorker, cause: str, 
     if key.namespace != viewer:
         message = f"waiting for a worker in another namespace ({cause})"
     elif worker.doubt:
-        command = release_command(key.namespace, worker.id)
+        command = release_worker_command(key.namespace, worker.id)
         message = f"{worker.doubt}, and may be running {job} ({cause}). Once you know that it has stopped: {command}"
     elif answered:
         message = f"waiting for a run of {job} on worker {worker.host} ({worker.id}) that has no record ({cause})"

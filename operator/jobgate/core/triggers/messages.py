@@ -6,10 +6,9 @@ from collections.abc import Iterable, Iterator
 from datetime import datetime
 
 from jobgate.core.model.cursors import Cursors
-from jobgate.core.model.messages import PendingMessage
 from jobgate.core.model.objects import JobDefinition
 from jobgate.core.model.ownership import marked
-from jobgate.core.model.records import Run
+from jobgate.core.model.records import PendingMessage, Run
 from jobgate.core.run import lifecycle
 from jobgate.core.triggers import drafts
 from jobgate.core.triggers.base import Trigger

@@ -1,6 +1,6 @@
 """Converts between a worker and its JobWorker object."""
 
-from jobgate.core.executors.freeing_holds import release_command
+from jobgate.core.executors.freeing_holds import release_worker_command
 from jobgate.core.executors.worker.holds import covers
 from jobgate.core.model.objects import JobWorker
 from jobgate.core.model.records import Run
@@ -44,7 +44,7 @@ def is_up_to_date(listed: list[ListedJob], needed: list[ListedJob]) -> bool:
 def status(stored: JobWorker, answered: bool, doubt: str | None) -> JobWorkerStatus:
     jobs = [job.name for job in stored.spec.jobs] or None
     if doubt:
-        command = release_command(stored.meta.namespace, stored.meta.name)
+        command = release_worker_command(stored.meta.namespace, stored.meta.name)
         message = f"{doubt}, so runs that conflict with its jobs wait. Once you know that it has stopped: {command}"
         return JobWorkerStatus(state="NoEvidence", jobs=jobs, message=message)
     if not answered:

@@ -1,6 +1,6 @@
 import pytest
 
-from jobgate.core.run.history import beyond_history
+from jobgate.core.run.job_runs import beyond_history
 from jobgate.resources.definition import History
 from tests.unit.builders import request, stamp
 
