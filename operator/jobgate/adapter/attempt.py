@@ -10,7 +10,7 @@ from datetime import timedelta
 from jobgate.adapter.executor import ExecutorClient, ExecutorError, NotStarted, Outage
 from jobgate.adapter.output import Log, note, one_line
 from jobgate.adapter.status import Result, Status
-from jobgate.client.errors import InvalidRequest, JobError, WrongState
+from jobgate.client.errors import InvalidRequest, JobError, Unreachable, WrongState
 from jobgate.client.operator_client import M, OperatorClient
 from jobgate.protocol.context import RunContext
 from jobgate.protocol.remote import AdapterInstructions, AdapterReport, AdapterSettings
@@ -26,10 +26,6 @@ _POLL_RETRY_SECONDS, _OPERATOR_RETRY_SECONDS = 5.0, 1.0
 _FAILED_POLLS_BEFORE_TROUBLE = 6
 _BUSY_DELAY = timedelta(seconds=30)
 _TRIGGER_VARIABLES = ("JOBGATE_SCHEDULED_TIME", "JOBGATE_SLICE_START", "JOBGATE_SLICE_END", "JOBGATE_BATCH_SIZE")
-
-
-class _OperatorAway(Exception):
-    """The operator cannot answer at the moment."""
 
 
 class RemoteAttempt:
@@ -63,7 +59,7 @@ class RemoteAttempt:
                 interval = self._settings.remote.poll_interval.total_seconds()
                 pause = min(interval, _POLL_RETRY_SECONDS) if self._failed_polls else interval
             # Keep polling while the operator is away. Otherwise it would later see an empty log, and an idle job.
-            with suppress(_OperatorAway):
+            with suppress(Unreachable):
                 stop = self._send(report, retry=report.verdict is not None)
             if not report.verdict:
                 time.sleep(max(0, min(_REPORT_SECONDS, polled_at + pause - time.monotonic())))
@@ -135,11 +131,13 @@ class RemoteAttempt:
             except REFUSED:
                 raise
             except JobError as error:
+                if isinstance(error.__cause__, REFUSED):
+                    raise error.__cause__ from None  # A proxy has refused this call, and would do so again.
                 if not self._operator_away:
                     note(f"waiting for the operator ({one_line(str(error), 300)})")
                 self._operator_away = True
                 if not retry:
-                    raise _OperatorAway from error
+                    raise Unreachable(str(error)) from error
                 time.sleep(_OPERATOR_RETRY_SECONDS)
             else:
                 self._operator_away = False

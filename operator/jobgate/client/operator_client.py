@@ -99,15 +99,12 @@ class OperatorClient:
         return self.url
 
     def _read(self, result: type[M], reply: httpx.Response) -> M:
-        body = transport.problem_of(reply)
         if not reply.is_success:
             error = transport.error_of(reply)
-            if "error" in body or isinstance(error, AccessDenied):
+            if "error" in transport.problem_of(reply) or isinstance(error, AccessDenied):
                 raise error
-            raise Unreachable(f"no operator answers at {self._location()}: {error}")
-        if not body:
-            raise Unreachable(f"{self._location()} does not answer with JSON; check the address")
+            raise Unreachable(f"no operator answers at {self._location()}: {error}") from error
         try:
-            return stored.read(result, body)
+            return stored.read(result, transport.json_of(reply, self._location()))
         except stored.Unreadable as cause:
             raise Unreachable(f"cannot read the operator's answer; is it another version? ({cause})") from None

@@ -64,7 +64,7 @@ def error_of(reply: httpx.Response) -> JobError:
     return _ERROR_BY_STATUS.get(reply.status_code, Unreachable)(str(message))
 
 
-def json_of(reply: httpx.Response) -> Json:
+def json_of(reply: httpx.Response, server: str | None = None) -> Json:
     if not (body := problem_of(reply)):
-        raise Unreachable(f"{reply.url.host} does not answer with JSON; check the address")
+        raise Unreachable(f"{server or reply.url.host} does not answer with JSON; check the address")
     return body

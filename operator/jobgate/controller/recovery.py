@@ -1,7 +1,8 @@
 """What happens at start, and after MongoDB was wiped or restored, or another operator has taken over?
 
-The scheduler checks the ledger's version in every pass. If it is not the one that this operator wrote, no run gets a
-hold until these steps are done:
+The operator checks the ledger's version in every pass, and its epoch in every launch. If either is not the one that
+it wrote, no run gets a hold until the following steps are done. It first waits while another operator is still
+granting holds, and it refuses a database of another cluster. If only a call to MongoDB has failed, step 4 is enough.
 
 1. Begin a new epoch in Kubernetes, so that no earlier operator can start any more work.
 2. List the pods and the JobWorkers. They show all work that may be running, whatever MongoDB has lost.
@@ -9,8 +10,8 @@ hold until these steps are done:
 4. Read the records again. Rebuild the missing ones from their pods, and bind outdated ones to their newest pod.
 5. Close the launches that the stored ledger had granted, and write a new ledger.
 
-Later, when a worker reports a run that no record shows, `rebind` binds that run to its record again. No hold depends
-on steps 4 and 5 or on `rebind`: work that fits no record is still counted, by its pod or its JobWorker.
+Later, when a worker reports a run that no record shows, `rebind` binds that run to its record again. Running work is
+counted by its pod or its JobWorker even if these repairs fail. A hold between two attempts is lost with its record.
 """
 
 import logging

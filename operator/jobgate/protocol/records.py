@@ -22,6 +22,8 @@ class ClaimBody(Model):
     app: str
     host: str
     claim: int
+    user: str | None = None
+    """The worker's account."""
     started_at: Instant
     pod: str | None = None
     pod_uid: str | None = None

@@ -14,9 +14,11 @@ from jobgate.adapter.attempt import RemoteAttempt, parameters
 from jobgate.adapter.executor import ExecutorClient, ExecutorError, NotStarted, Outage, Started
 from jobgate.adapter.output import Log
 from jobgate.adapter.status import LONGEST_STRING, MAX_OUTLINE, read_status
+from jobgate.client.operator_client import OperatorClient
 from jobgate.core.run.context import context_of
 from jobgate.protocol.context import Message
 from jobgate.protocol.remote import AdapterInstructions, AdapterSettings
+from jobgate.protocol.reports import ReportReply, Update
 from sandbox.host import free_ports
 from tests.support.executors import ScriptedExecutor
 from tests.unit.builders import NOW, at, stamp, starting
@@ -256,6 +258,16 @@ def test_a_refusal_ends_the_adapter_unless_only_an_update_was_refused(follow, se
         follow([], errors=[error("no")])
     assert server.requests == []
     assert follow([ended(0)], start=303, errors=[None, error("no")])[-1].verdict.result == "Succeeded"
+
+
+def test_an_update_that_a_proxy_refuses_does_not_block_the_result(follow, server, tmp_path):
+    (token := tmp_path / "token").write_text("secret")
+    server.answer = lambda *_: (413, {}, b"too large for the mesh")
+    with pytest.raises(Unreachable) as refusal:
+        OperatorClient(server.url, token, None).post(ReportReply, "/v1/report", Update())
+    assert follow([ended(0)], start=303, errors=[None, refusal.value])[-1].verdict.result == "Succeeded"
+    with pytest.raises(InvalidRequest):
+        follow([], errors=[refusal.value])
 
 
 def test_a_job_that_a_signal_ended_has_a_finish_time(follow):

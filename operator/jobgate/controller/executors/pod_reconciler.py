@@ -2,7 +2,7 @@
 
 import asyncio
 from dataclasses import dataclass, field
-from datetime import datetime, timedelta
+from datetime import datetime
 
 from jobgate.controller.executors.pod import stop_pod
 from jobgate.controller.runtime import Clock, ClusterCache, RecordCache, WorkQueue, WriteThrottle
@@ -110,9 +110,10 @@ class PodReconciler:
             if pod.terminal and node and asked_at < (due := freeing_holds.caught_up_at(pod, node)):
                 self.queue.add_at(key, due)
             return False
-        over_at = self._node_lost_at.setdefault(key, self.now()) + timedelta(seconds=pod.grace_seconds)
-        self.queue.add_at(key, over_at if asked_at < over_at else None)
-        return asked_at >= over_at
+        grace_end = freeing_holds.after_grace(pod, self._node_lost_at.setdefault(key, self.now()))
+        lost = freeing_holds.node_loss(pod.node, node, grace_end, asked_at)
+        self.queue.add_at(key, None if lost else grace_end)
+        return lost is not None
 
     async def _remove_finalizer(self, pod: Pod, run: Run | None) -> None:
         if pod.has_finalizer and not remote.is_last_trace(pod, run, self._pods_beside(pod)):

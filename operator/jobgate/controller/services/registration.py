@@ -1,6 +1,7 @@
 """Creates the JobDefinitions that a worker registers."""
 
 from jobgate.controller.runtime import Informer
+from jobgate.controller.runtime.failures import unless_exists
 from jobgate.core.model.objects import JobDefinition
 from jobgate.core.ports import Refused
 from jobgate.protocol.workers import NewJob, Registered, Registration
@@ -24,19 +25,12 @@ async def register(
         elif not job.spec.worker or job.spec.template or job.spec.remote:
             result.refused[job.name] = "a worker can register only jobs that run on workers"
         else:
-            await _create(jobs, key, job, result)
+            manifest = kinds.JOB_DEFINITION.manifest(key, job.spec.to_json(), labels=job.labels)
+            try:
+                (result.created if await unless_exists(jobs.create(manifest)) else result.existing).append(job.name)
+            except Refused as refusal:
+                result.refused[job.name] = refusal.message
     return result
-
-
-async def _create(jobs: Informer[JobDefinition], key: ObjectKey, job: NewJob, result: Registered) -> None:
-    try:
-        await jobs.create(kinds.JOB_DEFINITION.manifest(key, job.spec.to_json(), labels=job.labels))
-        result.created.append(job.name)
-    except Refused as refusal:
-        if refusal.status == 409:
-            result.existing.append(job.name)
-        else:
-            result.refused[job.name] = refusal.message
 
 
 def _differences(job: NewJob, stored: JobDefinition) -> list[str]:

@@ -40,7 +40,7 @@ class WorkerReconciler:
         if session is None:
             return
         if session.claim and session.claim.grants:
-            await self._assign(session, session.claim)
+            await self._launch(session, session.claim)
         if not self.semaphore.ready:
             return
         for run in list(self.records.of_worker(key)):
@@ -61,14 +61,6 @@ class WorkerReconciler:
         if stored := self.cache.job_workers.items.get(key):
             return self.workers.session(job_workers.worker_of(stored))
         return next(map(self.workers.session_of, self.records.of_worker(key)), None)
-
-    async def _assign(self, session: WorkerSession, claim: OpenClaim) -> None:
-        try:
-            await self._launch(session, claim)
-        except Exception as error:
-            if not isinstance(error, Conflict):
-                self._pause(session, f"worker {session.worker.identity.host} cannot be given runs: {error}"[:1000])
-            raise
 
     def _pause(self, session: WorkerSession, problem: str) -> None:
         """Without a pause, the scheduler would grant the same runs to this worker again, and never try another."""
@@ -144,6 +136,10 @@ class WorkerReconciler:
             await retrying(self.new_writer(session).list_before_grant, tries=3)
             await self.semaphore.confirm(epoch)
             await together(*(retrying(partial(bind, grant)) for _, grant in claim.grants))
+        except Exception as error:
+            if not isinstance(error, Conflict):
+                self._pause(session, f"worker {session.worker.identity.host} cannot be given runs: {error}"[:1000])
+            raise
         finally:
             # A run whose bind may have failed is never sent to the worker, so it holds nothing.
             for _, grant in claim.grants:

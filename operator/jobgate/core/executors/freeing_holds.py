@@ -2,18 +2,20 @@
 
 The rules of this file follow in the order of these cases:
 
-1. The pod never got a node, or its kubelet has confirmed that it has stopped: `pod_has_stopped`.
+1. The pod was ended before it got a node, its kubelet has confirmed that it has stopped, or it has a final phase and
+   its node has been Ready for long enough to have stopped it: `pod_has_stopped`.
 2. The pod's node was deleted, or is silent and tainted out-of-service, and the grace period is over: `node_loss`.
 3. The worker's container, pod or node has ended: `worker_end`.
 4. The job has `releaseAfter`, and its worker was silent for that long: `released_by_timer`.
 5. The remote executor has reported the result. Until then even a dead adapter's pod counts: `shows_remote_job`.
 6. A person releases a hold that shows NoEvidence: `hold_or_release`. A worker and a damaged record can be released too.
 
-A pod that no record shows counts as a hold until case 1, 2 or 5 applies to it: `is_unaccounted`.
+A pod that no record shows counts as a hold until one of these cases applies, or the pod is gone: `is_unaccounted`.
 
 The remaining cases need no rule here:
 
-- No work is running: the launch is not bound, the run is between attempts, or its adapter ended before the start.
+- No work is running: the launch is not bound, its adapter ended before the start, or the run is between two attempts
+  and does not have `keepHold`.
 - The worker reports the result, or reports that it does not have the run (worker/executor.py, worker/holds.py).
 - After a restore, the JobRun's status or a later pod shows that the attempt ended (run/job_runs.py, pod/adoption.py).
 """
@@ -72,7 +74,7 @@ def node_is_off(node: Node | None) -> bool:
     return node is None or (node.silent and node.out_of_service)
 
 
-def after_grace(owner: Attempt | Worker, since: datetime | None) -> datetime | None:
+def after_grace(owner: Attempt | Worker | Pod, since: datetime | None) -> datetime | None:
     """None if the grace period is not known: a guess that is too short would free a hold."""
     return since + timedelta(seconds=owner.grace_seconds) if since and owner.grace_seconds is not None else None
 
@@ -132,9 +134,13 @@ def _cleared_at(worker: Worker, seen: WorkerPod, node: Node | None) -> datetime 
     return max(killed_by, node.since) + KUBELET_CATCH_UP if killed_by and node and node.ready else None
 
 
+def is_timer_over(release_after: timedelta | None, heard_at: datetime, now: datetime) -> bool:
+    return release_after is not None and now >= heard_at + release_after
+
+
 def released_by_timer(host: str, release_after: timedelta | None, heard_at: datetime, now: datetime) -> Outcome | None:
     """4. The only case in which silence frees a hold. A job must ask for it."""
-    if release_after is None or now < heard_at + release_after:
+    if not release_after or not is_timer_over(release_after, heard_at, now):
         return None
     message = f"worker {host} was silent for {format_duration(release_after)} (releaseAfter)"
     return lifecycle.failed(Reason.WORKER_SILENT, message)

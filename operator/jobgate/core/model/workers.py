@@ -1,5 +1,7 @@
 """One worker process, as the store keeps it."""
 
+from functools import lru_cache
+
 from jobgate.protocol.workers import Identity, Totals
 from jobgate.resources.base import Instant, Model
 from jobgate.resources.keys import JobKey, ObjectKey
@@ -28,4 +30,9 @@ class Worker(Model):
 
     @property
     def job_keys(self) -> tuple[JobKey, ...]:
-        return tuple(JobKey.of(self.namespace, job) for job in self.identity.jobs)
+        return _job_keys(self.namespace, *self.identity.jobs)
+
+
+@lru_cache(maxsize=4096)  # The scheduler asks for every worker's jobs in every pass.
+def _job_keys(namespace: str, *jobs: str) -> tuple[JobKey, ...]:
+    return tuple(JobKey.of(namespace, job) for job in jobs)

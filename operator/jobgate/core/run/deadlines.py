@@ -15,7 +15,8 @@ def idle_since(run: Run, listening_since: datetime | None) -> datetime:
     return max(time for time in (attempt.started_at, attempt.logged_at, run.latest_report.at, listening_since) if time)
 
 
-def _deadlines(run: Run, stalled_since: datetime | None, listening_since: datetime | None) -> Iterator[Deadline]:
+def deadlines(run: Run, stalled_since: datetime | None, listening_since: datetime | None) -> Iterator[Deadline]:
+    """`stalled_since` is when started work last made progress, if its next step cannot start."""
     attempt = run.current
     if attempt and attempt.stop:
         return
@@ -43,10 +44,3 @@ def _deadlines(run: Run, stalled_since: datetime | None, listening_since: dateti
     if attempt.started_at and limits.idle:
         message = f"no log line or report for {format_duration(limits.idle)}"
         yield Deadline(idle_since(run, listening_since) + limits.idle, timed_out(Reason.IDLE_TIMEOUT, message))
-
-
-def deadlines(
-    run: Run, stalled_since: datetime | None = None, listening_since: datetime | None = None
-) -> list[Deadline]:
-    """Earliest first. `stalled_since` is when a started pod last made progress, if its next step cannot start."""
-    return sorted(_deadlines(run, stalled_since, listening_since), key=lambda deadline: deadline.at)

@@ -104,4 +104,4 @@ def _interrupt(run: Run, observed: Observed, now: datetime) -> Run:
 
 def _deadlines(run: Run, observed: Observed) -> list[Deadline]:
     stalled_since = executor_of(run.spec).stalled_since(run, observed.work) if run.current else None
-    return deadlines(run, stalled_since, observed.listening_since)
+    return sorted(deadlines(run, stalled_since, observed.listening_since), key=lambda each: each.at)

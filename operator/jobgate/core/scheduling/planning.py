@@ -44,13 +44,13 @@ def _usage(hold: Hold, rules: Rules) -> Usage:
 
 
 def _candidates(job_key: JobKey, runs: list[Run], rules: Rules, now: datetime) -> Iterator[Candidate]:
-    job = rules.jobs.get(job_key)
-    pause, exclusions = why_waiting.pause(rules, job_key, now), rules.exclusions(job_key, now)
+    job, pause, exclusions = rules.jobs.get(job_key), why_waiting.pause(rules, job_key, now), None
     # The runs of a long queue usually have the same labels, so their constraints are matched once.
     for history, group in groupby(runs, key=lambda run: run.label_history):
         limits = _limits(rules, job_key, history)
         for run in group:
-            not_before = lifecycle.not_before(run, now)
+            not_before, in_pool = lifecycle.not_before(run, now), executor_of(run.definition).uses_worker_pool
+            exclusions = exclusions or (rules.exclusions(job_key, now) if in_pool else None)
             yield Candidate(
                 id=run.id,
                 job=job_key,
@@ -62,5 +62,5 @@ def _candidates(job_key: JobKey, runs: list[Run], rules: Rules, now: datetime) -
                 keeps_hold=run.keeps_hold,
                 not_before=not_before if not_before and now < not_before else None,
                 pause=pause,
-                pool_exclusions=exclusions if executor_of(run.definition).uses_worker_pool else None,
+                pool_exclusions=exclusions if in_pool else None,
             )

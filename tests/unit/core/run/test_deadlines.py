@@ -26,16 +26,16 @@ ALL = job(timeouts={"queue": "100s", "start": "200s", "execution": "400s", "idle
     ],
 )
 def test_each_deadline_counts_from_its_own_start(run, expected):
-    found = deadlines(run)
+    found = sorted(deadlines(run, None, None), key=lambda each: each.at)
     assert [(each.outcome.reason, (each.at - NOW).total_seconds()) for each in found] == list(expected.items())
     assert all(each.outcome.phase == "TimedOut" for each in found)
 
 
 def test_a_later_step_that_cannot_start_has_the_start_timeout_too():
-    (deadline,) = deadlines(running(), stalled_since=at(40))
+    (deadline,) = deadlines(running(), at(40), None)
     assert (deadline.outcome.reason, deadline.at) == ("StartTimeout", at(640))
 
 
 def test_a_timeout_says_what_the_run_was_waiting_for():
-    (deadline,) = deadlines(queued(of=ALL).with_reason("Constraint", "waiting for reindex"))
+    (deadline,) = deadlines(queued(of=ALL).with_reason("Constraint", "waiting for reindex"), None, None)
     assert "waiting for reindex" in deadline.outcome.message

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 
+from jobgate.core.executors.freeing_holds import is_timer_over
 from jobgate.core.model import labels
 from jobgate.core.model.labels import Labels
 from jobgate.core.model.records import Run
@@ -133,7 +134,7 @@ class WorkerHolds:
         """Applies releaseAfter."""
 
         def stays(job: ListedJob, since: datetime) -> bool:
-            return job.release_after is None or now < max(heard_at, since) + job.release_after
+            return not is_timer_over(job.release_after, max(heard_at, since), now)
 
         self.unanswered = {name: job for name, job in self.unanswered.items() if stays(job, self.began)}
         self.runs = {key: each for key, each in self.runs.items() if stays(each.job, each.since)}
