@@ -13,6 +13,7 @@ from sandbox.host import CHECKOUT
 PACKAGE = CHECKOUT / "operator/jobgate"
 SOURCES = {str(path.relative_to(PACKAGE)): path.read_text() for path in sorted(PACKAGE.rglob("*.py"))}
 OPERATOR = ("core/", "controller/", "server/", "service/", "store/", "kube/", "tools/audit.py", "tools/doctor.py")
+SURFACES = ("cli/", "console/")
 ASKS_FOR_EXECUTOR = r"(spec|definition)\.(template|worker|remote)\b|(attempt|current|\])\.(worker|remote)\b"
 ASKS_FOR_TRIGGER = r"(spec|definition)\.(schedule|slices|messages)\b|\.trigger (==|!=|in|not in) "
 
@@ -35,6 +36,11 @@ def matches(pattern, within, but_not):
 def test_only_executors_and_triggers_ask_which_kind_a_run_has(pattern, own_files):
     assert matches(pattern, OPERATOR, own_files) == []
     assert matches(pattern, OPERATOR, "^$"), "the pattern finds nothing, even where it should"
+
+
+def test_the_command_and_the_console_ask_only_in_the_pages_for_one_trigger():
+    assert matches(r"spec\.(template|worker|remote)\b", SURFACES, "^$") == []
+    assert matches(ASKS_FOR_TRIGGER, SURFACES, r"cli/(slices|schedules)|console/pages/(job|lists)") == []
 
 
 def test_the_scheduler_knows_no_record_or_definition():
