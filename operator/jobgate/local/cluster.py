@@ -67,19 +67,10 @@ class LocalCluster:
 
     # The remaining methods are called only for pods and JobRuns, which do not exist in local mode.
 
-    async def mark(self, kind: Kind, meta: Meta, **metadata: dict[str, str]) -> Json | None:
+    async def _do_nothing(self, *args: object, **kwargs: object) -> None:
         return None
 
-    async def _change_pod(self, pod: Meta) -> Json | None:
-        return None
-
-    open_gate = stop_pod = remove_finalizer = _change_pod
-
-    async def log_tail(self, pod: Meta, container: str) -> str:
-        return ""
-
-    async def last_log_time(self, pod: Meta, container: str) -> datetime | None:
-        return None
+    mark = open_gate = stop_pod = remove_finalizer = log_tail = last_log_time = _do_nothing
 
     async def events(self, pod: Meta) -> list[Json]:
         return []

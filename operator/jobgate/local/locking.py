@@ -8,52 +8,44 @@ from pathlib import Path
 
 import filelock
 
+# SQLite locks the 512 bytes from 2**30, and no others.
+_OUR_BYTE = 2**30 + 512
+# Every descriptor that a RecordsLock has open, and whether it is still needed.
+_descriptors: dict[int, bool] = {}
+_changing_descriptors = threading.Lock()
+
 
 class RecordsLock:
-    """The system frees this lock when its holder dies, and at no other time.
+    """Locks a `.lock` file and, on Linux, the database file too, so that it still holds if either file is replaced.
 
-    It has two parts, so that it still holds if either file is removed or replaced.
+    Unless it is closed, the system frees this lock only when its holder dies.
     """
 
     def __init__(self, path: Path) -> None:
-        self._on_file = _InodeLock(path) if sys.platform == "linux" else None
-        self._on_name = filelock.FileLock(f"{path}.lock")
+        self._path = path
+        self._lock_file = filelock.FileLock(f"{path}.lock")
+        self._fd: int | None = None
 
     def acquire(self) -> bool:
         """Does not wait. Call `close` even if it never succeeded."""
-        if self._on_file and not self._on_file.acquire():
+        if sys.platform == "linux" and not self._lock_database():
             return False
         try:
-            self._on_name.acquire(blocking=False)
+            self._lock_file.acquire(blocking=False)
         except filelock.Timeout:
             return False
         return True
 
     def close(self) -> None:
-        self._on_name.release()
-        if self._on_file:
-            self._on_file.release()
+        self._lock_file.release()
+        self._unlock_database()
 
+    def _lock_database(self) -> bool:
+        """This lock holds whatever path is used to open the file.
 
-# SQLite locks the 512 bytes from 2**30, and no others.
-_OUR_BYTE = 2**30 + 512
-# Every descriptor that an _InodeLock has open, and whether it is still needed.
-_descriptors: dict[int, bool] = {}
-_changing_descriptors = threading.Lock()
-
-
-class _InodeLock:
-    """A lock on the database file itself, which holds whatever path is used to open the file.
-
-    The lock belongs to the descriptor. A POSIX lock belongs to the process, so it would not block a second Scheduler
-    in the same process, and a job that only read the file would release it.
-    """
-
-    def __init__(self, path: Path) -> None:
-        self._path = path
-        self._fd: int | None = None
-
-    def acquire(self) -> bool:
+        It belongs to the descriptor. A POSIX lock belongs to the process, so it would not block a second Scheduler
+        in the same process, and a job that only read the file would release it.
+        """
         while True:
             if self._fd is None:
                 with _changing_descriptors:
@@ -64,9 +56,9 @@ class _InodeLock:
             if self._path.exists() and os.path.samestat(self._path.stat(), os.fstat(self._fd)):
                 return True
             # The file was removed or replaced while we waited for its holder.
-            self.release()
+            self._unlock_database()
 
-    def release(self) -> None:
+    def _unlock_database(self) -> None:
         if self._fd is None:
             return
         with _changing_descriptors:

@@ -21,7 +21,7 @@ log = logging.getLogger("jobgate.local")
 
 _VARIABLE = "JOBGATE_MARKS"
 # A program that keeps starting its own successor must not fill up the environment.
-_MOST_INHERITED = 15
+_MAX_INHERITED = 15
 _LIMIT = re.compile(rb"^Max file locks +(\d+)", re.MULTILINE)
 
 # The keys are pids, because a forked child that runs a Scheduler needs a mark of its own.
@@ -34,8 +34,8 @@ def mark_this_process() -> str:
     with _marking:
         if os.getpid() not in _own:
             mark = _own[os.getpid()] = str(2**62 + secrets.randbits(62))
-            os.environ[_VARIABLE] = " ".join([*os.environ.get(_VARIABLE, "").split()[-_MOST_INHERITED:], mark])
             _set_limit(mark)
+            os.environ[_VARIABLE] = " ".join([*os.environ.get(_VARIABLE, "").split()[-_MAX_INHERITED:], mark])
         return _own[os.getpid()]
 
 
@@ -45,18 +45,17 @@ def _set_limit(mark: str) -> None:
     me = psutil.Process()
     with suppress(psutil.Error, OSError, ValueError, OverflowError):
         me.rlimit(psutil.RLIMIT_LOCKS, (int(mark), me.rlimit(psutil.RLIMIT_LOCKS)[1]))
-    if mark not in _marks_of(me, in_environment=False):
+    if mark not in _marks_of(me):
         log.warning("cannot set the limit on file locks, so after a crash only processes with %s are seen", _VARIABLE)
 
 
-def _marks_of(process: psutil.Process, *, in_environment: bool = True) -> set[str]:
+def _marks_of(process: psutil.Process) -> set[str]:
     marks: set[str] = set()
     # psutil's rlimit cannot be used: it is refused for a child that runs as another user.
     with suppress(OSError):
         marks.update(map(bytes.decode, _LIMIT.findall(Path(f"/proc/{process.pid}/limits").read_bytes())))
-    if in_environment:
-        with suppress(psutil.Error, OSError):
-            marks.update(process.environ().get(_VARIABLE, "").split())
+    with suppress(psutil.Error, OSError):
+        marks.update(process.environ().get(_VARIABLE, "").split())
     return marks
 
 

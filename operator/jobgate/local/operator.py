@@ -4,6 +4,7 @@ import asyncio
 import logging
 import time
 import uuid
+from collections import defaultdict
 from collections.abc import AsyncIterator, Iterable, Iterator, Mapping
 from contextlib import asynccontextmanager, contextmanager, suppress
 from functools import partial
@@ -14,7 +15,6 @@ from jobgate.controller.manager import Manager
 from jobgate.controller.options import Options
 from jobgate.controller.runtime.failures import Conflict
 from jobgate.controller.runtime.workqueue import retrying
-from jobgate.controller.services import failed_batches
 from jobgate.controller.services.workers import WorkerAccount
 from jobgate.core.model.records import Run, RunQuery
 from jobgate.core.ports import Unavailable, UnusableStore
@@ -24,7 +24,7 @@ from jobgate.core.triggers import drafts
 from jobgate.local.cluster import NAMESPACE, USER, LocalCluster
 from jobgate.local.orphans import Orphans
 from jobgate.protocol.errors import Denied, Missing, OverLimit
-from jobgate.protocol.messages import Discard, FailedBatch, Publication, Published
+from jobgate.protocol.messages import Publication, Published
 from jobgate.protocol.workers import Assignments, Claim, Instructions, NewJob, Registered, Registration, Reports
 from jobgate.resources import kinds
 from jobgate.resources.constraint import ConstraintSpec
@@ -59,7 +59,7 @@ class LocalOperator:
     """
 
     def __init__(self, manager: Manager) -> None:
-        self._manager = manager
+        self._manager, self.store = manager, manager.store
         self.records, self.runs, self.triggers = manager.records, manager.run_service, manager.trigger_service
 
     async def register(self, registration: Registration) -> Registered:
@@ -90,12 +90,6 @@ class LocalOperator:
         if draft.phase.final:
             return await self.records.save(draft)
         return await retrying(lambda: manager.admitter.save(manager.admitter.decide(draft)))
-
-    async def failed_batches(self, topic: str, limit: int) -> list[FailedBatch]:
-        return (await failed_batches.listing(self._manager.store, NAMESPACE, topic, limit)).batches
-
-    async def discard_failed(self, topic: str, request: Discard) -> int:
-        return (await failed_batches.discard(self._manager.store, NAMESPACE, topic, request, USER)).batches
 
 
 @asynccontextmanager
@@ -151,7 +145,12 @@ async def _take_over(manager: Manager) -> list[Orphans]:
     """The lock's previous holder is dead. Returns its attempts that still have processes, and closes the others."""
     for worker in await manager.store.workers():
         await manager.store.delete_worker(worker.key)
-    orphans = Orphans.among(await manager.store.active_runs(), partial(_close_attempt, manager))
+    # There may be several dead Schedulers, because one can die while it waits for the orphans of another.
+    by_worker: dict[str, list[Run]] = defaultdict(list)
+    for run in await manager.store.active_runs():
+        if run.current and run.current.worker:
+            by_worker[run.current.worker.id].append(run)
+    orphans = [Orphans(runs, partial(_close_attempt, manager)) for runs in by_worker.values()]
     return [each for each in orphans if not await each.close_if_ended()]
 
 

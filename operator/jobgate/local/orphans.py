@@ -3,8 +3,7 @@
 import asyncio
 import logging
 import time
-from collections import defaultdict
-from collections.abc import Awaitable, Callable, Iterable
+from collections.abc import Awaitable, Callable
 
 from jobgate.client.errors import JobError
 from jobgate.core.model.records import Run
@@ -17,7 +16,7 @@ from jobgate.sdk.worker_api import WorkerApi
 log = logging.getLogger("jobgate.local")
 
 _POLL_SECONDS = 0.2
-_MOST_NAMED = 5
+_MAX_NAMED = 5
 
 
 def marked(identity: Identity) -> Identity:
@@ -38,15 +37,6 @@ class Orphans:
         )
         self._survivors: dict[int, str] = {}
         self._last_message, self._reported_at = "", 0.0
-
-    @classmethod
-    def among(cls, runs: Iterable[Run], close: Callable[[Run], Awaitable[None]]) -> list["Orphans"]:
-        """Returns one for each dead Scheduler. A Scheduler can die while it waits for the orphans of another."""
-        by_worker: dict[str, list[Run]] = defaultdict(list)
-        for run in runs:
-            if run.current and run.current.worker:
-                by_worker[run.current.worker.id].append(run)
-        return [cls(each, close) for each in by_worker.values()]
 
     async def close_if_ended(self) -> bool:
         # This blocks the loop, because asyncio cannot start a thread after the program's main thread has ended.
@@ -85,6 +75,6 @@ class Orphans:
 
 
 def _listing(processes: dict[int, str]) -> str:
-    named = [f"{pid} ({sendable(name, 64)})" for pid, name in list(processes.items())[:_MOST_NAMED]]
+    named = [f"{pid} ({sendable(name, 64)})" for pid, name in list(processes.items())[:_MAX_NAMED]]
     more = f" and {len(processes) - len(named)} more" if len(processes) > len(named) else ""
     return f"{'process' if len(processes) == 1 else 'processes'} {', '.join(named)}{more}"

@@ -21,6 +21,7 @@ from jobgate.client.checks import listed, name_of, valid
 from jobgate.client.deadline import Timeout, WaitLimit
 from jobgate.client.errors import InvalidRequest, JobNotFound, RunNotFound, WaitTimeout, WrongState, rejection_of
 from jobgate.client.views import RunView
+from jobgate.controller.services import failed_batches
 from jobgate.core.model.records import Run, RunQuery
 from jobgate.local.cluster import NAMESPACE, USER
 from jobgate.protocol.messages import Discard, FailedBatch
@@ -93,15 +94,15 @@ class Scheduler:
         from jobgate.local.scheduler_thread import SchedulerThread
 
         by_name = dict(zip(self._names, jobs, strict=True))
-        self._runner = SchedulerThread(self._target, identity, by_name, definitions, rules)
+        self._background = SchedulerThread(self._target, identity, by_name, definitions, rules)
         self._starting, self._signal_count = threading.Lock(), 0
 
     def run(self) -> None:
         """Blocks until `stop`, or a signal. The first signal drains, a second aborts the runs, and a third kills."""
         on_main_thread = threading.current_thread() is threading.main_thread()
         try:
-            for number in signals.STOP_SIGNALS if on_main_thread else ():
-                signals.handle(number, self._on_signal)
+            if on_main_thread:
+                signals.on_stop(self._on_signal)
             self.start()
             self._join()
         finally:
@@ -114,17 +115,17 @@ class Scheduler:
         if loading.importing.get():
             raise InvalidRequest('its module starts a Scheduler; put that under `if __name__ == "__main__":`')
         with self._starting:
-            if self._runner.thread.ident is None:
+            if self._background.thread.ident is None:
                 logs.set_up()
-                self._runner.thread.start()
+                self._background.thread.start()
                 atexit.register(self.stop)
-        self._runner.started.wait()
+        self._background.started.wait()
         self._raise_failure()
         return self
 
     def stop(self, *, abort: bool = False) -> None:
         """Starts no more runs, and waits for the running ones. When a job calls this, it does not wait."""
-        self._runner.stop(abort)
+        self._background.stop(abort)
         if not threading.current_thread().name.startswith(THREAD_PREFIX):
             self._join()
             atexit.unregister(self.stop)
@@ -138,7 +139,7 @@ class Scheduler:
     def publish(self, topic: str, *bodies: str, key: str | None = None, delay: str | float | timedelta = 0) -> int:
         """The same as `Context.publish`."""
         return publishing.publish(
-            lambda *args: self.start()._runner.call(lambda api: api.publish(*args)), topic, bodies, key, delay
+            lambda *args: self.start()._background.call(lambda api: api.publish(*args)), topic, bodies, key, delay
         )
 
     def submit(
@@ -149,7 +150,7 @@ class Scheduler:
         parameters: Mapping[str, str] | None = None,
     ) -> Run:
         """Requests a run, and returns its record. Raises JobRejected if it is refused."""
-        return self._submit(valid(JobRunSpec, job=self._known(job), priority=priority, parameters=parameters or {}))
+        return self._submit(job, priority=priority, parameters=parameters or {})
 
     def wait(self, run: Run, timeout: Timeout = None) -> Run:
         """The run's final record. A failed run is a result, not an exception."""
@@ -173,17 +174,16 @@ class Scheduler:
 
     def failed_batches(self, topic: str, limit: int = 50) -> list[FailedBatch]:
         """The oldest batches that ended without success, with their messages."""
-        return self._ask(lambda local: local.failed_batches(topic, limit))
+        return self._ask(lambda local: failed_batches.listing(local.store, NAMESPACE, topic, limit)).batches
 
     def rerun(self, run: Run | FailedBatch) -> Run:
         """Requests a new run with the parameters, tick, slice and messages of one that has ended."""
-        run_id = run.id if isinstance(run, Run) else run.run_id
-        return self._submit(valid(JobRunSpec, job=self._known(run.job), rerun_of=run_id))
+        return self._submit(run.job, rerun_of=run.id if isinstance(run, Run) else run.run_id)
 
     def discard_failed(self, topic: str, runs: str | Iterable[str] = (), *, all: bool = False) -> int:
         """The same as `Client.discard_failed`."""
         request = valid(Discard, runs=listed(runs), all=all)
-        return self._ask(lambda local: local.discard_failed(topic, request))
+        return self._ask(lambda local: failed_batches.discard(local.store, NAMESPACE, topic, request, USER)).batches
 
     def move_cursor(self, job: str, to: datetime | str, *, restart: bool = False) -> Coverage:
         """The same as `Client.move_cursor`."""
@@ -213,7 +213,8 @@ class Scheduler:
         with ThreadPoolExecutor(1) as pool:
             return pool.submit(asyncio.run, read_history(path, query)).result()
 
-    def _submit(self, request: JobRunSpec) -> Run:
+    def _submit(self, job: str, **fields: object) -> Run:
+        request = valid(JobRunSpec, job=self._known(job), **fields)
         run = self._ask(lambda local: local.submit(request))
         if run.phase == Phase.REJECTED:
             raise rejection_of(RunView.of_record(run))
@@ -230,24 +231,24 @@ class Scheduler:
         return job
 
     def _ask(self, ask: Callable[["LocalOperator"], Coroutine[Any, Any, T]]) -> T:
-        self._path()
-        return self.start()._runner.call(ask)
+        self._path()  # Raises an error if this Scheduler is a worker.
+        return self.start()._background.call(ask)
 
     def _raise_failure(self) -> None:
-        if self._runner.failure:
-            raise self._runner.failure
+        if self._background.failure:
+            raise self._background.failure
 
     def _join(self) -> None:
         # Wait in short steps, because Windows runs no signal handler during a wait.
-        while self._runner.thread.is_alive():
-            self._runner.thread.join(0.2)
+        while self._background.thread.is_alive():
+            self._background.thread.join(0.2)
 
     def _on_signal(self, number: int, _: object) -> None:
         self._signal_count += 1
         if self._signal_count > 2:
             # An exception would free the file's lock while a job's thread is still running.
             os._exit(128 + number)
-        self._runner.stop(abort=self._signal_count == 2)
+        self._background.stop(abort=self._signal_count == 2)
 
 
 def _constraint(name: str, members: Sequence[str] | Mapping[str, Any], jobs: list[NewJob]) -> ConstraintSpec:

@@ -42,8 +42,7 @@ def main(target: str, root: Path = Path(ROOT), termination_log: Path = Path("/de
     except (OSError, ValueError) as error:
         raise InvalidRequest(f"this runs only in a job's pod, where it can read its context: {error}") from None
     # Process 1 ignores a signal that it has no handler for, and the import may be slow.
-    for number in signals.STOP_SIGNALS:
-        signals.handle(number, signal.default_int_handler)
+    signals.on_stop(signal.default_int_handler)
     try:
         job = load(target)
         definition_of(job)
@@ -73,8 +72,7 @@ async def _run(job: Job, context: RunContext, client: OperatorClient) -> JobResu
             return await client.post_async(Published, f"/v1/topics/{topic}/messages", publication)
 
         runner = Runner(job, context, publishing.from_other_threads(publish))
-        for number in signals.STOP_SIGNALS:
-            signals.handle(number, lambda *_: runner.stop.request(_TERMINATED))
+        signals.on_stop(lambda *_: runner.stop.request(_TERMINATED))
         work = asyncio.create_task(asyncio.to_thread(runner.run))
         reporting = asyncio.create_task(_keep_reporting(client, runner, work)) if client.url else None
         ending = await work

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
+_STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
 
 _forking = threading.local()
 
@@ -22,21 +22,22 @@ class _Handler:
         self.call(number, frame)
 
 
-def handle(number: signal.Signals, call: Callable[[int, Any], object]) -> None:
-    """Call this on the main thread, for one of STOP_SIGNALS."""
-    signal.signal(number, _Handler(call, signal.getsignal(number) or signal.SIG_DFL))
+def on_stop(call: Callable[[int, Any], object]) -> None:
+    """Handles SIGINT and SIGTERM. Call this on the main thread."""
+    for number in _STOP_SIGNALS:
+        signal.signal(number, _Handler(call, signal.getsignal(number) or signal.SIG_DFL))
 
 
 def restore() -> None:
     """Restores the program's earlier handlers. If the program has set a handler since then, that handler stays."""
-    for number in STOP_SIGNALS:
+    for number in _STOP_SIGNALS:
         while isinstance(handler := signal.getsignal(number), _Handler):
             signal.signal(number, handler.replaced)
 
 
 def _block() -> None:
     """Without this, a signal that reached the child before `restore` would be lost."""
-    _forking.mask = signal.pthread_sigmask(signal.SIG_BLOCK, STOP_SIGNALS)
+    _forking.mask = signal.pthread_sigmask(signal.SIG_BLOCK, _STOP_SIGNALS)
 
 
 def _unblock() -> None:
