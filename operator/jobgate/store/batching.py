@@ -13,21 +13,19 @@ class Batcher(Generic[Item, Result]):
 
     def __init__(self, send: Callable[[list[Item]], Awaitable[list[Result | Exception]]]) -> None:
         self._send = send
-        self._open: tuple[list[Item], asyncio.Task[list[Result | Exception]]] | None = None
+        self._waiting: list[Item] = []
 
     async def add(self, item: Item) -> Result:
-        if self._open is None:
-            gathered: list[Item] = []
-            self._open = (gathered, asyncio.create_task(self._flush(gathered)))
-        items, task = self._open
-        position = len(items)
-        items.append(item)
+        position = len(self._waiting)
+        self._waiting.append(item)
+        if position == 0:
+            self._next_batch = asyncio.create_task(self._flush())
         # If one caller is cancelled, the writes of the other callers must continue.
-        result = (await asyncio.shield(task))[position]
+        result = (await asyncio.shield(self._next_batch))[position]
         if isinstance(result, Exception):
             raise result
         return result
 
-    async def _flush(self, items: list[Item]) -> list[Result | Exception]:
-        self._open = None
+    async def _flush(self) -> list[Result | Exception]:
+        items, self._waiting = self._waiting, []
         return await self._send(items)

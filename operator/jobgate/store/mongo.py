@@ -194,6 +194,7 @@ class MongoStore:
             form = run.definition and definitions.stored_form(run.definition)
         except ValueError as error:
             raise Unstorable(f"its definition cannot be encoded: {str(error)[:200]}") from None
+        # Raise Unstorable already here, because `insert_runs` catches it to save the earlier records.
         with refusals():
             data = bson.encode({**({"_id": run.id} if new else {}), **documents.run_document(run)})
         if len(data) > _MAX_RECORD_BYTES:

@@ -21,14 +21,14 @@ from jobgate.resources.definition import JobSpec
 from jobgate.store import documents
 from jobgate.store.mongo_errors import refusals
 
-_TRUSTED = timedelta(hours=1)
-_KEPT = timedelta(days=1)
+_REWRITE_AFTER = timedelta(hours=1)
+_DELETE_AFTER = timedelta(days=1)
 
 
 class Definitions:
     def __init__(self, collection: AsyncCollection[Json], runs: AsyncCollection[Json]) -> None:
         self._collection, self._runs = collection, runs
-        self._written: TTLCache[str, None] = TTLCache(math.inf, _TRUSTED.total_seconds())
+        self._written: TTLCache[str, None] = TTLCache(math.inf, _REWRITE_AFTER.total_seconds())
         self._writing: dict[str, asyncio.Task[None]] = {}
 
     def forget_writes(self) -> None:
@@ -69,7 +69,7 @@ class Definitions:
 
     async def prune(self) -> None:
         server = await self._collection.database.command("hello")
-        old = {"usedAt": {"$lt": server["localTime"] - _KEPT}}
+        old = {"usedAt": {"$lt": server["localTime"] - _DELETE_AFTER}}
         for digest in await self._collection.distinct("_id", old):
             if not await self._runs.find_one({documents.DIGEST: digest}, {"_id": True}):
                 # Check the time again. If the definition was just written, a record that uses it will follow.

@@ -18,7 +18,7 @@ T = TypeVar("T")
 
 DUPLICATE_KEY = 11000
 # The server's codes for a bad value, type, depth, path, field name or size, and for a collection's validator.
-_ABOUT_THE_DOCUMENT = {2, 14, 15, 28, 52, 53, 55, 56, 57, 66, 121, 171, 10334, 17419, 17420}
+_DOCUMENT_ERRORS = {2, 14, 15, 28, 52, 53, 55, 56, 57, 66, 121, 171, 10334, 17419, 17420}
 
 
 def _refusal(code: int | None) -> Unstorable:
@@ -29,7 +29,7 @@ def _refusal(code: int | None) -> Unstorable:
 def write_errors(error: BulkWriteError) -> dict[int, Unstorable | None]:
     """The error of each failed write by position, or None for a duplicate key. Raises if no document is the cause."""
     codes = {each["index"]: each["code"] for each in error.details["writeErrors"]}
-    if error.details["writeConcernErrors"] or not set(codes.values()) <= {DUPLICATE_KEY, *_ABOUT_THE_DOCUMENT}:
+    if error.details["writeConcernErrors"] or not set(codes.values()) <= {DUPLICATE_KEY, *_DOCUMENT_ERRORS}:
         raise error
     return {position: None if code == DUPLICATE_KEY else _refusal(code) for position, code in codes.items()}
 
@@ -41,7 +41,7 @@ def refusals() -> Iterator[None]:
     except (InvalidDocument, OverflowError, UnicodeError, RecursionError) as error:
         raise Unstorable(f"it cannot be encoded for MongoDB: {str(error).partition(' | ')[0][:200]}") from None
     except WriteError as error:
-        if error.code in _ABOUT_THE_DOCUMENT:
+        if error.code in _DOCUMENT_ERRORS:
             raise _refusal(error.code) from None
         raise
 

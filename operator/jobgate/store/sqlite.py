@@ -3,7 +3,7 @@
 import json
 import sqlite3
 from collections.abc import Callable, Collection, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any, TypeVar
@@ -159,18 +159,14 @@ class SqliteStore:
         return rows[0][0] if rows else None
 
     async def save_run(self, run: Run, expected: str | None) -> bool:
-        with self._errors(), _refusals():
-            try:
-                # One transaction, so no record is ever without its definition.
-                with self._db:
-                    saved = self._write_run(run, expected)
-                    if saved and run.definition:
-                        form = definitions.stored_form(run.definition)
-                        if not self._rows("SELECT 1 FROM definitions WHERE digest = ?", form.digest):
-                            self._db.execute("INSERT INTO definitions VALUES (?, ?)", form)
-            except sqlite3.IntegrityError:
-                return False
-        return saved
+        # One transaction, so no record is ever without its definition.
+        with self._errors(), _refusals(), suppress(sqlite3.IntegrityError), self._db:
+            saved = self._write_run(run, expected)
+            if saved and run.definition:
+                form = definitions.stored_form(run.definition)
+                self._db.execute("INSERT OR IGNORE INTO definitions VALUES (?, ?)", form)
+            return saved
+        return False  # The record exists already, or another record has taken one of its messages.
 
     def _write_run(self, run: Run, expected: str | None) -> bool:
         columns = "revision, name, phase, at, launch, body, namespace, job"
@@ -304,11 +300,10 @@ class SqliteStore:
         return self._write_if("cursors", cursors.job, cursors.revision, documents.cursors_document(cursors), expected)
 
     async def add_messages(self, messages: list[PendingMessage]) -> int:
-        bodies = [_text(documents.message_document(each)) for each in messages]
-        rows = [
-            (each.id, each.namespace, each.topic, each.order, each.due_at.timestamp(), body)
-            for each, body in zip(messages, bodies, strict=True)
-        ]
+        rows = []
+        for each in messages:
+            body = _text(documents.message_document(each))
+            rows.append((each.id, each.namespace, each.topic, each.order, each.due_at.timestamp(), body))
         with self._errors(), self._db:
             return self._db.executemany("INSERT OR IGNORE INTO messages VALUES (?, ?, ?, ?, ?, ?)", rows).rowcount
 
