@@ -117,8 +117,9 @@ async def _serve(backend: Backend, route: Route, request: web.Request) -> web.Re
     if route.leader and backend.manager is None:
         return await _forward(request, backend, token)
     call = Call(backend, caller, dict(request.match_info))
-    if route.right:
-        await call.require(*route.right, call.namespace)
+    if route.right and not await call.may(*route.right, call.namespace):
+        where = f"namespace {call.namespace}" if call.namespace else "all namespaces"
+        raise ApiError(403, f"{caller.name} may not {' '.join(route.right)}.jobgate.io in {where}")
     work = route.handler(call, *([await _read_input(request, route.input)] if route.input else []))
     # A write continues if the caller disconnects. Only a claim is cancelled, or a dead worker could be given runs.
     result = await (work if route.input is Claim else asyncio.shield(work))

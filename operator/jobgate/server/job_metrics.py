@@ -177,8 +177,7 @@ class JobMetrics:
         yield of_status("slice_lag_seconds", meaning, lambda status: status.get("slices", {}).get("lagSeconds"))
         meaning = "Messages in the job's topic that no run has taken."
         yield of_status("message_backlog", meaning, lambda status: status.get("messages", {}).get("backlog"))
-        states = {key: job.status.get("state") for key, job in self._jobs.items()}
-        suspended = ((key, 1) for key, state in states.items() if state == "Suspended")
-        yield _job_gauge("job_suspended", "1 for a suspended job.", suspended)
-        invalid = ((key, 1) for key, state in states.items() if state == "Invalid")
-        yield _job_gauge("job_invalid", "1 for an invalid job.", invalid)
+        meaning = "1 for a suspended job."
+        yield of_status("job_suspended", meaning, lambda status: 1 if status.get("state") == "Suspended" else None)
+        meaning = "1 for an invalid job."
+        yield of_status("job_invalid", meaning, lambda status: 1 if status.get("state") == "Invalid" else None)

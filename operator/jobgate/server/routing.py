@@ -62,11 +62,6 @@ class Call:
     async def may(self, verb: str, resource: str, namespace: str) -> bool:
         return await self.backend.auth.allows(self.caller, verb, resource, namespace)
 
-    async def require(self, verb: str, resource: str, namespace: str) -> None:
-        if not await self.may(verb, resource, namespace):
-            where = f"namespace {namespace}" if namespace else "all namespaces"
-            raise ApiError(403, f"{self.caller.name} may not {verb} {resource}.jobgate.io in {where}")
-
     def own_pod(self) -> tuple[ObjectKey, str]:
         """The key and the UID of the pod that the caller's token is bound to."""
         if self.caller.pod is None:
