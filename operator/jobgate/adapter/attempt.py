@@ -37,7 +37,7 @@ class RemoteAttempt:
         self._message = ""
         self._unreported: Update | None = None
         self._failed_polls = 0
-        self._stop_sent = self._stop_confirmed = self._operator_away = False
+        self._stop_sent = self._stop_confirmed = self._operator_down = False
         self._noted: set[str] = set()
 
     def run(self) -> JobResult | None:
@@ -58,7 +58,7 @@ class RemoteAttempt:
                 report, polled_at = self._poll(uri, report), time.monotonic()
                 interval = self._settings.remote.poll_interval.total_seconds()
                 pause = min(interval, _POLL_RETRY_SECONDS) if self._failed_polls else interval
-            # Keep polling while the operator is away. Otherwise it would later see an empty log, and an idle job.
+            # Keep polling while the operator is down. Otherwise it would later see an empty log, and an idle job.
             with suppress(Unreachable):
                 stop = self._send(report, retry=report.verdict is not None)
             if not report.verdict:
@@ -133,14 +133,14 @@ class RemoteAttempt:
             except JobError as error:
                 if isinstance(error.__cause__, REFUSED):
                     raise error.__cause__ from None  # A proxy has refused this call, and would do so again.
-                if not self._operator_away:
+                if not self._operator_down:
                     note(f"waiting for the operator ({one_line(str(error), 300)})")
-                self._operator_away = True
+                self._operator_down = True
                 if not retry:
                     raise Unreachable(str(error)) from error
                 time.sleep(_OPERATOR_RETRY_SECONDS)
             else:
-                self._operator_away = False
+                self._operator_down = False
                 return answer
 
     def _note_once(self, text: str) -> None:

@@ -21,7 +21,7 @@ _MAX_REFUSAL = 2**16
 _MAX_URI = 2000
 _TIMEOUT = httpx.Timeout(60, connect=10)
 # A long log gets more time. There is a limit, because the adapter cannot learn of an abort while it reads.
-_BODY_SECONDS, _SECONDS_PER_BYTE, _MOST_BODY_SECONDS = 60, 1 / 2**20, 600
+_BODY_SECONDS, _SECONDS_PER_BYTE, _MAX_BODY_SECONDS = 60, 1 / 2**20, 600
 
 
 class ExecutorError(Exception):
@@ -143,7 +143,7 @@ class ExecutorClient:
 def _text(reply: httpx.Response) -> Iterator[str]:
     began = time.monotonic()
     for chunk in codecs.iterdecode(reply.iter_raw(), "utf-8", errors="replace"):
-        allowed = min(_BODY_SECONDS + reply.num_bytes_downloaded * _SECONDS_PER_BYTE, _MOST_BODY_SECONDS)
+        allowed = min(_BODY_SECONDS + reply.num_bytes_downloaded * _SECONDS_PER_BYTE, _MAX_BODY_SECONDS)
         if time.monotonic() > began + allowed:
             raise Outage(f"the executor's answer takes longer than {allowed:.0f}s")
         yield chunk

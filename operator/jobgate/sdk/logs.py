@@ -7,7 +7,7 @@ import re
 _CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 
 
-class _Formatter(logging.Formatter):
+class _EscapingFormatter(logging.Formatter):
     def format(self, record: logging.LogRecord) -> str:
         return _CONTROL.sub(lambda match: match[0].encode("unicode_escape").decode(), super().format(record))
 
@@ -19,8 +19,8 @@ def set_up() -> None:
         controller.setLevel(logging.WARNING)
     if not ours.hasHandlers():
         handler = logging.StreamHandler()
-        handler.setFormatter(_Formatter("%(asctime)s %(levelname)s %(message)s", "%Y-%m-%d %H:%M:%S"))
-        # If the program sets up logging later, this handler goes quiet, so that no line appears twice.
+        handler.setFormatter(_EscapingFormatter("%(asctime)s %(levelname)s %(message)s", "%Y-%m-%d %H:%M:%S"))
+        # If the program sets up logging later, this handler stops writing, so that no line appears twice.
         handler.addFilter(lambda _: not logging.root.handlers)
         ours.addHandler(handler)
         ours.setLevel(ours.level or logging.INFO)

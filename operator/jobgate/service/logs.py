@@ -15,16 +15,16 @@ _SECRETS = re.compile(
 )
 
 
-class _Formatter(JsonFormatter):
+class _RedactingFormatter(JsonFormatter):
     def format(self, record: logging.LogRecord) -> str:
         return _SECRETS.sub("***", super().format(record))
 
 
 def configure_logging(level: str) -> None:
+    fields, renamed = "%(levelname)s %(name)s %(message)s", {"levelname": "level", "name": "logger"}
     handler = logging.StreamHandler(sys.stdout)
-    renamed = {"levelname": "level", "name": "logger"}
-    handler.setFormatter(_Formatter("%(levelname)s %(name)s %(message)s", rename_fields=renamed, timestamp="time"))
-    # The libraries stay quiet at any level: their debug output holds whole objects and commands.
+    handler.setFormatter(_RedactingFormatter(fields, rename_fields=renamed, timestamp="time"))
+    # Libraries log only warnings and errors, because their debug output contains whole objects and commands.
     logging.basicConfig(level=logging.WARNING, handlers=[handler], force=True)
     logging.captureWarnings(True)
     logging.getLogger("jobgate").setLevel(level)

@@ -14,7 +14,7 @@ from jobgate.core.run import lifecycle
 from jobgate.core.scheduling import admission
 from jobgate.kube.api import KubeApi
 from jobgate.server.metrics import Metrics
-from jobgate.service.logs import _Formatter
+from jobgate.service.logs import _RedactingFormatter
 from jobgate.store.mongo import MongoStore
 from jobgate.store.sqlite import SqliteStore
 from sandbox.host import free_ports
@@ -161,4 +161,4 @@ async def test_a_mongodb_error_is_counted_and_hides_the_password():
     ],
 )
 def test_logs_hide_credentials(text, shown):
-    assert json.loads(_Formatter().format(logging.makeLogRecord({"msg": text})))["message"] == shown
+    assert json.loads(_RedactingFormatter().format(logging.makeLogRecord({"msg": text})))["message"] == shown
