@@ -5,7 +5,7 @@ from contextlib import suppress
 from dataclasses import replace
 from datetime import datetime, timedelta
 
-from jobgate.client.errors import AccessDenied, InvalidRequest, RunNotFound
+from jobgate.client.errors import InvalidRequest, RunNotFound
 from jobgate.client.queries import QueryMethods
 from jobgate.core.model.objects import Constraint, JobDefinition, JobRun
 from jobgate.resources import kinds
@@ -47,7 +47,7 @@ class AuditMethods(QueryMethods):
         )
 
     def _read_for_audit(self, since: datetime, skew: timedelta, everywhere: bool) -> tuple[Reading, list[str]]:
-        scope, unchecked = self._scope(everywhere), []
+        scope = self._scope(everywhere)
         requests = list(map(JobRun.read, self._cluster.find(kinds.JOB_RUN, scope)))
         holds = self.holds(all_namespaces=everywhere)
         # A run that finishes moves to the front of the history, so one pass over all phases could miss it.
@@ -55,11 +55,8 @@ class AuditMethods(QueryMethods):
         runs |= {run.id: run for run in self.history(phases=FINAL_PHASES, since=since, all_namespaces=everywhere)}
         # Read the specs after the records, so that no record is checked against a spec that is older than the record.
         jobs = self._cluster.find(kinds.JOB_DEFINITION, scope)
-        constraints = self._cluster.find(kinds.CONSTRAINT, scope)
-        try:
-            constraints += self._cluster.find(kinds.CLUSTER_CONSTRAINT, None)
-        except AccessDenied:
-            unchecked.append("ClusterJobConstraints, which you may not list")
+        constraints, complete = self._find_rules(kinds.CONSTRAINT, kinds.CLUSTER_CONSTRAINT, everywhere)
+        unchecked = [] if complete else ["ClusterJobConstraints, which you may not list"]
         reading = Reading(
             now=self._cluster.now(),
             since=since,

@@ -9,7 +9,7 @@ from jobgate.client import transport
 from jobgate.client.checks import name_of
 from jobgate.client.cluster import ClusterClient
 from jobgate.client.discovery import DiscoveredOperator
-from jobgate.client.errors import JobError, NotFound
+from jobgate.client.errors import AccessDenied, JobError, NotFound
 from jobgate.client.operator_client import M
 from jobgate.resources import kinds
 from jobgate.resources.base import Json
@@ -69,6 +69,13 @@ class ClientBase:
         if raw := self._cluster.get(kind, self.namespace, name):
             return raw
         raise error(f"there is no {kind.name} {name} in namespace {self.namespace}{advice}")
+
+    def _find_rules(self, kind: kinds.Kind, cluster_kind: kinds.Kind, all_namespaces: bool) -> tuple[list[Json], bool]:
+        """Lists the objects of both kinds. Also returns whether the user may list those of `cluster_kind`."""
+        found = self._cluster.find(kind, self._scope(all_namespaces))
+        with suppress(AccessDenied):
+            return found + self._cluster.find(cluster_kind, None), True
+        return found, False
 
     def _get(self, result: type[M], path: str, query: Json | None = None, all_namespaces: bool = False) -> M:
         """Reads from the operator's API. `path` is the part after the namespace."""

@@ -1,12 +1,11 @@
 """The objects that decide what runs: jobs, constraints, policies and workers."""
 
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
 from datetime import UTC, datetime
 
 from jobgate.client.base import ClientBase
 from jobgate.client.checks import name_of, valid
-from jobgate.client.errors import AccessDenied, JobNotFound, MissingCrd
+from jobgate.client.errors import JobNotFound, MissingCrd
 from jobgate.client.manifests import Manifest, read_manifests
 from jobgate.client.views import JobView, PolicyView
 from jobgate.core.model.objects import Constraint, JobWorker, Policy
@@ -48,9 +47,7 @@ class ObjectMethods(ClientBase):
 
     def constraints(self, *, all_namespaces: bool = False) -> list[Constraint]:
         """Includes the ClusterJobConstraints if the user may list them."""
-        found = self._cluster.find(kinds.CONSTRAINT, self._scope(all_namespaces))
-        with suppress(AccessDenied):
-            found += self._cluster.find(kinds.CLUSTER_CONSTRAINT, None)
+        found, _ = self._find_rules(kinds.CONSTRAINT, kinds.CLUSTER_CONSTRAINT, all_namespaces)
         return list(map(Constraint.read, found))
 
     def policies(self, *, all_namespaces: bool = False) -> list[PolicyView]:
@@ -64,9 +61,7 @@ class ObjectMethods(ClientBase):
 
     def _in_force(self, all_namespaces: bool) -> tuple[list[Json], bool]:
         """Returns the policies in force, and whether the ClusterJobPolicies could be listed."""
-        policies, complete = self._cluster.find(kinds.POLICY, self._scope(all_namespaces)), False
-        with suppress(AccessDenied):
-            policies, complete = policies + self._cluster.find(kinds.CLUSTER_POLICY, None), True
+        policies, complete = self._find_rules(kinds.POLICY, kinds.CLUSTER_POLICY, all_namespaces)
         return [raw for raw in policies if Policy.read(raw).in_force(datetime.now(UTC))], complete
 
     def workers(self, *, all_namespaces: bool = False) -> list[WorkerBody]:

@@ -149,7 +149,7 @@ class PolicyMethods(ObjectMethods):
             jobs = self.jobs(all_namespaces=any(each.namespace != self.namespace for each in pauses))
             jobs = [job for job in jobs if any(each.covers(job.key, job.labels) for each in policies)]
             running = [job for job in jobs if job.status and job.status.running]
-            # The counts of running runs are reliable only after the operator has seen the pause.
+            # A job's number of running runs is reliable only after the operator has seen the pause.
             seen = all(each.status for each in policies)
             idle = seen and not running and all(job.status and job.status.state in _BLOCKED_STATES for job in jobs)
             # Check twice, since a run that was granted just before the pause appears a moment later.
@@ -236,9 +236,10 @@ class PolicyMethods(ObjectMethods):
         return Lifted(removed=removed, policies=policies, jobs=suspended, blocked=False, complete=complete)
 
     def _paused_from_cluster(self, jobs: list[JobView]) -> bool:
-        """For callers who may not list ClusterJobPolicies. A job's status names them only if it has no other cause."""
+        """Whether a ClusterJobPolicy suspends one of the jobs. This is for callers who may not list those policies."""
         deadline = WaitLimit(_STATUS_SECONDS)
         for job in jobs:
+            # A status names a cluster policy only if there is no other cause. So wait while it names a removed pause.
             while (cause := _suspension(job)).startswith("suspended by policy") and deadline.left:
                 if any(each.spec.suspend for each in self.policies_of(job)):
                     break
