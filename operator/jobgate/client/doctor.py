@@ -132,20 +132,25 @@ class DoctorMethods(ObjectMethods, QueryMethods):
         runs = list(self.history(phases=LAUNCHED_PHASES, all_namespaces=all_namespaces))
         silent = {}
         with suppress(AccessDenied):
-            listed = self.job_workers(all_namespaces=all_namespaces)
-            silent = states.silent_workers(listed)
-        findings = [doctor.of_stuck_run(run) for run in states.stuck_runs(runs, silent)]
+            silent = states.silent_workers(self.job_workers(all_namespaces=all_namespaces))
+        stuck, fix = states.stuck_runs(runs, silent), 'see "Stuck holds" in docs/runbook.md'
+        findings = [problem(f"{run.namespace}/{run.name}: {run.message}", fix) for run in stuck]
         others = " apart from those of silent workers" if silent else ""
         return findings or [ok(f"the API answers; {len(runs)} active, none without evidence{others}")]
 
-    def _check_workers(self, all_namespaces: bool) -> list[Finding]:
-        workers = self.workers(all_namespaces=all_namespaces)
-        return [finding for each in workers for finding in doctor.of_worker(each)]
+    def _check_workers(self, all_namespaces: bool) -> Iterator[Finding]:
+        for worker in self.workers(all_namespaces=all_namespaces):
+            if worker.problem:
+                yield problem(f"{worker.key}: {worker.problem}", 'see "Workers that get no runs" in docs/runbook.md')
 
-    def _check_job_workers(self, all_namespaces: bool) -> list[Finding]:
+    def _check_job_workers(self, all_namespaces: bool) -> Iterator[Finding]:
         listed = self.job_workers(all_namespaces=all_namespaces)
-        findings = [doctor.of_silent_worker(each) for each in states.silent_workers(listed).values()]
-        return findings or ([ok(f"{len(listed)}, none without evidence")] if listed else [])
+        silent = states.silent_workers(listed)
+        for key, worker in silent.items():
+            jobs, cause = ", ".join(job.name for job in worker.spec.jobs), worker.status.get("message")
+            yield problem(f"{key} may be running {jobs}: {cause}", 'see "Silent workers" in docs/runbook.md')
+        if listed and not silent:
+            yield ok(f"{len(listed)}, none without evidence")
 
     def _check_objects(self, kind: Kind, all_namespaces: bool) -> list[Finding]:
         objects = list(map(_READERS[kind], self._cluster.find(kind, self._scope(all_namespaces))))

@@ -4,11 +4,9 @@ import re
 from collections.abc import Collection, Iterator, Sequence
 from typing import Literal
 
-from jobgate.core.model.objects import Constraint, JobDefinition, JobWorker, Meta, Policy
-from jobgate.core.model.records import Run
+from jobgate.core.model.objects import Constraint, JobDefinition, Meta, Policy
 from jobgate.core.scheduling.policies import has_effect
 from jobgate.core.status import ready_condition
-from jobgate.protocol.workers import WorkerBody
 from jobgate.resources import kinds, names
 from jobgate.resources.base import Json, Model
 from jobgate.resources.crds import Crd
@@ -88,21 +86,6 @@ def of_leaders(leases: Collection[Json], epochs: Collection[Json]) -> Iterator[F
     if len(holders) > 1 and holders.keys() - with_epoch:
         named = ", ".join(f"{holder} in {namespace}" for namespace, holder in sorted(holders.items()))
         yield problem(f"several operators lead, and not each has namespaces of its own: {named}", TWO_LEADERS)
-
-
-def of_stuck_run(run: Run) -> Finding:
-    return problem(f"{run.namespace}/{run.name}: {run.message}", 'see "Stuck holds" in docs/runbook.md')
-
-
-def of_silent_worker(worker: JobWorker) -> Finding:
-    jobs = ", ".join(job.name for job in worker.spec.jobs)
-    message = f"{worker.meta.key} may be running {jobs}: {worker.status.get('message')}"
-    return problem(message, 'see "Silent workers" in docs/runbook.md')
-
-
-def of_worker(worker: WorkerBody) -> Iterator[Finding]:
-    if worker.problem:
-        yield problem(f"{worker.key}: {worker.problem}", 'see "Workers that get no runs" in docs/runbook.md')
 
 
 def _title(kind: Kind, meta: Meta) -> str:
