@@ -15,6 +15,9 @@ from jobgate.resources.policy import PolicySpec
 from jobgate.resources.reasons import Reason
 from jobgate.resources.run import JobRunStatus, Phase, Priority
 
+# The fields of a RunView that describe the request. A record has them under the same names.
+REQUEST_FIELDS = ("namespace", "name", "job", "priority", "parameters", "requested_by", "created_at")
+
 
 class JobView(Model):
     namespace: str
@@ -67,17 +70,7 @@ class RunView(JobRunStatus):
 
     @classmethod
     def _of(cls, run: Run, status: JobRunStatus, job_run: Json | None) -> Self:
-        return cls(
-            **dict(status),
-            namespace=run.namespace,
-            name=run.name,
-            job=run.job,
-            priority=run.priority,
-            parameters=run.parameters,
-            requested_by=run.requested_by,
-            created_at=run.created_at,
-            job_run=job_run,
-        )
+        return cls(**dict(status), **{name: getattr(run, name) for name in REQUEST_FIELDS}, job_run=job_run)
 
 
 class RecordPage(Model):

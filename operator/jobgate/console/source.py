@@ -7,7 +7,7 @@ from typing import Self, TypeVar
 from jobgate.client.client import Client
 from jobgate.client.errors import AccessDenied, Unreachable
 from jobgate.client.states import run_origin
-from jobgate.client.views import RunView
+from jobgate.client.views import REQUEST_FIELDS, RunView
 from jobgate.console.read_cache import ReadCache
 from jobgate.core.model.records import Attempt, Outcome, Report, Run
 from jobgate.resources.run import FAILURES, LAUNCHED_PHASES, Phase
@@ -83,9 +83,9 @@ def as_record(view: RunView) -> Run:
         finished_at=view.finished_at,
         outcome=ending if view.phase.final else None,
     )
-    same = {"namespace", "job", "name", "priority", "parameters", "requested_by", "created_at", "scheduled_time"}
+    same = (*REQUEST_FIELDS, "scheduled_time", "phase", "reason", "message", "finished_at")
     return Run(
-        **{name: getattr(view, name) for name in (*same, "phase", "reason", "message", "finished_at")},
+        **{name: getattr(view, name) for name in same},
         id=view.run_id,
         slice=(view.slice_start, view.slice_end) if view.slice_start and view.slice_end else None,
         trigger=run_origin(view).trigger,
