@@ -1,5 +1,6 @@
 """Commands that pause jobs and exclude nodes."""
 
+from functools import cache
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -53,12 +54,10 @@ def pause(
         if other.spec.suspend and other not in pauses and any(_same_jobs(other, each) for each in pauses):
             output.note(f"also in force: {_describe(other)}")
     if wait:
-        printed = set()
+        note_once = cache(output.note)
 
         def report(running: list["JobView"]) -> None:
-            if (text := f"waiting for the runs of {', '.join(job.name for job in running)} to end") not in printed:
-                printed.add(text)
-                output.note(text)
+            note_once(f"waiting for the runs of {', '.join(job.name for job in running)} to end")
 
         client.wait_until_idle(pauses, limit, report)
         output.note("none of the paused jobs is running")

@@ -17,6 +17,9 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 Command = Callable[..., None]
+_Format = Literal["table", "json", "yaml"]
+_ACCOUNT_HELP = "Read records as this account."
+_OPERATOR_HELP = "The operator's Service. Default: found by labels."
 
 
 def option(usage: str, help: str, **settings: Any) -> Any:
@@ -33,17 +36,11 @@ class _NoNamespace(NotFound):
 @dataclass
 class Session:
     namespace: Annotated[str | None, option("--namespace -n NAME", "Default: the context's.")] = None
-    output: Annotated[Literal["table", "json", "yaml"] | None, option("--output -o FORMAT", "table, json or yaml.")] = (
-        None
-    )
+    output: Annotated[_Format | None, option("--output -o FORMAT", "table, json or yaml.")] = None
     context: Annotated[str | None, option("--context NAME", "The kubeconfig context to use.")] = None
     kubeconfig: Annotated[str | None, option("--kubeconfig FILE", "Default: KUBECONFIG, or ~/.kube/config.")] = None
-    service_account: Annotated[str | None, option("--service-account [NS/]NAME", "Read records as this account.")] = (
-        None
-    )
-    operator: Annotated[
-        str | None, option("--operator NS/NAME", "The operator's Service. Default: found by labels.")
-    ] = None
+    service_account: Annotated[str | None, option("--service-account [NS/]NAME", _ACCOUNT_HELP)] = None
+    operator: Annotated[str | None, option("--operator NS/NAME", _OPERATOR_HELP)] = None
     url: Annotated[str | None, option("--url URL", "Call the operator here, and not through the API server.")] = None
     # Not a field, because only some commands take -A.
     all_namespaces = False

@@ -29,8 +29,7 @@ class CleanedWorker(Model):
 class Cleaned(list[CleanedPod]):
     """The cleaned pods. The JobWorkers are in `workers`, since callers expect each item of this list to be a pod."""
 
-    def __init__(self, pods: Iterable[CleanedPod] = ()) -> None:
-        super().__init__(pods)
+    def __init__(self) -> None:
         self.workers: list[CleanedWorker] = []
         """The JobWorkers whose finalizer was removed."""
         self.denied: list[str] = []

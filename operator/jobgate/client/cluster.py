@@ -114,14 +114,13 @@ class ClusterClient:
         # JSON's escapes for emoji are not valid YAML. All strings are quoted, since Go reads more words as booleans.
         content = yaml.safe_dump(manifest, default_style='"').encode()
         headers = {"Content-Type": "application/apply-patch+yaml"}
-        reply = self.send("PATCH", kind.path(namespace, name), content, query, headers)
-        if reply.is_success:
-            return transport.json_of(reply)
-        error = _error(reply)
-        # Server-side apply answers 500 to an unknown field or a wrong type.
-        if "failed to create typed patch object" in str(error):
-            raise InvalidRequest(f"{kind.name} {name} is invalid: {str(error).partition('): ')[2] or error}")
-        raise error
+        try:
+            return self.call("PATCH", kind.path(namespace, name), content, query=query, headers=headers)
+        except JobError as error:
+            # Server-side apply answers 500 to an unknown field or a wrong type.
+            if "failed to create typed patch object" not in str(error):
+                raise
+            raise InvalidRequest(f"{kind.name} {name} is invalid: {str(error).partition('): ')[2] or error}") from None
 
     def patch(self, kind: Kind, namespace: str | None, name: str, patch: Json) -> Json:
         headers = {"Content-Type": "application/merge-patch+json"}

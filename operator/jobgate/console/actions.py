@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import TypedDict, cast, get_args
+from typing import Any, cast, get_args
 
 from jobgate.client.errors import InvalidRequest, WrongState
 from jobgate.client.views import PolicyView, RunView
@@ -33,12 +33,7 @@ def _priority(request: PageRequest) -> str:
     return request.text("priority") or Priority.CHECK_PRECONDITIONS
 
 
-class _PolicyFields(TypedDict):
-    duration: str | None
-    reason: str | None
-
-
-def _policy_fields(request: PageRequest) -> _PolicyFields:
+def _policy_fields(request: PageRequest) -> dict[str, Any]:
     return {"duration": request.text("duration") or None, "reason": request.text("reason") or None}
 
 
@@ -133,19 +128,17 @@ def move_cursor(request: PageRequest) -> Done:
     return Done(f"Moved the cursor to {utc(to)} UTC.")
 
 
-def _batches(request: PageRequest) -> list[str]:
-    return [request.path["batch"]] if "batch" in request.path else []
-
-
 def rerun_failed(request: PageRequest) -> Done:
-    requested = request.client.rerun_failed(request.path["topic"], _batches(request), all=not _batches(request))
+    batch = request.path.get("batch")
+    requested = request.client.rerun_failed(request.path["topic"], batch or [], all=not batch)
     if not requested:
         raise WrongState("there is no such failed batch, or it is being run again already")
     return Done(f"Requested {requested[0].name if len(requested) == 1 else f'{len(requested):,} reruns'}.")
 
 
 def discard_failed(request: PageRequest) -> Done:
-    count = request.client.discard_failed(request.path["topic"], _batches(request), all=not _batches(request))
+    batch = request.path.get("batch")
+    count = request.client.discard_failed(request.path["topic"], batch or [], all=not batch)
     return Done(f"Discarded {count:,} failed {'batch' if count == 1 else 'batches'}.")
 
 

@@ -122,16 +122,13 @@ def _spec(cronjob: CronJobSpec, template: Json, main_container: str | None, note
         **_concurrency(cronjob, notes),
         timeouts=_given(execution=_duration(job.active_deadline_seconds)),
         retry=_retry(cronjob, main, notes),
-        history=_history(cronjob, notes),
+        history={
+            "succeeded": _capped("successfulJobsHistoryLimit", cronjob.successful_jobs_history_limit, _MAX_KEPT, notes),
+            "failed": _capped("failedJobsHistoryLimit", cronjob.failed_jobs_history_limit, _MAX_KEPT, notes),
+        },
         mainContainer=main if len(job.template.spec.containers) > 1 else None,
         template=_template(template, notes),
     )
-
-
-def _history(cronjob: CronJobSpec, notes: list[str]) -> Json:
-    succeeded = _capped("successfulJobsHistoryLimit", cronjob.successful_jobs_history_limit, _MAX_KEPT, notes)
-    failed = _capped("failedJobsHistoryLimit", cronjob.failed_jobs_history_limit, _MAX_KEPT, notes)
-    return {"succeeded": succeeded, "failed": failed}
 
 
 def _refuse_what_has_no_equivalent(job: BatchJobSpec) -> None:

@@ -24,13 +24,6 @@ def step_results(attempt: Attempt) -> dict[str, str | None]:
     return dict(zip(steps, results, strict=False))
 
 
-def _record(request: PageRequest) -> Run | None:
-    try:
-        return request.from_operator(lambda: request.client.record(request.path["run"]))
-    except RunNotFound:
-        return None  # A JobRun has no record until it is admitted.
-
-
 def _logs(request: PageRequest, run: Run, recorded: bool) -> tuple[dict[str, str], str | None]:
     """Returns the logs by title, and the error if the pod's log cannot be read."""
     saved = (request.from_operator(lambda: request.client.saved_logs(run.id)) if recorded else None) or []
@@ -56,7 +49,10 @@ def _awaited_worker(request: PageRequest, run: Run) -> JobWorker | None:
 
 
 def show(request: PageRequest) -> str:
-    record = _record(request)
+    try:
+        record = request.from_operator(lambda: request.client.record(request.path["run"]))
+    except RunNotFound:
+        record = None  # A JobRun has no record until it is admitted.
     run = record or as_record(request.client.status(request.path["run"]))
     why = request.from_operator(lambda: request.client.why_run(run.id)) if record and not run.phase.final else None
     logs, log_problem = _logs(request, run, record is not None)
