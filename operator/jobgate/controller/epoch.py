@@ -56,7 +56,8 @@ class Epoch:
         """Callers share a read, but never one that was sent before they called."""
         if self._next_read is None:
             self._last_read = self._next_read = asyncio.create_task(self._read_after(self._last_read))
-            self._next_read.add_done_callback(_ignore_failure)
+            # The callers get any error. Without this, asyncio would log it if all of them were cancelled.
+            self._next_read.add_done_callback(lambda read: read.cancelled() or read.exception())
         return await asyncio.shield(self._next_read)
 
     async def _read_after(self, previous: asyncio.Task[Json | None] | None) -> Json | None:
@@ -64,9 +65,3 @@ class Epoch:
             await asyncio.wait([previous])
         self._next_read = None
         return await self._cluster.get(kinds.JOB_EPOCH, "", self._name)
-
-
-def _ignore_failure(read: asyncio.Task[Json | None]) -> None:
-    """The callers get the error. Without this, asyncio would log it if all the callers were cancelled."""
-    if not read.cancelled():
-        read.exception()

@@ -17,7 +17,7 @@ from jobgate.core.ports import Store, StoreUnavailable
 from jobgate.core.scheduling import holds
 from jobgate.core.scheduling.holds import Hold
 from jobgate.core.scheduling.ledger import Grant, Ledger
-from jobgate.core.scheduling.partitions import Planner, within_limits
+from jobgate.core.scheduling.partitions import PlanInputs, Planner, within_limits
 from jobgate.core.scheduling.scheduler import Plan
 
 log = logging.getLogger(__name__)
@@ -174,9 +174,9 @@ class Semaphore:
         found = holds.occupied(on_record, damaged, map(holds.of_pod, pods), self.workers.holds())
         return [self._relabelled(hold) for hold in found]
 
-    def plan(self, runs: Collection[Run], held: Collection[Hold]) -> Plan:
+    def plan(self, runs: Collection[Run], held: list[Hold]) -> Plan:
         waiting = [self.with_later_labels(run) for run in runs if run.waiting and not self.grant_of(run)]
-        return self._planner.plan(waiting, held, self.cache.rules, self.now(), self.workers.capacities())
+        return self._planner.plan(PlanInputs(self.cache.rules, waiting, held, [*self.workers.capacities()]), self.now())
 
     def within_limits(self, plan: Plan) -> Plan:
         return within_limits(plan, [grant.job for grant in self._grants.values()], self.now())

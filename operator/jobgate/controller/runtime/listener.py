@@ -1,12 +1,10 @@
 """Tracks when the operator could not receive reports, so that it does not blame a job for that silence."""
 
-from collections.abc import Collection, Iterator
-from contextlib import contextmanager
+from collections.abc import Collection
 from datetime import datetime
 
 from jobgate.controller.runtime.clock import Clock
 from jobgate.core.model.records import Run
-from jobgate.core.ports import StoreUnavailable
 
 
 class ReportListener:
@@ -17,13 +15,8 @@ class ReportListener:
         self._missed_at: dict[str, datetime] = {}
         """By run id, when the store last failed to save a report."""
 
-    @contextmanager
-    def receiving(self, run_id: str) -> Iterator[None]:
-        try:
-            yield
-        except StoreUnavailable:
-            self._missed_at[run_id] = self._now()
-            raise
+    def note_missed(self, run_id: str) -> None:
+        self._missed_at[run_id] = self._now()
 
     def since_for(self, run: Run) -> datetime:
         """Reports that the run sent before this time may have been missed, or lost with the store."""

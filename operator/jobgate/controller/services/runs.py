@@ -7,7 +7,7 @@ from jobgate.controller.runtime import Clock, ClusterCache, Conflict, RecordCach
 from jobgate.controller.semaphore import Semaphore
 from jobgate.core.executors import freeing_holds
 from jobgate.core.model.records import Run
-from jobgate.core.ports import Store, Unavailable
+from jobgate.core.ports import Store, StoreUnavailable, Unavailable
 from jobgate.core.run import damage, reports
 from jobgate.protocol.errors import Denied
 from jobgate.protocol.reports import Update
@@ -51,8 +51,11 @@ class RunService:
             self.records.note_report(run_id, report)
             return self.records.peek(run_id) or run
 
-        with self.listener.receiving(run_id):
+        try:
             return await retrying(attempt)
+        except StoreUnavailable:
+            self.listener.note_missed(run_id)
+            raise
 
     async def abort(self, run_id: str, reason: str) -> Run:
         def change(run: Run) -> Run:

@@ -2,7 +2,7 @@
 
 from datetime import datetime
 
-from jobgate.core.executors import freeing_holds
+from jobgate.core.executors.freeing_holds import release_run_command, released
 from jobgate.core.model.objects import JobDefinition, JobRun
 from jobgate.core.model.pods import Pod
 from jobgate.core.model.records import Outcome, RemoteState, Report, Run, UserRequests
@@ -25,11 +25,10 @@ def placeholder(known: Run, damage: str, *, may_hold: bool) -> Run:
         return ended.but(finished_at=run.sorted_at).with_reason(Reason.RECORD_DAMAGED, damage + ending)
     # It needs a definition, because a record without one would be admitted again.
     run = run.but(definition=run.definition or JobSpec(), attempts=[], launch=0, keeps_hold=may_hold, finished_at=None)
-    which = f"{run.id} -n {run.namespace}"
     if may_hold:
-        advice = f"{KEEPS_HOLD}. Once you know that its work has stopped: jobgate release {which} --reason '...'"
+        advice = f"{KEEPS_HOLD}. Once you know that its work has stopped: {release_run_command(run.namespace, run.id)}"
         return run.but(phase=Phase.RUNNING).with_reason(Reason.NO_EVIDENCE, f"{damage}. {advice}")
-    advice = f"The run has no hold, and will not start. To end it: jobgate abort {which}"
+    advice = f"The run has no hold, and will not start. To end it: jobgate abort {run.id} -n {run.namespace}"
     return run.but(phase=Phase.QUEUED).with_reason(Reason.RECORD_DAMAGED, f"{damage}. {advice}")
 
 
@@ -61,7 +60,7 @@ def release(run: Run, reason: str, pods: list[Pod], now: datetime) -> Run:
     if not run.keeps_hold:
         raise Denied(f"{run.name} cannot be released: {run.message}")
     jobs = {pod.attempt.token: pod.bound_attempt() for pod in pods if pod.attempt and pod.remote}
-    outcome = freeing_holds.released(reason)
+    outcome = released(reason)
     attempts = [each.but(remote=RemoteState(), outcome=outcome, finished_at=now) for each in jobs.values()]
     ended = _bare_end(run, lifecycle.aborted(Reason.RECORD_DAMAGED, f"{run.damage}; released: {reason}"), now)
     return ended.but(attempts=attempts)

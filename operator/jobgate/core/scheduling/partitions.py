@@ -1,7 +1,7 @@
 """Plans each namespace by itself where it can, so that one namespace's long queue costs the others little."""
 
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterable
+from collections.abc import Collection
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 
@@ -23,7 +23,7 @@ _SHARED = ""
 
 
 @dataclass
-class _Inputs:
+class PlanInputs:
     rules: Rules
     waiting: list[Run] = field(default_factory=list)
     holds: list[Hold] = field(default_factory=list)
@@ -32,11 +32,11 @@ class _Inputs:
 
 @dataclass
 class _Planned:
-    inputs: _Inputs
+    inputs: PlanInputs
     at: datetime
     plan: Plan
 
-    def is_valid(self, inputs: _Inputs, now: datetime) -> bool:
+    def is_valid(self, inputs: PlanInputs, now: datetime) -> bool:
         return self.at <= now and (self.plan.review_at is None or now < self.plan.review_at) and inputs == self.inputs
 
 
@@ -46,19 +46,12 @@ class Planner:
     def __init__(self) -> None:
         self._last: dict[str, _Planned] = {}
 
-    def plan(
-        self,
-        waiting: Collection[Run],
-        holds: Iterable[Hold],
-        rules: Rules,
-        now: datetime,
-        capacities: Iterable[WorkerCapacity],
-    ) -> Plan:
+    def plan(self, everything: PlanInputs, now: datetime) -> Plan:
         last, self._last, whole = self._last, {}, Plan()
-        for name, inputs in _partition(waiting, holds, rules, capacities).items():
+        for name, inputs in _partition(everything).items():
             known = last.get(name)
             if known is None or not known.is_valid(inputs, now):
-                known = _Planned(inputs, now, plan(inputs.waiting, inputs.holds, rules, now, inputs.capacities))
+                known = _Planned(inputs, now, plan(inputs.waiting, inputs.holds, inputs.rules, now, inputs.capacities))
             self._last[name] = known
             whole.grants += known.plan.grants
             whole.workers |= known.plan.workers
@@ -67,17 +60,16 @@ class Planner:
         return whole
 
 
-def _partition(
-    waiting: Collection[Run], holds: Iterable[Hold], rules: Rules, capacities: Iterable[WorkerCapacity]
-) -> dict[str, _Inputs]:
+def _partition(everything: PlanInputs) -> dict[str, PlanInputs]:
+    rules, waiting = everything.rules, everything.waiting
     linked = {run.namespace for run in waiting if rules.cluster_constraints(run.job_key, run.label_history)}
-    parts: dict[str, _Inputs] = defaultdict(lambda: _Inputs(rules))
+    parts: dict[str, PlanInputs] = defaultdict(lambda: PlanInputs(rules))
     for run in waiting:
         parts[_SHARED if run.namespace in linked else run.namespace].waiting.append(run)
-    for hold in holds:
+    for hold in everything.holds:
         for name in {hold.job.namespace, _SHARED} & parts.keys():
             parts[name].holds.append(hold)
-    for capacity in capacities:
+    for capacity in everything.capacities:
         for name in {*(job.namespace for job in capacity.jobs[:1]), _SHARED} & parts.keys():
             parts[name].capacities.append(capacity)
     return parts

@@ -3,7 +3,7 @@ import random
 import pytest
 
 from jobgate.core.scheduling import partitions, planning, scheduler
-from jobgate.core.scheduling.partitions import Planner, within_limits
+from jobgate.core.scheduling.partitions import PlanInputs, Planner, within_limits
 from jobgate.core.scheduling.snapshot import Candidate
 from jobgate.core.scheduling.worker_pool import WorkerCapacity
 from jobgate.resources.keys import JobKey, ObjectKey
@@ -52,7 +52,7 @@ def test_planning_in_parts_and_from_memory_gives_the_plan_of_the_whole(seed):
             case "time":
                 now = at(rng.randint(0, 70))
         whole = planning.plan(waiting, holds, known, now, capacities)
-        in_parts = planner.plan(waiting, holds, known, now, capacities)
+        in_parts = planner.plan(PlanInputs(known, waiting, holds, capacities), now)
         assert (outcome(in_parts), in_parts.review_at) == (outcome(whole), whole.review_at)
 
 
@@ -62,7 +62,7 @@ def test_a_namespace_in_which_nothing_has_changed_is_not_planned_again(monkeypat
     ours, theirs = job(), job(namespace="other")
     known, waiting = rules(ours, theirs), [queued("ours", ours), queued("theirs", theirs)]
     for holds in (holding(running("first", ours)), []):
-        planner.plan(waiting, holds, known, NOW, [])
+        planner.plan(PlanInputs(known, waiting, holds), NOW)
     assert planned == ["ours", "theirs", "ours"]
 
 
