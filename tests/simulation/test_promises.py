@@ -99,7 +99,8 @@ UNSAFE = "overlap|with no hold|changed after it ended|while its work runs|twice"
         (without_bind_condition, APART, f"{UNSAFE}|never ended"),
         (without_evidence_rule, APART, UNSAFE),
         (without_job_workers, LOSING_DATA, "overlap"),
-        (without_epoch_check, LOSING_DATA, "overlap"),
+        # Few seeds show this, so one that did is tried first.
+        (without_epoch_check, [61, *LOSING_DATA], "overlap"),
         (without_giving_up_claims, LOSING_DATA, "overlap"),
     ],
     ids=lambda value: getattr(value, "__name__", ""),
