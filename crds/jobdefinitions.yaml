@@ -42,6 +42,9 @@ spec:
     - name: Next
       type: string
       jsonPath: .status.schedule.nextTime
+    - name: Late
+      type: date
+      jsonPath: .status.late.since
     - name: Watermark
       type: string
       jsonPath: .status.slices.watermark
@@ -254,6 +257,100 @@ spec:
                 type: object
                 description: Use this instead of template to run the job on a server that implements Otto's HTTP
                   protocol.
+              notify:
+                properties:
+                  secret:
+                    description: A Secret in this namespace. Its key `url` has one Apprise URL on each line.
+                    maxLength: 253
+                    type: string
+                    x-kubernetes-validations:
+                    - rule: self.matches(r'^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$')
+                      message: must be a name of lower-case letters, digits, - and ., with a letter or digit at
+                        each end
+                  retryFor:
+                    description: How long a failed delivery is tried again before the run fails.
+                    maxLength: 32
+                    type: string
+                    x-kubernetes-validations:
+                    - message: must be a duration such as 90s, 1h30m or 7d
+                      rule: self != '' && self.matches('^([0-9]{1,5}d)?([0-9]{1,6}h)?([0-9]{1,7}m)?([0-9]{1,9}s)?$')
+                    default: 5m
+                  pod:
+                    properties:
+                      labels:
+                        additionalProperties:
+                          maxLength: 63
+                          type: string
+                          x-kubernetes-validations:
+                          - rule: self.matches(r'^([A-Za-z0-9]([-A-Za-z0-9_.]*[A-Za-z0-9])?)?$')
+                            message: must be a label value of letters, digits, -, _ and ., with a letter or digit
+                              at each end
+                        description: Added to the pod's labels.
+                        maxProperties: 32
+                        type: object
+                      annotations:
+                        additionalProperties:
+                          maxLength: 2000
+                          type: string
+                        description: Added to the pod's annotations.
+                        maxProperties: 32
+                        type: object
+                      nodeSelector:
+                        additionalProperties:
+                          maxLength: 63
+                          type: string
+                          x-kubernetes-validations:
+                          - rule: self.matches(r'^([A-Za-z0-9]([-A-Za-z0-9_.]*[A-Za-z0-9])?)?$')
+                            message: must be a label value of letters, digits, -, _ and ., with a letter or digit
+                              at each end
+                        description: Labels that the pod's node must have.
+                        maxProperties: 32
+                        type: object
+                      tolerations:
+                        description: Taints that the pod's node may have.
+                        items:
+                          properties:
+                            key:
+                              maxLength: 317
+                              type: string
+                              description: The taint's key. If not set, every key matches.
+                            operator:
+                              enum:
+                              - Equal
+                              - Exists
+                              type: string
+                              description: Equal (the default) compares the key and the value. Exists compares only
+                                the key.
+                            value:
+                              maxLength: 63
+                              type: string
+                              description: The taint's value.
+                              x-kubernetes-validations:
+                              - rule: self.matches(r'^([A-Za-z0-9]([-A-Za-z0-9_.]*[A-Za-z0-9])?)?$')
+                                message: must be a label value of letters, digits, -, _ and ., with a letter or
+                                  digit at each end
+                            effect:
+                              enum:
+                              - NoSchedule
+                              - PreferNoSchedule
+                              - NoExecute
+                              type: string
+                              description: The taint's effect. If not set, every effect matches.
+                            tolerationSeconds:
+                              maximum: 2147483647
+                              minimum: 0
+                              type: integer
+                              description: How long the pod stays on a node that gets a NoExecute taint.
+                          type: object
+                        maxItems: 32
+                        type: array
+                    type: object
+                    description: Settings for the pod that sends the message.
+                required:
+                - secret
+                type: object
+                description: Use this instead of template to send the job's events to Slack, Teams, mail, PagerDuty
+                  or a webhook.
               existing:
                 properties:
                   cronJob:
@@ -667,6 +764,18 @@ spec:
                     minimum: 1
                     type: integer
                     description: Passed to the job as JOBGATE_BATCH_SIZE, for paging within a slice.
+                  after:
+                    description: Sliced jobs in this namespace. A slice is due once each of them has succeeded for
+                      its whole range.
+                    items:
+                      maxLength: 63
+                      type: string
+                      x-kubernetes-validations:
+                      - rule: self.matches(r'^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$')
+                        message: must be a name of lower-case letters, digits, - and ., with a letter or digit at
+                          each end
+                    maxItems: 20
+                    type: array
                 required:
                 - start
                 - step
@@ -696,13 +805,150 @@ spec:
                 - topic
                 type: object
                 description: Run once for each batch of a topic's messages.
+              after:
+                properties:
+                  jobs:
+                    description: Jobs in this namespace. Several must descend from one root job, and must all succeed
+                      for the same run of it.
+                    items:
+                      maxLength: 63
+                      type: string
+                      x-kubernetes-validations:
+                      - rule: self.matches(r'^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$')
+                        message: must be a name of lower-case letters, digits, - and ., with a letter or digit at
+                          each end
+                    maxItems: 20
+                    minItems: 1
+                    type: array
+                required:
+                - jobs
+                type: object
+                description: Run each time that other jobs have succeeded.
+              events:
+                properties:
+                  jobs:
+                    description: Jobs in this namespace whose events this job gets.
+                    items:
+                      maxLength: 63
+                      type: string
+                      x-kubernetes-validations:
+                      - rule: self.matches(r'^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$')
+                        message: must be a name of lower-case letters, digits, - and ., with a letter or digit at
+                          each end
+                    maxItems: 250
+                    type: array
+                  selector:
+                    properties:
+                      matchLabels:
+                        additionalProperties:
+                          maxLength: 63
+                          type: string
+                          x-kubernetes-validations:
+                          - rule: self.matches(r'^([A-Za-z0-9]([-A-Za-z0-9_.]*[A-Za-z0-9])?)?$')
+                            message: must be a label value of letters, digits, -, _ and ., with a letter or digit
+                              at each end
+                        description: Labels that must all be present, with these values.
+                        maxProperties: 16
+                        type: object
+                        x-kubernetes-validations:
+                        - message: keys must be valid label names
+                          rule: self.all(k, k.matches('^([a-z0-9]([-a-z0-9.]*[a-z0-9])?/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$'))
+                      matchExpressions:
+                        description: Requirements that must all be met.
+                        items:
+                          properties:
+                            key:
+                              description: The name of the label.
+                              maxLength: 317
+                              type: string
+                              x-kubernetes-validations:
+                              - rule: self.matches(r'^([a-z0-9]([-a-z0-9.]*[a-z0-9])?/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$')
+                                message: must be a label name, such as db or example.com/db
+                            operator:
+                              description: How to compare the label with the values.
+                              enum:
+                              - In
+                              - NotIn
+                              - Exists
+                              - DoesNotExist
+                              type: string
+                            values:
+                              description: The values for In and NotIn.
+                              items:
+                                maxLength: 63
+                                type: string
+                                x-kubernetes-validations:
+                                - rule: self.matches(r'^([A-Za-z0-9]([-A-Za-z0-9_.]*[A-Za-z0-9])?)?$')
+                                  message: must be a label value of letters, digits, -, _ and ., with a letter or
+                                    digit at each end
+                              maxItems: 100
+                              type: array
+                          required:
+                          - key
+                          - operator
+                          type: object
+                          x-kubernetes-validations:
+                          - message: In and NotIn need values; Exists and DoesNotExist take none
+                            rule: (self.operator in ['In', 'NotIn']) == (has(self.values) && size(self.values) >
+                              0)
+                        maxItems: 16
+                        type: array
+                    type: object
+                    description: More such jobs, by their labels. An empty selector matches all jobs and JobHolds
+                      in this namespace.
+                  types:
+                    description: The types of events that this job gets.
+                    items:
+                      enum:
+                      - Failed
+                      - Recovered
+                      - Late
+                      - NoEvidence
+                      - Succeeded
+                      type: string
+                    maxItems: 5
+                    minItems: 1
+                    type: array
+                    default:
+                    - Failed
+                    - Recovered
+                    - Late
+                    - NoEvidence
+                  interval:
+                    description: The least time between two runs. The events that occur in between go to one run.
+                    maxLength: 32
+                    type: string
+                    x-kubernetes-validations:
+                    - message: must be a duration such as 90s, 1h30m or 7d
+                      rule: self != '' && self.matches('^([0-9]{1,5}d)?([0-9]{1,6}h)?([0-9]{1,7}m)?([0-9]{1,9}s)?$')
+                    default: 1m
+                type: object
+                x-kubernetes-validations:
+                - message: 'events needs jobs or selector. For all jobs, write selector: {}'
+                  rule: has(self.selector) || size(self.jobs) > 0
+                description: Run once for each batch of other jobs' events, such as their failures.
+              lateAfter:
+                maxLength: 32
+                type: string
+                x-kubernetes-validations:
+                - message: must be a duration such as 90s, 1h30m or 7d
+                  rule: self != '' && self.matches('^([0-9]{1,5}d)?([0-9]{1,6}h)?([0-9]{1,7}m)?([0-9]{1,9}s)?$')
+                - message: must be at least 1s
+                  rule: self.matches('[1-9]')
+                description: The job is late if it has not succeeded this long after its tick, its root's tick,
+                  or the end of a slice.
             type: object
             x-kubernetes-validations:
-            - message: a job needs exactly one of template, worker, remote and existing
-              rule: '[has(self.template), has(self.worker), has(self.remote), has(self.existing)].filter(set, set).size()
-                == 1'
-            - message: existing work is started by its owner, so remove schedule, slices and messages
-              rule: '!has(self.existing) || !(has(self.schedule) || has(self.slices) || has(self.messages))'
+            - message: a job needs exactly one of template, worker, remote, notify and existing
+              rule: '[has(self.template), has(self.worker), has(self.remote), has(self.notify), has(self.existing)].filter(set,
+                set).size() == 1'
+            - message: existing work is started by its owner, so remove schedule, slices, messages, after and events
+              rule: '!has(self.existing) || [has(self.schedule), has(self.slices), has(self.messages), has(self.after),
+                has(self.events)].filter(set, set).size() == 0'
+            - message: notify sends events, so it needs events
+              rule: '!has(self.notify) || has(self.events)'
+            - message: lateAfter needs schedule, slices or after
+              rule: '!has(self.lateAfter) || has(self.schedule) || has(self.slices) || has(self.after)'
             - message: existing work takes no parameters. Its concurrencyKey names a pod label
               rule: '!has(self.existing) || !has(self.parameters) || size(self.parameters) == 0'
             - message: existing work is retried by its owner, so remove retry. A Job has backoffLimit
@@ -726,8 +972,9 @@ spec:
                 self.parameters)'
             - message: 'whenBusy: Replace needs abortable: true'
               rule: self.whenBusy != 'Replace' || self.abortable
-            - message: a job has at most one of schedule, slices and messages
-              rule: '[has(self.schedule), has(self.slices), has(self.messages)].filter(set, set).size() <= 1'
+            - message: a job has at most one of schedule, slices, messages, after and events
+              rule: '[has(self.schedule), has(self.slices), has(self.messages), has(self.after), has(self.events)].filter(set,
+                set).size() <= 1'
           status:
             properties:
               observedGeneration:
@@ -738,8 +985,7 @@ spec:
                 type: string
               message:
                 type: string
-                description: Why the job is suspended or invalid, or that its trigger waits because a clock was
-                  set too far ahead.
+                description: Why the job is suspended, invalid or late, or what its trigger waits for.
               running:
                 description: How many runs are starting, running or stopping.
                 type: integer
@@ -836,6 +1082,10 @@ spec:
                   backfilling:
                     type: integer
                     description: How many slices of backfills do not have a run yet.
+                  waiting:
+                    type: integer
+                    description: How many slices that the cursor has passed are still to run, because of a parent's
+                      gap or repair.
                 required:
                 - cursor
                 - watermark
@@ -854,6 +1104,35 @@ spec:
                 - backlog
                 type: object
                 description: The state of the job's topic.
+              events:
+                properties:
+                  backlog:
+                    description: How many events no run has taken yet. The count stops at 100,000.
+                    type: integer
+                required:
+                - backlog
+                type: object
+                description: The state of the job's events.
+              late:
+                properties:
+                  expected:
+                    description: The tick, the end of the slice, or the start of the root's run for which the job
+                      has not succeeded.
+                    format: date-time
+                    type: string
+                  since:
+                    description: When the job should have succeeded.
+                    format: date-time
+                    type: string
+                  message:
+                    description: What is late, and why.
+                    type: string
+                required:
+                - expected
+                - since
+                - message
+                type: object
+                description: Set while the job has not succeeded within lateAfter.
               conditions:
                 description: If the job cannot run with this spec, Ready is False and gives the cause.
                 items:

@@ -259,6 +259,14 @@ spec:
               messages:
                 type: integer
                 description: How many messages this run has.
+              events:
+                type: integer
+                description: How many events this run has.
+              parents:
+                items:
+                  type: string
+                type: array
+                description: The names of the runs that this run follows.
               attempt:
                 type: integer
                 description: The number of the latest attempt, from 1.

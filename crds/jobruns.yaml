@@ -104,8 +104,8 @@ spec:
                 maxLength: 64
                 minLength: 1
                 type: string
-                description: The id of a finished run of this job. Its parameters, scheduled time, slice and messages
-                  are used again.
+                description: The id of a finished run of this job. Its parameters and all that its trigger gave
+                  it are used again.
               abort:
                 description: Set to true to stop the run. Its hold lasts until the work has stopped.
                 type: boolean
@@ -174,6 +174,14 @@ spec:
               messages:
                 type: integer
                 description: How many messages this run has.
+              events:
+                type: integer
+                description: How many events this run has.
+              parents:
+                items:
+                  type: string
+                type: array
+                description: The names of the runs that this run follows.
               attempt:
                 type: integer
                 description: The number of the latest attempt, from 1.

@@ -9,7 +9,7 @@ from jobgate.resources.base import Model
 MAX_BODY_BYTES = 1024 * 1024
 # Well within what BSON and JSON can hold.
 Count = Annotated[int, Field(ge=0, le=2**53)]
-TriggerName = Literal["Request", "Schedule", "Slice", "Backfill", "Messages", "Existing"]
+TriggerName = Literal["Request", "Schedule", "Slice", "Backfill", "Repair", "Messages", "After", "Events", "Existing"]
 StepName = Literal["prepare", "main", "afterExecution"]
 
 

@@ -3,7 +3,7 @@
 from typing import Literal
 
 from jobgate.protocol.base import StepName, TriggerName
-from jobgate.protocol.context import Message
+from jobgate.protocol.context import JobEvent, Message, ParentRun
 from jobgate.resources.base import Duration, Instant, Model, Span
 from jobgate.resources.definition import JobSpec
 from jobgate.resources.hold import JobHoldSpec
@@ -107,6 +107,23 @@ class OrdersBody(Model):
     refused_release: str | None = None
 
 
+class ChildRunBody(Model):
+    job: str
+    run: str
+    run_id: str
+
+
+class UnsentEventBody(Model):
+    event: JobEvent
+    subscribers: list[str]
+
+
+class OutboxBody(Model):
+    children: list[str] = []
+    """The jobs that will get a record for this run. A join gets it once its other parents have ended too."""
+    events: list[UnsentEventBody] = []
+
+
 class RunBody(Model):
     id: str
     revision: str | None = None
@@ -135,6 +152,19 @@ class RunBody(Model):
     slice: Span | None = None
     backfill: str | None = None
     messages: list[Message] = []
+    downstream: bool = True
+    """False for a slice of a backfill whose dependent slices become gaps and do not run again."""
+    root: str | None = None
+    """The id of the run that began its chain."""
+    root_time: Instant | None = None
+    """The tick of that run, or else when it was created."""
+    parents: dict[str, ParentRun] = {}
+    """The runs that it follows, by job."""
+    children: list[ChildRunBody] = []
+    events: list[JobEvent] = []
+    event_depth: int = 0
+    outbox: OutboxBody | None = None
+    """The children and events of this run that are still to be recorded."""
     created_at: Instant
     sequence: int = 0
     definition: JobSpec | None = None

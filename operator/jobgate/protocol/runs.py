@@ -18,6 +18,17 @@ class RunPage(Model):
     """Pass this as `page` to get the next page."""
 
 
+class Chain(Model):
+    runs: list[RunBody]
+    """Every run of the chain that the run belongs to, reruns too, oldest first. They are shortened as in a list."""
+    latest: dict[str, str]
+    """For the run's job and each job after it that has a record, the id of the run that counts. Parents come first."""
+    waiting: list[str]
+    """The jobs after the run whose next record is still to be made."""
+    result: Phase | None = None
+    """Set once the run and all runs after it have ended. It is Succeeded only if all of `latest` succeeded."""
+
+
 class AttemptLog(Model):
     attempt: int
     text: str

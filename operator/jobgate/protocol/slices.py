@@ -27,6 +27,15 @@ class BackfillView(Model):
     cancelled: bool = False
     running: int
     finished: bool
+    downstream: bool = True
+    downstream_slices: dict[str, int] = {}
+    """By job, how many dependent slices follow it, or become gaps. Only the answer to a new backfill has this."""
+
+
+class MissingRange(Model):
+    parent: str
+    ranges: list[Span]
+    """What the parent has not succeeded for, or is about to run again, within the slices that are due."""
 
 
 class Coverage(Model):
@@ -39,6 +48,11 @@ class Coverage(Model):
     gaps: list[Span]
     backfills: list[BackfillView]
     """The backfills in progress, and the most recent finished backfills."""
+    waiting: list[Span] = []
+    """Slices that the cursor has passed and that are still to run, because of a parent's gap or repair."""
+    blocked: list[Span] = []
+    """The slices that are due and wait for a parent."""
+    missing: list[MissingRange] = []
 
 
 class BackfillRequest(Input):
@@ -49,6 +63,8 @@ class BackfillRequest(Input):
     mode: BackfillMode = "Missing"
     """Missing: every slice that has not succeeded. Gaps: only those that were issued or skipped before. Rerun: all."""
     dry_run: bool = False
+    downstream: bool = True
+    """Run the dependent slices of other jobs again too. If false, they become gaps."""
 
 
 class BackfillCancel(Input):

@@ -30,6 +30,7 @@ _JOB_COLUMNS = [
     _column("Last result", ".status.lastResult"),
     _column("Finished", ".status.lastFinishedAt", "date"),
     _column("Next", ".status.schedule.nextTime"),
+    _column("Late", ".status.late.since", "date"),
     _column("Watermark", ".status.slices.watermark", wide=True),
     _column("Lag", ".status.slices.lag", wide=True),
     _column("Gaps", ".status.slices.gaps", "integer", wide=True),

@@ -6,10 +6,21 @@ from typing import Annotated, Self
 from pydantic import ConfigDict, Field, WithJsonSchema, model_validator
 
 from jobgate.resources.base import Conditions, Duration, Instant, Json, Model, Name, NodeNames, PositiveDuration
-from jobgate.resources.executors import ExistingSpec, RemoteSpec, WorkerSpec
+from jobgate.resources.executors import ExistingSpec, NotifySpec, RemoteSpec, WorkerSpec
 from jobgate.resources.run import KeyName, ParameterName, Parameters, Phase
 from jobgate.resources.schemas import cel
-from jobgate.resources.triggers import Messages, MessagesStatus, Schedule, ScheduleStatus, Slices, SlicesStatus
+from jobgate.resources.triggers import (
+    After,
+    Events,
+    EventsStatus,
+    LateStatus,
+    Messages,
+    MessagesStatus,
+    Schedule,
+    ScheduleStatus,
+    Slices,
+    SlicesStatus,
+)
 
 _OPAQUE: Json = {"type": "object", "x-kubernetes-preserve-unknown-fields": True}
 _STRINGS = {"type": "object", "additionalProperties": {"type": "string"}}
@@ -69,12 +80,21 @@ class History(Model):
     """How long records stay in MongoDB. The last success is always kept."""
 
 
+_TRIGGER_COUNT = (
+    "[has(self.schedule), has(self.slices), has(self.messages), has(self.after), has(self.events)]"
+    ".filter(set, set).size()"
+)
 _JOB_RULES = {
-    "a job needs exactly one of template, worker, remote and existing": (
-        "[has(self.template), has(self.worker), has(self.remote), has(self.existing)].filter(set, set).size() == 1"
+    "a job needs exactly one of template, worker, remote, notify and existing": (
+        "[has(self.template), has(self.worker), has(self.remote), has(self.notify), has(self.existing)]"
+        ".filter(set, set).size() == 1"
     ),
-    "existing work is started by its owner, so remove schedule, slices and messages": (
-        "!has(self.existing) || !(has(self.schedule) || has(self.slices) || has(self.messages))"
+    "existing work is started by its owner, so remove schedule, slices, messages, after and events": (
+        f"!has(self.existing) || {_TRIGGER_COUNT} == 0"
+    ),
+    "notify sends events, so it needs events": "!has(self.notify) || has(self.events)",
+    "lateAfter needs schedule, slices or after": (
+        "!has(self.lateAfter) || has(self.schedule) || has(self.slices) || has(self.after)"
     ),
     "existing work takes no parameters. Its concurrencyKey names a pod label": (
         "!has(self.existing) || !has(self.parameters) || size(self.parameters) == 0"
@@ -104,9 +124,7 @@ _JOB_RULES = {
         "!has(self.requiredParameters) || self.requiredParameters.all(n, has(self.parameters) && n in self.parameters)"
     ),
     "whenBusy: Replace needs abortable: true": "self.whenBusy != 'Replace' || self.abortable",
-    "a job has at most one of schedule, slices and messages": (
-        "[has(self.schedule), has(self.slices), has(self.messages)].filter(set, set).size() <= 1"
-    ),
+    "a job has at most one of schedule, slices, messages, after and events": f"{_TRIGGER_COUNT} <= 1",
 }
 
 
@@ -125,6 +143,8 @@ class JobSpec(Model):
     """Use this instead of template to run the job in workers, which are long-lived processes of your application."""
     remote: RemoteSpec | None = None
     """Use this instead of template to run the job on a server that implements Otto's HTTP protocol."""
+    notify: NotifySpec | None = None
+    """Use this instead of template to send the job's events to Slack, Teams, mail, PagerDuty or a webhook."""
     existing: ExistingSpec | None = None
     """Use this instead of template to govern Jobs or pods that something else creates."""
     main_container: Name | None = None
@@ -165,6 +185,12 @@ class JobSpec(Model):
     """Run once for each range of time, with no gap or overlap between them."""
     messages: Messages | None = None
     """Run once for each batch of a topic's messages."""
+    after: After | None = None
+    """Run each time that other jobs have succeeded."""
+    events: Events | None = None
+    """Run once for each batch of other jobs' events, such as their failures."""
+    late_after: PositiveDuration | None = None
+    """The job is late if it has not succeeded this long after its tick, its root's tick, or the end of a slice."""
 
     @model_validator(mode="after")
     def _parameters_have_distinct_variables(self) -> Self:
@@ -183,7 +209,8 @@ class JobSpec(Model):
         for field, name in named:
             if name and not self.can_have(name):
                 raise ValueError(f"{field} names {name}, which is not one of the job's parameters")
-        if (self.schedule or self.slices or self.messages) and (missing := self.missing_parameters(self.parameters)):
+        sets_no_parameters = self.schedule or self.slices or self.messages or self.events
+        if sets_no_parameters and (missing := self.missing_parameters(self.parameters)):
             raise ValueError(
                 f"requiredParameters names {missing[0]}, which needs a default since the job has a trigger"
             )
@@ -215,7 +242,7 @@ class JobStatus(Model):
     state: str
     """Idle, Running, Queued, Suspended or Invalid."""
     message: str | None = None
-    """Why the job is suspended or invalid, or that its trigger waits because a clock was set too far ahead."""
+    """Why the job is suspended, invalid or late, or what its trigger waits for."""
     running: int
     """How many runs are starting, running or stopping."""
     queued: int
@@ -240,5 +267,9 @@ class JobStatus(Model):
     """The progress of the slices."""
     messages: MessagesStatus | None = None
     """The state of the job's topic."""
+    events: EventsStatus | None = None
+    """The state of the job's events."""
+    late: LateStatus | None = None
+    """Set while the job has not succeeded within lateAfter."""
     conditions: Conditions
     """If the job cannot run with this spec, Ready is False and gives the cause."""

@@ -1,4 +1,4 @@
-"""The settings of the executors that need no pod template: worker, remote and existing."""
+"""The settings of the executors that need no pod template: worker, remote, notify and existing."""
 
 from collections.abc import Mapping
 from datetime import timedelta
@@ -6,7 +6,7 @@ from typing import Annotated, Literal
 
 from pydantic import ConfigDict, Field
 
-from jobgate.resources.base import Model, Name, ObjectName, PositiveDuration
+from jobgate.resources.base import Duration, Model, Name, ObjectName, PositiveDuration
 from jobgate.resources.schemas import Matches, cel
 from jobgate.resources.selector import LabelValue, Selector, selector_text
 
@@ -57,6 +57,15 @@ class RemoteSpec(Model):
     """A Secret with any of these keys: username and password, token, ca.crt."""
     adapter: AdapterPod | None = None
     """Settings for the adapter pod, which calls the executor."""
+
+
+class NotifySpec(Model):
+    secret: ObjectName
+    """A Secret in this namespace. Its key `url` has one Apprise URL on each line."""
+    retry_for: Duration = timedelta(minutes=5)
+    """How long a failed delivery is tried again before the run fails."""
+    pod: AdapterPod | None = None
+    """Settings for the pod that sends the message."""
 
 
 _EXISTING_RULES = {"existing needs exactly one of cronJob and selector": "has(self.cronJob) != has(self.selector)"}

@@ -29,6 +29,8 @@ class Reason(StrEnum):
     OTHER_NAMESPACE = "OtherNamespace"
     WORKLOAD_SUSPENDED = "WorkloadSuspended"
     NO_POD = "NoPod"
+    WAITING_FOR_PARENT = "WaitingForParent"
+    WAITING_FOR_CHILD = "WaitingForChild"
     # A launch did not start any work, and will be tried again.
     GRANT_LAPSED = "GrantLapsed"
     JOB_RUN_REFUSED = "JobRunRefused"
@@ -58,6 +60,8 @@ class Reason(StrEnum):
     PRECONDITION_NOT_MET = "PreconditionNotMet"
     TICKS_SKIPPED = "TicksSkipped"
     STARTING_DEADLINE = "StartingDeadline"
+    PARENT_FAILED = "ParentFailed"
+    PARENT_SKIPPED = "ParentSkipped"
     RESTORED = "Restored"
     # An attempt has failed or timed out.
     ERROR = "Error"

@@ -86,7 +86,7 @@ class JobRunSpec(Model):
     start_by: Instant | None = None
     """No attempt starts later than this."""
     rerun_of: Annotated[str, Field(min_length=1, max_length=64)] | None = None
-    """The id of a finished run of this job. Its parameters, scheduled time, slice and messages are used again."""
+    """The id of a finished run of this job. Its parameters and all that its trigger gave it are used again."""
     abort: bool = False
     """Set to true to stop the run. Its hold lasts until the work has stopped."""
     release: Annotated[str, Field(min_length=1, max_length=500)] | None = None
@@ -112,6 +112,10 @@ class JobRunStatus(Model):
     """The end of the slice. The slice does not include this time."""
     messages: int | None = None
     """How many messages this run has."""
+    events: int | None = None
+    """How many events this run has."""
+    parents: list[str] | None = None
+    """The names of the runs that this run follows."""
     attempt: int | None = None
     """The number of the latest attempt, from 1."""
     pod: str | None = None

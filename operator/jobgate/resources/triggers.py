@@ -1,3 +1,4 @@
+from collections.abc import Mapping
 from datetime import timedelta
 from enum import StrEnum
 from typing import Annotated, Self
@@ -7,6 +8,7 @@ from pydantic import AfterValidator, ConfigDict, Field, model_validator
 from jobgate.resources.base import DURATION_PATTERN, Duration, Instant, Model, Name, PositiveDuration, TimeZone
 from jobgate.resources.cron import MACROS, MAX_LENGTH, parse_cron
 from jobgate.resources.schemas import AT_LEAST_1S, NOT_ZERO_RULE, Matches, cel
+from jobgate.resources.selector import Selector
 
 _FIELD = "[0-9A-Za-z*?/,#-]+"
 _CRON = f"^ *({'|'.join(MACROS)}|{_FIELD}([ \\\\t]+{_FIELD}){{4,5}}) *$"
@@ -18,6 +20,7 @@ _CRON_SHAPE = cel({_CRON_HINT: f"self.matches('(?i){_CRON}')"})
 _STEP = Matches(f"^[0-9]{{1,4}}mo$|{DURATION_PATTERN}", "must be a length of time such as 15m, 1h30m, 1d or 1mo")
 _END_AFTER_START = {"end must be later than start": "!has(self.start) || !has(self.end) || self.start < self.end"}
 _CRON_OR_EVERY = {"give either cron or every": "has(self.cron) != has(self.every)"}
+MAX_PARENTS = 20
 
 
 def _valid_cron(expression: str) -> str:
@@ -34,6 +37,7 @@ def _not_zero(step: str) -> str:
 Second = Annotated[Instant, AfterValidator(lambda time: time.replace(microsecond=0))]
 _Cron = Annotated[str, Field(max_length=MAX_LENGTH, json_schema_extra=_CRON_SHAPE), AfterValidator(_valid_cron)]
 _Step = Annotated[str, Field(max_length=32, json_schema_extra=cel(NOT_ZERO_RULE)), _STEP, AfterValidator(_not_zero)]
+_Parents = Annotated[list[Name], Field(max_length=MAX_PARENTS)]
 
 
 class CatchUp(StrEnum):
@@ -84,6 +88,8 @@ class Slices(Model):
     """How long after its end a slice is due, to let late data arrive."""
     batch_size: Annotated[int, Field(ge=1, le=2**31 - 1)] | None = None
     """Passed to the job as JOBGATE_BATCH_SIZE, for paging within a slice."""
+    after: _Parents = []
+    """Sliced jobs in this namespace. A slice is due once each of them has succeeded for its whole range."""
 
 
 class Messages(Model):
@@ -91,6 +97,49 @@ class Messages(Model):
     """The topic to consume, in this namespace. If several jobs use one topic, each message goes to one of them."""
     batch_size: Annotated[int, Field(ge=1, le=1000)] = 8
     """The most messages that one run gets."""
+
+
+class After(Model):
+    jobs: Annotated[_Parents, Field(min_length=1)]
+    """Jobs in this namespace. Several must descend from one root job, and must all succeed for the same run of it."""
+
+
+class EventType(StrEnum):
+    FAILED = "Failed"
+    RECOVERED = "Recovered"
+    LATE = "Late"
+    NO_EVIDENCE = "NoEvidence"
+    SUCCEEDED = "Succeeded"
+
+
+_EVENT_RULES = {
+    "events needs jobs or selector. For all jobs, write selector: {}": "has(self.selector) || size(self.jobs) > 0"
+}
+_USUAL_EVENTS = [EventType.FAILED, EventType.RECOVERED, EventType.LATE, EventType.NO_EVIDENCE]
+
+
+class Events(Model):
+    model_config = ConfigDict(json_schema_extra=cel(_EVENT_RULES))
+
+    jobs: Annotated[list[Name], Field(max_length=250)] = []
+    """Jobs in this namespace whose events this job gets."""
+    selector: Selector | None = None
+    """More such jobs, by their labels. An empty selector matches all jobs and JobHolds in this namespace."""
+    types: Annotated[list[EventType], Field(min_length=1, max_length=len(EventType))] = _USUAL_EVENTS
+    """The types of events that this job gets."""
+    interval: Duration = timedelta(minutes=1)
+    """The least time between two runs. The events that occur in between go to one run."""
+
+    @model_validator(mode="after")
+    def _selects_something(self) -> Self:
+        if not self.jobs and self.selector is None:
+            raise ValueError(next(iter(_EVENT_RULES)))
+        return self
+
+    def selects(self, type_: EventType, job: str, labels: Mapping[str, str]) -> bool:
+        return type_ in self.types and (
+            job in self.jobs or (self.selector is not None and self.selector.matches(labels))
+        )
 
 
 class ScheduleStatus(Model):
@@ -117,8 +166,24 @@ class SlicesStatus(Model):
     """How many slices the cursor has passed that did not succeed and are not being run."""
     backfilling: int | None = None
     """How many slices of backfills do not have a run yet."""
+    waiting: int | None = None
+    """How many slices that the cursor has passed are still to run, because of a parent's gap or repair."""
 
 
 class MessagesStatus(Model):
     backlog: int
     """How many messages in the topic no run has taken, including delayed messages. The count stops at 100,000."""
+
+
+class EventsStatus(Model):
+    backlog: int
+    """How many events no run has taken yet. The count stops at 100,000."""
+
+
+class LateStatus(Model):
+    expected: Instant
+    """The tick, the end of the slice, or the start of the root's run for which the job has not succeeded."""
+    since: Instant
+    """When the job should have succeeded."""
+    message: str
+    """What is late, and why."""

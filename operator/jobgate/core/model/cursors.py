@@ -4,10 +4,11 @@ from datetime import datetime
 
 from jobgate.core.model import spans
 from jobgate.core.model.objects import Meta
+from jobgate.core.model.records import UnsentEvent
 from jobgate.protocol.slices import BackfillMode
 from jobgate.resources.base import Instant, Model, Span
 from jobgate.resources.keys import JobKey
-from jobgate.resources.triggers import Schedule
+from jobgate.resources.triggers import LateStatus, Schedule
 
 
 class Backfill(Model):
@@ -24,6 +25,7 @@ class Backfill(Model):
     succeeded: int = 0
     failed: int = 0
     cancelled: bool = False
+    downstream: bool = True
 
 
 class OpenSlice(Model):
@@ -42,10 +44,22 @@ class SliceCursor(Model):
     open: dict[str, OpenSlice] = {}
     """By run id, the slices that were issued and are not known to have ended."""
     backfills: list[Backfill] = []
+    blocked: list[Span] = []
+    """Slices that the position has passed because a parent had not succeeded for them. They have no record yet."""
+    repairs: list[Span] = []
+    """Slices that are due again because a parent has run their range again."""
+    repair_count: int = 0
+    """Rises whenever `repairs` grows, so that the same slices get new records."""
+    outdated: list[Span] = []
+    """The gaps that a parent's backfill with no downstream work has left. They are gaps for the children too."""
 
     @property
     def running(self) -> list[Span]:
         return spans.union(each.span for each in self.open.values())
+
+    @property
+    def waiting(self) -> list[Span]:
+        return spans.union(self.blocked, self.repairs)
 
     @property
     def gaps(self) -> list[Span]:
@@ -75,6 +89,19 @@ class TickCursor(Model):
     """The value of `through` before each time that the cursor was moved back."""
 
 
+class Lateness(Model):
+    through: Instant
+    """The job has succeeded for every time up to this one, or was never expected to."""
+    schedule: Schedule | None = None
+    """The root's schedule, by which the times after `through` are expected."""
+    expected: Instant | None = None
+    """The first time after `through` for which the job must succeed."""
+    late: LateStatus | None = None
+    told_at: Instant | None = None
+    """When the last Late event was raised."""
+    unsent: list[UnsentEvent] = []
+
+
 class Cursors(Model):
     """The cursors of one job. They are kept even after its records and its definition are deleted."""
 
@@ -82,6 +109,7 @@ class Cursors(Model):
     revision: str | None = None
     ticks: TickCursor | None = None
     slices: SliceCursor | None = None
+    lateness: Lateness | None = None
     damage: str | None = None
     """Why the stored slices could not be read. No slice is issued until someone moves the cursor."""
 

@@ -19,6 +19,7 @@ from jobgate.resources.keys import JobKey, ObjectKey
 from jobgate.resources.policy import ClusterPolicySpec, PolicySpec
 from jobgate.resources.reasons import Reason
 from jobgate.resources.run import JobRunSpec, Phase
+from jobgate.resources.triggers import Events
 from jobgate.resources.worker import JobWorkerSpec
 
 SpecT = TypeVar("SpecT", bound=Model)
@@ -93,6 +94,10 @@ class _Resource(Generic[T]):
 class JobDefinition(_Resource[JobSpec | None]):
     existing: ExistingSpec | None = None
     """The work that it governs. An invalid definition has it too, so that its work waits and does not run freely."""
+    parents: tuple[str, ...] = ()
+    """The jobs in `after` or `slices.after`. An invalid definition has this and the next two fields too."""
+    sliced: bool = False
+    events: Events | None = None
 
     @classmethod
     def read(cls, raw: Json) -> "JobDefinition":
@@ -101,7 +106,10 @@ class JobDefinition(_Resource[JobSpec | None]):
             spec, problem = None, f"metadata.labels: the labels take more than {MAX_LABEL_BYTES} bytes together"
         selection = raw["spec"].get("existing")
         existing = None if selection is None else _read_spec(ExistingSpec, selection)[0]
-        return cls(meta, spec, problem, raw.get("status", {}), existing)
+        after, slices, events = map(raw["spec"].get, ("after", "slices", "events"))
+        parents = tuple(dict.fromkeys((slices or {}).get("after") or (after or {}).get("jobs") or ()))
+        subscription = None if events is None else _read_spec(Events, events)[0]
+        return cls(meta, spec, problem, raw.get("status", {}), existing, parents, slices is not None, subscription)
 
     @property
     def key(self) -> JobKey:

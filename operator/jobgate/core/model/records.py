@@ -8,7 +8,7 @@ from pydantic import Field
 
 from jobgate.core.model.labels import Labels, merged
 from jobgate.protocol.base import Count, StepName, TriggerName
-from jobgate.protocol.context import Message
+from jobgate.protocol.context import JobEvent, Message, ParentRun
 from jobgate.resources.base import CLEANED, Duration, Instant, Model, Span
 from jobgate.resources.definition import JobSpec
 from jobgate.resources.hold import JobHoldSpec
@@ -168,6 +168,25 @@ class UserRequests(Model):
     """A release that was ignored because the work was seen to be running. It must not take effect later."""
 
 
+class ChildRun(Model):
+    job: str
+    run: str
+    run_id: str
+
+
+class UnsentEvent(Model):
+    event: JobEvent
+    subscribers: list[str]
+
+
+class Outbox(Model):
+    """What a change of a record has caused. It is stored in the same write, and removed once it is done."""
+
+    children: list[str] = []
+    """The jobs whose record for this run does not exist yet."""
+    events: list[UnsentEvent] = []
+
+
 class Run(Model):
     id: str
     revision: str | None = None
@@ -198,6 +217,18 @@ class Run(Model):
     slice: Span | None = None
     backfill: str | None = None
     messages: list[Message] = []
+    downstream: bool = True
+    """Whether the slices that depend on this slice run again. If not, they become gaps."""
+    root: str | None = None
+    """The id of the run that began its chain. That run gets it too, if it has children when it ends."""
+    root_time: Instant | None = None
+    parents: dict[str, ParentRun] = {}
+    """By job."""
+    children: list[ChildRun] = []
+    events: list[JobEvent] = []
+    event_depth: int = 0
+    """1 if it descends from an event, and 2 if the run of that event did too."""
+    outbox: Outbox | None = None
     created_at: Instant
     sequence: int = 0
     """Orders runs created in the same instant."""
@@ -246,6 +277,15 @@ class Run(Model):
         return ObjectKey.of(self.namespace, self.name)
 
     @property
+    def chain_key(self) -> ObjectKey:
+        return ObjectKey.of(self.namespace, self.root or self.id)
+
+    @property
+    def origin_time(self) -> datetime:
+        """The time from which `lateAfter` counts for this run."""
+        return self.root_time or self.scheduled_time or self.created_at
+
+    @property
     def label_history(self) -> list[dict[str, str]]:
         return [self.labels, *self.later_labels]
 
@@ -290,7 +330,7 @@ class Run(Model):
     @property
     def carries_work(self) -> bool:
         """It has data of its own, which no other run of the job would take care of."""
-        return bool(self.slice or self.messages or self.workload)
+        return bool(self.slice or self.messages or self.workload or self.parents or self.events)
 
     @property
     def has_run(self) -> bool:

@@ -36,5 +36,10 @@ def clip(spans: Iterable[Span], start: datetime | None = None, end: datetime | N
     return union((max(first, start or first), min(last, end or last)) for first, last in spans)
 
 
+def intersect(spans: Iterable[Span], other: Iterable[Span]) -> list[Span]:
+    whole = union(spans)
+    return subtract(whole, subtract(whole, other))
+
+
 def overlap(one: Span, other: Span) -> bool:
     return one[0] < other[1] and other[0] < one[1]

@@ -31,7 +31,7 @@ def _slices(job: JobDefinition) -> Slices:
 
 
 class SliceTrigger(Trigger):
-    names = ("Slice", "Backfill")
+    names = ("Slice", "Backfill", "Repair")
 
     def is_set(self, spec: JobSpec) -> bool:
         return spec.slices is not None
