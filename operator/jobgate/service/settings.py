@@ -42,7 +42,7 @@ class Settings(BaseSettings):
     url: str | None = None
     """The URL at which pods reach the HTTP API. They get it as JOBGATE_URL."""
     image: str | None = None
-    """jobgate's own image, which the adapter pods of remote jobs run."""
+    """jobgate's own image, which the adapter pods of remote jobs and the pods of notify jobs run."""
     take_over_from: str | None = None
     """To move the database from another cluster to this one, set this to the id of the other cluster."""
     resync_seconds: Annotated[float, Field(gt=0)] = 60

@@ -22,7 +22,7 @@ async def register(
                 result.differences[job.name] = differences
         elif not may_create:
             result.refused[job.name] = "it has no JobDefinition, and this worker may not create one"
-        elif not job.spec.worker or job.spec.template or job.spec.remote or job.spec.existing:
+        elif not job.spec.worker or job.spec.template or job.spec.remote or job.spec.notify or job.spec.existing:
             result.refused[job.name] = "a worker can register only jobs that run on workers"
         else:
             manifest = kinds.JOB_DEFINITION.manifest(key, job.spec.to_json(), labels=job.labels)

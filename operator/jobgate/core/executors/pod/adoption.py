@@ -3,6 +3,7 @@
 from datetime import datetime
 
 from jobgate.core.executors import freeing_holds, remote
+from jobgate.core.executors.pod.own_templates import notify_spec_in
 from jobgate.core.model.objects import JobDefinition
 from jobgate.core.model.ownership import owns_message, owns_run
 from jobgate.core.model.pods import Pod
@@ -41,10 +42,13 @@ def from_context(context: RunContext, spec: JobSpec, labels: dict[str, str], cre
 def rebuild(raw_pod: Json, job: JobDefinition | None) -> Run:
     pod = Pod.read(raw_pod)
     context = RunContext.model_validate_json(raw_pod["metadata"]["annotations"][names.CONTEXT_ANNOTATION])
-    has_pods = job and job.spec and (job.spec.template or job.spec.remote)
+    adapter, notify = remote.spec_in(raw_pod["spec"]), notify_spec_in(raw_pod["spec"])
+    has_pods = job and job.spec and (job.spec.template or job.spec.remote or (job.spec.notify and notify))
     spec = job.spec if job and job.spec and has_pods else JobSpec(template={"spec": raw_pod["spec"]})
-    if executor := remote.spec_in(raw_pod["spec"]):
-        spec = spec.but(remote=executor, template=None, main_container=None, prepare=None, after_execution=None)
+    if adapter or notify:
+        # The definition may have changed its executor since the pod was made.
+        spec = spec.but(template=None, main_container=None, prepare=None, after_execution=None)
+        spec = spec.but(remote=adapter, notify=None if adapter else notify)
     # Use the pod's own namespace and labels, since its annotation can be forged.
     own = context.but(run_id=pod.run_id, namespace=pod.meta.namespace, job=pod.meta.labels[names.JOB_LABEL])
     return from_context(own, spec, pod.job_labels, pod.meta.created_at).but(job_run_uid=pod.owner_uid)

@@ -51,7 +51,7 @@ class PodAction(Enum):
 
 class PodExecutor(Executor[ObservedPod]):
     def executes(self, spec: JobSpec) -> bool:
-        return spec.template is not None
+        return spec.template is not None or spec.notify is not None
 
     def evaluate(self, run: Run, work: ObservedPod, now: datetime) -> Run:
         if work.exit_check.outcome:

@@ -5,17 +5,16 @@ import hashlib
 import json
 from dataclasses import dataclass
 
-from jobgate.core.model.pods import ADAPTER, START_ANNOTATION, UNSENT
+from jobgate.core.executors.pod.own_templates import NOTIFY, adapter_template, notify_template
+from jobgate.core.model.pods import ADAPTER
 from jobgate.core.model.records import Attempt, Run
 from jobgate.core.run.context import context_of
 from jobgate.core.scheduling.affinity import Exclusions, UnbuildablePod, restrict_nodes
 from jobgate.protocol.base import StepName
 from jobgate.protocol.context import RunContext
-from jobgate.protocol.remote import SCRIPTS_FOLDER, SECRET_FOLDER, SETTINGS_VARIABLE, AdapterSettings
 from jobgate.resources import kinds, names
 from jobgate.resources.base import Json
 from jobgate.resources.definition import JobSpec
-from jobgate.resources.executors import AdapterPod, RemoteSpec
 
 ROOT = "/jobgate"
 _STEP_CONTAINERS: dict[StepName, str] = {"prepare": "jobgate-prepare", "afterExecution": "jobgate-after-execution"}
@@ -38,7 +37,7 @@ class Installation:
     api_url: str | None = None
     """How pods reach the HTTP API."""
     image: str | None = None
-    """jobgate's own image, for the adapters of remote jobs."""
+    """jobgate's own image, for the adapters of remote jobs and the pods of notify jobs."""
     authority: str | None = None
     """The CA certificate with which pods verify the API, if it is a private one."""
 
@@ -54,7 +53,8 @@ def steps_of(spec: JobSpec) -> dict[StepName, str]:
     steps: dict[StepName, str] = {}
     if spec.prepare:
         steps["prepare"] = _STEP_CONTAINERS["prepare"]
-    first = spec.template["spec"]["containers"][0]["name"] if spec.template and not spec.main_container else ADAPTER
+    own = NOTIFY if spec.notify else ADAPTER
+    first = spec.template["spec"]["containers"][0]["name"] if spec.template and not spec.main_container else own
     steps["main"] = spec.main_container or first
     if spec.after_execution:
         steps["afterExecution"] = _STEP_CONTAINERS["afterExecution"]
@@ -68,9 +68,9 @@ def _environment(context: RunContext, installation: Installation) -> list[Json]:
     return [{"name": name, "value": value.replace("$", "$$")} for name, value in values.items()]
 
 
-def _volumes(annotations: dict[str, str]) -> list[Json]:
+def _volumes(annotations: dict[str, str], with_token: bool) -> list[Json]:
     files = [{"path": _FILES[key], "fieldRef": {"fieldPath": f"metadata.annotations['{key}']"}} for key in annotations]
-    sources = [{"downwardAPI": {"items": files}}, {"serviceAccountToken": _TOKEN_FILE}]
+    sources = [{"downwardAPI": {"items": files}}, *([{"serviceAccountToken": _TOKEN_FILE}] if with_token else [])]
     return [{"name": "jobgate", "projected": {"sources": sources}}, {"name": "jobgate-work", "emptyDir": {}}]
 
 
@@ -100,45 +100,16 @@ def _arrange_steps(pod_spec: Json, spec: JobSpec) -> None:
         pod_spec["initContainers"] = [*pod_spec.get("initContainers", []), *first]
 
 
-def _adapter_template(remote: RemoteSpec, uri: str | None, image: str) -> Json:
-    settings = AdapterSettings(remote=remote, uri=uri).model_dump_json(exclude_none=True)
-    volumes = [
-        *([("scripts", SCRIPTS_FOLDER, {"configMap": {"name": remote.scripts}})] if remote.scripts else []),
-        *([("secret", SECRET_FOLDER, {"secret": {"secretName": remote.secret}})] if remote.secret else []),
-    ]
-    container = {
-        "name": ADAPTER,
-        "image": image,
-        "command": ["python", "-m", "jobgate.adapter"],
-        "env": [{"name": SETTINGS_VARIABLE, "value": settings.replace("$", "$$")}],
-        "volumeMounts": [{"name": name, "mountPath": path, "readOnly": True} for name, path, _ in volumes],
-        "resources": {"requests": {"cpu": "10m", "memory": "64Mi"}, "limits": {"cpu": "500m", "memory": "256Mi"}},
-        "securityContext": {
-            "allowPrivilegeEscalation": False,
-            "readOnlyRootFilesystem": True,
-            "capabilities": {"drop": ["ALL"]},
-        },
-    }
-    own = remote.adapter or AdapterPod()
-    return {
-        "metadata": {"labels": own.labels, "annotations": {**own.annotations, START_ANNOTATION: uri or UNSENT}},
-        "spec": {
-            **own.model_dump(include={"node_selector", "tolerations"}, exclude_defaults=True),
-            "containers": [container],
-            "volumes": [{"name": name, **source} for name, _, source in volumes],
-            "automountServiceAccountToken": False,
-            "enableServiceLinks": False,
-            "securityContext": {"runAsNonRoot": True, "seccompProfile": {"type": "RuntimeDefault"}},
-        },
-    }
-
-
 def _template(spec: JobSpec, attempt: Attempt, installation: Installation) -> Json | None:
+    if spec.notify:
+        if not installation.image:
+            raise UnbuildablePod("a notify job needs the operator's JOBGATE_IMAGE, which the chart sets")
+        return notify_template(spec.notify, installation.image)
     if spec.remote is None:
         return spec.template
     if not installation.image or not installation.api_url:
         raise UnbuildablePod("a remote job needs the operator's JOBGATE_IMAGE and JOBGATE_URL, which the chart sets")
-    return _adapter_template(spec.remote, attempt.remote.uri if attempt.remote else None, installation.image)
+    return adapter_template(spec.remote, attempt.remote.uri if attempt.remote else None, installation.image)
 
 
 def _default_annotations(spec: JobSpec, attempt: Attempt, own: Json) -> dict[str, str]:
@@ -183,7 +154,8 @@ def _build(run: Run, attempt: Attempt, exclusions: Exclusions, installation: Ins
         container["volumeMounts"] = container.get("volumeMounts", []) + _MOUNTS
     files = {names.CONTEXT_ANNOTATION: context.model_dump_json(exclude_none=True)}
     files |= {names.AUTHORITY_ANNOTATION: installation.authority} if installation.authority else {}
-    spec["volumes"] = spec.get("volumes", []) + _volumes(files)
+    # A notify job's pod never calls the operator. Its result is its termination message.
+    spec["volumes"] = spec.get("volumes", []) + _volumes(files, with_token=not run.spec.notify)
     spec["schedulingGates"] = [*spec.get("schedulingGates", []), {"name": names.SCHEDULING_GATE}]
     spec["restartPolicy"] = "Never"
 
