@@ -24,17 +24,25 @@ from jobgate.resources.definition import JobSpec
 from jobgate.resources.keys import ObjectKey
 from jobgate.resources.reasons import Reason
 from jobgate.resources.run import Phase
-from jobgate.resources.triggers import SlicesStatus
+from jobgate.resources.selector import selector_text
+from jobgate.resources.triggers import Events, LateStatus, SlicesStatus
 
 AnyRun = Run | RunView | ChainLink
 # The operator writes a status a little after the event.
 _OVERDUE_AFTER = timedelta(minutes=2)
+_NAMED_PARENTS = 2
 # Match only at the end. The host name comes earlier in the message, and a worker can choose any text for it.
 _RELEASE_OF_WORKER = re.compile(r"jobgate release --worker [a-z0-9-]+ -n [a-z0-9-]+ --reason '\.\.\.'\Z")
 
 
 def job_state(job: JobView) -> str:
-    return job.status.state if job.status else Reason.UNSEEN
+    """Late takes the place of Idle. A job in any other state can be late too: see `lateness`."""
+    state = job.status.state if job.status else Reason.UNSEEN
+    return "Late" if state == "Idle" and lateness(job) else state
+
+
+def lateness(job: JobView) -> LateStatus | None:
+    return job.status.late if job.status else None
 
 
 def not_enforced(job: JobView) -> str | None:
@@ -70,22 +78,41 @@ def trigger_summary(job: JobView) -> TriggerSummary:
         return TriggerSummary(times, next_time=ticks.next_time, schedule=ticks.description, time_zone=zone)
     if status and (slices := status.slices):
         zone = spec.slices.time_zone if spec and spec.slices else "UTC"
-        return TriggerSummary(slice_facts(slices), f"lag {slices.lag}, {counted(slices.gaps, 'gap')}", time_zone=zone)
+        facts = {"After": ", ".join(spec.slices.after) or None if spec and spec.slices else None, **slice_facts(slices)}
+        return TriggerSummary(facts, f"lag {slices.lag}, {slice_progress(slices)}", time_zone=zone)
     if status and status.messages and spec and spec.messages:
         backlog, topic = status.messages.backlog, spec.messages.topic
         return TriggerSummary({"Backlog": f"{backlog:,} in {topic}"}, f"backlog {backlog}", topic=topic)
+    if spec and spec.after:
+        return TriggerSummary({"After": ", ".join(spec.after.jobs)})
+    if spec and spec.events:
+        waiting = status.events.backlog if status and status.events else None
+        facts = {"Events": ", ".join(spec.events.types), "Events of": _event_sources(spec.events), "Backlog": waiting}
+        return TriggerSummary(facts, None if waiting is None else f"backlog {waiting}")
     return TriggerSummary({})
+
+
+def _event_sources(events: Events) -> str:
+    if events.selector is None:
+        return ", ".join(events.jobs)
+    labels = selector_text(events.selector)
+    return ", ".join([*events.jobs, f"the jobs with {labels}"]) if labels else "all jobs"
+
+
+def slice_progress(status: SlicesStatus) -> str:
+    return counted(status.gaps, "gap") + (f", {status.waiting:,} waiting" if status.waiting else "")
 
 
 def slice_facts(status: SlicesStatus) -> Mapping[str, datetime | int | str | None]:
     times = {"Cursor": status.cursor, "Watermark": status.watermark}
-    return {**times, "Lag": status.lag, "Gaps": status.gaps, "Backfilling": status.backfilling}
+    counts = {"Gaps": status.gaps, "Backfilling": status.backfilling, "Waiting": status.waiting}
+    return {**times, "Lag": status.lag, **counts}
 
 
 def slices_by_state(coverage: Coverage) -> dict[str, list[Span]]:
     """The most important state comes first. A slice that a backfill will run is waiting, even if it ran before."""
     due = (coverage.status.cursor, coverage.due_through)
-    waiting = spans.subtract([due, *pending(coverage.backfills)], coverage.running)
+    waiting = spans.subtract([due, *coverage.waiting, *pending(coverage.backfills)], coverage.running)
     gaps, done = spans.subtract(coverage.gaps, waiting), spans.subtract(coverage.done, waiting)
     return {"gap": gaps, "running": coverage.running, "waiting": waiting, "done": done}
 
@@ -95,6 +122,8 @@ def executor_summary(spec: JobSpec) -> str:
         return spec.existing.description
     if spec.remote:
         return f"remote job at {spec.remote.url}"
+    if spec.notify:
+        return f"notification to the URLs in Secret {spec.notify.secret}"
     if spec.template:
         return "pod of " + ", ".join(str(each.get("image", "no image")) for each in spec.template["spec"]["containers"])
     return "a worker's claim"
@@ -103,7 +132,7 @@ def executor_summary(spec: JobSpec) -> str:
 class Origin(NamedTuple):
     trigger: TriggerName
     work: str | None
-    """The tick, slice, messages or existing work that the run is for. For a JobHold, who holds and why."""
+    """What the run is for, such as its tick, slice or parents. For a JobHold, who holds and why."""
 
 
 def run_origin(run: RunView) -> Origin:
@@ -114,7 +143,13 @@ def run_origin(run: RunView) -> Origin:
     if run.workload:
         return Origin("Existing", run.workload)
     if run.slice_start and run.slice_end:
-        return Origin("Slice", f"{format_time(run.slice_start)} to {format_time(run.slice_end)}")
+        span = f"{format_time(run.slice_start)} to {format_time(run.slice_end)}"
+        return Origin("Repair", f"repair of {span}") if run.trigger == "Repair" else Origin("Slice", span)
+    if run.parents:
+        shown = ", ".join(run.parents) if len(run.parents) <= _NAMED_PARENTS else counted(len(run.parents), "run")
+        return Origin("After", f"after {shown}")
+    if run.events:
+        return Origin("Events", counted(run.events, "event"))
     if run.messages:
         return Origin("Messages", counted(run.messages, "message"))
     return Origin("Schedule", format_time(run.scheduled_time)) if run.scheduled_time else Origin("Request", None)

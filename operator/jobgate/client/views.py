@@ -9,6 +9,7 @@ from jobgate.core.model.job_holds import JobHold
 from jobgate.core.model.objects import JobDefinition, JobRun, Meta, Policy
 from jobgate.core.model.records import Run
 from jobgate.core.status import run_status
+from jobgate.protocol.base import TriggerName
 from jobgate.resources import kinds, names
 from jobgate.resources.base import Instant, Json, Model
 from jobgate.resources.definition import JobSpec, JobStatus
@@ -17,6 +18,7 @@ from jobgate.resources.keys import JobKey
 from jobgate.resources.policy import PolicySpec
 from jobgate.resources.reasons import Reason
 from jobgate.resources.run import JobRunStatus, Phase, Priority
+from jobgate.resources.triggers import LateStatus, SlicesStatus
 
 # The fields of a RunView that describe the request. A record has them under the same names.
 REQUEST_FIELDS = (
@@ -47,9 +49,35 @@ class JobView(Model):
 
     @classmethod
     def read(cls, raw: Json) -> Self:
-        job = JobDefinition.read(raw)
+        return cls.of(JobDefinition.read(raw))
+
+    @classmethod
+    def of(cls, job: JobDefinition) -> Self:
         meta, status = job.meta, job.status or None
         return cls(namespace=meta.namespace, name=meta.name, labels=meta.labels, spec=job.spec, status=status)
+
+
+class GraphJob(Model):
+    """A job and its links to other jobs, which are all in its namespace."""
+
+    namespace: str
+    name: str
+    layer: int
+    """0 for a job with no parents. Any other job is in a later layer than all its parents, except in a cycle."""
+    parents: list[str] = []
+    children: list[str] = []
+    missing: bool = False
+    """Another job names it as a parent, but it has no JobDefinition. Its state is Missing."""
+    state: str
+    last_result: Phase | None = None
+    last_run: str | None = None
+    late: LateStatus | None = None
+    problem: str | None = None
+    """Why the job is invalid."""
+    sliced: bool = False
+    slices: SlicesStatus | None = None
+    events_from: list[str] | None = None
+    """The jobs whose events it gets. None if it has no `events`."""
 
 
 class RunView(JobRunStatus):
@@ -70,6 +98,8 @@ class RunView(JobRunStatus):
     created_at: Instant
     job_run: Json | None = Field(default=None, exclude=True, repr=False)
     """The JobRun or JobHold that this was read from. None if it came from the record."""
+    trigger: TriggerName | None = Field(default=None, exclude=True, repr=False)
+    """Set only if it came from the record."""
 
     @property
     def ok(self) -> bool:
@@ -94,7 +124,8 @@ class RunView(JobRunStatus):
 
     @classmethod
     def of_record(cls, run: Run) -> Self:
-        return cls._of(run, run_status(run), run.attempts[-1].token if run.hold and run.attempts else None, None)
+        token = run.attempts[-1].token if run.hold and run.attempts else None
+        return cls._of(run, run_status(run), token, None).but(trigger=run.trigger)
 
     @classmethod
     def _of(cls, run: Run, status: JobRunStatus, token: int | None, job_run: Json | None) -> Self:
@@ -105,6 +136,26 @@ class RunView(JobRunStatus):
 class RecordPage(Model):
     runs: list[Run]
     next: str | None = None
+
+
+class ChainView(Model):
+    runs: list[Run]
+    """Every run of the chain, reruns too, oldest first."""
+    latest: dict[str, str]
+    """For the run's job and each job after it that has a record, the id of the run that counts. Parents come first."""
+    waiting: list[str]
+    """The jobs after the run whose next record is still to be made."""
+    result: Phase | None = None
+    """Set once the run and all runs after it have ended. It is Succeeded only if all of `latest` succeeded."""
+
+    @property
+    def ok(self) -> bool:
+        return self.result in (Phase.SUCCEEDED, Phase.SKIPPED)
+
+    @property
+    def latest_runs(self) -> list[Run]:
+        by_id = {run.id: run for run in self.runs}
+        return [by_id[each] for each in self.latest.values() if each in by_id]
 
 
 class PolicyView(Model):
