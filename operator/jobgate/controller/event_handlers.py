@@ -13,7 +13,9 @@ from jobgate.controller.runtime import ClusterCache, CursorCache, Queues, Record
 from jobgate.controller.runtime.informer import Object
 from jobgate.controller.semaphore import Semaphore
 from jobgate.controller.triggers.base import TriggerDriver
+from jobgate.controller.triggers.outbox import EVERYTHING
 from jobgate.controller.workers.registry import WorkerRegistry
+from jobgate.core.model.graph import MAX_CHILDREN
 from jobgate.core.model.job_holds import JobHold
 from jobgate.core.model.objects import Constraint, JobDefinition, JobRun, JobWorker, Policy
 from jobgate.core.model.pods import Node, Pod
@@ -93,8 +95,12 @@ class EventHandlers:
         for job in cache.jobs.items.values():
             if was_interrupted or any(driver.needs_resync(job) for driver in self.triggers):
                 queues.triggers.add(job.key)
+        for driver in self.triggers:
+            driver.after_resync()
+        queues.outbox.add(EVERYTHING)
         if was_interrupted:
             for job in cache.jobs.items.values():
+                self._wake_lateness(job.key)
                 queues.job_statuses.add(job.key, after=_SUMMARY_DELAY)
             self._wake_rule_statuses(None)
 
@@ -113,6 +119,9 @@ class EventHandlers:
             queues.workloads.add(ObjectKey.of(run.namespace, run.id))
             if old and run.waiting and old.workload != run.workload:
                 queues.wake_scheduler()
+        has_ended = run.phase.final and not (old and old.phase.final)
+        if (has_ended and run.root) or (run.outbox and (old is None or has_ended or run.outbox.events)):
+            queues.outbox.add(run.chain_key)
         if not run.phase.final or run.hold:
             queues.runs.add(run.id)
         elif old is None and run.attempts:
@@ -120,6 +129,9 @@ class EventHandlers:
         if old is None or (old.phase, old.launch) != (run.phase, run.launch):
             queues.job_statuses.add(run.job_key, after=_SUMMARY_DELAY)
             queues.triggers.add(run.job_key)
+            self._wake_lateness(run.job_key)
+        if old is None or has_ended:
+            self._wake_dependent_jobs(run.job_key)
         began_waiting = old is not None and run.waiting and not old.waiting
         if old is None or began_waiting or (old.phase.final, old.launch) != (run.phase.final, run.launch):
             queues.wake_scheduler()
@@ -145,12 +157,43 @@ class EventHandlers:
     def _cursors_changed(self, job_key: JobKey) -> None:
         self.queues.triggers.add(job_key)
         self.queues.job_statuses.add(job_key, after=_SUMMARY_DELAY)
+        self._wake_lateness(job_key)
+        graph = self.cache.graph
+        if graph.is_sliced(job_key) and (graph.parents(job_key) or graph.children(job_key)):
+            self.queues.wake_scheduler()
+            self._wake_dependent_jobs(job_key)
+
+    def _wake_dependent_jobs(self, job_key: JobKey) -> None:
+        graph = self.cache.graph
+        if graph.is_sliced(job_key):
+            for child in graph.children(job_key):
+                self.queues.triggers.add(child)
+        elif not graph.parents(job_key):
+            for descendant in graph.descendants(job_key):
+                self._wake_lateness(descendant)
+
+    def _wake_lateness(self, job_key: JobKey) -> None:
+        job = self.cache.jobs.items.get(job_key)
+        if (job and job.spec and job.spec.late_after) or self.cursors.of(job_key).lateness:
+            self.queues.lateness.add(job_key, after=_SUMMARY_DELAY)
+
+    def _wake_relatives(self, old: JobDefinition | None, job: JobDefinition) -> None:
+        """Whether these jobs are valid, and what they wait for, depends on this one."""
+        graph = self.cache.graph
+        parents = [JobKey.of(job.meta.namespace, name) for name in (old.parents if old else ())]
+        crowded = (
+            each for parent in parents if len(siblings := graph.children(parent)) >= MAX_CHILDREN for each in siblings
+        )
+        for key in (*graph.descendants(job.key), *crowded):
+            self._wake_job(key)
 
     def _job_changed(self, old: JobDefinition | None, new: JobDefinition | None) -> None:
         job = new or old
         if job is None or _only_status_changed(old, new):
             return
         self._wake_job(job.key)
+        if self.semaphore.ready:
+            self._wake_relatives(old, job)
         self._wake_rule_statuses(job.meta.namespace)
         if any(each and each.existing for each in (old, new)):
             self._wake_existing_work(job.meta.namespace)
@@ -262,6 +305,7 @@ class EventHandlers:
     def _wake_job(self, key: JobKey) -> None:
         self.queues.wake_scheduler()
         self.queues.triggers.add(key)
+        self._wake_lateness(key)
         self.queues.job_statuses.add(key, after=_RUN_STATUS_DELAY)
         for run in self.records.of_job(key):
             self.queues.runs.add(run.id)

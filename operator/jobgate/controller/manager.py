@@ -36,7 +36,10 @@ from jobgate.controller.services.explanations import ExplanationService
 from jobgate.controller.services.runs import RunService
 from jobgate.controller.services.triggers import TriggerService
 from jobgate.controller.services.workers import WorkerService
+from jobgate.controller.triggers.events import EventDriver
+from jobgate.controller.triggers.lateness import LatenessReconciler
 from jobgate.controller.triggers.messages import MessageDriver
+from jobgate.controller.triggers.outbox import OutboxReconciler
 from jobgate.controller.triggers.schedule import ScheduleDriver
 from jobgate.controller.triggers.slices import SliceDriver
 from jobgate.controller.workers.job_workers import JobWorkerWriter
@@ -59,7 +62,9 @@ class Manager:
         throttle, listener = WriteThrottle(), ReportListener(now)
         self.workers = workers = WorkerRegistry(store, cache, records, listener, queues, now)
         epoch = Epoch(cluster, options.namespaces, options.operator_name)
-        self.semaphore = semaphore = Semaphore(store, epoch, records, cache, workers, now, queues.wake_scheduler)
+        self.semaphore = semaphore = Semaphore(
+            store, epoch, records, cursors, cache, workers, now, queues.wake_scheduler
+        )
         self.admitter = admitter = Admitter(cache, records, semaphore, now)
         self.results = results = ResultWriter(store, records, cache, semaphore, now)
 
@@ -84,12 +89,16 @@ class Manager:
             EXISTING: ExistingDriver(cache, records, semaphore, workloads, enforcement, listener, throttle, now),
         }
         for_triggers = (cache, records, admitter, queues, now)
-        topics = MessageDriver(*for_triggers, store)
-        triggers = [ScheduleDriver(*for_triggers, cursors), SliceDriver(*for_triggers, cursors), topics]
+        topics, events = MessageDriver(*for_triggers, store), EventDriver(*for_triggers, store)
+        triggers = [ScheduleDriver(*for_triggers, cursors), SliceDriver(*for_triggers, cursors), topics, events]
+        outbox = OutboxReconciler(store, cache, records, semaphore, admitter, events, queues.outbox, now)
+        records.before_save = outbox.fill
 
         self.run_service = run_service = RunService(store, cache, records, semaphore, results, listener, now)
-        self.explanation_service = ExplanationService(cache, records, cursors, semaphore, scheduler, problems, now)
-        self.trigger_service = TriggerService(store, cache.jobs, cursors, semaphore, topics.topic_changed, now)
+        self.explanation_service = explanations = ExplanationService(
+            store, cache, records, cursors, semaphore, scheduler, problems, now
+        )
+        self.trigger_service = TriggerService(store, cache, records, cursors, semaphore, topics.topic_changed, now)
         self.adapter_service = AdapterService(cache.pods, semaphore, run_service, results, now)
         new_writer = partial(JobWorkerWriter, cluster, cache.job_workers, semaphore, workers, now)
         new_handler = partial(ReportHandler, records, semaphore, workers, queues, results, run_service, recovery, now)
@@ -103,6 +112,9 @@ class Manager:
         )
         worker_loop = WorkerReconciler(cache, records, semaphore, workers, results, throttle, queues, new_writer, now)
         trigger_loop = TriggerReconciler(cache, cursors, semaphore, triggers, queues.job_statuses, now)
+        lateness = LatenessReconciler(
+            store, cache, records, cursors, semaphore, explanations, events, queues.lateness, now
+        )
         evidence, notices = StopEvidence(cache, now), Notices(cache, records, workloads, throttle, queues.notices, now)
         pods = PodReconciler(store, cluster, cache, records, semaphore, throttle, evidence, queues.pods, now)
         workload_loop = WorkloadReconciler(
@@ -126,6 +138,8 @@ class Manager:
             partial(queues.runs.run, runs.reconcile, 16),
             partial(queues.workers.run, worker_loop.reconcile, 16),
             partial(queues.triggers.run, trigger_loop.reconcile, 16),
+            partial(queues.outbox.run, outbox.reconcile, 8),
+            partial(queues.lateness.run, lateness.reconcile, 2),
             partial(queues.pods.run, pods.reconcile, 4),
             partial(queues.workloads.run, workload_loop.reconcile, 8),
             partial(queues.notices.run, notices.reconcile, 1),

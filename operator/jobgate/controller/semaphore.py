@@ -6,7 +6,15 @@ from dataclasses import dataclass, replace
 from enum import Enum, auto
 
 from jobgate.controller.epoch import Epoch
-from jobgate.controller.runtime import Clock, ClusterCache, Conflict, RecordCache, new_version
+from jobgate.controller.runtime import (
+    Clock,
+    ClusterCache,
+    Conflict,
+    CursorCache,
+    RecordCache,
+    new_version,
+    slice_progress,
+)
 from jobgate.controller.workers.registry import WorkerRegistry
 from jobgate.core.executors import freeing_holds
 from jobgate.core.model import labels
@@ -20,6 +28,7 @@ from jobgate.core.scheduling.ledger import Grant, Ledger
 from jobgate.core.scheduling.partitions import PlanInputs, Planner, within_limits
 from jobgate.core.scheduling.scheduler import Plan
 from jobgate.core.scheduling.snapshot import Candidate, Wait
+from jobgate.core.triggers import slice_order
 from jobgate.resources.keys import JobKey
 from jobgate.resources.reasons import Reason
 
@@ -41,6 +50,7 @@ class Semaphore:
     store: Store
     epoch: Epoch
     records: RecordCache
+    cursors: CursorCache
     cache: ClusterCache
     workers: WorkerRegistry
     now: Clock
@@ -188,7 +198,9 @@ class Semaphore:
         return [self._relabelled(hold) for hold in found]
 
     def plan(self, runs: Collection[Run], held: list[Hold]) -> Plan:
-        inputs = PlanInputs(self.cache.rules, self._waiting(runs), held, [*self.workers.capacities()])
+        waiting, progress = self._waiting(runs), slice_progress(self.cache, self.records, self.cursors)
+        slice_waits = slice_order.waits(waiting, {hold.run for hold in held}, progress)
+        inputs = PlanInputs(self.cache.rules, waiting, held, [*self.workers.capacities()], slice_waits)
         return self._planner.plan(inputs, self.now())
 
     def blocked_by(self, own: Collection[str], holder: Run, waits: Mapping[str, Wait]) -> list[str]:

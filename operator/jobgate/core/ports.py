@@ -11,7 +11,7 @@ from jobgate.core.model.workers import Worker
 from jobgate.core.scheduling.ledger import Ledger
 from jobgate.resources.base import Json
 from jobgate.resources.definition import JobSpec
-from jobgate.resources.keys import JobKey
+from jobgate.resources.keys import JobKey, ObjectKey
 from jobgate.resources.kinds import Kind
 
 T = TypeVar("T")
@@ -77,11 +77,17 @@ class Store(Protocol):
 
     async def find_runs(self, query: RunQuery) -> list[Run]: ...
 
+    async def chain(self, key: ObjectKey) -> list[Run]:
+        """The records of a namespace that have this id, or have it as their root."""
+
+    async def outboxes(self, namespace: str | None) -> dict[ObjectKey, datetime]:
+        """By chain, the time of its oldest record that has an outbox."""
+
     async def job_keys(self, namespace: str | None = None) -> list[JobKey]:
         """The jobs that have records, sorted."""
 
     async def delete_runs(self, job_key: JobKey, finished_before: datetime, keep: Collection[str]) -> None:
-        """Keeps failed batches, and batches that have not been reviewed yet."""
+        """Keeps records with an outbox, failed batches of messages, and those that have not been reviewed yet."""
 
     async def save_definition(self, spec: JobSpec) -> None:
         """Only to replace one that was lost: saving a record saves its definition."""

@@ -10,6 +10,7 @@ from jobgate.core.model.records import Run
 from jobgate.core.scheduling import calendars, why_waiting
 from jobgate.core.scheduling.rules import Rules
 from jobgate.core.scheduling.snapshot import Wait
+from jobgate.core.triggers.chains import missing_parents
 from jobgate.core.triggers.registry import trigger_of
 from jobgate.resources import names
 from jobgate.resources.base import Condition, Json, format_duration
@@ -59,6 +60,8 @@ def run_status(run: Run) -> JobRunStatus:
         slice_start=run.slice[0] if run.slice else None,
         slice_end=run.slice[1] if run.slice else None,
         messages=len(run.messages) or None,
+        events=len(run.events) or None,
+        parents=[each.run for each in run.parents.values()] or None,
         attempt=attempt and attempt.number,
         pod=attempt and attempt.pod,
         workload=run.workload and f"{run.workload.kind}/{run.workload.name}",
@@ -147,15 +150,16 @@ def job_status(
     shown = JobStatus.model_validate(job.status).model_dump(include=_RESULT_FIELDS) if job.status else {}
     queued = sum(run.phase == Phase.QUEUED for run in active)
     running = max(len(active) - queued, unrecorded)
-    problem = job.problem or (refusal.message if refusal else None)
-    reason = refusal.reason if refusal and not job.problem else Reason.INVALID_SPEC
+    of_spec = job.problem or rules.graph.problem(job.key)
+    problem = of_spec or (refusal.message if refusal else None)
+    reason = refusal.reason if refusal and not of_spec else Reason.INVALID_SPEC
     suspension = why_waiting.suspension(rules, job.key, now)
     invalid = problem and reason is not Reason.NOT_ENFORCED
     states = {"Invalid": invalid, "Suspended": suspension, "Running": running, "Queued": queued}
     return JobStatus(
         observed_generation=job.meta.generation,
         state=next((name for name, applies in states.items() if applies), "Idle"),
-        message=suspension.message if suspension and not invalid else problem,
+        message=suspension.message if suspension and not invalid else problem or missing_parents(job, rules.graph),
         running=running,
         queued=queued,
         **shown,
@@ -204,6 +208,8 @@ def _constraint_status(status: RuleStatus, rule: Constraint, members: Mapping[st
 
 
 def with_trigger(status: JobStatus, job: JobDefinition, cursors: Cursors, now: datetime) -> JobStatus:
+    if late := cursors.lateness and cursors.lateness.late:
+        status = status.but(late=late, message=status.message or late.message)
     if job.spec is None:
         # A wiped store resumes from these, so a mistake in the spec must not erase them.
         before = JobStatus.model_validate(job.status) if job.status else status

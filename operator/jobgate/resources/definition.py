@@ -216,6 +216,10 @@ class JobSpec(Model):
             )
         return self
 
+    @property
+    def ignores_general_pauses(self) -> bool:
+        return self.notify is not None
+
     def can_have(self, parameter: str) -> bool:
         """Whether a run can have a value for it. The parameters of existing work are labels of its pods."""
         return self.existing is not None or parameter in self.parameters

@@ -7,12 +7,14 @@ from typing import Annotated
 
 from pydantic import Field
 
+from jobgate.controller.triggers.outbox import read_chain
 from jobgate.core.model.bodies import body_of
 from jobgate.core.model.records import Run, RunQuery
+from jobgate.core.triggers import chains
 from jobgate.protocol.base import Input
 from jobgate.protocol.records import RunBody
 from jobgate.protocol.reports import ReportReply, Update
-from jobgate.protocol.runs import AttemptLog, Explanation, Holds, Justification, Logs, RunPage
+from jobgate.protocol.runs import AttemptLog, Chain, Explanation, Holds, Justification, Logs, RunPage
 from jobgate.resources.base import NAME_PATTERN, Instant
 from jobgate.resources.keys import JobKey
 from jobgate.resources.names import HOLD_PREFIX
@@ -53,11 +55,6 @@ class Latest(Input):
     page: Annotated[str, Field(max_length=127)] | None = None
 
 
-def _brief(run: Run) -> RunBody:
-    messages = [each.but(body="") for each in run.messages]
-    return body_of(RunBody, run.but(definition=None, messages=messages, report=run.report.but(lines=[])))
-
-
 def _selector(text: str | None) -> Selector | None:
     try:
         return None if text is None else parse_selector(text)
@@ -93,7 +90,7 @@ async def search_runs(call: Call, search: Search) -> RunPage:
     found = await call.store.find_runs(query)
     runs = found[: search.limit]
     more = f"{(runs[-1].sorted_at - _EPOCH) // _MILLISECOND}:{runs[-1].id}" if len(found) > len(runs) else None
-    return RunPage(runs=list(map(_brief, runs)), next=more)
+    return RunPage(runs=list(map(chains.brief, runs)), next=more)
 
 
 @routes.add("GET", f"{IN_NAMESPACE}/latest", "/v1/latest", right=("list", "records"))
@@ -108,13 +105,21 @@ async def latest_runs(call: Call, wanted: Latest) -> RunPage:
     queries = (RunQuery(namespace=key.namespace, job=key.name, phases=phases, limit=1) for key in keys[: wanted.limit])
     found = await asyncio.gather(*map(call.store.find_runs, queries))
     more = keys[wanted.limit - 1] if len(keys) > wanted.limit else None
-    return RunPage(runs=[_brief(run) for runs in found for run in runs], next=more)
+    return RunPage(runs=[chains.brief(run) for runs in found for run in runs], next=more)
 
 
 @routes.add("GET", RUN, right=("get", "records"))
 async def get_run(call: Call) -> RunBody:
     """Returns one full record, by id or by name. If several records have that name, it returns the newest."""
     return body_of(RunBody, await find_run(call))
+
+
+@routes.add("GET", f"{RUN}/chain", right=("list", "records"))
+async def get_chain(call: Call) -> Chain:
+    """Returns the runs of the run's chain, and whether the run and all that follow it have ended."""
+    run = await find_run(call)
+    runs = await read_chain(call.store, run.chain_key)
+    return chains.view(run, runs)
 
 
 @routes.add("GET", f"{RUN}/logs", right=("get", "records"))

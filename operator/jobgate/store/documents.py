@@ -4,7 +4,7 @@ A damaged document never fails a read. The `read_*` functions add it to `found`,
 """
 
 import logging
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from datetime import UTC, datetime
 from typing import Any, NamedTuple, TypeVar, cast
 
@@ -81,6 +81,16 @@ def run_document(run: Run) -> Json:
         "definition": None,
         DIGEST: definitions.stored_form(run.definition).digest if run.definition else None,
     }
+
+
+def oldest_by_chain(found: Iterable[tuple[object, object, object]]) -> dict[ObjectKey, datetime]:
+    """Gets the namespace, the chain and the time of records. Nothing can be done for one in which these are damaged."""
+    oldest: dict[ObjectKey, datetime] = {}
+    for namespace, chain, at in found:
+        if isinstance(namespace, str) and isinstance(chain, str) and isinstance(at, datetime):
+            key = ObjectKey.of(namespace, chain)
+            oldest[key] = min(at, oldest.get(key, at))
+    return oldest
 
 
 def digests_in(found: list[Json]) -> set[str]:
@@ -185,6 +195,10 @@ def read_cursors(document: Document, found: list[Damaged]) -> Cursors:
     cursors = Cursors.model_construct(**stored.readable_fields(Cursors, {**own, "damage": document.get("damage")}))
     try:
         cursors = cursors.but(ticks=_usable(stored.read(Cursors, {**own, "ticks": document.get("ticks")}).ticks))
+    except Unreadable as error:
+        found.append(Damaged("cursors", document, str(error)))
+    try:
+        cursors = cursors.but(lateness=stored.read(Cursors, {**own, "lateness": document.get("lateness")}).lateness)
     except Unreadable as error:
         found.append(Damaged("cursors", document, str(error)))
     try:

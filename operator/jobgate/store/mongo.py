@@ -28,7 +28,7 @@ from jobgate.core.triggers.messages import MAX_COUNTED
 from jobgate.protocol.errors import Unstorable
 from jobgate.resources.base import Json
 from jobgate.resources.definition import JobSpec
-from jobgate.resources.keys import JobKey
+from jobgate.resources.keys import JobKey, ObjectKey
 from jobgate.resources.run import ACTIVE_PHASES, FINAL_PHASES, Phase
 from jobgate.store import documents
 from jobgate.store.batching import Batcher
@@ -46,6 +46,7 @@ _LEDGER = "ledger"
 _TEXT = {"$type": "string"}
 _HAS_MESSAGES = {"messages.id": {"$exists": True}}
 _OWNS_MESSAGES = {"messageIds": {"$exists": True}}
+_HAS_OUTBOX = {"outbox": {"$type": "object"}}
 # `failedIn` is absent until a batch has been reviewed. It is then the topic, or false if the record need not be kept.
 _UNREVIEWED: list[Json] = [
     {"failedIn": None, "phase": {"$in": UNSUCCESSFUL}},
@@ -67,6 +68,8 @@ _RUN_INDEXES = [
         for field, name in (("key", "by_key"), (documents.RUN_BATCH, "by_run_batch"))
     ),
     IndexModel("messageIds", name="one_batch_per_message", unique=True, partialFilterExpression=_OWNS_MESSAGES),
+    IndexModel("root", name="by_root", partialFilterExpression={"root": _TEXT}),
+    IndexModel([("namespace", 1), ("at", 1)], name="outboxes", partialFilterExpression=_HAS_OUTBOX),
     IndexModel(documents.DIGEST, name="by_definition", sparse=True),
     IndexModel(
         [("trigger", 1), ("failedIn", 1), ("phase", 1), ("namespace", 1)],
@@ -288,14 +291,27 @@ class MongoStore:
     async def find_runs(self, query: RunQuery) -> list[Run]:
         return await self._read_runs(self.search(query))
 
+    async def chain(self, key: ObjectKey) -> list[Run]:
+        match = {"$or": [{"_id": key.name}, {"root": {"$eq": key.name, **_TEXT}}]}
+        # The namespace is checked here, so that MongoDB cannot choose an index of all the namespace's records.
+        found = await self._read_runs(self._runs.find(match, _WITHOUT_LOGS))
+        return [run for run in found if run.namespace == key.namespace]
+
+    async def outboxes(self, namespace: str | None) -> dict[ObjectKey, datetime]:
+        match = {**_HAS_OUTBOX, **({"namespace": namespace} if namespace else {})}
+        found = await self._runs.find(match, ["namespace", "root", "at"]).hint("outboxes").to_list()
+        return documents.oldest_by_chain((d.get("namespace"), d.get("root") or d["_id"], d.get("at")) for d in found)
+
     async def job_keys(self, namespace: str | None = None) -> list[JobKey]:
         return sorted(JobKey.of(*pair) for pair in await _distinct_pairs(self._runs, "job", namespace))
 
     async def delete_runs(self, job_key: JobKey, finished_before: datetime, keep: Collection[str]) -> None:
         old = {"phase": {"$in": FINAL_PHASES}, "at": {"$lt": finished_before}, "_id": {"$nin": list(keep)}}
-        batch = {"$or": [_HAS_MESSAGES, _OWNS_MESSAGES]}
+        batch = {"$or": [_HAS_MESSAGES, _OWNS_MESSAGES], "trigger": {"$ne": "Events"}}
         needed = {"$and": [batch, {"$or": [*_UNREVIEWED, {"failedIn": _TEXT}]}]}
-        await self._runs.delete_many({"namespace": job_key.namespace, "job": job_key.name, **old, "$nor": [needed]})
+        await self._runs.delete_many(
+            {"namespace": job_key.namespace, "job": job_key.name, **old, "$nor": [needed, _HAS_OUTBOX]}
+        )
 
     async def save_definition(self, spec: JobSpec) -> None:
         await self._definitions.write(definitions.stored_form(spec))

@@ -22,7 +22,7 @@ from jobgate.core.triggers.messages import MAX_COUNTED, owned_message_ids
 from jobgate.protocol.errors import Unstorable
 from jobgate.resources.base import Json
 from jobgate.resources.definition import JobSpec
-from jobgate.resources.keys import JobKey
+from jobgate.resources.keys import JobKey, ObjectKey
 from jobgate.resources.run import ACTIVE_PHASES, FINAL_PHASES
 from jobgate.resources.selector import Selector
 from jobgate.store import documents
@@ -37,6 +37,7 @@ def _field(path: str) -> str:
 
 
 _DIGEST, _FIRST_MESSAGE, _TRIGGER = _field(documents.DIGEST), _field("messages[0].id"), _field("trigger")
+_ROOT, _HAS_OUTBOX = _field("root"), f"{_field('outbox')} IS NOT NULL"
 _UNSUCCESSFUL = f"phase IN {tuple(map(str, UNSUCCESSFUL))}"
 _TO_REVIEW = f"{_FIRST_MESSAGE} IS NOT NULL AND ({_UNSUCCESSFUL} OR phase = 'Succeeded' AND {_TRIGGER} = 'Request')"
 # The topic of a reviewed batch is NULL if its record need not be kept.
@@ -48,6 +49,8 @@ CREATE TABLE IF NOT EXISTS runs (
 CREATE INDEX IF NOT EXISTS runs_by_job ON runs (namespace, job, at, id);
 CREATE INDEX IF NOT EXISTS runs_by_phase ON runs (phase, at);
 CREATE INDEX IF NOT EXISTS runs_to_review ON runs (id) WHERE {_TO_REVIEW};
+CREATE INDEX IF NOT EXISTS runs_by_root ON runs ({_ROOT});
+CREATE INDEX IF NOT EXISTS runs_with_outbox ON runs (namespace) WHERE {_HAS_OUTBOX};
 CREATE TABLE IF NOT EXISTS definitions (digest TEXT PRIMARY KEY, text TEXT);
 CREATE TABLE IF NOT EXISTS reviewed (run TEXT PRIMARY KEY REFERENCES runs ON DELETE CASCADE, topic TEXT);
 CREATE TABLE IF NOT EXISTS damaged (collection TEXT, document TEXT, problem TEXT, UNIQUE (collection, document));
@@ -255,14 +258,26 @@ class SqliteStore:
         values = [value for group in used.values() for value in group]
         return self._runs(f"{' AND '.join(used)} ORDER BY at DESC, id DESC LIMIT ?", *values, query.limit)
 
+    async def chain(self, key: ObjectKey) -> list[Run]:
+        return self._runs(f"(id = ?1 OR {_ROOT} = ?1) AND +namespace = ?2", key.name, key.namespace)
+
+    async def outboxes(self, namespace: str | None) -> dict[ObjectKey, datetime]:
+        select = f"SELECT namespace, coalesce({_ROOT}, id), at FROM runs INDEXED BY runs_with_outbox"
+        rows = self._rows(
+            f"{select} WHERE {_HAS_OUTBOX} AND (?1 IS NULL OR namespace = ?1) AND at BETWEEN 0 AND ?2",
+            namespace,
+            LATEST.timestamp(),
+        )
+        return documents.oldest_by_chain((space, chain, datetime.fromtimestamp(at, UTC)) for space, chain, at in rows)
+
     async def job_keys(self, namespace: str | None = None) -> list[JobKey]:
         rows = self._rows("SELECT DISTINCT namespace, job FROM runs WHERE ?1 IS NULL OR namespace = ?1", namespace)
         return sorted(JobKey.of(*row) for row in rows if all(row))
 
     async def delete_runs(self, job_key: JobKey, finished_before: datetime, keep: Collection[str]) -> None:
-        batch = f"{_TO_REVIEW} OR {_UNSUCCESSFUL} AND id IN (SELECT run FROM taken)"
+        batch = f"{_TO_REVIEW} OR {_UNSUCCESSFUL} AND id IN (SELECT run FROM taken) AND {_TRIGGER} IS NOT 'Events'"
         needed = f"({batch}) AND id NOT IN (SELECT run FROM reviewed WHERE topic IS NULL)"
-        old = f"at < ? AND +phase {_ANY_OF} AND id NOT {_ANY_OF} AND ({needed}) IS NOT TRUE"
+        old = f"at < ? AND +phase {_ANY_OF} AND id NOT {_ANY_OF} AND ({needed} OR {_HAS_OUTBOX}) IS NOT TRUE"
         values = (job_key.namespace, job_key.name, finished_before.timestamp(), _text(FINAL_PHASES), _text(list(keep)))
         self._change(f"DELETE FROM runs WHERE namespace = ? AND job = ? AND {old}", *values)
 

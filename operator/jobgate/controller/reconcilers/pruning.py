@@ -23,6 +23,8 @@ WHOLE_STORE = JobKey("/")
 """The key for maintenance that belongs to no single job."""
 _PRUNE_EVERY_SECONDS = 3600
 _DEFINITIONS_EVERY = timedelta(hours=1)
+# Longer than clocks differ, and than a replaced operator takes to notice it.
+_FOLLOWERS_KEPT = timedelta(hours=1)
 
 
 @dataclass(eq=False)
@@ -57,7 +59,15 @@ class Pruner:
         keep = {run.id for run in await self.store.find_runs(query.but(phases=(Phase.SUCCEEDED,)))}
         keep |= {job_run.run_id for job_run in job_runs if not job_run.phase.final}
         keep |= {pod.run_id for pod in self.cache.pods.items.values() if pod.has_finalizer or not pod.terminal}
-        await self.store.delete_runs(job_key, self.now() - history.records, keep)
+        await self.store.delete_runs(job_key, await self._expired_before(job_key, history), keep)
+
+    async def _expired_before(self, job_key: JobKey, history: History) -> datetime:
+        """The record of a child, or of a batch of events, is what stops an outbox from making it a second time."""
+        job = self.cache.jobs.items.get(job_key)
+        if not (job and (job.parents or job.events)):
+            return self.now() - history.records
+        unfinished = (await self.store.outboxes(job_key.namespace)).values()
+        return min(self.now() - history.records, min(unfinished, default=self.now()) - _FOLLOWERS_KEPT)
 
     async def prune_regularly(self) -> None:
         """Old records must be deleted even if their job never runs again."""

@@ -2,7 +2,7 @@
 
 from jobgate.controller.runtime.clock import Clock as Clock
 from jobgate.controller.runtime.cluster_cache import ClusterCache as ClusterCache
-from jobgate.controller.runtime.cursors import CursorCache as CursorCache
+from jobgate.controller.runtime.cursors import CursorCache as CursorCache, slice_progress as slice_progress
 from jobgate.controller.runtime.failures import Conflict as Conflict, unless_exists as unless_exists
 from jobgate.controller.runtime.informer import Informer as Informer
 from jobgate.controller.runtime.listener import ReportListener as ReportListener

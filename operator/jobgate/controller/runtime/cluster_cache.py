@@ -8,6 +8,7 @@ from jobgate.controller.runtime.clock import Clock
 from jobgate.controller.runtime.informer import Informer, T
 from jobgate.controller.runtime.workqueue import together
 from jobgate.core.executors import freeing_holds
+from jobgate.core.model.graph import JobGraph
 from jobgate.core.model.job_holds import JobHold
 from jobgate.core.model.objects import Constraint, JobDefinition, JobRun, JobWorker, Policy
 from jobgate.core.model.pods import Node, Pod
@@ -33,6 +34,10 @@ def _run_of(pod: Pod) -> str:
 def _group_of(job: JobDefinition) -> str:
     """Existing work has no topic, and a topic's key is never just a namespace."""
     return job.meta.namespace if job.existing else topic_of(job)
+
+
+def _declared(job: JobDefinition) -> object:
+    return job.meta.uid, job.meta.labels, job.spec, job.problem, job.parents, job.sliced, job.events
 
 
 def _without_status(raw: Json) -> Json:
@@ -79,13 +84,15 @@ class ClusterCache:
         self.informers = {informer.kind: informer for informer in others + self.rule_informers}
         self.found: dict[str, list[PodTrace]] = {}
         """By namespace, the traces of selected pods that are running, and that could not be written on them yet."""
+        self.graph = JobGraph(self.jobs.items)
         self._rules: Rules | None = None
         for informer in self.rule_informers:
             informer.listeners.append(self._forget_rules)
         self.jobs.listeners.append(self._job_changed)
 
     def _job_changed(self, old: JobDefinition | None, new: JobDefinition | None) -> None:
-        if not (old and new) or (old.meta.labels, old.spec, old.problem) != (new.meta.labels, new.spec, new.problem):
+        if not (old and new) or _declared(old) != _declared(new):
+            self.graph.update(old, new)
             self._forget_rules()
 
     def _forget_rules(self, *_: object) -> None:
@@ -95,7 +102,7 @@ class ClusterCache:
     def rules(self) -> Rules:
         """Returns a new object after each change that can affect a plan."""
         if self._rules is None:
-            self._rules = Rules(self.jobs.items, _items_of(self.constraints), _items_of(self.policies))
+            self._rules = Rules(self.jobs.items, _items_of(self.constraints), _items_of(self.policies), self.graph)
         return self._rules
 
     def observe(self, kind: Kind, raw: Json, deleted: bool) -> None:

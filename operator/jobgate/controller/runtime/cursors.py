@@ -4,10 +4,12 @@ import asyncio
 from collections.abc import Callable
 from weakref import WeakValueDictionary
 
+from jobgate.controller.runtime.cluster_cache import ClusterCache
 from jobgate.controller.runtime.failures import Conflict
-from jobgate.controller.runtime.records import new_version
+from jobgate.controller.runtime.records import RecordCache, new_version
 from jobgate.core.model.cursors import Cursors
 from jobgate.core.ports import Store
+from jobgate.core.triggers.slice_parents import SliceProgress
 from jobgate.protocol.errors import Unstorable
 from jobgate.resources.keys import JobKey
 
@@ -71,3 +73,7 @@ class CursorCache:
         self._known[cursors.job] = cursors
         for listener in self.listeners:
             listener(cursors.job)
+
+
+def slice_progress(cache: ClusterCache, records: RecordCache, cursors: CursorCache) -> SliceProgress:
+    return SliceProgress(cache.rules, cursors.of, records.of_job)

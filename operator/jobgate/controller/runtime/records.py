@@ -3,7 +3,7 @@
 import logging
 import secrets
 from collections import OrderedDict
-from collections.abc import Callable, Collection
+from collections.abc import Awaitable, Callable, Collection
 from contextlib import suppress
 
 from jobgate.controller.runtime.failures import Conflict
@@ -32,6 +32,10 @@ def _to_store(run: Run) -> Run:
     return run.but(revision=new_version())
 
 
+async def _unchanged(_: Run | None, run: Run) -> Run:
+    return run
+
+
 class RecordCache:
     def __init__(self, store: Store) -> None:
         self.active: dict[str, Run] = {}
@@ -40,6 +44,8 @@ class RecordCache:
         self.listeners: list[Callable[[Run | None, Run], None]] = []
         self.loss_listeners: list[Callable[[str], None]] = []
         """Called with the id of a record that is found to be missing from the store."""
+        self.before_save: Callable[[Run | None, Run], Awaitable[Run]] = _unchanged
+        """Gets the stored record and the one that replaces it, and adds what must be stored in the same write."""
         self._store = store
         self._by_job: dict[str, dict[str, Run]] = {}
         self._by_worker: dict[str, dict[str, Run]] = {}
@@ -79,7 +85,8 @@ class RecordCache:
             raise Conflict from None
 
     async def _save(self, run: Run) -> Run:
-        saved = _to_store(run)
+        known = self.peek(run.id)
+        saved = _to_store(await self.before_save(known if known and known.revision == run.revision else None, run))
         if not await self._store.save_run(saved, run.revision):
             await self.reload([run.id])
             raise Conflict

@@ -182,6 +182,8 @@ class Queues:
         self.refresh = WorkQueue[str]("refresh", str, now)
         self.runs = WorkQueue[str]("run", lambda run_id: run.namespace if (run := records.peek(run_id)) else "", now)
         self.triggers = WorkQueue[JobKey]("trigger", namespace, now)
+        self.outbox = WorkQueue[ObjectKey]("outbox", namespace, now)
+        self.lateness = WorkQueue[JobKey]("lateness", namespace, now)
         self.pods = WorkQueue[ObjectKey]("pod", namespace, now)
         self.workloads = WorkQueue[ObjectKey]("workload", namespace, now)
         self.notices = WorkQueue[ObjectKey]("workload events", namespace, now)

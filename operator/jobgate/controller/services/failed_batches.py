@@ -6,7 +6,7 @@ from contextlib import suppress
 
 from jobgate.core.model.records import Run, RunQuery
 from jobgate.core.ports import Store
-from jobgate.core.triggers import failed_batches, messages
+from jobgate.core.triggers import events, failed_batches, messages
 from jobgate.protocol.errors import Missing, Unstorable
 from jobgate.protocol.messages import Discard, Discarded, FailedBatches, Topic, Topics
 from jobgate.resources.run import Phase
@@ -48,7 +48,8 @@ async def topics(store: Store, namespace: str | None) -> Topics:
     await review_batches(store, namespace)
     failed = await store.failed_messages(namespace)
     found = []
-    for space, name in sorted({*await store.topics(namespace), *failed}):
+    own = (each for each in await store.topics(namespace) if not events.subscriber_of(*each))
+    for space, name in sorted({*own, *failed}):
         backlog, count = await store.backlog(space, name), failed.get((space, name), 0)
         found.append(Topic.model_construct(namespace=space, name=name, backlog=backlog, failed=count))
     return Topics(topics=found)

@@ -3,12 +3,19 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from jobgate.controller.runtime import Clock, CursorCache, Informer, new_version, retrying
+from jobgate.controller.runtime import (
+    Clock,
+    ClusterCache,
+    CursorCache,
+    RecordCache,
+    new_version,
+    retrying,
+    slice_progress,
+)
 from jobgate.controller.semaphore import Semaphore
 from jobgate.core.model.cursors import SliceCursor
-from jobgate.core.model.objects import JobDefinition
 from jobgate.core.ports import Store
-from jobgate.core.triggers import coverage, messages, slices
+from jobgate.core.triggers import coverage, messages, slice_parents, slices
 from jobgate.core.triggers.registry import trigger_of
 from jobgate.protocol.errors import Denied, Missing
 from jobgate.protocol.messages import Publication, Published
@@ -20,12 +27,17 @@ from jobgate.resources.triggers import Slices
 @dataclass(eq=False)
 class TriggerService:
     store: Store
-    jobs: Informer[JobDefinition]
+    cache: ClusterCache
+    records: RecordCache
     cursors: CursorCache
     semaphore: Semaphore
     on_publish: Callable[[ObjectKey], None]
     now: Clock
     _message_order: int = 0
+
+    @property
+    def _progress(self) -> slice_parents.SliceProgress:
+        return slice_progress(self.cache, self.records, self.cursors)
 
     async def publish(self, namespace: str, topic: str, publication: Publication) -> Published:
         self.semaphore.require_ready()
@@ -49,7 +61,8 @@ class TriggerService:
 
         def change(cursor: SliceCursor, spec: Slices) -> SliceCursor:
             backfill = coverage.plan_backfill(cursor, spec, request, new_version()[:8], by, self.now())
-            planned.append(coverage.view(cursor, backfill))
+            counts = slice_parents.downstream_slices(job_key, backfill.remaining, self._progress, self.now())
+            planned.append(coverage.view(cursor, backfill).but(downstream_slices=counts))
             return coverage.add_backfill(cursor, backfill) if backfill.remaining and not request.dry_run else cursor
 
         await self._change(job_key, change)
@@ -65,7 +78,7 @@ class TriggerService:
         self, job_key: JobKey, change: Callable[[SliceCursor, Slices], SliceCursor], *, moves: bool = False
     ) -> Coverage:
         self.semaphore.require_ready()
-        job = await self.jobs.fetch(job_key)
+        job = await self.cache.jobs.fetch(job_key)
         if job is None:
             raise Missing(f"there is no JobDefinition {job_key}")
         if job.spec is None or (spec := job.spec.slices) is None:
@@ -83,6 +96,7 @@ class TriggerService:
                 elif cursor != before:
                     problem = trigger_of(job.spec).cursor_problem(job, cursors, None)
                     raise Denied(f"{job.meta.name} is blocked: {problem}")
-            return coverage.coverage(cursor, spec, self.now())
+            view = coverage.coverage(cursor, spec, self.now())
+            return slice_parents.with_parents(view, job_key, spec, self._progress, self.now())
 
         return await retrying(attempt)

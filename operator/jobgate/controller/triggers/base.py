@@ -28,6 +28,9 @@ class TriggerDriver(ABC):
     async def recover(self) -> None:  # noqa: B027
         """Completes what a crash may have left half done."""
 
+    def after_resync(self) -> None:  # noqa: B027
+        """Queues the work that belongs to no existing definition."""
+
     def needs_resync(self, job: JobDefinition) -> bool:
         """Whether another operator can make the job's runs due without this one being told."""
         return False

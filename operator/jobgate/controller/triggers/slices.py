@@ -2,14 +2,15 @@
 
 from dataclasses import dataclass
 from datetime import timedelta
+from itertools import takewhile
 
-from jobgate.controller.runtime import CursorCache
+from jobgate.controller.runtime import CursorCache, new_version, slice_progress
 from jobgate.controller.triggers.base import TriggerDriver
 from jobgate.core.model.cursors import SliceCursor
 from jobgate.core.model.objects import JobDefinition
 from jobgate.core.model.records import Run
 from jobgate.core.scheduling import admission
-from jobgate.core.triggers import slices
+from jobgate.core.triggers import slice_parents, slices
 from jobgate.resources.keys import JobKey
 from jobgate.resources.triggers import Slices
 
@@ -21,15 +22,19 @@ _BLOCKED_PAUSE = timedelta(seconds=10)
 class SliceDriver(TriggerDriver):
     cursors: CursorCache
 
+    @property
+    def _progress(self) -> slice_parents.SliceProgress:
+        return slice_progress(self.cache, self.records, self.cursors)
+
     async def reconcile(self, job_key: JobKey, job: JobDefinition | None) -> None:
         cursors, spec = self.cursors.of(job_key), job.spec.slices if job and job.spec else None
         cursor = cursors.slices or (slices.new_cursor(job, spec) if job and spec else None)
         if cursor is None or cursors.damage:
             return
         # A rerun of a slice is requested by a JobRun, so the cursor learns of it only here.
-        for run in self.records.of_job(job_key):
-            if run.slice and run.definition and run.id not in cursor.open:
-                cursor = slices.watching(cursor, run)
+        for run, _ in sorted(self._progress.sliced_runs(job_key), key=lambda each: each[1]):
+            if run.definition and run.id not in cursor.open:
+                cursor = slices.noting(cursor, run, has_parents=bool(self.cache.graph.parents(job_key)))
         if job and spec:
             cursor = await self._cut_slices(cursor, job, spec)
             due = slices.next_due(spec, self.now())
@@ -38,9 +43,12 @@ class SliceDriver(TriggerDriver):
             self.queues.triggers.add_at(job.key, due)
             self.queues.job_statuses.add(job_key, after=1)
         records = await self.records.get_many(list(cursor.open))
+        needed = self._progress.needed(job_key)
         for run_id in list(cursor.open):
             if run_id not in records or records[run_id].phase.final:
-                cursor = slices.settle(cursor, run_id, records.get(run_id))
+                cursor = slices.settle(cursor, run_id, records.get(run_id), needed)
+        if job and spec and job.parents:
+            cursor = slice_parents.updated(cursor, job_key, spec, self._progress, new_version())
         await self.cursors.save(cursors.but(slices=cursor))
 
     async def _cut_slices(self, cursor: SliceCursor, job: JobDefinition, spec: Slices) -> SliceCursor:
@@ -50,16 +58,23 @@ class SliceDriver(TriggerDriver):
             if record := next(filter(None, map(self.records.peek, expected)), None):
                 # A record that was rebuilt after a restore does not know its backfill.
                 cursor = slices.moved_past(cursor, record.but(backfill=expected[record.id]))
-            elif chain := self._next_slices(cursor, job, spec):
-                await self.records.save_chain(chain)
-            else:
+                continue
+            if not (chain := self._next_slices(cursor, job, spec)):
                 break
+            if not self.records.peek(chain[0].id):
+                await self.records.save_chain(list(takewhile(lambda run: not self.records.peek(run.id), chain)))
+            for run in chain:
+                if (record := self.records.peek(run.id)) is None:
+                    break
+                cursor = slices.moved_past(cursor, record.but(backfill=run.backfill))
+                if record.slice != run.slice:
+                    break
         return cursor
 
     def _next_slices(self, cursor: SliceCursor, job: JobDefinition, spec: Slices) -> list[Run]:
-        chain = []
+        chain, ready = [], self._progress.ready(job.key)
         for _ in range(self._free_slots(job)):
-            draft = slices.next_slice(cursor, job, spec, self.now())
+            draft = slices.next_slice(cursor, job, spec, self.now(), ready)
             if draft is None or (run := self.admitter.decide(draft).run).phase.final:
                 break
             chain.append(run)

@@ -6,7 +6,7 @@ from jobgate.core.model import spans
 from jobgate.core.model.objects import Meta
 from jobgate.core.model.records import UnsentEvent
 from jobgate.protocol.slices import BackfillMode
-from jobgate.resources.base import Instant, Model, Span
+from jobgate.resources.base import Duration, Instant, Model, Span
 from jobgate.resources.keys import JobKey
 from jobgate.resources.triggers import LateStatus, Schedule
 
@@ -33,6 +33,13 @@ class OpenSlice(Model):
     backfill: str | None = None
 
 
+class Repair(Model):
+    """Slices that are due again, because a parent has run their range again."""
+
+    id: str
+    remaining: list[Span]
+
+
 class SliceCursor(Model):
     epoch: str = ""
     """Changes when someone moves the cursor, so that the same slices get new records."""
@@ -46,10 +53,7 @@ class SliceCursor(Model):
     backfills: list[Backfill] = []
     blocked: list[Span] = []
     """Slices that the position has passed because a parent had not succeeded for them. They have no record yet."""
-    repairs: list[Span] = []
-    """Slices that are due again because a parent has run their range again."""
-    repair_count: int = 0
-    """Rises whenever `repairs` grows, so that the same slices get new records."""
+    repairs: list[Repair] = []
     outdated: list[Span] = []
     """The gaps that a parent's backfill with no downstream work has left. They are gaps for the children too."""
 
@@ -58,8 +62,16 @@ class SliceCursor(Model):
         return spans.union(each.span for each in self.open.values())
 
     @property
+    def repairing(self) -> list[Span]:
+        return spans.union(*(each.remaining for each in self.repairs))
+
+    @property
+    def backfilling(self) -> list[Span]:
+        return spans.union(*(each.remaining for each in self.backfills))
+
+    @property
     def waiting(self) -> list[Span]:
-        return spans.union(self.blocked, self.repairs)
+        return spans.union(self.blocked, self.repairing)
 
     @property
     def gaps(self) -> list[Span]:
@@ -90,10 +102,14 @@ class TickCursor(Model):
 
 
 class Lateness(Model):
+    limit: Duration
+    """The job's lateAfter. It is kept here, so that a job whose definition turns invalid still becomes late."""
     through: Instant
     """The job has succeeded for every time up to this one, or was never expected to."""
     schedule: Schedule | None = None
-    """The root's schedule, by which the times after `through` are expected."""
+    """The root's schedule."""
+    schedule_since: Instant | None = None
+    """When its times were last edited. No earlier tick of it is expected."""
     expected: Instant | None = None
     """The first time after `through` for which the job must succeed."""
     late: LateStatus | None = None

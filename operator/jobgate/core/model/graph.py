@@ -64,6 +64,9 @@ class JobGraph:
         """A job with no parents is its own root."""
         return [each for each in (key, *self.ancestors(key)) if not self.parents(each)]
 
+    def is_sliced(self, key: JobKey) -> bool:
+        return key in self._jobs and self._jobs[key].sliced
+
     def missing_parents(self, key: JobKey) -> list[JobKey]:
         return [each for each in self.parents(key) if each not in self._jobs]
 

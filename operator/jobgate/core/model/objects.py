@@ -281,3 +281,7 @@ class Policy(_Resource[PolicySpec]):
         if spec.selector is None:
             return not spec.jobs or name in spec.jobs
         return name in spec.jobs or spec.selector.matches(labels)
+
+    def pauses(self, job: JobDefinition) -> bool:
+        """For a job that it covers. People need their notifications most while everything else is paused."""
+        return not (job.spec and job.spec.ignores_general_pauses) or _reference(self.meta, job.key) in self.spec.jobs

@@ -378,6 +378,9 @@ class Run(Model):
     def with_parameters(self, parameters: dict[str, str], spec: JobSpec) -> "Run":
         return self.but(parameters=parameters, key=spec.key_of(parameters)[:MAX_KEY_LENGTH] or None)
 
+    def with_outbox(self, outbox: Outbox) -> "Run":
+        return self.but(outbox=outbox if outbox.children or outbox.events else None)
+
     def with_attempt(self, **changes: object) -> "Run":
         return self.but(attempts=[*self.attempts[:-1], self.attempts[-1].but(**changes)])
 

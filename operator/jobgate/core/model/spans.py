@@ -1,6 +1,7 @@
 """Sets of half-open time ranges, kept sorted and merged."""
 
-from collections.abc import Iterable
+from bisect import bisect_right
+from collections.abc import Iterable, Sequence
 from datetime import datetime
 
 from jobgate.resources.base import Span
@@ -43,3 +44,9 @@ def intersect(spans: Iterable[Span], other: Iterable[Span]) -> list[Span]:
 
 def overlap(one: Span, other: Span) -> bool:
     return one[0] < other[1] and other[0] < one[1]
+
+
+def touches(merged: Sequence[Span], span: Span) -> bool:
+    """Whether the span overlaps one of these, which must be sorted and merged."""
+    position = bisect_right(merged, span[0], key=lambda each: each[1])
+    return position < len(merged) and merged[position][0] < span[1]

@@ -20,5 +20,9 @@ def context_of(run: Run, attempt: Attempt) -> RunContext:
         scheduled_time=run.scheduled_time,
         slice_start=run.slice[0] if run.slice else None,
         slice_end=run.slice[1] if run.slice else None,
-        **{"messages": run.messages or None, **trigger_of(run.spec).context_fields(run)},
+        parents=run.parents or None,
+        root=run.root,
+        root_time=run.root_time,
+        event_depth=run.event_depth or None,
+        **{"messages": run.messages or None, "events": run.events or None, **trigger_of(run.spec).context_fields(run)},
     )

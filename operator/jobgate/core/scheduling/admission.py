@@ -25,6 +25,7 @@ MAX_CUT_AT_ONCE = 200
 MAX_AWAITING_RETRY = 100
 # Parameters are passed in an annotation, and all of a pod's annotations share 256 KiB.
 MAX_PARAMETER_BYTES = 64 * 1024
+_REPEATED = ("scheduled_time", "slice", "messages", "root", "root_time", "parents", "events", "event_depth")
 
 
 @dataclass(frozen=True)
@@ -51,8 +52,8 @@ def admit(
             return Admission(reject(draft, Reason.JOB_NOT_FOUND, missing, now))
         message = f"{missing}; waiting up to {format_duration(DEFINITION_WAIT)} for it"
         return Admission(draft.with_reason(Reason.JOB_NOT_FOUND, message))
-    if job.spec is None:
-        message = f"JobDefinition {draft.job} is invalid: {job.problem}"
+    if (problem := rules.graph.problem(job.key)) or job.spec is None:
+        message = f"JobDefinition {draft.job} is invalid: {problem}"
         return Admission(reject(draft, Reason.INVALID_DEFINITION, message, now))
 
     parameters = job.spec.parameters | draft.parameters
@@ -61,8 +62,8 @@ def admit(
         return Admission(reject(run, refusal.reason, refusal.message, now))
     if problem := _parameter_problem(run.parameters, job.spec):
         return Admission(reject(draft.but(key=run.key), Reason.INVALID_PARAMETERS, problem, now))
-    # Existing work waits instead, since its owner does not expect a refusal.
-    if not run.workload and (suspension := why_waiting.suspension(rules, draft.job_key, now)):
+    suspension = why_waiting.suspension(rules, draft.job_key, now)
+    if suspension and not trigger_that_made(draft).waits_while_suspended:
         return Admission(reject(run, suspension.reason, suspension.message, now))
     if len(siblings) >= MAX_QUEUE:
         return Admission(reject(run, Reason.QUEUE_FULL, f"job {run.job} already has {MAX_QUEUE} unfinished runs", now))
@@ -148,12 +149,13 @@ def repeating(draft: Run, original: Run | None, spec: JobSpec | None, now: datet
         message = f"{original.name} was found after a restore, and its record has no tick, slice or messages to repeat"
         return reject(draft, Reason.INVALID_REQUEST, message, now)
     declared = {name: value for name, value in original.parameters.items() if spec is None or name in spec.parameters}
-    rerun = draft.but(scheduled_time=original.scheduled_time, slice=original.slice, messages=original.messages)
-    return rerun.but(parameters=declared | draft.parameters)
+    return draft.but(parameters=declared | draft.parameters, **{name: getattr(original, name) for name in _REPEATED})
 
 
 def free_slots(spec: JobSpec, siblings: Collection[Run]) -> int:
-    """How many slices or batches to create now. A run that waits to retry does not delay later ones."""
-    siblings = with_same_key(spec, spec.parameters, siblings)
+    """How many slices or batches to create now. A run that waits to retry, or for a parent, delays no later ones."""
+    siblings = [
+        run for run in with_same_key(spec, spec.parameters, siblings) if run.reason != Reason.WAITING_FOR_PARENT
+    ]
     retrying = sum(run.waiting and run.has_run and not run.keeps_hold for run in siblings)
     return 0 if retrying >= MAX_AWAITING_RETRY else max(0, spec.max_concurrent - (len(siblings) - retrying))

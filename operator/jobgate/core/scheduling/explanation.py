@@ -81,6 +81,18 @@ def explain_idle_job(job_key: JobKey, rules: Rules, now: datetime, cursors: Curs
     return Explanation(summary=summary, commands=list(filter(None, [trigger_of(job.spec).start_command(job)])))
 
 
+def with_skipped_run(idle: Explanation, last: Run | None) -> Explanation:
+    """For an idle job whose last result is `last`."""
+    if last is None or last.reason != Reason.PARENT_FAILED:
+        return idle
+    summary = f"{idle.summary}. Its last run, {last.name}, was skipped: {last.message}"
+    return Explanation(summary=summary, commands=[*_repair_commands(last), *idle.commands])
+
+
+def _repair_commands(skipped: Run) -> list[str]:
+    return [f"jobgate rerun {skipped.blocker} -n {skipped.namespace}"] if skipped.blocker else []
+
+
 def _remove(policy: Policy) -> str:
     meta = policy.meta
     if names.CREATED_BY_LABEL in meta.labels and (command := undo_command(meta.namespace, policy.spec)):
@@ -98,7 +110,7 @@ def _remove_all(policies: Iterable[Policy]) -> list[str]:
 def _unpause(job_key: JobKey, rules: Rules, now: datetime) -> list[str]:
     namespace, name = job_key.namespace, job_key.name
     job, commands = rules.jobs.get(job_key), []
-    if job and job.problem:
+    if rules.graph.problem(job_key):
         commands.append(f"kubectl edit jobdefinition {name} -n {namespace}")
     if job and job.spec and job.spec.suspend:
         patch = '{"spec":{"suspend":false}}'
@@ -139,6 +151,10 @@ def _commands(root: Run, itself: bool, rules: Rules, now: datetime) -> list[str]
         return _hold_commands(root, root.hold, abort)
     if root.reason in (Reason.SUSPENDED, Reason.QUIET_HOURS, Reason.INVALID_DEFINITION):
         return _unpause(root.job_key, rules, now)
+    if root.reason == Reason.PARENT_FAILED:
+        return _repair_commands(root)
+    if root.reason == Reason.WAITING_FOR_PARENT:
+        return [f"jobgate coverage {each.name} {where}" for each in rules.graph.parents(root.job_key)] + abort
     if root.reason == Reason.JOB_NOT_FOUND:
         return [f"kubectl get jobdefinitions {where}"]
     if root.workload and root.reason in (Reason.WORKLOAD_SUSPENDED, Reason.NO_POD, Reason.SCHEDULING_GATED):

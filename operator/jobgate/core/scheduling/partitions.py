@@ -11,6 +11,7 @@ from jobgate.core.scheduling.holds import Hold
 from jobgate.core.scheduling.planning import plan
 from jobgate.core.scheduling.rules import Rules
 from jobgate.core.scheduling.scheduler import Plan
+from jobgate.core.scheduling.snapshot import Wait
 from jobgate.core.scheduling.turns import Turns
 from jobgate.core.scheduling.worker_pool import WorkerCapacity
 from jobgate.resources.keys import JobKey
@@ -29,6 +30,7 @@ class PlanInputs:
     waiting: list[Run] = field(default_factory=list)
     holds: list[Hold] = field(default_factory=list)
     capacities: list[WorkerCapacity] = field(default_factory=list)
+    slice_waits: dict[str, Wait] = field(default_factory=dict)
 
 
 @dataclass
@@ -53,7 +55,9 @@ class Planner:
         for name, inputs in _partition(everything).items():
             known = last.get(name)
             if known is None or not known.is_valid(inputs, now):
-                planned = plan(inputs.waiting, inputs.holds, inputs.rules, now, inputs.capacities, self.turns)
+                planned = plan(
+                    inputs.waiting, inputs.holds, inputs.rules, now, inputs.capacities, self.turns, inputs.slice_waits
+                )
                 known = _Planned(inputs, now, planned)
             self._last[name] = known
             whole.grants += known.plan.grants
@@ -72,7 +76,10 @@ def _partition(everything: PlanInputs) -> dict[str, PlanInputs]:
     linked = {run.namespace for run in waiting if _is_under_cluster_constraint(run, rules)}
     parts: dict[str, PlanInputs] = defaultdict(lambda: PlanInputs(rules))
     for run in waiting:
-        parts[_SHARED if run.namespace in linked else run.namespace].waiting.append(run)
+        part = parts[_SHARED if run.namespace in linked else run.namespace]
+        part.waiting.append(run)
+        if wait := everything.slice_waits.get(run.id):
+            part.slice_waits[run.id] = wait
     for hold in everything.holds:
         for name in {hold.job.namespace, _SHARED} & parts.keys():
             parts[name].holds.append(hold)

@@ -14,7 +14,7 @@ from jobgate.core.scheduling import why_waiting
 from jobgate.core.scheduling.holds import Hold
 from jobgate.core.scheduling.rules import Rules
 from jobgate.core.scheduling.scheduler import Plan, schedule
-from jobgate.core.scheduling.snapshot import Candidate, Limit, Usage
+from jobgate.core.scheduling.snapshot import Candidate, Limit, Usage, Wait
 from jobgate.core.scheduling.turns import Turns
 from jobgate.core.scheduling.worker_pool import WorkerCapacity, WorkerPool
 from jobgate.resources import names
@@ -30,12 +30,15 @@ def plan(
     now: datetime,
     capacities: Iterable[WorkerCapacity] = (),
     turns: Turns | None = None,
+    slice_waits: Mapping[str, Wait] | None = None,
 ) -> Plan:
-    """`waiting` are the runs that have no grant."""
+    """`waiting` are the runs that have no grant. Those in `slice_waits` reserve nothing."""
     by_job = _by_job(waiting)
     # Holds with a record come first, so that a message names one of those if it can.
     ordered = sorted(held, key=lambda each: (each.worker is not None, each.token))
     candidates = _candidates(by_job, rules, now, turns or Turns())
+    if slice_waits:
+        candidates = (each._replace(pause=each.pause or slice_waits.get(each.id)) for each in candidates)
     result = schedule(candidates, [_usage(each, rules) for each in ordered], WorkerPool(capacities))
     for job_key in by_job:
         result.review_by(rules.next_change(job_key, now))

@@ -2,8 +2,10 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from datetime import datetime
 
+from jobgate.core.model.graph import JobGraph
 from jobgate.core.model.labels import Labels
 from jobgate.core.model.objects import Constraint, JobDefinition, Policy
 from jobgate.core.scheduling import calendars
@@ -14,11 +16,20 @@ from jobgate.resources.keys import JobKey, ObjectKey
 _MOST_MATCHES_KEPT = 100_000
 
 
+def _without_pause(policy: Policy) -> Policy:
+    return replace(policy, spec=policy.spec.but(suspend=False, quiet_hours=None))
+
+
 class Rules:
     def __init__(
-        self, jobs: Mapping[ObjectKey, JobDefinition], constraints: Iterable[Constraint], policies: Iterable[Policy]
+        self,
+        jobs: Mapping[ObjectKey, JobDefinition],
+        constraints: Iterable[Constraint],
+        policies: Iterable[Policy],
+        graph: JobGraph | None = None,
     ) -> None:
         self.jobs = jobs
+        self.graph = graph or JobGraph(jobs)
         self._matches: dict[object, list[Constraint]] = {}
         self._constraints: dict[str, list[Constraint]] = defaultdict(list)
         self._policies: dict[str, list[Policy]] = defaultdict(list)
@@ -60,7 +71,8 @@ class Rules:
     def _policies_of(self, job_key: JobKey) -> list[Policy]:
         labels = job.meta.labels if (job := self.jobs.get(job_key)) else {}
         in_scope = [*self._policies.get(job_key.namespace, ()), *self._policies.get("", ())]
-        return [each for each in in_scope if each.covers(job_key, labels)]
+        covering = (each for each in in_scope if each.covers(job_key, labels))
+        return [each if job is None or each.pauses(job) else _without_pause(each) for each in covering]
 
     def next_change(self, job_key: JobKey, now: datetime) -> datetime | None:
         """When the policies' effect on the job may next change with time alone."""

@@ -4,6 +4,7 @@ A run is not checked before its `not_before` time. Its record then has the reaso
 asked for, or a launch that has just failed. A run whose JobDefinition is missing waits before it is admitted.
 A run that passes all checks waits a moment longer, until its rules are read again and JobRuns of a higher priority are
 admitted. If jobgate itself cannot go on, the reason is Stuck or StoreUnavailable (controller/reconcilers/problems.py).
+A slice that is not paused may first have to wait for a parent or a child (core/triggers/slice_order.py).
 """
 
 from collections.abc import Mapping, Sequence
@@ -43,8 +44,8 @@ def pause(rules: Rules, job_key: JobKey, now: datetime) -> Wait | None:
     job = rules.jobs.get(job_key)
     if job is None:
         return Wait(Reason.JOB_NOT_FOUND, "its JobDefinition no longer exists")
-    if job.problem:
-        return Wait(Reason.INVALID_DEFINITION, f"JobDefinition {job.meta.name} is invalid: {job.problem}")
+    if problem := rules.graph.problem(job_key):
+        return Wait(Reason.INVALID_DEFINITION, f"JobDefinition {job.meta.name} is invalid: {problem}")
     wait = suspension(rules, job_key, now) or _quiet_hours(rules, job_key, now)
     free = wait and not (job.spec and job.spec.suspend) and rules.resumes_at(job_key, now)
     if wait and free and format_time(free) not in wait.message:

@@ -36,6 +36,8 @@ class Trigger:
 
     names: tuple[TriggerName, ...] = ("Request",)
     """The values of `trigger` in the records that it makes."""
+    waits_while_suspended = False
+    """Whether a suspended job queues the runs that it makes. It is set if nothing would ask for them again."""
 
     def is_set(self, spec: JobSpec) -> bool:
         return False

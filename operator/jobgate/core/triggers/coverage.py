@@ -27,6 +27,7 @@ def coverage(cursor: SliceCursor, slices: Slices, now: datetime) -> Coverage:
         done=spans.subtract(cursor.done, cursor.running),
         running=cursor.running,
         gaps=cursor.gaps,
+        waiting=cursor.waiting,
         backfills=[view(cursor, each) for each in cursor.backfills],
     )
 
@@ -48,7 +49,7 @@ def plan_backfill(
     wanted = spans.clip(cursor.gaps, start, end) if request.mode == "Gaps" else [(start, end)]
     # Asking twice must not run anything twice.
     taken = [] if request.mode == "Rerun" else [*cursor.done, *cursor.running]
-    remaining = spans.subtract(wanted, taken, slicing.pending(cursor.backfills))
+    remaining = spans.subtract(wanted, taken, cursor.backfilling, cursor.waiting)
     return Backfill(
         id=id_,
         start=start,
@@ -58,6 +59,7 @@ def plan_backfill(
         created_at=now,
         total=grid.count(remaining),
         remaining=remaining,
+        downstream=request.downstream,
     )
 
 
@@ -83,7 +85,7 @@ def cancel_backfills(cursor: SliceCursor, id_: str | None) -> SliceCursor:
 
 def move(cursor: SliceCursor, request: CursorMove, epoch: str) -> SliceCursor:
     to = request.to
-    issued = spans.clip(spans.union(cursor.issued, [(cursor.position, to)]), end=to)
+    issued = spans.clip(spans.union(cursor.issued, cursor.waiting, [(cursor.position, to)]), end=to)
     done = spans.clip(cursor.done, end=to)
     return cursor.but(
         epoch=epoch,
@@ -91,6 +93,9 @@ def move(cursor: SliceCursor, request: CursorMove, epoch: str) -> SliceCursor:
         origin=to if request.restart else min(cursor.origin, to),
         issued=done if request.restart else issued,
         done=done,
+        blocked=[],
+        repairs=[],
+        outdated=[] if request.restart else spans.clip(cursor.outdated, end=to),
         # Slices after the new position will run as live slices.
         backfills=[each.but(remaining=spans.clip(each.remaining, end=to)) for each in cursor.backfills],
     )

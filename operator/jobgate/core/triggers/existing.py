@@ -17,6 +17,7 @@ MAX_WAITING_OF_CRON_JOB = 20
 
 class ExistingTrigger(Trigger):
     names = ("Existing",)
+    waits_while_suspended = True
 
     def is_set(self, spec: JobSpec) -> bool:
         return spec.existing is not None

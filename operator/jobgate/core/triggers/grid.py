@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from datetime import UTC, datetime, timedelta
 from zoneinfo import ZoneInfo
 
+from jobgate.core.model.spans import union
 from jobgate.resources.base import EARLIEST, Span, parse_duration
 from jobgate.resources.triggers import Slices
 
@@ -51,6 +52,10 @@ class Grid:
 
     def ceiling(self, time: datetime) -> datetime:
         return time if self.floor(time) == time else self.after(time)
+
+    def widened(self, spans: Iterable[Span]) -> list[Span]:
+        """The whole slices that overlap the spans."""
+        return union((self.floor(start), self.ceiling(end)) for start, end in spans)
 
     def count(self, spans: Iterable[Span]) -> int:
         """How many slices are needed to cover the spans."""

@@ -47,7 +47,13 @@ def topic_of(job: JobDefinition) -> ObjectKey:
 
 def owned_message_ids(run: Run) -> list[str]:
     """A rerun has only copies. The messages still belong to the batch that took them."""
+    if run.trigger == "Events":
+        return [event.id for event in run.events]
     return [message.id for message in run.messages] if run.trigger == "Messages" else []
+
+
+def message_id(namespace: str, *identity: object) -> str:
+    return marked(hashlib.sha256(json.dumps([namespace, *identity]).encode()).hexdigest()[:40], namespace)
 
 
 def to_store(
@@ -58,7 +64,7 @@ def to_store(
     for position, new in enumerate(publication.messages):
         check_size(new.body, f"message {position + 1}")
         identity = [new.key] if new.key else [publication.request_id or request_id, position]
-        id_ = marked(hashlib.sha256(json.dumps([namespace, topic, *identity]).encode()).hexdigest()[:40], namespace)
+        id_ = message_id(namespace, topic, *identity)
         where = {"namespace": namespace, "topic": topic, "order": order + position, "due_at": now + publication.delay}
         pending.setdefault(id_, PendingMessage(id=id_, body=new.body, key=new.key, published_at=now, **where))
     return list(pending.values())

@@ -2,6 +2,8 @@
 
 from jobgate.core.model.records import Run
 from jobgate.core.triggers.base import Trigger
+from jobgate.core.triggers.chains import AfterTrigger
+from jobgate.core.triggers.events import EventTrigger
 from jobgate.core.triggers.existing import ExistingTrigger
 from jobgate.core.triggers.messages import MessageTrigger
 from jobgate.core.triggers.schedule import ScheduleTrigger
@@ -9,7 +11,15 @@ from jobgate.core.triggers.slices import SliceTrigger
 from jobgate.resources.definition import JobSpec
 
 REQUEST = Trigger()
-TRIGGERS = (REQUEST, ScheduleTrigger(), SliceTrigger(), MessageTrigger(), ExistingTrigger())
+TRIGGERS = (
+    REQUEST,
+    ScheduleTrigger(),
+    SliceTrigger(),
+    MessageTrigger(),
+    AfterTrigger(),
+    EventTrigger(),
+    ExistingTrigger(),
+)
 _BY_NAME = {name: trigger for trigger in TRIGGERS for name in trigger.names}
 
 

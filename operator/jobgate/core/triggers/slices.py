@@ -4,7 +4,7 @@ A slice's id comes from its start, and the cursor moves to the end of the record
 slice begins where the last one ended, even if the job is edited in between.
 """
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from datetime import datetime
 
 from jobgate.core.model import spans
@@ -18,11 +18,14 @@ from jobgate.core.triggers.grid import Grid
 from jobgate.protocol.slices import BackfillView
 from jobgate.resources.base import Json, Span, format_duration, format_time
 from jobgate.resources.definition import JobSpec, JobStatus
+from jobgate.resources.keys import JobKey
 from jobgate.resources.run import Phase
 from jobgate.resources.triggers import Slices, SlicesStatus
 
 # Limits the size of the cursor. Above it, the shortest successful range between two gaps becomes part of one gap.
 MAX_DONE_SPANS = 2000
+# Up to this size, no range is given up that a child still waits for.
+MAX_NEEDED_SPANS = 20_000
 
 
 def _slices(job: JobDefinition) -> Slices:
@@ -39,7 +42,8 @@ class SliceTrigger(Trigger):
     def status(self, view: JobStatus, job: JobDefinition, cursors: Cursors, now: datetime) -> JobStatus:
         slices = _slices(job)
         shown = status(cursors.slices or new_cursor(job, slices), slices, now)
-        return view.but(trigger=f"slices of {slices.step}", slices=shown)
+        after = f" after {', '.join(job.parents)}" if job.parents else ""
+        return view.but(trigger=f"slices of {slices.step}{after}", slices=shown)
 
     def next_run(self, job: JobDefinition, now: datetime) -> str:
         slices, cursor = _slices(job), job.status.get("slices", {}).get("cursor")
@@ -74,7 +78,8 @@ class SliceTrigger(Trigger):
         unmoved = sorted((run for run in _live(runs) if not _follows_move(run)), key=lambda run: _span(run)[0])
         for earlier, later in consecutive(unmoved, complete_from):
             end, start = _span(earlier)[1], _span(later)[0]
-            if end < start:
+            # A slice that waits for a parent has no record yet.
+            if end < start and not _may_have_waited(job, later):
                 yield BrokenSequence("Gap", later, f"leaves {format_time(end)} to {format_time(start)} with no record")
             elif start < end:
                 yield BrokenSequence("Repeat", later, f"and {earlier.name} both have {format_time(start)}")
@@ -90,6 +95,14 @@ def _live(runs: list[Run]) -> list[Run]:
 def _span(run: Run) -> Span:
     assert run.slice
     return run.slice
+
+
+def _may_have_waited(job: JobDefinition, run: Run) -> bool:
+    return bool(
+        job.parents
+        or job.status.get("slices", {}).get("waiting")
+        or (run.definition and run.definition.slices and run.definition.slices.after)
+    )
 
 
 def _follows_move(run: Run) -> bool:
@@ -119,56 +132,108 @@ def next_due(slices: Slices, now: datetime) -> datetime | None:
     return min(boundary, slices.end or boundary) + slices.offset
 
 
-def live_id(cursor: SliceCursor, job: JobDefinition) -> str:
-    return drafts.run_id(job.key, "slice", cursor.epoch, format_time(cursor.position))
+def _live_id(cursor: SliceCursor, job_key: JobKey, start: datetime) -> str:
+    return drafts.run_id(job_key, "slice", cursor.epoch, format_time(start))
 
 
-def backfill_id(backfill: Backfill, job: JobDefinition) -> str:
-    return drafts.run_id(job.key, "backfill", backfill.id, format_time(backfill.remaining[0][0]))
+def _backfill_id(backfill: Backfill, job_key: JobKey, start: datetime) -> str:
+    return drafts.run_id(job_key, "backfill", backfill.id, format_time(start))
 
 
 def next_ids(cursor: SliceCursor, job: JobDefinition) -> dict[str, str | None]:
     """The ids of records that may exist already if a crash came before the cursor moved, each with its backfill."""
-    backfills = {backfill_id(each, job): each.id for each in cursor.backfills if each.remaining}
-    return {live_id(cursor, job): None, **backfills}
+    backfills = {
+        _backfill_id(each, job.key, each.remaining[0][0]): each.id for each in cursor.backfills if each.remaining
+    }
+    return {_live_id(cursor, job.key, cursor.position): None, **backfills}
 
 
-def next_slice(cursor: SliceCursor, job: JobDefinition, slices: Slices, now: datetime) -> Run | None:
-    """Live slices come before backfills. The next slice never overlaps one that is still open."""
+def _first_ready(grid: Grid, wanted: list[Span], ready: list[Span] | None) -> Span | None:
+    """The first slice of `wanted` that lies wholly in `ready`. Only at the edges of `wanted` may a slice be short."""
+    starts, ends = {span[0] for span in wanted}, {span[1] for span in wanted}
+    for first, last in wanted[:1] if ready is None else spans.intersect(wanted, ready):
+        start = first if first in starts else grid.ceiling(first)
+        end = min(grid.after(start), last) if last in ends else grid.after(start)
+        if start < end <= last:
+            return start, end
+    return None
+
+
+def unissued(cursor: SliceCursor, slices: Slices, now: datetime) -> list[Span]:
+    """The slices that are due for the first time, and have no record yet."""
+    return spans.union([(cursor.position, due_through(slices, now))], cursor.blocked)
+
+
+def next_slice(
+    cursor: SliceCursor, job: JobDefinition, slices: Slices, now: datetime, ready: list[Span] | None = None
+) -> Run | None:
+    """Live slices come first, then repairs, then backfills. The next slice never overlaps one that is still open.
+
+    `ready` is what all parents have succeeded for. It is None for a job that has no parents.
+    """
     grid = Grid(slices)
 
-    def is_free(span: Span) -> bool:
-        return not any(spans.overlap(span, each.span) for each in cursor.open.values())
+    def first_of(wanted: list[Span]) -> Span | None:
+        span = _first_ready(grid, wanted, ready)
+        return None if span and any(spans.overlap(span, each.span) for each in cursor.open.values()) else span
 
-    end = grid.after(cursor.position)
-    live = (cursor.position, min(end, slices.end or end))
-    if live[0] < live[1] <= now - slices.offset and is_free(live):
-        return drafts.draft(job, "Slice", live_id(cursor, job), live[0], now, slice=live)
+    # These two are not merged, so that no slice crosses the position.
+    for wanted in (cursor.blocked, spans.union([(cursor.position, due_through(slices, now))])):
+        if span := first_of(wanted):
+            return drafts.draft(job, "Slice", _live_id(cursor, job.key, span[0]), span[0], now, slice=span)
+    for repair in cursor.repairs:
+        if span := first_of(repair.remaining):
+            id_ = drafts.run_id(job.key, "repair", repair.id, format_time(span[0]))
+            return drafts.draft(job, "Repair", id_, span[0], now, slice=span)
     for backfill in cursor.backfills:
-        for start, limit in backfill.remaining[:1]:
-            if is_free(span := (start, min(grid.after(start), limit))):
-                asked = {"slice": span, "backfill": backfill.id, "requested_by": backfill.requested_by}
-                return drafts.draft(job, "Backfill", backfill_id(backfill, job), start, now, **asked)
+        if span := first_of(backfill.remaining):
+            asked = {"backfill": backfill.id, "requested_by": backfill.requested_by, "downstream": backfill.downstream}
+            id_ = _backfill_id(backfill, job.key, span[0])
+            return drafts.draft(job, "Backfill", id_, span[0], now, slice=span, **asked)
     return None
 
 
 def watching(cursor: SliceCursor, run: Run) -> SliceCursor:
-    assert run.slice
-    opened = cursor.open | {run.id: OpenSlice(span=run.slice, backfill=run.backfill)}
-    return cursor.but(open=opened, issued=spans.union(cursor.issued, [run.slice]))
+    span = [_span(run)]
+    repairs = (each.but(remaining=spans.subtract(each.remaining, span)) for each in cursor.repairs)
+    return cursor.but(
+        open=cursor.open | {run.id: OpenSlice(span=span[0], backfill=run.backfill)},
+        issued=spans.union(cursor.issued, span),
+        blocked=spans.subtract(cursor.blocked, span),
+        repairs=[each for each in repairs if each.remaining],
+        outdated=spans.subtract(cursor.outdated, span),
+    )
 
 
 def moved_past(cursor: SliceCursor, record: Run) -> SliceCursor:
     """`record` is the stored record. Its end may differ from the end of this operator's draft."""
-    assert record.slice
+    start, end = _span(record)
     cursor = watching(cursor, record)
     if backfill := cursor.backfill(record.backfill):
-        return cursor.with_backfill(backfill.but(remaining=spans.subtract(backfill.remaining, [record.slice])))
-    return cursor.but(position=record.slice[1])
+        return cursor.with_backfill(backfill.but(remaining=spans.subtract(backfill.remaining, [(start, end)])))
+    if record.trigger == "Repair":
+        return cursor
+    return cursor.but(
+        position=max(cursor.position, end), blocked=spans.union(cursor.blocked, [(cursor.position, start)])
+    )
 
 
-def settle(cursor: SliceCursor, run_id: str, run: Run | None) -> SliceCursor:
-    """Records how an open slice ended. If its record is gone, it does not count as a success."""
+def noting(cursor: SliceCursor, run: Run, has_parents: bool) -> SliceCursor:
+    """For an unfinished record that the cursor lacks: a rerun, or a slice that was stored just before a crash."""
+    start = _span(run)[0]
+    if not has_parents:
+        return watching(cursor, run)  # Its slices are issued in order, so `next_ids` finds them.
+    for backfill in cursor.backfills:
+        if run.id == _backfill_id(backfill, run.job_key, start):
+            return moved_past(cursor, run.but(backfill=backfill.id))
+    return moved_past(cursor, run) if run.id == _live_id(cursor, run.job_key, start) else watching(cursor, run)
+
+
+def settle(cursor: SliceCursor, run_id: str, run: Run | None, needed: Sequence[Span] = ()) -> SliceCursor:
+    """Records how an open slice ended. If its record is gone, it does not count as a success.
+
+    `needed` are the ranges that children still wait for.
+    """
     entry, succeeded = cursor.open[run_id], run is not None and run.phase == Phase.SUCCEEDED
     if succeeded:
         done = spans.union(cursor.done, [entry.span])
@@ -176,7 +241,8 @@ def settle(cursor: SliceCursor, run_id: str, run: Run | None) -> SliceCursor:
         # A second run that fails part way may have damaged what the first run wrote.
         done = spans.subtract(cursor.done, [entry.span]) if run is None or run.started_at else cursor.done
     if len(done) > MAX_DONE_SPANS:
-        done.remove(min(done[1:-1], key=lambda span: span[1] - span[0]))
+        spare = [span for span in done[1:-1] if len(done) > MAX_NEEDED_SPANS or not spans.touches(needed, span)]
+        done = spans.subtract(done, sorted(spare, key=lambda span: span[1] - span[0])[:1])
     cursor = cursor.but(done=done, open={key: each for key, each in cursor.open.items() if key != run_id})
     if backfill := cursor.backfill(entry.backfill):
         counted = backfill.but(succeeded=backfill.succeeded + succeeded, failed=backfill.failed + (not succeeded))
@@ -198,4 +264,5 @@ def status(cursor: SliceCursor, slices: Slices, now: datetime) -> SlicesStatus:
         lag_seconds=int(lag.total_seconds()),
         gaps=grid.count(cursor.gaps),
         backfilling=sum(grid.count(each.remaining) for each in cursor.backfills) or None,
+        waiting=grid.count(cursor.waiting) or None,
     )

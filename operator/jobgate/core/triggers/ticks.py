@@ -67,7 +67,7 @@ def describe(schedule: Schedule) -> str:
     return f"{cron.words}{either}, {schedule.time_zone}"
 
 
-def _same_times(one: Schedule, other: Schedule) -> bool:
+def same_times(one: Schedule, other: Schedule) -> bool:
     fields = ("cron", "every", "time_zone", "start", "end")
     return all(getattr(one, field) == getattr(other, field) for field in fields)
 
@@ -78,7 +78,7 @@ def _postponed_to(cursor: TickCursor, new: Schedule | None) -> datetime | None:
     # With `every`, the start also sets the times of the ticks. So a new start before the cursor changes the ticks.
     starts = [old.start, cursor.through if old.every else None]
     later = new and new.start and all(each < new.start for each in starts if each)
-    return new.start if new and later and _same_times(old.but(start=new.start), new) else None
+    return new.start if new and later and same_times(old.but(start=new.start), new) else None
 
 
 def tick_id(job_key: JobKey, tick: datetime, rewound_from: Iterable[datetime] = ()) -> str:
@@ -125,7 +125,7 @@ def align(cursor: TickCursor | None, job: JobDefinition, now: datetime) -> Align
         return Alignment(new)
 
     recreated = cursor.job_uid != meta.uid
-    if recreated or schedule is None or not _same_times(cursor.schedule, schedule):
+    if recreated or schedule is None or not same_times(cursor.schedule, schedule):
         change = meta.created_at if recreated and meta.generation == 1 else now
         why = "the JobDefinition was deleted" if recreated else "the schedule was changed"
         # Ticks from the new start on stay owed, so that a job can take over from another job at an exact tick.

@@ -18,7 +18,8 @@ from jobgate.resources.reasons import Reason
 
 def from_context(context: RunContext, spec: JobSpec, labels: dict[str, str], created_at: datetime) -> Run:
     """Rebuilds a lost record from the context that its work was given. The record is not bound yet."""
-    own_messages = all(owns_message(context.namespace, each.id) for each in context.messages or [])
+    ids = [each.id for each in context.messages or []] + [each.id for each in context.events or []]
+    own_messages = all(owns_message(context.namespace, each) for each in ids)
     if not own_messages or not owns_run(context.namespace, context.run_id):
         raise ValueError("it names a run or a message of another namespace")
     return Run(
@@ -32,6 +33,11 @@ def from_context(context: RunContext, spec: JobSpec, labels: dict[str, str], cre
         scheduled_time=context.scheduled_time,
         slice=(context.slice_start, context.slice_end) if context.slice_start and context.slice_end else None,
         messages=context.messages or [],
+        root=context.root,
+        root_time=context.root_time,
+        parents=context.parents or {},
+        events=context.events or [],
+        event_depth=context.event_depth or 0,
         created_at=created_at,
         queued_at=created_at,
         definition=spec,

@@ -1,0 +1,78 @@
+"""Keeps a slice from running beside an overlapping slice of its parent, or on data that the parent is replacing.
+
+The parent goes first, unless the child's slice already has a hold.
+"""
+
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Iterator
+
+from jobgate.core.model import spans
+from jobgate.core.model.records import Run
+from jobgate.core.scheduling.snapshot import Wait
+from jobgate.core.triggers.slice_parents import SliceProgress, describe
+from jobgate.resources.base import Span
+from jobgate.resources.keys import JobKey
+from jobgate.resources.reasons import Reason
+
+_Slices = list[tuple[Run, Span]]
+_NOT_IN_CURSOR = Wait(Reason.ADMITTED, "waiting for its turn")
+
+
+def waits(waiting: Iterable[Run], holding: Collection[str], progress: SliceProgress) -> dict[str, Wait]:
+    """By run id. `holding` has the ids of the runs that have a hold."""
+    graph, by_job = progress.rules.graph, defaultdict[JobKey, _Slices](list)
+    for run in waiting:
+        if run.slice and not run.keeps_hold:
+            by_job[run.job_key].append((run, run.slice))
+    found: dict[str, Wait] = {}
+    for job_key, runs in by_job.items():
+        parents, children = graph.parents(job_key), graph.children(job_key)
+        if not (parents or children) or not graph.is_sliced(job_key):
+            continue
+        # Otherwise it could end before the cursor knows of it, and the others would not learn what it has changed.
+        if (cursor := progress.cursor(job_key)) or not progress.cursors(job_key).damage:
+            found |= {run.id: _NOT_IN_CURSOR for run, _ in runs if not (cursor and run.id in cursor.open)}
+        for child in children:
+            found.update(_for_child(runs, child, holding, progress))
+        for parent in parents:
+            found.update(_for_parent(runs, parent, progress))
+    return found
+
+
+def _overlapping(runs: _Slices, span: Span) -> Run:
+    return next(run for run, other in runs if spans.overlap(other, span))
+
+
+def _for_parent(runs: _Slices, parent: JobKey, progress: SliceProgress) -> Iterator[tuple[str, Wait]]:
+    others = progress.sliced_runs(parent)
+    busy = spans.union(span for _, span in others)
+    lacking = spans.subtract((span for _, span in runs), progress.finished(parent))
+    for run, span in runs:
+        if spans.touches(busy, span):
+            other = _overlapping(others, span)
+            yield run.id, Wait(Reason.WAITING_FOR_PARENT, f"waiting for {other.name}, a slice of its parent", other.id)
+        elif spans.touches(lacking, span):
+            first = describe(spans.clip(lacking, *span)[0])
+            yield run.id, Wait(Reason.WAITING_FOR_PARENT, f"waiting for {parent.name} to succeed for {first}")
+
+
+def _for_child(
+    runs: _Slices, child: JobKey, holding: Collection[str], progress: SliceProgress
+) -> Iterator[tuple[str, Wait]]:
+    others = progress.sliced_runs(child)
+    started = [(run, span) for run, span in others if run.id in holding]
+    busy, unfinished = spans.union(span for _, span in started), {run.id for run, _ in others}
+    done: list[Span] = []
+    ended: list[Span] = []
+    if cursor := progress.cursor(child):
+        done = spans.union(cursor.done, (each.span for id_, each in cursor.open.items() if id_ not in unfinished))
+        ended = spans.union(done, cursor.gaps)
+    job = progress.rules.jobs.get(child)
+    invalid = f". That job is invalid: {job.problem}" if job and job.problem else ""
+    for run, span in runs:
+        if spans.touches(busy, span):
+            other = _overlapping(started, span)
+            yield run.id, Wait(Reason.WAITING_FOR_CHILD, f"waiting for {other.name}, which reads its range", other.id)
+        elif spans.touches(ended if run.downstream else done, span):
+            message = f"waiting until the slices of its child {child.name} are marked as out of date{invalid}"
+            yield run.id, Wait(Reason.WAITING_FOR_CHILD, message)
