@@ -37,7 +37,7 @@ def _send(root: Path, log: Callable[[str], None]) -> JobResult:
     try:
         urls = secret.read_urls(folder)
         secret.trust_authority(folder, root / "jobgate/work")
-    except secret.BadSecret as error:
+    except secret.UnusableSecret as error:
         return JobResult(result="Failed", message=f"the Secret {settings.secret} {error}"[:1000])
     deliveries = [delivery.Delivery(line, url, context, log) for line, url in urls.items()]
     try:

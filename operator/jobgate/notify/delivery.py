@@ -43,7 +43,8 @@ class Delivery:
             return
         cause = self._try(self.destination)
         deadline = time.monotonic() + retry_for
-        for pause in pauses(lambda: deadline - time.monotonic() if cause else 0):
+        waits = pauses(lambda: deadline - time.monotonic())
+        while cause and (pause := next(waits, None)):
             self._log(f"{self.name}: {cause}; trying again in {pause:.0f}s")
             time.sleep(pause)
             cause = self._try(self.destination)

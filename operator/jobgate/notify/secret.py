@@ -10,7 +10,7 @@ import certifi
 _MOST_URLS = 50
 
 
-class BadSecret(Exception):
+class UnusableSecret(Exception):
     """Its text follows the Secret's name, and quotes none of the Secret's values."""
 
 
@@ -19,25 +19,27 @@ def read_urls(folder: Path) -> dict[int, str]:
     # The kubelet's own entries begin with two dots.
     keys = sorted(each.name for each in folder.glob("*") if not each.name.startswith(".."))
     if not keys:
-        raise BadSecret("does not exist in this namespace, or is empty. It needs the key url")
+        raise UnusableSecret("does not exist in this namespace, or is empty. It needs the key url")
     if "url" not in keys:
-        raise BadSecret(f"has no key url. Its keys are: {', '.join(keys[:5])}")
+        raise UnusableSecret(f"has no key url. Its keys are: {', '.join(keys[:5])}")
     content = (folder / "url").read_bytes()
     # Windows PowerShell writes UTF-16.
     encoding = "utf-16" if content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8-sig"
     try:
         lines = content.decode(encoding).splitlines()
     except UnicodeDecodeError:
-        raise BadSecret("has a key url that is not text. Under data, a Secret's values must be in base64") from None
+        raise UnusableSecret(
+            "has a key url that is not text. Under data, a Secret's values must be in base64"
+        ) from None
     urls: dict[int, str] = {}
     for number, line in enumerate(lines, 1):
         url = _unquoted(line.strip().lstrip("\ufeff"))
         if url and not url.startswith("#") and url not in urls.values():
             urls[number] = url
         if len(urls) > _MOST_URLS:
-            raise BadSecret(f"has more than {_MOST_URLS} URLs, which is the limit")
+            raise UnusableSecret(f"has more than {_MOST_URLS} URLs, which is the limit")
     if not urls:
-        raise BadSecret("has no URL in its key url")
+        raise UnusableSecret("has no URL in its key url")
     return urls
 
 
@@ -54,7 +56,7 @@ def trust_authority(folder: Path, work: Path) -> None:
     try:
         ssl.create_default_context(cafile=own)
     except ssl.SSLError:
-        raise BadSecret("has a key ca.crt that is not a certificate in PEM format") from None
+        raise UnusableSecret("has a key ca.crt that is not a certificate in PEM format") from None
     bundle = work / "authorities.crt"
     bundle.write_bytes(Path(certifi.where()).read_bytes() + b"\n" + own.read_bytes())
     os.environ["SSL_CERT_FILE"] = os.environ["REQUESTS_CA_BUNDLE"] = str(bundle)

@@ -1,6 +1,6 @@
 import pytest
 
-from jobgate.notify.secret import BadSecret, read_urls, trust_authority
+from jobgate.notify.secret import UnusableSecret, read_urls, trust_authority
 
 
 @pytest.mark.parametrize(
@@ -34,6 +34,6 @@ def test_urls_are_read_as_people_save_them(tmp_path, content, urls):
 def test_a_bad_secret_is_explained(tmp_path, files, error):
     for name, content in files.items():
         (tmp_path / name).write_bytes(content)
-    with pytest.raises(BadSecret, match=error):
+    with pytest.raises(UnusableSecret, match=error):
         read_urls(tmp_path)
         trust_authority(tmp_path, tmp_path)
