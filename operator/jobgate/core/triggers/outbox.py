@@ -23,7 +23,8 @@ def subscribers(graph: JobGraph, type_: EventType, job_key: JobKey, labels: Mapp
 
 
 def shortened(text: str) -> str:
-    return text if len(text) <= MAX_TEXT else text[: MAX_TEXT - 3] + "..."
+    """It keeps both ends, since a traceback names its error last."""
+    return text if len(text) <= MAX_TEXT else f"{text[: MAX_TEXT // 2]}...{text[3 - MAX_TEXT // 2 :]}"
 
 
 def has_ended(before: Run | None, run: Run) -> bool:
