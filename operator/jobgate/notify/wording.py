@@ -90,7 +90,8 @@ def _in_full(namespace: str, event: JobEvent, length: int) -> str:
 
 
 def _cause(event: JobEvent, length: int) -> str:
-    return _one_line(f"{event.reason}: {event.message}" if event.message else event.reason, length)
+    reason = "" if event.reason == event.type and event.message else event.reason
+    return _one_line(": ".join(filter(None, [reason, event.message])), length)
 
 
 def _commands(event: JobEvent) -> list[str]:

@@ -18,6 +18,11 @@ def test_one_event_says_which_job_what_happened_why_and_how_to_go_on():
     assert "slice 2026-03-01T02:00:00Z to 2026-03-02T02:00:00Z\n" in first(context(event(slice=DAY))).body
 
 
+def test_a_reason_that_only_repeats_the_type_is_left_out():
+    late = event("Late", run=None, reason="Late", message="it is suspended", commands=[])
+    assert first(context(late)).body == "shop/export is late at 2026-03-01T02:00:00Z\nit is suspended"
+
+
 @pytest.mark.parametrize(
     ("given", "severity", "title"),
     [
