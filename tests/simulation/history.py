@@ -52,6 +52,8 @@ class Seeded:
     """A `storm` and then a `drain`, cut short by the first task that fails."""
 
     namespace = "shop"
+    clock_error = timedelta(0)
+    """What all operators add to the true time."""
 
     def __init__(self, seed):
         self.dice, self._tasks = random.Random(seed), set()
@@ -102,6 +104,7 @@ class Seeded:
 
 class History(Seeded):
     constraints, worker_jobs, kubelets = CONSTRAINTS, ("ship", "resize", "crunch"), Nodes
+    checks = Promises
 
     def __init__(self, seed):
         super().__init__(seed)
@@ -111,7 +114,7 @@ class History(Seeded):
         # The ledger and the records must keep operators apart by themselves for as long as no data is lost.
         self.shares_epoch = self.loses_data or seed % 2 == 0
         self.api = ApiServer(now)
-        self.promises, self.store = Promises(self), CheckedStore(self)
+        self.promises, self.store = self.checks(self), CheckedStore(self)
         self._schedules, self._asked = [], 0
         self.nodes = self.kubelets(self)
         self.operators, self.workers, self.processes = [], [], {}

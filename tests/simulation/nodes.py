@@ -109,7 +109,8 @@ class Nodes:
 
     def _report(self, pod, phase, state, **status):
         def edit(raw):
-            raw["status"] = {"phase": phase, "containerStatuses": [{"name": "main", "state": state, **status}]}
+            name = raw["spec"]["containers"][0]["name"]
+            raw["status"] = {"phase": phase, "containerStatuses": [{"name": name, "state": state, **status}]}
             if phase != "Running" and "activeDeadlineSeconds" in raw["spec"]:
                 raw["status"] |= {"phase": "Failed", "reason": "DeadlineExceeded"}
 

@@ -51,19 +51,19 @@ class Line:
 
 
 class Operator:
-    def __init__(self, sim):
+    def __init__(self, sim, line=Line):
         self.sim = sim
         self.thawed = asyncio.Event()
         self.thawed.set()
         skew = timedelta(milliseconds=sim.dice.randint(-500, 500))
-        store, cluster = Line(self, sim.store, StoreUnavailable), Line(self, sim.api, Unavailable)
+        store, cluster = line(self, sim.store, StoreUnavailable), line(self, sim.api, Unavailable)
         served = [(), (), (sim.namespace,), (sim.namespace, "other")]
         options = Options(
             resync_seconds=30,
             namespaces=sim.dice.choice(served) if sim.shares_epoch else (f"own-{sim.dice.getrandbits(32)}",),
             takeover_delay=timedelta(seconds=sim.dice.choice([0, 2, 15])),
         )
-        controller = Manager(store, cluster, replace(options, **sim.options), lambda: now() + skew)
+        controller = Manager(store, cluster, replace(options, **sim.options), lambda: now() + skew + sim.clock_error)
         self._loses_events = False
         self.manager = controller
         self._events = {kind: asyncio.Queue() for kind in WATCHED}

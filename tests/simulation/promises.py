@@ -54,7 +54,7 @@ class CheckedStore(SqliteStore):
 
 
 class Promises:
-    checks_traces = True
+    checks_traces, prunes = True, False
 
     def __init__(self, sim):
         self.sim = sim
@@ -115,7 +115,11 @@ class Promises:
                 self.require(work.job in listed, f"{work} runs, and its JobWorker lists only {listed}")
 
     def after_save(self, before, run):
-        self.require(before is None or not before.phase.final, f"{run.name} changed after it ended")
+        if before and before.phase.final:
+            # Only what its end has caused is still worked off.
+            same = run.but(**{field: getattr(before, field) for field in ("revision", "outbox", "children", "report")})
+            self.require(before.outbox and same == before, f"{run.name} changed after it ended")
+            return
         self.require(run.reason and run.message, f"{run.name} is {run.phase} and does not say why")
         waits_for_itself = run.blocker == run.id or re.search(rf"(for|behind) {run.name} \(", run.message)
         self.require(not waits_for_itself, f"{run.name} is shown waiting for itself: {run.message}")
@@ -150,9 +154,8 @@ class Promises:
             name, status = raw["metadata"]["name"], raw.get("status", {})
             self.require(Phase(status.get("phase", "Queued")).final, f"JobRun {name} never ended: {status}")
             record = by_id.get(status.get("runId"))
-            self.require(
-                self.data_lost or (record and record.phase == status["phase"]), f"JobRun {name} has no such record"
-            )
+            true = record.phase == status["phase"] if record else self.prunes
+            self.require(self.data_lost or true, f"JobRun {name} has no such record")
         for raw in api.all(kinds.JOB_HOLD):
             ended = Phase(raw.get("status", {}).get("phase", "Queued")).final
             self.require(ended and not raw["metadata"].get("finalizers"), f"a JobHold is left over: {raw}")

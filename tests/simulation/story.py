@@ -120,15 +120,15 @@ class Story(ExistingHistory):
         return await self.shows(workload, "Running/Running")
 
 
-def play(tell):
-    return history.play(0, lambda _: Story(tell))
+def play(tell, kind=Story):
+    return history.play(0, lambda _: kind(tell))
 
 
-def story(tell):
+def story(tell, kind=Story):
     """Makes a test of a coroutine whose first parameter is the Story."""
 
     def test(**parameters):
-        play(lambda sim: tell(sim, **parameters))
+        play(lambda sim: tell(sim, **parameters), kind)
 
     signature = inspect.signature(tell)
     test.__signature__ = signature.replace(parameters=list(signature.parameters.values())[1:])
