@@ -6,6 +6,7 @@ from collections import Counter
 from concurrent.futures import ProcessPoolExecutor
 from itertools import repeat
 
+from tests.simulation.dependencies import DependencyHistory
 from tests.simulation.existing import ExistingHistory
 from tests.simulation.history import History, play
 from tests.simulation.tenants import TenantHistory
@@ -28,7 +29,7 @@ def main():
     totals = Counter({"broken histories": 0})
     with ProcessPoolExecutor() as pool:
         seeds = range(int(first), int(last or first) + 1)
-        for kind in (ExistingHistory, TenantHistory, History):
+        for kind in (DependencyHistory, ExistingHistory, TenantHistory, History):
             for counts in pool.map(count, seeds, repeat(kind)):
                 totals.update(counts)
     for name, number in totals.items():

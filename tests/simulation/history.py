@@ -51,7 +51,7 @@ def seeds(default):
 class Seeded:
     """A `storm` and then a `drain`, cut short by the first task that fails."""
 
-    namespace = "shop"
+    namespace, store_is_away = "shop", False
     clock_error = timedelta(0)
     """What all operators add to the true time."""
 

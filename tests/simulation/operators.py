@@ -32,7 +32,7 @@ class Line:
             await self._operator.thawed.wait()
             fate = sim.dice.random() / sim.fault_rate if sim.fault_rate else 9
             sim.count_lost_call(fate < 2)
-            if fate < 0.3:
+            if fate < 0.3 or (sim.store_is_away and self._target is sim.store):
                 await asyncio.sleep(0.5)
                 raise self._failure("lost on the way there")
             if fate < 1:

@@ -87,7 +87,7 @@ async def test_a_job_hold_whose_process_is_silent_is_told_once(sim):
     sim.job("migrate")
     sim.limit("db", jobs=["migrate"])
     sim.subscriber()
-    process = {"host": "laptop", "pid": 1, "command": "psql"}
+    process = {"host": "laptop", "pid": 1}
     hold = sim.apply(kinds.JOB_HOLD, "dba", {"constraint": "db", "reason": "reindex", "process": process})
     await sim.until(lambda: sim.states("hold:db") == ["Running/Held"])
     await asyncio.sleep(1)
