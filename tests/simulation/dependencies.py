@@ -30,7 +30,9 @@ def _after(*jobs):
 
 
 def _sliced(job, *parents):
-    return {"slices": {"start": format_time(START), "end": format_time(END), "step": f"{STEPS[job]}s", "after": parents}}
+    return {
+        "slices": {"start": format_time(START), "end": format_time(END), "step": f"{STEPS[job]}s", "after": parents}
+    }
 
 
 def slices_of(job):

@@ -79,7 +79,9 @@ class Executions:
     def _beyond_limits(self, new, running):
         def sharing_key(spec):
             key = spec.get("concurrencyKey")
-            return [each for each in running if each.context["parameters"].get(key) == new.context["parameters"].get(key)]
+            return [
+                each for each in running if each.context["parameters"].get(key) == new.context["parameters"].get(key)
+            ]
 
         spec = self._sim.specs[new.job]
         if len(same := [each for each in sharing_key(spec) if each.job == new.job]) > spec.get("maxConcurrent", 1):
@@ -271,7 +273,9 @@ class DependencyPromises(Promises):
             return any(meets(run) and self.ended_at[run.id] <= by for run in successes)
 
         def is_late(at, early=timedelta(0)):
-            return any(time > EPOCH and time + allowed - early <= at and not is_met(time, at - early) for time in expected)
+            return any(
+                time > EPOCH and time + allowed - early <= at and not is_met(time, at - early) for time in expected
+            )
 
         told = [each for each in self.events_of(subscriber) if each.job == job and each.run_id is None]
         for event in told:

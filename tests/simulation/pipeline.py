@@ -156,7 +156,9 @@ class Pipeline(History):
         return JobKey.of(self.namespace, job)
 
     def job(self, name, *parents, labels=None, **spec):
-        self.specs[name] = ({} if _EXECUTORS & {*spec} else POD) | ({"after": {"jobs": parents}} if parents else {}) | spec
+        self.specs[name] = (
+            ({} if _EXECUTORS & {*spec} else POD) | ({"after": {"jobs": parents}} if parents else {}) | spec
+        )
         self.labels[name] = labels or {}
         self.define(name)
 

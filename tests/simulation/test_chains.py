@@ -220,7 +220,10 @@ async def test_children_obey_constraints_by_the_key_that_they_inherit(sim):
     await sim.run("migrate", parameters={"tenant": "a"})
     for tenant in "ab":
         await sim.run("export", parameters={"tenant": tenant})
-    assert ([run.key for run in sim.records("report")], sim.states("report")) == (["a", "b"], ["Queued/Constraint", DONE])
+    assert ([run.key for run in sim.records("report")], sim.states("report")) == (
+        ["a", "b"],
+        ["Queued/Constraint", DONE],
+    )
     sim.kept_running.clear()
     await sim.settle()
     assert sim.states("report") == [DONE, DONE]

@@ -27,7 +27,10 @@ async def a_diamond_with_a_subscriber(sim):
     sim.ask_for("export")
     await sim.outlast_faults()
     assert sorted(job for job in sim.ran() if job != "tell") == ["clean", "enrich", "export", "report"]
-    assert (sim.states("mail"), sim.told()) == (["Skipped/ParentFailed"], [("export", "Succeeded"), ("report", "Failed")])
+    assert (sim.states("mail"), sim.told()) == (
+        ["Skipped/ParentFailed"],
+        [("export", "Succeeded"), ("report", "Failed")],
+    )
     assert sim.store._rows("SELECT id FROM messages") == []
     await sim.promises.check_dependencies()
 

@@ -12,6 +12,8 @@ from tests.support.kube import ApiRefusal, template
 TWO = {"spec": {"containers": [{"name": "a", "image": "x"}, {"name": "b", "image": "x"}]}}
 JOB = {"template": template()}
 EXISTING = {"existing": {"cronJob": "backup"}}
+AFTER, EVENTS, NOTIFY = {"after": {"jobs": ["a"]}}, {"events": {"selector": {}}}, {"notify": {"secret": "slack"}}
+SLICES = {"start": "2027-01-01T00:00:00Z", "step": "1d"}
 
 
 @pytest.mark.parallel
@@ -30,7 +32,7 @@ EXISTING = {"existing": {"cronJob": "backup"}}
         ("JobDefinition", JOB | {"parameters": {"two words": ""}}, "starts with a letter"),
         ("JobDefinition", JOB | {"concurrencyKey": "tenant"}, "concurrencyKey must name one of"),
         ("JobDefinition", JOB | {"parameters": {"a": ""}, "requiredParameters": ["b"]}, "requiredParameters must be"),
-        ("JobDefinition", JOB | EXISTING, "exactly one of template, worker, remote and existing"),
+        ("JobDefinition", JOB | EXISTING, "exactly one of template, worker, remote, notify and existing"),
         ("JobDefinition", {"existing": {}}, "exactly one of cronJob and selector"),
         ("JobDefinition", {"existing": {"cronJob": "a", "selector": {}}}, "exactly one of cronJob and selector"),
         ("JobDefinition", {"existing": {"cronJob": "shop/backup"}}, "spec.existing.cronJob"),
@@ -39,6 +41,24 @@ EXISTING = {"existing": {"cronJob": "backup"}}
         ("JobDefinition", EXISTING | {"retry": {"limit": 1}}, "A Job has backoffLimit"),
         ("JobDefinition", EXISTING | {"timeouts": {"idle": "1m"}}, "Use timeouts.execution"),
         ("JobDefinition", EXISTING | {"whenBusy": "Replace"}, "always queues"),
+        ("JobDefinition", EXISTING | AFTER, "started by its owner"),
+        ("JobDefinition", EXISTING | EVENTS, "started by its owner"),
+        ("JobDefinition", JOB | AFTER | {"schedule": {"every": "1h"}}, "at most one of schedule, slices, messages"),
+        ("JobDefinition", JOB | AFTER | EVENTS, "at most one of schedule, slices, messages"),
+        ("JobDefinition", JOB | {"after": {"jobs": []}}, "at least 1 items"),
+        ("JobDefinition", JOB | {"after": {"jobs": ["other/job"]}}, "spec.after.jobs[0]"),
+        ("JobDefinition", JOB | {"after": {"jobs": [f"j{n}" for n in range(21)]}}, "at most 20 items"),
+        ("JobDefinition", JOB | {"slices": SLICES | {"after": [f"j{n}" for n in range(21)]}}, "at most 20 items"),
+        ("JobDefinition", JOB | {"events": {}}, "For all jobs, write selector: {}"),
+        ("JobDefinition", JOB | {"events": {"jobs": ["a"], "types": ["Failure"]}}, '"Failed", "Recovered"'),
+        ("JobDefinition", JOB | {"events": {"jobs": ["a"], "types": []}}, "at least 1 items"),
+        ("JobDefinition", JOB | {"events": {"jobs": ["a"], "interval": "often"}}, "such as 90s"),
+        ("JobDefinition", NOTIFY, "it needs events"),
+        ("JobDefinition", JOB | EVENTS | NOTIFY, "exactly one of template"),
+        ("JobDefinition", EVENTS | {"notify": {"secret": "https://hooks.example/x"}}, "spec.notify.secret"),
+        ("JobDefinition", JOB | {"lateAfter": "1h"}, "lateAfter needs schedule, slices or after"),
+        ("JobDefinition", JOB | AFTER | {"lateAfter": "0s"}, "at least 1s"),
+        ("JobDefinition", JOB | AFTER | {"lateAfter": "06:00"}, "such as 90s"),
         ("JobConstraint", {"jobs": ["a"], "concurrencyKey": "{{tenant}}"}, "must be a parameter's name"),
         ("JobConstraint", {"jobs": ["a"], "shared": {}}, "name the shared members"),
         ("JobHold", {"key": "a"}, "exactly one of constraint and clusterConstraint"),
@@ -75,6 +95,17 @@ def test_short_forms_are_taken_on_apply(ns):
     ns.create("JobPolicy", "office", {"quietHours": {"windows": ["8:00-18:00", "0:00-24:00"]}})
     ns.wait("office", "JobPolicy", state="Active")
     ns.wait("a", "JobDefinition", state="Idle")
+
+
+@pytest.mark.parallel
+def test_dependencies_and_subscriptions_are_taken_with_their_defaults(ns):
+    assert ns.create(
+        "JobDefinition", "report", JOB | {"after": {"jobs": [f"j{n}" for n in range(20)]}, "lateAfter": "3h"}
+    )
+    assert ns.create("JobDefinition", "rollup", JOB | {"slices": SLICES | {"after": ["load"]}, "lateAfter": "3h"})
+    spec = ns.create("JobDefinition", "tell", EVENTS | NOTIFY)["spec"]
+    assert (spec["events"]["interval"], spec["notify"]["retryFor"]) == ("1m", "5m")
+    assert spec["events"]["types"] == ["Failed", "Recovered", "Late", "NoEvidence"]
 
 
 def test_the_longest_lists_are_within_the_cost_that_the_api_server_allows_for_rules(ns):
