@@ -1,6 +1,11 @@
-"""Tells one story again and again, with a fault at each of its writes to the store in turn."""
+"""Tells one story again and again, with a fault at each of its writes to the store in turn.
+
+The writes that only launch a run or save its log take most of the time, and other tests have them. They get a fault
+only with JOBGATE_CRASHES=all.
+"""
 
 import asyncio
+import os
 from datetime import timedelta
 from itertools import count
 
@@ -17,6 +22,11 @@ _WRITES = ("commit_", "save_", "insert_", "add_", "delete_", "mark_", "settle_",
 _DOWNTIME = timedelta(hours=2)
 
 
+def _is_tested(method, args):
+    launches = method == "save_run" and args[1] and not args[0].phase.final
+    return os.environ.get("JOBGATE_CRASHES") == "all" or not (launches or method in ("commit_ledger", "save_log"))
+
+
 class FaultyLine(QuickLine):
     async def call(self, method, *args, **kwargs):
         sim = self.operator.sim
@@ -28,7 +38,7 @@ class FaultyLine(QuickLine):
             return await send()
         if method in ("insert_runs", "add_messages") or (method == "save_run" and args[1] is None):
             await sim.may_insert.wait()
-        if sim.counts_writes and next(sim.writes) == sim.faulty_write:
+        if sim.counts_writes and _is_tested(method, args) and next(sim.writes) == sim.faulty_write:
             sim.hit = method
             return await getattr(sim, sim.fault)(self.operator, lambda: getattr(self.target, method)(*args, **kwargs))
         return await send()
