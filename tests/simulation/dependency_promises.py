@@ -129,7 +129,7 @@ class DependencyPromises(Promises):
             return f"{new} got its own events: {own}"
         if "sliceStart" in new.context:
             return self._too_early_for_slice(new)
-        return self._too_early_for_child(new) if new.context["trigger"] == "After" else None
+        return self._too_early_for_child(new) if new.context.get("trigger") == "After" else None
 
     def _too_early_for_child(self, new):
         parents = new.context.get("parents", {})

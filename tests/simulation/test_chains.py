@@ -81,7 +81,7 @@ async def test_a_failure_skips_the_descendants_and_a_rerun_carries_the_chain_on(
         (skipped,) = sim.records(job)
         assert (sim.states(job), skipped.blocker) == ([SKIPPED], failed.id)
         assert failed.name in skipped.message
-        assert any(failed.name in each for each in (await sim.why(skipped)).commands)
+        assert (await sim.why(skipped)).commands == [f"jobgate rerun {failed.id} -n shop"]
         assert "clean" in (await sim.why(job)).summary
 
     repaired = await sim.rerun(failed)

@@ -339,15 +339,15 @@ async def test_a_child_that_no_longer_has_a_parent_runs_its_waiting_slices(sim):
     assert sorted(sim.spans("rollup")) == days(1, 2, 3)
 
 
-@pytest.mark.parametrize("state", ["suspended", "invalid"])
+@pytest.mark.parametrize(
+    ("fault", "parent"), [({"suspend": True}, "Completed"), ({"parameters": {"a-b": "", "a_b": ""}}, "WaitingForChild")]
+)
 @story
-async def test_a_child_that_cannot_run_gets_its_repair_later(sim, state):
+async def test_a_child_that_cannot_run_gets_its_repair_later(sim, fault, parent):
     rollup(sim, through=1)
     await sim.settle()
-    fault = {"suspend": True} if state == "suspended" else {"parameters": {"a-b": "", "a_b": ""}}
     sim.define("rollup", **fault)
-    await sim.rerun(sim.records("load")[0])
-    assert sim.ran()[3:] == ["load"]
+    assert (await sim.rerun(sim.records("load")[0])).reason == parent
     sim.define("rollup", **dict.fromkeys(fault))
     await sim.settle()
     assert sim.ran()[3:] == ["load", "rollup"]

@@ -79,7 +79,7 @@ async def test_a_run_on_a_silent_node_is_told_once(sim):
     await sim.restart()
     await sim.settle(60)
     assert sim.told() == [("export", "NoEvidence")]
-    assert any("release" in each for each in sim.promises.events_of("tell")[0].commands)
+    assert sim.promises.events_of("tell")[0].commands == [f"jobgate why {sim.records('export')[0].name} -n shop"]
 
 
 @story
@@ -139,7 +139,7 @@ async def test_a_restart_does_not_shorten_the_interval(sim):
     await sim.run("export")
     await sim.restart(after=500)
     await sim.settle()
-    assert len(sim.told()) == 1 and "1 event" in (await sim.why("tell")).summary
+    assert len(sim.told()) == 1 and "has 1 waiting event," in (await sim.why("tell")).summary
     await sim.until(lambda: len(sim.told()) == 2, 100)
 
 

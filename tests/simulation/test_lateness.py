@@ -29,7 +29,8 @@ async def becomes_late(sim, job, words, expected=TICK):
     await wait_for("00:58:10")
     status = sim.status(job)
     assert (status["late"]["expected"], status["late"]["since"]) == (expected, DEADLINE)
-    assert words in status["late"]["message"] and status["late"]["message"] in status["message"]
+    assert words in status["late"]["message"] 
+    assert status["message"] == status["late"]["message"] or status["state"] == "Suspended"
     assert lateness(sim, job) == ["Late"]
 
 
@@ -215,12 +216,13 @@ async def test_a_slice_is_late_from_its_end_until_it_has_succeeded_once(sim):
 
 
 @story
-async def test_slices_from_before_the_job_was_defined_do_not_make_it_late(sim):
+async def test_slices_from_before_the_job_was_defined_count_from_its_definition(sim):
     sim.subscriber(types=["Late"])
     sim.fail("load")
     sim.sliced("load", "1d", "2026-10-23T00:00:00Z", None, lateAfter="1m")
-    await sim.settle(70)
+    await wait_for("00:56:57")
     assert (sim.status("load")["slices"]["gaps"], sim.told()) == (1, [])
+    await sim.until(sim.told, 10)
 
 
 @story
