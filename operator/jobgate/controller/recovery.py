@@ -83,7 +83,7 @@ class Recovery:
         """Reads the store again, since a write that seemed to fail may have succeeded."""
         await self.records.reload_all()
         await self._replace_lost_definitions()
-        await self.cursors.reload_damaged()
+        await self.cursors.reload_doubtful()
         await self._adopt_pods()
         self.listener.keep_only(self.records.active)
         await self.workers.forget_departed()

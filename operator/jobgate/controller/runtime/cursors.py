@@ -8,7 +8,7 @@ from jobgate.controller.runtime.cluster_cache import ClusterCache
 from jobgate.controller.runtime.failures import Conflict
 from jobgate.controller.runtime.records import RecordCache, new_version
 from jobgate.core.model.cursors import Cursors
-from jobgate.core.ports import Store
+from jobgate.core.ports import Store, Unavailable
 from jobgate.core.triggers.slice_parents import SliceProgress
 from jobgate.protocol.errors import Unstorable
 from jobgate.resources.keys import JobKey
@@ -21,6 +21,7 @@ class CursorCache:
         """By job, why the store refused the last write."""
         self._store = store
         self._known: dict[JobKey, Cursors] = {}
+        self._unanswered: set[JobKey] = set()
         self._locks: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
 
     def lock(self, job_key: JobKey) -> asyncio.Lock:
@@ -35,11 +36,12 @@ class CursorCache:
     def damaged(self) -> list[JobKey]:
         return [key for key, cursors in self._known.items() if cursors.damage]
 
-    async def reload_damaged(self) -> None:
-        """Someone may have repaired them in the store."""
-        for job_key in self.damaged():
+    async def reload_doubtful(self) -> None:
+        """Someone may have repaired a damaged one in the store, and a write that timed out may have succeeded."""
+        for job_key in sorted({*self.damaged(), *self._unanswered}):
             before = self.of(job_key)
             stored = await self._read(job_key)
+            self._unanswered.discard(job_key)
             if self.of(job_key) is before and stored != before:
                 self._note(stored)
 
@@ -57,6 +59,9 @@ class CursorCache:
         saved = cursors.but(revision=new_version())
         try:
             written = await self._store.save_cursors(saved, cursors.revision)
+        except Unavailable:
+            self._unanswered.add(cursors.job)
+            raise
         except Unstorable as error:
             if self.refused.get(cursors.job) != str(error):
                 self.refused[cursors.job] = str(error)
@@ -64,7 +69,7 @@ class CursorCache:
             raise
         self.refused.pop(cursors.job, None)
         if not written:
-            self._known[cursors.job] = await self._read(cursors.job)
+            self._note(await self._read(cursors.job))
             raise Conflict
         self._note(saved)
         return saved

@@ -91,6 +91,8 @@ class OutboxReconciler:
         """None if the job's queue is full. The child then stays in the outbox until the next resync."""
         draft = chains.child_run(self.cache.jobs.items[key], runs, self.cache.graph, self.now())
         if existing := next((each for each in runs if each.id == draft.id), None):
+            if not existing.phase.final:
+                await self.records.get(existing.id)  # Its insert may have timed out, so that nothing would start it.
             return existing
         run = draft if draft.phase.final else self.admitter.decide(draft).run
         if run.reason == Reason.QUEUE_FULL:
