@@ -182,7 +182,8 @@ def next_slice(
         if span := first_of(wanted):
             return drafts.draft(job, "Slice", _live_id(cursor, job.key, span[0]), span[0], now, slice=span)
     for repair in cursor.repairs:
-        if span := first_of(repair.remaining):
+        # A backfill of the same slice repairs it too.
+        if span := first_of(spans.subtract(repair.remaining, cursor.backfilling)):
             id_ = drafts.run_id(job.key, "repair", repair.id, format_time(span[0]))
             return drafts.draft(job, "Repair", id_, span[0], now, slice=span)
     for backfill in cursor.backfills:
