@@ -224,6 +224,8 @@ class Run(Model):
     root_time: Instant | None = None
     parents: dict[str, ParentRun] = {}
     """By job."""
+    inherited: dict[str, str] = {}
+    """Its ancestors' parameters that its job does not declare. Its children may, and those records may be pruned."""
     children: list[ChildRun] = []
     events: list[JobEvent] = []
     event_depth: int = 0

@@ -25,7 +25,17 @@ MAX_CUT_AT_ONCE = 200
 MAX_AWAITING_RETRY = 100
 # Parameters are passed in an annotation, and all of a pod's annotations share 256 KiB.
 MAX_PARAMETER_BYTES = 64 * 1024
-_REPEATED = ("scheduled_time", "slice", "messages", "root", "root_time", "parents", "events", "event_depth")
+_REPEATED = (
+    "scheduled_time",
+    "slice",
+    "messages",
+    "root",
+    "root_time",
+    "parents",
+    "inherited",
+    "events",
+    "event_depth",
+)
 
 
 @dataclass(frozen=True)

@@ -114,9 +114,10 @@ def child_run(job: JobDefinition, runs: Collection[Run], graph: JobGraph, now: d
     latest = _latest(runs)
     parents = [latest[name] for name in job.parents if name in latest]
     first, id_ = parents[0], drafts.run_id(job.key, "after", *sorted(each.id for each in parents))
-    inherited: dict[str, str] = {}
+    inherited = {name: value for each in reversed(parents) for name, value in each.inherited.items()}
     for ancestor in reversed(graph.ancestors(job.key)):
         inherited |= latest[ancestor.name].parameters if ancestor.name in latest else {}
+    declared = {name: value for name, value in inherited.items() if job.spec is None or name in job.spec.parameters}
     draft = drafts.draft(
         job,
         "After",
@@ -124,9 +125,8 @@ def child_run(job: JobDefinition, runs: Collection[Run], graph: JobGraph, now: d
         first.scheduled_time,
         now,
         requested_by=f"after {first.name}" if len(parents) == 1 else "its parents",
-        parameters={
-            name: value for name, value in inherited.items() if job.spec is None or name in job.spec.parameters
-        },
+        parameters=declared,
+        inherited={name: value for name, value in inherited.items() if name not in declared},
         scheduled_time=first.scheduled_time,
         root=first.root or first.id,
         root_time=first.origin_time,
