@@ -62,9 +62,12 @@ class Pruner:
         await self.store.delete_runs(job_key, await self._expired_before(job_key, history), keep)
 
     async def _expired_before(self, job_key: JobKey, history: History) -> datetime:
-        """The record of a child, or of a batch of events, is what stops an outbox from making it a second time."""
+        """The record of a child, or of a batch of events, is what stops an outbox from making it a second time.
+
+        A parent's record is kept too, since one that a late write made again would run its children again.
+        """
         job = self.cache.jobs.items.get(job_key)
-        if not (job and (job.parents or job.events)):
+        if not (job and (job.parents or job.events or self.cache.graph.children(job_key))):
             return self.now() - history.records
         unfinished = (await self.store.outboxes(job_key.namespace)).values()
         return min(self.now() - history.records, min(unfinished, default=self.now()) - _FOLLOWERS_KEPT)
