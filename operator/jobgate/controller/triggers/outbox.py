@@ -1,6 +1,7 @@
 """Fills a record's outbox before the record is saved, and afterwards makes the children and events that it names."""
 
 from dataclasses import dataclass
+from operator import attrgetter
 
 from jobgate.controller.reconcilers.admission import Admitter
 from jobgate.controller.runtime import Clock, ClusterCache, Conflict, RecordCache, WorkQueue, together
@@ -14,6 +15,7 @@ from jobgate.resources.reasons import Reason
 from jobgate.resources.run import FAILURES, Phase
 
 _MOST_RESULTS_READ = 1000
+_MOST_REJECTED_READ = 20
 EVERYTHING = ObjectKey("/")
 """The key that looks for all outboxes, in case a crash or another operator has left one."""
 
@@ -50,7 +52,14 @@ class OutboxReconciler:
         query = RunQuery(
             namespace=run.namespace, job=run.job, key=run.key, limit=_MOST_RESULTS_READ if run.slice else 1
         )
-        failure = outbox.of_same_work(run, await self.store.find_runs(query.but(phases=FAILURES)))
+        failures = await self.store.find_runs(query.but(phases=FAILURES))
+        if self.cache.graph.parents(run.job_key) and not run.slice:
+            # A rejected child has raised Failed too, and a rejected request has not.
+            rejected = await self.store.find_runs(query.but(phases=(Phase.REJECTED,), limit=_MOST_REJECTED_READ))
+            failures = sorted(
+                [*failures, *filter(chains.is_result, rejected)], key=attrgetter("sorted_at"), reverse=True
+            )
+        failure = outbox.of_same_work(run, failures)
         if failure is None:
             return None
         successes = await self.store.find_runs(query.but(phases=(Phase.SUCCEEDED,), since=failure.sorted_at))
