@@ -186,6 +186,8 @@ class EventHandlers:
         )
         for key in (*graph.descendants(job.key), *crowded):
             self._wake_job(key)
+        if parents or graph.children(job.key):
+            self.queues.outbox.add(EVERYTHING, after=_SUMMARY_DELAY)  # A join may no longer have to wait.
 
     def _job_changed(self, old: JobDefinition | None, new: JobDefinition | None) -> None:
         job = new or old

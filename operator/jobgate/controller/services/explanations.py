@@ -96,4 +96,8 @@ class ExplanationService:
                 return Explanation(summary=f"{job_key.name} is {missing}", commands=[command])
             if blocked := slice_parents.explain(job, self._progress, now):
                 return blocked
+            above = [] if job.sliced else [each for each in rules.graph.ancestors(job_key) if each in rules.jobs]
+            if paused := next((each for each in above if why_waiting.pause(rules, each, now)), None):
+                cause = explanation.explain_idle_job(paused, rules, now)
+                return cause.but(summary=f"{job_key.name} waits for {paused.name}: {cause.summary}")
         return explanation.explain_idle_job(job_key, rules, now, self.cursors.of(job_key))

@@ -41,7 +41,8 @@ class EventTrigger(Trigger):
 
     def next_run(self, job: JobDefinition, now: datetime) -> str:
         if backlog := job.status.get("events", {}).get("backlog"):
-            return f"it has {backlog} waiting events, and runs at most once in each events.interval"
+            waiting = "1 waiting event" if backlog == 1 else f"{backlog} waiting events"
+            return f"it has {waiting}, and runs at most once in each events.interval"
         return f"it waits for events of {_sources(job)}"
 
     def context_fields(self, run: Run) -> Json:
