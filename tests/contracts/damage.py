@@ -11,18 +11,19 @@ from pydantic_core import to_json
 
 from jobgate.controller.services import failed_batches
 from jobgate.core.model import definitions, stored
-from jobgate.core.model.cursors import Cursors, SliceCursor, TickCursor
+from jobgate.core.model.cursors import Cursors, Lateness, SliceCursor, TickCursor
 from jobgate.core.model.records import Attempt, Run, RunQuery
 from jobgate.core.model.workers import Worker
 from jobgate.core.run import damage
 from jobgate.core.scheduling import holds
 from jobgate.core.scheduling.ledger import Grant, Ledger
+from jobgate.core.triggers import events
 from jobgate.protocol.errors import Unstorable
 from jobgate.protocol.workers import Identity
 from jobgate.resources.definition import JobSpec
 from jobgate.resources.run import Phase
 from jobgate.store import documents
-from tests.contracts.store import batch, ended, ids, message, run
+from tests.contracts.store import OWES_CHILD, OWES_EVENT, batch, chain_key, ended, ids, message, run
 from tests.unit.builders import NOW, at
 
 GONE = object()
@@ -155,6 +156,36 @@ class DamageContract:
             True,
         )
         assert await by_hand.count("damaged") == 7
+
+    async def test_a_damaged_link_or_outbox_leaves_the_rest_of_its_chain_readable(self, store, by_hand):
+        cases = [(key, [[5]]) for key in ("root", "rootTime", "parents", "inherited", "children", "events", "outbox")]
+        cases += [("outbox", {"children": 5}), ("outbox", "text"), ("eventDepth", "deep")]
+        records = [ended(f"r{number}", 2, root="a", outbox=OWES_CHILD) for number in range(len(cases))]
+        await store.insert_runs([root := ended("a", 1, root="a", outbox=OWES_CHILD), *records])
+        for record, (key, value) in zip(records, cases, strict=True):
+            await by_hand.edit("runs", record.id, **{key: value})
+        for found, (key, _) in zip([(await store.runs([each.id]))[0] for each in records], cases, strict=True):
+            assert found.phase == Phase.SUCCEEDED and key in found.damage
+        assert [each for each in await store.chain(chain_key("a")) if not each.damage] == [root]
+        assert (await store.outboxes(None))[chain_key("a")] == at(1)
+
+    async def test_damaged_lateness_is_dropped_alone_and_damaged_repairs_stop_the_slices(self, store, by_hand):
+        slices, lateness = SliceCursor(origin=NOW, position=at(1)), Lateness(limit="1h", through=NOW)
+        for job in ("n/a", "n/b", "n/c"):
+            await store.save_cursors(Cursors(job=job, revision="1", slices=slices, lateness=lateness), None)
+        await by_hand.edit("cursors", "n/a", lateness={"through": "soon"})
+        await by_hand.edit("cursors", "n/b", slices=slices.model_dump() | {"repairs": [5]})
+        await by_hand.edit("cursors", "n/c", lateness=GONE)
+        found = sorted(await store.cursors(), key=lambda each: each.job)
+        assert [(each.slices, each.lateness, bool(each.damage)) for each in found] == [
+            (slices, None, False), (None, lateness, True), (slices, None, False),
+        ]  # fmt: skip
+
+    async def test_a_damaged_event_still_reaches_its_subscriber(self, store, by_hand):
+        await store.add_messages(pending := events.to_store("n", OWES_EVENT.events))
+        await by_hand.edit("messages", pending[0].id, body=5)
+        (found,) = await store.pending_messages("n", pending[0].topic, 5)
+        assert (events.read(found, NOW).id, events.read(found, NOW).reason) == (pending[0].id, "MessageDamaged")
 
     async def test_a_record_that_cannot_be_encoded_fails_alone(self, store):
         writes = [run("a"), run("surrogate", requested_by="\ud800"), run("huge", launch=2**70), run("b")]

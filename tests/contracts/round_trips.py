@@ -19,7 +19,7 @@ def drawn(model, rng):
 
 
 def drawn_run(rng, key):
-    """Its phase fits its attempts, and its messages belong to no other batch."""
+    """Its phase fits its attempts, and its messages and events belong to no other batch."""
     run = drawn(Run, rng)
     # An open attempt on a worker must fit a JobWorker too. The closed ones keep theirs.
     run = run.with_attempt(worker=None) if run.current else run
@@ -30,6 +30,7 @@ def drawn_run(rng, key):
         phase=Phase.RUNNING if run.current else Phase.QUEUED,
         keeps_hold=run.keeps_hold and bool(run.attempts),
         messages=[each.but(id=f"{key}-{n}-{each.id}") for n, each in enumerate(run.messages)],
+        events=[each.but(id=f"{key}-{n}-{each.id}") for n, each in enumerate(run.events)],
         report=Report(),
     )
 

@@ -5,12 +5,14 @@ from datetime import timedelta
 
 from jobgate.controller.services import failed_batches
 from jobgate.core.model.cursors import Cursors, SliceCursor
-from jobgate.core.model.records import PendingMessage, Report, RunQuery
+from jobgate.core.model.records import Outbox, PendingMessage, Report, RunQuery, UnsentEvent
 from jobgate.core.model.workers import Worker
 from jobgate.core.scheduling.ledger import Grant, Ledger
-from jobgate.protocol.context import Message
+from jobgate.core.triggers import events
+from jobgate.protocol.context import JobEvent, Message
 from jobgate.protocol.workers import Identity
 from jobgate.resources.definition import JobSpec
+from jobgate.resources.keys import ObjectKey
 from jobgate.resources.run import Phase
 from jobgate.resources.selector import parse_selector
 from tests.unit.builders import NOW, at, queued
@@ -32,6 +34,22 @@ def message(id_, order, due=0, topic="t"):
 
 def batch(name, *ids, trigger="Messages"):
     return run(name, trigger=trigger, messages=[Message(id=id_, body="", published_at=NOW) for id_ in ids])
+
+
+def event(id_):
+    return JobEvent(id=id_, type="Failed", at=NOW, job="export", reason="Error", message="$exited")
+
+
+def event_batch(name, *ids, trigger="Events"):
+    return run(name, trigger=trigger, events=list(map(event, ids)))
+
+
+def chain_key(root, namespace=None):
+    return ObjectKey.of(namespace or run().namespace, root)
+
+
+OWES_CHILD = Outbox(children=["report"])
+OWES_EVENT = Outbox(events=[UnsentEvent(event=event("e"), subscribers=["tell"])])
 
 
 def ids(found):
@@ -138,6 +156,50 @@ class StoreContract:
         }
         queries = {text: RunQuery(selector=parse_selector(text)) for text in expected}
         assert {text: "".join(ids(await store.find_runs(query))) for text, query in queries.items()} == expected
+
+    async def test_a_chain_has_its_root_and_the_runs_that_name_it_in_its_own_namespace(self, store):
+        own = [ended("a", 1, root="a"), ended("b", 2, root="a", job="clean"), run("c", root="a", job="report")]
+        others = [run("alone"), run("x", root="pruned"), run("y", root="a", namespace="far")]
+        await store.insert_runs([*own, *others])
+        assert sorted(await store.chain(chain_key("a")), key=lambda each: each.id) == own
+        wanted = [("alone",), ("pruned",), ("unknown",), ("a", "far"), ("alone", "far")]
+        assert [ids(await store.chain(chain_key(*each))) for each in wanted] == [["alone"], ["x"], [], ["y"], []]
+
+    async def test_each_chain_with_an_outbox_is_listed_with_its_oldest_until_all_are_emptied(self, store):
+        first, second = ended("b", 2, root="a", outbox=OWES_CHILD), ended("c", 3, root="a", outbox=OWES_EVENT)
+        unfinished, far = run("u", outbox=OWES_EVENT), ended("y", 4, namespace="far", outbox=OWES_EVENT)
+        await store.insert_runs([ended("a", 1, root="a"), second, first, unfinished, far])
+        near = {chain_key("a"): at(2), chain_key("u"): unfinished.created_at}
+        assert await store.outboxes(run().namespace) == near
+        assert await store.outboxes(None) == near | {chain_key("y", "far"): at(4)}
+        for emptied, left in ((first, at(3)), (second, None)):
+            assert await store.save_run(emptied.but(revision="2", outbox=None), "1")
+            assert (await store.outboxes(None)).get(chain_key("a")) == left
+
+    async def test_a_record_is_not_pruned_until_its_outbox_is_empty(self, store):
+        parent = ended("parent", 1, outbox=OWES_CHILD)
+        await store.insert_runs([parent, ended("failure", 1, Phase.FAILED, outbox=OWES_EVENT), ended("other", 1)])
+        await store.delete_runs(run().job_key, at(99), keep=())
+        assert sorted(ids(await store.find_runs(RunQuery()))) == ["failure", "parent"]
+        await store.save_run(parent.but(revision="2", outbox=None), "1")
+        await store.delete_runs(run().job_key, at(99), keep=())
+        assert ids(await store.find_runs(RunQuery())) == ["failure"]
+
+    async def test_an_event_is_in_one_batch_only_which_is_pruned_even_if_it_failed(self, store):
+        assert await store.save_run(first := event_batch("one", "a", "b"), None)
+        assert not await store.save_run(event_batch("two", "c", "b"), None)
+        assert await store.save_run(event_batch("rerun", "a", trigger="Request"), None)
+        assert await store.save_run(first.but(revision="2", phase=Phase.FAILED, finished_at=NOW), "1")
+        assert sorted(await store.taken_messages(["a", "b", "c"])) == ["a", "b"]
+        assert await store.unreviewed_batches(None, 10) == []
+        await store.delete_runs(run().job_key, at(99), keep=())
+        assert (ids(await store.find_runs(RunQuery())), await store.taken_messages(["a", "b"])) == (["rerun"], [])
+
+    async def test_the_topics_of_events_are_hidden_from_users(self, store):
+        await store.add_messages([message("a", 1), *events.to_store("n", OWES_EVENT.events)])
+        assert [each.name for each in (await failed_batches.topics(store, "n")).topics] == ["t"]
+        (stored,) = await store.pending_messages("n", events.topic_name("tell"), 5)
+        assert events.read(stored, NOW) == event(stored.id)
 
     async def test_a_message_can_be_in_one_batch_only(self, store):
         assert await store.save_run(batch("one", "a", "b"), None)

@@ -10,6 +10,7 @@ from datetime import timedelta
 from itertools import count
 
 from jobgate.core.ports import StoreUnavailable
+from jobgate.resources.run import Phase
 from jobgate.store.sqlite import SqliteStore
 from tests.simulation import history
 from tests.simulation.clock import now
@@ -108,7 +109,7 @@ class Crashing(Pipeline):
         await asyncio.sleep(_DOWNTIME.total_seconds())
         for job in self.specs:
             # The last success is always kept, so that must be another run.
-            fields = {"id": f"later-{job}", "job": job, "phase": "Succeeded", "finished_at": now(), "revision": "1"}
+            fields = {"id": f"later-{job}", "job": job, "phase": Phase.SUCCEEDED, "finished_at": now(), "revision": "1"}
             await SqliteStore.save_run(self.store, queued(job).but(namespace=self.namespace, **fields), None)
         self.may_insert.clear()
         self.operators.append(Operator(self, self.line))

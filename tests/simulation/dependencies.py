@@ -3,6 +3,7 @@
 import asyncio
 from contextlib import suppress
 from datetime import timedelta
+from unittest.mock import patch
 
 from jobgate.controller.runtime.failures import Conflict
 from jobgate.core.ports import Unavailable
@@ -12,7 +13,7 @@ from jobgate.resources import kinds
 from jobgate.resources.base import format_time
 from jobgate.resources.keys import JobKey
 from tests.simulation.clock import EPOCH, now
-from tests.simulation.dependency_promises import SETTLED, DependencyPromises, covers
+from tests.simulation.dependency_promises import KEPT, SETTLED, DependencyPromises, covers
 from tests.simulation.faults import Faults
 from tests.simulation.history import LONGEST_DRAIN, POD, STORM_SECONDS, WORKER, History
 from tests.simulation.nodes import Nodes
@@ -69,7 +70,7 @@ class DependencyFaults(Faults):
 
 
 class DependencyHistory(History):
-    constraints = {"db": {"jobs": ["clean", "rollup", "report"]}}  # noqa: RUF012
+    constraints = {"db": {"jobs": ["clean", "rollup", "report"]}}
     worker_jobs, kubelets, checks = ("enrich", "prices"), QuickNodes, DependencyPromises
 
     def __init__(self, seed):
@@ -93,6 +94,10 @@ class DependencyHistory(History):
             "tell": {"notify": {"secret": "slack"}, "events": events} | BRIEF,
             "react": POD | BRIEF | {"events": events | {"types": ["Failed", "Succeeded"], "interval": "45s"}},
         }
+
+    async def play(self):
+        with patch("jobgate.controller.reconcilers.pruning._FOLLOWERS_KEPT", KEPT):
+            return await super().play()
 
     def key(self, job):
         return JobKey.of(self.namespace, job)

@@ -18,6 +18,8 @@ from tests.simulation.promises import Promises
 USUAL_EVENTS = ("Failed", "Recovered", "Late", "NoEvidence")
 # After this long, every write that was on its way at a wipe or a restore has landed, and the operator has recovered.
 SETTLED = timedelta(seconds=30)
+KEPT = timedelta(seconds=90)
+"""How long a history keeps the records that the product keeps for an hour."""
 
 
 @dataclass(eq=False)
@@ -167,7 +169,7 @@ class DependencyPromises(Promises):
     async def check_dependencies(self):
         left = [run.name for run in await self.sim.store.runs(self.records) if run.outbox]
         self.require(not left, f"outboxes were never emptied: {left}")
-        self.check_chains()
+        self.check_chains({run.id for run in await self.sim.store.runs(self.records)})
         self.check_events()
         await self.check_slices()
 
@@ -179,7 +181,7 @@ class DependencyPromises(Promises):
             run = earlier
         return run
 
-    def check_chains(self):
+    def check_chains(self, stored):
         chains = defaultdict(lambda: defaultdict(list))
         for run in self.records.values():
             refused = run.phase == "Rejected" and run.trigger != "After"
@@ -188,11 +190,11 @@ class DependencyPromises(Promises):
         for root, runs in chains.items():
             if self.is_safe(self.first_saved[root]) and self.records[root].trigger != "After":
                 for job in self.sim.specs:
-                    self._check_child(job, runs)
+                    self._check_child(job, runs, stored)
             elif self.records[root].trigger == "After":
                 self.require(self.data_lost, f"{self.records[root].name} follows no run")
 
-    def _check_child(self, job, runs):
+    def _check_child(self, job, runs, stored):
         made = [run for run in runs.get(job, []) if run.trigger == "After"]
         followed = Counter(frozenset(each.run_id for each in run.parents.values()) for run in made)
         self.require(set(followed.values()) <= {1}, f"a child was doubled: {[run.name for run in made]}")
@@ -200,6 +202,12 @@ class DependencyPromises(Promises):
         if not parents:
             return
         latest = [max(each, key=lambda run: (run.created_at, run.sequence)) for each in parents]
+        if len(latest) > 1:
+            # A repair may come so late that the join's other parents have been pruned.
+            newest = max(self.ended_at[run.id] for run in latest)
+            is_repair = any(run.rerun_of for each in runs.values() for run in each)
+            if is_repair and any(run.id not in stored and self.ended_at[run.id] + KEPT < newest for run in latest):
+                return
         last = [run for run in made if {each.run_id for each in run.parents.values()} == {each.id for each in latest}]
         self.require(last, f"a child was lost: {job} has no record after {[run.name for run in latest]}")
         due = len(latest) == len(self.after(job)) and all(run.phase == "Succeeded" for run in latest)
@@ -273,9 +281,7 @@ class DependencyPromises(Promises):
             return any(meets(run) and self.ended_at[run.id] <= by for run in successes)
 
         def is_late(at, early=timedelta(0)):
-            return any(
-                time > EPOCH and time + allowed - early <= at and not is_met(time, at - early) for time in expected
-            )
+            return any(max(time, EPOCH) + allowed - early <= at and not is_met(time, at - early) for time in expected)
 
         told = [each for each in self.events_of(subscriber) if each.job == job and each.run_id is None]
         for event in told:

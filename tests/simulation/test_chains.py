@@ -296,6 +296,7 @@ async def test_a_child_that_lacks_a_required_parameter_is_rejected_and_can_be_ru
     assert sim.told() == [("clean", "Failed")]
     await sim.run("clean", rerunOf=sim.records("clean")[0].id, parameters={"day": "monday"})
     assert (sim.states("report"), sim.records("report")[-1].root) == ([SKIPPED, DONE], root.id)
+    assert sim.told() == [("clean", "Failed"), ("clean", "Recovered")]
 
 
 @story
@@ -426,7 +427,7 @@ async def test_a_join_outlasts_the_history_of_its_ancestors(sim):
 
 
 @story
-async def test_a_repair_carries_the_chain_on_after_the_other_parent_was_pruned_or_says_why_not(sim):
+async def test_a_join_says_so_if_a_repair_comes_after_its_other_parent_was_pruned(sim):
     sim.diamond()
     sim.define("enrich", history={"records": "1s"})
     sim.fail("clean")
@@ -435,5 +436,17 @@ async def test_a_repair_carries_the_chain_on_after_the_other_parent_was_pruned_o
     await sim.restart(after=2 * 3600)
     await sim.prune()
     await sim.rerun(sim.records("clean")[0])
-    last = sim.records("report")[-1]
-    assert len(sim.records("report")) == 3 and (last.phase == "Succeeded" or "enrich" in last.message)
+    assert sim.states("report") == [SKIPPED, DONE, SKIPPED]
+    assert "enrich has no record in this chain. Run the root" in sim.records("report")[-1].message
+
+
+@story
+async def test_a_rerun_passes_on_the_parameters_of_an_ancestor_that_was_pruned(sim):
+    sim.job("export", parameters={"day": ""}, history={"records": "1s"})
+    sim.job("clean", "export")
+    sim.job("report", "clean", parameters={"day": "today"})
+    roots = [await sim.run("export", parameters={"day": day}) for day in ("monday", "tuesday")]
+    await sim.restart(after=2 * 3600)
+    await sim.prune()
+    await sim.rerun(sim.records("clean")[0])
+    assert (await sim.store.runs([roots[0].id]), sim.contexts("report")[-1]["parameters"]) == ([], {"day": "monday"})

@@ -46,10 +46,12 @@ async def a_backfill_under_two_levels(sim):
     await sim.settle(1)
     await sim.begin_faults()
     request = BackfillRequest(mode="Rerun")
-    while not (await sim.store.cursors(sim.key("load")))[0].slices.backfills:
+    for _ in range(2):
         with suppress(Unavailable):
             await sim.ask(lambda manager: manager.trigger_service.backfill(sim.key("load"), request, "me"))
         await sim.outlast_faults()
+        if sim.ran():  # Otherwise the user has seen an error, and asks again.
+            break
     assert sim.ran() == ["load", "load", "rollup", "summary"]
     assert [await sim.promises.done(job) for job in sim.specs] == [[DAY]] * 3
 

@@ -29,7 +29,7 @@ async def becomes_late(sim, job, words, expected=TICK):
     await wait_for("00:58:10")
     status = sim.status(job)
     assert (status["late"]["expected"], status["late"]["since"]) == (expected, DEADLINE)
-    assert words in status["late"]["message"] 
+    assert words in status["late"]["message"]
     assert status["message"] == status["late"]["message"] or status["state"] == "Suspended"
     assert lateness(sim, job) == ["Late"]
 
