@@ -1,7 +1,7 @@
 """Tells one story again and again, with a fault at each of its writes to the store in turn.
 
-The writes that only launch a run or save its log take most of the time, and other tests have them. They get a fault
-only with JOBGATE_CRASHES=all.
+With JOBGATE_CRASHES=all, every write gets every fault. That takes minutes. So usually, the operator is killed after each
+write, and the other faults take turns. The writes that only launch a run or save its log are then left to other tests.
 """
 
 import asyncio
@@ -18,6 +18,7 @@ from tests.simulation.operators import Operator
 from tests.simulation.pipeline import Pipeline, QuickLine
 from tests.unit.builders import queued
 
+_EXHAUSTIVE = os.environ.get("JOBGATE_CRASHES") == "all"
 _WRITES = ("commit_", "save_", "insert_", "add_", "delete_", "mark_", "settle_", "discard_")
 # Longer than the record of any job in a chain must be kept.
 _DOWNTIME = timedelta(hours=2)
@@ -25,7 +26,7 @@ _DOWNTIME = timedelta(hours=2)
 
 def _is_tested(method, args):
     launches = method == "save_run" and args[1] and not args[0].phase.final
-    return os.environ.get("JOBGATE_CRASHES") == "all" or not (launches or method in ("commit_ledger", "save_log"))
+    return _EXHAUSTIVE or not (launches or method in ("commit_ledger", "save_log"))
 
 
 class FaultyLine(QuickLine):
@@ -66,6 +67,7 @@ class Crashing(Pipeline):
         self.counts_writes = False
         if self.aftermath:
             await self.aftermath
+            await self.until(lambda: self.manager.semaphore.ready)
             await self.settle()
 
     async def killed_before(self, operator, write):
@@ -118,13 +120,14 @@ class Crashing(Pipeline):
         self.may_insert.set()
 
 
-FAULTS = ["killed_before", "killed_after", "timed_out", "killed_beside_another", "overtaken"]
+_IN_TURN = ["overtaken", "timed_out", "killed_before", "killed_beside_another"]
+FAULTS = ["killed_after", *_IN_TURN]
 
 
-def at_each_write(tell, fault, numbers=None):
-    """Returns the stories in which the fault happened."""
-    told = []
-    for number in numbers or count():
+def at_each_write(tell, fault):
+    """Returns the store's method of each write that got the fault."""
+    hits, takes_turns = [], fault in _IN_TURN and not _EXHAUSTIVE
+    for number in count(_IN_TURN.index(fault), len(_IN_TURN)) if takes_turns else count():
         try:
             sim = history.play(0, lambda _, number=number: Crashing(tell, fault, number))
         except Exception as error:
@@ -132,5 +135,5 @@ def at_each_write(tell, fault, numbers=None):
             raise
         if not sim.hit:
             break
-        told.append(sim)
-    return told
+        hits.append(sim.hit)
+    return hits

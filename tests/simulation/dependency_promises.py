@@ -3,8 +3,8 @@
 It goes by what really ran, and by every record that was ever stored, so pruning hides nothing from it.
 
 A wipe or a restore may lose or repeat what had begun before it: the rest of a chain, an event, the news that a job is
-late, and the repair of a slice whose parent ran after the backup. Whatever begins later keeps every promise. Even so, no
-child ever starts unless its parents have succeeded, and no job gets its own events.
+late, and the repair of a slice whose parent ran after the backup. Whatever begins later keeps every promise. Even so,
+no child ever starts unless its parents have succeeded, and no job gets its own events.
 """
 
 from collections import Counter, defaultdict

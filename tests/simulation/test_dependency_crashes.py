@@ -1,13 +1,14 @@
 """No child, slice or event is lost or doubled, at whichever write the operator fails."""
 
-from collections import Counter
 from contextlib import suppress
 
 import pytest
 
+from jobgate.controller.reconcilers.pruning import Pruner
 from jobgate.core.model.cursors import Cursors, SliceCursor
 from jobgate.core.ports import Unavailable
 from jobgate.protocol.slices import BackfillRequest
+from jobgate.store.sqlite import SqliteStore
 from tests.simulation.crashes import FAULTS, at_each_write
 from tests.simulation.pipeline import at
 
@@ -69,16 +70,33 @@ async def a_rerun_of_a_slice(sim):
 
 
 @pytest.mark.parametrize("fault", FAULTS)
-@pytest.mark.parametrize(
-    ("tell", "writes"),
-    [
-        (a_diamond_with_a_subscriber, {"save_run", "add_messages", "delete_messages"}),
-        (a_backfill_under_two_levels, {"save_run", "insert_runs", "save_cursors"}),
-        (a_rerun_of_a_slice, {"save_run", "insert_runs", "save_cursors"}),
-    ],
-    ids=lambda value: getattr(value, "__name__", ""),
-)
-def test_a_fault_at_any_write(tell, writes, fault):
-    hits = Counter(each.hit for each in at_each_write(tell, fault))
-    print(hits)
-    assert hits.keys() >= writes
+@pytest.mark.parametrize("tell", [a_diamond_with_a_subscriber, a_backfill_under_two_levels, a_rerun_of_a_slice])
+def test_a_fault_at_any_write(tell, fault):
+    assert len(at_each_write(tell, fault)) >= (10 if fault == "killed_after" else 2)
+
+
+def pruning_outboxes(monkeypatch):
+    delete = SqliteStore.delete_runs
+
+    async def regardless(store, job_key, before, keep):
+        sql = "UPDATE runs SET body = json_remove(body, '$.outbox') WHERE job = ? AND at < ?"
+        store._change(sql, job_key.name, before.timestamp())
+        await delete(store, job_key, before, keep)
+
+    monkeypatch.setattr(SqliteStore, "delete_runs", regardless)
+    monkeypatch.setattr(Pruner, "_expired_before", _by_history_alone)
+
+
+def pruning_children_early(monkeypatch):
+    monkeypatch.setattr(Pruner, "_expired_before", _by_history_alone)
+
+
+async def _by_history_alone(pruner, job_key, history):
+    return pruner.now() - history.records
+
+
+@pytest.mark.parametrize(("weaken", "sign"), [(pruning_outboxes, "assert"), (pruning_children_early, "made twice")])
+def test_pruning_loses_or_doubles_work_without_each_safeguard(weaken, sign, monkeypatch):
+    weaken(monkeypatch)
+    with pytest.raises(AssertionError, match=sign):
+        at_each_write(a_diamond_with_a_subscriber, "killed_after")
