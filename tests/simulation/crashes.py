@@ -1,7 +1,7 @@
 """Tells one story again and again, with a fault at each of its writes to the store in turn.
 
-With JOBGATE_CRASHES=all, every write gets every fault. That takes minutes. So usually, the operator is killed after each
-write, and the other faults take turns. The writes that only launch a run or save its log are then left to other tests.
+With JOBGATE_CRASHES=all, every write gets every fault. That takes minutes. So usually, the operator is killed after
+each write, and the other faults take turns. Writes that only launch a run or save its log are then left out.
 """
 
 import asyncio
@@ -22,6 +22,7 @@ _EXHAUSTIVE = os.environ.get("JOBGATE_CRASHES") == "all"
 _WRITES = ("commit_", "save_", "insert_", "add_", "delete_", "mark_", "settle_", "discard_")
 # Longer than the record of any job in a chain must be kept.
 _DOWNTIME = timedelta(hours=2)
+_RESYNC_SECONDS = 15
 
 
 def _is_tested(method, args):
@@ -36,10 +37,10 @@ class FaultyLine(QuickLine):
         async def send():
             return await QuickLine.call(self, method, *args, **kwargs)
 
+        if method in ("chain", "insert_runs", "add_messages") or (method == "save_run" and args[1] is None):
+            await sim.may_insert.wait()
         if self.target is not sim.store or not method.startswith(_WRITES):
             return await send()
-        if method in ("insert_runs", "add_messages") or (method == "save_run" and args[1] is None):
-            await sim.may_insert.wait()
         if sim.counts_writes and _is_tested(method, args) and next(sim.writes) == sim.faulty_write:
             sim.hit = method
             return await getattr(sim, sim.fault)(self.operator, lambda: getattr(self.target, method)(*args, **kwargs))
@@ -59,6 +60,9 @@ class Crashing(Pipeline):
 
     async def begin_faults(self):
         if self.fault == "killed_beside_another":
+            # Only a resync tells an idle operator that the other has taken over.
+            self.options["resync_seconds"] = _RESYNC_SECONDS
+            await self.restart()
             await self.start()
         self.counts_writes = True
 
@@ -67,7 +71,6 @@ class Crashing(Pipeline):
         self.counts_writes = False
         if self.aftermath:
             await self.aftermath
-            await self.until(lambda: self.manager.semaphore.ready)
             await self.settle()
 
     async def killed_before(self, operator, write):
@@ -79,7 +82,7 @@ class Crashing(Pipeline):
 
     async def killed_beside_another(self, operator, write):
         await write()
-        await self._kill(operator, asyncio.sleep(1))
+        await self._kill(operator, asyncio.sleep(2 * _RESYNC_SECONDS))
 
     async def timed_out(self, operator, write):
         await write()
@@ -107,7 +110,7 @@ class Crashing(Pipeline):
         await asyncio.Event().wait()
 
     async def _come_back(self):
-        """Pruning wins every race: no record or event is added until all that may go has gone."""
+        """Pruning wins every race: no chain is read, and nothing is added, until all that may go has gone."""
         await asyncio.sleep(_DOWNTIME.total_seconds())
         for job in self.specs:
             # The last success is always kept, so that must be another run.

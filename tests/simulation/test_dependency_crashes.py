@@ -95,7 +95,9 @@ async def _by_history_alone(pruner, job_key, history):
     return pruner.now() - history.records
 
 
-@pytest.mark.parametrize(("weaken", "sign"), [(pruning_outboxes, "assert"), (pruning_children_early, "made twice")])
+@pytest.mark.parametrize(
+    ("weaken", "sign"), [(pruning_outboxes, "assert .* =="), (pruning_children_early, "made twice")]
+)
 def test_pruning_loses_or_doubles_work_without_each_safeguard(weaken, sign, monkeypatch):
     weaken(monkeypatch)
     with pytest.raises(AssertionError, match=sign):
