@@ -339,15 +339,13 @@ async def test_a_child_that_no_longer_has_a_parent_runs_its_waiting_slices(sim):
     assert sorted(sim.spans("rollup")) == days(1, 2, 3)
 
 
-@pytest.mark.parametrize(
-    ("fault", "parent"), [({"suspend": True}, "Completed"), ({"parameters": {"a-b": "", "a_b": ""}}, "WaitingForChild")]
-)
+@pytest.mark.parametrize("fault", [{"suspend": True}, {"parameters": {"a-b": "", "a_b": ""}}])
 @story
-async def test_a_child_that_cannot_run_gets_its_repair_later(sim, fault, parent):
+async def test_a_child_that_cannot_run_gets_its_repair_later(sim, fault):
     rollup(sim, through=1)
     await sim.settle()
     sim.define("rollup", **fault)
-    assert (await sim.rerun(sim.records("load")[0])).reason == parent
+    assert (await sim.rerun(sim.records("load")[0])).reason == "Completed"
     sim.define("rollup", **dict.fromkeys(fault))
     await sim.settle()
     assert sim.ran()[3:] == ["load", "rollup"]

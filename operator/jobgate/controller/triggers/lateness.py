@@ -62,7 +62,7 @@ class LatenessReconciler:
             namespace=job.meta.namespace, since=min(state.through, self.now()) - CLOCK_SKEW, limit=_MOST_READ
         )
         results = await self.store.find_runs(query.but(job=job.meta.name, phases=(Phase.SUCCEEDED, Phase.SKIPPED)))
-        state = lateness.with_schedule(lateness.with_results(state, results, self.now()), root, self.now())
+        state = lateness.with_schedule(lateness.with_results(state, results, self.now()), job, root, self.now())
         if state.expected or state.schedule:
             return state
         # In this order, a run that ends meanwhile is in one of the two.

@@ -47,9 +47,11 @@ class SliceDriver(TriggerDriver):
         for run_id in list(cursor.open):
             if run_id not in records or records[run_id].phase.final:
                 cursor = slices.settle(cursor, run_id, records.get(run_id), needed)
-        if job and spec and job.parents:
-            cursor = slice_parents.updated(cursor, job_key, spec, self._progress, new_version())
+        cursor = slice_parents.updated(cursor.but(slices=spec or cursor.slices), job_key, self._progress, new_version())
         await self.cursors.save(cursors.but(slices=cursor))
+
+    def needs_resync(self, job: JobDefinition) -> bool:
+        return job.sliced and bool(job.parents)
 
     async def _cut_slices(self, cursor: SliceCursor, job: JobDefinition, spec: Slices) -> SliceCursor:
         """Stores the slices in order, so that after a crash they continue from the stored cursor without a gap."""

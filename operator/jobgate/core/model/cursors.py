@@ -8,7 +8,7 @@ from jobgate.core.model.records import UnsentEvent
 from jobgate.protocol.slices import BackfillMode
 from jobgate.resources.base import Duration, Instant, Model, Span
 from jobgate.resources.keys import JobKey
-from jobgate.resources.triggers import LateStatus, Schedule
+from jobgate.resources.triggers import LateStatus, Schedule, Slices
 
 
 class Backfill(Model):
@@ -37,6 +37,8 @@ class Repair(Model):
     """Slices that are due again, because a parent has run their range again."""
 
     id: str
+    ranges: list[Span]
+    """All that it has had. A slice's id comes from the repair's id, so a repair never takes a range twice."""
     remaining: list[Span]
 
 
@@ -56,6 +58,8 @@ class SliceCursor(Model):
     repairs: list[Repair] = []
     outdated: list[Span] = []
     """The gaps that a parent's backfill with no downstream work has left. They are gaps for the children too."""
+    slices: Slices | None = None
+    """The job's last valid slices. With them, a parent's repair is noted even while the definition is invalid."""
 
     @property
     def running(self) -> list[Span]:

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping
 from datetime import datetime
+from graphlib import CycleError, TopologicalSorter
 
 from jobgate.core.model.objects import JobDefinition
 from jobgate.resources.keys import JobKey, ObjectKey
@@ -31,24 +32,31 @@ class JobGraph:
         self._jobs = jobs
         self._children: dict[JobKey, set[JobKey]] = defaultdict(set)
         self._subscribers: dict[str, set[JobKey]] = defaultdict(set)
-        self._problems: dict[JobKey, str | None] = {}
-        self._oldest: dict[JobKey, set[JobKey]] = {}
+        self._parents: dict[JobKey, list[JobKey]] = {}
+        # These two are by namespace, so that an edit costs other namespaces nothing.
+        self._problems: dict[str, dict[JobKey, str | None]] = defaultdict(dict)
+        self._oldest: dict[str, dict[JobKey, set[JobKey]]] = defaultdict(dict)
         for job in jobs.values():
             self.update(None, job)
 
     def update(self, old: JobDefinition | None, new: JobDefinition | None) -> None:
-        self._problems.clear()
-        self._oldest.clear()
-        for job, change in ((old, set.discard), (new, set.add)):
-            for parent in _parents(job):
-                assert job
-                change(self._children[parent], job.key)
-            if job and job.events:
-                change(self._subscribers[job.meta.namespace], job.key)
+        for job in filter(None, (old, new)):
+            self._problems.pop(job.meta.namespace, None)
+            self._oldest.pop(job.meta.namespace, None)
+        if old:
+            self._subscribers[old.meta.namespace].discard(old.key)
+            for parent in self._parents.pop(old.key, ()):
+                self._children[parent].discard(old.key)
+        if new and new.events:
+            self._subscribers[new.meta.namespace].add(new.key)
+        if new and new.parents:
+            self._parents[new.key] = [JobKey.of(new.meta.namespace, name) for name in new.parents]
+            for parent in self._parents[new.key]:
+                self._children[parent].add(new.key)
 
     def parents(self, key: JobKey) -> list[JobKey]:
         """They need not exist."""
-        return _parents(self._jobs.get(key))
+        return self._parents.get(key, [])
 
     def children(self, key: JobKey) -> list[JobKey]:
         return sorted(self._children.get(key, ()))
@@ -79,10 +87,11 @@ class JobGraph:
         job = self._jobs.get(key)
         if job is None or job.problem or not job.parents:
             return job.problem if job else None
-        if key not in self._problems:
+        known = self._problems[key.namespace]
+        if key not in known:
             cause = self._cycle(key) or self._wrong_parent(job) or self._over_limit(job) or self._several_roots(job)
-            self._problems[key] = cause and f"spec.{'slices.after' if job.sliced else 'after'}: {cause}"
-        return self._problems[key]
+            known[key] = cause and f"spec.{'slices.after' if job.sliced else 'after'}: {cause}"
+        return known[key]
 
     def _cycle(self, key: JobKey) -> str | None:
         reached_from = _reachable(key, self.parents)
@@ -108,18 +117,26 @@ class JobGraph:
         for _ in range(MAX_DEPTH):
             level = {parent for each in level for parent in self.parents(each)}
         # Above a cycle the levels never end. The jobs in it are invalid, and say so themselves.
-        if level and not any(map(self._cycle, level)):
+        if level and not self._has_cycle_above(job.key):
             return f"a chain may be at most {MAX_DEPTH} jobs deep, and the one from {min(level).name} is deeper"
         for parent in self.parents(job.key):
             if len(self._children[parent]) > MAX_CHILDREN and job.key not in self._oldest_children(parent):
                 return f"{parent.name} already has {MAX_CHILDREN} children, which is the limit"
         return None
 
+    def _has_cycle_above(self, key: JobKey) -> bool:
+        try:
+            TopologicalSorter({each: self.parents(each) for each in self.ancestors(key)}).prepare()
+        except CycleError:
+            return True
+        return False
+
     def _oldest_children(self, parent: JobKey) -> set[JobKey]:
-        if parent not in self._oldest:
+        known = self._oldest[parent.namespace]
+        if parent not in known:
             children = filter(None, map(self._jobs.get, self._children[parent]))
-            self._oldest[parent] = {each.key for each in sorted(children, key=_age)[:MAX_CHILDREN]}
-        return self._oldest[parent]
+            known[parent] = {each.key for each in sorted(children, key=_age)[:MAX_CHILDREN]}
+        return known[parent]
 
     def _several_roots(self, job: JobDefinition) -> str | None:
         # A missing job may turn out to have parents of its own.
@@ -127,10 +144,6 @@ class JobGraph:
         if job.sliced or len(roots) < 2:
             return None
         return f"its parents must descend from one job, but they descend from {', '.join(roots[:MAX_DEPTH])}"
-
-
-def _parents(job: JobDefinition | None) -> list[JobKey]:
-    return [JobKey.of(job.meta.namespace, name) for name in job.parents] if job else []
 
 
 def _age(job: JobDefinition) -> tuple[datetime, str]:

@@ -158,6 +158,9 @@ def repeating(draft: Run, original: Run | None, spec: JobSpec | None, now: datet
     if original.stray_of and trigger_of(original.spec) is not REQUEST:
         message = f"{original.name} was found after a restore, and its record has no tick, slice or messages to repeat"
         return reject(draft, Reason.INVALID_REQUEST, message, now)
+    if original.reason in (Reason.PARENT_FAILED, Reason.PARENT_SKIPPED):
+        message = f"{original.name} did not run: {original.message}. It follows once its parents have succeeded"
+        return reject(draft, Reason.INVALID_REQUEST, message, now)
     declared = {name: value for name, value in original.parameters.items() if spec is None or name in spec.parameters}
     return draft.but(parameters=declared | draft.parameters, **{name: getattr(original, name) for name in _REPEATED})
 

@@ -110,7 +110,7 @@ def is_due(child: JobKey, runs: Collection[Run], graph: JobGraph) -> bool:
 
 
 def child_run(job: JobDefinition, runs: Collection[Run], graph: JobGraph, now: datetime) -> Run:
-    """A draft to admit, or a Skipped record. At least one of the job's parents has a result among `runs`."""
+    """A draft to admit, or a finished record. At least one of the job's parents has a result among `runs`."""
     latest = _latest(runs)
     parents = [latest[name] for name in job.parents if name in latest]
     first, id_ = parents[0], drafts.run_id(job.key, "after", *sorted(each.id for each in parents))
@@ -133,16 +133,20 @@ def child_run(job: JobDefinition, runs: Collection[Run], graph: JobGraph, now: d
         parents={each.job: ParentRun(run=each.name, run_id=each.id, data=each.report.data) for each in parents},
         event_depth=max(each.event_depth for each in parents),
     )
-    if (skip := _skip(job, latest, {run.id: run for run in runs})) is None:
+    if (end := _not_to_run(job, latest, {run.id: run for run in runs}, graph)) is None:
         return draft
+    if end.reason in (Reason.INVALID_DEFINITION, Reason.JOB_NOT_FOUND):
+        return lifecycle.finish(draft, Outcome(phase=Phase.REJECTED, reason=end.reason, message=end.message), now)
     if job.spec:
         draft = draft.with_parameters(job.spec.parameters | draft.parameters, job.spec)
-    outcome = Outcome(phase=Phase.SKIPPED, reason=skip.reason, message=skip.message)
+    outcome = Outcome(phase=Phase.SKIPPED, reason=end.reason, message=end.message)
     skipped = lifecycle.finish(draft.but(definition=job.spec, labels=dict(job.meta.labels)), outcome, now)
-    return skipped.but(blocker=skip.blocker)
+    return skipped.but(blocker=end.blocker)
 
 
-def _skip(job: JobDefinition, latest: Mapping[str, Run], by_id: Mapping[str, Run]) -> Wait | None:
+def _not_to_run(
+    job: JobDefinition, latest: Mapping[str, Run], by_id: Mapping[str, Run], graph: JobGraph
+) -> Wait | None:
     unsuccessful = [latest[name] for name in job.parents if name in latest and latest[name].phase != Phase.SUCCEEDED]
     if failed := next((each for each in unsuccessful if not had_nothing_to_do(each)), None):
         if failed.reason != Reason.PARENT_FAILED:
@@ -150,11 +154,16 @@ def _skip(job: JobDefinition, latest: Mapping[str, Run], by_id: Mapping[str, Run
         cause = by_id.get(failed.blocker or "")
         why = f", because {cause.name} ended {cause.phase}" if cause else ""
         return Wait(Reason.PARENT_FAILED, f"its parent {failed.name} was skipped{why}", failed.blocker)
-    if absent := [name for name in job.parents if name not in latest]:
-        message = f"its parent {', '.join(absent)} has no record in this chain. Run the root job to run the whole chain"
-        return Wait(Reason.PARENT_FAILED, message)
     if unsuccessful:
         return Wait(Reason.PARENT_SKIPPED, f"its parent {unsuccessful[0].name} was skipped, as there was nothing to do")
+    if problem := graph.problem(job.key):
+        return Wait(Reason.INVALID_DEFINITION, f"JobDefinition {job.meta.name} is invalid: {problem}")
+    absent = [name for name in job.parents if name not in latest]
+    if undefined := [each.name for each in graph.missing_parents(job.key) if each.name in absent]:
+        return Wait(Reason.JOB_NOT_FOUND, f"there is no JobDefinition for its parent {', '.join(undefined)}")
+    if absent:
+        message = f"its parent {', '.join(absent)} has no record in this chain. Run the root job to run the whole chain"
+        return Wait(Reason.PARENT_FAILED, message)
     return None
 
 

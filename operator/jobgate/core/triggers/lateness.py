@@ -55,10 +55,10 @@ def with_results(state: Lateness, results: Iterable[Run], now: datetime) -> Late
     return state.but(through=through, expected=expected)
 
 
-def with_schedule(state: Lateness, root: JobDefinition | None, now: datetime) -> Lateness:
+def with_schedule(state: Lateness, job: JobDefinition, root: JobDefinition | None, now: datetime) -> Lateness:
     """A root that is deleted or invalid keeps its last schedule, since its children are then late."""
     if root and root.spec and (schedule := root.spec.schedule) != state.schedule:
-        is_first = state.schedule is None and root.meta.generation == 1
+        is_first = state.schedule is None and root.meta.generation == job.meta.generation == 1
         same = state.schedule and schedule and ticks.same_times(state.schedule, schedule)
         since = root.meta.created_at if is_first else state.schedule_since if same else now
         state = state.but(schedule=schedule, schedule_since=since)
@@ -70,8 +70,8 @@ def with_schedule(state: Lateness, root: JobDefinition | None, now: datetime) ->
 
 
 def with_root_runs(state: Lateness, root_runs: Iterable[Run]) -> Lateness:
-    """For a root with no schedule."""
-    times = (run.origin_time for run in root_runs if run.definition)
+    """For a root with no schedule. As for all events, a run that descends from a marked event raises nothing."""
+    times = (run.origin_time for run in root_runs if run.definition and run.event_depth < 2)
     return state.but(expected=min((time for time in times if time > state.through), default=None))
 
 
@@ -100,9 +100,7 @@ def _raising(
     state: Lateness, job: JobDefinition, type_: EventType, text: str, identity: datetime, graph: JobGraph, now: datetime
 ) -> Lateness:
     namespace, name = job.meta.namespace, job.meta.name
-    # A root that ran for this event would expect another run of the job, which could be late again.
-    above = {each.name for each in graph.ancestors(job.key)}
-    names = [each for each in outbox.subscribers(graph, type_, job.key, job.meta.labels) if each not in above]
+    names = outbox.subscribers(graph, type_, job.key, job.meta.labels)
     event = JobEvent(
         id=message_id(namespace, type_, name, format_time(identity)),
         type=type_,
@@ -111,5 +109,6 @@ def _raising(
         reason=type_,
         message=text,
         commands=[f"jobgate why {name} -n {namespace}"] if type_ == EventType.LATE else [],
+        from_event=any(each.key in graph.roots(job.key) for each in graph.subscribers(namespace)),
     )
     return state.but(unsent=[*state.unsent, UnsentEvent(event=event, subscribers=names)]) if names else state

@@ -64,15 +64,13 @@ def _for_child(
     busy, unfinished = spans.union(span for _, span in started), {run.id for run, _ in others}
     done: list[Span] = []
     ended: list[Span] = []
-    if cursor := progress.cursor(child):
+    if (cursor := progress.cursor(child)) and cursor.slices:
         done = spans.union(cursor.done, (each.span for id_, each in cursor.open.items() if id_ not in unfinished))
         ended = spans.union(done, cursor.gaps)
-    job = progress.rules.jobs.get(child)
-    invalid = f". That job is invalid: {job.problem}" if job and job.problem else ""
     for run, span in runs:
         if spans.touches(busy, span):
             other = _overlapping(started, span)
             yield run.id, Wait(Reason.WAITING_FOR_CHILD, f"waiting for {other.name}, which reads its range", other.id)
         elif spans.touches(ended if run.downstream else done, span):
-            message = f"waiting until the slices of its child {child.name} are marked as out of date{invalid}"
+            message = f"waiting until the slices of its child {child.name} are marked as out of date"
             yield run.id, Wait(Reason.WAITING_FOR_CHILD, message)

@@ -60,7 +60,7 @@ class SliceProgress:
         )
 
 
-def updated(cursor: SliceCursor, job_key: JobKey, slices: Slices, progress: SliceProgress, id_: str) -> SliceCursor:
+def updated(cursor: SliceCursor, job_key: JobKey, progress: SliceProgress, id_: str) -> SliceCursor:
     """Marks the slices whose input is changing. `id_` is for a new repair, and must be stored before it is used."""
     to_repeat: list[Span] = []
     to_leave: list[Span] = []
@@ -70,7 +70,9 @@ def updated(cursor: SliceCursor, job_key: JobKey, slices: Slices, progress: Slic
         if above := progress.cursor(parent):
             to_repeat += above.repairing
             to_leave += above.outdated
-    grid = Grid(slices)
+    if cursor.slices is None or not (to_repeat or to_leave) or not progress.rules.graph.is_sliced(job_key):
+        return cursor
+    grid = Grid(cursor.slices)
     if changed := spans.intersect(grid.widened(to_repeat), cursor.issued):
         # An open slice that has not started waits for the parent. One that has is looked at again when it ends.
         due = spans.subtract(changed, cursor.running)
@@ -78,11 +80,22 @@ def updated(cursor: SliceCursor, job_key: JobKey, slices: Slices, progress: Slic
             done=spans.subtract(cursor.done, changed),
             issued=spans.subtract(cursor.issued, due),
             outdated=spans.subtract(cursor.outdated, due),
-            repairs=[*cursor.repairs, *([Repair(id=id_, remaining=due)] if due else [])],
+            repairs=_with_repair(cursor.repairs, spans.clip(due, end=cursor.position), id_),
         )
     if changed := spans.intersect(grid.widened(to_leave), cursor.done):
         cursor = cursor.but(done=spans.subtract(cursor.done, changed), outdated=spans.union(cursor.outdated, changed))
     return cursor
+
+
+def _with_repair(repairs: list[Repair], due: list[Span], id_: str) -> list[Repair]:
+    """The slices join an earlier repair if they can, so that a long backfill of the parent makes only one."""
+    if not due:
+        return repairs
+    joined = next((each for each in repairs if not spans.intersect(each.ranges, due)), None)
+    if joined is None:
+        return [*repairs, Repair(id=id_, ranges=due, remaining=due)]
+    wider = joined.but(ranges=spans.union(joined.ranges, due), remaining=spans.union(joined.remaining, due))
+    return [wider if each is joined else each for each in repairs]
 
 
 def _due(cursor: SliceCursor, slices: Slices, now: datetime) -> list[Span]:

@@ -244,7 +244,9 @@ def settle(cursor: SliceCursor, run_id: str, run: Run | None, needed: Sequence[S
     if len(done) > MAX_DONE_SPANS:
         spare = [span for span in done[1:-1] if len(done) > MAX_NEEDED_SPANS or not spans.touches(needed, span)]
         done = spans.subtract(done, sorted(spare, key=lambda span: span[1] - span[0])[:1])
-    cursor = cursor.but(done=done, open={key: each for key, each in cursor.open.items() if key != run_id})
+    still_open = {key: each for key, each in cursor.open.items() if key != run_id}
+    # A move of the cursor may have taken the open slice out of `issued`.
+    cursor = cursor.but(done=done, issued=spans.union(cursor.issued, done), open=still_open)
     if backfill := cursor.backfill(entry.backfill):
         counted = backfill.but(succeeded=backfill.succeeded + succeeded, failed=backfill.failed + (not succeeded))
         cursor = cursor.with_backfill(counted)

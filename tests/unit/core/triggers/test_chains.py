@@ -22,6 +22,7 @@ class Diamond:
     def __init__(self, **report):
         self.rules = rules(
             job("export", parameters={"day": "", "secret": "s"}),
+            job("other"),
             job("left", after={"jobs": ["export"]}),
             job("right", after={"jobs": ["export"]}),
             job("report", **{"after": {"jobs": ["left", "right"]}, "parameters": {"day": "any"}} | report),
@@ -131,6 +132,23 @@ def test_a_join_waits_for_a_parent_that_is_due_again():
     ]
 
 
+def test_a_parameter_is_inherited_even_if_the_roots_record_is_pruned():
+    chain = Diamond()
+    root = chain.ask(parameters={"day": "monday"})
+    chain.end("export")
+    del chain.runs[root.id]
+    chain.end("left")
+    chain.end("right")
+    assert chain.of("report")[0].parameters == {"day": "monday"}
+
+
+def test_a_skipped_child_cannot_be_rerun_without_its_parent():
+    chain = Diamond()
+    chain.ask()
+    chain.end("export", "failed")
+    assert chain.rerun("report").reason == Reason.INVALID_REQUEST
+
+
 def test_a_rerun_counts_even_if_the_clock_went_back():
     chain = Diamond()
     chain.ask()
@@ -156,6 +174,8 @@ def test_a_middle_job_that_is_run_by_hand_has_no_sibling():
     [
         ({"suspend": True}, "Queued/Admitted"),
         ({"maxConcurrent": 0}, "Rejected/InvalidDefinition"),
+        ({"after": {"jobs": ["left", "right", "typo"]}}, "Rejected/JobNotFound"),
+        ({"after": {"jobs": ["left", "right", "other"]}}, "Rejected/InvalidDefinition"),
         ({"parameters": {"tenant": ""}, "requiredParameters": ["tenant"]}, "Rejected/InvalidParameters"),
     ],
 )

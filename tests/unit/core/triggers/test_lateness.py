@@ -23,7 +23,7 @@ def result(tick=None, created=2, phase=Phase.SUCCEEDED, reason=Reason.COMPLETED)
 
 def advanced(state, now, *results, root=NIGHTLY):
     state = lateness.begun(state, NIGHTLY, Cursors(job=NIGHTLY.key), root)
-    return lateness.with_schedule(lateness.with_results(state, results, hour(now)), root, hour(now))
+    return lateness.with_schedule(lateness.with_results(state, results, hour(now)), NIGHTLY, root, hour(now))
 
 
 @pytest.mark.parametrize(
@@ -50,6 +50,20 @@ def test_an_edit_keeps_the_missed_tick_and_expects_no_tick_from_before_it():
     state = advanced(advanced(None, 1), 4, root=replace(edited, meta=replace(edited.meta, generation=2)))
     assert state.expected == hour(2)
     assert advanced(state, 4, result(2), root=edited).expected == hour(27)
+
+
+def test_a_job_that_is_edited_to_follow_a_root_owes_none_of_its_earlier_ticks():
+    edited = replace(NIGHTLY, meta=replace(NIGHTLY.meta, generation=2))
+    state = lateness.begun(None, edited, Cursors(job=edited.key), NIGHTLY)
+    assert lateness.with_schedule(state, edited, NIGHTLY, hour(9)).expected == hour(26)
+
+
+def test_lateness_below_a_subscriber_makes_no_loop():
+    root, child = job("tell", events={"selector": {}}), job(after={"jobs": ["tell"]}, lateAfter="1h")
+    state = lateness.with_root_runs(advanced(None, 9, root=root), [result().but(event_depth=1)])
+    (told,) = lateness.judged(state, child, "it is slow", rules(root, child).graph, hour(9)).unsent
+    assert told.event.from_event
+    assert lateness.with_root_runs(state, [result().but(event_depth=2)]).expected is None
 
 
 def test_a_deleted_root_leaves_its_children_late():

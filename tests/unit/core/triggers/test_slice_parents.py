@@ -9,7 +9,7 @@ from jobgate.core.model.cursors import Cursors
 from jobgate.core.model.records import Attempt
 from jobgate.core.triggers import coverage, slice_order, slice_parents, slices
 from jobgate.core.triggers.grid import Grid
-from jobgate.protocol.slices import BackfillRequest
+from jobgate.protocol.slices import BackfillRequest, CursorMove
 from jobgate.resources.keys import JobKey
 from jobgate.resources.run import Phase
 from tests.unit.builders import job, rules
@@ -38,7 +38,7 @@ class Line:
         if run := slices.next_slice(cursor, each, each.spec.slices, self.now, self.progress.ready(each.key)):
             self.active[run.id], cursor = run, slices.moved_past(cursor, run)
         self.cursors[name] = slice_parents.updated(
-            cursor, each.key, each.spec.slices, self.progress, str(next(self._ids))
+            cursor.but(slices=each.spec.slices), each.key, self.progress, str(next(self._ids))
         )
 
     def start(self):
@@ -125,6 +125,40 @@ def test_without_downstream_work_every_level_shows_a_gap():
     assert not any(each.gaps or each.outdated for each in line.cursors.values())
 
 
+@pytest.mark.parametrize("restart", [False, True])
+def test_a_move_of_the_childs_cursor_during_its_slice_does_not_block_the_parent(restart):
+    line = Line(T0 + DAY, load={"step": "1d"}, daily={"step": "1d"})
+    for name in line.jobs:
+        line.reconcile(name)
+        line.start()
+        if name == "daily":
+            line.cursors[name] = coverage.move(line.cursors[name], CursorMove(to=T0, restart=restart), "moved")
+        line.end(*line.holding)
+    line.backfill("load", mode="Rerun")
+    assert line.settle() == {"load": 1, "daily": 1}
+
+
+def test_a_slice_that_a_backfill_will_run_needs_no_repair():
+    line = three_levels(days=1)
+    line.settle(failing=[("daily", hours((0, 24))[0])])
+    line.backfill("daily", mode="Gaps")
+    line.backfill("load", hours((3, 4))[0], mode="Rerun")
+    assert line.settle() == {"load": 1, "daily": 1}
+
+
+def test_a_long_backfill_is_one_repair_of_a_child_that_lags():
+    line = Line(T0 + DAY, load={"step": "1h"}, copy={"step": "1h"})
+    line.settle()
+    line.backfill("load", mode="Rerun")
+    for _ in range(24):
+        line.reconcile("load")
+        line.cursors["copy"] = slice_parents.updated(line.cursors["copy"], line.jobs["copy"].key, line.progress, "id")
+        line.start()
+        line.end(*line.holding)
+    assert [each.remaining for each in line.cursors["copy"].repairs] == [hours((0, 24))]
+    assert line.settle() == {"copy": 24}
+
+
 def test_a_success_is_kept_while_a_child_needs_it(monkeypatch):
     monkeypatch.setattr(slices, "MAX_DONE_SPANS", 4)
     line = Line(T0 + DAY, load={"step": "1h"}, daily={"step": "1d"})
@@ -147,7 +181,10 @@ def test_in_any_order_a_child_ends_on_its_parents_latest_data(seed):
         elif roll < 0.97 and line.holding:
             line.end(draw.choice(sorted(line.holding)), ok=draw.random() < 0.85)
         elif roll >= 0.97 and line.cursors[name].position > (start := T0 + draw.randrange(12) * HOUR):
-            line.backfill(name, (start, start + 2 * HOUR), mode="Rerun")
+            if roll < 0.99:
+                line.backfill(name, (start, start + 2 * HOUR), mode="Rerun")
+            else:
+                line.cursors[name] = coverage.move(line.cursors[name], CursorMove(to=start), str(roll))
         held = {
             name: [line.active[id_].slice for id_ in line.holding if line.active[id_].job == name] for name in "abc"
         }
