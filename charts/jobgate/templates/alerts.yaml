@@ -35,6 +35,26 @@ spec:
           annotations:
             summary: "{{ $job }} should have started {{ $age }} ago"
             runbook_url: {{ print .runbookUrl "#job-overdue" | quote }}
+        # The job's lateAfter is the threshold, so the series exists only while the job is late.
+        - alert: JobgateJobLate
+          expr: max by (namespace, job_name) (jobgate_job_late_seconds{{ $served }})
+          for: 1m
+          labels: {severity: warning}
+          annotations:
+            summary: "{{ $job }} should have succeeded {{ $age }} ago"
+            runbook_url: {{ print .runbookUrl "#job-late" | quote }}
+        # A backlog alone is normal, since events wait for events.interval. A queued run may have the only events.
+        - alert: JobgateEventsWaiting
+          expr: >-
+            max by (namespace, job_name) (
+              (jobgate_event_backlog{{ $served }} > 0 and on (namespace, job_name) jobgate_job_suspended)
+              or (jobgate_event_backlog{{ $served }} and on (namespace, job_name) jobgate_runs_queued)
+            ) unless on (namespace, job_name) increase(jobgate_runs_finished_total{result="Succeeded"}[10m]) > 0
+          for: 30m
+          labels: {severity: warning}
+          annotations:
+            summary: "{{ $job }} does not get its events, because it is paused or its run cannot start"
+            runbook_url: {{ print .runbookUrl "#events-waiting" | quote }}
         - alert: JobgateJobInvalid
           expr: max by (namespace, job_name) (jobgate_job_invalid{{ $served }}) == 1
           for: 15m

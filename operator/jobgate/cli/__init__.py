@@ -2,10 +2,11 @@
 
 import io
 import sys
+from functools import partial
 
 import typer
 
-from jobgate.cli import admin, convert, hold, policies, python, runs, schedules, slices, status, topics
+from jobgate.cli import admin, convert, graph, hold, policies, python, runs, schedules, slices, status, topics
 from jobgate.cli.session import Session, with_session
 
 app = typer.Typer(
@@ -17,12 +18,12 @@ app = typer.Typer(
 
 
 @app.callback()
-@with_session
+@partial(with_session, mermaid=True)
 def root(session: Session) -> None:
     """Decide when jobs may run on Kubernetes."""
 
 
-for module in (runs, hold, status, policies, schedules, slices, topics, python, convert, admin):
+for module in (runs, hold, status, graph, policies, schedules, slices, topics, python, convert, admin):
     app.add_typer(module.commands)
 
 

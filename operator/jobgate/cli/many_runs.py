@@ -1,6 +1,5 @@
 """What run, rerun, wait and abort do with --each or -l. It is slow to import, so commands import it when they run."""
 
-import shlex
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -20,7 +19,6 @@ from jobgate.resources.reasons import Reason
 from jobgate.resources.run import JobRunSpec, Phase
 
 _LISTED_FAILURES = 20
-_CONNECTION_OPTIONS = ("context", "kubeconfig", "service_account", "operator", "url")
 
 
 def run_each(
@@ -85,11 +83,11 @@ def summary(session: Session, selector: str, runs: Sequence[RunView], *, with_fa
     if with_failures:
         output.note(*(f"- {run_line(run)}" for run in failures[:_LISTED_FAILURES]))
         if (more := len(failures) - _LISTED_FAILURES) > 0:
-            output.note(f"and {more} more. To see all: {_command(session, 'status', selector)}")
+            output.note(f"and {more} more. To see all: {session.command('status', '-l', selector)}")
     if existing := sorted({run.job for run in failures if run.workload}):
         output.note(f"Only its owner can start the existing work of {', '.join(existing)} again")
     if (count := sum(not run.workload for run in failures)) and not session.all_namespaces:
-        output.note(f"To rerun the {count} that did not succeed: {_command(session, 'rerun', selector)}")
+        output.note(f"To rerun the {count} that did not succeed: {session.command('rerun', '-l', selector)}")
 
 
 def _require_match(session: Session, selector: str, found: Sequence[object]) -> None:
@@ -128,8 +126,8 @@ def _saying_what_is_left(session: Session, plan: RunPlan, progress: ManyProgress
             # A request that was on its way may have arrived.
             output.note(f"Up to {progress.unrequested} of {progress.total} were not requested. To do so, {to_continue}")
         if len(progress.runs) > progress.ended:
-            output.note(f"Unfinished runs continue. To wait for them: {_command(session, 'wait', selector)}")
-            output.note(f"To stop them: {_command(session, 'abort', selector)}")
+            output.note(f"Unfinished runs continue. To wait for them: {session.command('wait', '-l', selector)}")
+            output.note(f"To stop them: {session.command('abort', '-l', selector)}")
         if isinstance(error, JobError):
             raise
         raise typer.Exit(exits.INTERRUPTED) from None
@@ -144,15 +142,6 @@ def _stopped_at_first(requested: list[RunView]) -> bool:
 def _finish(session: Session, selector: str, runs: list[RunView], more: dict[str, str] | None = None) -> None:
     summary(session, selector, runs)
     if not all(run.phase.final for run in runs):
-        output.note(f"To wait for them: {_command(session, 'wait', selector)}")
+        output.note(f"To wait for them: {session.command('wait', '-l', selector)}")
     session.print_result({**(more or {}), "selector": selector, "runs": runs})
     raise typer.Exit(exits.of_phases({run.phase for run in runs}))
-
-
-def _command(session: Session, verb: str, selector: str) -> str:
-    """The command reaches the same cluster in the same way as this one."""
-    words = ["jobgate", verb, "-l", selector, "-n", session.client.namespace]
-    for name in _CONNECTION_OPTIONS:
-        if value := getattr(session, name):
-            words += [f"--{name.replace('_', '-')}", value]
-    return shlex.join(words)

@@ -14,7 +14,7 @@ Row = Mapping[str, object]
 _UNSAFE = re.compile("[\x00-\x08\x0a-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069]")
 _STYLES = {
     **dict.fromkeys(("Succeeded", "Running"), "green"),
-    **dict.fromkeys(("Failed", "TimedOut", "Invalid", "NoEvidence"), "red"),
+    **dict.fromkeys(("Failed", "TimedOut", "Invalid", "NoEvidence", "Late", "Missing"), "red"),
     **dict.fromkeys(("Queued", "Suspended", "Stopping", "Aborted", "Rejected"), "yellow"),
 }
 

@@ -65,7 +65,7 @@ def pause(
         for other in others:
             if other.spec.suspend and other not in pauses and any(_same_jobs(other, each) for each in pauses):
                 output.note(f"also {state}: {_describe(other)}")
-    _warn_of_unenforced(session, pauses)
+    _warn_of_unpaused(session, pauses)
     if wait:
         note_once = cache(output.note)
 
@@ -76,7 +76,7 @@ def pause(
         output.note("none of the paused jobs is running")
 
 
-def _warn_of_unenforced(session: Session, pauses: list["PolicyView"]) -> None:
+def _warn_of_unpaused(session: Session, pauses: list["PolicyView"]) -> None:
     from jobgate.client.states import not_enforced
 
     # Someone who may pause jobs may lack the right to list them.
@@ -84,6 +84,8 @@ def _warn_of_unenforced(session: Session, pauses: list["PolicyView"]) -> None:
         for job in session.client.jobs(all_namespaces=any(each.namespace is None for each in pauses)):
             if (gap := not_enforced(job)) and any(each.covers(job) for each in pauses):
                 output.note(f"warning: the pause does not stop new pods of {job.key}, which is not enforced: {gap}")
+            if any(each.covers(job) and not each.pauses(job) for each in pauses):
+                output.note(f"{job.key} still sends notifications. Only a pause that names it stops them")
 
 
 @commands.add()

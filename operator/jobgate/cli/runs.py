@@ -9,6 +9,7 @@ import typer
 from jobgate.cli import arguments, exits, output
 from jobgate.cli.arguments import argument, job_names, run_names, worker_ids
 from jobgate.cli.session import Commands, Session, option
+from jobgate.client.deadline import WaitLimit
 from jobgate.client.errors import InvalidRequest, JobError
 from jobgate.resources.reasons import Reason
 
@@ -25,6 +26,9 @@ Parameters = Annotated[list[str] | None, option("--parameter -p NAME=VALUE", "Se
 Wait = Annotated[bool, option("--wait", "Wait for the end. The exit code says how it ended.")]
 Follow = Annotated[bool, option("--follow", "Wait, and print the log while waiting.")]
 ExitCode = Annotated[bool, option("--exit-code", "Wait, and exit with the job's own code if it fails.")]
+Downstream = Annotated[
+    bool, option("--downstream", "Wait for the jobs after it too. The exit code says how the whole chain ended.")
+]
 Each = Annotated[
     list[str] | None,
     option("--each NAME=VALUES", "One run for each value: NAME=A,B,C or NAME=@FILE, with one a line. @- is stdin."),
@@ -49,6 +53,7 @@ def run(
     wait: Wait = False,
     follow: Follow = False,
     exit_code: ExitCode = False,
+    downstream: Downstream = False,
     timeout: arguments.Timeout = None,
     answer_timeout: Annotated[
         str, option("--answer-timeout DURATION", "Withdraw the request if no operator answers in this time.")
@@ -61,6 +66,7 @@ def run(
     latest = arguments.instant("--start-by", start_by, ahead=True)
     deadline = arguments.duration("--answer-timeout", answer_timeout)
     _check_follow(session, follow)
+    _check_downstream(downstream, wait, follow, "--each" if each else None)
     each_values = _each_values(each or [], run_batch, file, follow or exit_code)
     if file is not None:
         job = _apply(session, file, job)
@@ -74,8 +80,9 @@ def run(
         shared = valid(JobRunSpec, job=job, priority=priority, parameters=values, start_by=latest)
         many_runs.run_each(session, shared, each_values, run_batch, wait, limit, deadline)
         return
+    _require_records(session, downstream)
     view = session.client.submit(job, priority=priority, parameters=values, start_by=latest, answer_timeout=deadline)
-    _print_or_wait(session, view, wait, follow, exit_code, limit)
+    _print_or_wait(session, view, wait, follow, exit_code, downstream, limit)
 
 
 @commands.add()
@@ -88,9 +95,10 @@ def rerun(
     wait: Wait = False,
     follow: Follow = False,
     exit_code: ExitCode = False,
+    downstream: Downstream = False,
     timeout: arguments.Timeout = None,
 ) -> None:
-    """Run a finished run again, with its parameters, tick, slice and messages. Prints the new run's name.
+    """Run a finished run again, with its parameters, tick, slice, messages and parents. Prints the new run's name.
 
     With -l, run again each selected job and key whose latest run did not succeed.
     """
@@ -98,27 +106,52 @@ def rerun(
     values = arguments.pairs("-p", parameters or [])
     limit = arguments.wait_limit(timeout, wait or follow, "--wait or --follow")
     _check_follow(session, follow)
+    _check_downstream(downstream, wait, follow, None if selector is None else "-l")
     if run is None or selector is not None:
         selector = _only_selector(run, selector, follow or exit_code)
         from jobgate.cli import many_runs
 
         many_runs.rerun(session, selector, priority, values, wait, limit)
         return
+    _require_records(session, downstream)
     view = session.client.rerun(run, priority=priority, parameters=values)
-    _print_or_wait(session, view, wait, follow, exit_code, limit)
+    _print_or_wait(session, view, wait, follow, exit_code, downstream, limit)
 
 
 def _print_or_wait(
-    session: Session, view: "RunView", wait: bool, follow: bool, exit_code: bool, limit: timedelta | None
+    session: Session,
+    view: "RunView",
+    wait: bool,
+    follow: bool,
+    exit_code: bool,
+    downstream: bool,
+    limit: timedelta | None,
 ) -> None:
     if not follow and not session.wants_data:
         output.say(view.name)
     if wait or follow:
-        view = _wait(session.client, view, limit, follow)
-    else:
-        output.note(_progress(view))
+        raise typer.Exit(_await_result(session, view, follow, exit_code, downstream, limit))
+    output.note(_progress(view))
     session.print_result(view)
-    raise typer.Exit(exits.of_job(view.phase, view.exit_code if exit_code else None))
+    raise typer.Exit(exits.of_phase(view.phase))
+
+
+def _await_result(
+    session: Session, view: "RunView", follow: bool, exit_code: bool, downstream: bool, limit: timedelta | None
+) -> int:
+    """Returns the exit code."""
+    deadline = WaitLimit(limit)
+    if downstream and not view.slice_start:
+        from jobgate.cli.downstream import wait_for_chain
+
+        return wait_for_chain(session, view, deadline, exit_code)
+    view = _wait(session.client, view, limit, follow)
+    session.print_result(view)
+    if downstream and view.ok and view.slice_start and view.slice_end:
+        from jobgate.cli.downstream import wait_for_slices
+
+        return wait_for_slices(session, view.job, [(view.slice_start, view.slice_end)], deadline)
+    return exits.of_job(view.phase, view.exit_code if exit_code else None)
 
 
 @commands.add()
@@ -128,10 +161,12 @@ def wait(
     selector: arguments.Selector = None,
     follow: Follow = False,
     exit_code: ExitCode = False,
+    downstream: Downstream = False,
     timeout: arguments.Timeout = None,
 ) -> None:
     """Wait for a run to end, or with -l for many. The exit code says how it ended."""
     _check_follow(session, follow)
+    _check_downstream(downstream, True, follow, None if selector is None else "-l")
     limit = arguments.duration("--timeout", timeout)
     if run is None or selector is not None:
         selector = _only_selector(run, selector, follow or exit_code)
@@ -139,9 +174,7 @@ def wait(
 
         many_runs.wait(session, selector, limit)
         return
-    view = _wait(session.client, session.client.status(run), limit, follow)
-    session.print_result(view)
-    raise typer.Exit(exits.of_job(view.phase, view.exit_code if exit_code else None))
+    raise typer.Exit(_await_result(session, session.client.status(run), follow, exit_code, downstream, limit))
 
 
 @commands.add()
@@ -220,6 +253,23 @@ def _each_values(
 def _check_follow(session: Session, follow: bool) -> None:
     if follow and session.wants_data:
         raise InvalidRequest(f"--follow and -o {session.output} would mix on stdout; use --wait")
+
+
+def _check_downstream(downstream: bool, wait: bool, follow: bool, many: str | None) -> None:
+    for wrong, why in (
+        (many, f"--downstream waits for one run's chain, so it cannot be used with {many}"),
+        (follow, "--follow prints one run's log, so it cannot be used with --downstream"),
+        (not wait, "--downstream requires --wait"),
+    ):
+        if downstream and wrong:
+            raise InvalidRequest(f"{why}. The jobs after a run start with or without --downstream")
+
+
+def _require_records(session: Session, downstream: bool) -> None:
+    if downstream:
+        from jobgate.cli.downstream import require_records
+
+        require_records(session)
 
 
 def _apply(session: Session, file: str, job: str | None) -> str | None:

@@ -73,6 +73,9 @@ def _of_expression(text: str, zone: str) -> "Schedule":
 
 def _of_job(session: Session, name: str) -> "Schedule":
     job = session.client.job(name)
+    if job.spec and job.spec.after:
+        first = f"its chain begins with the first job that this shows: {session.command('graph', name)}"
+        raise WrongState(f"job {name} has no schedule. It runs after {', '.join(job.spec.after.jobs)}, and {first}")
     if job.spec is None or job.spec.schedule is None:
         raise WrongState(f"job {name} {'has no schedule' if job.spec else 'is invalid; jobgate status says why'}")
     if job.spec.suspend or (job.status and job.status.state == "Suspended"):

@@ -1,6 +1,7 @@
 """What all commands share: the common options, the Client that they configure, and the handling of errors."""
 
 import inspect
+import shlex
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, fields
 from functools import cached_property, wraps
@@ -10,14 +11,15 @@ import typer
 
 from jobgate.cli import exits, output
 from jobgate.cli.output import Row
-from jobgate.client.errors import JobError, JobRejected, NotFound
+from jobgate.client.errors import InvalidRequest, JobError, JobRejected, NotFound
 
 if TYPE_CHECKING:
     from jobgate.client.client import Client
 
 T = TypeVar("T")
 Command = Callable[..., None]
-_Format = Literal["table", "json", "yaml"]
+_Format = Literal["table", "json", "yaml", "mermaid"]
+_CONNECTION_OPTIONS = ("context", "kubeconfig", "service_account", "operator", "url")
 _ACCOUNT_HELP = "Read records as this account."
 _OPERATOR_HELP = "The operator's Service. Default: found by labels."
 
@@ -75,6 +77,14 @@ class Session:
         """The end of a sentence that says what was not found."""
         return "" if self.all_namespaces else f" in namespace {self.client.namespace}"
 
+    def command(self, *arguments: str) -> str:
+        """A command to suggest. It reaches the same cluster in the same way as this one."""
+        words = ["jobgate", *arguments, "-n", self.client.namespace]
+        for name in _CONNECTION_OPTIONS:
+            if value := getattr(self, name):
+                words += [f"--{name.replace('_', '-')}", value]
+        return shlex.join(words)
+
     def require_namespace(self) -> None:
         """Call this when nothing was found. Kubernetes returns an empty list for a misspelt namespace."""
         if not self.all_namespaces and self.client.namespace_is_missing():
@@ -121,12 +131,12 @@ class Session:
 
 
 class Commands(typer.Typer):
-    def add(self, name: str | None = None) -> Callable[[Command], Command]:
+    def add(self, name: str | None = None, *, mermaid: bool = False) -> Callable[[Command], Command]:
         """A decorator for a command whose first parameter is the Session."""
-        return lambda command: self.command(name)(with_session(command))
+        return lambda command: self.command(name)(with_session(command, mermaid=mermaid))
 
 
-def with_session(command: Command) -> Command:
+def with_session(command: Command, *, mermaid: bool = False) -> Command:
     """Turns a command's first parameter into the shared options, and its errors into one line and an exit code."""
     own = list(inspect.signature(command).parameters.values())[1:]
     shared = inspect.signature(Session).parameters.values()
@@ -138,6 +148,8 @@ def with_session(command: Command) -> Command:
         session = Session.of(ctx)
         session.all_namespaces = bool(arguments.get("all_namespaces"))
         try:
+            if session.output == "mermaid" and not mermaid:
+                raise InvalidRequest("only graph has -o mermaid; use table, json or yaml")
             command(session, **{each.name: arguments[each.name] for each in own})
         except JobError as error:
             if isinstance(error, JobRejected):

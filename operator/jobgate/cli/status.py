@@ -10,11 +10,12 @@ from jobgate.client.errors import AccessDenied, InvalidRequest, JobNotFound, Not
 
 if TYPE_CHECKING:
     from jobgate.client.client import Client
-    from jobgate.client.views import JobView, RunView
+    from jobgate.client.views import GraphJob, JobView, RunView
 
 commands = Commands()
 
 _SUBJECT = "A job's name, or a run's name or id. If both exist, write job/NAME or run/NAME."
+_EVENTS_SHOWN = 20
 _RUN_OR_JOB = "A run's name or id, or a job for its latest run. If both exist, write run/NAME or job/NAME."
 
 
@@ -27,7 +28,6 @@ def status(
 ) -> None:
     """Show all jobs, one job, one run, or with -l the selected jobs and their latest runs."""
     from jobgate.cli import tables
-    from jobgate.client.states import trigger_summary
     from jobgate.client.views import RunView
 
     client = session.client
@@ -41,7 +41,7 @@ def status(
     subject = None if name is None else _subject(client, name)
     if isinstance(subject, RunView):
         if not session.printed_as_data(subject):
-            output.details(tables.run_details(subject))
+            _print_run(client, subject)
         return
     jobs = [subject] if subject else client.jobs(all_namespaces=all_namespaces)
     found = [
@@ -57,9 +57,8 @@ def status(
         session.print_table([tables.job_row(job) for job in jobs], tables.OPTIONAL_COLUMNS)
     else:
         output.note(f"there are no jobs{session.scope}")
-    if subject and (trigger := trigger_summary(subject)).facts:
-        output.say("")
-        output.details({"Schedule": trigger.schedule, **trigger.facts}, trigger.time_zone)
+    if subject:
+        _print_job(client, subject)
     if runs:
         output.say("")
         session.print_table([tables.run_row(run) for run in runs], tables.OPTIONAL_COLUMNS)
@@ -68,6 +67,41 @@ def status(
         session.print_table([tables.hold_row(hold) for hold in holds], tables.OPTIONAL_COLUMNS)
     if any(job.status is None for job in jobs):
         output.note("no operator has looked at the jobs that show Unseen; check that the operator is running")
+
+
+def _graph_around(client: "Client", job: str) -> list["GraphJob"]:
+    # Someone who may read one job or run may lack the right to list the jobs.
+    with suppress(AccessDenied, NotFound, InvalidRequest):
+        return client.graph(job)
+    return []
+
+
+def _print_job(client: "Client", job: "JobView") -> None:
+    from jobgate.cli import tables
+    from jobgate.client.states import trigger_summary
+
+    facts = tables.job_details(job, _graph_around(client, job.name))
+    if any(facts.values()):
+        output.say("")
+        output.details(facts, trigger_summary(job).time_zone)
+
+
+def _print_run(client: "Client", run: "RunView") -> None:
+    from jobgate.cli import tables
+
+    record, may_have_children = None, run.phase.final and not run.hold and not run.slice_start
+    # Any other run is shown with no call to the operator.
+    if run.events or (may_have_children and any(run.job in each.parents for each in _graph_around(client, run.job))):
+        try:
+            record = client.record(run)
+        except (AccessDenied, Unreachable, RunNotFound) as error:
+            output.note(f"its children and events are left out, since its record cannot be read: {error}")
+    output.details(tables.run_details(run, record))
+    if record and record.events:
+        output.say("")
+        output.table(list(map(tables.event_row, record.events[-_EVENTS_SHOWN:])))
+        if len(record.events) > _EVENTS_SHOWN:
+            output.note(f"showing the last {_EVENTS_SHOWN} of {len(record.events)} events")
 
 
 def _job_of(run: "RunView") -> str:
@@ -178,8 +212,7 @@ def history(
     all_namespaces: AllNamespaces = False,
 ) -> None:
     """List the records of runs, newest first."""
-    from jobgate.cli.tables import OPTIONAL_COLUMNS, run_row
-    from jobgate.client.views import RunView
+    from jobgate.cli.tables import OPTIONAL_COLUMNS, record_row
     from jobgate.resources.run import Phase
 
     if latest or successful:
@@ -205,7 +238,7 @@ def history(
             output.note(f"showing the newest {limit}; --limit shows more")
             records = records[:limit]
     if_empty = f"no records match{session.scope}"
-    session.print_list(records, lambda run: run_row(RunView.of_record(run)), if_empty, OPTIONAL_COLUMNS)
+    session.print_list(records, record_row, if_empty, OPTIONAL_COLUMNS)
 
 
 @commands.add()

@@ -1,26 +1,30 @@
 """How jobs, runs and workers are printed. It is slow to import, so commands import it only when they run."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from datetime import UTC, datetime
 
 from jobgate.cli import output
 from jobgate.client import states
 from jobgate.client.selection import value_of
-from jobgate.client.views import JobView, RunView
+from jobgate.client.views import GraphJob, JobView, RunView
+from jobgate.client.words import some_of
 from jobgate.core.executors.freeing_holds import release_worker_command
+from jobgate.core.model.records import Run
+from jobgate.protocol.context import JobEvent
 from jobgate.protocol.runs import Explanation
 from jobgate.protocol.workers import WorkerBody
 from jobgate.resources.run_batches import RUN_BATCH_LABEL
 
-OPTIONAL_COLUMNS = ("TRIGGER", "KEY", "FOR", "ITEMS", "SPEED")
+OPTIONAL_COLUMNS = ("TRIGGER", "KEY", "FOR", "CHILDREN", "ITEMS", "SPEED")
 
 
 def job_row(job: JobView) -> output.Row:
-    status, gap = job.status, states.not_enforced(job)
+    status, gap, state = job.status, states.not_enforced(job), states.job_state(job)
+    late = "Late" if states.lateness(job) else None
     return {
         "NAMESPACE": job.namespace,
         "JOB": job.name,
-        "STATE": states.job_state(job) + (", NotEnforced" if gap else ""),
+        "STATE": ", ".join(dict.fromkeys(filter(None, (state, late, gap and "NotEnforced")))),
         "TRIGGER": status and ", ".join(filter(None, (status.trigger, states.trigger_summary(job).progress))),
         "RUNNING": status and status.running,
         "QUEUED": status and status.queued,
@@ -31,13 +35,34 @@ def job_row(job: JobView) -> output.Row:
     }
 
 
-def run_row(run: RunView) -> output.Row:
+def job_details(job: JobView, graph: Sequence[GraphJob]) -> output.Row:
+    """`graph` is the graph around the job."""
+    trigger, late = states.trigger_summary(job), states.lateness(job)
+    children = [each.name for each in graph if job.name in each.parents]
+    subscribers = [each.name for each in graph if job.name in (each.events_from or ())]
+    return {
+        "Schedule": trigger.schedule,
+        **trigger.facts,
+        "Children": ", ".join(children),
+        "Events go to": ", ".join(subscribers),
+        "Late after": job.spec and job.spec.late_after and output.briefly(job.spec.late_after),
+        "Late since": late and late.since,
+        "Late because": late and late.message,
+    }
+
+
+def record_row(run: Run) -> output.Row:
+    return run_row(RunView.of_record(run), [each.job for each in run.children])
+
+
+def run_row(run: RunView, children: Sequence[str] = ()) -> output.Row:
     return {
         "NAMESPACE": run.namespace,
         "RUN": run.name,
         "JOB": run.job,
         "KEY": value_of(run),
         "FOR": states.run_origin(run).work,
+        "CHILDREN": some_of(children, 2),
         "PHASE": run.phase,
         "REASON": _reason(run),
         "WHEN": output.ago(run.finished_at or run.started_at or run.created_at),
@@ -68,7 +93,18 @@ def _why_held(run: RunView) -> str | None:
     return run.hold.reason if run.hold else None
 
 
-def run_details(run: RunView) -> output.Row:
+def event_row(event: JobEvent) -> output.Row:
+    return {
+        "EVENT": event.type,
+        "JOB": event.job,
+        "RUN": event.run,
+        "WHEN": output.ago(event.at),
+        "MESSAGE": event.message,
+    }
+
+
+def run_details(run: RunView, record: Run | None = None) -> output.Row:
+    """Only the record has the children."""
     process = run.hold.process if run.hold else None
     return {
         "Run": run.name,
@@ -76,7 +112,10 @@ def run_details(run: RunView) -> output.Row:
         "Job": f"{run.namespace}/{run.job}",
         "Key": run.key,
         "Batch": run.request_labels.get(RUN_BATCH_LABEL),
-        "For": states.run_origin(run).work,
+        "For": states.run_origin(run.but(parents=None)).work,
+        "Parents": ", ".join(run.parents or ()),
+        "Children": record and ", ".join(each.run for each in record.children),
+        "Children to come": record and record.outbox and ", ".join(record.outbox.children),
         "Phase": run.phase,
         "Reason": _reason(run),
         "Message": run.message,

@@ -13,7 +13,7 @@ from jobgate.resources.triggers import Slices
 
 WIDTH = 60
 # A character that covers several slices shows the first of these states that applies, so that no gap is hidden.
-MARKS = {"gap": "x", "running": ">", "waiting": "-", "done": "#", "not yet due": "."}
+MARKS = {"gap": "x", "blocked": "!", "running": ">", "waiting": "-", "done": "#", "not yet due": "."}
 
 
 class Timeline:
@@ -21,7 +21,11 @@ class Timeline:
         self._grid = grid = Grid(slices)
         self._due_until = due_until = max(coverage.status.cursor, coverage.due_through)
         states = slices_by_state(coverage)
-        known = spans.union(coverage.done, coverage.running, coverage.gaps, pending(coverage.backfills))
+        blocked = spans.intersect(states["waiting"], coverage.blocked)
+        states |= {"blocked": blocked, "waiting": spans.subtract(states["waiting"], blocked)}
+        known = spans.union(
+            coverage.done, coverage.running, coverage.gaps, coverage.waiting, pending(coverage.backfills)
+        )
         following = grid.after(due_until)
         self.start = start or min([coverage.origin, *(span[0] for span in known)])
         self.end = end or max(due_until, min(following, slices.end or following))
@@ -42,5 +46,5 @@ class Timeline:
         return sorted(edge for edge in edges if self.start <= edge <= self.end)
 
     def _mark(self, cell: Span) -> str:
-        found = (name for name, group in self.states.items() if any(spans.overlap(cell, each) for each in group))
+        found = (name for name in MARKS if any(spans.overlap(cell, each) for each in self.states[name]))
         return MARKS.get(next(found, ""), " ")

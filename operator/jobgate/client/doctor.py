@@ -31,6 +31,8 @@ _POLICY_BINDING = Kind(
     "admissionregistration.k8s.io/v1",
     namespaced=False,
 )
+_SECRET = Kind("Secret", "secrets", "v1")
+_METADATA_ONLY = "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1"
 _READERS: dict[Kind, Callable[[Json], JobDefinition | Constraint | Policy]] = {
     kinds.JOB_DEFINITION: JobDefinition.read,
     kinds.CONSTRAINT: Constraint.read,
@@ -204,9 +206,19 @@ class DoctorMethods(ObjectMethods, QueryMethods):
     def _check_objects(self, kind: Kind, all_namespaces: bool) -> list[Finding]:
         objects = list(map(_READERS[kind], self._cluster.find(kind, self._scope(all_namespaces))))
         findings = [finding for each in objects for finding in doctor.of_object(kind, each)]
+        if jobs := [each for each in objects if isinstance(each, JobDefinition)]:
+            findings += [*doctor.of_links(jobs), *self._check_secrets(jobs)]
         if selecting := [each for each in objects if not isinstance(each, JobDefinition) and doctor.selectors_of(each)]:
             findings += _run_check(kind.name, partial(self._check_selectors, kind, selecting, all_namespaces))
         return findings or ([ok(f"{len(objects)} valid")] if objects else [])
+
+    def _check_secrets(self, jobs: list[JobDefinition]) -> Iterator[Finding]:
+        """Asks only for a Secret's metadata. If the caller may not read it, there is no finding."""
+        for job in jobs:
+            if job.spec and (notify := job.spec.notify):
+                path = _SECRET.path(job.meta.namespace, notify.secret)
+                if self._cluster.send("GET", path, headers={"Accept": _METADATA_ONLY}).status_code == 404:
+                    yield doctor.missing_secret(job.meta, notify.secret)
 
     def _check_selectors(self, kind: Kind, rules: list[Constraint | Policy], all_namespaces: bool) -> list[Finding]:
         reach = self._scope(all_namespaces or not kind.namespaced)

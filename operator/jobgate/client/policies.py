@@ -211,8 +211,9 @@ class PolicyMethods(ObjectMethods):
         answer, was_idle = WaitLimit(ANSWER_SECONDS), False
         while True:
             policies = [self._not_ended(each) for each in pauses]
+            views = [pause.but(spec=policy.spec) for pause, policy in zip(pauses, policies, strict=True)]
             jobs = self.jobs(all_namespaces=any(each.namespace != self.namespace for each in pauses))
-            jobs = [job for job in jobs if any(each.covers(job.key, job.labels) for each in policies)]
+            jobs = [job for job in jobs if any(each.pauses(job) for each in views)]
             running = [job for job in jobs if job.status and job.status.running]
             # A job's number of running runs is reliable only after the operator has seen the pause.
             seen = all(each.status for each in policies)
@@ -300,9 +301,8 @@ class PolicyMethods(ObjectMethods):
         """Finds the policies that still apply to these jobs, and the `wanted` ones even if they apply to no job now."""
         found, complete = self._find_rules(kinds.POLICY, kinds.CLUSTER_POLICY, everywhere)
         policies, now = [], datetime.now(UTC)
-        for raw in found:
-            policy, view = Policy.read(raw), PolicyView.read(raw)
-            if wanted(view) or any(policy.covers(job.key, job.labels) for job in jobs):
+        for view in map(PolicyView.read, found):
+            if wanted(view) or any(map(view.pauses if view.spec.suspend else view.covers, jobs)):
                 policies.append(view)
         return Resumed(
             removed=removed,
@@ -323,7 +323,7 @@ class PolicyMethods(ObjectMethods):
         for job in jobs:
             # A status names a cluster policy only if there is no other cause. So wait while it names a removed pause.
             while (cause := _suspension(job)).startswith("suspended by policy") and deadline.left:
-                if any(each.spec.suspend for each in self.policies_of(job)):
+                if any(each.spec.suspend and each.pauses(job) for each in self.policies_of(job)):
                     break
                 time.sleep(0.2)
                 job = self.in_namespace(job.namespace).job(job.name)

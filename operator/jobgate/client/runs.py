@@ -68,7 +68,7 @@ class RunMethods(ObjectMethods, QueryMethods):
         labels: Mapping[str, str] | None = None,
         answer_timeout: Timeout = ANSWER_SECONDS,
     ) -> RunView:
-        """Requests a new run with the parameters, tick, slice and messages of a run that has ended.
+        """Requests a new run with the parameters, tick, slice, messages, parents and events of a run that has ended.
 
         If that run is in a batch of runs, so is the new one.
         """

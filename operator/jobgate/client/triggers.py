@@ -124,10 +124,16 @@ class TriggerMethods(RunMethods):
         *,
         mode: BackfillMode = "Missing",
         dry_run: bool = False,
+        downstream: bool = True,
     ) -> BackfillView:
-        """Requests the slices of a range. They start as slots become free. If there is nothing to do, `total` is 0."""
-        request = valid(BackfillRequest, start=start, end=end, mode=mode, dry_run=dry_run)
-        return self._post(BackfillView, _job_path(job, "backfills"), request.to_json())
+        """Requests the slices of a range. They start as slots become free. If there is nothing to do, `total` is 0.
+
+        The slices of other jobs that depend on them run again too. Without `downstream`, those become gaps.
+        """
+        request = valid(BackfillRequest, start=start, end=end, mode=mode, dry_run=dry_run, downstream=downstream)
+        # An earlier operator would refuse a field that it does not know.
+        body = request.model_dump(mode="json", exclude_defaults=True)
+        return self._post(BackfillView, _job_path(job, "backfills"), body)
 
     def watch_backfill(self, job: str, id_: str, timeout: Timeout = None) -> Iterator[BackfillView]:
         """Yields each change until the backfill has finished. It keeps waiting while the operator restarts."""

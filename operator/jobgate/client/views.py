@@ -180,6 +180,11 @@ class PolicyView(Model):
         meta = Meta(self.namespace or "", self.name, uid="", version=0, generation=0, created_at=datetime.now(UTC))
         return Policy(meta, self.spec, None, {}).covers(job.key, job.labels)
 
+    def pauses(self, job: JobView) -> bool:
+        """A notify job is paused only by a policy that names it, so that people still hear of failures."""
+        named = (job.name if self.namespace else job.key) in self.spec.jobs
+        return self.covers(job) and (named or not (job.spec and job.spec.ignores_general_pauses))
+
     def is_of_another(self, user: str) -> bool:
         return self.made_by not in (None, user)
 

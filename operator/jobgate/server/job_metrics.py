@@ -6,6 +6,7 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
+from functools import partial
 from itertools import accumulate, takewhile
 from typing import TypeVar
 
@@ -118,6 +119,11 @@ def _last_success(status: Json) -> float | None:
     return datetime.fromisoformat(time).timestamp() if time else None
 
 
+def _late_for(now: datetime, status: Json) -> float | None:
+    since = status.get("late", {}).get("since")
+    return max(0, (now - datetime.fromisoformat(since)).total_seconds()) if since else None
+
+
 def _failures_in_a_row(status: Json) -> int | None:
     since_success = takewhile(lambda result: result != Phase.SUCCEEDED, status.get("recent", ()))
     return sum(result in FAILURES for result in since_success) or None
@@ -216,6 +222,11 @@ class JobMetrics:
         yield of_status("slice_lag_seconds", meaning, lambda status: status.get("slices", {}).get("lagSeconds"))
         meaning = "Messages in the job's topic that no run has taken."
         yield of_status("message_backlog", meaning, lambda status: status.get("messages", {}).get("backlog"))
+        meaning = "Slices that the cursor has passed, and that wait because of a parent's gap or repair."
+        yield of_status("slices_waiting", meaning, lambda status: status.get("slices", {}).get("waiting") or None)
+        meaning = "Events for the job that no run has taken."
+        yield of_status("event_backlog", meaning, lambda status: status.get("events", {}).get("backlog"))
+        yield of_status("job_late_seconds", "How long the job has been late.", partial(_late_for, self._now))
         meaning = "1 for a suspended job."
         yield of_status("job_suspended", meaning, lambda status: 1 if status.get("state") == "Suspended" else None)
         meaning = "1 for an invalid job."

@@ -4,22 +4,23 @@ A reading takes time, so a run that changes meanwhile can look wrong. A violatio
 """
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator
 from datetime import datetime, timedelta
 from itertools import pairwise
 from typing import Literal
 
-from jobgate.core.model.objects import Constraint, JobDefinition, JobRun
+from jobgate.core.model.objects import JobDefinition, JobRun
 from jobgate.core.model.records import Run
 from jobgate.core.triggers.registry import TRIGGERS
 from jobgate.protocol.runs import HoldBody
 from jobgate.resources.base import Json, Model, format_time
 from jobgate.resources.keys import JobKey, ObjectKey
 from jobgate.resources.reasons import Reason
-from jobgate.tools import overlaps
+from jobgate.tools import dependencies, overlaps
+from jobgate.tools.dependencies import DependencyCheck
+from jobgate.tools.reading import Reading as Reading
 
-Check = Literal["Overlap", "StartedTwice", "LeakedHold", "NoHold", "NoRecord", "Gap", "Repeat"]
+Check = Literal["Overlap", "StartedTwice", "LeakedHold", "NoHold", "NoRecord", "Gap", "Repeat"] | DependencyCheck
 
 _ADMISSION_TIME = timedelta(minutes=1)
 
@@ -31,32 +32,6 @@ class Violation(Model):
     message: str
 
 
-@dataclass(frozen=True)
-class Reading:
-    now: datetime
-    """When the reading ended."""
-    since: datetime
-    """Records that finished before this may be left out, except those of the holds and JobRuns."""
-    runs: Mapping[str, Run]
-    holds: Sequence[HoldBody]
-    jobs: Mapping[str, JobDefinition]
-    constraints: Sequence[Constraint]
-    requests: Sequence[JobRun]
-    edited: Mapping[str, datetime]
-    """The time of the last edit of each job and constraint, by UID."""
-    skew: timedelta
-    """How far two clocks may differ."""
-
-    def settled_at(self, rule: JobDefinition | Constraint) -> datetime:
-        # Kubernetes rounds its times down to the second.
-        return self.edited[rule.meta.uid] + timedelta(seconds=1) + self.skew
-
-    def kept_from(self, job: JobDefinition) -> datetime:
-        """No record from after this time can have been pruned."""
-        assert job.spec
-        return max(self.settled_at(job), self.now - job.spec.history.records + self.skew)
-
-
 def last_edit(raw: Json) -> datetime:
     meta = raw["metadata"]
     edits = [each["time"] for each in meta.get("managedFields", []) if "time" in each and not each.get("subresource")]
@@ -65,7 +40,8 @@ def last_edit(raw: Json) -> datetime:
 
 def check(reading: Reading) -> list[Violation]:
     checks = (_overlaps, _double_starts, _leaked_holds, _missing_holds, _missing_records, _broken_sequences)
-    return [violation for each in checks for violation in each(reading)]
+    found = [violation for each in checks for violation in each(reading)]
+    return found + [_violation(*each) for each in dependencies.check(reading)]
 
 
 def confirmed(first: Iterable[Violation], second: Iterable[Violation]) -> list[Violation]:

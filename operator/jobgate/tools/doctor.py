@@ -1,6 +1,7 @@
 """The checks of `jobgate doctor`. They examine objects that client/doctor.py has read."""
 
 import re
+from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Literal
 
@@ -13,13 +14,14 @@ from jobgate.resources.base import Json, Model
 from jobgate.resources.crds import Crd
 from jobgate.resources.kinds import Kind
 from jobgate.resources.reasons import Reason
-from jobgate.resources.selector import Selector
+from jobgate.resources.selector import Selector, selector_text
 
 _OLDEST_KUBERNETES = (1, 30)
 _CHART_OR_CRDS = "the chart, or run: kubectl apply -f crds/"
 TWO_LEADERS = 'see "Two leaders" in docs/runbook.md'
 WEBHOOK_FAILS = 'see "When it fails" in docs/webhook.md'
 _STRANDED = 'see "Stranded holds" in docs/runbook.md'
+_OWN_LABELS = "it must match the labels in a JobDefinition's own metadata, not its pod's"
 # The operator's rights on the kinds that it writes itself.
 OPERATOR_RIGHTS = (
     *((verb, kinds.JOB_WORKER, "") for verb in ("get", "list", "watch", "create", "patch", "delete")),
@@ -131,6 +133,30 @@ def of_object(kind: Kind, read: JobDefinition | Constraint | Policy) -> Iterator
         yield warning(f"{title} has no effect, since it sets none of {settings}", f"set one, or delete it: {edit}")
 
 
+def of_links(jobs: Sequence[JobDefinition]) -> Iterator[Finding]:
+    """Finds parents and sources of events that do not exist, and late jobs. None of these makes a job invalid."""
+    by_namespace = defaultdict[str, dict[str, Meta]](dict)
+    for job in jobs:
+        by_namespace[job.meta.namespace][job.meta.name] = job.meta
+    for job in jobs:
+        title, edit = _title(kinds.JOB_DEFINITION, job.meta), _edit(kinds.JOB_DEFINITION, job.meta)
+        known, events, typo = by_namespace[job.meta.namespace], job.events, f"if that is a typo: {edit}"
+        if missing := [name for name in job.parents if name not in known]:
+            yield warning(f"{title} waits for a parent that does not exist: {', '.join(missing)}", typo)
+        if events and (missing := [name for name in events.jobs if name not in known]):
+            yield warning(f"{title} names no existing job with {', '.join(missing)}", typo)
+        selector, others = events.selector if events else None, (each for each in known.values() if each != job.meta)
+        if selector and selector_text(selector) and not any(selector.matches(each.labels) for each in others):
+            yield warning(f"the events.selector of {title} matches no other job", f"{_OWN_LABELS}: {edit}")
+        if late := job.status.get("late"):
+            yield warning(f"{title}: {late['message']}", 'see "Job late" in docs/runbook.md')
+
+
+def missing_secret(job: Meta, secret: str) -> Finding:
+    message = f"{_title(kinds.JOB_DEFINITION, job)} cannot send notifications, as there is no Secret {secret}"
+    return problem(message, f"kubectl -n {job.namespace} create secret generic {secret} --from-file=url=FILE")
+
+
 def of_job_hold(hold: JobHold) -> Iterator[Finding]:
     title, failed = _title(kinds.JOB_HOLD, hold.meta), hold.spec.after_failure
     if hold.phase.final or not hold.given:
@@ -157,5 +183,5 @@ def of_selector(kind: Kind, rule: Constraint | Policy, jobs: Sequence[Meta]) -> 
     for field, selector in selectors_of(rule).items():
         in_scope = (job for job in jobs if meta.namespace in ("", job.namespace))
         if not rule.problem and not any(selector.matches(job.labels) for job in in_scope):
-            fix = f"it must match the labels in a JobDefinition's own metadata, not its pod's: {_edit(kind, meta)}"
+            fix = f"{_OWN_LABELS}: {_edit(kind, meta)}"
             yield warning(f"the {field} of {_title(kind, meta)} matches no job", fix)

@@ -89,6 +89,48 @@ tests:
               summary: jobgate cannot tell whether a run of n/j, or a worker that may be running it, has stopped. Conflicting runs wait
               runbook_url: docs/runbook.md#hold-without-evidence
 
+  - name: a late job fires even while it is paused, and clears with its success
+    interval: 1m
+    input_series:
+      - {series: 'jobgate_leader{namespace="system", pod="a"}', values: 1x30}
+      - {series: 'jobgate_job_late_seconds{namespace="n", job_name="j"}', values: 0+60x10 stale}
+      - {series: 'jobgate_job_suspended{namespace="n", job_name="j"}', values: 1x30}
+    promql_expr_test:
+      - {expr: ALERTS, eval_time: 12m, exp_samples: []}
+    alert_rule_test:
+      - alertname: JobgateJobLate
+        eval_time: 2m
+        exp_alerts:
+          - exp_labels: {severity: warning, namespace: "n", job_name: j}
+            exp_annotations:
+              summary: n/j should have succeeded 2m 0s ago
+              runbook_url: docs/runbook.md#job-late
+
+  - name: events fire only if their job cannot take them
+    interval: 1m
+    input_series:
+      - {series: 'jobgate_leader{namespace="system", pod="a"}', values: 1x50}
+      - {series: 'jobgate_event_backlog{namespace="n", job_name="paused"}', values: 3x50}
+      - {series: 'jobgate_job_suspended{namespace="n", job_name="paused"}', values: 1x50}
+      - {series: 'jobgate_event_backlog{namespace="n", job_name="blocked"}', values: 0x50}
+      - {series: 'jobgate_runs_queued{namespace="n", job_name="blocked"}', values: 1x50}
+      - {series: 'jobgate_event_backlog{namespace="n", job_name="paused-with-none"}', values: 0x50}
+      - {series: 'jobgate_job_suspended{namespace="n", job_name="paused-with-none"}', values: 1x50}
+      - {series: 'jobgate_event_backlog{namespace="n", job_name="daily-digest"}', values: 1+1x50}
+      - {series: 'jobgate_event_backlog{namespace="n", job_name="busy"}', values: 9x50}
+      - {series: 'jobgate_runs_queued{namespace="n", job_name="busy"}', values: 1x50}
+      - {series: 'jobgate_runs_finished_total{namespace="n", job_name="busy", result="Succeeded"}', values: 0+1x50}
+      - {series: 'jobgate_runs_queued{namespace="n", job_name="no-subscriber"}', values: 1x50}
+      - {series: 'jobgate_event_backlog{namespace="nm", job_name="other-release"}', values: 3x50}
+      - {series: 'jobgate_job_suspended{namespace="nm", job_name="other-release"}', values: 1x50}
+    promql_expr_test:
+      - {expr: 'ALERTS{alertstate="firing"}', eval_time: 29m, exp_samples: []}
+      - expr: count by (alertname, job_name) (ALERTS{alertstate="firing"})
+        eval_time: 45m
+        exp_samples:
+          - {labels: '{alertname="JobgateEventsWaiting", job_name="paused"}', value: 1}
+          - {labels: '{alertname="JobgateEventsWaiting", job_name="blocked"}', value: 1}
+
   - name: two leaders that take turns raise one alert, though some scrapes find both at 0
     interval: 1m
     input_series:
@@ -163,6 +205,7 @@ tests:
       - {series: 'jobgate_mongodb_up{namespace="second", pod="z"}', values: 0x30}
       - {series: 'jobgate_superseded{namespace="second", pod="z"}', values: 1x30}
       - {series: 'jobgate_loop_failing_seconds{namespace="second", pod="z", loop="gate"}', values: 100x30}
+      - {series: 'jobgate_job_late_seconds{namespace="nm", job_name="j"}', values: 0+60x30}
       - {series: 'jobgate_stuck_objects{namespace="nm"}', values: 1x30}
       - {series: 'jobgate_job_holds{namespace="nm", type="AfterFailure", job_name="j"}', values: 1x30}
       - {series: 'jobgate_consecutive_failures{namespace="nm", job_name="j"}', values: 1x30}

@@ -91,6 +91,8 @@ def test_the_operator_serves_what_the_chart_and_the_manual_use(ns, kube, kubelet
     ns.job("broken", template=template(container={"name": "Not_A_Name"}))
     ns.job("paused", suspend=True, schedule={"every": "1s"})
     ns.job("sliced", worker={}, slices={"start": "2020-01-01T00:00:00Z", "step": "1d"})
+    ns.job("late", suspend=True, schedule={"every": "1s"}, lateAfter="1s")
+    ns.job("subscriber", suspend=True, events={"jobs": ["late"]})
     ns.job("consumer", worker={}, messages={"topic": "orders"})
     ns.create("JobDefinition", "unenforced", {"existing": {"cronJob": "report"}})
     eventually(lambda: value("jobgate_runs_finished_total", result="Failed") == 0, "a counter at zero")

@@ -101,3 +101,19 @@ def test_a_selector_of_shared_members_must_match_a_job():
 def test_the_webhook(has_ca_bundle, gaps, level, words):
     (finding,) = doctor.of_webhook("jobgate-webhook", has_ca_bundle, gaps)
     assert finding.level == level and words in finding.message
+
+
+@pytest.mark.parametrize(
+    ("spec", "words"),
+    [
+        ({"after": {"jobs": ["b"]}}, None),
+        ({"after": {"jobs": ["b", "elsewhere"]}}, "waits for a parent that does not exist: elsewhere"),
+        ({"events": {"jobs": ["b", "typo"]}}, "names no existing job with typo"),
+        ({"events": {"selector": {}}}, None),
+        ({"events": {"selector": {"matchLabels": {"team": "b"}}}}, None),
+        ({"events": {"selector": {"matchLabels": {"team": "a"}}}}, "matches no other job"),
+    ],
+)
+def test_links_to_jobs_that_do_not_exist(spec, words):
+    jobs = [job("a", labels={"team": "a"}, **spec), job("b", labels={"team": "b"}), job("elsewhere", "other")]
+    assert [words in each.message for each in doctor.of_links(jobs)] == ([True] if words else [])
