@@ -1,3 +1,4 @@
+import gc
 import secrets
 
 import pytest
@@ -5,6 +6,12 @@ import pytest
 pytest.register_assert_rewrite("tests.support", "tests.contracts")
 
 from tests.support.kube import Kube, Namespace  # noqa: E402
+
+
+def pytest_collection_finish():
+    # With Python's defaults, the garbage collector takes a tenth of the simulation's time.
+    gc.freeze()
+    gc.set_threshold(50_000)
 
 
 @pytest.fixture(scope="session")

@@ -1,4 +1,4 @@
-"""Runs a suite in two passes on one sandbox: its `parallel` tests in several processes, and the rest one at a time.
+"""Runs a suite in passes on one sandbox: marked tests in several processes, and the rest one at a time.
 
 Usage: python -m tests.suites integration|e2e [pytest's options]
 """
@@ -18,11 +18,12 @@ from sandbox.cluster import Cluster
 from sandbox.control_plane import ControlPlane
 from sandbox.host import CHECKOUT
 from tests.support.installation import install_without_pods
-from tests.support.kube import Kube
+from tests.support.kube import KINDS, Kube
 from tests.support.operator import Operator
 
 _VARIABLE = "JOBGATE_TEST_HANDED_OVER"
-_ALONE = ("-m", "not parallel")
+_ALONE = ("-m", "not parallel and not own_operator")
+_OWN_OPERATORS = ("-m", "own_operator", "--maxschedchunk=1", "--numprocesses=4")
 # The tests of one file stay in one process, since they may share a browser or a namespace.
 _PARALLEL = ("-m", "parallel", "--dist=loadfile", "--numprocesses=3")
 
@@ -44,8 +45,13 @@ def integration(*options):
         # These come first because they mostly wait, and `make test` runs the unit tests at the same time.
         yield _pytest("tests/integration", *_ALONE, *options, sandbox=cluster.folder)
 
+        # The last operator served all namespaces, so each of the next would compete to write into its JobEpoch.
+        kube = Kube(cluster)
+        kube.call("DELETE", KINDS["JobEpoch"].path())
+        yield _pytest("tests/integration", *_OWN_OPERATORS, *options, sandbox=cluster.folder, own_operators=True)
+
         database = f"jobgate-{secrets.token_hex(4)}"
-        operator = Operator(Kube(cluster), Path(folder), database)
+        operator = Operator(kube, Path(folder), database)
         try:
             operator.lead()
             shared = {"database": database, "operator": {"url": operator.url, "log": operator.log}}

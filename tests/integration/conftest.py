@@ -7,12 +7,13 @@ from pymongo import MongoClient
 from typer.testing import CliRunner
 
 from jobgate.cli import app
+from jobgate.resources.epoch import epoch_name
 from sandbox.control_plane import ControlPlane
 from tests.suites import handed_over
 from tests.support.installation import install_without_pods
 from tests.support.kube import Namespace, eventually
 from tests.support.kubelet import Kubelet, is_live
-from tests.support.operator import SYSTEM, Operator, SharedOperator
+from tests.support.operator import SYSTEM, Operator, SharedOperator, allow_lease
 from tests.support.worker import Worker
 
 
@@ -26,7 +27,15 @@ def cluster():
         yield cluster
 
 
-@pytest.fixture(scope="session")
+def operators_lifetime(fixture_name, config):
+    return "function" if handed_over().get("own_operators") else "session"
+
+
+def any_namespace(kube):
+    return Namespace(kube, f"test-{secrets.token_hex(4)}")
+
+
+@pytest.fixture(scope=operators_lifetime)
 def database(cluster):
     with MongoClient(cluster.mongodb_uri, tz_aware=True) as client:
         if name := handed_over().get("database"):
@@ -37,12 +46,33 @@ def database(cluster):
         client.drop_database(database)
 
 
-@pytest.fixture(scope="session")
-def operator_process(kube, database, tmp_path_factory):
+@pytest.fixture(scope=operators_lifetime)
+def served_namespaces(kube, request):
+    """Empty, unless the test's operator runs beside others and so may not serve all namespaces."""
+    if not handed_over().get("own_operators"):
+        return []
+    count = request.node.get_closest_marker("own_operator").kwargs.get("namespaces", 1)
+    return [any_namespace(kube) for _ in range(count)]
+
+
+@pytest.fixture(scope=operators_lifetime)
+def operator_scope(kube, served_namespaces):
+    if not served_namespaces:
+        yield {}
+        return
+    home, served = any_namespace(kube), [each.name for each in served_namespaces]
+    allow_lease(home)
+    yield {"JOBGATE_NAMESPACE": home.name, "JOBGATE_NAMESPACES": ",".join(served)}
+    home.delete("Lease", "jobgate")
+    home.delete("JobEpoch", epoch_name(served))
+
+
+@pytest.fixture(scope=operators_lifetime)
+def operator_process(kube, database, operator_scope, tmp_path_factory):
     if shared := handed_over().get("operator"):
         yield SharedOperator(**shared)
         return
-    operator = Operator(kube, tmp_path_factory.mktemp("operator"), database.name)
+    operator = Operator(kube, tmp_path_factory.mktemp("operator"), database.name, **operator_scope)
     yield operator
     operator.stop()
 
@@ -59,7 +89,7 @@ def new_log(operator):
     return operator.log.read_bytes()[operator.seen :].decode()
 
 
-@pytest.fixture(scope="session")
+@pytest.fixture(scope=operators_lifetime)
 def holds(kube, operator_process):
     api = operator_process.api(kube.token(SYSTEM, "jobgate-client"))
 
@@ -71,12 +101,13 @@ def holds(kube, operator_process):
 
 
 @pytest.fixture
-def new_namespace(kube, operator, holds):
+def new_namespace(kube, operator, served_namespaces, holds):
     """Namespaces watched by a running operator. Each test ends by checking that it leaks no hold."""
     made = []
 
     def make():
-        made.append(Namespace(kube, f"test-{secrets.token_hex(4)}"))
+        assert not 0 < len(served_namespaces) <= len(made), "ask for more namespaces in the mark `own_operator`"
+        made.append(served_namespaces[len(made)] if served_namespaces else any_namespace(kube))
         return made[-1]
 
     yield make

@@ -44,16 +44,17 @@ KINDS = {
 
 def eventually(check, what="", timeout=60):
     """The first true value of `check`. It may also fail an assertion, whose text is then the one shown."""
-    deadline = time.monotonic() + timeout
+    began = time.monotonic()
     while True:
         try:
             result = check()
             assert result, f"timed out waiting for {what or 'a condition'}"
             return result
         except AssertionError:
-            if time.monotonic() > deadline:
+            if (waited := time.monotonic() - began) > timeout:
                 raise
-        time.sleep(0.1)
+        # Each check costs the API server time that other tests need.
+        time.sleep(0.1 if waited < 2 else 0.3)
 
 
 class ApiRefusal(Exception):

@@ -10,12 +10,22 @@ from pathlib import Path
 import httpx
 
 from sandbox.host import free_ports
-from tests.support.kube import eventually
+from tests.support.kube import KINDS, eventually
 
 JOBGATE = Path(sys.executable).with_name("jobgate")
 SYSTEM = "jobgate-system"
 # The URLs are plain HTTP. Without a context, httpx would read all public certificates for each call.
 _PLAIN = {"trust_env": False, "verify": ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)}
+
+
+def allow_lease(ns):
+    """Lets an operator have its Lease in this namespace."""
+    rules = [{"apiGroups": ["coordination.k8s.io"], "resources": ["leases"], "verbs": ["get", "create", "update"]}]
+    rbac = {"apiVersion": KINDS["Role"].api_version, "metadata": {"name": "lease"}}
+    ns.apply(rbac | {"kind": "Role", "rules": rules})
+    role = {"apiGroup": "rbac.authorization.k8s.io", "kind": "Role", "name": "lease"}
+    account = {"kind": "ServiceAccount", "name": "jobgate", "namespace": SYSTEM}
+    ns.apply(rbac | {"kind": "RoleBinding", "roleRef": role, "subjects": [account]})
 
 
 class Operator:
@@ -34,6 +44,11 @@ class Operator:
             "JOBGATE_IMAGE": "jobgate:dev",
             **settings,
         }
+
+    @property
+    def scope(self):
+        """The settings that make another process a replica of this one."""
+        return {name: self.env[name] for name in ("JOBGATE_NAMESPACE", "JOBGATE_NAMESPACES") if name in self.env}
 
     def start(self, ready=True, **settings):
         if self.process is None:

@@ -10,6 +10,8 @@ from tests.support.chart import render
 from tests.support.kube import Namespace, eventually
 from tests.support.operator import SYSTEM
 
+pytestmark = pytest.mark.parallel
+
 RBAC, ADMISSION = "rbac.authorization.k8s.io", "admissionregistration.k8s.io/v1"
 POLICY_KINDS = (
     Kind("ValidatingAdmissionPolicy", "validatingadmissionpolicies", ADMISSION, namespaced=False),

@@ -2,6 +2,7 @@
 
 import json
 
+import pytest
 import yaml
 
 from jobgate.resources import names
@@ -41,6 +42,7 @@ def test_doctor_names_what_is_wrong(ns, kube, kubelet, jobgate, tmp_path):
     assert {level for level, _ in findings(0, KUBECONFIG=str(nobody)).values()} == {"Unchecked"}
 
 
+@pytest.mark.own_operator
 def test_doctor_and_the_metrics_show_that_mongodb_is_away(operator, jobgate):
     operator.stop()
     operator.start(ready=False, JOBGATE_MONGODB_URI=f"mongodb://me:hunter2@127.0.0.1:{free_ports(1)[0]}")

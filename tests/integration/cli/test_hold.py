@@ -85,6 +85,7 @@ def hold(ns, env, tmp_path):
         ns.patch("JobHold", each["metadata"]["name"], {"spec": change})
 
 
+@pytest.mark.parallel
 def test_holds_take_turns_and_those_who_give_up_leave_nothing(ns, hold, jobgate, kubelet):
     first = hold("first", script=f"{WORK}; exit 42").says("token")
     assert f"token {first.shows(phase='Running', reason='Held')['token']}\n" in first.output
@@ -116,6 +117,7 @@ def test_holds_take_turns_and_those_who_give_up_leave_nothing(ns, hold, jobgate,
     assert first.name in jobgate("history").stdout
 
 
+@pytest.mark.parallel
 def test_the_hold_lasts_until_a_daemon_has_ended_and_an_abort_stops_it(hold, jobgate):
     holder = hold("daemon", script="setsid env -i timeout 120 sleep 120 &").says("the command has ended; waiting")
     assert holder.shows(phase="Running")
@@ -146,6 +148,7 @@ def test_an_interactive_shell_has_the_terminal(ns, env, hold):
         eventually(lambda: [each["status"]["phase"] for each in ns.list("JobHold")] == ["Failed"] * 2)
 
 
+@pytest.mark.parallel
 def test_with_no_command_it_lasts_until_released(ns, hold, jobgate, kubelet):
     taken = jobgate("hold db --key acme --timeout 0s")
     name = taken.stdout.strip()
@@ -159,6 +162,7 @@ def test_with_no_command_it_lasts_until_released(ns, hold, jobgate, kubelet):
     kubelet.pod("migrate-1")
 
 
+@pytest.mark.parallel
 def test_a_wrong_constraint_or_key_or_a_missing_right_creates_nothing(ns, jobgate, tmp_path):
     ns.constraint("plain", jobs=["a"])
     ns.create("ClusterJobConstraint", ns.name, {"jobs": [f"{ns.name}/a"]})
@@ -174,6 +178,7 @@ def test_a_wrong_constraint_or_key_or_a_missing_right_creates_nothing(ns, jobgat
     jobgate(f"release {name} --reason finished")
 
 
+@pytest.mark.parallel
 def test_the_refusal_of_the_admission_policy_names_the_missing_right(ns, jobgate, tmp_path):
     chart = render(f"--set=crds.install=false,fullnameOverride={ns.name},namespaces={{{ns.name}}}")
     ns.constraint("db", jobs=["a"])
@@ -191,16 +196,18 @@ def test_the_refusal_of_the_admission_policy_names_the_missing_right(ns, jobgate
             ns.kube.call("DELETE", kind.path(name=f"{ns.name}-holds"))
 
 
+@pytest.mark.parallel
 def test_waiting_for_what_ones_own_hold_blocks_is_refused(ns, hold):
     script = "jobgate run migrate --each tenant=a,b,c --wait; echo run:$?; jobgate hold db -- true; echo hold:$?"
     holder = hold("outer", script=script)
     assert holder.process.wait(60) == 0
     assert "run:10\n" in holder.output and "hold:10\n" in holder.output, holder.output
     assert holder.output.count(f"your own hold {holder.name}") == 2
-    eventually(lambda: [each["status"]["phase"] for each in ns.list("JobRun")] == ["Aborted"] * 3, timeout=10)
+    eventually(lambda: [each["status"]["phase"] for each in ns.list("JobRun")] == ["Aborted"] * 3)
     assert ns.pods() == []
 
 
+@pytest.mark.own_operator
 def test_silence_a_restart_and_a_wipe_free_nothing(ns, hold, jobgate, kubelet, cluster, operator, database, tmp_path):
     """These cases are one test, since each would otherwise wait 30 s for NoEvidence."""
 

@@ -14,6 +14,8 @@ from jobgate.resources import names
 from tests.support.kube import eventually
 from tests.support.operator import JOBGATE
 
+pytestmark = pytest.mark.parallel
+
 KEYED = {"parameters": {"tenant": "", "version": "1"}, "concurrencyKey": "tenant", "whenBusy": "Queue"}
 
 

@@ -2,6 +2,8 @@
 
 import shlex
 
+import pytest
+
 from jobgate.resources import names
 
 
@@ -9,6 +11,7 @@ def specs(ns):
     return [each["spec"] for each in ns.list("JobPolicy")]
 
 
+@pytest.mark.parallel
 def test_a_pause_by_label_is_undone_by_the_same_selector(ns, jobgate):
     for name, team in (("load", "data"), ("report", "data"), ("mail", "web")):
         ns.job(name, {"team": team})
@@ -42,6 +45,7 @@ def test_a_pause_by_label_in_all_namespaces_can_be_undone_after_its_jobs_are_gon
     assert "removed: ClusterJobPolicy" in jobgate(f"resume -l test={ns.name} -A").output
 
 
+@pytest.mark.parallel
 def test_a_pause_that_starts_later_is_kept_and_listed_until_it_is_undone(ns, jobgate):
     ns.job("load")
     ns.job("mail")

@@ -110,6 +110,7 @@ async def test_a_deep_object_is_listed_watched_and_written(kube, cluster, operat
             kube.http.delete(ns.path(kind.name, name))
 
 
+@pytest.mark.own_operator
 def test_sigterm_ends_the_operator_while_mongodb_is_down(cluster, operator):
     operator.stop()
     uri = URL(cluster.mongodb_uri)

@@ -19,6 +19,7 @@ def client(ns, tmp_path):
         yield client
 
 
+@pytest.mark.parallel
 def test_a_block_holds_and_its_exception_fails_the_hold(client):
     with pytest.raises(KeyError), client.hold("db", reason="reindex") as held:
         (view,) = client.runs("hold:db")
@@ -34,6 +35,7 @@ def test_a_block_holds_and_its_exception_fails_the_hold(client):
     assert client.wait(one.name, 30).ok
 
 
+@pytest.mark.parallel
 def test_the_block_sees_a_deletion_and_keeps_the_hold_until_it_ends(ns, client):
     with pytest.raises(HoldLost, match="was deleted"), client.hold("db") as held:
         held.check()
@@ -45,6 +47,7 @@ def test_the_block_sees_a_deletion_and_keeps_the_hold_until_it_ends(ns, client):
     eventually(lambda: ns.pods("migrate-1") and ns.get("JobHold", held.name) is None)
 
 
+@pytest.mark.parallel
 def test_a_wait_is_refused_even_through_a_reservation(ns, client):
     """The hold blocks migrate. That run has reserved a narrower constraint, which report needs."""
     ns.job("report")
@@ -68,6 +71,7 @@ def test_a_wait_is_refused_even_through_a_reservation(ns, client):
         assert client.abort("migrate-1").phase == "Aborted"
 
 
+@pytest.mark.parallel
 def test_a_hold_after_a_failure_is_released_and_not_aborted(ns, client, kubelet):
     ns.job("migrate", holdAfterFailure=True)
     ns.run("migrate-1")

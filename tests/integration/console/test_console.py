@@ -237,6 +237,7 @@ def busy_worker(ns, worker):
     return worker
 
 
+@pytest.mark.own_operator(namespaces=2)
 def test_silent_workers_in_the_console_and_on_the_command_line(
     ns, new_namespace, new_worker, operator, database, page, jobgate, record
 ):
@@ -295,7 +296,9 @@ def test_silent_workers_in_the_console_and_on_the_command_line(
     assert command in listed and f"{old.id}: worker box uses an older protocol" in listed
     assert next(row for row in listed.splitlines() if recorded.id in row).split()[4] == "NoEvidence"
     problems = [each for each in json.loads(jobgate("doctor -o json", 11).stdout) if each["level"] != "OK"]
-    assert sorted(each["check"] for each in problems) == ["JobConstraint", "JobWorker", "JobWorker", "Workers"]
+    # The operators of other tests may lead at the same time.
+    checks = sorted(each["check"] for each in problems if each["check"] != "Leaders")
+    assert checks == ["JobConstraint", "JobWorker", "JobWorker", "Workers"]
     assert sum(command in each["message"] for each in problems) == 1
 
     expect(page.locator(f'[id="constraint-{ns.name}/db"] .facts > div', has_text="Held by")).to_contain_text(lost.id)

@@ -6,6 +6,8 @@ from playwright.sync_api import expect
 from jobgate import Client
 from tests.integration.console.test_console import MARKUP, browser, confirm, enter, fill_in, go, page  # noqa: F401
 
+pytestmark = pytest.mark.parallel
+
 # The fixtures of test_console.py are imported, so each test's argument hides one.
 # ruff: noqa: F811
 

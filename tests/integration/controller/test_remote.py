@@ -79,6 +79,7 @@ def define(ns, executor, remote=None, **spec):
     ns.job("a", remote={"url": executor.url, "pollInterval": "1s", **(remote or {})}, **spec)
 
 
+@pytest.mark.own_operator
 def test_a_job_is_started_once_and_followed_through_an_operator_restart(ns, executor, adapter, operator, capfd):
     define(ns, executor, parameters={"x": ""})
     ns.run("a-1", parameters={"x": "$(two) é"})
@@ -215,6 +216,7 @@ def test_an_outage_or_a_lost_job_is_trouble_and_no_end(ns, adapter, cleanup):
     ns.wait("a-1", reason="Released")
 
 
+@pytest.mark.own_operator
 def test_an_adapter_rides_out_a_wipe_of_mongodb(ns, executor, adapter, database, operator, capfd):
     define(ns, executor)
     ns.run("a-1")
@@ -230,6 +232,7 @@ def test_an_adapter_rides_out_a_wipe_of_mongodb(ns, executor, adapter, database,
     assert (pod.exit(), executor.starts) == (0, 1)
 
 
+@pytest.mark.own_operator
 def test_a_job_is_found_again_when_its_adapter_and_its_record_are_lost_together(
     ns, executor, adapter, database, operator, holds
 ):

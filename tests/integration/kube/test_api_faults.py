@@ -9,6 +9,8 @@ from tests.support.kube import eventually
 from tests.support.kubelet import is_live
 from tests.support.operator import SYSTEM
 
+pytestmark = pytest.mark.own_operator
+
 
 @pytest.fixture(scope="module")
 def running_proxy(cluster):

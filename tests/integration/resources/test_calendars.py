@@ -9,6 +9,8 @@ import pytest
 from tests.support.calendars import BAD_POLICIES, WINDOWS
 from tests.support.kube import ApiRefusal
 
+pytestmark = pytest.mark.parallel
+
 
 def test_a_bad_calendar_is_refused_with_the_field(ns):
     for spec, field, words in BAD_POLICIES:

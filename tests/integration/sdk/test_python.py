@@ -99,6 +99,7 @@ def test_a_worker_obeys_what_was_tuned_and_drains(ns, serve, jobgate, api, token
     eventually(lambda: "SPEED" in jobgate("status"))
 
 
+@pytest.mark.own_operator
 def test_a_worker_rides_out_the_loss_of_the_operator_and_its_store(ns, serve, operator, database, holds):
     patient, hasty = Resize(), Resize()
     hasty.name, hasty.release_after = "hasty", "4s"

@@ -15,7 +15,7 @@ from sandbox.host import free_ports
 from tests.support.certificates import issue_certificate
 from tests.support.installation import apply_accounts
 from tests.support.kube import KINDS, eventually
-from tests.support.operator import SYSTEM, Operator
+from tests.support.operator import SYSTEM, Operator, allow_lease
 from tests.support.worker import Worker
 
 
@@ -26,7 +26,7 @@ def new_operator(kube, operator, database, tmp_path):
     made = []
 
     def make(**settings):
-        made.append(Operator(kube, tmp_path, database.name, **settings))
+        made.append(Operator(kube, tmp_path, database.name, **operator.scope | settings))
         return made[-1]
 
     yield make
@@ -34,17 +34,19 @@ def new_operator(kube, operator, database, tmp_path):
         each.stop()
 
 
-def leader_port(kube):
-    holder = kube.call("GET", KINDS["Lease"].path(SYSTEM, "jobgate"))["spec"]["holderIdentity"]
+def leader_port(kube, replica):
+    home = replica.scope.get("JOBGATE_NAMESPACE", SYSTEM)
+    holder = kube.call("GET", KINDS["Lease"].path(home, "jobgate"))["spec"]["holderIdentity"]
     return int(holder.rpartition(":")[2] or 0)
 
 
+@pytest.mark.own_operator
 def test_a_standby_answers_over_tls_and_takes_over(ns, kubelet, kube, new_operator, tmp_path):
     issue_certificate(tmp_path)
     tls = {"JOBGATE_TLS_FOLDER": str(tmp_path), "JOBGATE_URL": "https://localhost"}
     ports = free_ports(2)
     first = new_operator(**tls, JOBGATE_TLS_PORT=str(ports[0])).start()
-    eventually(lambda: leader_port(kube) == first.port)
+    eventually(lambda: leader_port(kube, first) == first.port)
     standby = new_operator(**tls, JOBGATE_TLS_PORT=str(ports[1])).start()
     ns.job("backup", whenBusy="Queue")
     for name in ("backup-1", "backup-2"):
@@ -61,7 +63,7 @@ def test_a_standby_answers_over_tls_and_takes_over(ns, kubelet, kube, new_operat
     assert ssl.get_server_certificate(("127.0.0.1", ports[1])) == renewed
 
     assert first.stop(signal.SIGTERM) == 0
-    assert leader_port(kube) in (0, standby.port), "a clean stop gives the Lease up"
+    assert leader_port(kube, first) in (0, standby.port), "a clean stop gives the Lease up"
     kubelet.finish("backup-1")
     kubelet.pod("backup-2")
 
@@ -76,13 +78,9 @@ def superseded(operator):
     return float(line.split()[1])
 
 
+@pytest.mark.own_operator
 def test_of_two_leaders_on_one_database_one_works_and_the_other_says_why_it_yields(ns, kube, operator, new_operator):
-    rules = [{"apiGroups": ["coordination.k8s.io"], "resources": ["leases"], "verbs": ["get", "create", "update"]}]
-    rbac = {"apiVersion": KINDS["Role"].api_version, "metadata": {"name": "lease"}}
-    ns.apply(rbac | {"kind": "Role", "rules": rules})
-    role = {"apiGroup": "rbac.authorization.k8s.io", "kind": "Role", "name": "lease"}
-    account = {"kind": "ServiceAccount", "name": "jobgate", "namespace": SYSTEM}
-    ns.apply(rbac | {"kind": "RoleBinding", "roleRef": role, "subjects": [account]})
+    allow_lease(ns)
     first = operator.lead()
     ns.job("ship", worker={}, whenBusy="Queue")
     ns.run("ship-0")
@@ -141,6 +139,7 @@ def test_limited_to_namespaces_it_needs_no_rights_elsewhere(new_namespace, kube,
     assert "does not serve" in reply.json()["error"]
 
 
+@pytest.mark.own_operator
 def test_mongodb_over_tls_with_a_password_that_is_never_logged(ns, kubelet, new_operator, tmp_path):
     (tmp_path / "both.pem").write_text(issue_certificate(tmp_path) + (tmp_path / "tls.key").read_text())
     (port,) = free_ports(1)
