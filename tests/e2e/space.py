@@ -13,6 +13,8 @@ from tests.support.kube import KINDS, Namespace, eventually, template
 
 PATIENCE = 150
 FOREVER = "sleep 3600"
+# Under emulation Helm takes as long to read the cluster's schemas as for all its other work.
+NO_SCHEMAS = "--disable-openapi-validation"
 # The file that a container writes to, to say what it really did.
 JOURNAL = "/shared/$NAMESPACE.$JOBGATE_JOB"
 _FIELDS = {"NAMESPACE": "metadata.namespace", "NODE": "spec.nodeName"}

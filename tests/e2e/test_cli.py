@@ -9,7 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from sandbox.host import CHECKOUT
-from tests.e2e.space import PATIENCE, pod, until
+from tests.e2e.space import NO_SCHEMAS, PATIENCE, pod, until
 from tests.support.kubelet import soon
 from tests.support.operator import JOBGATE
 
@@ -86,6 +86,7 @@ def test_the_helm_hook_migrates_only_after_the_backup(space, cluster, background
             *("upgrade", "--install", "shop", CHECKOUT / "examples/helm-hook", "-n", space.name),
             *("--set=jobgate.image=jobgate:dev", f"--set-string=migration.version={version}"),
             f"--set-json=backup.command={json.dumps(backup)}",
+            *[NO_SCHEMAS] * (version > 1),
         )
 
     def migrations():

@@ -12,7 +12,7 @@ from pymongo.errors import OperationFailure
 
 from sandbox.cluster import NAMESPACE, RELEASE
 from sandbox.host import run, wait_until
-from tests.e2e.space import JOURNAL, pod, until, wait_for_operator
+from tests.e2e.space import JOURNAL, NO_SCHEMAS, pod, until, wait_for_operator
 from tests.e2e.workloads import create_job, create_pod, ending, govern, is_gated, pods_of, run_of, wait_until_ready
 from tests.support.certificates import issue_certificate
 from tests.support.kube import ApiRefusal
@@ -130,7 +130,7 @@ def test_work_outlives_upgrade_uninstall_and_reinstall(cluster, ns):
     ns.kube.call("PATCH", RUN_CRD, short_names, "application/merge-patch+json")
 
     with webhook_never_open(ns):
-        cluster.install()
+        cluster.install(NO_SCHEMAS)
     assert (passwords(cluster), pod_uids(cluster)) == (before, pods)
     assert ns.kube.call("GET", RUN_CRD)["spec"]["names"]["shortNames"] == ["jr"]
 
@@ -150,7 +150,7 @@ def test_work_outlives_upgrade_uninstall_and_reinstall(cluster, ns):
         assert (bare["status"]["phase"], bare["metadata"].get("finalizers")) == ("Failed", None)
         wait_until(lambda: not pod_uids(cluster), "the release's pods to go", interval=0.5)
     finally:
-        cluster.install()
+        cluster.install(NO_SCHEMAS)
 
     assert passwords(cluster) == before
     wait_for_operator(cluster)
@@ -191,6 +191,6 @@ def test_the_production_values_work_together(cluster, ns, tmp_path):
         with MongoClient("127.0.0.1", cluster.forward(NAMESPACE, "own-mongodb", 27017)) as client:
             assert client.elsewhere.runs.distinct("name") == ["secure-1"]
     finally:
-        cluster.install()
+        cluster.install(NO_SCHEMAS)
         cluster.kubectl("delete", "-n", NAMESPACE, "--wait=false", "-f", "-", stdin=OWN_MONGODB)
     wait_for_operator(cluster)

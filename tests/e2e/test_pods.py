@@ -144,6 +144,18 @@ def test_an_image_that_cannot_be_pulled(space):
     space.wait("unpullable-1", phase="Aborted")
 
 
+@pytest.mark.sandbox
+def test_nodes_are_excluded_by_label(space):
+    space.policy(
+        "no-node-1", jobs=["picky"], excludedNodeSelector={"matchLabels": {"kubernetes.io/hostname": "node-1"}}
+    )
+    space.job("picky", template=pod(nodeSelector={"kubernetes.io/hostname": "node-1"}))
+    space.run("picky-1")
+    space.wait("picky-1", reason="Unschedulable", message="excluded")
+    space.delete("JobPolicy", "no-node-1")
+    space.wait("picky-1", phase="Succeeded", node="node-1", attempt=1)
+
+
 @pytest.mark.job(
     template=pod(
         container={"volumeMounts": [{"name": "login", "mountPath": "/login"}]},
@@ -209,14 +221,6 @@ def test_non_root_with_a_read_only_root(space, run):
     assert space.saved_logs(run) == ["12345\nro\n"]
 
 
-@pytest.mark.job(
-    template=pod(initContainers=[SIDECAR | {"restartPolicy": "Always", "startupProbe": NEVER_PASSES}]),
-    timeouts={"start": "60s"},
-)
-def test_a_sidecar_that_is_never_ready_is_named(space, run):
-    space.wait(run, phase="TimedOut", reason="StartTimeout", message="proxy")
-
-
 @pytest.mark.job(template=pod(polite("true"), container={"livenessProbe": NEVER_PASSES}, **TIME_TO_EXIT))
 def test_exit_0_after_a_failed_probe_is_no_success(space, run):
     space.wait(run, phase="Failed", reason="ProbeFailed", exitCode=0, message="Liveness probe failed")
@@ -234,33 +238,6 @@ def test_exit_0_past_a_storage_limit_is_no_success(space, run):
     space.wait(run, phase="Failed", reason="Evicted", message="ephemeral local storage")
 
 
-@pytest.mark.sandbox
-def test_evictions_are_told_from_successes_by_an_operator_that_was_away(space, cluster):
-    go = "until [ -e /shared/$NAMESPACE.go ]; do sleep 0.5; done"
-    for job, script in {"spill": polite(f"{go}; {MEGABYTES_OF_LOG.format(2)}"), "frugal": go}.items():
-        space.job(job, template=pod(script, container=SMALL_DISK, **TIME_TO_EXIT), maxConcurrent=4, whenBusy="Queue")
-    evicted, succeeded = [f"spill-{number}" for number in range(4)], ["frugal-0", "frugal-1"]
-    for run in evicted + succeeded:
-        space.run(run)
-    pods = {run: space.wait(run, phase="Running")["pod"] for run in evicted + succeeded}
-
-    cluster.stop_mongod()
-    try:
-        space.file("go").touch()
-        for name in pods.values():
-            until(lambda name=name: space.get("Pod", name)["status"]["phase"] != "Running", f"{name} to end")
-        for run in evicted[:2]:
-            # As when they have expired.
-            space.kube.call("DELETE", kinds.EVENT.path(space.name), fieldSelector=f"involvedObject.name={pods[run]}")
-    finally:
-        cluster.start_mongod()
-    for run in evicted:
-        space.wait(run, phase="Failed", reason="Evicted")
-    for run in succeeded:
-        space.wait(run, phase="Succeeded")
-    wait_for_operator(cluster)
-
-
 @pytest.mark.parallel
 def test_pod_security_refuses_in_its_own_words(ns):
     ns.patch("Namespace", ns.name, {"metadata": {"labels": {"pod-security.kubernetes.io/enforce": "restricted"}}})
@@ -270,18 +247,6 @@ def test_pod_security_refuses_in_its_own_words(ns):
     ns.run("strict-1")
     ns.wait("lax-1", phase="Failed", reason="InvalidPod", message="violates PodSecurity")
     ns.wait("strict-1", phase="Succeeded")
-
-
-@pytest.mark.sandbox
-def test_nodes_are_excluded_by_label(space):
-    space.policy(
-        "no-node-1", jobs=["picky"], excludedNodeSelector={"matchLabels": {"kubernetes.io/hostname": "node-1"}}
-    )
-    space.job("picky", template=pod(nodeSelector={"kubernetes.io/hostname": "node-1"}))
-    space.run("picky-1")
-    space.wait("picky-1", reason="Unschedulable", message="excluded")
-    space.delete("JobPolicy", "no-node-1")
-    space.wait("picky-1", phase="Succeeded", node="node-1", attempt=1)
 
 
 def line_up_heir(ns, space, heir):
@@ -305,15 +270,42 @@ def test_a_namespace_with_a_live_run_can_be_deleted(ns, space):
 
 
 @pytest.mark.sandbox
-def test_a_namespace_deleted_while_mongodb_is_away_keeps_its_evidence_until_it_is_back(ns, space, cluster):
+def test_evictions_and_a_deleted_namespace_keep_their_evidence_while_mongodb_is_away(ns, space, cluster):
+    """One test, since it takes long to stop and start MongoDB."""
+    go = "until [ -e /shared/$NAMESPACE.go ]; do sleep 0.5; done"
+    for job, script in {"spill": polite(f"{go}; {MEGABYTES_OF_LOG.format(2)}"), "frugal": go}.items():
+        space.job(job, template=pod(script, container=SMALL_DISK, **TIME_TO_EXIT), maxConcurrent=4, whenBusy="Queue")
+    evicted, succeeded = [f"spill-{number}" for number in range(4)], ["frugal-0", "frugal-1"]
+    for run in evicted + succeeded:
+        space.run(run)
     line_up_heir(ns, space, "patient")
+    pods = {run: space.wait(run, phase="Running")["pod"] for run in evicted + succeeded}
+
     cluster.stop_mongod()
     try:
         ns.delete("Namespace", ns.name)
-        until(lambda: [each["status"]["phase"] for each in ns.pods()] == ["Failed"], "the pod to end and stay")
+        space.file("go").touch()
+        for name in pods.values():
+            until(lambda name=name: space.get("Pod", name)["status"]["phase"] != "Running", f"{name} to end")
+        for run in evicted[:2]:
+            # As when they have expired.
+            space.kube.call("DELETE", kinds.EVENT.path(space.name), fieldSelector=f"involvedObject.name={pods[run]}")
+        until(lambda: [each["status"]["phase"] for each in ns.pods()] == ["Failed"], "the doomed pod to end and stay")
         assert space.pods("patient-1") == []
     finally:
         cluster.start_mongod()
-    space.wait("patient-1", phase="Succeeded")
+    for run in evicted:
+        space.wait(run, phase="Failed", reason="Evicted")
+    for run in (*succeeded, "patient-1"):
+        space.wait(run, phase="Succeeded")
     until(lambda: ns.get("Namespace", ns.name) is None, "the namespace to go")
     wait_for_operator(cluster)
+
+
+# This comes last, so that its minute passes while the others run.
+@pytest.mark.job(
+    template=pod(initContainers=[SIDECAR | {"restartPolicy": "Always", "startupProbe": NEVER_PASSES}]),
+    timeouts={"start": "60s"},
+)
+def test_a_sidecar_that_is_never_ready_is_named(space, run):
+    space.wait(run, phase="TimedOut", reason="StartTimeout", message="proxy")

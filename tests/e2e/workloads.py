@@ -5,7 +5,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 from jobgate.resources import names
-from tests.e2e.space import until
+from tests.e2e.space import NO_SCHEMAS, until
 
 CHART = Path(__file__).with_name("vendor_chart")
 GATE = {"name": "jobgate.io/hold"}
@@ -37,7 +37,7 @@ def install_chart(space, release, script, check=True):
         "schedule": f"0 {(datetime.now(UTC).hour + 12) % 24} * * *",
     }
     command = ("install", release, CHART, "-n", space.name, "--values=-", "--timeout=4m")
-    return space.kube.cluster.helm(*command, stdin=json.dumps(values), check=check)
+    return space.kube.cluster.helm(*command, NO_SCHEMAS, stdin=json.dumps(values), check=check)
 
 
 def create_job(space, name, app, template, **spec):
