@@ -36,6 +36,7 @@ from jobgate.store.documents import Damaged
 from jobgate.store.mongo_definitions import Definitions
 from jobgate.store.mongo_errors import refusals, translate_errors, translated, write_errors
 from jobgate.store.mongo_search import filter_and_index
+from jobgate.store.mongo_waits import make_cancellation_safe
 
 log = logging.getLogger(__name__)
 
@@ -130,6 +131,7 @@ def _failed(namespace: str, topic: str, among: Collection[str] | None) -> Json:
 @translate_errors
 class MongoStore:
     def __init__(self, uri: str, database: str, timeout_seconds: float = 10) -> None:
+        make_cancellation_safe()
         self.on_error: Callable[[], None] = lambda: None
         self.client: AsyncMongoClient[Json] = AsyncMongoClient(
             uri,
