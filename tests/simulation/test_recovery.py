@@ -4,12 +4,15 @@ import asyncio
 from datetime import UTC, datetime
 from functools import partial
 
+import pytest
+
 from jobgate.controller.semaphore import Semaphore
 from jobgate.core.model.pods import Pod
 from jobgate.core.ports import Refused
 from jobgate.core.run import lifecycle
+from jobgate.protocol.messages import Publication
 from jobgate.protocol.slices import BackfillRequest, CursorMove
-from jobgate.resources import kinds
+from jobgate.resources import kinds, names
 from jobgate.resources.base import format_time
 from jobgate.resources.keys import JobKey, ObjectKey
 from tests.simulation.claiming import store_away
@@ -237,5 +240,65 @@ def test_a_pod_that_no_record_shows_gets_its_grace_period_from_the_loss_of_its_n
         await asyncio.sleep(0.5)
         assert rig.live_jobs() == []
         await until(lambda: rig.live_jobs() == ["migrate"], seconds=1)
+
+    play(story)
+
+
+@pytest.mark.parametrize("published", [["a"], ["a", "b"]])
+def test_a_pod_gets_its_record_back_although_a_restored_batch_has_its_messages(published):
+    async def story(rig):
+        async def publish(*bodies):
+            publication = Publication(messages=[{"body": each, "key": each} for each in bodies])
+            await rig.manager.trigger_service.publish("shop", "orders", publication)
+            await until(rig.live_pods)
+            return rig.live_pods()[0]
+
+        async def restart_with(copy):
+            await rig.stop()
+            rig.store.restore(copy)
+            await rig.start()
+
+        empty = rig.store.back_up()
+        rig.add(kinds.JOB_DEFINITION, "ship", **POD, messages={"topic": "orders"}, retry={"limit": 2})
+        await rig.start()
+        rig.finish(await publish("a"))
+        await asyncio.sleep(5)
+        with_first_batch = rig.store.back_up()
+        await restart_with(empty)
+        pod = await publish(*published)
+        await restart_with(with_first_batch)
+
+        rig.finish(pod)
+        await asyncio.sleep(5)
+        (rebuilt,) = await rig.store.runs([Pod.read(pod).run_id])
+        assert (rebuilt.phase, [each.body for each in rebuilt.messages]) == ("Succeeded", published[1:])
+        assert rebuilt.spec.retry.limit == (2 if rebuilt.messages else 0)
+        assert not any(each["metadata"].get("finalizers") for each in rig.api.all(kinds.POD))
+
+    play(story)
+
+
+def test_a_pod_whose_record_cannot_be_rebuilt_holds_until_it_stops_and_then_loses_its_finalizer():
+    async def story(rig):
+        empty = rig.store.back_up()
+        rig.define_rivals()
+        await rig.start()
+        request = rig.request("backup")
+        await run_backup_on_a_node(rig)
+        (pod,) = rig.live_pods()
+        await rig.stop()
+        rig.api.change(kinds.POD, pod, lambda raw: raw["metadata"]["annotations"].pop(names.CONTEXT_ANNOTATION))
+        rig.api.remove(kinds.JOB_RUN, request)
+        rig.store.restore(empty)
+        await rig.start()
+        rig.request("migrate")
+        await asyncio.sleep(60)
+        assert rig.reason("migrate") == "Constraint"
+
+        rig.finish(pod)
+        await until(lambda: rig.live_jobs() == ["migrate"])
+        await asyncio.sleep(5)
+        left = rig.api.find(kinds.POD, "shop", pod["metadata"]["name"])
+        assert not (left and left["metadata"].get("finalizers"))
 
     play(story)

@@ -34,6 +34,7 @@ from jobgate.core.model.workers import Worker
 from jobgate.core.ports import Cluster, Store, UnusableStore
 from jobgate.core.run import damage, lifecycle
 from jobgate.core.scheduling.ledger import Ledger
+from jobgate.core.triggers.messages import owned_message_ids
 from jobgate.protocol.errors import Unstorable
 from jobgate.protocol.workers import RunReport
 from jobgate.resources import kinds
@@ -136,7 +137,7 @@ class Recovery:
                 await self._save(lifecycle.requeue(run, Reason.GRANT_LAPSED, message, self.now()))
 
     async def _save(self, run: Run) -> None:
-        """Recovery skips a record that the store refuses, or whose messages belong to another record."""
+        """Skips a record that the store refuses, or whose messages were just taken. The next resync tries again."""
         try:
             await self.records.save(run)
         except (Conflict, Unstorable):
@@ -153,6 +154,8 @@ class Recovery:
                 continue
             if (run is None and not pod.gated) or (run and adoption.is_beyond_repair(run, pod, self.now())):
                 rebuilt = await self._rebuild(pod)
+                if rebuilt and run is None:
+                    rebuilt = await self._without_taken_messages(rebuilt)
                 run = rebuilt and rebuilt.but(revision=run.revision if run else None)
             if run is None:
                 continue
@@ -163,13 +166,16 @@ class Recovery:
 
     async def _rebuild(self, pod: Pod) -> Run | None:
         raw = await self.cluster.get(kinds.POD, pod.meta.namespace, pod.meta.name)
-        job = self.cache.jobs.items.get(pod.job_key)
-        try:
-            return adoption.rebuild(raw, job) if raw else None
-        except (KeyError, TypeError, ValueError):
-            # Anyone can put our labels on a pod, and that must not stop the operator.
+        run = adoption.rebuild(raw, self.cache.jobs.items.get(pod.job_key)) if raw else None
+        if raw and run is None:
             log.warning("pod %s has jobgate's labels, but jobgate did not build it", pod.meta.key)
-            return None
+        return run
+
+    async def _without_taken_messages(self, run: Run) -> Run:
+        """The store refuses a new record with a message that another record has."""
+        ids = owned_message_ids(run)
+        taken = await self.store.taken_messages(ids) if ids else []
+        return adoption.without_messages(run, taken) if taken else run
 
     def record_for(self, record: Run | None, worker: Worker, report: RunReport, listed: ListedJob) -> Run | None:
         """The record that a reported run could be bound to. A worker's report alone never creates one."""

@@ -8,6 +8,7 @@ from jobgate.controller.executors.stopped_pods import StopEvidence, save_log
 from jobgate.controller.runtime import Clock, ClusterCache, RecordCache, WorkQueue, WriteThrottle
 from jobgate.controller.semaphore import Semaphore
 from jobgate.core.executors import freeing_holds, remote
+from jobgate.core.executors.pod import adoption
 from jobgate.core.executors.pod.template import pod_name
 from jobgate.core.model.pods import Pod
 from jobgate.core.model.records import Attempt, Run
@@ -54,6 +55,15 @@ class PodReconciler:
                 await self._remove_finalizer(pod, run)
         elif self._is_unwanted(pod, run):
             await self._remove_unwanted(pod, run)
+        elif (
+            run is None and pod.attempt and (pod.terminal or pod.meta.deleting) and await self._is_beyond_recovery(pod)
+        ):
+            await self._remove_finalizer_on_evidence(pod, None)
+
+    async def _is_beyond_recovery(self, pod: Pod) -> bool:
+        """Whether no record can be rebuilt from the pod, so that nothing would ever remove its finalizer."""
+        raw = await self.cluster.get(kinds.POD, pod.meta.namespace, pod.meta.name)
+        return raw is not None and adoption.rebuild(raw, self.cache.jobs.items.get(pod.job_key)) is None
 
     def _pods_beside(self, pod: Pod) -> list[Pod]:
         return self.cache.pods_of(pod.meta.namespace, pod.run_id)
@@ -89,7 +99,11 @@ class PodReconciler:
     async def _remove_unwanted(self, pod: Pod, run: Run | None) -> None:
         if not pod.meta.deleting:
             await self._delete(pod)
-        elif pod.attempt is None or await self.evidence.is_over(pod, partial(self.queue.add_at, pod.meta.key)):
+        else:
+            await self._remove_finalizer_on_evidence(pod, run)
+
+    async def _remove_finalizer_on_evidence(self, pod: Pod, run: Run | None) -> None:
+        if pod.attempt is None or await self.evidence.is_over(pod, partial(self.queue.add_at, pod.meta.key)):
             await self._remove_finalizer(pod, run)
 
     async def _delete(self, pod: Pod) -> None:

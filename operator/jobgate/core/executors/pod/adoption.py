@@ -1,5 +1,6 @@
 """Repairs records from the pods in the cluster, after MongoDB was wiped or restored."""
 
+from collections.abc import Collection
 from datetime import datetime
 
 from jobgate.core.executors import freeing_holds, remote
@@ -45,7 +46,15 @@ def from_context(context: RunContext, spec: JobSpec, labels: dict[str, str], cre
     ).with_parameters(context.parameters, spec)
 
 
-def rebuild(raw_pod: Json, job: JobDefinition | None) -> Run:
+def rebuild(raw_pod: Json, job: JobDefinition | None) -> Run | None:
+    """None if the pod does not describe a run. Anyone can put our labels on a pod, or change its annotations."""
+    try:
+        return _rebuild(raw_pod, job)
+    except (KeyError, TypeError, ValueError):
+        return None
+
+
+def _rebuild(raw_pod: Json, job: JobDefinition | None) -> Run:
     pod = Pod.read(raw_pod)
     context = RunContext.model_validate_json(raw_pod["metadata"]["annotations"][names.CONTEXT_ANNOTATION])
     adapter, notify = remote.spec_in(raw_pod["spec"]), notify_spec_in(raw_pod["spec"])
@@ -58,6 +67,14 @@ def rebuild(raw_pod: Json, job: JobDefinition | None) -> Run:
     # Use the pod's own namespace and labels, since its annotation can be forged.
     own = context.but(run_id=pod.run_id, namespace=pod.meta.namespace, job=pod.meta.labels[names.JOB_LABEL])
     return from_context(own, spec, pod.job_labels, pod.meta.created_at).but(job_run_uid=pod.owner_uid)
+
+
+def without_messages(run: Run, taken: Collection[str]) -> Run:
+    """A restore can bring back an earlier batch with some of the same messages. Those stay with that batch."""
+    left = [each for each in run.messages if each.id not in taken]
+    # A retry would give the job an empty batch.
+    spec = run.spec if left else run.spec.but(retry=run.spec.retry.but(limit=0))
+    return run.but(messages=left, definition=spec)
 
 
 def is_beyond_repair(run: Run, pod: Pod, now: datetime) -> bool:
