@@ -5,6 +5,7 @@ import asyncio
 import pytest
 
 from jobgate.resources import kinds, names
+from tests.simulation import job_controller
 from tests.simulation.clock import now
 from tests.simulation.existing import OTHER_GATE, selecting
 from tests.simulation.job_controller import conditions_of
@@ -428,7 +429,7 @@ async def test_the_execution_timeout_stops_the_work(sim, make):
 @story
 async def test_the_execution_timeout_is_for_each_attempt(sim):
     sim.define("hook", timeouts={"execution": "10s", "queue": "5s"})
-    assert len((await sim.succeeds(sim.job("hook", (8, 1), (8, 0)))).attempts) == 2
+    assert len((await sim.succeeds(sim.job("hook", (6, 1), (6, 0)))).attempts) == 2
 
 
 @pytest.mark.parametrize("make", ["job", "pod"])
@@ -514,7 +515,45 @@ async def test_a_job_that_succeeds_pod_by_pod_leaves_no_hold_after_failure(sim):
     assert sim.holds() == []
 
 
+@pytest.mark.parametrize(
+    ("reaction", "result", "state"),
+    [
+        ((0, 0), "Complete", "Succeeded/Completed"),
+        ((0, 143), "Failed", "Failed/Error"),
+        ((7, 0), "Failed", "Failed/Error"),
+    ],
+)
+@story
+async def test_a_job_that_goes_as_soon_as_it_has_counted_a_deleted_pod_shows_its_own_result(
+    sim, monkeypatch, reaction, result, state
+):
+    # A pod that stops at once has then ended before the Job controller sees that it was deleted.
+    monkeypatch.setattr(job_controller, "_BATCH_SECONDS", 5)
+    await sim.runs(job := sim.job("hook", (60, 0), reaction=reaction, backoffLimit=0, ttlSecondsAfterFinished=0))
+    await asyncio.sleep(15)
+    sim.api.remove(kinds.POD, *sim.workloads.pods(job))
+    await sim.shows(job, state)
+    await until(lambda: not sim.api.all(kinds.BATCH_JOB) and not sim.workloads.pods(job), seconds=10)
+    assert job.result == result
+
+
 # Work that runs without having waited.
+
+
+@pytest.mark.parametrize(("cascade", "name"), [("foreground", "by-hand"), ("background", "pg-backup-29871360")])
+@story
+async def test_a_pod_of_a_cron_job_holds_while_it_terminates_after_its_job_was_deleted(sim, cascade, name):
+    sim.undefine("backup")
+    early = sim.job("backup", (60, 0), name=name, reaction=(20, 143), pod={"terminationGracePeriodSeconds": 30})
+    await until(lambda: early.works)
+    sim.jobs.delete(early.raw, cascade)
+    await asyncio.sleep(0.5)
+    sim.define("backup")
+    await asyncio.sleep(1)
+    rival = sim.ask_for("migrate")
+    await until(lambda: sim.status(rival).get("reason") == "Constraint", seconds=2)
+    await until(lambda: sim.promises.running_of("migrate"))
+    assert not sim.promises.running_of("backup")
 
 
 @pytest.mark.parametrize("make", ["job", "pod"])

@@ -107,7 +107,7 @@ class Workloads:
 
     def create(self, kind, job, *script, tenant="", reaction=None, labels=None, pod=None, cron_job=None, **spec):
         """Its pods have the label `app`, with `job` as the value. `pod` is added to their spec."""
-        name = f"{job}-{kind.name.lower()}{len(self.by_name) + 1}"
+        name = spec.pop("name", None) or f"{job}-{kind.name.lower()}{len(self.by_name) + 1}"
         labels = {"app": job} | ({"tenant": tenant} if tenant else {}) | (labels or {})
         basics = {"restartPolicy": "Never", "terminationGracePeriodSeconds": GRACE, "containers": [{"name": "main"}]}
         body = {"metadata": {"labels": labels, "annotations": {_WORKLOAD: name}}, "spec": basics | (pod or {})}

@@ -146,14 +146,14 @@ class BatchJob:
         since = datetime.fromisoformat(suspension.get("lastTransitionTime") or raw["metadata"]["creationTimestamp"])
         seconds, started, suspended = spec.get("activeDeadlineSeconds"), status.get("startTime"), spec.get("suspend")
         has_deadline = started and not suspended and seconds is not None and seconds < _LONGEST_DEADLINE
-        owner = owner_of(raw, kinds.CRON_JOB)
+        owner, uncounted = owner_of(raw, kinds.CRON_JOB), status.get("uncountedTerminatedPods") or {}
         return cls(
             meta=meta,
             cron_job=owner.name if owner else None,
             pod_labels=spec["template"].get("metadata", {}).get("labels") or {},
             parallelism=spec.get("parallelism", 1),
             completions=spec.get("completions", 1),
-            succeeded=status.get("succeeded", 0),
+            succeeded=status.get("succeeded", 0) + len(uncounted.get("succeeded") or []),
             has_begun=bool(status.get("succeeded") or status.get("failed")),
             suspended=bool(suspended),
             active_since=None if suspension.get("status") == "True" else since,

@@ -74,11 +74,11 @@ class Discovery:
             if pod.gated or governed.trace or not (needs_job or selection.selecting(definitions, pod, None)):
                 continue
             if ref.uid not in jobs:
-                jobs[ref.uid] = known[ref.uid] if ref.uid in known else await self.workloads.job_of(namespace, ref)
+                jobs[ref.uid] = known[ref.uid] if ref.uid in known else await self.workloads.read_job(namespace, ref)
             job, rules = jobs[ref.uid], self.cache.rules
             traces = [
                 selection.found_trace(each, pod, ref, selection.keys_of(each, pod, job, rules), self.now())
-                for each in selection.selecting(definitions, pod, job)
+                for each in selection.selecting_running(definitions, pod, job)
             ]
             found += [(pod, traces)] if traces else []
         self._jobs[namespace] = jobs

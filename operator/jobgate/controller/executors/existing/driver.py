@@ -77,6 +77,9 @@ class ExistingDriver(ExecutorDriver[ObservedWorkload]):
         known = {each.uid: each.name for each in entries} | ({workload.uid: workload.name} if is_bare else {})
         pods = {uid: await self.cache.pods.find(ObjectKey.of(run.namespace, name), uid) for uid, name in known.items()}
         pods |= {pod.meta.uid: pod for pod in self.cache.governed_pods(run.namespace, run.id)}
+        if job and any(pod and pod.meta.deleting for pod in (pods[each.uid] for each in entries)):
+            # The Job must be newer than the pod, or it may not show how it has counted that pod.
+            job = await self.workloads.job_of(run.namespace, workload)
         on_node = {each.uid: each.node for each in entries}
         on_node |= {uid: pod.node for uid, pod in pods.items() if pod and (pod.trace or uid in on_node)}
         nodes: dict[str, Node | None] = {}

@@ -27,12 +27,16 @@ class Workloads:
     cache: ClusterCache
     now: Clock
 
+    async def read_job(self, namespace: str, workload: Workload | WorkloadRef) -> BatchJob | None:
+        """None for a bare pod, and for a Job that is gone."""
+        raw = await self.cluster.get(kinds.BATCH_JOB, namespace, workload.name) if workload.kind == "Job" else None
+        return BatchJob.read(raw) if raw and raw["metadata"]["uid"] == workload.uid else None
+
     async def job_of(self, namespace: str, workload: Workload | WorkloadRef) -> BatchJob | None:
         """None for a bare pod, and for a Job that is gone or is being deleted before its end."""
-        raw = await self.cluster.get(kinds.BATCH_JOB, namespace, workload.name) if workload.kind == "Job" else None
-        job = BatchJob.read(raw) if raw else None
+        job = await self.read_job(namespace, workload)
         # ttlSecondsAfterFinished deletes in the foreground, so the Job stays for as long as a pod has our finalizer.
-        return job if job and job.meta.uid == workload.uid and (job.verdict or not job.meta.deleting) else None
+        return job if job and (job.verdict or not job.meta.deleting) else None
 
     async def patch(self, pod: Pod, patch: Json, subresource: str = "") -> Pod:
         """Raises Conflict if the pod has changed, since the decision may then be wrong."""

@@ -39,6 +39,7 @@ class ExistingExecutor(Executor[ObservedWorkload]):
             doubt = next((each.doubt for each in entries if each.doubt), None)
             return freeing_holds.hold_or_release(_describe(run, work), doubt, now)
 
+        run = _note_completions(run, work)
         workload, attempt = workload_of(run), run.attempts[-1]
         if attempt.stop:
             exit_code = workload.result and workload.result.exit_code
@@ -103,6 +104,13 @@ def _note_job(run: Run, work: ObservedWorkload) -> Run:
         return run
     facts = {"completions": job.completions, "suspended": job.suspended, "expires_at": job.expires_at}
     return with_workload(run, **facts, verdict=results.verdict_of(job))
+
+
+def _note_completions(run: Run, work: ObservedWorkload) -> Run:
+    """For a Job whose pods have all stopped. It may have counted a deleted pod, and be gone before it has a verdict."""
+    if work.job is None or work.job.succeeded < work.job.completions:
+        return run
+    return with_workload(run, succeeded=max(workload_of(run).succeeded, work.job.succeeded))
 
 
 def _note_workload(run: Run, work: ObservedWorkload, now: datetime) -> Run:

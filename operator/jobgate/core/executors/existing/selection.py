@@ -1,5 +1,6 @@
 """Which JobDefinition governs a workload, and the first record and the traces that follow from that."""
 
+import re
 from collections.abc import Iterable, Mapping, Sequence
 from datetime import datetime
 
@@ -17,11 +18,25 @@ from jobgate.resources.keys import JobKey
 from jobgate.resources.selector import Selector
 
 _MAX_KEYS = 64
+# A CronJob adds the scheduled time to its own name, in minutes since 1970.
+_SCHEDULED_JOB = re.compile(r"(.+)-\d{8}")
 _DELETED_DEFINITION = JobSpec(existing=ExistingSpec(selector=Selector()))
 
 
 def selecting(definitions: Iterable[JobDefinition], pod: Pod, job: BatchJob | None) -> list[JobDefinition]:
-    cron_job = job.cron_job if job else None
+    return _selecting(definitions, pod, job.cron_job if job else None)
+
+
+def selecting_running(definitions: Iterable[JobDefinition], pod: Pod, job: BatchJob | None) -> list[JobDefinition]:
+    """For a pod that may be running. If its Job is gone, only that Job's name still shows the CronJob."""
+    assert pod.governed
+    owner = pod.governed.workload
+    if job is None and owner.kind == "Job" and (scheduled := _SCHEDULED_JOB.fullmatch(owner.name)):
+        return _selecting(definitions, pod, scheduled[1])
+    return selecting(definitions, pod, job)
+
+
+def _selecting(definitions: Iterable[JobDefinition], pod: Pod, cron_job: str | None) -> list[JobDefinition]:
     found = (each for each in definitions if each.existing and each.existing.selects(pod.meta.labels, cron_job))
     return sorted(found, key=lambda each: each.meta.name)
 

@@ -20,6 +20,8 @@ from jobgate.resources.run import Phase
 
 # A Job can have thousands of pods, one after another. Later attempts replace each other in the record.
 MAX_KEPT_ATTEMPTS = 100
+# The Job controller removes it once the Job's status counts the pod.
+_NOT_COUNTED_YET = "batch.kubernetes.io/job-tracking"
 
 
 @dataclass(frozen=True)
@@ -162,12 +164,23 @@ def _follow_pod(
         run = run.with_attempt(node=name)
 
     if pod and freeing_holds.pod_has_stopped(pod, node, now):
+        if _awaits_count(run, pod, work.job):
+            return run, entry
         return _note_end(run, results.of_pod(pod), pod, results.may_have_run_main(pod), now), entry.but(ended=True)
     lost = freeing_holds.node_loss(name, node, freeing_holds.after_grace(entry, lost_at), now)
     if lost or freeing_holds.ended_before_restore(entry, pod, work.pods):
         outcome = lost or lifecycle.failed(Reason.RECORD_LOST, f"the result of pod {entry.name} was lost in a restore")
         return _note_end(run, outcome, None, True, now), entry.but(ended=True)
     return run, entry.but(doubt=doubt_about(as_attempt(run, entry), pod, node, now))
+
+
+def _awaits_count(run: Run, pod: Pod, job: BatchJob | None) -> bool:
+    """Only the Job says whether a deleted pod counts as a success. Without our finalizer, it can go before it is read.
+
+    This delays no drain, since the Job controller's own finalizer keeps the pod for as long.
+    """
+    is_open = job is not None and not job.verdict and not run.attempts[-1].stop
+    return is_open and pod.meta.deleting and pod.governed is not None and _NOT_COUNTED_YET in pod.governed.finalizers
 
 
 def as_attempt(run: Run, entry: WorkloadPod) -> Attempt:
