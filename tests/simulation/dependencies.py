@@ -8,7 +8,7 @@ from unittest.mock import patch
 from jobgate.controller.runtime.failures import Conflict
 from jobgate.core.ports import Unavailable
 from jobgate.protocol.errors import Denied, Missing
-from jobgate.protocol.slices import BackfillRequest
+from jobgate.protocol.slices import BackfillRequest, CursorMove
 from jobgate.resources import kinds
 from jobgate.resources.base import format_time
 from jobgate.resources.keys import JobKey
@@ -112,7 +112,7 @@ class DependencyHistory(History):
         return {
             self.request: 2, self.rerun: 8, self.backfill: 5, self.cancel_backfills: 0.5, self.abort: 1.5,
             self.delete_run: 0.5, self.delete_pod: 1, self.switch: 1.5, self.delete_own_object: 1,
-            self.release_what_has_stopped: 5, self.wait: 30,
+            self.release_what_has_stopped: 5, self.move_cursor: 1.5, self.wait: 30,
         }  # fmt: skip
 
     async def wait(self):
@@ -140,6 +140,11 @@ class DependencyHistory(History):
         mode, downstream = self.dice.choice(["Rerun", "Rerun", "Gaps"]), self.dice.random() < 0.8
         bounds = {"start": start, "end": end + timedelta(seconds=self.dice.choice([0, 60]))} if mode == "Rerun" else {}
         await self._call("backfill", job, BackfillRequest(mode=mode, downstream=downstream, **bounds), "me")
+
+    async def move_cursor(self):
+        job = self.dice.choice(list(STEPS))
+        start, _ = self.dice.choice([each for each in slices_of(job) if each[0] < now()][-3:])
+        await self._call("move_cursor", job, CursorMove(to=start))
 
     async def cancel_backfills(self):
         await self._call("cancel_backfills", self.dice.choice(list(STEPS)), None)

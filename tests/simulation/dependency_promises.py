@@ -3,8 +3,8 @@
 It goes by what really ran, and by every record that was ever stored, so pruning hides nothing from it.
 
 A wipe or a restore may lose or repeat what had begun before it: the rest of a chain, an event, the news that a job is
-late, and the repair of a slice whose parent ran after the backup. Whatever begins later keeps every promise. Even so,
-no child ever starts unless its parents have succeeded, and no job gets its own events.
+late, and the repair of a slice if that slice or its parent's ran after the backup. Whatever begins later keeps every
+promise. Even so, no child ever starts unless its parents have succeeded, and no job gets its own events.
 """
 
 from collections import Counter, defaultdict
@@ -110,7 +110,7 @@ class DependencyPromises(Promises):
         self.records[run.id], self.changed_at = run, now()
         self.first_saved.setdefault(run.id, now())
         if run.phase.final:
-            self.ended_at.setdefault(run.id, now())
+            self.ended_at[run.id] = self.ended_at[run.id] if before and before.phase.final else now()
         self.inserts[run.id] += before is None
         self.require(self.inserts[run.id] < 2 or self.data_lost, f"{run.name} was made twice")
 
@@ -184,8 +184,7 @@ class DependencyPromises(Promises):
     def check_chains(self, stored):
         chains = defaultdict(lambda: defaultdict(list))
         for run in self.records.values():
-            refused = run.phase == "Rejected" and run.trigger != "After"
-            if not refused and run.reason != "TicksSkipped":
+            if run.queued_at or run.trigger == "After":  # Otherwise it was never admitted.
                 chains[self._first_of(run).id][run.job].append(run)
         for root, runs in chains.items():
             if self.is_safe(self.first_saved[root]) and self.records[root].trigger != "After":
@@ -201,7 +200,11 @@ class DependencyPromises(Promises):
         parents = [runs[each] for each in self.after(job) if each in runs]
         if not parents:
             return
-        latest = [max(each, key=lambda run: (run.created_at, run.sequence)) for each in parents]
+        # If a clock was set back, it may take another run for the last.
+        orders = (lambda run: self.ended_at[run.id], lambda run: run.finished_at)
+        followed = {each for ids in followed for each in ids}
+        choices = ([max(each, key=order) for order in orders] for each in parents)
+        latest = [by_truth if by_truth.id in followed else by_clock for by_truth, by_clock in choices]
         if len(latest) > 1:
             # A repair may come so late that the join's other parents have been pruned.
             newest = max(self.ended_at[run.id] for run in latest)
@@ -262,7 +265,12 @@ class DependencyPromises(Promises):
                 for parent in self.slices_after(job) if covers(done, own.span) else ():
                     inputs = self._last_of_each_slice(parent, own.span)
                     later = [each for each in inputs if each.order > own.order and self.is_safe(each.started_at)]
-                    self.require(not later, f"{own} counts as done, and is stale since {later}")
+                    # A record that was lost takes the result in its JobRun, even if the parent has run again since.
+                    remade = later and self.data_lost and self.ended_at[own.context["runId"]] > later[0].started_at
+                    self.require(
+                        not later or (remade and not self.is_safe(own.started_at)),
+                        f"{own} counts as done, and is stale since {later}",
+                    )
                     sound = self.data_lost or covers(await self.done(parent), own.span)
                     self.require(sound, f"{own} counts as done, and is stale since {parent} has a gap there")
 

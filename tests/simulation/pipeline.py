@@ -6,7 +6,9 @@ from collections import defaultdict
 from datetime import datetime, timedelta
 from functools import partial
 
+from jobgate.controller.triggers.outbox import read_chain
 from jobgate.core.executors.pod.template import Installation
+from jobgate.core.triggers import chains
 from jobgate.protocol.remote import AdapterReport
 from jobgate.protocol.reports import JobResult, Update
 from jobgate.protocol.slices import BackfillRequest, CursorMove
@@ -236,6 +238,9 @@ class Pipeline(History):
     def told(self, subscriber="tell"):
         """The job and the type of each event that its work was given."""
         return [(each["job"], each["type"]) for context in self.contexts(subscriber) for each in context["events"]]
+
+    async def chain(self, run):
+        return chains.view(run, await read_chain(self.store, run.chain_key))
 
     async def coverage(self, job):
         return await self.manager.trigger_service.coverage(self.key(job))

@@ -36,9 +36,10 @@ async def test_each_run_of_a_parent_starts_every_child_once(sim):
 async def test_a_join_runs_once_after_all_its_parents_and_not_after_each(sim):
     sim.diamond()
     sim.kept_running.add("enrich")
-    await sim.run("export")
+    root = await sim.run("export")
     assert (sim.states("clean"), sim.records("report")) == ([DONE], [])
     assert "enrich" in (await sim.why("report")).summary
+    assert ((await sim.chain(root)).waiting, (await sim.chain(root)).result) == (["report"], None)
     sim.kept_running.clear()
     await sim.settle()
     (report,) = sim.records("report")
@@ -84,7 +85,9 @@ async def test_a_failure_skips_the_descendants_and_a_rerun_carries_the_chain_on(
         assert (await sim.why(skipped)).commands == [f"jobgate rerun {failed.id} -n shop"]
         assert "clean" in (await sim.why(job)).summary
 
+    assert (await sim.chain(root)).result == "Failed"
     repaired = await sim.rerun(failed)
+    assert [(await sim.chain(each)).result for each in (root, failed, repaired)] == ["Succeeded"] * 3
     assert Counter(sim.ran()) == {"export": 1, "clean": 2, "enrich": 1, "report": 1, "mail": 1}
     assert parents_of(sim.records("report")[-1]) == {"clean": repaired.id, "enrich": sim.records("enrich")[0].id}
     assert (repaired.root, sim.states("mail")) == (root.id, [SKIPPED, DONE])
@@ -144,6 +147,18 @@ async def test_a_join_waits_for_a_parent_that_is_run_again_before_the_other_has_
     sim.kept_running.clear()
     await sim.settle()
     assert [parents_of(run)["clean"] for run in sim.records("report")] == [again.id]
+
+
+@story
+async def test_of_two_runs_of_a_parent_the_one_that_ends_last_counts_since_it_wrote_last(sim):
+    sim.diamond(maxConcurrent=2)
+    sim.seconds["clean"] = 40
+    sim.fail("clean")
+    root = await sim.run("export")
+    sim.seconds.clear()
+    await sim.rerun(root)
+    await sim.settle(40)
+    assert (sim.states("clean"), sim.states("report")) == ([FAILED, DONE], [SKIPPED])
 
 
 @story

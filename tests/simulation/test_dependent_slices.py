@@ -317,6 +317,18 @@ async def test_moving_a_childs_cursor_turns_its_waiting_slices_into_gaps(sim):
 
 
 @story
+async def test_a_slice_that_ends_beyond_a_cursor_that_was_moved_back_does_not_block_its_parent(sim):
+    rollup(sim, through=1)
+    sim.kept_running.add("rollup")
+    await sim.settle()
+    await sim.rerun(sim.records("load")[0])
+    await sim.move_cursor("rollup", day(1))
+    sim.kept_running.clear()
+    await sim.settle()
+    assert sim.ran() == ["load", "load", "rollup", "load", "rollup"]
+
+
+@story
 async def test_a_backfill_of_a_child_passes_the_slices_that_are_blocked(sim):
     rollup(sim)
     fail_slice(sim, "load", day(1))
