@@ -13,7 +13,7 @@ from jobgate.resources import kinds
 from jobgate.resources.base import format_time
 from jobgate.resources.keys import JobKey
 from tests.simulation.clock import EPOCH, now
-from tests.simulation.dependency_promises import KEPT, SETTLED, DependencyPromises, covers
+from tests.simulation.dependency_promises import KEPT, MOST_CLOCK_ERROR, SETTLED, DependencyPromises, covers
 from tests.simulation.faults import Faults
 from tests.simulation.history import LONGEST_DRAIN, POD, STORM_SECONDS, WORKER, History
 from tests.simulation.nodes import Nodes
@@ -23,7 +23,6 @@ BRIEF = {"history": {"records": "1s", "succeeded": 0, "failed": 0}}
 START, END = EPOCH - timedelta(seconds=120), EPOCH + timedelta(seconds=STORM_SECONDS)
 STEPS = {"load": 30, "prices": 90, "rollup": 60, "summary": 120}
 FIRST_TICK, TICK = EPOCH + timedelta(seconds=20), timedelta(seconds=50)
-_MOST_CLOCK_ERROR = 6
 
 
 def _after(*jobs):
@@ -51,7 +50,7 @@ class DependencyFaults(Faults):
         return super().weights() | {self.step_clock: 2, self.lose_store: 2, self.prune: 6}
 
     async def step_clock(self):
-        self.sim.clock_error = timedelta(seconds=self.dice.choice([-_MOST_CLOCK_ERROR, 0, _MOST_CLOCK_ERROR]))
+        self.sim.clock_error = self.dice.choice([-1, 0, 1]) * MOST_CLOCK_ERROR
 
     async def lose_store(self):
         if not self.sim.store_is_away:
@@ -156,6 +155,7 @@ class DependencyHistory(History):
 
     async def drain(self):
         self.fault_rate = 0
+        await self.promises.check_audit()
         await asyncio.sleep(70)
         self.clock_error, self.failure_rate = timedelta(0), 0
         for operator in self.operators[1:]:
@@ -163,12 +163,13 @@ class DependencyHistory(History):
         del self.operators[1:]
         await self._quiet()
         await self.promises.check_slices()
+        await self.promises.check_audit()
         await self._repair_all()
         await self._quiet(seconds=60)
         await self.promises.at_rest()
         await self.promises.check_dependencies()
         ticks = [FIRST_TICK + number * TICK for number in range((END - FIRST_TICK) // TICK + 1)]
-        margin = timedelta(seconds=_MOST_CLOCK_ERROR) + SETTLED
+        margin = MOST_CLOCK_ERROR + SETTLED
         self.promises.check_lateness("report", "tell", ticks, margin)
         self.promises.check_lateness("summary", "tell", [end for _, end in slices_of("summary")], margin)
 

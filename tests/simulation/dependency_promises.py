@@ -12,12 +12,18 @@ from dataclasses import dataclass
 from datetime import datetime, timedelta
 from itertools import pairwise
 
+from jobgate.core.model.objects import Constraint, JobDefinition
+from jobgate.core.model.records import RunQuery
+from jobgate.resources import kinds
+from jobgate.tools import audit
 from tests.simulation.clock import EPOCH, now
+from tests.simulation.overlaps import ALWAYS
 from tests.simulation.promises import Promises
 
 USUAL_EVENTS = ("Failed", "Recovered", "Late", "NoEvidence")
 # After this long, every write that was on its way at a wipe or a restore has landed, and the operator has recovered.
 SETTLED = timedelta(seconds=30)
+MOST_CLOCK_ERROR = timedelta(seconds=6)
 KEPT = timedelta(seconds=90)
 """How long a history keeps the records that the product keeps for an hour."""
 
@@ -172,6 +178,26 @@ class DependencyPromises(Promises):
         self.check_chains({run.id for run in await self.sim.store.runs(self.records)})
         self.check_events()
         await self.check_slices()
+        await self.check_audit()
+
+    async def check_audit(self):
+        """At any time. After a loss of data it may rightly find some of what was lost."""
+        sim = self.sim
+        jobs, constraints = sim.api.all(kinds.JOB_DEFINITION), sim.api.all(kinds.CONSTRAINT)
+        reading = audit.Reading(
+            now=now(),
+            since=ALWAYS,
+            runs={run.id: run for run in await sim.store.find_runs(RunQuery(limit=100_000))},
+            holds=[],
+            jobs={job.key: job for job in map(JobDefinition.read, jobs)},
+            constraints=list(map(Constraint.read, constraints)),
+            requests=[],
+            edited={raw["metadata"]["uid"]: audit.last_edit(raw) for raw in (*jobs, *constraints)},
+            skew=2 * MOST_CLOCK_ERROR + timedelta(seconds=1),
+        )
+        found = [each for each in audit.check(reading) if each.check != "NoHold"]
+        found = [each for each in found if self.is_safe(self.first_saved.get(each.run_id, now()))]
+        self.require(not found, f"audit finds {found}")
 
     def _first_of(self, run):
         """The run that began its chain, by the links from child to parent and from rerun to original."""
