@@ -1,6 +1,6 @@
 """Reads the mounted Secret."""
 
-import codecs
+import json
 import os
 import ssl
 from pathlib import Path
@@ -23,10 +23,9 @@ def read_urls(folder: Path) -> dict[int, str]:
     if "url" not in keys:
         raise UnusableSecret(f"has no key url. Its keys are: {', '.join(keys[:5])}")
     content = (folder / "url").read_bytes()
-    # Windows PowerShell writes UTF-16.
-    encoding = "utf-16" if content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8-sig"
     try:
-        lines = content.decode(encoding).splitlines()
+        # Windows PowerShell writes UTF-16.
+        lines = content.decode(json.detect_encoding(content)).splitlines()
     except UnicodeDecodeError:
         raise UnusableSecret(
             "has a key url that is not text. Under data, a Secret's values must be in base64"
