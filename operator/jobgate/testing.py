@@ -3,16 +3,22 @@
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
+from typing import Any
+
+from pydantic import ValidationError
 
 from jobgate.client.checks import listed, valid
 from jobgate.client.errors import InvalidRequest
 from jobgate.core.model.records import Report
 from jobgate.core.run import reports
-from jobgate.protocol.context import Message, RunContext
+from jobgate.protocol.context import JobEvent, Message, ParentRun, RunContext
 from jobgate.protocol.messages import Publication, Published
+from jobgate.protocol.workers import NewJob
+from jobgate.resources.base import describe_errors
 from jobgate.resources.run import Priority
 from jobgate.sdk.definition import definition_of
-from jobgate.sdk.job import Job
+from jobgate.sdk.job import Job, JobRef
+from jobgate.sdk.names import job_name
 from jobgate.sdk.runner import Runner
 
 
@@ -41,8 +47,13 @@ def run_job(
     priority: Priority | str = Priority.CHECK_PRECONDITIONS,
     attempt: int = 1,
     data: Mapping[str, str] | None = None,
+    parents: Mapping[Any, "Mapping[str, str] | Trial"] | None = None,
+    events: Iterable[Mapping[str, Any] | JobEvent] = (),
 ) -> Trial:
-    """Checks the job's settings, and runs its steps as a worker would. A failure is a result, not an exception."""
+    """Checks the job's settings, and runs its steps as a worker would. A failure is a result, not an exception.
+
+    `parents` has the data or the Trial of each parent, by its name or class. An event needs only `job` and `type`.
+    """
     definition, now = definition_of(job), datetime.now(UTC)
     spec = definition.spec
     if unknown := sorted(set(parameters or ()) - spec.parameters.keys()):
@@ -53,6 +64,12 @@ def run_job(
     batch = [
         valid(Message, id=str(number), body=body, published_at=now) for number, body in enumerate(listed(messages))
     ]
+    followed = _parents(definition, parents or {})
+    given = [events] if isinstance(events, Mapping | JobEvent) else listed(events)
+    raised = [_event(each, number, now) for number, each in enumerate(given)]
+    if raised and not spec.events:
+        raise InvalidRequest(f"{definition.name} has no setting events, so it never gets any")
+    causes = {"After": followed, "Events": raised, "Messages": batch, "Slice": slice, "Schedule": scheduled_time}
     sized = spec.slices or spec.messages
     context = valid(
         RunContext,
@@ -63,7 +80,7 @@ def run_job(
         attempt=attempt,
         priority=priority,
         fencing_token=attempt,
-        trigger="Messages" if batch else "Slice" if slice else "Schedule" if scheduled_time else "Request",
+        trigger=next((name for name, cause in causes.items() if cause), "Request"),
         parameters=parameters,
         scheduled_time=scheduled_time,
         slice_start=slice and slice[0],
@@ -71,6 +88,9 @@ def run_job(
         batch_size=sized and sized.batch_size,
         messages=batch,
         data=data or {},
+        parents=followed,
+        root="test-root" if followed else None,
+        events=raised,
     )
     published: dict[str, list[str]] = {}
     keys: set[tuple[str, str | None]] = set()
@@ -97,3 +117,32 @@ def run_job(
         data=report.data,
         published=published,
     )
+
+
+def _parents(job: NewJob, given: Mapping[JobRef, Mapping[str, str] | Trial]) -> dict[str, ParentRun]:
+    """A real run has all of its parents or none, so those that are left out get no data."""
+    declared = job.spec.after.jobs if job.spec.after else []
+    try:
+        data = {job_name(parent): each.data if isinstance(each, Trial) else each for parent, each in given.items()}
+    except (ValueError, AttributeError):
+        raise InvalidRequest('parents must be a dict by name or class, such as {Export: {"file": "a.csv"}}') from None
+    if unknown := sorted(data.keys() - declared):
+        raise InvalidRequest(f"{job.name} does not name {unknown[0]} in its setting after")
+    return {
+        name: valid(ParentRun, run=f"{name}-test", run_id=f"test-{number}", data=data.get(name, {}))
+        for number, name in enumerate(declared if data else ())
+    }
+
+
+def _event(given: object, number: int, now: datetime) -> JobEvent:
+    if isinstance(given, JobEvent):
+        return given
+    if not isinstance(given, Mapping):
+        raise InvalidRequest(f'an event must be a dict such as {{"job": "export", "type": "Failed"}}, not {given!r}')
+    fields = {"id": str(number), "at": now, "reason": "", "message": "", **given}
+    try:
+        return JobEvent.model_validate(fields | {"job": job_name(fields.get("job"))}, extra="forbid")
+    except ValidationError as error:
+        raise InvalidRequest(f"events: {describe_errors(error)}") from None
+    except ValueError as error:
+        raise InvalidRequest(f"events: job: {error}") from None

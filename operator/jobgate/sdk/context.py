@@ -4,13 +4,15 @@ import logging
 import math
 import operator
 import threading
-from collections.abc import Callable, MutableMapping
+from collections.abc import Callable, Iterator, Mapping, MutableMapping
 from datetime import datetime, timedelta
 from typing import NamedTuple, NoReturn
 
 from jobgate.client.checks import seconds_of
-from jobgate.protocol.context import RunContext
+from jobgate.protocol.context import ParentRun, RunContext
 from jobgate.sdk import publishing
+from jobgate.sdk.job import JobRef
+from jobgate.sdk.names import is_job, job_name
 from jobgate.sdk.report_buffer import ReportBuffer, sendable
 
 log = logging.getLogger("jobgate.job")
@@ -52,6 +54,29 @@ class Slice(NamedTuple):
     """Not included."""
 
 
+class Parents(Mapping[JobRef, ParentRun]):
+    """By the name of their job. A job's class or an instance of it finds the same run."""
+
+    def __init__(self, runs: Mapping[str, ParentRun]) -> None:
+        self._runs = dict(runs)
+
+    def __getitem__(self, job: JobRef) -> ParentRun:
+        name = job_name(job) if is_job(job) else str(job)
+        if name not in self._runs:
+            others = f"it follows {', '.join(self._runs)}" if self._runs else "it has none, as when it is requested"
+            raise KeyError(f"this run has no parent {name}; {others}")
+        return self._runs[name]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._runs)
+
+    def __len__(self) -> int:
+        return len(self._runs)
+
+    def __repr__(self) -> str:
+        return repr(self._runs)
+
+
 def item_count(value: object) -> int | None:
     """Returns None unless the value is a count that a record can store."""
     try:
@@ -77,6 +102,10 @@ class Context:
         self.slice = Slice(run.slice_start, run.slice_end) if run.slice_start and run.slice_end else None
         self.batch_size = run.batch_size
         self.messages = list(run.messages or ())
+        self.parents = Parents(run.parents or {})
+        self.root = run.root
+        """The id of the run that began the chain."""
+        self.events = list(run.events or ())
         self.step = "prepare"
         """The name of the method that is running, or that has just raised."""
         self._buffer, self._stop, self._publisher = buffer, stop, publisher

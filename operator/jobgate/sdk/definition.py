@@ -17,8 +17,10 @@ from jobgate.resources.base import Json, describe_errors
 from jobgate.resources.definition import JobSpec, WhenBusy
 from jobgate.resources.run import PARAMETER_NAME
 from jobgate.resources.selector import Requirement
+from jobgate.resources.triggers import Events
 from jobgate.sdk.job import Job
 from jobgate.sdk.loading import load
+from jobgate.sdk.names import is_job, job_name
 
 _SETTINGS = list(Job.__annotations__)
 _STEPS = ["prepare", "execute", "after_execution", "on_error"]
@@ -32,6 +34,11 @@ _SYNONYMS = {
     "required_params": "required_parameters",
     "messages": "topic",
 }
+# Names such as query_parameters and delete_after are close to these settings only because of their endings.
+_BEGINNINGS = {"required_parameters": "requi", "late_after": "late"}
+# Classes use these words for attributes of their own too, so the value decides.
+_COMMON_WORDS = ("after", "events")
+_LISTS = (list, tuple, set, frozenset)
 
 
 def definition_of(job: Job) -> NewJob:
@@ -43,8 +50,8 @@ def definition_of(job: Job) -> NewJob:
     try:
         _check_spelling(type(job))
         _check_steps(job)
-        given = {name: value for name in _SETTINGS if (value := getattr(job, name)) is not None}
-        name, labels = given.pop("name", to_snake(kind).strip("_").replace("_", "-")), given.pop("labels", {})
+        given = {name: getattr(job, name) for name in _SETTINGS if _is_set(job, name)}
+        name, labels = given.pop("name") if "name" in given else job_name(job), given.pop("labels", {})
         spec = JobSpec.model_validate(_nested(given), extra="forbid")
         definition = NewJob(name=name, labels=labels, spec=spec)
         _check_rules(definition)
@@ -74,6 +81,26 @@ def manifest(target: str, image: str | None, namespace: str | None = None) -> Js
     }
 
 
+def _is_set(job: Job, name: str) -> bool:
+    value = getattr(job, name)
+    if name not in _COMMON_WORDS or value is None:
+        return value is not None
+    if name == "events" and value is not getattr(type(job), name):
+        return _can_only_be(name, value)  # An instance may collect things in self.events.
+    return is_job(value) or isinstance(value, (str, type, Mapping, *_LISTS))
+
+
+def _can_only_be(setting: str, value: object) -> bool:
+    """Whether the value makes sense only for this setting, which is one of the common words."""
+    if setting == "events" and isinstance(value, Mapping):
+        return bool(value.keys() & Events.model_fields.keys())
+    return any(map(is_job, _as_list(value)))
+
+
+def _may_mean(setting: str, name: str, value: object) -> bool:
+    return _can_only_be(setting, value) if setting in _COMMON_WORDS else name.startswith(_BEGINNINGS.get(setting, ""))
+
+
 def _check_spelling(kind: type[Job]) -> None:
     """A class may have attributes of its own, but a misspelt setting or step must not be silently ignored."""
     unwritten = [step for step in _STEPS if getattr(kind, step) is getattr(Job, step)]
@@ -84,8 +111,7 @@ def _check_spelling(kind: type[Job]) -> None:
             steps = [step for step in unwritten if not name.startswith(f"{step}_")]
             similar = get_close_matches(to_snake(name), steps, 1, 0.8)
         else:
-            # A name such as query_parameters is close to required_parameters only because of their common ending.
-            settings = [each for each in _SETTINGS if each != "required_parameters" or name.startswith("requi")]
+            settings = [each for each in _SETTINGS if _may_mean(each, name, getattr(kind, name, None))]
             similar = [_SYNONYMS[name]] if name in _SYNONYMS else get_close_matches(to_snake(name), settings, 1, 0.8)
         if similar:
             raise ValueError(f"{name} means nothing to jobgate; use {similar[0]}, or call it _{name} if it is your own")
@@ -104,6 +130,21 @@ def _check_steps(job: Job) -> None:
             raise ValueError(f"{step} must be a method that takes (self, {', '.join(arguments)})") from None
 
 
+def _as_list(value: object) -> list[Any]:
+    # A set has another order in each process, and a worker would take that for a changed definition.
+    if isinstance(value, set | frozenset):
+        return sorted(value, key=str)
+    return list(value) if isinstance(value, _LISTS) else [value]
+
+
+def _with_names(setting: str, fields: Mapping[str, Any], key: str) -> Json:
+    """Turns the job or the jobs under `key` into a list of names."""
+    try:
+        return {**fields, key: list(map(job_name, _as_list(fields[key])))} if key in fields else dict(fields)
+    except ValueError as error:
+        raise ValueError(f"{setting}: {error}") from None
+
+
 def _nested(given: dict[str, Any]) -> Json:
     """Moves the shorthands to where a JobSpec has them."""
 
@@ -113,12 +154,23 @@ def _nested(given: dict[str, Any]) -> Json:
     for name in ("schedule", "slices", "timeouts", "retry", "history"):
         if not isinstance(given.get(name, {}), Mapping):
             raise ValueError(f"{name} must be a dict of settings, not {given[name]!r}")
-    if len(triggers := [name for name in ("every", "cron", "slices", "topic") if name in given]) > 1:
-        raise ValueError(f"a job has at most one trigger, and this one has {' and '.join(triggers)}")
+    if not isinstance(given.get("events", {}), Mapping):
+        raise ValueError('events must be a dict such as {"jobs": [Export]}; call it _events if it is your own')
+    triggers = [name for name in ("every", "cron", "slices", "topic", "after", "events") if name in given]
+    if len(triggers) > 1:
+        hint = '; to follow other slices, write slices = {..., "after": [...]}' * (triggers == ["slices", "after"])
+        raise ValueError(f"a job has at most one trigger, and this one has {' and '.join(triggers)}{hint}")
 
     nested = {"worker": take("release_after")}
     if "slices" in given:
-        nested["slices"] = {**given.pop("slices"), **take("time_zone", "batch_size")}
+        nested["slices"] = _with_names("slices.after", given.pop("slices"), "after") | take("time_zone", "batch_size")
+    elif "after" in given:
+        after = given.pop("after")
+        nested["after"] = _with_names("after", after if isinstance(after, Mapping) else {"jobs": after}, "jobs")
+    elif "events" in given:
+        events = nested["events"] = _with_names("events.jobs", given.pop("events"), "jobs")
+        if "types" in events:
+            events["types"] = _as_list(events["types"])
     elif "topic" in given:
         nested["messages"] = take("topic", "batch_size")
     elif triggers:
@@ -136,10 +188,15 @@ def _check_rules(definition: NewJob) -> None:
         raise ValueError("when_busy Replace needs abortable")
     if (timed := spec.schedule or spec.slices) and timed.start and timed.end and timed.end <= timed.start:
         raise ValueError("end must be later than start")
+    if spec.late_after and not (spec.schedule or spec.slices or spec.after):
+        raise ValueError("late_after goes with every, cron, slices or after")
+    if definition.name in (spec.after.jobs if spec.after else spec.slices.after if spec.slices else ()):
+        raise ValueError(f"{definition.name} cannot run after itself; a subclass inherits the name that a class sets")
     for name in spec.parameters:
         if not re.fullmatch(PARAMETER_NAME, name):
             raise ValueError(f"parameter {name!r} must start with a letter and have at most 63 letters, digits, _ or -")
-    for key in definition.labels:
+    selector = spec.events and spec.events.selector
+    for key in (*definition.labels, *(selector.match_labels if selector else ())):
         try:
             Requirement(key=key, operator="Exists")
         except ValidationError:

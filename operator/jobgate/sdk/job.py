@@ -2,10 +2,13 @@
 
 from collections.abc import Awaitable, Mapping, Sequence
 from datetime import timedelta
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 if TYPE_CHECKING:
     from jobgate.sdk.context import Context
+
+JobRef: TypeAlias = "str | type[Job] | Job"
+"""A job's name, its class, or an instance."""
 
 
 class Job:
@@ -30,6 +33,11 @@ class Job:
     topic: str | None = None
     batch_size: int | None = None
     """For topic or slices."""
+    after: "JobRef | Sequence[JobRef] | None" = None
+    """The jobs that this one follows. A job with slices names them in `slices`, under the key after."""
+    events: Mapping[str, Any] | None = None
+    """Which events of other jobs this one runs for, such as {"jobs": [Export], "types": ["Failed"]}."""
+    late_after: str | timedelta | None = None
 
     parameters: Mapping[str, str] | None = None
     required_parameters: Sequence[str] | None = None
