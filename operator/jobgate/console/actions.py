@@ -6,15 +6,17 @@ from typing import Any, cast, get_args
 
 from jobgate.client.errors import InvalidRequest, WrongState
 from jobgate.client.views import PolicyView, RunView
+from jobgate.client.words import counted
 from jobgate.console.page_request import PageRequest
 from jobgate.console.rendering import address, utc
-from jobgate.protocol.slices import BackfillMode
+from jobgate.protocol.slices import BackfillMode, BackfillView
 from jobgate.resources.run import Priority
 
 _JOB = "/jobs/{namespace}/{job}"
 _RUN = "/runs/{namespace}/{run}"
 _TOPIC = "/topics/{namespace}/{topic}"
 _PARAMETER = "parameter."
+_MOST_NAMED = 10
 
 
 @dataclass(frozen=True)
@@ -107,14 +109,25 @@ def lift(request: PageRequest) -> Done:
     return Done(f"Lifted {policy.name}.")
 
 
+def _dependent(made: BackfillView, preview: bool) -> str:
+    counts = sorted(made.downstream_slices.items(), key=lambda each: -each[1])
+    if not (total := sum(count for _, count in counts)):
+        return ""
+    named = [f"{count:,} of {job}" for job, count in counts[:_MOST_NAMED]]
+    named += [f"those of {counted(len(rest), 'more job')}"] if (rest := counts[_MOST_NAMED:]) else []
+    effect = "run too" if made.downstream else "be left as a gap" if total == 1 else "be left as gaps"
+    return f" {total:,} dependent slice{'s' * (total != 1)} {'would' if preview else 'will'} {effect}: {', '.join(named)}."
+
+
 def backfill(request: PageRequest) -> Done:
     mode = cast(BackfillMode, request.choice("mode", get_args(BackfillMode), "Missing"))
     start, end, preview = request.time("start"), request.time("end"), bool(request.text("preview"))
-    made = request.client.backfill(request.path["job"], start, end, mode=mode, dry_run=preview)
+    downstream = not request.text("no_downstream")
+    made = request.client.backfill(request.path["job"], start, end, mode=mode, dry_run=preview, downstream=downstream)
     if not made.total:
         return Done("There is nothing to run in that range.", preview=True)
     slices = f"{made.total:,} slice{'s' * (made.total != 1)} from {utc(made.start)} to {utc(made.end)} UTC"
-    return Done(f"{'This would run' if preview else 'Backfilling'} {slices}.", preview=preview)
+    return Done(f"{'This would run' if preview else 'Backfilling'} {slices}.{_dependent(made, preview)}", preview=preview)
 
 
 def cancel_backfill(request: PageRequest) -> Done:

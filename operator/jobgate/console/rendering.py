@@ -11,6 +11,7 @@ from jobgate.client import states
 from jobgate.client.manifests import write_yaml
 from jobgate.client.views import RunView
 from jobgate.client.words import counted, uncoloured
+from jobgate.console.graph_layout import marks
 from jobgate.console.job_holds import state_of, subject_of
 from jobgate.resources.base import Model, format_duration
 from jobgate.resources.policy import QuietHours
@@ -73,7 +74,7 @@ _TEMPLATES = Environment(
 _FILTERS = (length, relative, utc, number, selector, uncoloured, dates_ahead, as_yaml)
 _TEMPLATES.filters.update({each.__name__: each for each in _FILTERS}, as_view=RunView.of_record)
 _TEMPLATES.globals.update(
-    {each.__name__: each for each in (address, counted, state_of, subject_of)},
+    {each.__name__: each for each in (address, counted, marks, state_of, subject_of)},
     states=states,
     NO_EVIDENCE=Reason.NO_EVIDENCE,
     PHASES=list(Phase),

@@ -17,7 +17,7 @@ from jobgate.client.errors import AccessDenied, InvalidRequest, JobError, NotFou
 from jobgate.console import actions
 from jobgate.console.guard import LOOPBACK, Guard, add_headers
 from jobgate.console.page_request import PageRequest
-from jobgate.console.pages import constraints, job, lists, overview, run, timeline
+from jobgate.console.pages import constraints, dependencies, job, lists, overview, run, timeline
 from jobgate.console.source import Source
 from jobgate.protocol.base import MAX_BODY_BYTES
 
@@ -25,6 +25,7 @@ _MOST_FIELDS = 1000
 _PAGES: dict[str, Callable[[PageRequest], str]] = {
     "/": overview.show,
     "/timeline": timeline.show,
+    "/dependencies": dependencies.show,
     "/jobs/{namespace}/{job}": job.show,
     "/runs/{namespace}/{run}": run.show,
     "/workers": lists.workers,

@@ -196,6 +196,9 @@ def _check_rules(definition: NewJob) -> None:
         if not re.fullmatch(PARAMETER_NAME, name):
             raise ValueError(f"parameter {name!r} must start with a letter and have at most 63 letters, digits, _ or -")
     selector = spec.events and spec.events.selector
+    for each in selector.match_expressions if selector else ():
+        if (each.operator in ("In", "NotIn")) != bool(each.values):
+            raise ValueError("events.selector: In and NotIn need values; Exists and DoesNotExist take none")
     for key in (*definition.labels, *(selector.match_labels if selector else ())):
         try:
             Requirement(key=key, operator="Exists")

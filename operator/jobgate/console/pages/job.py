@@ -6,7 +6,9 @@ from jobgate.client.views import JobView, PolicyView, RecordPage
 from jobgate.console import drawing
 from jobgate.console.job_holds import after_failures
 from jobgate.console.page_request import PageRequest
+from jobgate.console.pages.dependencies import links_of
 from jobgate.console.source import job_runs
+from jobgate.core.model import spans
 from jobgate.core.model.records import Run
 from jobgate.core.status import speed
 from jobgate.resources import names
@@ -81,6 +83,8 @@ def show(request: PageRequest) -> str:
         speeds=drawing.columns(charted, lambda run: speed([run]) if run.phase == Phase.SUCCEEDED else None),
         coverage=coverage,
         coverage_map=drawing.coverage_map(coverage) if coverage else [],
+        to_run=spans.subtract(coverage.waiting, coverage.blocked, coverage.running) if coverage else [],
         constraints=[each for each in request.read_if_allowed(Client.constraints) if each.covers(job.key, job.labels)],
         policies=_policies(request, job),
+        links=links_of(request, job),
     )

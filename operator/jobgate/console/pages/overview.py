@@ -25,6 +25,7 @@ def _filters(now: datetime) -> dict[str, Callable[[JobView], object]]:
         "Running": lambda job: job.status and job.status.running,
         "Queued": lambda job: job.status and job.status.queued,
         "Failing": lambda job: job.status and job.status.last_result in FAILURES,
+        "Late": states.lateness,
         "Overdue": lambda job: states.overdue_since(job, now),
         "Gaps": lambda job: job.status and job.status.slices and job.status.slices.gaps,
         "Suspended": lambda job: states.job_state(job) == "Suspended",

@@ -2,8 +2,8 @@
 
 from jobgate.client import states
 from jobgate.client.client import Client
-from jobgate.client.errors import JobError, RunNotFound
-from jobgate.client.views import RunView
+from jobgate.client.errors import JobError, NotFound, RunNotFound
+from jobgate.client.views import ChainView, RunView
 from jobgate.console.page_request import PageRequest
 from jobgate.console.pages.job import failure_holds
 from jobgate.console.source import as_record
@@ -12,6 +12,8 @@ from jobgate.core.model.records import Attempt, Run
 from jobgate.core.run.reports import LOG_TAIL_LINES, log_tail
 from jobgate.resources.reasons import Reason
 from jobgate.resources.run import Phase
+
+_CHAIN_ROWS = _EVENTS_PER_PAGE = 50
 
 
 def step_results(attempt: Attempt) -> dict[str, str | None]:
@@ -54,6 +56,25 @@ def _holds_left(request: PageRequest, run: Run) -> list[Run]:
     return [each for each in holds if each.hold and each.hold.after_failure and each.hold.after_failure.run == run.name]
 
 
+def _chain(request: PageRequest, run: Run) -> ChainView | None:
+    """A root is marked as one only when it ends."""
+    if run.slice or (run.phase.final and not run.root):
+        return None
+    try:
+        chain = request.from_operator(lambda: request.client.chain(run.id))
+    except NotFound:
+        return None  # It has just been pruned, or the operator is older than this console.
+    return chain if chain and (len(chain.runs) > 1 or chain.waiting) else None
+
+
+def _chain_rows(chain: ChainView, run: Run) -> list[Run]:
+    """Of a long chain, keeps first the run, its parents, and the runs that have not succeeded."""
+    parents = {each.run_id for each in run.parents.values()}
+    ranked = sorted(chain.runs, key=lambda it: (it.id != run.id, it.id not in parents, it.phase == Phase.SUCCEEDED))
+    kept = {each.id for each in ranked[:_CHAIN_ROWS]}
+    return [each for each in chain.runs if each.id in kept]
+
+
 def show(request: PageRequest) -> str:
     try:
         record = request.from_operator(lambda: request.client.record(request.path["run"]))
@@ -66,9 +87,13 @@ def show(request: PageRequest) -> str:
         waiting = [] if run.phase.final else [each for each in request.active_runs() if each.blocker == run.id]
         return request.render("hold.html", **about, waiting=waiting[::-1])
     logs, log_problem = _logs(request, run, record is not None)
+    chain = _chain(request, run) if record else None
     return request.render(
         "run.html",
         **about,
+        chain=chain,
+        chain_rows=_chain_rows(chain, run) if chain else [],
+        events=request.paginate(run.events, _EVENTS_PER_PAGE),
         holds=_holds_left(request, run),
         logs=logs,
         log_problem=log_problem,
