@@ -82,9 +82,9 @@ def _label(job: GraphJob, folded: int) -> str:
 
 
 def _width(job: GraphJob, folded: int) -> int:
-    states = sum(len(each) + 3 for each in marks(job)) - 1
-    # Wide enough for the usual states, so that the picture does not move at each update.
-    return round(max(len(_label(job, folded)) * _NAME_CHARACTER, states * _STATE_CHARACTER, 100)) + 2 * _PADDING
+    # Wide enough for the usual states, so that the picture does not move whenever a run starts.
+    states = max(sum(len(each) + 3 for each in words) - 1 for words in (marks(job), ("Running", "Succeeded")))
+    return round(max(len(_label(job, folded)) * _NAME_CHARACTER, states * _STATE_CHARACTER)) + 2 * _PADDING
 
 
 def _folded(jobs: Sequence[GraphJob]) -> tuple[list[GraphJob], dict[str, int]]:
@@ -143,6 +143,9 @@ def layout(group: Sequence[GraphJob], *, fold: bool) -> Layout:
         job.name: Node(job, lefts[job.layer], y - HEIGHT // 2, widths[job.layer], folded.get(job.name, 0))
         for job, y in sorted(((job, rows[job.name, job.layer]) for job in jobs), key=lambda at: (at[0].layer, at[1]))
     }
+    wide = defaultdict(list)
+    for job in jobs:
+        wide[job.layer] += [job.name] if len(job.children) > _MOST_CURVES else []
 
     def edge(parent: Node, child: Node) -> Edge:
         name, first, last = parent.job.name, parent.job.layer, child.job.layer
@@ -152,8 +155,8 @@ def layout(group: Sequence[GraphJob], *, fold: bool) -> Layout:
             path += f"h10V5H{child.x - 13}V{end}H{child.x}"
         for layer in range(first, last):
             to_y = end if layer + 1 == last else rows[name, layer + 1]
-            many = len(parent.job.children) > _MOST_CURVES
-            path += _step(lefts[layer] + widths[layer], rows[name, layer], to_y, many)
+            # The vertical lines of two jobs could not be told apart.
+            path += _step(lefts[layer] + widths[layer], rows[name, layer], to_y, wide.get(layer) == [name])
         return Edge(name, child.job.name, path, first >= last)
 
     edges = [edge(nodes[parent], node) for node in nodes.values() for parent in node.job.parents]

@@ -23,6 +23,7 @@ from jobgate.controller.services import failed_batches
 from jobgate.core.model.records import Run, RunQuery
 from jobgate.local.cluster import NAMESPACE, USER
 from jobgate.local.constraints import GivenConstraint, read_constraint
+from jobgate.local.dependencies import check_dependencies
 from jobgate.protocol.messages import Discard, FailedBatch
 from jobgate.protocol.runs import Justification
 from jobgate.protocol.slices import BackfillMode, BackfillRequest, BackfillView, Coverage, CursorMove
@@ -77,6 +78,7 @@ class Scheduler:
         self._target = remote or Path(settings.default_path(caller, self._names) if path is None else path).resolve()
         if remote and constraints:
             raise InvalidRequest("constraints= is for local mode; on a cluster, apply JobConstraints")
+        check_dependencies(definitions, complete=not remote)
         identity = valid(
             Identity,
             id=secrets.token_hex(6),
