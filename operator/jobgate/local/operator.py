@@ -10,17 +10,19 @@ from contextlib import asynccontextmanager, contextmanager, suppress
 from functools import partial
 from pathlib import Path
 
-from jobgate.client.errors import InvalidRequest, Unreachable, WrongState
+from jobgate.client.errors import InvalidRequest, RunNotFound, Unreachable, WrongState
+from jobgate.client.views import ChainView, JobView
 from jobgate.controller.manager import Manager
 from jobgate.controller.options import Options
 from jobgate.controller.runtime.failures import Conflict
 from jobgate.controller.runtime.workqueue import retrying
 from jobgate.controller.services.workers import WorkerAccount
+from jobgate.core.model.objects import JobDefinition
 from jobgate.core.model.records import Run, RunQuery
 from jobgate.core.ports import Unavailable, UnusableStore
 from jobgate.core.run import lifecycle
 from jobgate.core.scheduling import admission
-from jobgate.core.triggers import drafts
+from jobgate.core.triggers import chains, drafts
 from jobgate.local.cluster import NAMESPACE, USER, LocalCluster
 from jobgate.local.holds import LocalHolds
 from jobgate.local.orphans import Orphans
@@ -79,6 +81,19 @@ class LocalOperator:
         with as_job_errors():
             return await self.triggers.publish(NAMESPACE, topic, publication)
 
+    async def record(self, run: Run) -> Run:
+        if (latest := await self.records.get(run.id)) is None:
+            raise RunNotFound(f"there is no record of {run.name}")
+        return latest
+
+    async def chain(self, run: Run) -> ChainView:
+        run = await self.record(run)
+        runs = await self.store.chain(run.chain_key)
+        return ChainView(**dict(chains.view(run, runs)) | {"runs": runs})
+
+    async def job(self, key: JobKey) -> JobView:
+        return JobView.of(self._manager.cache.jobs.items[key])
+
     async def submit(self, request: JobRunSpec) -> Run:
         manager, id_ = self._manager, str(uuid.uuid4())
         job = manager.cache.jobs.items[JobKey.of(NAMESPACE, request.job)]
@@ -124,6 +139,9 @@ async def controlling(
 
     async with _opened(path) as store:
         manager = Manager(store, cluster, _OPTIONS)
+        # An attempt that is closed now has its children and events only if their jobs are known.
+        await manager.cache.jobs.relist()
+        manager.cache.jobs.listeners.append(_log_lateness)
         holds = LocalHolds(manager, cluster)
         await holds.restore()
         waiting = await _take_over(manager)
@@ -143,6 +161,11 @@ async def controlling(
                 task.cancel()
                 with suppress(asyncio.CancelledError):
                     await task
+
+
+def _log_lateness(old: JobDefinition | None, new: JobDefinition | None) -> None:
+    if new and (late := new.status.get("late")) and not (old and old.status.get("late")):
+        log.warning("%s is late: %s", new.meta.name, late["message"])
 
 
 async def _take_over(manager: Manager) -> list[Orphans]:

@@ -9,7 +9,7 @@ import sys
 import threading
 import time
 from collections import Counter
-from collections.abc import Callable, Coroutine, Iterable, Mapping
+from collections.abc import Callable, Coroutine, Iterable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
@@ -17,8 +17,9 @@ from typing import TYPE_CHECKING, Any, Self, TypeVar
 
 from jobgate.client.checks import listed, valid
 from jobgate.client.deadline import Timeout, WaitLimit
-from jobgate.client.errors import InvalidRequest, JobNotFound, RunNotFound, WaitTimeout, WrongState, rejection_of
-from jobgate.client.views import RunView
+from jobgate.client.errors import InvalidRequest, JobNotFound, WaitTimeout, WrongState, rejection_of
+from jobgate.client.views import ChainView, JobView, RunView
+from jobgate.client.words import some_of
 from jobgate.controller.services import failed_batches
 from jobgate.core.model.records import Run, RunQuery
 from jobgate.local.cluster import NAMESPACE, USER
@@ -33,7 +34,8 @@ from jobgate.resources.run import JobRunSpec, Phase, Priority
 from jobgate.sdk import loading, logs, publishing, settings, signals
 from jobgate.sdk.async_bridge import THREAD_PREFIX
 from jobgate.sdk.definition import definition_of
-from jobgate.sdk.job import Job
+from jobgate.sdk.job import Job, JobRef
+from jobgate.sdk.names import job_name
 from jobgate.sdk.settings import FilePath
 
 if TYPE_CHECKING:
@@ -146,7 +148,7 @@ class Scheduler:
 
     def submit(
         self,
-        job: str,
+        job: JobRef,
         *,
         priority: Priority | str = Priority.CHECK_PRECONDITIONS,
         parameters: Mapping[str, str] | None = None,
@@ -156,14 +158,27 @@ class Scheduler:
 
     def wait(self, run: Run, timeout: Timeout = None) -> Run:
         """The run's final record. A failed run is a result, not an exception."""
-        began, deadline = time.monotonic(), WaitLimit(timeout)
-        while latest := self._ask(lambda local: local.records.get(run.id)):
-            if latest.phase.final:
+        for _ in _polls(timeout):
+            if (latest := self._ask(lambda local: local.record(run))).phase.final:
                 return latest
-            if not deadline.left:
-                raise WaitTimeout(f"{latest.name} is still {latest.phase}: {latest.message}")
-            time.sleep(min(0.002 + (time.monotonic() - began) / 10, 0.2))
-        raise RunNotFound(f"there is no record of {run.name}")
+        raise WaitTimeout(f"{latest.name} is still {latest.phase}: {latest.message}")
+
+    def chain(self, run: Run) -> ChainView:
+        """The same as `Client.chain`."""
+        return self._ask(lambda local: local.chain(run))
+
+    def wait_chain(self, run: Run, timeout: Timeout = None) -> ChainView:
+        """Returns once the run and all runs after it have ended, with any result."""
+        for _ in _polls(timeout):
+            if (chain := self.chain(run)).result:
+                return chain
+        left = [each.name for each in chain.runs if not each.phase.final] or chain.waiting
+        raise WaitTimeout(f"stopped waiting; the chain continues with {some_of(left)}")
+
+    def job(self, job: JobRef) -> JobView:
+        """The job with its status, which says for example whether it is late."""
+        key = self._key(job)
+        return self._ask(lambda local: local.job(key))
 
     def abort(self, run: Run) -> None:
         """Tells the run to stop. Use `wait` to know when it has stopped."""
@@ -192,7 +207,7 @@ class Scheduler:
         return self._ask(lambda local: failed_batches.listing(local.store, NAMESPACE, topic, limit)).batches
 
     def rerun(self, run: Run | FailedBatch) -> Run:
-        """Requests a new run with the parameters, tick, slice and messages of one that has ended."""
+        """Requests a new run with the parameters, tick, slice, messages, parents and events of one that has ended."""
         return self._submit(run.job, rerun_of=run.id if isinstance(run, Run) else run.run_id)
 
     def discard_failed(self, topic: str, runs: str | Iterable[str] = (), *, all: bool = False) -> int:
@@ -200,36 +215,46 @@ class Scheduler:
         request = valid(Discard, runs=listed(runs), all=all)
         return self._ask(lambda local: failed_batches.discard(local.store, NAMESPACE, topic, request, USER)).batches
 
-    def move_cursor(self, job: str, to: datetime | str, *, restart: bool = False) -> Coverage:
+    def coverage(self, job: JobRef) -> Coverage:
+        """The same as `Client.coverage`."""
+        key = self._key(job)
+        return self._ask(lambda local: local.triggers.coverage(key))
+
+    def move_cursor(self, job: JobRef, to: datetime | str, *, restart: bool = False) -> Coverage:
         """The same as `Client.move_cursor`."""
-        key, request = JobKey.of(NAMESPACE, self._known(job)), valid(CursorMove, to=to, restart=restart)
+        key, request = self._key(job), valid(CursorMove, to=to, restart=restart)
         return self._ask(lambda local: local.triggers.move_cursor(key, request))
 
     def backfill(
         self,
-        job: str,
+        job: JobRef,
         start: datetime | str | None = None,
         end: datetime | str | None = None,
         *,
         mode: BackfillMode = "Missing",
+        downstream: bool = True,
     ) -> BackfillView:
-        """Runs the slices of a range behind the cursor: by default, all that have not succeeded."""
-        key, request = JobKey.of(NAMESPACE, self._known(job)), valid(BackfillRequest, start=start, end=end, mode=mode)
+        """Runs the slices of a range behind the cursor: by default, all that have not succeeded.
+
+        The slices of other jobs that depend on them run again too. Without `downstream`, those become gaps.
+        """
+        key, request = self._key(job), valid(BackfillRequest, start=start, end=end, mode=mode, downstream=downstream)
         return self._ask(lambda local: local.triggers.backfill(key, request, USER))
 
-    def history(self, job: str | None = None, *, phases: Iterable[Phase | str] = (), limit: int = 50) -> list[Run]:
+    def history(self, job: JobRef | None = None, *, phases: Iterable[Phase | str] = (), limit: int = 50) -> list[Run]:
         """Records, newest first. It only reads the file, so it works whichever process runs the jobs, or none."""
         from jobgate.local.operator import read_history
 
-        query = valid(RunQuery, namespace=NAMESPACE, job=job, phases=listed(phases) or list(Phase), limit=limit)
+        name = job and _name_of(job)
+        query = valid(RunQuery, namespace=NAMESPACE, job=name, phases=listed(phases) or list(Phase), limit=limit)
         if not (path := self._path()).exists():
             return []
         # Use another thread, because the caller's thread may be running an event loop.
         with ThreadPoolExecutor(1) as pool:
             return pool.submit(asyncio.run, read_history(path, query)).result()
 
-    def _submit(self, job: str, **fields: object) -> Run:
-        request = valid(JobRunSpec, job=self._known(job), **fields)
+    def _submit(self, job: JobRef, **fields: object) -> Run:
+        request = valid(JobRunSpec, job=self._key(job).name, **fields)
         run = self._ask(lambda local: local.submit(request))
         if run.phase == Phase.REJECTED:
             raise rejection_of(RunView.of_record(run))
@@ -240,10 +265,10 @@ class Scheduler:
             raise WrongState("this Scheduler is a worker; ask the operator with jobgate.Client")
         return self._target
 
-    def _known(self, job: str) -> str:
-        if job not in self._names:
-            raise JobNotFound(f"there is no job {job!r}; this Scheduler has {', '.join(self._names)}")
-        return job
+    def _key(self, job: JobRef) -> JobKey:
+        if (name := _name_of(job)) not in self._names:
+            raise JobNotFound(f"there is no job {name!r}; this Scheduler has {', '.join(self._names)}")
+        return JobKey.of(NAMESPACE, name)
 
     def _ask(self, ask: Callable[["LocalOperator"], Coroutine[Any, Any, T]]) -> T:
         self._path()  # Raises an error if this Scheduler is a worker.
@@ -264,6 +289,22 @@ class Scheduler:
             # An exception would free the file's lock while a job's thread is still running.
             os._exit(128 + number)
         self._background.stop(abort=self._signal_count == 2)
+
+
+def _name_of(job: JobRef) -> str:
+    try:
+        return job_name(job)
+    except ValueError as error:
+        raise InvalidRequest(str(error)) from None
+
+
+def _polls(timeout: Timeout) -> Iterator[None]:
+    """Yields at least once, and then less and less often until the time is over."""
+    began, deadline = time.monotonic(), WaitLimit(timeout)
+    yield
+    while deadline.left:
+        time.sleep(min(0.002 + (time.monotonic() - began) / 10, 0.2))
+        yield
 
 
 def _default_slots(jobs: Iterable[NewJob]) -> int:
