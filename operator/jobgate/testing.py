@@ -137,11 +137,11 @@ def _parents(job: NewJob, given: Mapping[JobRef, Mapping[str, str] | Trial]) -> 
 def _event(given: object, number: int, now: datetime) -> JobEvent:
     if isinstance(given, JobEvent):
         return given
-    if not isinstance(given, Mapping):
+    if not isinstance(given, Mapping) or "job" not in given:
         raise InvalidRequest(f'an event must be a dict such as {{"job": "export", "type": "Failed"}}, not {given!r}')
     fields = {"id": str(number), "at": now, "reason": "", "message": "", **given}
     try:
-        return JobEvent.model_validate(fields | {"job": job_name(fields.get("job"))}, extra="forbid")
+        return JobEvent.model_validate(fields | {"job": job_name(fields["job"])}, extra="forbid")
     except ValidationError as error:
         raise InvalidRequest(f"events: {describe_errors(error)}") from None
     except ValueError as error:

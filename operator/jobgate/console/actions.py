@@ -116,7 +116,9 @@ def _dependent(made: BackfillView, preview: bool) -> str:
     named = [f"{count:,} of {job}" for job, count in counts[:_MOST_NAMED]]
     named += [f"those of {counted(len(rest), 'more job')}"] if (rest := counts[_MOST_NAMED:]) else []
     effect = "run too" if made.downstream else "be left as a gap" if total == 1 else "be left as gaps"
-    return f" {total:,} dependent slice{'s' * (total != 1)} {'would' if preview else 'will'} {effect}: {', '.join(named)}."
+    return (
+        f" {total:,} dependent slice{'s' * (total != 1)} {'would' if preview else 'will'} {effect}: {', '.join(named)}."
+    )
 
 
 def backfill(request: PageRequest) -> Done:
@@ -127,7 +129,9 @@ def backfill(request: PageRequest) -> Done:
     if not made.total:
         return Done("There is nothing to run in that range.", preview=True)
     slices = f"{made.total:,} slice{'s' * (made.total != 1)} from {utc(made.start)} to {utc(made.end)} UTC"
-    return Done(f"{'This would run' if preview else 'Backfilling'} {slices}.{_dependent(made, preview)}", preview=preview)
+    return Done(
+        f"{'This would run' if preview else 'Backfilling'} {slices}.{_dependent(made, preview)}", preview=preview
+    )
 
 
 def cancel_backfill(request: PageRequest) -> Done:

@@ -6,6 +6,7 @@ from datetime import UTC, datetime, timedelta
 
 from jobgate.client import states
 from jobgate.console.job_holds import state_of
+from jobgate.core.model import spans
 from jobgate.core.model.records import Run
 from jobgate.protocol.slices import Coverage
 
@@ -99,9 +100,11 @@ def columns(newest_first: Sequence[Run], measure: Callable[[Run], float | None])
 
 def coverage_map(coverage: Coverage) -> list[Bar]:
     """The most important bars come last, so that they are drawn on top."""
-    spans = states.slices_by_state(coverage)
-    times = [time for each in spans.values() for span in each for time in span]
+    by_state = states.slices_by_state(coverage)
+    blocked = spans.intersect(coverage.blocked, by_state["waiting"])
+    by_state = {"gap": [], "blocked": blocked, **by_state, "waiting": spans.subtract(by_state["waiting"], blocked)}
+    times = [time for each in by_state.values() for span in each for time in span]
     if not times:
         return []
     scale = Scale(min(times), max(times))
-    return [scale.bar(kind, *span) for kind, each in reversed(spans.items()) for span in each]
+    return [scale.bar(kind, *span) for kind, each in reversed(by_state.items()) for span in each]

@@ -143,7 +143,7 @@ def layout(group: Sequence[GraphJob], *, fold: bool) -> Layout:
         job.name: Node(job, lefts[job.layer], y - HEIGHT // 2, widths[job.layer], folded.get(job.name, 0))
         for job, y in sorted(((job, rows[job.name, job.layer]) for job in jobs), key=lambda at: (at[0].layer, at[1]))
     }
-    wide = defaultdict(list)
+    wide: dict[int, list[str]] = defaultdict(list)
     for job in jobs:
         wide[job.layer] += [job.name] if len(job.children) > _MOST_CURVES else []
 
@@ -160,4 +160,6 @@ def layout(group: Sequence[GraphJob], *, fold: bool) -> Layout:
         return Edge(name, child.job.name, path, first >= last)
 
     edges = [edge(nodes[parent], node) for node in nodes.values() for parent in node.job.parents]
-    return Layout([*nodes.values()], edges, lefts[-1] + widths[-1] + _MARGIN, max(rows.values()) + HEIGHT // 2 + _MARGIN)
+    return Layout(
+        [*nodes.values()], edges, lefts[-1] + widths[-1] + _MARGIN, max(rows.values()) + HEIGHT // 2 + _MARGIN
+    )

@@ -15,7 +15,9 @@ from tests.unit.builders import NOW
 
 
 def graph(parents, namespace="ns"):
-    return graph_of(builders.job(name, namespace, after={"jobs": each} if each else None) for name, each in parents.items())
+    return graph_of(
+        builders.job(name, namespace, after={"jobs": each} if each else None) for name, each in parents.items()
+    )
 
 
 def points(path):

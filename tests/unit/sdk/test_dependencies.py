@@ -34,7 +34,7 @@ class Report(Job):
 
     def execute(self, ctx):
         assert ctx.parents[ExportOrders] is ctx.parents["export-orders"] and Named in ctx.parents
-        ctx.result(f"{ctx.trigger} {({name: each.data for name, each in ctx.parents.items()})}")
+        ctx.result(f"{ctx.trigger} { ({name: each.data for name, each in ctx.parents.items()}) }")
 
 
 class Tell(Job):
@@ -138,7 +138,7 @@ def test_run_job_passes_on_events():
         (Report, {"parents": {Named: {"rows": 3}}}, "data.rows"),
         (Report, {"events": [{"job": "a", "type": "Late"}]}, "has no setting events"),
         (Tell, {"events": ["Failed"]}, "an event must be a dict"),
-        (Tell, {"events": [{"type": "Late"}]}, "events: job"),
+        (Tell, {"events": [{"job": 3, "type": "Late"}]}, "events: job"),
         (Tell, {"events": [{"job": "a", "type": "Late", "mesage": ""}]}, "events: mesage"),
     ],
 )
