@@ -110,6 +110,8 @@ class Lateness(Model):
     """The job's lateAfter. It is kept here, so that a job whose definition turns invalid still becomes late."""
     through: Instant
     """The job has succeeded for every time up to this one, or was never expected to."""
+    created: dict[str, Instant] = {}
+    """By UID, when the job and its root were created. Local mode makes the same definitions again at each start."""
     schedule: Schedule | None = None
     """The root's schedule."""
     schedule_since: Instant | None = None

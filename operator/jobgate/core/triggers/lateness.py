@@ -25,15 +25,17 @@ def begun(state: Lateness | None, job: JobDefinition, cursors: Cursors, root: Jo
     """The state under the present definitions. Nothing is expected from before they were created."""
     assert job.spec and job.spec.late_after
     limit = job.spec.late_after
+    known = state.created if state else {}
+    times = {each.meta.uid: known.get(each.meta.uid, each.meta.created_at) for each in (job, root or job)}
     if job.spec.slices:
         origin = (cursors.slices or slices.new_cursor(job, job.spec.slices)).origin
         state = state or Lateness(limit=limit, through=origin)
-        return state.but(limit=limit, through=max(state.through, origin))
-    created = max(job.meta.created_at, (root or job).meta.created_at) - _INSTANT
+        return state.but(limit=limit, created=times, through=max(state.through, origin))
+    created = max(times.values()) - _INSTANT
     # If the store was wiped, the job's status still has its last success.
     shown = job.status.get("lastSuccessAt")
     state = state or Lateness(limit=limit, through=datetime.fromisoformat(shown) if shown else created)
-    return state.but(limit=limit, through=max(state.through, created))
+    return state.but(limit=limit, created=times, through=max(state.through, created))
 
 
 def of_slices(state: Lateness, job: JobDefinition, cursors: Cursors) -> Lateness:
@@ -76,7 +78,7 @@ def with_root_runs(state: Lateness, root_runs: Iterable[Run]) -> Lateness:
 
 
 def deadline(state: Lateness, job: JobDefinition) -> datetime | None:
-    return state.expected and max(state.expected, job.meta.created_at) + state.limit
+    return state.expected and max(state.expected, state.created.get(job.meta.uid, job.meta.created_at)) + state.limit
 
 
 def judged(state: Lateness, job: JobDefinition, cause: str | None, graph: JobGraph, now: datetime) -> Lateness:
