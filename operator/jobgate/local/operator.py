@@ -17,6 +17,7 @@ from jobgate.controller.options import Options
 from jobgate.controller.runtime.failures import Conflict
 from jobgate.controller.runtime.workqueue import retrying
 from jobgate.controller.services.workers import WorkerAccount
+from jobgate.controller.triggers.outbox import read_chain
 from jobgate.core.model.objects import JobDefinition
 from jobgate.core.model.records import Run, RunQuery
 from jobgate.core.ports import Unavailable, UnusableStore
@@ -88,8 +89,9 @@ class LocalOperator:
 
     async def chain(self, run: Run) -> ChainView:
         run = await self.record(run)
-        runs = await self.store.chain(run.chain_key)
-        return ChainView(**dict(chains.view(run, runs)) | {"runs": runs})
+        runs = {each.id: each for each in (run, *await read_chain(self.store, run.chain_key))}
+        view = chains.view(run, runs.values())
+        return ChainView(**dict(view) | {"runs": [runs[each.id] for each in view.runs]})
 
     async def job(self, key: JobKey) -> JobView:
         return JobView.of(self._manager.cache.jobs.items[key])
