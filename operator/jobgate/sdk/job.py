@@ -2,13 +2,10 @@
 
 from collections.abc import Awaitable, Mapping, Sequence
 from datetime import timedelta
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from jobgate.sdk.context import Context
-
-JobRef: TypeAlias = "str | type[Job] | Job"
-"""A job's name, its class, or an instance."""
 
 
 class Job:
@@ -71,3 +68,7 @@ class Job:
     def on_error(self, ctx: "Context", error: Exception) -> bool | Awaitable[bool | None] | None:
         """Called when the step `ctx.step` has raised. Return True to ignore the error and continue."""
         return False
+
+
+JobRef = str | type[Job] | Job
+"""A job's name, its class, or an instance."""

@@ -3,7 +3,7 @@
 from datetime import UTC, datetime
 
 from jobgate import Client, JobNotFound, JobView, PolicyView, RunView, Unreachable
-from jobgate.client.views import RecordPage
+from jobgate.client.views import ChainView, RecordPage
 from jobgate.core.executors.freeing_holds import hold_or_release, release_worker_command
 from jobgate.core.model.objects import JobWorker
 from jobgate.core.model.records import Workload
@@ -117,6 +117,8 @@ def use_fixed_answers(monkeypatch, *, operator_answers=True):
         "peek": [message],
         "failed_batches": [FailedBatch(run_id="failed", name="failed", job="ship", messages=[message], **failure)],
         "coverage": COVERAGE,
+        "graph": [],
+        "chain": ChainView(runs=[], latest={}, waiting=[]),
         "why_run": Explanation(summary="it waits", position=1, chain=chain, commands=["jobgate release stuck"]),
         "saved_logs": [],
         "log_tails": {"main": "\x1b[31mhello"},

@@ -60,7 +60,7 @@ class Tell(Job):
         ({"events": {"selector": {}, "interval": "0s"}}, {"events": {"selector": {}, "interval": "0s"}}),
         # Classes had such attributes before these words were settings.
         ({"events": lambda self: [], "after": datetime.now(UTC)}, {}),
-        ({"new_events": [], "later": "x", "delete_after": "1d"}, {}),
+        ({"new_events": [], "later": "x", "date_after": "1d"}, {}),
         ({"__init__": lambda self: vars(self).update(events=["seen"])}, {}),
         ({"__init__": lambda self: vars(self).update(events={"jobs": ["a"]})}, {"events": {"jobs": ["a"]}}),
     ],
