@@ -15,7 +15,8 @@ from jobgate.console.source import Source
 from sandbox.host import free_ports
 from tests.unit.cli.fixed_client import JOBS, RUNS, use_fixed_answers
 
-LISTS = "/ /timeline /dependencies /workers /constraints /holds /policies /topics /topics/ns/orders /errors".split()
+LISTS = ["/", "/timeline", "/workers", "/constraints", "/holds", "/policies", "/topics", "/topics/ns/orders", "/errors"]
+LISTS += ["/dependencies"]
 
 
 @pytest.fixture
