@@ -18,7 +18,7 @@ _CALM = ("Succeeded", "Idle")
 
 
 @dataclass(frozen=True)
-class Node:
+class Box:
     job: GraphJob
     x: int
     y: int
@@ -42,7 +42,7 @@ class Edge:
 
 @dataclass(frozen=True)
 class Layout:
-    nodes: list[Node]
+    nodes: list[Box]
     edges: list[Edge]
     width: int
     height: int
@@ -140,14 +140,14 @@ def layout(group: Sequence[GraphJob], *, fold: bool) -> Layout:
         widths[job.layer] = max(widths[job.layer], _width(job, folded.get(job.name, 0)))
     lefts = [_MARGIN + sum(widths[:layer]) + layer * _COLUMN_GAP for layer in range(len(widths))]
     nodes = {
-        job.name: Node(job, lefts[job.layer], y - HEIGHT // 2, widths[job.layer], folded.get(job.name, 0))
+        job.name: Box(job, lefts[job.layer], y - HEIGHT // 2, widths[job.layer], folded.get(job.name, 0))
         for job, y in sorted(((job, rows[job.name, job.layer]) for job in jobs), key=lambda at: (at[0].layer, at[1]))
     }
     wide: dict[int, list[str]] = defaultdict(list)
     for job in jobs:
         wide[job.layer] += [job.name] if len(job.children) > _MOST_CURVES else []
 
-    def edge(parent: Node, child: Node) -> Edge:
+    def edge(parent: Box, child: Box) -> Edge:
         name, first, last = parent.job.name, parent.job.layer, child.job.layer
         end = rows[child.job.name, last]
         path = f"M{parent.x + parent.width} {rows[name, first]}"
