@@ -527,6 +527,11 @@ async def test_a_job_that_succeeds_pod_by_pod_leaves_no_hold_after_failure(sim):
 async def test_a_job_that_goes_as_soon_as_it_has_counted_a_deleted_pod_shows_its_own_result(
     sim, monkeypatch, reaction, result, state
 ):
+    async def get_slowly(*args, get=sim.api.get):
+        await asyncio.sleep(0.2)
+        return await get(*args)
+
+    sim.api.get = get_slowly
     # A pod that stops at once has then ended before the Job controller sees that it was deleted.
     monkeypatch.setattr(job_controller, "_BATCH_SECONDS", 5)
     await sim.runs(job := sim.job("hook", (60, 0), reaction=reaction, backoffLimit=0, ttlSecondsAfterFinished=0))
