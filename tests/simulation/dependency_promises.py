@@ -35,6 +35,8 @@ class Execution:
     started_at: datetime
     result: str | None = None
     running: bool = True
+    twins: tuple = ()
+    """The runs of the same slice that were running when it started. Of two reruns at once, either may count."""
 
     @property
     def job(self):
@@ -157,7 +159,11 @@ class DependencyPromises(Promises):
     def _last_of_each_slice(self, job, span):
         return list({each.span: each for each in self._overlapping(job, span)}.values())
 
+    def _may_count(self, execution):
+        return execution.result == "Succeeded" or not self.is_safe(execution.started_at)
+
     def _too_early_for_slice(self, new):
+        new.twins = tuple(each for each in self._overlapping(new.job, new.span) if each.running)
         children = [job for job in self.sim.specs if new.job in self.slices_after(job)]
         for job in (*self.slices_after(new.job), *children):
             beside = [each for each in self._overlapping(job, new.span) if each.running]
@@ -165,7 +171,7 @@ class DependencyPromises(Promises):
                 return f"{new} runs beside {beside}"
         for parent in self.slices_after(new.job):
             last = self._last_of_each_slice(parent, new.span)
-            counted = [each for each in last if each.result == "Succeeded" or not self.is_safe(each.started_at)]
+            counted = [each for each in last if any(map(self._may_count, (each, *each.twins)))]
             if not covers([*(each.span for each in counted), *self.sim.done_before.get(parent, [])], new.span):
                 return f"{new} started although {parent} has not succeeded for its range: {last}"
         return None
