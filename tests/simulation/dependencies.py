@@ -64,8 +64,9 @@ class DependencyFaults(Faults):
                 operator.manager.queues.pruning.add(self.sim.key(job))
 
     def _load(self, copy):
-        super()._load(copy)
-        self.sim.promises.lost_at = now()
+        if now() < self.sim.loses_data_until:
+            super()._load(copy)
+            self.sim.promises.lost_at = now()
 
 
 class DependencyHistory(History):
@@ -76,6 +77,8 @@ class DependencyHistory(History):
         super().__init__(seed)
         dice = self.dice
         self.failure_rate, self.labels, self.done_before = dice.choice([0.1, 0.3]), {}, {}
+        # Most promises are for what begins after the last loss, so there must often be much of that.
+        self.loses_data_until = EPOCH + timedelta(seconds=dice.choice([60, 120, 2 * STORM_SECONDS]))
         self.options, self.shares_epoch = {"installation": INSTALLATION}, True
         schedule = {"every": f"{TICK.seconds}s", "start": format_time(FIRST_TICK), "end": format_time(END)}
         retry = {"retry": {"limit": 1, "delay": "3s"}}

@@ -12,7 +12,8 @@ from jobgate.store.sqlite import SqliteStore
 from tests.simulation.crashes import FAULTS, at_each_write
 from tests.simulation.pipeline import at
 
-BRIEF = {"history": {"records": "1s"}}
+# The downtime counts towards the start timeout of a pod that still has its scheduling gate.
+BRIEF = {"history": {"records": "1s"}, "timeouts": {"start": "3h"}}
 BOUNDS = "2026-10-01T00:00:00Z", "2026-10-02T00:00:00Z"
 DAY = tuple(map(at, BOUNDS))
 
