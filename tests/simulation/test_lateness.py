@@ -233,3 +233,19 @@ async def test_a_clock_that_jumps_past_the_limit_makes_the_job_late_at_once(sim)
     await wait_for("00:57:30")
     sim.clock_error = timedelta(hours=6)
     await sim.until(sim.told, 20)
+
+
+@pytest.mark.parametrize(("seconds", "told"), [(20, ["Late"]), (3600, ["Late", "Recovered", "Late"])])
+@story
+async def test_a_late_job_is_not_left_as_recovered_by_a_clock_that_was_ahead(sim, seconds, told):
+    sim.job("export", **NIGHTLY, lateAfter=f"{seconds + 20}s")
+    sim.subscriber(types=["Late", "Recovered"])
+    sim.fail("export")
+    await wait_for("00:57:20")
+    sim.clock_error = timedelta(seconds=seconds)
+    await sim.until(sim.told, 20)
+    sim.clock_error = timedelta(0)
+    await sim.settle()
+    await sim.restart(after=seconds)
+    await sim.settle()
+    assert lateness(sim, "export") == told

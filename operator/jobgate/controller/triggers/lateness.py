@@ -72,7 +72,7 @@ class LatenessReconciler:
 
     async def _judged(self, job: JobDefinition, state: Lateness) -> Lateness:
         now, deadline, cause = self.now(), lateness.deadline(state, job), None
-        if deadline and state.expected and deadline <= now:
+        if state.expected and lateness.is_overdue(state, job, now):
             cause = await self.explanations.delay_of(job, state.expected)
         self.queue.add_at(job.key, now + _REVIEW_CAUSE if cause else deadline)
         return lateness.judged(state, job, cause, self.cache.graph, now)

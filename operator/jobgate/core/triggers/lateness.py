@@ -81,11 +81,17 @@ def deadline(state: Lateness, job: JobDefinition) -> datetime | None:
     return state.expected and max(state.expected, state.created.get(job.meta.uid, job.meta.created_at)) + state.limit
 
 
+def is_overdue(state: Lateness, job: JobDefinition, now: datetime) -> bool:
+    """A job that is late stays so if the clock is set back a little, or if the next operator's clock is behind."""
+    due = deadline(state, job)
+    return due is not None and due <= (now + CLOCK_SKEW if state.late and state.late.since == due else now)
+
+
 def judged(state: Lateness, job: JobDefinition, cause: str | None, graph: JobGraph, now: datetime) -> Lateness:
     """`cause` is set once the deadline has passed. The events that follow are added to `unsent`."""
     if cause is None:
         if state.late:
-            state = _raising(state, job, EventType.RECOVERED, "it is no longer late", state.late.since, graph, now)
+            state = _raising(state, job, EventType.RECOVERED, "it is no longer late", graph, now)
         return state.but(late=None, told_at=None)
     due = deadline(state, job)
     assert due and state.expected
@@ -94,19 +100,21 @@ def judged(state: Lateness, job: JobDefinition, cause: str | None, graph: JobGra
     state = state.but(late=LateStatus(expected=state.expected, since=due, message=message))
     if state.told_at and state.told_at - CLOCK_SKEW <= now < state.told_at + REMIND_AFTER:
         return state
-    reminder = due + (now - due) // REMIND_AFTER * REMIND_AFTER
-    return _raising(state, job, EventType.LATE, message, reminder, graph, now).but(told_at=now)
+    return _raising(state, job, EventType.LATE, message, graph, now).but(told_at=now)
 
 
 def _raising(
-    state: Lateness, job: JobDefinition, type_: EventType, text: str, identity: datetime, graph: JobGraph, now: datetime
+    state: Lateness, job: JobDefinition, type_: EventType, text: str, graph: JobGraph, now: datetime
 ) -> Lateness:
     namespace, name = job.meta.namespace, job.meta.name
     names = outbox.subscribers(graph, type_, job.key, job.meta.labels)
+    # Events are delivered in the order of their times, and the clock may have been set back a little since the last.
+    at = state.told_at + _INSTANT if state.told_at and now <= state.told_at <= now + CLOCK_SKEW else now
     event = JobEvent(
-        id=message_id(namespace, type_, name, format_time(identity)),
+        # The id is stored with the state, so it need not be repeatable. A job can be late twice for the same deadline.
+        id=message_id(namespace, type_, name, at.isoformat()),
         type=type_,
-        at=now,
+        at=at,
         job=name,
         reason=type_,
         message=text,
