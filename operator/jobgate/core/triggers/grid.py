@@ -22,6 +22,8 @@ class Grid:
         self._months = int(calendar_step[1]) if calendar_step and calendar_step[2] == "mo" else 0
         self._length = self._months * _MEAN_MONTH if self._months else parse_duration(slices.step)
         self._fixed = calendar_step is None
+        self.least_length = self._length if self._fixed else self._length / 2
+        """No whole slice is shorter, whatever the month or the clock change."""
 
     def _boundary(self, index: int) -> datetime:
         if self._fixed or index == 0:

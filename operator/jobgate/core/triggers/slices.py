@@ -152,6 +152,8 @@ def _first_ready(grid: Grid, wanted: list[Span], ready: list[Span] | None) -> Sp
     """The first slice of `wanted` that lies wholly in `ready`. Only at the edges of `wanted` may a slice be short."""
     starts, ends = {span[0] for span in wanted}, {span[1] for span in wanted}
     for first, last in wanted[:1] if ready is None else spans.intersect(wanted, ready):
+        if last - first < grid.least_length and first not in starts and last not in ends:
+            continue  # A parent can have thousands of short stretches, and finding a boundary is slow.
         start = first if first in starts else grid.ceiling(first)
         end = min(grid.after(start), last) if last in ends else grid.after(start)
         if start < end <= last:
