@@ -146,7 +146,9 @@ def _overlapping_slices(reading: Reading, graph: JobGraph) -> Iterator[Fault]:
 def _side_by_side(periods: list[Period], child: JobKey, since: datetime) -> Iterator[Fault]:
     """The link may not have existed for a run that was made before `since`."""
     active: list[Period] = []
-    for period in sorted((each for each in periods if each.run.created_at > since), key=lambda each: each.start):
+    # Tokens give the order of the grants, even if the operator's clock was set back in between.
+    recent = (each for each in periods if each.run.created_at > since)
+    for period in sorted(recent, key=lambda each: (each.token, each.start)):
         active = [each for each in active if each.end > period.start]
         for other in active:
             own, of_parent = (period.run, other.run) if period.run.job_key == child else (other.run, period.run)
