@@ -270,7 +270,8 @@ class DependencyPromises(Promises):
             if not (wanted := spec.get("events")):
                 continue
             events = [each for each in self.events_of(subscriber) if self.is_safe(self._began(each))]
-            twice = [id_ for id_, count in Counter(each.id for each in events).items() if count > 1]
+            # A run can show NoEvidence twice, and both events then have one id.
+            twice = [key for key, count in Counter((each.id, each.at) for each in events).items() if count > 1]
             self.require(not twice, f"an event was doubled for {subscriber}: {twice}")
             got = sorted((each.run_id, each.type) for each in events if each.type in ("Failed", "Succeeded"))
             owed = sorted(
