@@ -87,5 +87,7 @@ spec:
               import json, os
 
               print("report for", os.environ["JOBGATE_PARAM_REGION"])
-              for job, parent in sorted(json.load(open("/jobgate/context.json"))["parents"].items()):
+              # A run that you start with `jobgate run report` has no parents.
+              parents = json.load(open("/jobgate/context.json")).get("parents", {})
+              for job, parent in sorted(parents.items()):
                   print(f"{job}: {parent['data']['rows']} rows")
