@@ -82,7 +82,8 @@ async def test_a_failure_skips_the_descendants_and_a_rerun_carries_the_chain_on(
         (skipped,) = sim.records(job)
         assert (sim.states(job), skipped.blocker) == ([SKIPPED], failed.id)
         assert failed.name in skipped.message
-        assert (await sim.why(skipped)).commands == [f"jobgate rerun {failed.id} -n shop"]
+        for subject in (skipped, job):
+            assert (await sim.why(subject)).commands == [f"jobgate rerun {failed.id} -n shop"]
         assert "clean" in (await sim.why(job)).summary
 
     assert (await sim.chain(root)).result == "Failed"

@@ -193,7 +193,9 @@ def _repair(session: Session, parent: str, missing: list["Span"], zone: str) -> 
         return f"{parent} cannot run: {error}"
     states = slices_by_state(found)
     # A backfill adds nothing to what is already planned, and cannot go past the cursor.
-    unplanned = spans.clip(spans.subtract(missing, states["running"], states["waiting"]), end=found.status.cursor)
+    # A slice is done if it has succeeded since the child's coverage was read.
+    left = spans.subtract(missing, states["running"], states["waiting"], states["done"])
+    unplanned = spans.clip(left, end=found.status.cursor)
     if not unplanned:
         return f"{parent} has yet to run this. To see how far it is: {session.command('coverage', parent)}"
     start, end = output.when(unplanned[0][0], zone), output.when(unplanned[-1][1], zone)

@@ -9,10 +9,13 @@ from jobgate.client.graph import graph_of
 from jobgate.client.views import ChainView
 from jobgate.core.model.records import Workload
 from jobgate.protocol.context import ParentRun
+from jobgate.protocol.slices import MissingRange
 from jobgate.resources.run import Phase
 from tests.unit.builders import draft, job
+from tests.unit.cli.fixed_client import COVERAGE, use_fixed_answers
 from tests.unit.cli.test_triggers import jobgate
 from tests.unit.client.test_graph import DIAMOND, after
+from tests.unit.triggers import HOUR, T0
 
 
 def tree(*jobs, **options):
@@ -165,6 +168,16 @@ def test_a_long_outage_ends_the_wait_unless_it_is_only_the_operators(
     answers += [*before, *[Unreachable("no operator answers")] * 3, chain(Phase.SUCCEEDED, A1)]
     result = jobgate("wait a1 --downstream -n ns")
     assert (result.exit_code, result.stderr.count("still waiting: no operator answers")) == (code, 1)
+
+
+@pytest.mark.parametrize(("hour", "needs_repair"), [(3, True), (4, False), (2, False)], ids=["gap", "running", "done"])
+def test_coverage_suggests_a_repair_only_for_a_gap_of_the_parent(monkeypatch, hour, needs_repair):
+    use_fixed_answers(monkeypatch)
+    missing = MissingRange(parent="parent", ranges=[(T0 + hour * HOUR, T0 + (hour + 1) * HOUR)])
+    monkeypatch.setattr(Client, "coverage", lambda *_: COVERAGE.but(missing=[missing]))
+    shown = jobgate("coverage load -n ns").stdout
+    assert "parent has not succeeded for" in shown
+    assert ("To repair it" in shown) == needs_repair
 
 
 def test_no_run_is_requested_if_its_chain_could_not_be_read(monkeypatch):

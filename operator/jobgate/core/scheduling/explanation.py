@@ -86,7 +86,8 @@ def with_skipped_run(idle: Explanation, last: Run | None) -> Explanation:
     if last is None or last.reason != Reason.PARENT_FAILED:
         return idle
     summary = f"{idle.summary}. Its last run, {last.name}, was skipped: {last.message}"
-    return Explanation(summary=summary, commands=[*_repair_commands(last), *idle.commands])
+    # Starting the job itself is no repair, since that run would have no parents.
+    return Explanation(summary=summary, commands=_repair_commands(last) or idle.commands)
 
 
 def _repair_commands(skipped: Run) -> list[str]:
