@@ -65,6 +65,8 @@ def test_a_chain_from_its_failure_to_its_repair(ns, new_worker, page):
     expect(page.locator("#chain tbody tr")).to_have_count(4)
     expect_sound_page(page)
     page.locator("#chain tr", has_text="Skipped").get_by_role("link").first.click()
+    expect(page.locator("#message")).to_contain_text("ParentFailed")
+    expect(page.get_by_role("button", name="Rerun")).to_have_count(0)
     go(page, "See that run")
     expect(page.locator("h1")).to_contain_text(failed)
     confirm(fill_in(page, "Rerun"), "Requested enrich-")
