@@ -12,7 +12,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 import jobgate
-from benchmarks import existing, keys, kubelets, neighbours, pods, scale, workers
+from benchmarks import dependencies, existing, keys, kubelets, neighbours, pods, scale, workers
 from benchmarks.results import Row, median
 from benchmarks.rig import Rig
 from sandbox import programs
@@ -24,8 +24,10 @@ from tests.support.operator import JOBGATE
 ON_CONTROL_PLANE = [
     pods.handover,
     keys.keys,
+    dependencies.children,
     pods.burst,
     workers.workers,
+    dependencies.rollup,
     pods.schedules,
     neighbours.floods,
     neighbours.constraints,

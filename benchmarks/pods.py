@@ -19,11 +19,12 @@ SCHEDULES = 500
 _POD_SECONDS = 1.5
 
 
-async def handovers(rig: Rig, namespace: str, count: int, job: str | None = None) -> list[float]:
+async def handovers(rig: Rig, namespace: str, count: int, *jobs: str) -> list[float]:
+    """Between the pods of these jobs, or between pods that are not jobgate's if none is named."""
     times: list[float] = []
     sent = None
     async for pod in rig.schedulable(namespace):
-        if job_of(pod) != job or pod["status"]["phase"] != "Pending":
+        if job_of(pod) not in (jobs or [None]) or pod["status"]["phase"] != "Pending":
             continue
         if sent:
             times.append(time.perf_counter() - sent)
