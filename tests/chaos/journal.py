@@ -37,6 +37,8 @@ EXISTING_JOBS = {"nightly": 1, "spread": 2, "task": 1}
 
 def failing(job):
     """A shell pattern for the attempt's number and the run's id. It matches the attempts that must fail."""
+    if job == "enrich":  # Some of its runs fail for good, so that the join after it is skipped.
+        return "[12][0-2]*"
     return "[12][0-6]*" if job in CAREFUL_JOBS else "10*"
 
 

@@ -9,6 +9,7 @@ import httpx
 
 from jobgate.resources import names
 from jobgate.resources.run import FINAL_PHASES
+from tests.chaos import chain
 from tests.chaos.journal import CAREFUL_JOBS, EXISTING_JOBS, POD_SCRIPT, failing
 from tests.chaos.judge import Accounts, Rule
 from tests.chaos.workloads import Workloads, selection
@@ -21,6 +22,8 @@ REQUESTED_WORKER_JOBS = {"reindex": 2, "compact": 2, "patch": 1, "report": 2, "v
 MESSAGE_JOBS = {"resize": 2, "send": 10, "bounce": 6, "ship": 24}
 WORKER_JOBS = REQUESTED_WORKER_JOBS | MESSAGE_JOBS
 JOBS = POD_JOBS | WORKER_JOBS | dict.fromkeys(EXISTING_JOBS, 1)
+# These run on the workers too. They are never deleted, since a child misses what ends while it has no definition.
+CHAIN_JOBS = dict.fromkeys(chain.TRIGGERS, 1)
 # Jobs that only faults ask for, each with a worker of its own, and the pod job that it must not meet.
 RIVALS = {"archive": "purge", "scan": "repair", "sign": "rekey"}
 KEYED_JOBS = ("compact", "patch", "backup", "upgrade")
@@ -33,6 +36,7 @@ _CONSTRAINTS = (
     Rule("pool", {"export", "render", "resize"}, 3),
     Rule("vendor", {"render", *EXISTING_JOBS}),
     Rule("mail", {"send", "bounce"}),
+    Rule("transforms", set(chain.PARENTS[chain.JOIN])),
     Rule("shards", {*KEYED_JOBS, "hold:shards"}, keyed=True),
     Rule("all-shards", set(KEYED_JOBS), 3),
     Rule("catalog", {"vacuum", "hold:catalog", *_READERS}, shared=_READERS),
@@ -68,7 +72,7 @@ class Load:
         self._numbers = itertools.count()
         self._shared_rule = Rule("db", {"migrate", "reindex"})
         self._keys = {job: itertools.cycle(_KEYS[at:] + _KEYS[:at]) for at, job in enumerate(KEYED_JOBS)}
-        limits = JOBS | dict.fromkeys([*RIVALS, *RIVALS.values()], 1)
+        limits = JOBS | CHAIN_JOBS | dict.fromkeys([*RIVALS, *RIVALS.values()], 1)
         slots = (Rule(job, {job}, limit, keyed=job in KEYED_JOBS) for job, limit in limits.items())
         self.rules = [self._shared_rule, *_CONSTRAINTS, *slots]
         ns.create("ClusterJobConstraint", ns.name, {"selector": {"matchLabels": {"db": ns.name}}})
@@ -86,10 +90,11 @@ class Load:
             return
         script = f"FAILING='{failing(job)}'{POD_SCRIPT}"
         spec = {"maxConcurrent": JOBS.get(job, 1), "whenBusy": "Queue", "retry": {"limit": 1, "delay": "1s"}}
-        spec |= {"worker": {}} if job in WORKER_JOBS | RIVALS else {"template": self._template(script)}
+        spec |= {"worker": {}} if job in WORKER_JOBS | CHAIN_JOBS | RIVALS else {"template": self._template(script)}
         spec |= {"parameters": {"shard": "a" if job in ("archive", RIVALS["archive"]) else ""}}
         spec |= {"concurrencyKey": "shard", "holdAfterFailure": job in CAREFUL_JOBS} if job in KEYED_JOBS else {}
         spec |= {"messages": {"topic": job, "batchSize": 1}} if job in MESSAGE_JOBS else {}
+        spec |= chain.TRIGGERS.get(job, {})
         labels = {"db": self._ns.name} if job in self._shared_rule.jobs else {}
         (ns or self._ns).job(job, labels, history=history, **spec)
 
@@ -132,11 +137,22 @@ class Load:
         backlog = Counter(each["topic"] for each in self._database.messages.find({}, {"topic": 1}))
         for topic, limit in MESSAGE_JOBS.items():
             if backlog[topic] < 2 * limit:
-                bodies = [f"message-{next(self._numbers)}" for _ in range(3 * limit)]
-                publication = {"messages": [{"body": body} for body in bodies]}
-                with self.publishing, suppress(httpx.TransportError):
-                    if self._api.post(f"{self._ns.name}/topics/{topic}/messages", json=publication).is_success:
-                        self.accounts.asked |= set(bodies)
+                self._publish(topic, 3 * limit)
+
+    def begin_chain(self):
+        """Only a few are under way at a time, or their queues would delay the end."""
+        under_way = {"namespace": self._ns.name, "job": {"$in": list(CHAIN_JOBS)}, "phase": "Queued"}
+        if not self._database.messages.find_one({"topic": chain.ROOT}) and (
+            self._database.runs.count_documents(under_way) < 3
+        ):
+            self._publish(chain.ROOT, 1)
+
+    def _publish(self, topic, count):
+        bodies = [f"message-{next(self._numbers)}" for _ in range(count)]
+        publication = {"messages": [{"body": body} for body in bodies]}
+        with self.publishing, suppress(httpx.TransportError):
+            if self._api.post(f"{self._ns.name}/topics/{topic}/messages", json=publication).is_success:
+                self.accounts.asked |= set(bodies)
 
     def _request(self, ns, job):
         # The label has it pruned, which keeps the listings short.

@@ -13,7 +13,7 @@ from sandbox.host import free_ports, wait_until
 
 DATABASE = "jobgate"
 # What a record accounts for, besides its own id.
-CONTENTS = {"messages": {"body": 1}, "workload": {"name": 1}}
+CONTENTS = {"messages": {"body": 1}, "workload": {"name": 1}, "job": 1, "root": 1, "events": {"runId": 1, "type": 1}}
 _MARKS = "marks"
 
 

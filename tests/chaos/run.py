@@ -16,7 +16,7 @@ from pymongo.errors import PyMongoError
 
 from jobgate.cli.exits import FOUND_PROBLEMS
 from jobgate.resources.run import ACTIVE_PHASES
-from tests.chaos import judge
+from tests.chaos import chain, judge
 from tests.chaos.faults import LANES, ONCE, within
 from tests.chaos.journal import CAREFUL_JOBS, EXISTING_JOBS, HOLD, WORKER
 from tests.chaos.load import GRACE_SECONDS, KEYED_JOBS, is_open
@@ -31,6 +31,7 @@ _USUAL_REST = 120
 _LONGEST_REST = 90
 _LAST_FAULTS = 6
 _ACTIVE = {"phase": {"$in": list(ACTIVE_PHASES)}}
+_UNSETTLED = {"$or": [_ACTIVE, {"outbox": {"$ne": None}}]}
 
 
 @dataclass(frozen=True)
@@ -85,6 +86,7 @@ class Chaos:
         supply = [
             self._spawn(self._repeat, self._request_runs, 5, self._calm),
             self._spawn(self._repeat, load.publish_messages, 2, self._calm),
+            self._spawn(self._repeat, load.begin_chain, 3, self._calm),
             self._spawn(self._repeat, self._take_holds, 8, self._calm),
             self._spawn(self._repeat, self._create_workloads, 5, self._calm),
         ]
@@ -173,9 +175,8 @@ class Chaos:
         plan, faults = self._plan, self._result.faults
         missing = [f"no fault of the kind: {name}" for name in plan.kinds if not faults[name]]
         missing += [f"fewer than {plan.faults} faults"] * (faults.total() < plan.faults)
-        missing += [
-            f"no {what}" for what, count in (self._lock_counts() | self._workload_counts()).items() if not count
-        ]
+        counts = self._lock_counts() | self._workload_counts() | self._chain_counts()
+        missing += [f"no {what}" for what, count in counts.items() if not count]
         return missing + [f"fewer than {plan.runs} runs"] * (self._started() < plan.runs)
 
     def _lock_counts(self):
@@ -191,6 +192,10 @@ class Chaos:
             "failures with holdAfterFailure": len(judge.failures(work)),
             "commands under jobgate hold": sum(each.place == HOLD for each in work),
         }
+
+    def _chain_counts(self):
+        attempts = Counter(each.job for each in self._stage.journal.work)
+        return {"attempts of a join": attempts[chain.JOIN], "attempts with events": attempts[chain.SUBSCRIBER]}
 
     def _workload_counts(self):
         found = judge.pods_by_workload(self._stage.journal.work)
@@ -249,8 +254,9 @@ class Chaos:
     def _is_settled(self):
         database = self._stage.mongodb.database
         with suppress(PyMongoError):
-            busy = database.messages.find_one() or database.runs.find_one(_ACTIVE) or self._holds()
-            return not (busy or self._left_in_the_cluster())
+            # Work moves from a record to a message and back, so one look at each could miss it.
+            busy = any(database.messages.find_one() or database.runs.find_one(_UNSETTLED) for _ in range(2))
+            return not (busy or self._holds() or self._left_in_the_cluster())
         return False
 
     def _left_in_the_cluster(self):
@@ -273,7 +279,8 @@ class Chaos:
         def contents(record):
             return {record["_id"], _name_in_journal(record), *(each["body"] for each in record.get("messages", []))}
 
-        for record in stage.mongodb.database.runs.find({}, {"phase": 1, "message": 1} | CONTENTS):
+        kept = list(stage.mongodb.database.runs.find({}, {"phase": 1, "message": 1, "parents": 1} | CONTENTS))
+        for record in kept:
             active = record["phase"] in ACTIVE_PHASES
             (accounts.unfinished if active else accounts.finished).update(contents(record))
             result.problems += [f"still active: {record}"] * active
@@ -283,6 +290,7 @@ class Chaos:
 
         work = stage.journal.work
         result.problems += judge.broken_promises(stage.journal, stage.load.rules, stage.losses, accounts, self._holds())
+        result.problems += chain.broken_promises(kept, records, work)
         result.problems += self._left_in_the_cluster() + self._shortfalls()
         result.problems += [f"an operator logged: {line[:2000]}" for line in stage.operators.errors()[:10]]
         recorded = accounts.finished | accounts.unfinished
@@ -296,6 +304,11 @@ class Chaos:
             "  again, after a wipe or restore": len(judge.repeats(work)),
             **self._lock_counts(),
             **self._workload_counts(),
+            **self._chain_counts(),
+            "skipped joins with a record": sum(
+                (each["job"], each["phase"]) == (chain.JOIN, "Skipped") for each in kept
+            ),
+            "events with a record": sum(len(each.get("events", [])) for each in kept),
             "records that a wipe or restore removed": len({each["_id"] for each in records} - recorded),
             "JobRuns deleted before an operator saw them": len(accounts.withdrawn - recorded - accounts.removed),
             "holds released by hand": len(self._released),

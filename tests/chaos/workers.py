@@ -6,9 +6,9 @@ import sys
 from contextlib import contextmanager
 
 from sandbox.host import CHECKOUT
-from tests.chaos.load import RIVALS, WORKER_JOBS
+from tests.chaos.load import CHAIN_JOBS, RIVALS, WORKER_JOBS
 
-_JOBS = {"worker-1": WORKER_JOBS, "worker-2": WORKER_JOBS} | {f"worker-{job}": [job] for job in RIVALS}
+_JOBS = dict.fromkeys(("worker-1", "worker-2"), WORKER_JOBS | CHAIN_JOBS) | {f"worker-{job}": [job] for job in RIVALS}
 
 
 class Workers:
