@@ -122,6 +122,7 @@ async def test_a_failed_slice_blocks_only_its_day_which_runs_by_itself_after_the
     assert [(each.parent, each.ranges) for each in coverage.missing] == [("load", [(day(2, 12), day(3))])]
     assert (status["waiting"], status["watermark"]) == (1, format_time(day(2)))
     why = await sim.why("rollup")
+    assert sim.status("rollup")["message"] == why.summary
     assert "load" in why.summary and format_time(day(2, 12)) in why.summary
     assert any("backfill load" in each for each in why.commands)
     assert sim.manager.semaphore.holds() == []

@@ -236,6 +236,8 @@ def _wait(
         output.note(f"the backfill continues. To stop it: {stop}")
         raise typer.Exit(130) from None
     session.print_result(view)
+    if view.failed:
+        output.note(f"to see the slices that did not succeed: jobgate history {job} -n {session.client.namespace}")
     code = exits.of_phase("Failed" if view.failed else "Aborted" if view.cancelled else "Succeeded")
     if downstream:
         from jobgate.cli.downstream import wait_for_slices

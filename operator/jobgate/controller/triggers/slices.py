@@ -11,6 +11,7 @@ from jobgate.core.model.objects import JobDefinition
 from jobgate.core.model.records import Run
 from jobgate.core.scheduling import admission
 from jobgate.core.triggers import slice_parents, slices
+from jobgate.resources.definition import JobStatus
 from jobgate.resources.keys import JobKey
 from jobgate.resources.triggers import Slices
 
@@ -52,6 +53,14 @@ class SliceDriver(TriggerDriver):
 
     def needs_resync(self, job: JobDefinition) -> bool:
         return job.sliced and bool(job.parents)
+
+    async def add_status(self, view: JobStatus, job: JobDefinition) -> JobStatus:
+        blocked = job.parents and slice_parents.explain(job, self._progress, self.now())
+        lateness = self.cursors.of(job.key).lateness
+        # The message of a late job has this cause too.
+        return (
+            view.but(message=view.message or blocked.summary) if blocked and not (lateness and lateness.late) else view
+        )
 
     async def _cut_slices(self, cursor: SliceCursor, job: JobDefinition, spec: Slices) -> SliceCursor:
         """Stores the slices in order, so that after a crash they continue from the stored cursor without a gap."""
