@@ -23,7 +23,13 @@ from jobgate.client.errors import (
 if TYPE_CHECKING:
     from jobgate.client.client import Client as Client
     from jobgate.client.held import Held as Held
-    from jobgate.client.views import JobView as JobView, PolicyView as PolicyView, RunView as RunView
+    from jobgate.client.views import (
+        ChainView as ChainView,
+        GraphJob as GraphJob,
+        JobView as JobView,
+        PolicyView as PolicyView,
+        RunView as RunView,
+    )
     from jobgate.local.scheduler import Scheduler as Scheduler
     from jobgate.protocol.messages import NewMessage as NewMessage
     from jobgate.resources.run import Phase as Phase, Priority as Priority
@@ -38,7 +44,7 @@ _LAZY_EXPORTS = {
     "sdk.context": ["Aborted", "Context"],
     "sdk.job": ["Job"],
     "local.scheduler": ["Scheduler"],
-    "client.views": ["JobView", "PolicyView", "RunView"],
+    "client.views": ["ChainView", "GraphJob", "JobView", "PolicyView", "RunView"],
 }
 _MODULES = {name: module for module, names in _LAZY_EXPORTS.items() for name in names}
 

@@ -6,9 +6,13 @@ from contextlib import suppress
 import pytest
 
 from jobgate.core.ports import Refused, StoreUnavailable, Unavailable
+from jobgate.core.run import lifecycle
+from jobgate.core.run.job_holds import status_of
 from jobgate.protocol.reports import JobResult
 from jobgate.resources import kinds, names
+from jobgate.resources.reasons import Reason
 from tests.simulation.claiming import Process, define, start_busy_worker, store_away
+from tests.simulation.clock import now
 from tests.simulation.history import POD
 from tests.simulation.rig import OPTIONS, play, until
 from tests.simulation.test_job_holds import (
@@ -359,5 +363,26 @@ def test_a_hold_whose_record_is_damaged_ends_with_its_process():
         assert rig.live_jobs() == []
         edit(rig, process={"ended": True})
         await end_pod(rig, "backup-a", 0)
+
+    play(story)
+
+
+def test_a_hold_that_another_operator_has_ended_stays_ended_while_the_watch_lags():
+    async def story(rig):
+        await start(rig)
+        uid = rig.add(kinds.JOB_HOLD, "dba", constraint="db", reason="reindex")["metadata"]["uid"]
+        await hold_shows(rig, "Running/Held")
+        await asyncio.sleep(2)
+        rig.api.watchers.clear()
+        (run,) = await rig.store.runs([uid])
+        ended = lifecycle.finish(run, lifecycle.aborted(Reason.ABORT_REQUESTED, "enough"), now()).but(revision="other")
+        shown = status_of(ended, []).to_json()
+        rig.api.change(
+            kinds.JOB_HOLD, rig.api.find(kinds.JOB_HOLD, "shop", "dba"), lambda raw: raw.update(status=shown)
+        )
+        assert await rig.store.save_run(ended, run.revision)
+        await rig.manager.records.reload([uid])
+        await asyncio.sleep(5)
+        assert await rig.store.runs([uid]) == [ended]
 
     play(story)

@@ -60,6 +60,9 @@ class JobHoldReconciler:
                 await self.cache.job_holds.write_status(new.meta, {}, job_holds.waiting_status(new, problem))
             return
         saved = await self.records.get(run_id)
+        if saved and saved.phase.final and (cached := self.cache.job_holds.items.get(key)) and not cached.phase.final:
+            # Another operator may have ended both. An outdated object would open the record again.
+            await self.cache.job_holds.fetch(key)
         hold = await self.cache.job_holds.find(key, run_id)
         if hold is None:
             if saved and not saved.phase.final and not saved.damage:
