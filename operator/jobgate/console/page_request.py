@@ -11,8 +11,9 @@ from yarl import URL
 
 from jobgate.client.client import Client
 from jobgate.client.errors import AccessDenied, InvalidRequest, Unreachable
+from jobgate.console.records import active_records, job_runs
 from jobgate.console.rendering import render
-from jobgate.console.source import Source, active_records, job_runs
+from jobgate.console.source import Source
 from jobgate.core.model.records import Run
 from jobgate.resources.base import in_utc
 

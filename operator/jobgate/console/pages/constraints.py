@@ -10,7 +10,7 @@ from jobgate.client.client import Client
 from jobgate.client.views import JobView
 from jobgate.console.job_holds import after_failures, subject_of
 from jobgate.console.page_request import Page, PageRequest
-from jobgate.console.source import MOST_WAITING
+from jobgate.console.records import MOST_WAITING
 from jobgate.core.model.labels import Labels
 from jobgate.core.model.objects import Constraint, JobWorker
 from jobgate.core.model.records import Run

@@ -7,7 +7,7 @@ from jobgate.console import drawing
 from jobgate.console.job_holds import after_failures
 from jobgate.console.page_request import PageRequest
 from jobgate.console.pages.dependencies import links_of
-from jobgate.console.source import job_runs
+from jobgate.console.records import job_runs
 from jobgate.core.model import spans
 from jobgate.core.model.records import Run
 from jobgate.core.status import speed

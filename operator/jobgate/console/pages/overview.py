@@ -9,7 +9,7 @@ from jobgate.client.client import Client
 from jobgate.client.views import JobView
 from jobgate.console.job_holds import by_urgency
 from jobgate.console.page_request import PageRequest
-from jobgate.console.source import failed_records
+from jobgate.console.records import failed_records
 from jobgate.resources.run import FAILURES
 
 

@@ -6,7 +6,7 @@ from jobgate.client.errors import JobError, NotFound, RunNotFound
 from jobgate.client.views import ChainView, RunView
 from jobgate.console.page_request import PageRequest
 from jobgate.console.pages.job import failure_holds
-from jobgate.console.source import as_record
+from jobgate.console.records import as_record
 from jobgate.core.model.objects import JobWorker
 from jobgate.core.model.records import Attempt, Run
 from jobgate.core.run.reports import LOG_TAIL_LINES, log_tail

@@ -8,7 +8,7 @@ from jobgate.console import drawing
 from jobgate.console.job_holds import Subject, subject_of
 from jobgate.console.page_request import PageRequest
 from jobgate.console.pages.overview import matches
-from jobgate.console.source import job_runs
+from jobgate.console.records import job_runs
 from jobgate.core.model.records import Run
 from jobgate.resources import names
 from jobgate.resources.base import parse_duration
