@@ -188,6 +188,10 @@ spec:
                   the hold until it has.
                 type: boolean
                 default: false
+              abortReason:
+                maxLength: 500
+                type: string
+                description: Why the hold is withdrawn. Set it together with abort.
               release:
                 maxLength: 500
                 minLength: 1

@@ -278,6 +278,15 @@ spec:
                 format: date-time
                 type: string
                 description: When the policy stops applying.
+              lifted:
+                description: Set to true to end the policy now. If jobgate created the policy, it records this and
+                  then deletes it.
+                type: boolean
+                default: false
+              liftReason:
+                maxLength: 500
+                type: string
+                description: Why the policy is lifted. Set it together with lifted.
             type: object
             x-kubernetes-validations:
             - message: an empty excludedNodeSelector would exclude every node; use suspend for that
@@ -286,6 +295,8 @@ spec:
                 > 0)'
             - message: from must be before until
               rule: '!has(self.from) || !has(self.until) || self.from < self.until'
+            - message: lifted cannot be undone; create another policy
+              rule: '!has(oldSelf.lifted) || !oldSelf.lifted || self.lifted'
           status:
             properties:
               observedGeneration:

@@ -106,10 +106,18 @@ spec:
                 type: string
                 description: The id of a finished run of this job. Its parameters and all that its trigger gave
                   it are used again.
+              reason:
+                maxLength: 500
+                type: string
+                description: Why the run is requested. It is recorded in the activity.
               abort:
                 description: Set to true to stop the run. Its hold lasts until the work has stopped.
                 type: boolean
                 default: false
+              abortReason:
+                maxLength: 500
+                type: string
+                description: Why the run is aborted. Set it together with abort.
               release:
                 maxLength: 500
                 minLength: 1
@@ -131,6 +139,8 @@ spec:
               rule: has(self.startBy) == has(oldSelf.startBy) && (!has(self.startBy) || self.startBy == oldSelf.startBy)
             - message: 'rerunOf cannot change: a JobRun is one request, so create another'
               rule: has(self.rerunOf) == has(oldSelf.rerunOf) && (!has(self.rerunOf) || self.rerunOf == oldSelf.rerunOf)
+            - message: 'reason cannot change: a JobRun is one request, so create another'
+              rule: has(self.reason) == has(oldSelf.reason) && (!has(self.reason) || self.reason == oldSelf.reason)
           status:
             properties:
               phase:

@@ -46,6 +46,8 @@ networkPolicy:
   metricsFrom: []
 
 logLevel: INFO
+# For how many days the list of who did what is kept.
+activityDays: 365
 # To use a database that belonged to another cluster, set this to the UID of that cluster's kube-system namespace.
 takeOverFrom: ""
 extraEnv: []
@@ -81,6 +83,9 @@ rbac:
   # Install a ValidatingAdmissionPolicy, so that taking or releasing a JobHold needs the right to update its constraint.
   # Without it, anyone who may create a JobHold can hold any ClusterJobConstraint.
   holdPolicy: true
+  # Install a ValidatingAdmissionPolicy, so that nobody can act under another person's name.
+  # Without it, the activity marks names as unverified.
+  namePolicy: true
 
 # serviceMonitor and rules need the Prometheus Operator's CRDs.
 # Set the labels by which your Prometheus and Grafana select their objects.

@@ -7,7 +7,7 @@ from tests.support.operator import SYSTEM
 
 
 def apply_accounts(kube, *helm_args):
-    """The chart's ServiceAccounts and roles, and nothing else of it."""
+    """The chart's ServiceAccounts, roles and name policy, and nothing else of it."""
     chart = kube.cluster.helm(
         "template",
         "jobgate",
@@ -19,7 +19,11 @@ def apply_accounts(kube, *helm_args):
         *helm_args,
     )
     for manifest in filter(None, yaml.safe_load_all(chart.stdout)):
-        if "Role" in manifest["kind"] or manifest["kind"] == "ServiceAccount":
+        if (
+            "Role" in manifest["kind"]
+            or manifest["kind"] == "ServiceAccount"
+            or "-names" in manifest["metadata"]["name"]
+        ):
             kube.apply(manifest)
 
 

@@ -42,6 +42,7 @@ class Operator:
             "JOBGATE_PORT": str(self.port),
             "JOBGATE_URL": self.url,
             "JOBGATE_IMAGE": "jobgate:dev",
+            "JOBGATE_NAME_POLICY": "jobgate-names",
             **settings,
         }
 

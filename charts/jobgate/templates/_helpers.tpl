@@ -96,10 +96,14 @@ checksum/password: {{ print .Values.mongodb.rootPassword .Values.mongodb.passwor
 - apiGroups: [jobgate.io]
   resources: [jobdefinitions]
   verbs: [create]
-# pauseAfterFailures creates a JobPolicy.
+# pauseAfterFailures creates a JobPolicy. The operator marks a policy that has a name, and deletes a lifted one.
 - apiGroups: [jobgate.io]
   resources: [jobpolicies]
-  verbs: [create]
+  verbs: [create, patch, delete]
+# The name policy then lets it write the names holdAfterFailure and pauseAfterFailures.
+- apiGroups: [jobgate.io]
+  resources: [activity]
+  verbs: [attest]
 - apiGroups: [""]
   resources: [pods]
   verbs: [get, list, watch, create, patch, delete]
@@ -127,4 +131,9 @@ checksum/password: {{ print .Values.mongodb.rootPassword .Values.mongodb.passwor
   resources: [namespaces]
   verbs: [get]
 {{- end }}
+{{- end }}
+
+{{- /* Only an explicit false turns it off. `helm upgrade --reuse-values` from an older chart leaves the value unset. */}}
+{{- define "jobgate.namePolicy" -}}
+{{- if ne (toString .Values.rbac.namePolicy) "false" }}{{ include "jobgate.fullname" . }}-names{{ end }}
 {{- end }}

@@ -1290,10 +1290,18 @@ spec:
                 type: string
                 description: The id of a finished run of this job. Its parameters and all that its trigger gave
                   it are used again.
+              reason:
+                maxLength: 500
+                type: string
+                description: Why the run is requested. It is recorded in the activity.
               abort:
                 description: Set to true to stop the run. Its hold lasts until the work has stopped.
                 type: boolean
                 default: false
+              abortReason:
+                maxLength: 500
+                type: string
+                description: Why the run is aborted. Set it together with abort.
               release:
                 maxLength: 500
                 minLength: 1
@@ -1315,6 +1323,8 @@ spec:
               rule: has(self.startBy) == has(oldSelf.startBy) && (!has(self.startBy) || self.startBy == oldSelf.startBy)
             - message: 'rerunOf cannot change: a JobRun is one request, so create another'
               rule: has(self.rerunOf) == has(oldSelf.rerunOf) && (!has(self.rerunOf) || self.rerunOf == oldSelf.rerunOf)
+            - message: 'reason cannot change: a JobRun is one request, so create another'
+              rule: has(self.reason) == has(oldSelf.reason) && (!has(self.reason) || self.reason == oldSelf.reason)
           status:
             properties:
               phase:
@@ -2336,6 +2346,15 @@ spec:
                 format: date-time
                 type: string
                 description: When the policy stops applying.
+              lifted:
+                description: Set to true to end the policy now. If jobgate created the policy, it records this and
+                  then deletes it.
+                type: boolean
+                default: false
+              liftReason:
+                maxLength: 500
+                type: string
+                description: Why the policy is lifted. Set it together with lifted.
             type: object
             x-kubernetes-validations:
             - message: an empty excludedNodeSelector would exclude every node; use suspend for that
@@ -2344,6 +2363,8 @@ spec:
                 > 0)'
             - message: from must be before until
               rule: '!has(self.from) || !has(self.until) || self.from < self.until'
+            - message: lifted cannot be undone; create another policy
+              rule: '!has(oldSelf.lifted) || !oldSelf.lifted || self.lifted'
           status:
             properties:
               observedGeneration:
@@ -2688,6 +2709,15 @@ spec:
                 format: date-time
                 type: string
                 description: When the policy stops applying.
+              lifted:
+                description: Set to true to end the policy now. If jobgate created the policy, it records this and
+                  then deletes it.
+                type: boolean
+                default: false
+              liftReason:
+                maxLength: 500
+                type: string
+                description: Why the policy is lifted. Set it together with lifted.
             type: object
             x-kubernetes-validations:
             - message: an empty excludedNodeSelector would exclude every node; use suspend for that
@@ -2696,6 +2726,8 @@ spec:
                 > 0)'
             - message: from must be before until
               rule: '!has(self.from) || !has(self.until) || self.from < self.until'
+            - message: lifted cannot be undone; create another policy
+              rule: '!has(oldSelf.lifted) || !oldSelf.lifted || self.lifted'
           status:
             properties:
               observedGeneration:
@@ -2951,6 +2983,10 @@ spec:
                   the hold until it has.
                 type: boolean
                 default: false
+              abortReason:
+                maxLength: 500
+                type: string
+                description: Why the hold is withdrawn. Set it together with abort.
               release:
                 maxLength: 500
                 minLength: 1

@@ -92,6 +92,14 @@ spec:
             - name: JOBGATE_WEBHOOK_PORT
               value: {{ quote . }}
             {{- end }}
+            {{- with include "jobgate.namePolicy" . }}
+            - name: JOBGATE_NAME_POLICY
+              value: {{ . }}
+            {{- end }}
+            {{- with .Values.activityDays }}
+            - name: JOBGATE_ACTIVITY_DAYS
+              value: {{ quote . }}
+            {{- end }}
             - name: JOBGATE_IMAGE
               value: {{ (include "jobgate.image" . | fromYaml).image | quote }}
             - name: JOBGATE_LOG_LEVEL

@@ -24,6 +24,9 @@ rules:
     resources: [clusterjobconstraints/status, clusterjobpolicies/status]
     verbs: [patch]
   - apiGroups: [jobgate.io]
+    resources: [clusterjobpolicies]
+    verbs: [patch, delete]
+  - apiGroups: [jobgate.io]
     resources: [jobepochs]
     verbs: [get, list, create, patch]
   - apiGroups: [""]
@@ -40,6 +43,13 @@ rules:
   - apiGroups: [authorization.k8s.io]
     resources: [subjectaccessreviews]
     verbs: [create]
+  {{- with include "jobgate.namePolicy" . }}
+  # A name counts as verified only if it was written while this binding existed.
+  - apiGroups: [admissionregistration.k8s.io]
+    resources: [validatingadmissionpolicybindings]
+    resourceNames: [{{ . }}]
+    verbs: [get]
+  {{- end }}
   {{- if include "jobgate.webhookPort" . }}
   # The admission policy of the same name limits this to the caBundle.
   - apiGroups: [admissionregistration.k8s.io]

@@ -44,6 +44,7 @@ Selector = Annotated[
     str | None, option("--selector -l SELECTOR", "Select runs by the labels of their JobRun or their job.")
 ]
 Key = Annotated[str | None, option("--key VALUE", "Only runs with this value of the job's concurrencyKey.")]
+ActionReason = Annotated[str | None, option("--reason TEXT", "Why you do this. jobgate activity shows it.")]
 Timeout = Annotated[str | None, option("--timeout DURATION", "Stop waiting after this long. The work continues.")]
 
 

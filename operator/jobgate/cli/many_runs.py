@@ -42,9 +42,15 @@ def run_each(
 
 
 def rerun(
-    session: Session, selector: str, priority: str, parameters: dict[str, str], wait: bool, limit: timedelta | None
+    session: Session,
+    selector: str,
+    priority: str,
+    parameters: dict[str, str],
+    reason: str | None,
+    wait: bool,
+    limit: timedelta | None,
 ) -> None:
-    plan = session.client.plan_reruns(selector, priority, parameters)
+    plan = session.client.plan_reruns(selector, priority, parameters, reason)
     _require_match(session, selector, plan.requests or plan.existing)
     output.note(f"running {len(plan.requests)} again" if plan.requests else "there is nothing to run again")
     _finish(session, selector, _carry_out(session, plan, wait, limit, ANSWER_SECONDS, "repeat the command"))
@@ -56,9 +62,9 @@ def wait(session: Session, selector: str, limit: timedelta | None) -> None:
     _finish(session, selector, _carry_out(session, RunPlan(selector, [], runs), True, limit))
 
 
-def abort(session: Session, selector: str, wait: bool, limit: timedelta | None) -> None:
+def abort(session: Session, selector: str, reason: str | None, wait: bool, limit: timedelta | None) -> None:
     try:
-        runs, refused, without_records = session.client.abort_all(selector)
+        runs, refused, without_records = session.client.abort_all(selector, reason=reason)
     except (KeyboardInterrupt, Unreachable) as error:
         output.note("Some runs may have been aborted. To abort the others, repeat the command")
         if isinstance(error, JobError):

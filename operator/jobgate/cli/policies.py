@@ -97,17 +97,18 @@ def resume(
         bool, option("--all", "Undo pause --all. Jobs paused by name or by label stay paused.")
     ] = False,
     all_users: AllUsers = False,
+    reason: arguments.ActionReason = None,
     all_namespaces: AllNamespaces = False,
 ) -> None:
     """Undo your pause, even one that starts later, or a pause after failures. Exits 12 if still paused."""
     _check_choice(jobs, selector, everything, all_namespaces)
     client = session.client
     if jobs:
-        resumed = client.resume(*jobs, all_users=all_users)
+        resumed = client.resume(*jobs, all_users=all_users, reason=reason)
     elif selector is not None:
-        resumed = client.resume_matching(selector, all_namespaces=all_namespaces, all_users=all_users)
+        resumed = client.resume_matching(selector, all_namespaces=all_namespaces, all_users=all_users, reason=reason)
     else:
-        resumed = client.resume_all(all_namespaces=all_namespaces, all_users=all_users)
+        resumed = client.resume_all(all_namespaces=all_namespaces, all_users=all_users, reason=reason)
     _print_lifted(session, resumed, "spec.suspend", resumed.scheduled)
 
 
@@ -131,10 +132,14 @@ def exclude_node(
 
 @commands.add()
 def include_node(
-    session: Session, node: Node, all_users: AllUsers = False, all_namespaces: AllNamespaces = False
+    session: Session,
+    node: Node,
+    all_users: AllUsers = False,
+    reason: arguments.ActionReason = None,
+    all_namespaces: AllNamespaces = False,
 ) -> None:
     """Undo your exclude-node. Lists what is still in force, and exits 12 if the node is still excluded."""
-    lifted = session.client.include_node(node, all_namespaces=all_namespaces, all_users=all_users)
+    lifted = session.client.include_node(node, all_namespaces=all_namespaces, all_users=all_users, reason=reason)
     _print_lifted(session, lifted, "spec.excludedNodes")
 
 
@@ -154,22 +159,13 @@ def _same_jobs(one: "PolicyView", other: "PolicyView") -> bool:
 
 
 def _describe(policy: "PolicyView") -> str:
-    from jobgate.resources.selector import selector_text
+    from jobgate.core.scheduling.policies import effect_in_words
 
     spec = policy.spec
-    selected = [f"the jobs with {selector_text(spec.selector) or 'any labels'}"] if spec.selector else []
-    jobs = ", ".join([*spec.jobs, *selected]) or "all jobs"
-    jobs += f" except {', '.join(spec.except_)}" if spec.except_ else ""
-    nodes = [*spec.excluded_nodes, *(["the nodes that its selector matches"] if spec.excluded_node_selector else [])]
-    effects = [f"suspends {jobs}"] if spec.suspend else []
-    effects += [f"keeps {jobs} off {', '.join(nodes)}"] if nodes else []
-    effects += [f"sets quiet hours {spec.quiet_hours.summary} for {jobs}"] if spec.quiet_hours else []
     title = f"JobPolicy {policy.namespace}/{policy.name}" if policy.namespace else f"ClusterJobPolicy {policy.name}"
-    start = f" from {output.when(spec.from_)}" if spec.from_ else ""
-    until = f" until {output.when(spec.until)}" if spec.until else ""
     reason = f" ({spec.reason})" if spec.reason else ""
     user = f", made by {policy.made_by}" if policy.made_by else ""
-    return f"{title} {' and '.join(effects) or 'has no effect'}{start}{until}{reason}{user}"
+    return f"{title} {effect_in_words(spec, output.when)}{reason}{user}"
 
 
 def _print_lifted(session: Session, lifted: "Lifted", field: str, scheduled: Sequence["PolicyView"] = ()) -> None:

@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from jobgate.cli import output
+from jobgate.cli import arguments, output
 from jobgate.cli.arguments import AllNamespaces, argument
 from jobgate.cli.session import Commands, Session, option
 from jobgate.client.errors import InvalidRequest
@@ -47,6 +47,7 @@ def workers(
     session: Session,
     disable: Annotated[str | None, option("--disable ID", "Give this worker no more runs.")] = None,
     enable: Annotated[str | None, option("--enable ID", "Undo --disable.")] = None,
+    reason: arguments.ActionReason = None,
     all_namespaces: AllNamespaces = False,
 ) -> None:
     """List the processes that run worker jobs, or disable or enable one."""
@@ -56,9 +57,9 @@ def workers(
     if (disable is not None) + (enable is not None) + all_namespaces > 1:
         raise InvalidRequest("give only one of --disable, --enable and -A")
     if disable is not None:
-        found = [client.disable_worker(disable)]
+        found = [client.disable_worker(disable, reason=reason)]
     elif enable is not None:
-        found = [client.enable_worker(enable)]
+        found = [client.enable_worker(enable, reason=reason)]
     else:
         found = client.workers(all_namespaces=all_namespaces)
     session.print_list(found, tables.worker_row, f"there are no workers{session.scope}")

@@ -49,6 +49,7 @@ def run(
     each: Each = None,
     run_batch: RunBatch = None,
     priority: PriorityOption = "CheckPreconditions",
+    reason: arguments.ActionReason = None,
     start_by: Annotated[str | None, option("--start-by TIME", "Never start after this time or delay.")] = None,
     wait: Wait = False,
     follow: Follow = False,
@@ -77,11 +78,13 @@ def run(
         from jobgate.client.checks import valid
         from jobgate.resources.run import JobRunSpec
 
-        shared = valid(JobRunSpec, job=job, priority=priority, parameters=values, start_by=latest)
+        shared = valid(JobRunSpec, job=job, priority=priority, parameters=values, start_by=latest, reason=reason)
         many_runs.run_each(session, shared, each_values, run_batch, wait, limit, deadline)
         return
     _require_records(session, downstream)
-    view = session.client.submit(job, priority=priority, parameters=values, start_by=latest, answer_timeout=deadline)
+    view = session.client.submit(
+        job, priority=priority, parameters=values, start_by=latest, reason=reason, answer_timeout=deadline
+    )
     _print_or_wait(session, view, wait, follow, exit_code, downstream, limit)
 
 
@@ -92,6 +95,7 @@ def rerun(
     selector: arguments.Selector = None,
     parameters: Parameters = None,
     priority: PriorityOption = "CheckPreconditions",
+    reason: arguments.ActionReason = None,
     wait: Wait = False,
     follow: Follow = False,
     exit_code: ExitCode = False,
@@ -111,10 +115,10 @@ def rerun(
         selector = _only_selector(run, selector, follow or exit_code)
         from jobgate.cli import many_runs
 
-        many_runs.rerun(session, selector, priority, values, wait, limit)
+        many_runs.rerun(session, selector, priority, values, reason, wait, limit)
         return
     _require_records(session, downstream)
-    view = session.client.rerun(run, priority=priority, parameters=values)
+    view = session.client.rerun(run, priority=priority, parameters=values, reason=reason)
     _print_or_wait(session, view, wait, follow, exit_code, downstream, limit)
 
 
@@ -182,6 +186,7 @@ def abort(
     session: Session,
     run: arguments.Run = None,
     selector: arguments.Selector = None,
+    reason: arguments.ActionReason = None,
     wait: Annotated[bool, option("--wait", "Wait until the work has stopped.")] = False,
     timeout: arguments.Timeout = None,
 ) -> None:
@@ -191,9 +196,9 @@ def abort(
         selector = _only_selector(run, selector)
         from jobgate.cli import many_runs
 
-        many_runs.abort(session, selector, wait, limit)
+        many_runs.abort(session, selector, reason, wait, limit)
         return
-    view = session.client.abort(run)
+    view = session.client.abort(run, reason=reason)
     if wait:
         view = session.client.wait(view, limit)
     session.print_result(view, _progress(view))

@@ -71,12 +71,13 @@ def backfill(
     no_downstream: Annotated[
         bool, option("--no-downstream", "Do not run the dependent slices of other jobs again. They become gaps.")
     ] = False,
+    reason: arguments.ActionReason = None,
     timeout: arguments.Timeout = None,
 ) -> None:
     """Run the slices of a range that have not succeeded. By default, from the first slice to the cursor."""
     planning = start or end or rerun or gaps or dry_run or no_downstream
     for wrong, why in (
-        (cancel and (planning or wait), "--cancel takes no other option than --id"),
+        (cancel and (planning or wait), "--cancel takes no other options than --id and --reason"),
         (id_ and (planning or not (cancel or wait)), "--id requires --cancel or --wait, and takes no other option"),
         (rerun and gaps, "--rerun and --gaps exclude each other"),
         (rerun and not start, "--rerun needs --from"),
@@ -88,7 +89,7 @@ def backfill(
             raise InvalidRequest(why)
     limit, client = arguments.wait_limit(timeout, wait), session.client
     if cancel:
-        _cancel(session, job, id_)
+        _cancel(session, job, id_, reason)
         return
     if id_:
         _wait(session, job, id_, limit, downstream)
@@ -97,7 +98,7 @@ def backfill(
     zone = _slices(session, job).time_zone
     first, last = arguments.instant("--from", start, zone=zone), arguments.instant("--to", end, zone=zone)
     mode: BackfillMode = "Rerun" if rerun else "Gaps" if gaps else "Missing"
-    view = client.backfill(job, first, last, mode=mode, dry_run=dry_run, downstream=not no_downstream)
+    view = client.backfill(job, first, last, mode=mode, dry_run=dry_run, downstream=not no_downstream, reason=reason)
     if not view.total:
         others = [each.id for each in client.coverage(job).backfills if not each.finished]
         output.note("nothing to run: no slice of the range is missing, except those that are running or planned")
@@ -123,6 +124,7 @@ def cursor(
     restart: Annotated[
         bool, option("--restart", "With --set: count the watermark from there, and forget the gaps.")
     ] = False,
+    reason: arguments.ActionReason = None,
 ) -> None:
     """Show or move the cursor. Moving it back runs those slices again; moving it forward leaves a gap."""
     from jobgate.client.states import slice_facts
@@ -132,7 +134,7 @@ def cursor(
     spec, found = _slices(session, job), session.client.coverage(job)
     zone = spec.time_zone
     if time := arguments.instant("--set", to, zone=zone):
-        was, found = found.status.cursor, session.client.move_cursor(job, time, restart=restart)
+        was, found = found.status.cursor, session.client.move_cursor(job, time, restart=restart, reason=reason)
         output.note(f"moved the cursor from {_range((was, found.status.cursor), zone)}")
     if not session.printed_as_data(found.status):
         output.details(slice_facts(found.status), zone)
@@ -207,9 +209,9 @@ def _progress(view: "BackfillView") -> str:
     return f"backfill {view.id}{' (cancelled)' if view.cancelled else ''}: {counts}"
 
 
-def _cancel(session: Session, job: str, id_: str | None) -> None:
+def _cancel(session: Session, job: str, id_: str | None, reason: str | None) -> None:
     before = {each.id for each in session.client.coverage(job).backfills if each.cancelled}
-    after = session.client.cancel_backfills(job, id_).backfills
+    after = session.client.cancel_backfills(job, id_, reason=reason).backfills
     cancelled = [each for each in after if each.cancelled and each.id not in before]
     if not cancelled:
         output.note("nothing to cancel: no slice is left to issue")

@@ -44,6 +44,7 @@ def topics(
     rerun: Annotated[bool, option("--rerun", "Run failed batches again.")] = False,
     discard: Annotated[bool, option("--discard", "Discard the messages of failed batches.")] = False,
     every: Annotated[bool, option("--all", "Rerun or discard all of the topic's failed batches.")] = False,
+    reason: arguments.ActionReason = None,
     limit: Annotated[int, option("--limit N", "How many messages or batches to show.", min=1, max=500)] = 20,
     all_namespaces: AllNamespaces = False,
 ) -> None:
@@ -63,12 +64,12 @@ def topics(
     elif all_namespaces:
         raise InvalidRequest("a topic belongs to one namespace: use -n, not -A")
     elif rerun:
-        requested = client.rerun_failed(topic, runs or [], all=every)
+        requested = client.rerun_failed(topic, runs or [], all=every, reason=reason)
         session.print_result(requested, *(run.name for run in requested))
         if not requested and not session.wants_data:
             output.note("nothing was requested: there is no such failed batch, or it is being run again already")
     elif discard:
-        count = client.discard_failed(topic, runs or [], all=every)
+        count = client.discard_failed(topic, runs or [], all=every, reason=reason)
         discarded = counted(count, "failed batch", "failed batches")
         session.print_result({"batches": count}, f"discarded {discarded} of {topic}")
     elif failed:

@@ -14,6 +14,7 @@ from jobgate.client.errors import AccessDenied, JobError, NotFound
 from jobgate.client.operator_client import M
 from jobgate.client.views import RunView
 from jobgate.connection.login import Login
+from jobgate.protocol.activity import ActionRequest
 from jobgate.resources import kinds
 from jobgate.resources.base import Json
 
@@ -104,3 +105,11 @@ class ClientBase:
 
     def _post(self, result: type[M], path: str, body: Json) -> M:
         return self._api.call(result, "POST", f"/v1/namespaces/{self.namespace}{path}", self.namespace, body=body)
+
+    def _act(self, result: type[M], path: str, request: ActionRequest) -> M:
+        """Asks the operator for an action, which it records under the user's name."""
+        try:
+            user = self.user()
+        except JobError:
+            user = ""  # The operator may still be in reach. It then records the account of the token.
+        return self._post(result, path, request.but(by=user or None).model_dump(mode="json", exclude_defaults=True))

@@ -13,12 +13,13 @@ logs.py      a run's log
 policies.py  pausing jobs and excluding nodes
 triggers.py  topics and messages; coverage, backfills and the cursor
 cronjobs.py  taking over from a CronJob
-graph.py, doctor.py, audit.py and cleanup.py have the method of the same name.
+activity.py, graph.py, doctor.py, audit.py and cleanup.py have the method of the same name.
 
 The other subjects build on the first five. Only triggers.py and many_runs.py also need runs.py,
 and chains.py needs triggers.py and graph.py.
 """
 
+from jobgate.client.activity import ActivityMethods
 from jobgate.client.audit import AuditMethods
 from jobgate.client.chains import ChainMethods
 from jobgate.client.cleanup import CleanupMethods
@@ -34,6 +35,7 @@ class Client(
     ChainMethods,
     ManyRunMethods,
     HoldMethods,
+    ActivityMethods,
     LogMethods,
     PolicyMethods,
     CronJobMethods,

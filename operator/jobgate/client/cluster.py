@@ -131,6 +131,11 @@ class ClusterClient:
         headers = {"Content-Type": "application/merge-patch+json"}
         return self.call("PATCH", kind.path(namespace, name), patch, query={"fieldManager": "jobgate"}, headers=headers)
 
+    def signed(self, spec: Json) -> Json:
+        """A patch of the spec. If it asks for an action, it has the user's name, or removes someone else's."""
+        asked = [annotation for field, annotation in names.SIGNED_FIELDS.items() if field in spec]
+        return {"spec": spec, "metadata": {"annotations": dict.fromkeys(asked, self.user() or None)} if asked else {}}
+
     def now(self) -> datetime:
         """The API server's time, since the clock of the user's computer may be wrong."""
         return parsedate_to_datetime(self.send("GET", "/version").headers["Date"])

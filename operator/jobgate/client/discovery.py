@@ -128,7 +128,11 @@ class DiscoveredOperator(OperatorClient):
             return token
 
     def _request_token(self, account: ObjectKey) -> str:
-        request = {"spec": {"audiences": [names.TOKEN_AUDIENCE], "expirationSeconds": _TOKEN_SECONDS}}
+        audiences = [names.TOKEN_AUDIENCE]
+        if user := self._cluster.user():
+            # Kubernetes refuses another person's name here, so the operator can believe it.
+            audiences.append(names.USER_AUDIENCE_PREFIX + user)
+        request = {"spec": {"audiences": audiences, "expirationSeconds": _TOKEN_SECONDS}}
         path = f"{_ACCOUNT.path(account.namespace, account.name)}/token"
         try:
             return str(self._cluster.call("POST", path, request)["status"]["token"])

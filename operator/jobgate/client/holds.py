@@ -2,7 +2,6 @@
 
 import logging
 import os
-import secrets
 import socket
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
@@ -12,6 +11,7 @@ from jobgate.client.checks import name_of, valid
 from jobgate.client.deadline import ANSWER_SECONDS, Timeout, WaitLimit
 from jobgate.client.held import Held, why_stop
 from jobgate.client.queries import QueryMethods
+from jobgate.client.requests import new_name
 from jobgate.client.views import RunView
 from jobgate.core.executors.freeing_holds import release_run_command
 from jobgate.core.model.objects import Constraint
@@ -110,7 +110,7 @@ class HoldMethods(QueryMethods):
     def _requesting(self, spec: JobHoldSpec, notify: Notify) -> Iterator[RunView]:
         """Creates the JobHold, and withdraws it if the block raises."""
         subject = spec.constraint or spec.cluster_constraint or ""
-        name = f"hold-{subject[:49].rstrip('.-')}-{secrets.token_hex(4)}"
+        name = new_name(f"hold-{subject}")
         view = None
         try:
             view = self._create(kinds.JOB_HOLD, {"name": name}, spec.to_json())
@@ -131,7 +131,7 @@ class HoldMethods(QueryMethods):
         change: Json = {"abort": True} | ({"process": {"ended": True}} if spec.process else {})
         try:
             with suppress(errors.NotFound):
-                self._cluster.patch(kinds.JOB_HOLD, self.namespace, name, {"spec": change})
+                self._cluster.patch(kinds.JOB_HOLD, self.namespace, name, self._cluster.signed(change))
         except errors.JobError as error:
             unless = "Unless it ends by itself within a minute" if spec.process else "It may still be given. To end it"
             return f"{name} could not be withdrawn ({error}). {unless}: {release_run_command(self.namespace, name)}"

@@ -9,6 +9,7 @@ from typing import NamedTuple
 from jobgate.client import errors, run_plans
 from jobgate.client.checks import name_of, valid
 from jobgate.client.deadline import ANSWER_SECONDS, Timeout, WaitLimit
+from jobgate.client.requests import abort_fields
 from jobgate.client.run_batches import each_parameter
 from jobgate.client.run_plans import RunBatch, RunPlan
 from jobgate.client.run_tracker import OnChange, RunTracker
@@ -44,10 +45,13 @@ class ManyRunMethods(RunMethods):
         parameters: Mapping[str, str] | None = None,
         start_by: datetime | None = None,
         batch: str | None = None,
+        reason: str | None = None,
         answer_timeout: Timeout = ANSWER_SECONDS,
     ) -> RunBatch:
         """Requests one run for each value. If `batch` is given, a value that has a run in it gets no other."""
-        shared = valid(JobRunSpec, job=job, priority=priority, parameters=parameters or {}, start_by=start_by)
+        shared = valid(
+            JobRunSpec, job=job, priority=priority, parameters=parameters or {}, start_by=start_by, reason=reason
+        )
         name, plan = self.plan_each(shared, parameter, values, batch)
         try:
             return RunBatch(name, plan.existing + self.submit_plan(plan, answer_timeout))
@@ -76,14 +80,17 @@ class ManyRunMethods(RunMethods):
         *,
         priority: Priority | str = Priority.CHECK_PRECONDITIONS,
         parameters: Mapping[str, str] | None = None,
+        reason: str | None = None,
         answer_timeout: Timeout = ANSWER_SECONDS,
     ) -> list[RunView]:
         """Runs again each of `select_runs` that has ended without success. Returns the new runs."""
-        return self.submit_plan(self.plan_reruns(selector, priority, parameters or {}), answer_timeout)
+        return self.submit_plan(self.plan_reruns(selector, priority, parameters or {}, reason), answer_timeout)
 
-    def plan_reruns(self, selector: str, priority: Priority | str, parameters: Mapping[str, str]) -> RunPlan:
+    def plan_reruns(
+        self, selector: str, priority: Priority | str, parameters: Mapping[str, str], reason: str | None = None
+    ) -> RunPlan:
         selection = self._with_records(selector)
-        requests = run_plans.rerun_requests(selection, priority, parameters)
+        requests = run_plans.rerun_requests(selection, priority, parameters, reason)
         repeated = {each.spec.rerun_of for each in requests}
         return RunPlan(selector, requests, [run for run in selection.runs if run.run_id not in repeated])
 
@@ -156,10 +163,10 @@ class ManyRunMethods(RunMethods):
                     next_check = WaitLimit(_OWN_HOLD_SECONDS)
             return list(tracker.runs.values())
 
-    def abort_all(self, selector: str) -> Aborts:
+    def abort_all(self, selector: str, *, reason: str | None = None) -> Aborts:
         """Aborts the matching runs that have not ended. Returns once each is stopping, has ended or has refused."""
         selection = self.selection(selector, results=False)
-        asked, refused = [], []
+        asked, refused, fields = [], [], abort_fields(reason)
         # Queued runs come first. Otherwise each run that stops would let one of them start.
         for run in sorted(selection.runs, key=lambda run: run.phase != Phase.QUEUED):
             job = selection.selector.job_of(run)
@@ -167,7 +174,7 @@ class ManyRunMethods(RunMethods):
                 run.job_run and run.reason != Reason.NO_EVIDENCE and job and job.spec and job.spec.abortable
             )
             try:
-                asked.append(self._patch(run, {"abort": True}) if needs_no_check else self.abort(run))
+                asked.append(self._patch(run, fields) if needs_no_check else self.abort(run, reason=reason))
             except (errors.WrongState, errors.NotFound) as error:
                 with suppress(errors.NotFound):
                     if not self.status(run).phase.final:

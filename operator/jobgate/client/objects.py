@@ -11,7 +11,7 @@ from jobgate.client.views import JobView, PolicyView
 from jobgate.core.model.objects import Constraint, JobWorker, Policy
 from jobgate.core.scheduling.calendars import in_force, is_scheduled
 from jobgate.protocol.runs import Justification
-from jobgate.protocol.workers import WorkerBody, Workers
+from jobgate.protocol.workers import WorkerBody, Workers, WorkerUpdate
 from jobgate.resources import kinds
 from jobgate.resources.base import Json
 from jobgate.resources.definition import JobSpec
@@ -87,11 +87,13 @@ class ObjectMethods(ClientBase):
         Returns the worker as it was before, so `holding` has the jobs that were freed.
         """
         body = valid(Justification, reason=reason.strip())
-        return self._post(WorkerBody, f"/workers/{name_of('worker', worker_id)}/release", body.to_json())
+        return self._act(WorkerBody, f"/workers/{name_of('worker', worker_id)}/release", body)
 
-    def disable_worker(self, worker_id: str) -> WorkerBody:
+    def disable_worker(self, worker_id: str, *, reason: str | None = None) -> WorkerBody:
         """The worker finishes its current runs, and gets no new runs."""
-        return self._post(WorkerBody, f"/workers/{name_of('worker', worker_id)}", {"disabled": True})
+        update = valid(WorkerUpdate, disabled=True, reason=reason)
+        return self._act(WorkerBody, f"/workers/{name_of('worker', worker_id)}", update)
 
-    def enable_worker(self, worker_id: str) -> WorkerBody:
-        return self._post(WorkerBody, f"/workers/{name_of('worker', worker_id)}", {"disabled": False})
+    def enable_worker(self, worker_id: str, *, reason: str | None = None) -> WorkerBody:
+        update = valid(WorkerUpdate, disabled=False, reason=reason)
+        return self._act(WorkerBody, f"/workers/{name_of('worker', worker_id)}", update)

@@ -20,10 +20,12 @@ from jobgate.client.errors import (
     WrongState,
 )
 from jobgate.client.objects import ObjectMethods
+from jobgate.client.requests import new_name
 from jobgate.client.views import JobView, Lifted, PolicyView
 from jobgate.core.model.objects import Policy
 from jobgate.core.scheduling.calendars import has_expired, in_force, is_scheduled
 from jobgate.core.scheduling.policies import is_for_all_jobs, is_for_selector, node_name
+from jobgate.protocol.activity import ActionRequest
 from jobgate.resources import kinds, names
 from jobgate.resources.base import format_time, parse_duration
 from jobgate.resources.policy import ClusterPolicySpec, PolicySpec
@@ -46,13 +48,20 @@ class Resumed(Lifted):
 
 class PolicyMethods(ObjectMethods):
     def pause(
-        self, *jobs: str, start: datetime | None = None, duration: Length = None, reason: str | None = None
+        self,
+        *jobs: str,
+        start: datetime | None = None,
+        duration: Length = None,
+        reason: str | None = None,
+        request_id: str | None = None,
     ) -> list[PolicyView]:
         """Suspends the jobs, from now or `start`, until `resume` or for `duration`. Runs that have started continue."""
         if not jobs:
             raise InvalidRequest("name the jobs to pause, or use pause_all")
         period, members = _period(start, duration), self._members(jobs, all_namespaces=False)
-        return [self._add(f"{job}-paused", False, period, reason, jobs=[job], suspend=True) for job in members]
+        return [
+            self._add(f"{job}-paused", False, period, reason, request_id, jobs=[job], suspend=True) for job in members
+        ]
 
     def pause_all(
         self,
@@ -61,10 +70,11 @@ class PolicyMethods(ObjectMethods):
         start: datetime | None = None,
         duration: Length = None,
         reason: str | None = None,
+        request_id: str | None = None,
         all_namespaces: bool = False,
     ) -> PolicyView:
         period, exempt = _period(start, duration), self._members(except_, all_namespaces)
-        return self._add("all-paused", all_namespaces, period, reason, except_=exempt, suspend=True)
+        return self._add("all-paused", all_namespaces, period, reason, request_id, except_=exempt, suspend=True)
 
     def pause_matching(
         self,
@@ -74,6 +84,7 @@ class PolicyMethods(ObjectMethods):
         start: datetime | None = None,
         duration: Length = None,
         reason: str | None = None,
+        request_id: str | None = None,
         all_namespaces: bool = False,
     ) -> PolicyView:
         """Suspends the jobs whose JobDefinitions have these labels, now or later. At least one must have them now."""
@@ -82,10 +93,10 @@ class PolicyMethods(ObjectMethods):
             raise self._no_match(wanted, all_namespaces)
         exempt = self._members(except_, all_namespaces)
         return self._add(
-            "selected-paused", all_namespaces, period, reason, selector=wanted, except_=exempt, suspend=True
+            "selected-paused", all_namespaces, period, reason, request_id, selector=wanted, except_=exempt, suspend=True
         )
 
-    def resume(self, *jobs: str, all_users: bool = False) -> Resumed:
+    def resume(self, *jobs: str, all_users: bool = False, reason: str | None = None) -> Resumed:
         """Undoes the caller's `pause`, or with `all_users` everyone's, and `pauseAfterFailures` for the jobs.
 
         Like the other ways to resume, this also removes the pauses that have not started yet.
@@ -102,11 +113,13 @@ class PolicyMethods(ObjectMethods):
         policies = self.policies() + self.scheduled_policies()
         paused = {job for each in policies if each.namespace and is_their_pause(each) for job in each.spec.jobs}
         self._members(set(jobs) - paused, all_namespaces=False)
-        removed = self._remove(False, is_their_pause, all_users)
+        removed = self._remove(False, is_their_pause, all_users, reason)
         named = [each for each in self.jobs() if each.name in jobs]
         return self._blocked_if_any_paused(self._remaining(removed, False, named, is_their_pause), named)
 
-    def resume_matching(self, selector: str, *, all_namespaces: bool = False, all_users: bool = False) -> Resumed:
+    def resume_matching(
+        self, selector: str, *, all_namespaces: bool = False, all_users: bool = False, reason: str | None = None
+    ) -> Resumed:
         """Undoes the caller's `pause_matching` with the same selector, or with `all_users` everyone's."""
         wanted = _selector(selector)
 
@@ -115,19 +128,21 @@ class PolicyMethods(ObjectMethods):
             return in_scope and policy.own and policy.spec.suspend and is_for_selector(policy.spec, wanted)
 
         jobs = self._matching(wanted, all_namespaces)
-        removed = self._remove(all_namespaces, is_its_pause, all_users)
+        removed = self._remove(all_namespaces, is_its_pause, all_users, reason)
         left = self._remaining(removed, all_namespaces, jobs, is_its_pause)
         if not (jobs or removed or left.policies or left.scheduled):
             raise self._no_match(wanted, all_namespaces)
         return self._blocked_if_any_paused(left, jobs)
 
-    def resume_all(self, *, all_namespaces: bool = False, all_users: bool = False) -> Resumed:
+    def resume_all(
+        self, *, all_namespaces: bool = False, all_users: bool = False, reason: str | None = None
+    ) -> Resumed:
         """Undoes the caller's `pause_all`, or with `all_users` everyone's. Other pauses stay."""
 
         def pauses_all(policy: PolicyView) -> bool:
             return policy.spec.suspend and _applies_to_all(policy, all_namespaces)
 
-        removed = self._remove(all_namespaces, lambda each: each.own and pauses_all(each), all_users)
+        removed = self._remove(all_namespaces, lambda each: each.own and pauses_all(each), all_users, reason)
         jobs = self.jobs(all_namespaces=all_namespaces)
         left = self._remaining(removed, all_namespaces, jobs, pauses_all)
         suspended = any(map(pauses_all, left.policies))
@@ -140,6 +155,7 @@ class PolicyMethods(ObjectMethods):
         jobs: Iterable[str] = (),
         duration: Length = None,
         reason: str | None = None,
+        request_id: str | None = None,
         all_namespaces: bool = False,
         force: bool = False,
     ) -> PolicyView:
@@ -152,9 +168,13 @@ class PolicyMethods(ObjectMethods):
             self._check_machine(node, all_namespaces)
         members = self._members(jobs, all_namespaces)
         prefix = f"exclude-{node[:40].rstrip('.-')}"
-        return self._add(prefix, all_namespaces, _period(None, duration), reason, jobs=members, excluded_nodes=[node])
+        return self._add(
+            prefix, all_namespaces, _period(None, duration), reason, request_id, jobs=members, excluded_nodes=[node]
+        )
 
-    def include_node(self, node: str, *, all_namespaces: bool = False, all_users: bool = False) -> Lifted:
+    def include_node(
+        self, node: str, *, all_namespaces: bool = False, all_users: bool = False, reason: str | None = None
+    ) -> Lifted:
         """Undoes the caller's `exclude_node`, or with `all_users` everyone's."""
         node = name_of("node", node_name(node))
         labels = None
@@ -169,7 +189,7 @@ class PolicyMethods(ObjectMethods):
             in_scope = (policy.namespace is None) == all_namespaces
             return in_scope and policy.own and policy.spec.excluded_nodes == [node]
 
-        removed = self._remove(all_namespaces, is_its_exclusion, all_users)
+        removed = self._remove(all_namespaces, is_its_exclusion, all_users, reason)
         found, complete = self._in_force(all_namespaces)
         policies = [each for each in map(PolicyView.read, found) if excludes(each.spec)]
         jobs = self.jobs(all_namespaces=all_namespaces)
@@ -181,16 +201,15 @@ class PolicyMethods(ObjectMethods):
             complete=complete,
         )
 
-    def lift_policy(self, name: str, *, cluster: bool = False) -> PolicyView:
-        """Deletes one pause or exclusion that jobgate created, whichever user it belongs to."""
+    def lift_policy(self, name: str, *, cluster: bool = False, reason: str | None = None) -> PolicyView:
+        """Ends one pause or exclusion that jobgate created, whichever user it belongs to."""
         kind = _kind(cluster)
         raw = self._cluster.get(kind, self.namespace, name)
-        if raw is None:
+        if raw is None or (policy := PolicyView.read(raw)).spec.lifted:
             raise NotFound(f"there is no {kind.name} {name}")
-        policy = PolicyView.read(raw)
         if not policy.own:
             raise WrongState(f"jobgate did not make {kind.name} {name}; remove it where it is defined")
-        self._cluster.call("DELETE", kind.path(self.namespace, name))
+        self._lift(policy, reason)
         return policy
 
     def wait_until_idle(
@@ -273,7 +292,9 @@ class PolicyMethods(ObjectMethods):
         where = "any namespace" if all_namespaces else f"namespace {self.namespace}"
         return JobNotFound(f"no JobDefinition in {where} has labels that match {selector_text(selector)}")
 
-    def _add(self, prefix: str, cluster: bool, period: _Period, reason: str | None, **fields: object) -> PolicyView:
+    def _add(
+        self, prefix: str, cluster: bool, period: _Period, reason: str | None, request_id: str | None, **fields: object
+    ) -> PolicyView:
         spec = valid(ClusterPolicySpec if cluster else PolicySpec, reason=reason, **period, **fields)
         user = self.user() or None
         for policy in map(PolicyView.read, self._cluster.find(_kind(cluster), self.namespace)):
@@ -282,19 +303,32 @@ class PolicyMethods(ObjectMethods):
         with suppress(AccessDenied):
             self._remove(cluster, lambda _: False, all_users=False)  # This removes only expired policies.
         body = spec.model_dump(mode="json", exclude_defaults=True)
-        created = self._cluster.create(_kind(cluster), self.namespace, {"generateName": f"{prefix}-"}, body)
-        return PolicyView.read(created)
+        name = new_name(prefix, request_id)
+        try:
+            return PolicyView.read(self._cluster.create(_kind(cluster), self.namespace, {"name": name}, body))
+        except WrongState:
+            if earlier := self._cluster.get(_kind(cluster), self.namespace, name):
+                return PolicyView.read(earlier)
+            raise
 
-    def _remove(self, cluster: bool, wanted: _Filter, all_users: bool) -> list[PolicyView]:
+    def _lift(self, policy: PolicyView, reason: str | None) -> None:
+        """The operator deletes the policy once it has recorded who lifted it. A deletion would leave no name."""
+        patch = self._cluster.signed({"lifted": True, "liftReason": valid(ActionRequest, reason=reason).reason})
+        self._cluster.patch(_kind(policy.namespace is None), policy.namespace, policy.name, patch)
+
+    def _remove(self, cluster: bool, wanted: _Filter, all_users: bool, reason: str | None = None) -> list[PolicyView]:
         """Also deletes jobgate's expired policies, but only after an hour, in case a clock is wrong."""
         removed, user, long_ago = [], self.user(), datetime.now(UTC) - timedelta(hours=1)
         for raw in self._cluster.find(_kind(cluster), self.namespace):
             view = PolicyView.read(raw)
-            undone = wanted(view) and (all_users or not view.is_of_another(user))
-            if undone or (view.own and has_expired(view.spec, long_ago)):
-                with suppress(NotFound):
+            if view.spec.lifted:
+                continue
+            with suppress(NotFound):
+                if view.own and has_expired(view.spec, long_ago):
                     self._cluster.call("DELETE", _kind(cluster).path(view.namespace, view.name))
-                    removed += [view] if undone else []
+                elif wanted(view) and (all_users or not view.is_of_another(user)):
+                    self._lift(view, reason)
+                    removed.append(view)
         return removed
 
     def _remaining(self, removed: list[PolicyView], everywhere: bool, jobs: list[JobView], wanted: _Filter) -> Resumed:

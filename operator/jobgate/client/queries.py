@@ -16,6 +16,7 @@ from jobgate.client.requests import WATCH_SECONDS
 from jobgate.client.views import RecordPage, RunView
 from jobgate.core.model.bodies import record_of
 from jobgate.core.model.records import Run
+from jobgate.protocol.activity import ActionRequest
 from jobgate.protocol.records import RunBody
 from jobgate.protocol.runs import AttemptLog, Explanation, HoldBody, Holds, Logs, RunPage
 from jobgate.resources import kinds, names
@@ -181,13 +182,13 @@ class QueryMethods(OwnHoldMethods):
                 return
             query = {**query, "page": page.next}
 
-    def _call_run(self, result: type[M], run: RunRef, suffix: str = "", body: Json | None = None) -> M:
+    def _call_run(self, result: type[M], run: RunRef, suffix: str = "", body: ActionRequest | None = None) -> M:
         """Calls the operator about one run: a POST if there is a body, and otherwise a GET."""
         if isinstance(run, RunView):
             return self.in_namespace(run.namespace)._call_run(result, run.run_id, suffix, body)
         path = f"/runs/{name_of('run', run)}{suffix}"
         try:
-            return self._get(result, path) if body is None else self._post(result, path, body)
+            return self._get(result, path) if body is None else self._act(result, path, body)
         except NotFound as error:
             raise RunNotFound(str(error)) from None
 

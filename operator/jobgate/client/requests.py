@@ -1,20 +1,34 @@
 """Reads and writes the object that stands behind a run, which is a JobRun or a JobHold."""
 
+import hashlib
 import json
 import math
+import secrets
 import time
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 
 from jobgate.client import errors
 from jobgate.client.base import ClientBase
+from jobgate.client.checks import valid
 from jobgate.client.views import RunView
 from jobgate.connection.replies import decode
+from jobgate.protocol.activity import ActionRequest
 from jobgate.resources.base import Json
 from jobgate.resources.kinds import Kind
 
 # A watch must end before the HTTP read times out.
 WATCH_SECONDS = 25
+
+
+def abort_fields(reason: str | None) -> Json:
+    return {"abort": True, "abortReason": valid(ActionRequest, reason=reason).reason}
+
+
+def new_name(prefix: str, request_id: str | None = None) -> str:
+    """A name of up to 63 characters. The same `request_id` gives the same name, which can exist only once."""
+    suffix = hashlib.sha256(f"{prefix}/{request_id}".encode()).hexdigest()[:12] if request_id else secrets.token_hex(4)
+    return f"{prefix[: 62 - len(suffix)].rstrip('.-')}-{suffix}"
 
 
 class RequestMethods(ClientBase):
@@ -61,13 +75,14 @@ class RequestMethods(ClientBase):
     def _patch(self, view: RunView, spec: Json, *, if_unchanged: bool = False) -> RunView:
         assert view.job_run
         conditions = ("uid", "resourceVersion") if if_unchanged else ("uid",)
-        patch = {"metadata": {name: view.job_run["metadata"][name] for name in conditions}, "spec": spec}
+        patch = self._cluster.signed(spec)
+        patch["metadata"] |= {name: view.job_run["metadata"][name] for name in conditions}
         return RunView.read(self._cluster.patch(view.kind, view.namespace, view.name, patch))
 
     def _withdraw(self, view: RunView) -> str:
         """Aborts the JobRun. The caller will be told that the request failed, so it must not run later."""
         try:
-            self._patch(view, {"abort": True})
+            self._patch(view, abort_fields("the request was withdrawn"))
         except errors.JobError as error:
             return f"JobRun {view.name} could not be withdrawn, and may still run ({error})"
         return f"JobRun {view.name} was withdrawn"

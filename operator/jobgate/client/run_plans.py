@@ -104,7 +104,9 @@ def check_each(job: JobView, parameter: str, requests: list[Request]) -> None:
         )
 
 
-def rerun_requests(selection: Selection, priority: Priority | str, parameters: Mapping[str, str]) -> list[Request]:
+def rerun_requests(
+    selection: Selection, priority: Priority | str, parameters: Mapping[str, str], reason: str | None = None
+) -> list[Request]:
     requests = []
     for run in selection.runs:
         if not run.phase.final or run.ok:
@@ -117,7 +119,7 @@ def rerun_requests(selection: Selection, priority: Priority | str, parameters: M
         if fixed := sorted(parameters.keys() & {key, *each_parameter(run)}):
             raise InvalidRequest(f"{fixed[0]} tells the runs of {run.job} apart, so it cannot have one value for all")
         values = {**parameters, **each_parameter(run)}
-        spec = valid(JobRunSpec, job=run.job, priority=priority, parameters=values, rerun_of=run.run_id)
+        spec = valid(JobRunSpec, job=run.job, priority=priority, parameters=values, rerun_of=run.run_id, reason=reason)
         labels = selection.selector.own_labels(run) | run_batch_labels(run)
         requests.append(Request(_name(run.job, run.run_id), spec, labels))
     return requests

@@ -1,6 +1,5 @@
 """Starting, aborting and releasing runs."""
 
-import secrets
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from datetime import datetime
@@ -10,11 +9,13 @@ from jobgate.client.checks import name_of, valid
 from jobgate.client.deadline import ANSWER_SECONDS, Timeout
 from jobgate.client.objects import ObjectMethods
 from jobgate.client.queries import QueryMethods, RunRef
+from jobgate.client.requests import abort_fields, new_name
 from jobgate.client.run_batches import each_parameter, run_batch_labels
 from jobgate.client.views import RunView
 from jobgate.core.executors.freeing_holds import release_run_command
 from jobgate.core.model.bodies import record_of
 from jobgate.core.run import damage
+from jobgate.protocol.activity import ActionRequest
 from jobgate.protocol.records import RunBody
 from jobgate.protocol.runs import Justification
 from jobgate.resources import kinds, names
@@ -32,15 +33,22 @@ class RunMethods(ObjectMethods, QueryMethods):
         parameters: Mapping[str, str] | None = None,
         start_by: datetime | None = None,
         labels: Mapping[str, str] | None = None,
+        reason: str | None = None,
+        request_id: str | None = None,
         answer_timeout: Timeout = ANSWER_SECONDS,
     ) -> str:
-        """Requests a run, and returns its id once the operator has accepted the request."""
+        """Requests a run, and returns its id once the operator has accepted the request.
+
+        A repeated call with the same `request_id` returns the first run, for as long as its JobRun or record exists.
+        """
         return self.submit(
             job,
             priority=priority,
             parameters=parameters,
             start_by=start_by,
             labels=labels,
+            reason=reason,
+            request_id=request_id,
             answer_timeout=answer_timeout,
         ).run_id
 
@@ -52,12 +60,16 @@ class RunMethods(ObjectMethods, QueryMethods):
         parameters: Mapping[str, str] | None = None,
         start_by: datetime | None = None,
         labels: Mapping[str, str] | None = None,
+        reason: str | None = None,
+        request_id: str | None = None,
         answer_timeout: Timeout = ANSWER_SECONDS,
     ) -> RunView:
         """Like `execute`, but returns the run's status."""
         job = name_of("job", job)
-        spec = valid(JobRunSpec, job=job, priority=priority, parameters=parameters or {}, start_by=start_by)
-        return self._submit(spec, labels or {}, answer_timeout)
+        spec = valid(
+            JobRunSpec, job=job, priority=priority, parameters=parameters or {}, start_by=start_by, reason=reason
+        )
+        return self._submit(spec, labels or {}, request_id, answer_timeout)
 
     def rerun(
         self,
@@ -66,6 +78,8 @@ class RunMethods(ObjectMethods, QueryMethods):
         priority: Priority | str = Priority.CHECK_PRECONDITIONS,
         parameters: Mapping[str, str] | None = None,
         labels: Mapping[str, str] | None = None,
+        reason: str | None = None,
+        request_id: str | None = None,
         answer_timeout: Timeout = ANSWER_SECONDS,
     ) -> RunView:
         """Requests a new run with the parameters, tick, slice, messages, parents and events of a run that has ended.
@@ -78,16 +92,19 @@ class RunMethods(ObjectMethods, QueryMethods):
         if not old.phase.final:
             raise errors.WrongState(f"{old.name} is still {old.phase}; only a run that has ended can be run again")
         values = {**each_parameter(old), **(parameters or {})}
-        spec = valid(JobRunSpec, job=old.job, priority=priority, parameters=values, rerun_of=old.run_id)
+        spec = valid(JobRunSpec, job=old.job, priority=priority, parameters=values, rerun_of=old.run_id, reason=reason)
         return self.in_namespace(old.namespace)._submit(
-            spec, {**run_batch_labels(old), **(labels or {})}, answer_timeout
+            spec, {**run_batch_labels(old), **(labels or {})}, request_id, answer_timeout
         )
 
-    def _submit(self, spec: JobRunSpec, labels: Mapping[str, str], answer_timeout: Timeout) -> RunView:
+    def _submit(
+        self, spec: JobRunSpec, labels: Mapping[str, str], request_id: str | None, answer_timeout: Timeout
+    ) -> RunView:
         # Check that the job exists. If the user may not read jobs, the operator reports a missing job below.
         with suppress(errors.AccessDenied):
             self.job(spec.job)
-        view = self._create_job_run(spec, labels)
+        name = new_name(spec.job, request_id)
+        view = (request_id and self._earlier(name)) or self._create_job_run(spec, labels, name)
         try:
             view = next(each for each in self._follow(view, answer_timeout) if each.reason != Reason.UNSEEN)
         except errors.WaitTimeout:
@@ -101,7 +118,13 @@ class RunMethods(ObjectMethods, QueryMethods):
             raise errors.rejection_of(view)
         return view
 
-    def abort(self, run: RunRef) -> RunView:
+    def _earlier(self, name: str) -> RunView | None:
+        """A finished JobRun is pruned, and then only its record has the name."""
+        with suppress(errors.NotFound, errors.AccessDenied, errors.Unreachable):
+            return self.status(name)
+        return None
+
+    def abort(self, run: RunRef, *, reason: str | None = None) -> RunView:
         """Returns once the run is stopping or has ended. Its hold lasts until the work has stopped."""
         view = self._unfinished(run)
         if view.hold and (failed := view.hold.after_failure):
@@ -110,15 +133,17 @@ class RunMethods(ObjectMethods, QueryMethods):
                 f"{failed.job} succeeds. To end it now: {release_run_command(view.namespace, view.name)}"
             )
         if view.job_run is None:
-            reason = f"aborted by {self._cluster.user() or 'request'}"
-            return RunView.of_record(record_of(self._call_run(RunBody, view, "/abort", {"reason": reason})))
+            request = valid(ActionRequest, reason=reason)
+            return RunView.of_record(record_of(self._call_run(RunBody, view, "/abort", request)))
         if view.reason == Reason.NO_EVIDENCE and damage.KEEPS_HOLD in view.message:
             raise errors.WrongState(f"{view.name} cannot be aborted: {view.message}")
         refusal = errors.WrongState(f"{view.name} cannot be aborted: its job has abortable: false")
         # Check first, since an ignored abort stays in the spec and would cancel the run's retries.
         if view.phase != Phase.QUEUED and not view.hold and not self._abortable(view):
             raise refusal
-        view = self._request(view, {"abort": True}, abort_is_answered)
+        # The first person's name and reason stay.
+        fields = {} if view.job_run["spec"].get("abort") else abort_fields(reason)
+        view = self._request(view, fields, abort_is_answered)
         if view.phase != Phase.STOPPING and not view.phase.final:
             raise refusal
         return view
@@ -130,7 +155,7 @@ class RunMethods(ObjectMethods, QueryMethods):
         if not _is_idle_hold(view) and (states.waits_for_worker(view) or view.reason == Reason.RECOVERING):
             raise errors.WrongState(f"{view.name} cannot be released, as {_why_not_releasable(view)}")
         if _is_releasable(view) and view.job_run is None:
-            view = RunView.of_record(record_of(self._call_run(RunBody, view, "/release", body.to_json())))
+            view = RunView.of_record(record_of(self._call_run(RunBody, view, "/release", body)))
         elif _is_releasable(view) and view.job_run:
             # The operator never acts on a text that it has ignored before, so a repeated reason must be changed.
             repeated = view.job_run["spec"].get("release") == body.reason
@@ -144,7 +169,7 @@ class RunMethods(ObjectMethods, QueryMethods):
         return view
 
     def _create_job_run(self, spec: JobRunSpec, labels: Mapping[str, str], name: str | None = None) -> RunView:
-        name = name or f"{spec.job[:54].rstrip('.-')}-{secrets.token_hex(4)}"
+        name = name or new_name(spec.job)
         metadata = {"name": name, "labels": {**labels, names.JOB_LABEL: spec.job}}
         return self._note_request(self._create(kinds.JOB_RUN, metadata, spec.to_json()))
 

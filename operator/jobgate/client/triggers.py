@@ -71,7 +71,9 @@ class TriggerMethods(RunMethods):
             raise InvalidRequest("limit must be at least 1")
         return list(islice(self._failed_batches(topic, min(limit, MAX_LISTED)), limit))
 
-    def rerun_failed(self, topic: str, runs: str | Iterable[str] = (), *, all: bool = False) -> list[RunView]:
+    def rerun_failed(
+        self, topic: str, runs: str | Iterable[str] = (), *, all: bool = False, reason: str | None = None
+    ) -> list[RunView]:
         """Requests a rerun of the named batches, or of all. It skips batches that already have a rerun."""
         wanted = set(valid(Discard, runs=listed(runs), all=all).runs)
         # List all batches first, since a rerun changes the list. Drop their messages, which may be many.
@@ -82,16 +84,18 @@ class TriggerMethods(RunMethods):
         requested: list[RunView] = []
         for batch in chosen:
             try:
-                requested.append(self.rerun(batch.run_id))
+                requested.append(self.rerun(batch.run_id, reason=reason))
             except JobError as error:
                 error.args = (f"{batch.name}: {error}; {len(requested)} of {len(chosen)} reruns were requested",)
                 raise
         return requested
 
-    def discard_failed(self, topic: str, runs: str | Iterable[str] = (), *, all: bool = False) -> int:
+    def discard_failed(
+        self, topic: str, runs: str | Iterable[str] = (), *, all: bool = False, reason: str | None = None
+    ) -> int:
         """Discards the messages of the named batches, or of all. Returns the number of batches."""
-        body = valid(Discard, runs=listed(runs), all=all).to_json()
-        return self._post(bodies.Discarded, _topic_path(topic, "failed/discard"), body).batches
+        body = valid(Discard, runs=listed(runs), all=all, reason=reason)
+        return self._act(bodies.Discarded, _topic_path(topic, "failed/discard"), body).batches
 
     def _failed_batches(self, topic: str, page: int) -> Iterator[FailedBatch]:
         for skip in count(0, page):
@@ -125,15 +129,16 @@ class TriggerMethods(RunMethods):
         mode: BackfillMode = "Missing",
         dry_run: bool = False,
         downstream: bool = True,
+        reason: str | None = None,
     ) -> BackfillView:
         """Requests the slices of a range. They start as slots become free. If there is nothing to do, `total` is 0.
 
         The slices of other jobs that depend on them run again too. Without `downstream`, those become gaps.
         """
-        request = valid(BackfillRequest, start=start, end=end, mode=mode, dry_run=dry_run, downstream=downstream)
-        # An earlier operator would refuse a field that it does not know.
-        body = request.model_dump(mode="json", exclude_defaults=True)
-        return self._post(BackfillView, _job_path(job, "backfills"), body)
+        request = valid(
+            BackfillRequest, start=start, end=end, mode=mode, dry_run=dry_run, downstream=downstream, reason=reason
+        )
+        return self._act(BackfillView, _job_path(job, "backfills"), request)
 
     def watch_backfill(self, job: str, id_: str, timeout: Timeout = None) -> Iterator[BackfillView]:
         """Yields each change until the backfill has finished. It keeps waiting while the operator restarts."""
@@ -156,13 +161,13 @@ class TriggerMethods(RunMethods):
                 raise WaitTimeout(f"backfill {id_} has not finished yet; it continues")
             time.sleep(min(1, deadline.left))
 
-    def cancel_backfills(self, job: str, id_: str | None = None) -> Coverage:
+    def cancel_backfills(self, job: str, id_: str | None = None, *, reason: str | None = None) -> Coverage:
         """Cancels one backfill, or all. Slices that already have a run are not stopped."""
-        return self._post(Coverage, _job_path(job, "backfills/cancel"), valid(BackfillCancel, id=id_).to_json())
+        return self._act(Coverage, _job_path(job, "backfills/cancel"), valid(BackfillCancel, id=id_, reason=reason))
 
-    def move_cursor(self, job: str, to: datetime, *, restart: bool = False) -> Coverage:
+    def move_cursor(self, job: str, to: datetime, *, restart: bool = False, reason: str | None = None) -> Coverage:
         """Moving back runs slices again. Moving forward leaves a gap, unless `restart` restarts the watermark there."""
-        return self._post(Coverage, _job_path(job, "cursor"), valid(CursorMove, to=to, restart=restart).to_json())
+        return self._act(Coverage, _job_path(job, "cursor"), valid(CursorMove, to=to, restart=restart, reason=reason))
 
 
 def _topic_path(topic: str, part: str = "messages") -> str:

@@ -173,8 +173,9 @@ class PolicyView(Model):
         policy = Policy.read(raw)
         meta = policy.meta
         own = names.CREATED_BY_LABEL in meta.labels
-        user = (raw["metadata"].get("annotations") or {}).get(names.REQUESTED_BY_ANNOTATION) if own else None
-        return cls(namespace=meta.namespace or None, name=meta.name, spec=policy.spec, own=own, made_by=user or None)
+        by_client = meta.labels.get(names.CREATED_BY_LABEL) == names.BY_CLIENT
+        user = policy.signatures.created.by.name if by_client and policy.signatures else None
+        return cls(namespace=meta.namespace or None, name=meta.name, spec=policy.spec, own=own, made_by=user)
 
     def covers(self, job: JobView) -> bool:
         meta = Meta(self.namespace or "", self.name, uid="", version=0, generation=0, created_at=datetime.now(UTC))

@@ -18,6 +18,7 @@ from jobgate.controller.executors.remote import AdapterService, RemoteDriver
 from jobgate.controller.executors.stopped_pods import StopEvidence
 from jobgate.controller.executors.worker import WorkerDriver
 from jobgate.controller.options import Options
+from jobgate.controller.reconcilers.activity import ActivityRecorder
 from jobgate.controller.reconcilers.admission import Admitter, JobRunAdmission
 from jobgate.controller.reconcilers.job_holds import JobHoldReconciler
 from jobgate.controller.reconcilers.problems import Problems
@@ -55,7 +56,7 @@ class Manager:
 
     def __init__(self, store: Store, cluster: Cluster, options: Options, now: Clock = wall_clock) -> None:
         self.store, self.now, self._resync_seconds = store, now, options.resync_seconds
-        self.cache = cache = ClusterCache(cluster, now)
+        self.cache = cache = ClusterCache(cluster, options.names_checked_since, now)
         self.records = records = RecordCache(store)
         self.cursors = cursors = CursorCache(store)
         self.queues = queues = Queues(records, now)
@@ -66,7 +67,10 @@ class Manager:
             store, epoch, records, cursors, cache, workers, now, queues.wake_scheduler
         )
         self.admitter = admitter = Admitter(cache, records, semaphore, now)
-        self.results = results = ResultWriter(store, records, cache, semaphore, now)
+        self.activity = activity = ActivityRecorder(
+            store, cluster, cache, records, semaphore, throttle, queues, options, now
+        )
+        self.results = results = ResultWriter(store, records, cache, semaphore, activity, now)
 
         recovery = Recovery(
             store, cluster, cache, records, cursors, semaphore, workers, listener, queues.pruning, options, now
@@ -94,16 +98,18 @@ class Manager:
         outbox = OutboxReconciler(store, cache, records, semaphore, admitter, events, queues.outbox, now)
         records.before_save = outbox.fill
 
-        self.run_service = run_service = RunService(store, cache, records, semaphore, results, listener, now)
+        self.run_service = run_service = RunService(store, cache, records, semaphore, results, activity, listener, now)
         self.explanation_service = explanations = ExplanationService(
             store, cache, records, cursors, semaphore, scheduler, problems, now
         )
-        self.trigger_service = TriggerService(store, cache, records, cursors, semaphore, topics.topic_changed, now)
+        self.trigger_service = TriggerService(
+            store, cache, records, cursors, semaphore, activity, topics.topic_changed, now
+        )
         self.adapter_service = AdapterService(cache.pods, semaphore, run_service, results, now)
         new_writer = partial(JobWorkerWriter, cluster, cache.job_workers, semaphore, workers, now)
         new_handler = partial(ReportHandler, records, semaphore, workers, queues, results, run_service, recovery, now)
         self.worker_service = WorkerService(
-            store, cache.pods, records, semaphore, workers, queues, run_service, new_writer, new_handler, now
+            store, cache.pods, records, semaphore, workers, queues, run_service, activity, new_writer, new_handler, now
         )
 
         job_holds = JobHoldReconciler(cluster, cache, records, semaphore, scheduler, listener, queues.runs, now)
@@ -125,9 +131,12 @@ class Manager:
             store, cache, records, cursors, semaphore, scheduler, problems, executors, triggers, throttle, queues, now
         )
         rule_statuses = RuleStatusReconciler(cache, semaphore, queues.rule_statuses, now)
-        self.pruner = Pruner(store, cluster, cache, semaphore, throttle, queues.pruning, options.resync_seconds, now)
+        self.pruner = Pruner(
+            store, cluster, cache, semaphore, activity, throttle, queues.pruning, options.resync_seconds, now
+        )
 
         recovery.after_reload += [job_statuses.recover, discovery.recover, *(driver.recover for driver in triggers)]
+        recovery.after_reload.append(activity.recover)
         self._handlers = EventHandlers(
             cache, records, cursors, semaphore, workers, scheduler, admission, job_statuses, triggers, queues
         )
@@ -148,6 +157,8 @@ class Manager:
             partial(queues.job_statuses.run, job_statuses.reconcile, 2),
             partial(queues.rule_statuses.run, rule_statuses.reconcile, 1),
             partial(queues.worker_statuses.run, worker_loop.reconcile_status, 1),
+            partial(queues.activity.run, activity.reconcile, 1),
+            partial(queues.activity_objects.run, activity.reconcile_object, 1),
             partial(queues.pruning.run, self.pruner.reconcile, 1),
         ]
 

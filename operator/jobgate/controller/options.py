@@ -1,9 +1,11 @@
 """The controller's settings."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
-from datetime import timedelta
+from datetime import datetime, timedelta
 
 from jobgate.core.executors.pod.template import Installation
+from jobgate.core.model.stored import EARLIEST
 from jobgate.core.ports import Webhook
 
 
@@ -20,3 +22,6 @@ class Options:
     """How another operator's messages name this one."""
     takeover_delay: timedelta = timedelta(seconds=15)
     """After another operator has taken over, this one takes over again once the other has granted nothing this long."""
+    names_checked_since: Callable[[], datetime | None] = lambda: EARLIEST
+    """When the API server began to refuse false names on objects. None if it does not."""
+    keep_activity: timedelta = timedelta(days=365)

@@ -4,6 +4,7 @@ from collections.abc import Callable, Collection
 from datetime import datetime
 from typing import Protocol, TypeVar
 
+from jobgate.core.model.activity import Activity, ActivityQuery
 from jobgate.core.model.cursors import Cursors
 from jobgate.core.model.objects import JobDefinition, Meta
 from jobgate.core.model.records import PendingMessage, Report, Run, RunQuery
@@ -146,6 +147,20 @@ class Store(Protocol):
     async def save_worker(self, worker: Worker) -> None: ...
 
     async def delete_worker(self, key: str) -> None: ...
+
+    async def add_activity(self, entries: list[Activity]) -> None:
+        """Stores those whose id is new."""
+
+    async def activity(self, query: ActivityQuery) -> list[Activity]: ...
+
+    async def lasting_activity(self) -> list[Activity]:
+        """The entries that have `lasts_with`."""
+
+    async def end_activity(self, ids: Collection[str]) -> None:
+        """Removes `lasts_with` from these entries."""
+
+    async def delete_activity(self, before: datetime) -> None:
+        """Keeps the entries that have `lasts_with`."""
 
 
 class Webhook(Protocol):

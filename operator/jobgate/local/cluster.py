@@ -9,6 +9,7 @@ from typing import TypeVar
 
 from jobgate.core.model.objects import Meta
 from jobgate.core.ports import Refused
+from jobgate.protocol.activity import Person
 from jobgate.resources import kinds
 from jobgate.resources.base import Json
 from jobgate.resources.kinds import Kind
@@ -18,6 +19,7 @@ log = logging.getLogger("jobgate.local")
 T = TypeVar("T")
 
 NAMESPACE = USER = "local"
+PERSON = Person(name=USER, verified=True)
 
 
 class LocalCluster:
@@ -66,7 +68,10 @@ class LocalCluster:
 
     async def write_spec(self, kind: Kind, meta: Meta, spec: Json, finalizers: list[str]) -> Json | None:
         old = self._objects[kind].get(meta.name)
-        return old and self._put(kind, old | {"spec": spec, "metadata": old["metadata"] | {"finalizers": finalizers}})
+        if old is None:
+            return None
+        own = {"finalizers": finalizers, "generation": old["metadata"]["generation"] + 1}
+        return self._put(kind, old | {"spec": spec, "metadata": old["metadata"] | own})
 
     async def write_metadata(
         self, kind: Kind, meta: Meta, annotations: dict[str, str], finalizers: list[str]

@@ -8,7 +8,7 @@ from jobgate.controller.manager import Manager
 from jobgate.core.model.job_holds import JobHold
 from jobgate.core.model.records import Run
 from jobgate.core.ports import Unavailable
-from jobgate.local.cluster import NAMESPACE, LocalCluster
+from jobgate.local.cluster import NAMESPACE, USER, LocalCluster
 from jobgate.protocol.errors import Missing
 from jobgate.resources import kinds, names
 from jobgate.resources.keys import ObjectKey
@@ -43,8 +43,10 @@ class LocalHolds:
         hold = self._objects.items.get(ObjectKey.of(NAMESPACE, name))
         if hold is None or not self._has_open_record(hold):
             raise Missing(f"there is no hold {name!r}, or it has ended; holds() lists those that can be released")
+        await self._objects.mark(hold.meta, annotations={names.RELEASED_BY_ANNOTATION: USER})
         spec = hold.spec.but(release=reason).to_json()
         self._objects.observe(await self._cluster.write_spec(kinds.JOB_HOLD, hold.meta, spec, hold.finalizers))
+        await self._manager.activity.save()
         await self.save_endings()
 
     async def save_endings(self) -> None:

@@ -18,13 +18,14 @@ from jobgate.controller.runtime.failures import Conflict
 from jobgate.controller.runtime.workqueue import retrying
 from jobgate.controller.services.workers import WorkerAccount
 from jobgate.controller.triggers.outbox import read_chain
+from jobgate.core import activity
 from jobgate.core.model.objects import JobDefinition
 from jobgate.core.model.records import Run, RunQuery
 from jobgate.core.ports import Unavailable, UnusableStore
 from jobgate.core.run import lifecycle
 from jobgate.core.scheduling import admission
 from jobgate.core.triggers import chains, drafts
-from jobgate.local.cluster import NAMESPACE, USER, LocalCluster
+from jobgate.local.cluster import NAMESPACE, PERSON, USER, LocalCluster
 from jobgate.local.holds import LocalHolds
 from jobgate.local.orphans import Orphans
 from jobgate.protocol.errors import Denied, Missing, OverLimit
@@ -65,6 +66,7 @@ class LocalOperator:
     def __init__(self, manager: Manager, holds: LocalHolds) -> None:
         self._manager, self.store, self.holds = manager, manager.store, holds
         self.records, self.runs, self.triggers = manager.records, manager.run_service, manager.trigger_service
+        self.activity = manager.activity
 
     async def register(self, registration: Registration) -> Registered:
         """`controlling` has already created the jobs. Otherwise the controller would abort their queued runs."""
@@ -105,6 +107,7 @@ class LocalOperator:
         if request.rerun_of:
             original = await self.records.get(request.rerun_of)
             draft = admission.repeating(draft.but(rerun_of=request.rerun_of), original, job.spec, manager.now())
+        await self.activity.record(activity.of_run(draft, "Request", PERSON, request.reason, manager.now()))
         if draft.phase.final:
             return await self.records.save(draft)
         return await retrying(lambda: manager.admitter.save(manager.admitter.decide(draft)))

@@ -22,9 +22,10 @@ from jobgate.client.views import ChainView, JobView, RunView
 from jobgate.client.words import some_of
 from jobgate.controller.services import failed_batches
 from jobgate.core.model.records import Run, RunQuery
-from jobgate.local.cluster import NAMESPACE, USER
+from jobgate.local.cluster import NAMESPACE, PERSON
 from jobgate.local.constraints import GivenConstraint, read_constraint
 from jobgate.local.dependencies import check_dependencies
+from jobgate.protocol.activity import ActionRequest
 from jobgate.protocol.messages import Discard, FailedBatch
 from jobgate.protocol.runs import Justification
 from jobgate.protocol.slices import BackfillMode, BackfillRequest, BackfillView, Coverage, CursorMove
@@ -180,11 +181,12 @@ class Scheduler:
         key = self._key(job)
         return self._ask(lambda local: local.job(key))
 
-    def abort(self, run: Run) -> None:
+    def abort(self, run: Run, *, reason: str | None = None) -> None:
         """Tells the run to stop. Use `wait` to know when it has stopped."""
         if run.hold:
             raise WrongState(f"{run.name} is a hold after a failure; end it with release, which takes a reason")
-        self._ask(lambda local: local.runs.abort(run.id, "aborted on request"))
+        reason = valid(ActionRequest, reason=reason).reason
+        self._ask(lambda local: local.runs.abort(run.id, PERSON, reason))
 
     def holds(self) -> list[Run]:
         """The records of the holds that jobs with hold_after_failure have left, oldest first."""
@@ -200,7 +202,7 @@ class Scheduler:
             name = run if isinstance(run, str) else run.name
             self._ask(lambda local: local.holds.release(name, reason))
         else:
-            self._ask(lambda local: local.runs.release(run.id, reason))
+            self._ask(lambda local: local.runs.release(run.id, PERSON, reason))
 
     def failed_batches(self, topic: str, limit: int = 50) -> list[FailedBatch]:
         """The oldest batches that ended without success, with their messages."""
@@ -213,17 +215,21 @@ class Scheduler:
     def discard_failed(self, topic: str, runs: str | Iterable[str] = (), *, all: bool = False) -> int:
         """The same as `Client.discard_failed`."""
         request = valid(Discard, runs=listed(runs), all=all)
-        return self._ask(lambda local: failed_batches.discard(local.store, NAMESPACE, topic, request, USER)).batches
+        return self._ask(
+            lambda local: failed_batches.discard(local.activity, NAMESPACE, topic, request, PERSON)
+        ).batches
 
     def coverage(self, job: JobRef) -> Coverage:
         """The same as `Client.coverage`."""
         key = self._key(job)
         return self._ask(lambda local: local.triggers.coverage(key))
 
-    def move_cursor(self, job: JobRef, to: datetime | str, *, restart: bool = False) -> Coverage:
+    def move_cursor(
+        self, job: JobRef, to: datetime | str, *, restart: bool = False, reason: str | None = None
+    ) -> Coverage:
         """The same as `Client.move_cursor`."""
-        key, request = self._key(job), valid(CursorMove, to=to, restart=restart)
-        return self._ask(lambda local: local.triggers.move_cursor(key, request))
+        key, request = self._key(job), valid(CursorMove, to=to, restart=restart, reason=reason)
+        return self._ask(lambda local: local.triggers.move_cursor(key, request, PERSON))
 
     def backfill(
         self,
@@ -233,13 +239,17 @@ class Scheduler:
         *,
         mode: BackfillMode = "Missing",
         downstream: bool = True,
+        reason: str | None = None,
     ) -> BackfillView:
         """Runs the slices of a range behind the cursor: by default, all that have not succeeded.
 
         The slices of other jobs that depend on them run again too. Without `downstream`, those become gaps.
         """
-        key, request = self._key(job), valid(BackfillRequest, start=start, end=end, mode=mode, downstream=downstream)
-        return self._ask(lambda local: local.triggers.backfill(key, request, USER))
+        key, request = (
+            self._key(job),
+            valid(BackfillRequest, start=start, end=end, mode=mode, downstream=downstream, reason=reason),
+        )
+        return self._ask(lambda local: local.triggers.backfill(key, request, PERSON))
 
     def history(self, job: JobRef | None = None, *, phases: Iterable[Phase | str] = (), limit: int = 50) -> list[Run]:
         """Records, newest first. It only reads the file, so it works whichever process runs the jobs, or none."""

@@ -7,6 +7,7 @@ from typing import Annotated, Self, TypeVar
 
 from pydantic import Field, model_validator
 
+from jobgate.protocol.activity import ActionRequest
 from jobgate.protocol.base import Input
 from jobgate.protocol.context import Message
 from jobgate.protocol.errors import OverLimit
@@ -114,7 +115,7 @@ class FailedBatches(Model):
     """Oldest first."""
 
 
-class Discard(Input):
+class Discard(ActionRequest):
     runs: Annotated[list[_RunName], Field(max_length=1000)] = []
     """The ids or names of the batches' runs."""
     all: bool = False

@@ -4,7 +4,7 @@ from typing import Annotated
 
 from pydantic import Field
 
-from jobgate.protocol.base import Input
+from jobgate.protocol.activity import ActionRequest
 from jobgate.protocol.records import RunBody
 from jobgate.resources.base import Instant, Model
 from jobgate.resources.keys import JobKey
@@ -58,7 +58,7 @@ class Holds(Model):
     holds: list[HoldBody]
 
 
-class Justification(Input):
+class Justification(ActionRequest):
     reason: Annotated[str, Field(min_length=1, max_length=500)]
 
 

@@ -4,7 +4,7 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
-from jobgate.protocol.base import Input
+from jobgate.protocol.activity import ActionRequest
 from jobgate.resources.base import Instant, Model, Span
 from jobgate.resources.triggers import Second, SlicesStatus
 
@@ -55,7 +55,7 @@ class Coverage(Model):
     missing: list[MissingRange] = []
 
 
-class BackfillRequest(Input):
+class BackfillRequest(ActionRequest):
     start: Second | None = None
     """Rounded down to a slice's start. By default, the start of the job's first slice."""
     end: Second | None = None
@@ -67,12 +67,12 @@ class BackfillRequest(Input):
     """Run the dependent slices of other jobs again too. If false, they become gaps."""
 
 
-class BackfillCancel(Input):
+class BackfillCancel(ActionRequest):
     id: Annotated[str, Field(max_length=64)] | None = None
     """By default, all of the job's backfills."""
 
 
-class CursorMove(Input):
+class CursorMove(ActionRequest):
     to: Second
     restart: bool = False
     """Start the watermark at the new position, and forget earlier gaps. If false, skipped slices become gaps."""

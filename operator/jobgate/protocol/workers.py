@@ -4,6 +4,7 @@ from typing import Annotated, Self
 
 from pydantic import AfterValidator, Field, ModelWrapValidatorHandler, model_validator
 
+from jobgate.protocol.activity import ActionRequest
 from jobgate.protocol.base import Count, Input
 from jobgate.protocol.context import RunContext
 from jobgate.protocol.reports import JobResult, Update
@@ -180,5 +181,5 @@ class Workers(Model):
     workers: list[WorkerBody]
 
 
-class WorkerUpdate(Input):
+class WorkerUpdate(ActionRequest):
     disabled: bool

@@ -5,7 +5,7 @@ from typing import Annotated
 from pydantic import ConfigDict, Field
 
 from jobgate.resources.base import Model, Name, ObjectName, RunId
-from jobgate.resources.run import JobRunStatus, KeyValue, immutable
+from jobgate.resources.run import JobRunStatus, KeyValue, ReasonText, immutable
 from jobgate.resources.schemas import cel
 
 MAX_LISTED_BLOCKED = 1000
@@ -70,7 +70,7 @@ class JobHoldSpec(Model):
     """The value to hold, if the constraint has a concurrencyKey. If not set, all values are held."""
     shared: bool = False
     """Run together with the constraint's shared members, and with other shared holds."""
-    reason: Annotated[str, Field(max_length=500)] | None = None
+    reason: ReasonText | None = None
     """Why the hold is needed. It is shown on the runs that wait for it."""
     process: HoldProcess | None = None
     """The process that works under the hold. Without one, the hold lasts until it is released."""
@@ -78,6 +78,8 @@ class JobHoldSpec(Model):
     """The failure that left this hold. jobgate writes it for a job that has holdAfterFailure."""
     abort: bool = False
     """Set to true to withdraw the hold. A process that has started is told to stop, and keeps the hold until it has."""
+    abort_reason: ReasonText | None = None
+    """Why the hold is withdrawn. Set it together with abort."""
     release: Annotated[str, Field(min_length=1, max_length=500)] | None = None
     """Ends the hold. Write why that is safe. For a process that has started, this works only if it shows NoEvidence."""
 

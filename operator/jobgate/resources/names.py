@@ -22,6 +22,13 @@ NO_BACKUP_LABEL = "velero.io/exclude-from-backup"
 
 ADMITTED_ANNOTATION = f"{GROUP}/admitted-as"
 REQUESTED_BY_ANNOTATION = f"{GROUP}/requested-by"
+ABORTED_BY_ANNOTATION = f"{GROUP}/aborted-by"
+RELEASED_BY_ANNOTATION = f"{GROUP}/released-by"
+LIFTED_BY_ANNOTATION = f"{GROUP}/lifted-by"
+# For each field of a spec that asks for an action, the annotation that names who set it.
+SIGNED_FIELDS = {"abort": ABORTED_BY_ANNOTATION, "release": RELEASED_BY_ANNOTATION, "lifted": LIFTED_BY_ANNOTATION}
+# The UID of the object that the names were written on. A copy, or an object from a backup, has another UID.
+RECORDED_ANNOTATION = f"{GROUP}/recorded-as"
 CONTEXT_ANNOTATION = f"{GROUP}/context"
 AUTHORITY_ANNOTATION = f"{GROUP}/ca"
 LAUNCH_ANNOTATION = f"{GROUP}/launch"
@@ -39,6 +46,8 @@ LEASE = "jobgate"
 OWN_NAMESPACE_FILE = Path("/var/run/secrets/kubernetes.io/serviceaccount/namespace")
 
 TOKEN_AUDIENCE = "jobgate"
+# A second audience, which ends with the name of the user who asked for the token.
+USER_AUDIENCE_PREFIX = f"{GROUP}/user:"
 # The API server's service proxy strips Authorization, so a token can be sent in this header instead.
 TOKEN_HEADER = "X-Jobgate-Token"
 

@@ -4,6 +4,7 @@ from pydantic import ConfigDict, Field, model_validator
 
 from jobgate.resources.base import Instant, Model, Name, NodeNames, QualifiedName, TimeZone
 from jobgate.resources.constraint import RuleStatus
+from jobgate.resources.run import ReasonText
 from jobgate.resources.schemas import cel
 from jobgate.resources.selector import Selector
 from jobgate.resources.windows import Date, Window
@@ -18,6 +19,7 @@ _POLICY_RULES = {
         "(has(self.excludedNodeSelector.matchExpressions) && size(self.excludedNodeSelector.matchExpressions) > 0)"
     ),
     _WRONG_ORDER: "!has(self.from) || !has(self.until) || self.from < self.until",
+    "lifted cannot be undone; create another policy": "!has(oldSelf.lifted) || !oldSelf.lifted || self.lifted",
 }
 
 
@@ -63,12 +65,16 @@ class PolicySpec(Model):
     """More nodes that these jobs must not use, by their labels."""
     quiet_hours: QuietHours | None = None
     """Times and days at which no run starts. Queued runs wait, and runs that have started continue."""
-    reason: Annotated[str, Field(max_length=500)] | None = None
+    reason: ReasonText | None = None
     """Why this policy exists. It is shown on every run that waits because of the policy."""
     from_: Annotated[Instant | None, Field(alias="from")] = None
     """When the policy starts to apply. Without it, the policy applies at once."""
     until: Instant | None = None
     """When the policy stops applying."""
+    lifted: bool = False
+    """Set to true to end the policy now. If jobgate created the policy, it records this and then deletes it."""
+    lift_reason: ReasonText | None = None
+    """Why the policy is lifted. Set it together with lifted."""
 
     @model_validator(mode="after")
     def _starts_before_it_ends(self) -> Self:

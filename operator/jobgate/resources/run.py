@@ -58,6 +58,7 @@ _NOT_A_KEY = "must be a parameter's name, such as tenant, or the name of a pod l
 KeyName = Annotated[str, Field(max_length=317), Matches(f"{PARAMETER_NAME}|{LABEL_KEY}", _NOT_A_KEY)]
 MAX_KEY_LENGTH = 253
 KeyValue = Annotated[str, Field(min_length=1, max_length=MAX_KEY_LENGTH), NO_NUL]
+ReasonText = Annotated[str, Field(max_length=500)]
 
 
 def immutable(kind: str, *fields: str) -> dict[str, str]:
@@ -69,7 +70,7 @@ def immutable(kind: str, *fields: str) -> dict[str, str]:
     }
 
 
-_IMMUTABLE_FIELDS = immutable("JobRun", "job", "priority", "parameters", "startBy", "rerunOf")
+_IMMUTABLE_FIELDS = immutable("JobRun", "job", "priority", "parameters", "startBy", "rerunOf", "reason")
 
 
 class JobRunSpec(Model):
@@ -87,8 +88,12 @@ class JobRunSpec(Model):
     """No attempt starts later than this."""
     rerun_of: Annotated[str, Field(min_length=1, max_length=64)] | None = None
     """The id of a finished run of this job. Its parameters and all that its trigger gave it are used again."""
+    reason: ReasonText | None = None
+    """Why the run is requested. It is recorded in the activity."""
     abort: bool = False
     """Set to true to stop the run. Its hold lasts until the work has stopped."""
+    abort_reason: ReasonText | None = None
+    """Why the run is aborted. Set it together with abort."""
     release: Annotated[str, Field(min_length=1, max_length=500)] | None = None
     """Frees the hold of a run that shows NoEvidence. Write how you know that the work has stopped. This is recorded."""
 

@@ -1,11 +1,13 @@
 """Authenticates and authorizes callers, with TokenReviews and SubjectAccessReviews."""
 
 import hashlib
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from cachetools import TTLCache
 
 from jobgate.kube.api import KubeApi
+from jobgate.kube.name_policy import NamePolicy
+from jobgate.protocol.activity import Person
 from jobgate.resources import names
 from jobgate.resources.base import Json
 
@@ -18,6 +20,7 @@ _CACHE_SECONDS = 10
 class Caller:
     digest: str
     user: Json
+    token: str = field(repr=False)
 
     @property
     def name(self) -> str:
@@ -33,8 +36,8 @@ class Caller:
 
 
 class Auth:
-    def __init__(self, api: KubeApi) -> None:
-        self._api = api
+    def __init__(self, api: KubeApi, name_policy: NamePolicy) -> None:
+        self._api, self._name_policy = api, name_policy
         self._callers: TTLCache[str, Caller] = TTLCache(10_000, _CACHE_SECONDS)
         self._granted: TTLCache[tuple[str, str, str, str], bool] = TTLCache(10_000, _CACHE_SECONDS)
 
@@ -42,12 +45,25 @@ class Auth:
         digest = hashlib.sha256(token.encode(errors="replace")).hexdigest()
         if caller := self._callers.get(digest):
             return caller
-        review = {"spec": {"token": token, "audiences": [names.TOKEN_AUDIENCE]}}
-        status = (await self._api.call("POST", "/apis/authentication.k8s.io/v1/tokenreviews", review))["status"]
-        if not status.get("authenticated") or names.TOKEN_AUDIENCE not in status.get("audiences", []):
+        if (user := await self._review(token, names.TOKEN_AUDIENCE)) is None:
             return None
-        caller = self._callers[digest] = Caller(digest, status["user"])
+        caller = self._callers[digest] = Caller(digest, user, token)
         return caller
+
+    async def person(self, caller: Caller, name: str | None, namespace: str) -> Person:
+        """`name` is who the caller says that it acts for. Many people may share the caller's account."""
+        if name is None or name == caller.name:
+            return Person(name=caller.name, verified=True)
+        # The name policy lets nobody else ask for a token with this audience.
+        in_token = self._name_policy.since() and await self._review(caller.token, names.USER_AUDIENCE_PREFIX + name)
+        verified = bool(in_token) or await self.allows(caller, "attest", "activity", namespace)
+        return Person(name=name, verified=verified, via=caller.name)
+
+    async def _review(self, token: str, audience: str) -> Json | None:
+        """The token's user, if the token is valid for the audience."""
+        review = {"spec": {"token": token, "audiences": [audience]}}
+        status = (await self._api.call("POST", "/apis/authentication.k8s.io/v1/tokenreviews", review))["status"]
+        return status["user"] if status.get("authenticated") and audience in status.get("audiences", []) else None
 
     async def allows(self, caller: Caller, verb: str, resource: str, namespace: str) -> bool:
         """An empty namespace means all of them. A denial is not cached, so that a new right works at once."""
@@ -56,7 +72,7 @@ class Auth:
             return True
         spec: Json = {
             "user": caller.name,
-            **{field: value for field, value in caller.user.items() if field != "username"},
+            **{key: value for key, value in caller.user.items() if key != "username"},
             "resourceAttributes": {"group": names.GROUP, "resource": resource, "verb": verb, "namespace": namespace},
         }
         review = await self._api.call("POST", "/apis/authorization.k8s.io/v1/subjectaccessreviews", {"spec": spec})

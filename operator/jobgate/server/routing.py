@@ -6,6 +6,7 @@ from typing import Any, Protocol, TypeVar, get_type_hints
 
 from jobgate.controller.manager import Manager
 from jobgate.core.ports import Store
+from jobgate.protocol.activity import ActionRequest, Person
 from jobgate.resources.base import Model
 from jobgate.resources.keys import JobKey, ObjectKey
 from jobgate.server.auth import Auth, Caller
@@ -61,6 +62,9 @@ class Call:
 
     async def may(self, verb: str, resource: str, namespace: str) -> bool:
         return await self.backend.auth.allows(self.caller, verb, resource, namespace)
+
+    async def person(self, request: ActionRequest) -> Person:
+        return await self.backend.auth.person(self.caller, request.by, self.namespace)
 
     def own_pod(self) -> tuple[ObjectKey, str]:
         """The key and the UID of the pod that the caller's token is bound to."""

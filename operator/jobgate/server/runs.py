@@ -1,7 +1,6 @@
 """Endpoints for records, reports and explanations."""
 
 import asyncio
-from datetime import UTC, datetime, timedelta
 from functools import partial
 from typing import Annotated
 
@@ -11,6 +10,7 @@ from jobgate.controller.triggers.outbox import read_chain
 from jobgate.core.model.bodies import body_of
 from jobgate.core.model.records import Run, RunQuery
 from jobgate.core.triggers import chains
+from jobgate.protocol.activity import ActionRequest
 from jobgate.protocol.base import Input
 from jobgate.protocol.records import RunBody
 from jobgate.protocol.reports import ReportReply, Update
@@ -21,13 +21,12 @@ from jobgate.resources.names import HOLD_PREFIX
 from jobgate.resources.run import RESULTS, KeyValue, Phase
 from jobgate.resources.schemas import Matches
 from jobgate.resources.selector import Selector, parse_selector
+from jobgate.server import paging
 from jobgate.server.routing import IN_NAMESPACE, ApiError, Call, Routes
 
 routes = Routes()
 
 RUN = f"{IN_NAMESPACE}/runs/{{run}}"
-_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
-_MILLISECOND = timedelta(milliseconds=1)
 Limit = Annotated[int, Field(ge=1, le=500)]
 _JOB_HINT = f"must be a job's name, such as backup, or {HOLD_PREFIX} and a name for the records of JobHolds"
 RecordJob = Annotated[str, Field(max_length=258), Matches(f"^({HOLD_PREFIX})?{NAME_PATTERN}$", _JOB_HINT)]
@@ -44,7 +43,7 @@ class Search(Input):
     since: Instant | None = None
     until: Instant | None = None
     limit: Limit = 50
-    page: Annotated[str, Matches("^[0-9]{1,13}:.{1,64}$", "must be the `next` of an earlier page")] | None = None
+    page: paging.Page | None = None
 
 
 class Latest(Input):
@@ -75,7 +74,6 @@ async def find_run(call: Call) -> Run:
 @routes.add("GET", f"{IN_NAMESPACE}/runs", "/v1/runs", right=("list", "records"))
 async def search_runs(call: Call, search: Search) -> RunPage:
     """Lists records, newest first. Finished runs are sorted by their end time, and others by their creation time."""
-    milliseconds, _, last_id = (search.page or "").partition(":")
     query = RunQuery(
         namespace=call.namespace or None,
         job=search.job,
@@ -84,12 +82,12 @@ async def search_runs(call: Call, search: Search) -> RunPage:
         phases=tuple(dict.fromkeys(search.phase or Phase)),
         since=search.since,
         until=search.until,
-        before=(_EPOCH + int(milliseconds) * _MILLISECOND, last_id) if search.page else None,
+        before=paging.position(search.page),
         limit=search.limit + 1,
     )
     found = await call.store.find_runs(query)
     runs = found[: search.limit]
-    more = f"{(runs[-1].sorted_at - _EPOCH) // _MILLISECOND}:{runs[-1].id}" if len(found) > len(runs) else None
+    more = paging.page_after(runs[-1].sorted_at, runs[-1].id) if len(found) > len(runs) else None
     return RunPage(runs=list(map(chains.brief, runs)), next=more)
 
 
@@ -144,15 +142,17 @@ async def explain_job(call: Call) -> Explanation:
 
 
 @routes.add("POST", f"{RUN}/abort", right=("update", "records"), leader=True)
-async def abort_run(call: Call, body: Justification) -> RunBody:
+async def abort_run(call: Call, body: ActionRequest) -> RunBody:
     """Stops a run. If the run has a JobRun, setting `spec.abort` does the same."""
-    return body_of(RunBody, await call.manager.run_service.abort((await find_run(call)).id, body.reason))
+    run, by = await find_run(call), await call.person(body)
+    return body_of(RunBody, await call.manager.run_service.abort(run.id, by, body.reason))
 
 
 @routes.add("POST", f"{RUN}/release", right=("update", "records"), leader=True)
 async def release_run(call: Call, body: Justification) -> RunBody:
     """Frees a hold that has no evidence, even if its JobRun is gone."""
-    return body_of(RunBody, await call.manager.run_service.release((await find_run(call)).id, body.reason))
+    run, by = await find_run(call), await call.person(body)
+    return body_of(RunBody, await call.manager.run_service.release(run.id, by, body.reason))
 
 
 @routes.add("GET", f"{IN_NAMESPACE}/holds", "/v1/holds", right=("list", "records"), leader=True)

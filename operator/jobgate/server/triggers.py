@@ -46,19 +46,19 @@ async def get_coverage(call: Call) -> Coverage:
 @routes.add("POST", f"{JOB}/backfills", right=("update", "cursors"), leader=True)
 async def backfill(call: Call, request: BackfillRequest) -> BackfillView:
     """Starts a backfill. Its slices get runs as slots become free. With no slices to run, it finishes at once."""
-    return await call.manager.trigger_service.backfill(call.job_key, request, call.caller.name)
+    return await call.manager.trigger_service.backfill(call.job_key, request, await call.person(request))
 
 
 @routes.add("POST", f"{JOB}/backfills/cancel", right=("update", "cursors"), leader=True)
 async def cancel_backfills(call: Call, request: BackfillCancel) -> Coverage:
     """Cancels a backfill. Slices that already have a run are not stopped."""
-    return await call.manager.trigger_service.cancel_backfills(call.job_key, request.id)
+    return await call.manager.trigger_service.cancel_backfills(call.job_key, request, await call.person(request))
 
 
 @routes.add("POST", f"{JOB}/cursor", right=("update", "cursors"), leader=True)
 async def move_cursor(call: Call, request: CursorMove) -> Coverage:
     """Sets where the next slice begins. Moving it back runs those slices again."""
-    return await call.manager.trigger_service.move_cursor(call.job_key, request)
+    return await call.manager.trigger_service.move_cursor(call.job_key, request, await call.person(request))
 
 
 @routes.add("POST", IN_NAMESPACE + MESSAGES, right=("create", "messages"), leader=True)
@@ -93,7 +93,8 @@ async def list_failed(call: Call, wanted: FailedPage) -> messages.FailedBatches:
     return await failed_batches.listing(call.store, call.namespace, _topic(call), wanted.limit, wanted.skip)
 
 
-@routes.add("POST", f"{FAILED}/discard", right=("update", "records"))
+@routes.add("POST", f"{FAILED}/discard", right=("update", "records"), leader=True)
 async def discard_failed(call: Call, request: messages.Discard) -> messages.Discarded:
     """Discards the messages of failed batches. Their records are then deleted when they expire, like other records."""
-    return await failed_batches.discard(call.store, call.namespace, _topic(call), request, call.caller.name)
+    by = await call.person(request)
+    return await failed_batches.discard(call.manager.activity, call.namespace, _topic(call), request, by)

@@ -48,13 +48,14 @@ async def list_workers(call: Call) -> workers.Workers:
 @routes.add("POST", f"{IN_NAMESPACE}/workers/{{worker}}", right=("update", "workers"), leader=True)
 async def switch_worker(call: Call, update: workers.WorkerUpdate) -> workers.WorkerBody:
     """Disables or enables one worker process. A disabled worker finishes its runs, and gets no new ones."""
-    return await call.manager.worker_service.set_disabled(_worker_key(call), update.disabled)
+    by = await call.person(update)
+    return await call.manager.worker_service.set_disabled(_worker_key(call), update.disabled, by, update.reason)
 
 
 @routes.add("POST", f"{IN_NAMESPACE}/workers/{{worker}}/release", right=("update", "workers"), leader=True)
 async def release_worker(call: Call, body: Justification) -> workers.WorkerBody:
     """Frees all holds of a worker that has no evidence. Returns the worker as it was before the release."""
-    return await call.manager.worker_service.release(_worker_key(call), body.reason)
+    return await call.manager.worker_service.release(_worker_key(call), await call.person(body), body.reason)
 
 
 @routes.add("POST", "/v1/remote", right=None, leader=True)

@@ -5,6 +5,7 @@ import logging
 import signal
 import socket
 from contextlib import AsyncExitStack
+from datetime import timedelta
 
 import pymongo
 from aiohttp import web
@@ -23,6 +24,7 @@ from jobgate.kube import watches
 from jobgate.kube.api import KubeApi
 from jobgate.kube.cluster import KubeCluster
 from jobgate.kube.lease import Election
+from jobgate.kube.name_policy import NamePolicy
 from jobgate.resources import kinds
 from jobgate.resources.base import Json
 from jobgate.server.app import create_app
@@ -44,7 +46,8 @@ class CannotRun(Exception):
 
 class OperatorProcess:
     def __init__(self, settings: Settings, api: KubeApi, store: Store, tls: Tls | None) -> None:
-        self.store, self.auth = store, Auth(api)
+        self._name_policy = NamePolicy(api, settings.name_policy)
+        self.store, self.auth = store, Auth(api, self._name_policy)
         self.namespaces, self.tls = settings.namespaces, tls
         self.manager: Manager | None = None
         self.metrics = Metrics()
@@ -78,6 +81,8 @@ class OperatorProcess:
             resync_seconds=settings.resync_seconds,
             namespaces=tuple(self.namespaces),
             operator_name=self._name,
+            names_checked_since=self._name_policy.since,
+            keep_activity=timedelta(days=settings.activity_days),
         )
         self.manager = Manager(self.store, self._cluster, options)
         self.metrics.follow(self.manager)
@@ -89,11 +94,13 @@ class OperatorProcess:
 
     async def run(self, cleanup: AsyncExitStack) -> None:
         started, stop_watching, stop = asyncio.Event(), asyncio.Event(), asyncio.Event()
+        await self._name_policy.refresh()
+        checking = asyncio.create_task(self._name_policy.follow(self._settings.resync_seconds))
         electing = asyncio.create_task(self._election.run(self._lead))
         watching = asyncio.create_task(
             watches.watch(self._api.login, WATCHED, self.namespaces, self._observe, started, stop_watching)
         )
-        tasks = (electing, watching, *(self.webhook.tasks if self.webhook else ()))
+        tasks = (electing, watching, checking, *(self.webhook.tasks if self.webhook else ()))
         for task in tasks:
             task.add_done_callback(lambda _: started.set())
             task.add_done_callback(lambda _: stop.set())
@@ -105,6 +112,7 @@ class OperatorProcess:
         await stop.wait()
         ended_early = [task for task in tasks if task.done()]
         electing.cancel()
+        checking.cancel()
         await asyncio.wait([electing])
         await cleanup.aclose()
         stop_watching.set()

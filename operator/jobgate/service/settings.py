@@ -39,6 +39,10 @@ class Settings(BaseSettings):
     """The name of the webhook's MutatingWebhookConfiguration and of its Secret. If not set, the webhook is off."""
     webhook_port: Annotated[int, Field(ge=1, le=65535)] = 10250
     """The port of the admission webhook, which always uses TLS."""
+    name_policy: str | None = None
+    """The ValidatingAdmissionPolicyBinding that refuses false names. If not set, names are recorded as unverified."""
+    activity_days: Annotated[int, Field(ge=1, le=36500)] = 365
+    """For how many days an entry of the activity is kept."""
     url: str | None = None
     """The URL at which pods reach the HTTP API. They get it as JOBGATE_URL."""
     image: str | None = None

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple, TypeVar, cast
 from jobgate.core.executors.worker import job_workers
 from jobgate.core.executors.worker.holds import listing_for
 from jobgate.core.model import definitions, stored
+from jobgate.core.model.activity import Activity
 from jobgate.core.model.cursors import Cursors, TickCursor
 from jobgate.core.model.records import FORMAT, PendingMessage, Run
 from jobgate.core.model.stored import Unreadable
@@ -20,6 +21,7 @@ from jobgate.core.run import damage
 from jobgate.core.scheduling.ledger import Grant, Ledger
 from jobgate.core.triggers import ticks
 from jobgate.core.triggers.messages import owned_message_ids
+from jobgate.protocol.activity import Person
 from jobgate.protocol.context import Message
 from jobgate.protocol.workers import Identity
 from jobgate.resources.base import Json
@@ -254,3 +256,20 @@ def read_worker(document: Document, found: list[Damaged]) -> Worker:
             disabled=document.get("disabled") is not False,
             damage=f"its stored document is damaged: {error}",
         )
+
+
+def activity_document(entry: Activity) -> Json:
+    return {**entry.model_dump(exclude={"id"}, exclude_none=True), "_id": entry.id, "format": FORMAT}
+
+
+def read_activity(document: Document, found: list[Damaged]) -> Activity:
+    """A damaged entry is shown with what can be read of it, and its name counts as unverified."""
+    check_format(document)
+    fields = {**document, "id": str(document["_id"])}
+    try:
+        return stored.read(Activity, fields)
+    except Unreadable as error:
+        found.append(Damaged("activity", document, str(error)))
+        blank: Json = {"at": _LONG_AGO, "by": Person(), "action": "Edit", "namespace": "", "kind": "", "name": ""}
+        entry = Activity.model_construct(**blank | stored.readable_fields(Activity, fields))
+        return entry.but(by=entry.by.but(verified=False), detail=f"the stored entry is damaged: {error}")

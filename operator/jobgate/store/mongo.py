@@ -18,6 +18,7 @@ from pymongo.read_concern import ReadConcern
 from pymongo.write_concern import WriteConcern
 
 from jobgate.core.model import definitions
+from jobgate.core.model.activity import Activity, ActivityQuery
 from jobgate.core.model.cursors import Cursors
 from jobgate.core.model.records import PendingMessage, Report, Run, RunQuery
 from jobgate.core.model.stored import LATEST
@@ -35,7 +36,7 @@ from jobgate.store.batching import Batcher
 from jobgate.store.documents import Damaged
 from jobgate.store.mongo_definitions import Definitions
 from jobgate.store.mongo_errors import refusals, translate_errors, translated, write_errors
-from jobgate.store.mongo_search import filter_and_index
+from jobgate.store.mongo_search import activity_filter, filter_and_index
 from jobgate.store.mongo_waits import make_cancellation_safe
 
 log = logging.getLogger(__name__)
@@ -87,6 +88,16 @@ _MESSAGE_INDEXES = [
     IndexModel([("namespace", 1), ("topic", 1), ("order", 1), ("dueAt", 1)], name="by_arrival"),
     IndexModel([("namespace", 1), ("topic", 1), ("dueAt", 1)], name="by_due_time"),
 ]
+_ACTIVITY_INDEXES = [
+    IndexModel(_NEWEST_FIRST, name="by_time"),
+    IndexModel([("namespace", 1), *_NEWEST_FIRST], name="by_namespace"),
+    IndexModel([("jobs", 1), *_NEWEST_FIRST], name="by_job"),
+    IndexModel([("action", 1), *_NEWEST_FIRST], name="by_action"),
+    IndexModel([("by.name", 1), *_NEWEST_FIRST], name="by_user"),
+    IndexModel("runId", name="by_run", sparse=True),
+    IndexModel("name", name="by_name"),
+    IndexModel("lastsWith", name="lasting", sparse=True),
+]
 _WITHOUT_LOGS = {"logs": False}
 # Below the server's 16 MiB, to leave room for the report and the logs.
 _MAX_RECORD_BYTES = 8 * 1024 * 1024
@@ -113,6 +124,18 @@ async def _write_if(collection: _Collection, id_: str, fields: Json, field: str,
     except DuplicateKeyError:
         return False
     return True
+
+
+async def _insert_new(collection: _Collection, new: list[Json]) -> int:
+    """Returns how many had a new id."""
+    try:
+        if new:
+            await collection.insert_many(new, ordered=False)
+    except BulkWriteError as error:
+        for refusal in filter(None, write_errors(error).values()):
+            raise refusal from None
+        return int(error.details["nInserted"])
+    return len(new)
 
 
 async def _distinct_pairs(collection: _Collection, field: str, namespace: str | None) -> list[tuple[str, str]]:
@@ -153,7 +176,7 @@ class MongoStore:
         )
         self._ledger, self._runs = self.database["ledger"], self.database["runs"]
         self._cursors, self._messages = self.database["cursors"], self.database["messages"]
-        self._workers = self.database["workers"]
+        self._workers, self._activity = self.database["workers"], self.database["activity"]
         self._definitions = Definitions(self.database["definitions"], self._runs)
         self._run_writes = Batcher[tuple[Run, str | None, RawBSONDocument], bool](self._save_runs)
         self._copied: set[str] = set()
@@ -166,6 +189,7 @@ class MongoStore:
         self._copied.clear()
         await self._runs.create_indexes(_RUN_INDEXES)
         await self._messages.create_indexes(_MESSAGE_INDEXES)
+        await self._activity.create_indexes(_ACTIVITY_INDEXES)
 
     async def _read(self, read: Callable[[Any, list[Damaged]], T], stored: list[Any]) -> list[T]:
         """Saves a copy of each damaged document, before the caller can overwrite it with its placeholder."""
@@ -364,14 +388,7 @@ class MongoStore:
         return await _write_if(self._cursors, cursors.job, documents.cursors_document(cursors), "revision", expected)
 
     async def add_messages(self, messages: list[PendingMessage]) -> int:
-        try:
-            if messages:
-                await self._messages.insert_many(map(documents.message_document, messages), ordered=False)
-        except BulkWriteError as error:
-            for refusal in filter(None, write_errors(error).values()):
-                raise refusal from None
-            return int(error.details["nInserted"])
-        return len(messages)
+        return await _insert_new(self._messages, list(map(documents.message_document, messages)))
 
     async def pending_messages(
         self, namespace: str, topic: str, limit: int, due_by: datetime | None = None
@@ -411,3 +428,19 @@ class MongoStore:
 
     async def delete_worker(self, key: str) -> None:
         await self._workers.delete_one({"_id": key})
+
+    async def add_activity(self, entries: list[Activity]) -> None:
+        await _insert_new(self._activity, list(map(documents.activity_document, entries)))
+
+    async def activity(self, query: ActivityQuery) -> list[Activity]:
+        found = self._activity.find(activity_filter(query)).sort(_NEWEST_FIRST).limit(query.limit)
+        return await self._read(documents.read_activity, await found.to_list())
+
+    async def lasting_activity(self) -> list[Activity]:
+        return await self._read(documents.read_activity, await self._activity.find({"lastsWith": _TEXT}).to_list())
+
+    async def end_activity(self, ids: Collection[str]) -> None:
+        await self._activity.update_many({"_id": {"$in": list(ids)}}, {"$unset": {"lastsWith": True}})
+
+    async def delete_activity(self, before: datetime) -> None:
+        await self._activity.delete_many({"at": {"$lt": before}, "lastsWith": None})

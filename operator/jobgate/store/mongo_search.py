@@ -1,5 +1,6 @@
 """A RunQuery as a MongoDB filter, with the index that serves it."""
 
+from jobgate.core.model.activity import ActivityQuery
 from jobgate.core.model.records import RunQuery
 from jobgate.resources.base import Json
 from jobgate.resources.run_batches import RUN_BATCH_LABEL
@@ -38,3 +39,17 @@ def _meets(requirement: Requirement) -> Json:
     value = {"$ifNull": [*places, None]}
     found = {"$in": [value, {"$literal": requirement.values}]} if requirement.values else {"$ne": [value, None]}
     return found if requirement.operator in ("In", "Exists") else {"$not": [found]}
+
+
+def activity_filter(query: ActivityQuery) -> Json:
+    exact = {"namespace": query.namespace, "jobs": query.job, "by.name": query.user}
+    bounds = {"$gte": query.since, "$lt": query.until, "$lte": query.before[0] if query.before else None}
+    match: Json = {field: value for field, value in exact.items() if value is not None}
+    match["at"] = {"$type": "date", **{operator: time for operator, time in bounds.items() if time}}
+    if query.actions:
+        match["action"] = {"$in": list(query.actions)}
+    if query.before:
+        match["$nor"] = [{"at": query.before[0], "_id": {"$gte": query.before[1]}}]
+    if query.run is not None:
+        match["$or"] = [{"runId": query.run}, {"name": query.run, "runId": {"$exists": True}}]
+    return match

@@ -11,6 +11,7 @@ from typing import Any, TypeVar
 from pydantic_core import to_json
 
 from jobgate.core.model import definitions
+from jobgate.core.model.activity import Activity, ActivityQuery
 from jobgate.core.model.cursors import Cursors
 from jobgate.core.model.records import FORMAT, PendingMessage, Report, Run, RunQuery
 from jobgate.core.model.stored import LATEST
@@ -61,6 +62,9 @@ CREATE INDEX IF NOT EXISTS taken_by_run ON taken (run);
 CREATE TABLE IF NOT EXISTS messages (
     id TEXT PRIMARY KEY, namespace TEXT, topic TEXT, position INTEGER, due REAL, body TEXT);
 CREATE INDEX IF NOT EXISTS messages_by_arrival ON messages (namespace, topic, position);
+CREATE TABLE IF NOT EXISTS activity (id TEXT PRIMARY KEY, namespace TEXT, at REAL, lasts_with TEXT, body TEXT);
+CREATE INDEX IF NOT EXISTS activity_by_time ON activity (at, id);
+CREATE INDEX IF NOT EXISTS activity_lasting ON activity (id) WHERE lasts_with IS NOT NULL;
 PRAGMA user_version = {FORMAT};
 """
 # This reads one index entry for each phase. DISTINCT would read the whole index.
@@ -376,3 +380,40 @@ class SqliteStore:
 
     async def delete_worker(self, key: str) -> None:
         self._change("DELETE FROM documents WHERE kind = 'worker' AND id = ?", key)
+
+    async def add_activity(self, entries: list[Activity]) -> None:
+        rows = [
+            (each.id, each.namespace, each.at.timestamp(), each.lasts_with, _text(documents.activity_document(each)))
+            for each in entries
+        ]
+        with self._errors(), self._db:
+            self._db.executemany("INSERT OR IGNORE INTO activity VALUES (?, ?, ?, ?, ?)", rows)
+
+    def _activity(self, condition: str, *values: object) -> list[Activity]:
+        rows = self._rows(f"SELECT id, lasts_with, body FROM activity WHERE {condition}", *values)
+        stored = [{**_parsed(body), "_id": id_, "lastsWith": lasts_with} for id_, lasts_with, body in rows]
+        return self._read(documents.read_activity, stored)
+
+    async def activity(self, query: ActivityQuery) -> list[Activity]:
+        conditions: dict[str, tuple[object, ...]] = {
+            "namespace = ?": (query.namespace,),
+            f"? IN (SELECT value FROM json_each({_field('jobs')}))": (query.job,),
+            f"{_field('runId')} IS NOT NULL AND ? IN ({_field('runId')}, {_field('name')})": (query.run,),
+            f"{_field('by.name')} = ?": (query.user,),
+            f"{_field('action')} {_ANY_OF}": (_text(query.actions) if query.actions else None,),
+            "at >= ?": (query.since and query.since.timestamp(),),
+            "at < ?": (query.until and query.until.timestamp(),),
+            "(at, id) < (?, ?)": (query.before[0].timestamp(), query.before[1]) if query.before else (None,),
+        }
+        used = {sql: values for sql, values in conditions.items() if None not in values}
+        values = [value for each in used.values() for value in each]
+        return self._activity(f"{' AND '.join(used) or 'TRUE'} ORDER BY at DESC, id DESC LIMIT ?", *values, query.limit)
+
+    async def lasting_activity(self) -> list[Activity]:
+        return self._activity("lasts_with IS NOT NULL")
+
+    async def end_activity(self, ids: Collection[str]) -> None:
+        self._change(f"UPDATE activity SET lasts_with = NULL WHERE id {_ANY_OF}", _text(list(ids)))
+
+    async def delete_activity(self, before: datetime) -> None:
+        self._change("DELETE FROM activity WHERE at < ? AND lasts_with IS NULL", before.timestamp())

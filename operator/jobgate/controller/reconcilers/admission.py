@@ -136,8 +136,8 @@ class JobRunAdmission:
         now, job = self.now(), self.cache.jobs.items.get(draft.job_key)
         if job_run.spec is None:
             return admission.reject(draft, Reason.INVALID_REQUEST, job_run.problem or "", now)
-        if job_run.spec.abort:
-            return lifecycle.finish(draft, lifecycle.aborted(Reason.ABORT_REQUESTED, "aborted on request"), now)
+        if job_run.abort:
+            return lifecycle.finish(draft, lifecycle.aborted(Reason.ABORT_REQUESTED, job_run.abort), now)
         return admission.repeating(draft, original, job.spec, now) if draft.rerun_of and job else draft
 
     def _batch(self, fresh: Collection[str]) -> list[JobRun]:

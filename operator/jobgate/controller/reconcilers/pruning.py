@@ -5,6 +5,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 
+from jobgate.controller.reconcilers.activity import ActivityRecorder
 from jobgate.controller.runtime import Clock, ClusterCache, WorkQueue, WriteThrottle
 from jobgate.controller.semaphore import Semaphore
 from jobgate.controller.services.failed_batches import review_batches
@@ -33,6 +34,7 @@ class Pruner:
     cluster: Cluster
     cache: ClusterCache
     semaphore: Semaphore
+    activity: ActivityRecorder
     throttle: WriteThrottle
     queue: WorkQueue[JobKey]
     resync_seconds: float
@@ -88,6 +90,7 @@ class Pruner:
         self.failed_messages = await self.store.failed_messages()
         if self._definitions_due is None or self._definitions_due <= self.now():
             await self.store.prune_definitions()
+            await self.activity.prune()
             self._definitions_due = self.now() + _DEFINITIONS_EVERY
 
     async def _history(self, job_key: JobKey, query: RunQuery) -> History:
@@ -107,4 +110,5 @@ class Pruner:
                 await self.cluster.delete(kinds.POD, pod.meta)
         # A JobRun that someone else applied would be applied, and run, again.
         if names.CREATED_BY_LABEL in job_run.meta.labels and not job_run.meta.deleting:
+            await self.activity.save()
             await self.cluster.delete(kinds.JOB_RUN, job_run.meta)

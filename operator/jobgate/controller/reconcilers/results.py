@@ -4,6 +4,7 @@ import logging
 from contextlib import suppress
 from dataclasses import dataclass
 
+from jobgate.controller.reconcilers.activity import ActivityRecorder
 from jobgate.controller.runtime import Clock, ClusterCache, Conflict, RecordCache, unless_exists
 from jobgate.controller.semaphore import Semaphore
 from jobgate.core.executors.worker.holds import RunKey, WorkerRun
@@ -25,6 +26,7 @@ class ResultWriter:
     records: RecordCache
     cache: ClusterCache
     semaphore: Semaphore
+    activity: ActivityRecorder
     now: Clock
 
     async def save(self, run: Run) -> Run:
@@ -85,8 +87,14 @@ class ResultWriter:
         key = ObjectKey.of(run.namespace, names.failure_pause_name(run.job))
         spec = {"jobs": [run.job], "suspend": True, "reason": reason}
         own = {names.CREATED_BY_LABEL: names.BY_OPERATOR, names.JOB_LABEL: run.job}
+        manifest = kinds.POLICY.manifest(
+            key, spec, labels=own, annotations={names.REQUESTED_BY_ANNOTATION: "pauseAfterFailures"}
+        )
+        policies = self.cache.informers[kinds.POLICY]
         try:
-            await unless_exists(self.cache.informers[kinds.POLICY].create(kinds.POLICY.manifest(key, spec, labels=own)))
+            if (earlier := await policies.fetch(key)) and earlier.spec.lifted:
+                await self.activity.delete_lifted(earlier)
+            await unless_exists(policies.create(manifest))
         except Refused as refusal:
             # The run has ended anyway, and its hold must be freed.
             log.warning("cannot pause %s: %s", run.job_key, refusal, extra={"run_id": run.id})

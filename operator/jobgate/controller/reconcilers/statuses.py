@@ -13,7 +13,7 @@ from jobgate.controller.runtime.failures import Conflict
 from jobgate.controller.semaphore import Semaphore
 from jobgate.controller.triggers.base import TriggerDriver
 from jobgate.controller.workers.registry import WorkerRegistry
-from jobgate.core import status
+from jobgate.core import activity, status
 from jobgate.core.executors.registry import executor_of
 from jobgate.core.model.events import new_event
 from jobgate.core.model.objects import Constraint, JobDefinition, JobRun, Policy, admission_mark
@@ -63,7 +63,8 @@ class RunStatusReconciler:
         if job_run.admitted_as is None:
             # Without this annotation, a JobRun that is restored from a backup would run again.
             async with self.throttle.urgent(job_run.meta.namespace):
-                marked = await self.cache.job_runs.mark(job_run.meta, annotations=admission_mark(run))
+                marks = admission_mark(run) | activity.missing_mark(job_run)
+                marked = await self.cache.job_runs.mark(job_run.meta, annotations=marks)
             if marked is None:
                 return
             job_run = JobRun.read(marked)

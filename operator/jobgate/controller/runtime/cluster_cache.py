@@ -1,5 +1,6 @@
 """The controller's cached view of the cluster."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from datetime import datetime
 from typing import Any
@@ -50,7 +51,10 @@ def _items_of(informers: list[Informer[T]]) -> list[T]:
 
 
 class ClusterCache:
-    def __init__(self, cluster: Cluster, now: Clock) -> None:
+    def __init__(self, cluster: Cluster, names_checked_since: Callable[[], datetime | None], now: Clock) -> None:
+        def with_names(read: Callable[[Json, datetime | None], T]) -> Callable[[Json], T]:
+            return lambda raw: read(raw, names_checked_since())
+
         def read_pod(raw: Json) -> Pod:
             pod = Pod.read(raw)
             if (known := self.pods.items.get(pod.meta.key)) and known.meta.uid == pod.meta.uid:
@@ -62,16 +66,18 @@ class ClusterCache:
             return replace(pod, rejection_seen_at=now()) if pod.rejected else pod
 
         self.jobs = Informer(cluster, kinds.JOB_DEFINITION, JobDefinition.read, _group_of)
-        self.job_runs = Informer(cluster, kinds.JOB_RUN, JobRun.read, lambda job_run: job_run.job_key)
+        self.job_runs = Informer(cluster, kinds.JOB_RUN, with_names(JobRun.read), lambda job_run: job_run.job_key)
         self.pods: Informer[Pod] = Informer(
             cluster, kinds.POD, read_pod, _run_of, lambda raw: read_pod(_without_status(raw))
         )
         self.nodes = Informer(cluster, kinds.NODE, Node.read, read_safely=lambda raw: Node.read(_without_status(raw)))
         self.job_workers = Informer(cluster, kinds.JOB_WORKER, JobWorker.read, read_safely=JobWorker.read_jobs_only)
-        self.job_holds = Informer(cluster, kinds.JOB_HOLD, JobHold.read, lambda hold: hold.job_key)
+        self.job_holds = Informer(cluster, kinds.JOB_HOLD, with_names(JobHold.read), lambda hold: hold.job_key)
         constraint_kinds = (kinds.CONSTRAINT, kinds.CLUSTER_CONSTRAINT)
         self.constraints = [Informer(cluster, kind, Constraint.read) for kind in constraint_kinds]
-        self.policies = [Informer(cluster, kind, Policy.read) for kind in (kinds.POLICY, kinds.CLUSTER_POLICY)]
+        self.policies = [
+            Informer(cluster, kind, with_names(Policy.read)) for kind in (kinds.POLICY, kinds.CLUSTER_POLICY)
+        ]
         self.rule_informers: list[Informer[Any]] = [*self.constraints, *self.policies]
         others: list[Informer[Any]] = [
             self.jobs,

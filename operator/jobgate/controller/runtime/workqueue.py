@@ -172,6 +172,10 @@ async def retrying(attempt: Callable[[], Awaitable[T]], tries: int = _TRIES) -> 
     return await attempt()
 
 
+def _namespace_after_kind(key: str) -> str:
+    return ObjectKey(key.partition(":")[2]).namespace
+
+
 class Queues:
     """The work queue of each loop. One loop wakes another by adding a key to its queue."""
 
@@ -191,8 +195,10 @@ class Queues:
         self.workers = WorkQueue[ObjectKey]("worker", namespace, now)
         self.run_statuses = WorkQueue[ObjectKey]("run status", namespace, now)
         self.job_statuses = WorkQueue[JobKey]("job status", namespace, now)
-        self.rule_statuses = WorkQueue[str]("rule status", lambda key: ObjectKey(key.partition(":")[2]).namespace, now)
+        self.rule_statuses = WorkQueue[str]("rule status", _namespace_after_kind, now)
         self.worker_statuses = WorkQueue[ObjectKey]("worker status", namespace, now)
+        self.activity = WorkQueue[str]("activity", None, now)
+        self.activity_objects = WorkQueue[str]("activity object", _namespace_after_kind, now)
         self.pruning = WorkQueue[JobKey]("pruning", namespace, now)
 
     def all(self) -> list[WorkQueue[Any]]:

@@ -4,11 +4,16 @@ import logging
 from collections import defaultdict
 from contextlib import suppress
 
+from jobgate.controller.reconcilers.activity import ActivityRecorder
+from jobgate.controller.runtime import new_version
+from jobgate.core import activity
 from jobgate.core.model.records import Run, RunQuery
 from jobgate.core.ports import Store
 from jobgate.core.triggers import events, failed_batches, messages
+from jobgate.protocol.activity import Person
 from jobgate.protocol.errors import Missing, Unstorable
 from jobgate.protocol.messages import Discard, Discarded, FailedBatches, Topic, Topics
+from jobgate.resources.keys import ObjectKey
 from jobgate.resources.run import Phase
 
 log = logging.getLogger(__name__)
@@ -61,13 +66,16 @@ async def listing(store: Store, namespace: str, topic: str, limit: int, skip: in
     return failed_batches.view(runs, await _related(store, runs))
 
 
-async def discard(store: Store, namespace: str, topic: str, request: Discard, by: str) -> Discarded:
+async def discard(recorder: ActivityRecorder, namespace: str, topic: str, request: Discard, by: Person) -> Discarded:
     """The records stay for as long as their job's history says, and can be run again until then."""
+    store = recorder.store
     await review_batches(store, namespace)
     ids = None if request.all else [await _run_id(store, namespace, topic, each) for each in request.runs]
-    count = await store.discard_batches(namespace, topic, ids)
-    log.info("%s discarded %d failed batches of topic %s/%s", by, count, namespace, topic)
-    return Discarded(batches=count)
+    if await store.failed_batches(namespace, topic, 1):
+        key, detail = ObjectKey.of(namespace, topic), "all failed batches" if request.all else ", ".join(request.runs)
+        entry = activity.entry(new_version(), "Discard", "Topic", key, by, recorder.now(), detail)
+        await recorder.record(entry.but(reason=request.reason))
+    return Discarded(batches=await store.discard_batches(namespace, topic, ids))
 
 
 async def _run_id(store: Store, namespace: str, topic: str, wanted: str) -> str:

@@ -3,13 +3,17 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
+from jobgate.controller.reconcilers.activity import ActivityRecorder
 from jobgate.controller.reconcilers.results import ResultWriter
 from jobgate.controller.runtime import Clock, ClusterCache, Conflict, RecordCache, ReportListener, retrying
 from jobgate.controller.semaphore import Semaphore
+from jobgate.core import activity
 from jobgate.core.executors import freeing_holds
 from jobgate.core.model.records import Run
+from jobgate.core.model.signatures import abort_message
 from jobgate.core.ports import Store, StoreUnavailable, Unavailable
 from jobgate.core.run import damage, reports
+from jobgate.protocol.activity import Action, Person
 from jobgate.protocol.errors import Denied
 from jobgate.protocol.reports import Update
 from jobgate.resources.keys import ObjectKey
@@ -23,6 +27,7 @@ class RunService:
     records: RecordCache
     semaphore: Semaphore
     results: ResultWriter
+    activity: ActivityRecorder
     listener: ReportListener
     now: Clock
 
@@ -59,17 +64,19 @@ class RunService:
             self.listener.note_missed(run_id)
             raise
 
-    async def abort(self, run_id: str, reason: str) -> Run:
+    async def abort(self, run_id: str, by: Person, reason: str | None) -> Run:
+        message = abort_message(by, reason)
+
         def change(run: Run) -> Run:
             if run.damage:
-                return damage.abort(run, reason, self.now())
+                return damage.abort(run, message, self.now())
             if run.current and not run.spec.abortable:
                 raise Denied(f"{run.name} cannot be aborted: its job has abortable: false")
-            return run.but(user_requests=run.user_requests.but(abort=reason))
+            return run.but(user_requests=run.user_requests.but(abort=message))
 
-        return await self._change(run_id, change)
+        return await self._change(run_id, change, "Abort", by, reason)
 
-    async def release(self, run_id: str, reason: str) -> Run:
+    async def release(self, run_id: str, by: Person, reason: str) -> Run:
         def change(run: Run) -> Run:
             if run.damage:
                 return damage.release(run, reason, self.cache.pods_of(run.namespace, run.id), self.now())
@@ -80,9 +87,9 @@ class RunService:
                 raise Denied(f"{run.name} is {state}; only a hold that shows NoEvidence can be released")
             return freeing_holds.release(run, reason, self.now())
 
-        return await self._change(run_id, change)
+        return await self._change(run_id, change, "Release", by, reason)
 
-    async def release_with_worker(self, bound: Run, reason: str) -> Run:
+    async def release_with_worker(self, bound: Run, by: Person, reason: str) -> Run:
         """For a run whose worker is being released, and which may not show NoEvidence yet."""
 
         def change(run: Run) -> Run:
@@ -90,15 +97,19 @@ class RunService:
                 raise Denied("this attempt is over")
             return freeing_holds.release(run, reason, self.now())
 
-        return await self._change(bound.id, change)
+        return await self._change(bound.id, change, "Release", by, reason)
 
-    async def _change(self, run_id: str, change: Callable[[Run], Run]) -> Run:
+    async def _change(
+        self, run_id: str, change: Callable[[Run], Run], action: Action, by: Person, reason: str | None
+    ) -> Run:
         self.semaphore.require_ready()
 
         async def attempt() -> Run:
             run = await self.records.get(run_id)
             if run is None or run.phase.final:
                 raise Denied(f"{run.name} has already ended {run.phase}" if run else "its record is gone")
-            return await self.results.save(change(run))
+            changed = change(run)
+            await self.activity.record(activity.of_run(run, action, by, reason, self.now()))
+            return await self.results.save(changed)
 
         return await retrying(attempt)

@@ -2,7 +2,9 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 
+from jobgate.controller.reconcilers.activity import ActivityRecorder
 from jobgate.controller.runtime import (
     Clock,
     ClusterCache,
@@ -13,13 +15,16 @@ from jobgate.controller.runtime import (
     slice_progress,
 )
 from jobgate.controller.semaphore import Semaphore
+from jobgate.core import activity
+from jobgate.core.model.activity import Activity
 from jobgate.core.model.cursors import SliceCursor
 from jobgate.core.ports import Store
 from jobgate.core.triggers import coverage, messages, slice_parents, slices
 from jobgate.core.triggers.registry import trigger_of
+from jobgate.protocol.activity import Person
 from jobgate.protocol.errors import Denied, Missing
 from jobgate.protocol.messages import Publication, Published
-from jobgate.protocol.slices import BackfillRequest, BackfillView, Coverage, CursorMove
+from jobgate.protocol.slices import BackfillCancel, BackfillRequest, BackfillView, Coverage, CursorMove
 from jobgate.resources.keys import JobKey, ObjectKey
 from jobgate.resources.triggers import Slices
 
@@ -31,6 +36,7 @@ class TriggerService:
     records: RecordCache
     cursors: CursorCache
     semaphore: Semaphore
+    activity: ActivityRecorder
     on_publish: Callable[[ObjectKey], None]
     now: Clock
     _message_order: int = 0
@@ -56,27 +62,38 @@ class TriggerService:
     async def coverage(self, job_key: JobKey) -> Coverage:
         return await self._change(job_key, lambda cursor, _: cursor)
 
-    async def backfill(self, job_key: JobKey, request: BackfillRequest, by: str) -> BackfillView:
+    async def backfill(self, job_key: JobKey, request: BackfillRequest, by: Person) -> BackfillView:
         planned: list[BackfillView] = []
 
         def change(cursor: SliceCursor, spec: Slices) -> SliceCursor:
-            backfill = coverage.plan_backfill(cursor, spec, request, new_version()[:8], by, self.now())
+            backfill = coverage.plan_backfill(cursor, spec, request, new_version()[:8], by.label, self.now())
             counts = slice_parents.downstream_slices(job_key, backfill.remaining, self._progress, self.now())
             planned.append(coverage.view(cursor, backfill).but(downstream_slices=counts))
             return coverage.add_backfill(cursor, backfill) if backfill.remaining and not request.dry_run else cursor
 
-        await self._change(job_key, change)
+        def entry(*_: SliceCursor) -> Activity:
+            return activity.of_backfill(job_key, planned[-1], by, request.reason, self.now())
+
+        await self._change(job_key, change, entry)
         return planned[-1]
 
-    async def cancel_backfills(self, job_key: JobKey, id_: str | None) -> Coverage:
-        return await self._change(job_key, lambda cursor, _: coverage.cancel_backfills(cursor, id_))
+    async def cancel_backfills(self, job_key: JobKey, request: BackfillCancel, by: Person) -> Coverage:
+        entry = partial(activity.of_cancelled_backfills, job_key, by, request.reason, self.now())
+        return await self._change(job_key, lambda cursor, _: coverage.cancel_backfills(cursor, request.id), entry)
 
-    async def move_cursor(self, job_key: JobKey, request: CursorMove) -> Coverage:
-        return await self._change(job_key, lambda cursor, _: coverage.move(cursor, request, new_version()), moves=True)
+    async def move_cursor(self, job_key: JobKey, request: CursorMove, by: Person) -> Coverage:
+        epoch, entry = new_version(), partial(activity.of_cursor_move, job_key, by, request, self.now())
+        return await self._change(job_key, lambda cursor, _: coverage.move(cursor, request, epoch), entry, moves=True)
 
     async def _change(
-        self, job_key: JobKey, change: Callable[[SliceCursor, Slices], SliceCursor], *, moves: bool = False
+        self,
+        job_key: JobKey,
+        change: Callable[[SliceCursor, Slices], SliceCursor],
+        entry: Callable[[SliceCursor, SliceCursor], Activity] | None = None,
+        *,
+        moves: bool = False,
     ) -> Coverage:
+        """If the cursor changes, `entry` gets it as it is before and after that."""
         self.semaphore.require_ready()
         job = await self.cache.jobs.fetch(job_key)
         if job is None:
@@ -92,6 +109,8 @@ class TriggerService:
                 before = cursors.slices or slices.new_cursor(job, spec)
                 cursor = change(before, spec)
                 if moves or not cursors.damage:
+                    if entry and cursor != before:
+                        await self.activity.record(entry(before, cursor))
                     await self.cursors.save(cursors.but(slices=cursor, damage=None))
                 elif cursor != before:
                     problem = trigger_of(job.spec).cursor_problem(job, cursors, None)

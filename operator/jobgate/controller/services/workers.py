@@ -8,21 +8,24 @@ from dataclasses import dataclass
 from datetime import timedelta
 from operator import attrgetter
 
-from jobgate.controller.runtime import Clock, Informer, Queues, RecordCache, retrying
+from jobgate.controller.reconcilers.activity import ActivityRecorder
+from jobgate.controller.runtime import Clock, Informer, Queues, RecordCache, new_version, retrying
 from jobgate.controller.semaphore import Semaphore
 from jobgate.controller.services.runs import RunService
 from jobgate.controller.workers.job_workers import JobWorkerWriter
 from jobgate.controller.workers.registry import OpenClaim, WorkerRegistry, WorkerSession
 from jobgate.controller.workers.reports import ReportHandler
+from jobgate.core import activity
 from jobgate.core.executors.freeing_holds import SILENCE
 from jobgate.core.executors.worker import executor as worker_executor, limits as worker_limits
 from jobgate.core.model.bodies import body_of
 from jobgate.core.model.pods import Pod
 from jobgate.core.model.workers import Worker
 from jobgate.core.ports import Store, Unavailable
+from jobgate.protocol.activity import Action, Person
 from jobgate.protocol.errors import Denied, Missing
 from jobgate.protocol.workers import Assignment, Assignments, Claim, Identity, Instructions, Reports, WorkerBody
-from jobgate.resources import names
+from jobgate.resources import kinds, names
 from jobgate.resources.keys import ObjectKey
 
 log = logging.getLogger(__name__)
@@ -48,6 +51,7 @@ class WorkerService:
     workers: WorkerRegistry
     queues: Queues
     run_service: RunService
+    activity: ActivityRecorder
     new_writer: Callable[[WorkerSession], JobWorkerWriter]
     new_report_handler: Callable[[WorkerSession], ReportHandler]
     now: Clock
@@ -184,17 +188,20 @@ class WorkerService:
             return session
         raise Missing(f"there is no worker {key.name} in namespace {key.namespace}")
 
-    async def set_disabled(self, key: ObjectKey, disabled: bool) -> WorkerBody:
+    async def set_disabled(self, key: ObjectKey, disabled: bool, by: Person, reason: str | None) -> WorkerBody:
         session = self._find(key)
+        if disabled != session.worker.disabled:
+            await self._record("DisableWorker" if disabled else "EnableWorker", session, by, reason)
         session.worker = session.worker.but(disabled=disabled)
         self.queues.wake_scheduler()
         await self._save_if_due(session)
         return self._describe(session)
 
-    async def release(self, key: ObjectKey, reason: str) -> WorkerBody:
+    async def release(self, key: ObjectKey, by: Person, reason: str) -> WorkerBody:
         """Frees the holds because a person says that the work has stopped. Returns the worker as it was before."""
         session = self._find(key)
         if self.workers.no_evidence(session):
+            await self._record("Release", session, by, reason)
             await self.run_service.results.note_unrecorded_failures(key.namespace, session.holds.possible_runs())
         before = self._describe(session)
         if not before.no_evidence:
@@ -209,5 +216,11 @@ class WorkerService:
         self.queues.workers.add(before.key)
         for run in runs:
             with suppress(Denied):
-                await self.run_service.release_with_worker(run, reason)
+                await self.run_service.release_with_worker(run, by, reason)
         return before
+
+    async def _record(self, action: Action, session: WorkerSession, by: Person, reason: str | None) -> None:
+        worker, kind = session.worker, kinds.JOB_WORKER.name
+        detail = f"{worker.identity.app} on {worker.identity.host}"
+        entry = activity.entry(new_version(), action, kind, worker.key, by, self.now(), detail, reason=reason)
+        await self.activity.record(entry)

@@ -2,12 +2,14 @@
 
 from contextlib import suppress
 from dataclasses import dataclass
+from datetime import datetime
 
 from pydantic import ValidationError
 
 from jobgate.core.model import stored
-from jobgate.core.model.objects import Meta, WithRunStatus, labels_fit, requester
+from jobgate.core.model.objects import Meta, WithRunStatus, labels_fit
 from jobgate.core.model.records import Run
+from jobgate.core.model.signatures import Signatures, abort_message
 from jobgate.protocol.base import Count
 from jobgate.resources import names
 from jobgate.resources.base import Instant, Json, Model
@@ -35,11 +37,11 @@ class JobHold(WithRunStatus):
     status: Json
     annotations: dict[str, str]
     finalizers: list[str]
-    requested_by: str
+    signatures: Signatures
     trace: HoldTrace | None
 
     @classmethod
-    def read(cls, raw: Json) -> "JobHold":
+    def read(cls, raw: Json, names_checked_since: datetime | None = stored.EARLIEST) -> "JobHold":
         meta, spec = Meta.read(raw), stored.read(JobHoldSpec, raw["spec"])
         annotations, status, trace = raw["metadata"].get("annotations") or {}, raw.get("status", {}), None
         with suppress(KeyError, ValidationError):
@@ -48,7 +50,18 @@ class JobHold(WithRunStatus):
         token = spec.after_failure.last_token if spec.after_failure else status.get("token")
         if token is not None and not (trace and trace.token == token):
             trace = HoldTrace(token=token, bound_at=status.get("startedAt", meta.created_at))
-        return cls(meta, spec, status, annotations, raw["metadata"].get("finalizers", []), requester(raw), trace)
+        signatures = Signatures.read(raw, names_checked_since)
+        return cls(meta, spec, status, annotations, raw["metadata"].get("finalizers", []), signatures, trace)
+
+    @property
+    def requested_by(self) -> str:
+        return self.signatures.created.by.label
+
+    @property
+    def abort(self) -> str | None:
+        """The message with which the hold is to end, if someone has aborted it."""
+        signature = self.signatures.fields.get("abort")
+        return abort_message(signature.by, self.spec.abort_reason) if signature else None
 
     @property
     def ignored_release(self) -> str | None:

@@ -10,7 +10,9 @@ from pydantic import ValidationError
 
 from jobgate.core.model.labels import Labels, ever_matched
 from jobgate.core.model.records import Run
-from jobgate.resources import names
+from jobgate.core.model.signatures import Signatures, abort_message
+from jobgate.core.model.stored import EARLIEST
+from jobgate.resources import kinds, names
 from jobgate.resources.base import Json, Model, describe_errors
 from jobgate.resources.constraint import ClusterConstraintSpec, ConstraintSpec, SharedMembers
 from jobgate.resources.definition import JobSpec
@@ -61,14 +63,6 @@ class Meta:
             labels=meta.get("labels") or {},
             deleting="deletionTimestamp" in meta,
         )
-
-
-def requester(raw: Json) -> str:
-    """Who asked for a JobRun or a JobHold: the name that the Client noted, or else the program that wrote the spec."""
-    metadata = raw["metadata"]
-    authors = [each["manager"] for each in metadata.get("managedFields", []) if "f:spec" in each.get("fieldsV1", {})]
-    noted = (metadata.get("annotations") or {}).get(names.REQUESTED_BY_ANNOTATION)
-    return str(noted or next(iter(authors), "unknown"))[:200]
 
 
 def _read_spec(model: type[SpecT], spec: Json) -> tuple[SpecT | None, str | None]:
@@ -136,17 +130,17 @@ class WithRunStatus:
 class JobRun(_Resource[JobRunSpec | None], WithRunStatus):
     job: str
     admitted_as: str | None
-    requested_by: str
+    signatures: Signatures
 
     @classmethod
-    def read(cls, raw: Json) -> "JobRun":
-        meta = Meta.read(raw)
+    def read(cls, raw: Json, names_checked_since: datetime | None = EARLIEST) -> "JobRun":
+        meta, signatures = Meta.read(raw), Signatures.read(raw, names_checked_since)
         annotations = raw["metadata"].get("annotations") or {}
         # A copy under another name is a new request. Under the same name it is a restore, and must not run again.
         name, _, run_id = annotations.get(names.ADMITTED_ANNOTATION, "").partition("/")
         admitted_as = run_id[:64] if name == meta.name and run_id else None
         spec, problem = _read_spec(JobRunSpec, raw["spec"])
-        return cls(meta, spec, problem, raw.get("status", {}), raw["spec"]["job"], admitted_as, requester(raw))
+        return cls(meta, spec, problem, raw.get("status", {}), raw["spec"]["job"], admitted_as, signatures)
 
     @property
     def run_id(self) -> str:
@@ -155,6 +149,12 @@ class JobRun(_Resource[JobRunSpec | None], WithRunStatus):
     @property
     def job_key(self) -> JobKey:
         return JobKey.of(self.meta.namespace, self.job)
+
+    @property
+    def abort(self) -> str | None:
+        """The message with which the run is to end, if someone has aborted it."""
+        signature = self.signatures.fields.get("abort")
+        return abort_message(signature.by, self.spec.abort_reason) if signature and self.spec else None
 
     @property
     def ignored_release(self) -> str | None:
@@ -180,7 +180,7 @@ class JobRun(_Resource[JobRunSpec | None], WithRunStatus):
             job=self.job,
             name=self.meta.name,
             job_run_uid=self.meta.uid,
-            requested_by=self.requested_by,
+            requested_by=self.signatures.created.by.label,
             priority=spec.priority,
             parameters=spec.parameters,
             request_labels=dict(self.meta.labels) if labels_fit(self.meta.labels) else {},
@@ -255,16 +255,23 @@ class Constraint(_Resource[ConstraintSpec]):
 
 @dataclass(frozen=True, slots=True)
 class Policy(_Resource[PolicySpec]):
+    signatures: Signatures | None = None
+
     @classmethod
-    def read(cls, raw: Json) -> "Policy":
+    def read(cls, raw: Json, names_checked_since: datetime | None = EARLIEST) -> "Policy":
         meta = Meta.read(raw)
         model = PolicySpec if meta.namespace else ClusterPolicySpec
         spec, problem = _read_spec(model, raw["spec"])
         if spec is None:
             # The policy was meant to restrict something, so suspend every job that it names.
             scope, _ = _read_spec(model, {k: v for k, v in raw["spec"].items() if k in ("jobs", "selector", "except")})
-            spec = (scope or model()).but(suspend=True, reason=f"the policy is invalid: {problem}")
-        return cls(meta, spec, problem, raw.get("status", {}))
+            lifted = raw["spec"].get("lifted") is True
+            spec = (scope or model()).but(suspend=True, reason=f"the policy is invalid: {problem}", lifted=lifted)
+        return cls(meta, spec, problem, raw.get("status", {}), Signatures.read(raw, names_checked_since))
+
+    @property
+    def kind(self) -> kinds.Kind:
+        return kinds.POLICY if self.meta.namespace else kinds.CLUSTER_POLICY
 
     @property
     def title(self) -> str:
@@ -272,7 +279,7 @@ class Policy(_Resource[PolicySpec]):
 
     def in_force(self, now: datetime) -> bool:
         start, end = self.spec.from_, self.spec.until
-        return (start is None or start <= now) and (end is None or now < end)
+        return not self.spec.lifted and (start is None or start <= now) and (end is None or now < end)
 
     def covers(self, job_key: JobKey, labels: Mapping[str, str]) -> bool:
         name, spec = _reference(self.meta, job_key), self.spec

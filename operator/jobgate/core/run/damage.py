@@ -73,7 +73,7 @@ def as_requested(run: Run, job_run: JobRun | None, pods: list[Pod], now: datetim
     spec, refused = job_run.spec, job_run.ignored_release or run.user_requests.refused_release
     if run.keeps_hold:
         return release(run, spec.release, pods, now) if spec.release and spec.release != refused else None
-    return abort(run, "aborted on request", now) if spec.abort else None
+    return abort(run, job_run.abort, now) if job_run.abort else None
 
 
 def in_status(view: JobStatus, job: JobDefinition, of_cursor: str | None, runs: list[Run], now: datetime) -> JobStatus:

@@ -49,7 +49,7 @@ def next_record(hold: JobHold, saved: Run | None, seen: ObservedHold, now: datet
     if hold.phase.final:
         return lifecycle.finish(run, Outcome.model_validate(hold.status), min(hold.finished_at or now, now))
     asked = run.user_requests.but(release=hold.spec.release, refused_release=hold.ignored_release)
-    run = run.but(user_requests=asked.but(abort=asked.abort or ("aborted on request" if hold.spec.abort else None)))
+    run = run.but(user_requests=asked.but(abort=asked.abort or hold.abort))
     if hold.given and hold.spec.process and hold.spec.process.started:
         return _with_work(run, hold, hold.spec.process, seen, now)
     if outcome := _end_without_work(run, hold, seen, now):

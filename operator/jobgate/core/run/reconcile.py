@@ -78,10 +78,8 @@ def is_ended_by_silence(before: Run, after: Run) -> bool:
 def _note_user_requests(run: Run, job_run: JobRun | None) -> Run:
     asked = run.user_requests
     if job_run and job_run.spec:
-        if job_run.spec.abort:
-            asked = asked.but(abort=asked.abort or "aborted on request")
         refused = job_run.ignored_release or asked.refused_release
-        asked = asked.but(release=job_run.spec.release, refused_release=refused)
+        asked = asked.but(abort=asked.abort or job_run.abort, release=job_run.spec.release, refused_release=refused)
     if asked.release is None or not run.current:
         asked = asked.but(refused_release=asked.release)
     return run.but(user_requests=asked)

@@ -14,11 +14,11 @@ _MIN_ROUNDS = 10
 
 
 def has_expired(spec: PolicySpec, now: datetime) -> bool:
-    return spec.until is not None and spec.until <= now
+    return spec.lifted or (spec.until is not None and spec.until <= now)
 
 
 def is_scheduled(spec: PolicySpec, now: datetime) -> bool:
-    return spec.from_ is not None and now < spec.from_
+    return not spec.lifted and spec.from_ is not None and now < spec.from_
 
 
 def in_force(spec: PolicySpec, now: datetime) -> bool:

@@ -1,7 +1,10 @@
 """What `pause` and `exclude-node` write, and what undoes it."""
 
 import shlex
+from collections.abc import Callable
+from datetime import datetime
 
+from jobgate.resources.base import format_time
 from jobgate.resources.policy import PolicySpec
 from jobgate.resources.selector import Selector, selector_text
 
@@ -21,6 +24,19 @@ def is_for_selector(spec: PolicySpec, selector: Selector) -> bool:
 
 def has_effect(spec: PolicySpec) -> bool:
     return bool(spec.suspend or spec.quiet_hours or spec.excluded_nodes or spec.excluded_node_selector)
+
+
+def effect_in_words(spec: PolicySpec, time: Callable[[datetime], str] = format_time) -> str:
+    selected = [f"the jobs with {selector_text(spec.selector) or 'any labels'}"] if spec.selector else []
+    jobs = ", ".join([*spec.jobs, *selected]) or "all jobs"
+    jobs += f" except {', '.join(spec.except_)}" if spec.except_ else ""
+    nodes = [*spec.excluded_nodes, *(["the nodes that its selector matches"] if spec.excluded_node_selector else [])]
+    effects = [f"suspends {jobs}"] if spec.suspend else []
+    effects += [f"keeps {jobs} off {', '.join(nodes)}"] if nodes else []
+    effects += [f"sets quiet hours {spec.quiet_hours.summary} for {jobs}"] if spec.quiet_hours else []
+    start = f" from {time(spec.from_)}" if spec.from_ else ""
+    until = f" until {time(spec.until)}" if spec.until else ""
+    return f"{' and '.join(effects) or 'has no effect'}{start}{until}"
 
 
 def undo_command(namespace: str | None, spec: PolicySpec) -> str | None:
