@@ -11,6 +11,7 @@ from pydantic_core import to_json
 
 from jobgate.controller.services import failed_batches
 from jobgate.core.model import definitions, stored
+from jobgate.core.model.activity import ActivityQuery
 from jobgate.core.model.cursors import Cursors, Lateness, SliceCursor, TickCursor
 from jobgate.core.model.records import Attempt, Run, RunQuery
 from jobgate.core.model.workers import Worker
@@ -23,7 +24,7 @@ from jobgate.protocol.workers import Identity
 from jobgate.resources.definition import JobSpec
 from jobgate.resources.run import Phase
 from jobgate.store import documents
-from tests.contracts.store import OWES_CHILD, OWES_EVENT, batch, chain_key, ended, ids, message, run
+from tests.contracts.store import OWES_CHILD, OWES_EVENT, action, batch, chain_key, ended, ids, message, run
 from tests.unit.builders import NOW, at
 
 GONE = object()
@@ -34,7 +35,7 @@ class SqliteByHand:
         self._db = store._db
 
     async def edit(self, collection, id_, **changes):
-        table = collection if collection in ("runs", "messages") else "documents"
+        table = collection if collection in ("runs", "messages", "activity") else "documents"
         id_ = "" if collection == "ledger" else id_
         ((body,),) = self._db.execute(f"SELECT body FROM {table} WHERE id = ?", [id_])
         edited = {key: value for key, value in (json.loads(body) | changes).items() if value is not GONE}
@@ -106,6 +107,13 @@ class DamageContract:
         assert all(await asyncio.gather(*(store.save_run(new.but(revision="2"), old) for new, old in released)))
         assert ids(await store.active_runs()) == ["good"]
         assert all("it is off" in each.message for each in await store.runs(found))
+
+    async def test_a_damaged_entry_of_the_activity_is_listed_with_an_unverified_name(self, store, by_hand):
+        await store.add_activity([action("good", 0), action("bad", 1)])
+        await by_hand.edit("activity", "bad", jobs=5)
+        bad, good = await store.activity(ActivityQuery())
+        assert (bad.by.label, bad.action, "damaged" in bad.detail) == ("ann (unverified)", "Request", True)
+        assert good == action("good", 0) and await by_hand.count("damaged") == 1
 
     async def test_history_shows_damaged_records_and_a_waiting_one_holds_nothing(self, store, by_hand):
         await store.insert_runs([ended("a", 1), ended("b", 2, message="done"), run("c")])

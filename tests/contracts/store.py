@@ -4,11 +4,13 @@ import asyncio
 from datetime import timedelta
 
 from jobgate.controller.services import failed_batches
+from jobgate.core.model.activity import Activity, ActivityQuery
 from jobgate.core.model.cursors import Cursors, SliceCursor
 from jobgate.core.model.records import Outbox, PendingMessage, Report, RunQuery, UnsentEvent
 from jobgate.core.model.workers import Worker
 from jobgate.core.scheduling.ledger import Grant, Ledger
 from jobgate.core.triggers import events
+from jobgate.protocol.activity import Person
 from jobgate.protocol.context import JobEvent, Message
 from jobgate.protocol.workers import Identity
 from jobgate.resources.definition import JobSpec
@@ -42,6 +44,11 @@ def event(id_):
 
 def event_batch(name, *ids, trigger="Events"):
     return run(name, trigger=trigger, events=list(map(event, ids)))
+
+
+def action(id_, second, by="ann", **fields):
+    defaults = {"action": "Request", "namespace": "n", "kind": "JobRun", "name": "r"}
+    return Activity(id=id_, at=at(second), by=Person(name=by, verified=True), **defaults | fields)
 
 
 def chain_key(root, namespace=None):
@@ -278,3 +285,41 @@ class StoreContract:
         assert await store.workers() == [worker.but(disabled=True)]
         await store.delete_worker(worker.key)
         assert await store.workers() == []
+
+    async def test_activity_is_stored_once_and_found_by_each_filter(self, store):
+        entries = [
+            action("d", 2, "$bob", action="Abort", run_id="id-1", jobs=["j"], reason="$why"),
+            action("c", 1, namespace="other", jobs=["j", "k"], run_id="id-2", name="s"),
+            action("b", 1, None, action="Pause", namespace="", kind="ClusterJobPolicy"),
+            action("a", 0, run_id="id-1", jobs=["j"]),
+        ]
+        for some in (entries[2:], [], [*entries[:2], entries[3].but(reason="changed")]):
+            await store.add_activity(some)
+        assert await store.activity(ActivityQuery()) == entries
+        for query, expected in [
+            ({"namespace": "n"}, "da"),
+            ({"job": "k"}, "c"),
+            ({"job": "j", "namespace": "n", "user": "ann"}, "a"),
+            ({"user": "$bob"}, "d"),
+            ({"run": "id-1"}, "da"),
+            ({"run": "r"}, "da"),
+            ({"actions": ("Abort", "Pause")}, "db"),
+            ({"since": at(1), "until": at(2)}, "cb"),
+            ({"limit": 2}, "dc"),
+            ({"before": (at(1), "c")}, "ba"),
+            ({"before": (at(2), "d"), "until": at(1)}, "a"),
+        ]:
+            assert "".join(ids(await store.activity(ActivityQuery(**query)))) == expected, query
+
+    async def test_old_activity_is_deleted_unless_its_pause_still_lasts(self, store):
+        pause = action("pause", 0, action="Pause", lasts_with="uid", until=at(9))
+        await store.add_activity([pause, action("old", 0), action("new", 5)])
+        await store.delete_activity(at(5))
+        assert (await store.lasting_activity(), ids(await store.activity(ActivityQuery()))) == (
+            [pause],
+            ["new", "pause"],
+        )
+        await store.end_activity(["pause", "gone"])
+        assert await store.lasting_activity() == []
+        await store.delete_activity(at(5))
+        assert ids(await store.activity(ActivityQuery())) == ["new"]

@@ -154,7 +154,7 @@ def test_work_outlives_upgrade_uninstall_and_reinstall(cluster, ns):
 
     assert passwords(cluster) == before
     wait_for_operator(cluster)
-    assert (ns.record("long-1")["requestedBy"], ns.journal("long")) == ("tests", ["start"])
+    assert (ns.record("long-1")["requestedBy"], ns.journal("long")) == ("unknown (via tests)", ["start"])
     until(lambda: would_be_gated(ns), "the webhook to answer again")
     create_pod(ns, "later", "vendor", vendors)
     later = run_of(ns, "vendor", "Pod/later")

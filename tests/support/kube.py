@@ -107,6 +107,12 @@ class Kube:
         return path
 
 
+def made_by(user):
+    """The metadata of another user's policy. Only as a copy from a backup may it have that name."""
+    annotations = {names.REQUESTED_BY_ANNOTATION: user, names.RECORDED_ANNOTATION: "original"}
+    return {"labels": {names.CREATED_BY_LABEL: names.BY_CLIENT}, "annotations": annotations}
+
+
 def template(script="true", image="busybox:1.37", container=None, **pod_spec):
     main = {"name": "main", "image": image, "command": ["sh", "-c", script], **(container or {})}
     return {"spec": {"containers": [main], **pod_spec}}
@@ -161,6 +167,10 @@ class Namespace:
 
     def policy(self, name, **spec):
         return self.create("JobPolicy", name, spec)
+
+    def policies(self):
+        """Without those that are lifted, which the operator is about to delete."""
+        return [each for each in self.list("JobPolicy") if not each["spec"].get("lifted")]
 
     def account(self, name, *cluster_roles):
         """A ServiceAccount with those roles in this namespace only."""

@@ -129,7 +129,7 @@ class ClusterClient:
 
     def patch(self, kind: Kind, namespace: str | None, name: str, patch: Json) -> Json:
         headers = {"Content-Type": "application/merge-patch+json"}
-        return self.call("PATCH", kind.path(namespace, name), patch, query={"fieldManager": "jobgate"}, headers=headers)
+        return self.call("PATCH", kind.path(namespace, name), patch, query=_STRICT, headers=headers)
 
     def signed(self, spec: Json) -> Json:
         """A patch of the spec. If it asks for an action, it has the user's name, or removes someone else's."""

@@ -18,19 +18,13 @@ from jobgate.core.model.objects import Constraint, JobDefinition, Meta, Policy
 from jobgate.resources import kinds, names
 from jobgate.resources.base import Json
 from jobgate.resources.crds import CRDS
-from jobgate.resources.kinds import Kind
+from jobgate.resources.kinds import POLICY_BINDING, Kind
 from jobgate.resources.run import LAUNCHED_PHASES
 from jobgate.tools import doctor
 from jobgate.tools.doctor import Finding, ok, problem, warning
 
 _CRD = Kind("CustomResourceDefinition", "customresourcedefinitions", "apiextensions.k8s.io/v1", namespaced=False)
 _REVIEW = Kind("SubjectAccessReview", "subjectaccessreviews", "authorization.k8s.io/v1", namespaced=False)
-_POLICY_BINDING = Kind(
-    "ValidatingAdmissionPolicyBinding",
-    "validatingadmissionpolicybindings",
-    "admissionregistration.k8s.io/v1",
-    namespaced=False,
-)
 _SECRET = Kind("Secret", "secrets", "v1")
 _METADATA_ONLY = "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1"
 _READERS: dict[Kind, Callable[[Json], JobDefinition | Constraint | Policy]] = {
@@ -51,6 +45,7 @@ class DoctorMethods(ObjectMethods, QueryMethods):
         findings = [version.but(check="Kubernetes"), *crds]
         findings += _run_check("Operator", self._check_pods)
         findings += _run_check("Rights", self._check_rights)
+        findings += _run_check("Names", self._check_name_policy)
         findings += _run_check("Webhook", partial(self._check_webhook, all_namespaces))
         findings += _run_check("Lease", self._check_lease)
         findings += _run_check("Leaders", self._check_leaders)
@@ -116,6 +111,14 @@ class DoctorMethods(ObjectMethods, QueryMethods):
         }
         return bool(self._cluster.call("POST", _REVIEW.path(), {"spec": spec})["status"]["allowed"])
 
+    def _check_name_policy(self) -> Iterator[Finding]:
+        for name in sorted({_setting(pod, "NAME_POLICY") for pod in self._operator_pods()} - {""}):
+            if self._cluster.get(POLICY_BINDING, None, name):
+                yield ok(f"{name} refuses false names")
+            else:
+                message = f"{POLICY_BINDING.name} {name} is missing, so names in the activity are unverified"
+                yield warning(message, "upgrade or sync the chart")
+
     def _check_webhook(self, all_namespaces: bool) -> Iterator[Finding]:
         """Only the operator's pods show whether the webhook is on."""
         installed = {_setting(pod, "WEBHOOK_NAME"): _account_and_namespaces(pod)[1] for pod in self._operator_pods()}
@@ -126,8 +129,8 @@ class DoctorMethods(ObjectMethods, QueryMethods):
             if gap := probe.configuration_gap(name, configuration):
                 yield problem(gap, doctor.WEBHOOK_FAILS)
                 continue
-            if not self._cluster.get(_POLICY_BINDING, None, name):
-                message = f"{_POLICY_BINDING.name} {name} is missing, so the operator may change more than the caBundle"
+            if not self._cluster.get(POLICY_BINDING, None, name):
+                message = f"{POLICY_BINDING.name} {name} is missing, so the operator may change more than the caBundle"
                 yield warning(message, "upgrade or sync the chart")
             governed = [each for each in self._governed_namespaces(all_namespaces) if not served or each in served]
             gaps = {each: probe.probe_gap(name, each, self._refusal_of_probe(name, each)) for each in governed}

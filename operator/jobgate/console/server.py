@@ -17,7 +17,7 @@ from jobgate.client.errors import AccessDenied, InvalidRequest, JobError, NotFou
 from jobgate.console import actions
 from jobgate.console.guard import LOOPBACK, Guard, add_headers
 from jobgate.console.page_request import PageRequest
-from jobgate.console.pages import constraints, dependencies, job, lists, overview, run, timeline
+from jobgate.console.pages import activity, constraints, dependencies, job, lists, overview, run, timeline
 from jobgate.console.source import Source
 from jobgate.protocol.base import MAX_BODY_BYTES
 
@@ -35,6 +35,7 @@ _PAGES: dict[str, Callable[[PageRequest], str]] = {
     "/topics": lists.topics,
     "/topics/{namespace}/{topic}": lists.topic,
     "/errors": lists.errors,
+    "/activity": activity.show,
 }
 _ERRORS: dict[type[JobError], tuple[int, str]] = {
     AccessDenied: (403, "You lack a right that this needs"),

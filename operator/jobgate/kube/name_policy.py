@@ -6,13 +6,10 @@ from datetime import datetime
 
 from jobgate.core.ports import Refused, Unavailable
 from jobgate.kube.api import KubeApi
-from jobgate.resources.kinds import Kind
+from jobgate.resources.kinds import POLICY_BINDING
 
 log = logging.getLogger(__name__)
 
-_BINDING = Kind(
-    "ValidatingAdmissionPolicyBinding", "validatingadmissionpolicybindings", "admissionregistration.k8s.io/v1", False
-)
 # Helm creates the binding after the operator's Deployment.
 _SECONDS_WHILE_MISSING = 5
 
@@ -30,13 +27,13 @@ class NamePolicy:
         if self._name is None:
             return
         try:
-            binding = await self._api.call("GET", _BINDING.path(None, self._name))
+            binding = await self._api.call("GET", POLICY_BINDING.path(None, self._name))
         except Refused as refusal:
             if self._since or refusal.status != 404:
                 log.warning("names are recorded as unverified: %s", refusal)
             self._since = None
         except Unavailable as error:
-            log.warning("cannot read %s %s: %s", _BINDING.name, self._name, error)
+            log.warning("cannot read %s %s: %s", POLICY_BINDING.name, self._name, error)
         else:
             denies = "Deny" in binding["spec"]["validationActions"]
             self._since = datetime.fromisoformat(binding["metadata"]["creationTimestamp"]) if denies else None

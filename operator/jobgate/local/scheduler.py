@@ -153,9 +153,10 @@ class Scheduler:
         *,
         priority: Priority | str = Priority.CHECK_PRECONDITIONS,
         parameters: Mapping[str, str] | None = None,
+        reason: str | None = None,
     ) -> Run:
         """Requests a run, and returns its record. Raises JobRejected if it is refused."""
-        return self._submit(job, priority=priority, parameters=parameters or {})
+        return self._submit(job, priority=priority, parameters=parameters or {}, reason=reason)
 
     def wait(self, run: Run, timeout: Timeout = None) -> Run:
         """The run's final record. A failed run is a result, not an exception."""

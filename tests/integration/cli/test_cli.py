@@ -73,7 +73,7 @@ def test_policies(ns, jobgate):
     run = jobgate("run backup").stdout.strip()
     assert "node-1" in json.dumps(eventually(lambda: ns.pods(run))[0]["spec"]["affinity"])
     assert f"spec.excludedNodes of JobDefinition {ns.name}/report" in jobgate("include-node node-1").stdout
-    assert ns.list("JobPolicy") == []
+    assert ns.policies() == []
 
 
 @pytest.mark.parallel

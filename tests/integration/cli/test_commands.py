@@ -7,7 +7,7 @@ import yaml
 
 from jobgate.resources import names
 from sandbox.host import CHECKOUT
-from tests.support.kube import eventually
+from tests.support.kube import eventually, made_by
 
 
 @pytest.fixture
@@ -42,21 +42,20 @@ def test_a_switch_outlasts_another_users_undoing(ns, user, do, undo):
     ann, bob = user("ann"), user("bob")
     for each in (ann, bob, bob):
         each(f"{do} --reason upgrade")
-    assert len(ns.list("JobPolicy")) == 2
+    assert len(ns.policies()) == 2
 
     said = ann(undo, 12).stdout
     (left,) = json.loads(ann(f"{undo} -o json", 12).stdout)["policies"]
     assert left["madeBy"] == f"system:serviceaccount:{ns.name}:bob"
     assert f"(upgrade), made by {left['madeBy']}\n  to lift it" in said
     ann(lifting_command(said))
-    assert ns.list("JobPolicy") == []
+    assert ns.policies() == []
 
 
 def test_a_pause_of_the_cluster_outlasts_another_users_resume(ns, jobgate, user):
     ns.job("backup")
     ann = user("ann")
-    made = {"labels": {names.CREATED_BY_LABEL: names.BY_CLIENT}, "annotations": {names.REQUESTED_BY_ANNOTATION: "bob"}}
-    ns.create("ClusterJobPolicy", ns.name, {"suspend": True}, **made)
+    ns.create("ClusterJobPolicy", ns.name, {"suspend": True}, **made_by("bob"))
     jobgate("pause --all -A --for 1m")
     said = jobgate("resume --all -A", 12).stdout
     assert "removed: ClusterJobPolicy all-paused" in said
@@ -79,7 +78,7 @@ def test_anyone_lifts_a_pause_that_has_no_user(ns, kubelet, user):
     nameless = {names.CREATED_BY_LABEL: names.BY_CLIENT}
     ns.create("JobPolicy", "backup-paused-x", {"suspend": True, "jobs": ["backup"]}, labels=nameless)
     user("ann")("resume backup")
-    assert ns.list("JobPolicy") == []
+    assert ns.policies() == []
 
 
 @pytest.mark.parallel

@@ -4,11 +4,11 @@ import shlex
 
 import pytest
 
-from jobgate.resources import names
+from tests.support.kube import made_by
 
 
 def specs(ns):
-    return [each["spec"] for each in ns.list("JobPolicy")]
+    return [each["spec"] for each in ns.policies()]
 
 
 @pytest.mark.parallel
@@ -59,11 +59,9 @@ def test_a_pause_that_starts_later_is_kept_and_listed_until_it_is_undone(ns, job
     jobgate("resume mail")
     assert len(specs(ns)) == 2
 
-    of_ann = {
-        "labels": {names.CREATED_BY_LABEL: names.BY_CLIENT},
-        "annotations": {names.REQUESTED_BY_ANNOTATION: "ann"},
-    }
-    ns.create("JobPolicy", "anns", {"jobs": ["load"], "suspend": True, "from": "2999-01-01T00:00:00Z"}, **of_ann)
+    ns.create(
+        "JobPolicy", "anns", {"jobs": ["load"], "suspend": True, "from": "2999-01-01T00:00:00Z"}, **made_by("ann")
+    )
     said = jobgate("resume load").output
     assert said.count("removed: ") == 2 and f"still scheduled: JobPolicy {ns.name}/anns" in said
     ns.delete("JobDefinition", "load")

@@ -149,14 +149,14 @@ def test_policies_release_and_updates_that_keep_the_place(ns, kubelet, page, rec
     refused(dialog, "must be a duration")
     dialog.get_by_label("For how long").fill("1h")
     confirm(dialog, "Paused backup")
-    assert [each["spec"]["reason"] for each in ns.list("JobPolicy")] == ["half a thought"]
+    assert [each["spec"]["reason"] for each in ns.policies()] == ["half a thought"]
     confirm(fill_in(page, "Resume"), "Resumed backup")
     confirm(fill_in(page, "Exclude a node", {"Node": "node-2"}), "stay off node-2")
 
     go(page, "Policies")
     expect(page.locator("#policies")).to_contain_text("Keeps off node-2")
     confirm(fill_in(page, "Lift"), "Lifted exclude-node-2")
-    assert ns.list("JobPolicy") == []
+    assert ns.policies() == []
     confirm(fill_in(page, "Pause all", {"Reason": "upgrade"}), f"Paused every job in {ns.name}")
 
     set_node(ns.kube, ns.name, ready="Unknown")
@@ -182,13 +182,13 @@ def test_resume_leaves_another_users_pause_until_told(ns, page, tmp_path):
     page.goto(f"/jobs/{ns.name}/backup")
     expect(page.locator("#rules")).to_contain_text(f"made by {his.made_by}")
     confirm(fill_in(page, "Pause", {"Reason": MARKUP}), "Paused backup")
-    assert len(ns.list("JobPolicy")) == 2
+    assert len(ns.policies()) == 2
     dialog = fill_in(page, "Resume")
     refused(dialog, f"still suspended by policy {his.name} of {his.made_by} ({MARKUP})")
-    assert [each["metadata"]["name"] for each in ns.list("JobPolicy")] == [his.name]
+    assert [each["metadata"]["name"] for each in ns.policies()] == [his.name]
     dialog.get_by_role("checkbox").check()
     confirm(dialog, "Resumed backup")
-    assert ns.list("JobPolicy") == []
+    assert ns.policies() == []
 
 
 @pytest.mark.parallel
@@ -387,7 +387,7 @@ def test_only_the_link_lets_one_in_and_only_its_pages_act(ns, cluster, operator)
             assert user.post(pause, headers={**good, name: "http://other.test"}).status_code == 403
             assert user.post(pause, headers={name: good[name]}).status_code == 403
         assert other.post(pause, headers=good).status_code == 403
-        assert ns.list("JobPolicy") == []
+        assert ns.policies() == []
         assert user.post(pause, headers=good).status_code == 200
 
         for path, status in {

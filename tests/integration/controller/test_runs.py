@@ -28,7 +28,7 @@ def test_a_run_goes_from_request_to_record(ns, kubelet, record, holds):
     eventually(lambda: "finalizers" not in ns.pods("backup-1")[0]["metadata"] and not holds(ns))
     stored = record("backup-1")
     (attempt,) = stored["attempts"]
-    assert (stored["format"], stored["job"], stored["requestedBy"]) == (2, "backup", "tests")
+    assert (stored["format"], stored["job"], stored["requestedBy"]) == (2, "backup", "unknown (via tests)")
     assert (attempt["node"], attempt["pod"], attempt["outcome"]["exitCode"]) == ("node-1", pod["metadata"]["name"], 0)
     assert ns.list("Event") == []
     assert {each["manager"] for each in ns.get("JobRun", "backup-1")["metadata"]["managedFields"]} == {
