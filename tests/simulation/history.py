@@ -14,7 +14,7 @@ from jobgate.controller.runtime.failures import Conflict
 from jobgate.controller.services import failed_batches
 from jobgate.core.ports import Refused, Unavailable
 from jobgate.protocol.errors import Denied, Missing
-from jobgate.protocol.messages import Discard, NewMessage, Publication
+from jobgate.protocol.messages import NewMessage, Publication
 from jobgate.resources import kinds
 from jobgate.resources.base import format_time
 from jobgate.resources.keys import ObjectKey
@@ -27,6 +27,7 @@ from tests.simulation.faults import Faults
 from tests.simulation.nodes import GRACE, Nodes
 from tests.simulation.operators import Operator
 from tests.simulation.promises import CheckedStore, Promises
+from tests.unit.builders import ANN
 
 POD = {"template": {"spec": {"terminationGracePeriodSeconds": GRACE, "containers": [{"name": "main"}]}}}
 ZONES = ["UTC", "Europe/Berlin", "Europe/London", "America/New_York", "Australia/Lord_Howe", "Asia/Kathmandu"]
@@ -207,7 +208,7 @@ class History(Seeded):
 
     async def discard_batch(self):
         if batch := await self._failed_batch():
-            await failed_batches.discard(self.store, self.namespace, "orders", Discard(runs=[batch.run_id]), "user")
+            await self.store.discard_batches(self.namespace, "orders", [batch.run_id])
             self.promises.discarded |= {each.body for each in batch.messages}
 
     async def abort(self):
@@ -287,7 +288,7 @@ class History(Seeded):
             if shown == "NoEvidence" and "pod" not in raw["spec"] and not self.processes[name].alive:
                 await self._release(
                     lambda manager, name=name: manager.worker_service.release(
-                        ObjectKey.of(self.namespace, name), "checked"
+                        ObjectKey.of(self.namespace, name), ANN, "checked"
                     )
                 )
         for run in await self.store.active_runs() if self.promises.data_lost else []:
@@ -298,7 +299,7 @@ class History(Seeded):
         """The person has checked one attempt, and a restore may have put another in its place."""
         run = manager.records.active.get(checked.id)
         if run and run.current and run.current.token == checked.current.token:
-            await manager.run_service.release_with_worker(checked, "checked")
+            await manager.run_service.release_with_worker(checked, ANN, "checked")
 
     def _has_stopped(self, run):
         pod = self.api.find(kinds.POD, self.namespace, run.current.pod, run.current.pod_uid)

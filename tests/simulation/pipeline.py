@@ -24,6 +24,7 @@ from tests.simulation.operators import Operator
 from tests.simulation.overlaps import ALWAYS
 from tests.simulation.rig import OPTIONS
 from tests.simulation.workloads import Webhook, WorkloadNodes, Workloads
+from tests.unit.builders import ANN
 
 INSTALLATION = Installation("http://operator", "image")
 NOTHING_TO_DO = 99
@@ -208,10 +209,10 @@ class Pipeline(History):
 
     async def backfill(self, job, start=None, end=None, mode="Rerun", **options):
         request = BackfillRequest(start=start, end=end, mode=mode, **options)
-        return await self.manager.trigger_service.backfill(self.key(job), request, "me")
+        return await self.manager.trigger_service.backfill(self.key(job), request, ANN)
 
     async def move_cursor(self, job, to, **options):
-        return await self.manager.trigger_service.move_cursor(self.key(job), CursorMove(to=to, **options))
+        return await self.manager.trigger_service.move_cursor(self.key(job), CursorMove(to=to, **options), ANN)
 
     # What users see.
 

@@ -8,7 +8,6 @@ import pytest
 
 from jobgate.core.model.activity import ActivityQuery
 from jobgate.core.ports import StoreUnavailable
-from jobgate.protocol.activity import Person
 from jobgate.protocol.slices import BackfillCancel, BackfillRequest, CursorMove
 from jobgate.resources import kinds, names
 from jobgate.resources.base import format_time
@@ -17,8 +16,7 @@ from tests.simulation.api_server import merge
 from tests.simulation.clock import now
 from tests.simulation.history import POD
 from tests.simulation.rig import OPTIONS, play, until
-
-ANN = Person(name="ann", verified=True)
+from tests.unit.builders import ANN
 
 
 def create(rig, kind, name, **spec):

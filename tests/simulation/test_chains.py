@@ -10,6 +10,7 @@ from jobgate.core.model.graph import MAX_DEPTH
 from jobgate.resources import kinds
 from tests.simulation.claiming import Process
 from tests.simulation.pipeline import NOTHING_TO_DO, story
+from tests.unit.builders import ANN
 
 DONE, SKIPPED, FAILED = "Succeeded/Completed", "Skipped/ParentFailed", "Failed/Error"
 TENANT = {"parameters": {"tenant": ""}, "concurrencyKey": "tenant"}
@@ -116,7 +117,7 @@ async def test_only_the_last_attempt_decides_and_an_abort_skips_too(sim):
     await sim.run("export")
     assert (sim.ran(), sim.states("report")) == (["export", "export", "report"], [DONE])
     sim.kept_running.add("export")
-    await sim.manager.run_service.abort((await sim.run("export")).id, "enough")
+    await sim.manager.run_service.abort((await sim.run("export")).id, ANN, "enough")
     await sim.settle()
     assert sim.states("report") == [DONE, SKIPPED]
 

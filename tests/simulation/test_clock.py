@@ -17,6 +17,7 @@ from tests.simulation.claiming import Process, define, start_busy_worker
 from tests.simulation.clock import EPOCH, now
 from tests.simulation.history import POD
 from tests.simulation.rig import play, until
+from tests.unit.builders import ANN
 
 DAY, RIGHT = timedelta(days=1), timedelta(0)
 
@@ -130,12 +131,12 @@ def test_slices_that_ran_early_are_named_and_run_again_once_the_cursor_is_moved(
         await until(lambda: "were run early" in status(rig).get("message", ""), seconds=10)
         (command,) = (await why(rig)).commands
         assert command == f"jobgate cursor ship -n shop --set {format_time(EPOCH)}"
-        await rig.manager.trigger_service.move_cursor(JobKey("shop/ship"), CursorMove(to=EPOCH))
+        await rig.manager.trigger_service.move_cursor(JobKey("shop/ship"), CursorMove(to=EPOCH), ANN)
         await until(lambda: "message" not in status(rig), seconds=5)
         clock.error = timedelta(hours=1)
         assert [each.slice_start for each in await work(worker, 10)] == [EPOCH]
 
-        await rig.manager.trigger_service.move_cursor(JobKey("shop/ship"), CursorMove(to=EPOCH + DAY))
+        await rig.manager.trigger_service.move_cursor(JobKey("shop/ship"), CursorMove(to=EPOCH + DAY), ANN)
         assert "is idle" in (await why(rig)).summary
 
     play(story)
@@ -178,7 +179,7 @@ def test_a_worker_that_was_last_heard_at_a_wrong_time_is_seen_to_be_silent(clock
         worker, _ = await start_busy_worker(rig)
         clock.error = RIGHT
         await until(lambda: rig.reason("ship") == "NoEvidence", seconds=45)
-        await worker.service.release(ObjectKey.of("shop", worker.identity.id), "it is off")
+        await worker.service.release(ObjectKey.of("shop", worker.identity.id), ANN, "it is off")
         assert [run.reason for run in await rig.store.find_runs(RunQuery())] == ["Released"]
 
     play(story)

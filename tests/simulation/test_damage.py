@@ -21,6 +21,7 @@ from tests.simulation.claiming import define, start_busy_worker
 from tests.simulation.clock import EPOCH, now
 from tests.simulation.history import POD
 from tests.simulation.rig import play, until
+from tests.unit.builders import ANN
 
 RESYNCING = Options(resync_seconds=30)
 
@@ -77,7 +78,7 @@ def test_a_damaged_record_keeps_its_hold_until_a_release_and_its_pod_counts_even
                 command
             ]
         with pytest.raises(Denied, match="jobgate release"):
-            await rig.manager.run_service.abort(run_id, "too weak")
+            await rig.manager.run_service.abort(run_id, ANN, "too weak")
 
         order(rig, "backup-1", release="I believe that it has stopped")
         await until(lambda: rig.reason("backup") == "RecordDamaged")
@@ -105,7 +106,7 @@ def test_a_damaged_record_that_is_the_only_trace_of_its_work_still_holds():
         rig.request("migrate")
         await asyncio.sleep(100)
         assert (rig.live_jobs(), rig.reason("migrate")) == ([], "Constraint")
-        await rig.manager.run_service.release(run_id, "the machine is off")
+        await rig.manager.run_service.release(run_id, ANN, "the machine is off")
         await until(lambda: rig.live_jobs() == ["migrate"])
         assert "cut off" in rig.store._db.execute("SELECT document FROM damaged").fetchone()[0]
 
@@ -177,7 +178,7 @@ def test_damaged_slices_wait_for_a_person_even_with_no_status_to_go_on_from():
         await rig.manager.trigger_service.coverage(JobKey("shop/load"))
         with pytest.raises(Denied, match="jobgate cursor load"):
             await rig.manager.trigger_service.backfill(
-                JobKey("shop/load"), BackfillRequest(start=start - timedelta(days=1)), "me"
+                JobKey("shop/load"), BackfillRequest(start=start - timedelta(days=1)), ANN
             )
         await asyncio.sleep(100)
         shown = status(rig, kinds.JOB_DEFINITION, "load")
@@ -185,7 +186,9 @@ def test_damaged_slices_wait_for_a_person_even_with_no_status_to_go_on_from():
         assert rig.manager.problems.by_namespace() == {"shop": 1}
         assert "damaged" in (await rig.manager.explanation_service.explain_job(JobKey("shop/load"), anyone)).summary
 
-        await rig.manager.trigger_service.move_cursor(JobKey("shop/load"), CursorMove(to=start + timedelta(days=399)))
+        await rig.manager.trigger_service.move_cursor(
+            JobKey("shop/load"), CursorMove(to=start + timedelta(days=399)), ANN
+        )
         await until(rig.live_jobs)
         (run,) = await rig.store.active_runs()
         assert run.slice[0] == start + timedelta(days=399) and not rig.manager.problems.by_namespace()

@@ -9,6 +9,7 @@ from jobgate.protocol.reports import JobResult
 from tests.contracts.damage import SqliteByHand
 from tests.simulation.rig import play, until
 from tests.simulation.test_remote import OPTIONS, URI, Story
+from tests.unit.builders import ANN
 
 
 @pytest.mark.parametrize(("finished", "phase"), [(False, "Aborted"), (True, "Succeeded")])
@@ -28,7 +29,7 @@ def test_a_damaged_remote_run_frees_its_hold_for_good_once_it_has_ended_or_is_re
         if not finished:
             await asyncio.sleep(5)
             assert "migrate" not in rig.live_jobs()
-            await rig.manager.run_service.release(remote.run_id, "it has stopped")
+            await rig.manager.run_service.release(remote.run_id, ANN, "it has stopped")
         await asyncio.sleep(120)
         kubelet.cancel()
         assert (rig.live_jobs(), (await rig.store.runs([remote.run_id]))[0].phase) == (["migrate"], phase)

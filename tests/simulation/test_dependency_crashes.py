@@ -11,6 +11,7 @@ from jobgate.protocol.slices import BackfillRequest
 from jobgate.store.sqlite import SqliteStore
 from tests.simulation.crashes import FAULTS, at_each_write
 from tests.simulation.pipeline import at
+from tests.unit.builders import ANN
 
 # The downtime counts towards the start timeout of a pod that still has its scheduling gate.
 BRIEF = {"history": {"records": "1s"}, "timeouts": {"start": "3h"}}
@@ -50,7 +51,7 @@ async def a_backfill_under_two_levels(sim):
     request = BackfillRequest(mode="Rerun")
     for _ in range(2):
         with suppress(Unavailable):
-            await sim.ask(lambda manager: manager.trigger_service.backfill(sim.key("load"), request, "me"))
+            await sim.ask(lambda manager: manager.trigger_service.backfill(sim.key("load"), request, ANN))
         await sim.outlast_faults()
         if sim.ran():  # Otherwise the user has seen an error, and asks again.
             break

@@ -8,8 +8,10 @@ import pytest
 
 from jobgate.core.model.cursors import Cursors, SliceCursor
 from jobgate.core.triggers import slices
+from jobgate.protocol.slices import BackfillCancel
 from jobgate.resources.base import format_time
 from tests.simulation.pipeline import at, story
+from tests.unit.builders import ANN
 
 HOUR, DAY = timedelta(hours=1), timedelta(days=1)
 START = at("2026-10-01T00:00:00Z")
@@ -216,7 +218,7 @@ async def test_a_backfill_that_is_cancelled_stops_blocking_the_children(sim):
     resume()
     await sim.settle()
     assert sorted(sim.spans("rollup")) == days(1, 3)
-    await sim.manager.trigger_service.cancel_backfills(sim.key("load"), None)
+    await sim.manager.trigger_service.cancel_backfills(sim.key("load"), BackfillCancel(), ANN)
     await sim.settle()
     assert sorted(sim.spans("rollup")) == days(1, 2, 3)
 

@@ -9,6 +9,7 @@ import pytest
 
 from jobgate.resources import kinds
 from tests.simulation.pipeline import story
+from tests.unit.builders import ANN
 
 ALL_TYPES = ["Failed", "Recovered", "Late", "NoEvidence", "Succeeded"]
 NOTIFY = {"notify": {"secret": "slack"}}
@@ -32,7 +33,7 @@ async def test_a_timeout_is_a_failure_and_an_abort_or_a_rejected_request_is_none
     sim.job("export", timeouts={"execution": "20s"})
     sim.subscriber()
     sim.kept_running.add("export")
-    await sim.manager.run_service.abort((await sim.run("export")).id, "enough")
+    await sim.manager.run_service.abort((await sim.run("export")).id, ANN, "enough")
     await sim.run("export", parameters={"unknown": "1"})
     await sim.run("export")
     await sim.settle(20)

@@ -12,6 +12,7 @@ from jobgate.resources import kinds
 from jobgate.server.job_metrics import JobMetrics, Tallies
 from tests.simulation.history import POD
 from tests.simulation.rig import play, until
+from tests.unit.builders import ANN
 
 
 def test_failed_messages_outlast_their_history_and_their_job_and_show_once():
@@ -23,7 +24,7 @@ def test_failed_messages_outlast_their_history_and_their_job_and_show_once():
         async def abort_all(count):
             await until(lambda: len(rig.live_pods()) == count)
             for run in await rig.store.active_runs():
-                await rig.manager.run_service.abort(run.id, "on request")
+                await rig.manager.run_service.abort(run.id, ANN, "on request")
             await until(lambda: not rig.manager.records.active)
 
         async def listed():
@@ -53,9 +54,11 @@ def test_failed_messages_outlast_their_history_and_their_job_and_show_once():
         rig.finish(rig.live_pods()[0])
         await until(lambda: not rig.manager.records.active)
         with pytest.raises(Missing, match="nothing was discarded"):
-            await failed_batches.discard(rig.store, "shop", "orders", Discard(runs=[second.name, first.name]), "me")
+            await failed_batches.discard(
+                rig.manager.activity, "shop", "orders", Discard(runs=[second.name, first.name]), ANN
+            )
         assert await listed() == [second]
-        await failed_batches.discard(rig.store, "shop", "orders", Discard(runs=[second.name]), "me")
+        await failed_batches.discard(rig.manager.activity, "shop", "orders", Discard(runs=[second.name]), ANN)
         await asyncio.sleep(4000)
         assert [run.name for run in await rig.store.find_runs(RunQuery())] == ["better"]
         assert rig.manager.pruner.failed_messages == {}

@@ -11,6 +11,7 @@ from jobgate.resources.base import format_time
 from tests.simulation.clock import now
 from tests.simulation.history import POD
 from tests.simulation.rig import OPTIONS, Rig, play, until
+from tests.unit.builders import ANN
 
 TENANT = {"parameters": {"tenant": ""}, "concurrencyKey": "tenant", "whenBusy": "Queue"}
 PROCESS = {"host": "laptop", "pid": 7}
@@ -208,7 +209,7 @@ def test_a_hold_whose_finalizer_was_removed_by_force_needs_a_release():
         rig.api.remove(kinds.JOB_HOLD, raw)
         await asyncio.sleep(100)
         assert rig.live_jobs() == []
-        await rig.manager.run_service.release(raw["metadata"]["uid"], "checked")
+        await rig.manager.run_service.release(raw["metadata"]["uid"], ANN, "checked")
         await until(rig.live_pods)
 
     play(story)

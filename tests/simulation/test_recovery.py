@@ -20,6 +20,7 @@ from tests.simulation.clock import now
 from tests.simulation.history import POD
 from tests.simulation.nodes import GRACE
 from tests.simulation.rig import play, until
+from tests.unit.builders import ANN
 
 
 def test_a_restored_grant_with_no_pod_is_voided_when_a_conflicting_pod_is_adopted():
@@ -95,8 +96,8 @@ def test_a_backfills_slice_that_was_rebuilt_from_its_pod_moves_the_backfill_and_
         slices = {"start": format_time(first), "step": "1d"}
         job = rig.add(kinds.JOB_DEFINITION, "load", **POD, slices=slices, suspend=True)
         await rig.start()
-        await rig.manager.trigger_service.move_cursor(JobKey("shop/load"), CursorMove(to=today))
-        await rig.manager.trigger_service.backfill(JobKey("shop/load"), BackfillRequest(start=first, end=third), "ada")
+        await rig.manager.trigger_service.move_cursor(JobKey("shop/load"), CursorMove(to=today), ANN)
+        await rig.manager.trigger_service.backfill(JobKey("shop/load"), BackfillRequest(start=first, end=third), ANN)
         uncut = rig.store.back_up()
         rig.api.change(kinds.JOB_DEFINITION, job, lambda raw: raw["spec"].update(suspend=False))
         await until(rig.live_pods)

@@ -24,6 +24,7 @@ from tests.simulation.api_server import has_ended
 from tests.simulation.clock import now
 from tests.simulation.history import POD
 from tests.simulation.rig import until
+from tests.unit.builders import ANN
 
 OPTIONS = replace(rigs.OPTIONS, installation=Installation("http://operator", "image"))
 URI = "http://executor/jobs/backup/1"
@@ -153,7 +154,7 @@ class Story:
     async def release(self):
         await until(lambda: self.run.reason == "NoEvidence")
         self.may_be_running = False
-        await self.rig.manager.run_service.release(self.run_id, "it is not running")
+        await self.rig.manager.run_service.release(self.run_id, ANN, "it is not running")
         await self.is_freed()
 
     async def is_freed(self):
@@ -330,7 +331,7 @@ def test_a_namespace_that_is_being_deleted_waits_only_for_the_release(play, copy
             await story.restore(copy)
             await story.stays_held()
         story.may_be_running = False
-        await story.rig.manager.run_service.release(story.run_id, "it is not running")
+        await story.rig.manager.run_service.release(story.run_id, ANN, "it is not running")
         await until(lambda: not story.api.all(kinds.POD))
 
     play(tell)

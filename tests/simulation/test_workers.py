@@ -17,6 +17,7 @@ from tests.simulation.claiming import Process, define, start_busy_worker
 from tests.simulation.clock import now
 from tests.simulation.history import POD
 from tests.simulation.rig import Rig, play, until
+from tests.unit.builders import ANN
 
 RELEASE = "jobgate release --worker process-1 -n shop --reason '...'"
 
@@ -49,7 +50,7 @@ def test_only_conflicting_runs_wait_for_a_silent_worker_and_they_say_how_to_rele
         await asyncio.sleep(2)
         assert (rig.reason("backup"), worker.job_worker()["status"]["state"]) == ("Recovering", "Recovering")
         with pytest.raises(Denied, match="NoEvidence"):
-            await worker.service.release(ObjectKey.of("shop", "process-1"), "too early")
+            await worker.service.release(ObjectKey.of("shop", "process-1"), ANN, "too early")
 
         await asyncio.sleep(3600)
         assert "backup" not in rig.live_jobs() and rig.reason("mail") != "Recovering"
@@ -58,9 +59,9 @@ def test_only_conflicting_runs_wait_for_a_silent_worker_and_they_say_how_to_rele
         (waiting,) = rig.manager.records.of_job("shop/backup")
         assert (await rig.manager.explanation_service.explain_run(waiting, anyone)).commands[-1] == RELEASE
         with pytest.raises(Denied, match="release --worker"):
-            await rig.manager.run_service.release(waiting.id, "the wrong one")
+            await rig.manager.run_service.release(waiting.id, ANN, "the wrong one")
 
-        assert (await worker.service.release(ObjectKey.of("shop", "process-1"), "the machine is off")).holding == [
+        assert (await worker.service.release(ObjectKey.of("shop", "process-1"), ANN, "the machine is off")).holding == [
             "ship"
         ]
         await until(lambda: "backup" in rig.live_jobs() and worker.job_worker() is None, seconds=2)
@@ -80,7 +81,7 @@ def test_a_job_shows_as_running_for_as_long_as_a_worker_may_have_a_run_of_it():
         assert (
             "may be running" in (await rig.manager.explanation_service.explain_job(JobKey("shop/ship"), anyone)).summary
         )
-        await worker.service.release(ObjectKey.of("shop", "process-1"), "the machine is off")
+        await worker.service.release(ObjectKey.of("shop", "process-1"), ANN, "the machine is off")
         await until(lambda: running() == 0, seconds=2)
 
     play(story)
@@ -185,7 +186,7 @@ def test_releasing_a_worker_releases_its_runs_and_one_that_goes_on_is_not_held_a
         await rig.start()
         worker, held = await start_busy_worker(rig)
         await asyncio.sleep(31)
-        await worker.service.release(ObjectKey.of("shop", "process-1"), "the machine is off")
+        await worker.service.release(ObjectKey.of("shop", "process-1"), ANN, "the machine is off")
         await until(lambda: rig.reason("ship") == "Released")
         await worker.beat(2)
         assert held.runner.stop.reason and rig.manager.semaphore.holds() == []
@@ -206,7 +207,7 @@ def test_a_slow_release_does_not_free_a_run_that_the_worker_was_given_meanwhile(
             return await save(run, expected)
 
         rig.store.save_run = slowly
-        releasing = asyncio.create_task(worker.service.release(ObjectKey.of("shop", "process-1"), "it looks dead"))
+        releasing = asyncio.create_task(worker.service.release(ObjectKey.of("shop", "process-1"), ANN, "it looks dead"))
         await asyncio.sleep(1)
         rig.add(kinds.JOB_RUN, "ship-2", job="ship")
         (second,) = await worker.claim()

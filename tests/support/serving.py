@@ -10,6 +10,7 @@ from aiohttp.test_utils import TestClient, TestServer
 from jobgate.console.guard import Guard
 from jobgate.console.server import make_app
 from jobgate.console.source import Source
+from jobgate.protocol.activity import Person
 from jobgate.resources import kinds
 from jobgate.server.app import create_app
 from jobgate.server.auth import Caller
@@ -23,10 +24,13 @@ class AnyToken:
 
     def __init__(self, pod):
         extra = {f"authentication.kubernetes.io/pod-{key}": [pod["metadata"][key]] for key in ("name", "uid")}
-        self._caller = Caller(secrets.token_hex(4), {"username": "system:serviceaccount:shop:job", "extra": extra})
+        self._caller = Caller(secrets.token_hex(4), {"username": "system:serviceaccount:shop:job", "extra": extra}, "")
 
     async def identify(self, token):
         return self._caller
+
+    async def person(self, caller, name, namespace):
+        return Person(name=name or caller.name, verified=True)
 
     async def allows(self, *_):
         return True

@@ -15,6 +15,7 @@ from jobgate.core.scheduling import holds
 from jobgate.core.scheduling.affinity import Exclusions
 from jobgate.core.scheduling.ledger import Ledger
 from jobgate.core.scheduling.rules import Rules
+from jobgate.protocol.activity import Person
 from jobgate.resources.base import format_time
 from jobgate.resources.definition import Retry
 from jobgate.resources.run import Phase, Priority
@@ -22,6 +23,7 @@ from jobgate.resources.run import Phase, Priority
 NOW = datetime(2026, 3, 2, 12, tzinfo=UTC)
 CHECK, IGNORE, FORCE = Priority
 MAIN = {"name": "main", "image": "app"}
+ANN = Person(name="ann", verified=True)
 _serial = itertools.count(1)
 
 

@@ -164,7 +164,8 @@ def test_the_client_does_not_try_again_after_a_slow_refusal(server, monkeypatch)
 def test_a_firewalled_service_proxy_is_named_with_the_way_around_it(server, monkeypatch, scheme, port):
     monkeypatch.setattr(discovery, "_PROXY_SECONDS", 0.1)
     monkeypatch.delenv("JOBGATE_URL", raising=False)
-    server.replies = [(201, {"status": {"token": "minted"}}), (200, {"spec": {"ports": [{"name": scheme}]}}), None]
+    user, token = (201, {"status": {"userInfo": {"username": "ann"}}}), (201, {"status": {"token": "minted"}})
+    server.replies = [user, token, (200, {"spec": {"ports": [{"name": scheme}]}}), None]
     with Client(kubeconfig=server.kubeconfig, operator="ops/gate") as client, pytest.raises(Unreachable) as failure:
         list(client.history())
     way = f"`kubectl -n ops port-forward service/gate {port}:{scheme}` and add `--url {scheme}://localhost:{port}`"

@@ -160,7 +160,7 @@ async def test_callers_share_a_listing_but_not_one_that_began_before_they_called
 
 async def test_an_unreadable_object_is_not_gone_and_is_counted_until_it_is(cache, server):
     server.found = raw(3) | {"spec": None}
-    with pytest.raises(UnreadableObject, match="JobRun r: TypeError"):
+    with pytest.raises(UnreadableObject, match="JobRun r: AttributeError"):
         await cache.find(KEY)
     assert list(cache.unreadable) == [KEY]
     server.listing = ([], 4)
