@@ -8,7 +8,8 @@ import pytest
 
 from jobgate.core.model.cursors import Cursors, SliceCursor
 from jobgate.core.triggers import slices
-from jobgate.protocol.slices import BackfillCancel
+from jobgate.protocol.errors import Denied
+from jobgate.protocol.slices import BackfillCancel, CursorTarget
 from jobgate.resources.base import format_time
 from tests.simulation.pipeline import at, story
 from tests.unit.builders import ANN
@@ -290,6 +291,33 @@ async def test_moving_a_parents_cursor_back_runs_the_children_again(sim):
     before = await three_levels(sim)
     await sim.move_cursor("load", day(4))
     await sim.settle()
+    assert sim.ran()[before:] == ["load", "load", "rollup", "summary"]
+
+
+@story
+async def test_a_move_that_is_sent_again_after_a_restart_moves_nothing(sim):
+    before = await three_levels(sim)
+    shown = await sim.manager.trigger_service.preview_move(sim.key("load"), CursorTarget(to=day(4)))
+    assert (shown.rerun.total, shown.downstream_slices) == (2, {"rollup": 1, "summary": 1})
+    for request_id in ("first", "second", "first"):
+        await sim.move_cursor("load", day(4), plan=shown.plan, request_id=request_id)
+        await sim.settle()
+        await sim.restart()
+    assert sim.ran()[before:] == ["load", "load", "rollup", "summary"] * 2
+
+
+@story
+async def test_a_backfill_that_is_sent_again_after_a_restart_runs_nothing(sim):
+    before = await three_levels(sim)
+    shown = await sim.backfill("load", day(4), dry_run=True)
+    with pytest.raises(Denied, match="changed since the preview"):
+        await sim.backfill("load", day(3), plan=shown.plan)
+    made = await sim.backfill("load", day(4), plan=shown.plan, request_id="r")
+    await sim.settle()
+    await sim.restart()
+    again = await sim.backfill("load", day(4), plan=shown.plan, request_id="r")
+    await sim.settle()
+    assert (again.id, again.succeeded) == (made.id, 2)
     assert sim.ran()[before:] == ["load", "load", "rollup", "summary"]
 
 

@@ -1,18 +1,17 @@
 """Arguments that several commands take, with their parsing and completion."""
 
-import re
 import sys
 from collections.abc import Callable, Iterable
 from contextlib import nullcontext
-from datetime import UTC, datetime, timedelta
+from datetime import timedelta
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
-from zoneinfo import ZoneInfo
 
 import typer
 
 from jobgate.cli.session import Session, option
 from jobgate.client.errors import InvalidRequest, JobError
+from jobgate.client.times import instant as instant
 from jobgate.resources.limits import MAX_FILE_BYTES, quoted
 
 if TYPE_CHECKING:
@@ -61,40 +60,6 @@ def wait_limit(timeout: str | None, waits: bool, needs: str = "--wait") -> timed
     if timeout and not waits:
         raise InvalidRequest(f"--timeout requires {needs}")
     return duration("--timeout", timeout)
-
-
-def _interpretations(text: str, ahead: bool, zone: str) -> list[datetime]:
-    """Always two, because a local time can occur twice when clocks change."""
-    from jobgate.resources.base import parse_duration
-
-    if text == "now":
-        return [datetime.now(UTC)] * 2
-    if text.endswith(tuple("dhms")):
-        return [datetime.now(UTC) + parse_duration(text) * (1 if ahead else -1)] * 2
-    # Python would read the offset in 2027-01-05+02:00 as the time of day.
-    time = datetime.fromisoformat(re.sub(r"^(\d{4}-?\d\d-?\d\d) ?(?=[-+Z])", r"\1T00:00", text.upper()))
-    return [time.replace(tzinfo=time.tzinfo or ZoneInfo(zone), fold=fold) for fold in (0, 1)]
-
-
-def instant(flag: str, text: str | None, *, ahead: bool = False, zone: str = "UTC") -> datetime | None:
-    """Parses a duration from now, or a time. A time without an offset is in `zone`."""
-    from jobgate.resources.base import in_utc
-
-    if text is None:
-        return None
-    try:
-        interpretations = _interpretations(text, ahead, zone)
-    except ValueError:
-        expected = "a duration such as 2h, or a time such as 2027-01-05T08:00Z"
-        raise InvalidRequest(f"{flag}: {quoted(text)} is not {expected}") from None
-    try:
-        one, other = map(in_utc, interpretations)
-    except ValueError as error:
-        raise InvalidRequest(f"{flag}: {quoted(text)} {error}") from None
-    if one != other and ":" in text:
-        cause = "occurs twice" if one < other else "does not exist"
-        raise InvalidRequest(f"{flag}: {text} {cause} in {zone}, because the clocks change; add an offset")
-    return one
 
 
 def file_content(file: str) -> tuple[bytes, str]:

@@ -9,6 +9,7 @@ import typer
 from jobgate.cli import arguments, exits, output
 from jobgate.cli.arguments import argument, job_names
 from jobgate.cli.session import Commands, Session, option
+from jobgate.client import slice_requests
 from jobgate.client.deadline import WaitLimit
 from jobgate.client.errors import InvalidRequest, NotFound, WrongState
 from jobgate.client.words import counted
@@ -80,13 +81,14 @@ def backfill(
         (cancel and (planning or wait), "--cancel takes no other options than --id and --reason"),
         (id_ and (planning or not (cancel or wait)), "--id requires --cancel or --wait, and takes no other option"),
         (rerun and gaps, "--rerun and --gaps exclude each other"),
-        (rerun and not start, "--rerun needs --from"),
         (dry_run and wait, "--dry-run and --wait exclude each other"),
         (downstream and no_downstream, "--downstream and --no-downstream exclude each other"),
         (downstream and not wait, "--downstream requires --wait. Dependent slices run again with or without it"),
     ):
         if wrong:
             raise InvalidRequest(why)
+    mode: BackfillMode = "Rerun" if rerun else "Gaps" if gaps else "Missing"
+    slice_requests.check_start(mode, start, mode_field="--rerun", start_field="--from")
     limit, client = arguments.wait_limit(timeout, wait), session.client
     if cancel:
         _cancel(session, job, id_, reason)
@@ -97,11 +99,10 @@ def backfill(
 
     zone = _slices(session, job).time_zone
     first, last = arguments.instant("--from", start, zone=zone), arguments.instant("--to", end, zone=zone)
-    mode: BackfillMode = "Rerun" if rerun else "Gaps" if gaps else "Missing"
     view = client.backfill(job, first, last, mode=mode, dry_run=dry_run, downstream=not no_downstream, reason=reason)
     if not view.total:
         others = [each.id for each in client.coverage(job).backfills if not each.finished]
-        output.note("nothing to run: no slice of the range is missing, except those that are running or planned")
+        output.note(f"nothing to run: {slice_requests.NOTHING_TO_RUN}")
         if wait and others:
             raise WrongState(f"to wait for an unfinished backfill, use --wait --id {' or '.join(others)}")
         session.print_result(view)
@@ -124,16 +125,22 @@ def cursor(
     restart: Annotated[
         bool, option("--restart", "With --set: count the watermark from there, and forget the gaps.")
     ] = False,
+    dry_run: Annotated[bool, option("--dry-run", "With --set: only say what would run again or be skipped.")] = False,
     reason: arguments.ActionReason = None,
 ) -> None:
     """Show or move the cursor. Moving it back runs those slices again; moving it forward leaves a gap."""
     from jobgate.client.states import slice_facts
 
-    if restart and not to:
-        raise InvalidRequest("--restart needs --set")
+    if (restart or dry_run) and not to:
+        raise InvalidRequest(f"{'--restart' if restart else '--dry-run'} needs --set")
     spec, found = _slices(session, job), session.client.coverage(job)
     zone = spec.time_zone
-    if time := arguments.instant("--set", to, zone=zone):
+    time = arguments.instant("--set", to, zone=zone)
+    if time and dry_run:
+        preview = session.client.preview_move(job, time, restart=restart)
+        session.print_result(preview, *slice_requests.move_in_words(preview, lambda each: output.when(each, zone)))
+        return
+    if time:
         was, found = found.status.cursor, session.client.move_cursor(job, time, restart=restart, reason=reason)
         output.note(f"moved the cursor from {_range((was, found.status.cursor), zone)}")
     if not session.printed_as_data(found.status):
@@ -142,10 +149,7 @@ def cursor(
 
 
 def _slices(session: Session, name: str) -> "Slices":
-    spec = session.client.job(name).spec
-    if spec is None or spec.slices is None:
-        raise WrongState(f"job {name} {'has no slices' if spec else 'is invalid; jobgate status says why'}")
-    return spec.slices
+    return slice_requests.slices_of(session.client.job(name))
 
 
 def _range(span: "Span", zone: str) -> str:

@@ -19,7 +19,6 @@ The other subjects build on the first five. Only triggers.py and many_runs.py al
 and chains.py needs triggers.py and graph.py.
 """
 
-from jobgate.client.activity import ActivityMethods
 from jobgate.client.audit import AuditMethods
 from jobgate.client.chains import ChainMethods
 from jobgate.client.cleanup import CleanupMethods
@@ -35,7 +34,6 @@ class Client(
     ChainMethods,
     ManyRunMethods,
     HoldMethods,
-    ActivityMethods,
     LogMethods,
     PolicyMethods,
     CronJobMethods,

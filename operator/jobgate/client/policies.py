@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 
+from jobgate.client.activity import ActivityMethods
 from jobgate.client.checks import listed, name_of, qualified, valid
 from jobgate.client.deadline import ANSWER_SECONDS, Timeout, WaitLimit
 from jobgate.client.errors import (
@@ -39,6 +40,7 @@ _BLOCKED_STATES = ("Suspended", "Invalid")
 _STATUS_SECONDS = 5
 # A start that is further in the past is taken for a mistake, such as the wrong time zone.
 _LATE_START = timedelta(minutes=1)
+_REMEMBERED_POLICIES = 100
 
 
 class Resumed(Lifted):
@@ -46,7 +48,7 @@ class Resumed(Lifted):
     """Policies that will suspend these jobs later. They do not count for `blocked`."""
 
 
-class PolicyMethods(ObjectMethods):
+class PolicyMethods(ObjectMethods, ActivityMethods):
     def pause(
         self,
         *jobs: str,
@@ -304,12 +306,23 @@ class PolicyMethods(ObjectMethods):
             self._remove(cluster, lambda _: False, all_users=False)  # This removes only expired policies.
         body = spec.model_dump(mode="json", exclude_defaults=True)
         name = new_name(prefix, request_id)
+        if request_id and self._has_ended(cluster, name):
+            raise WrongState(f"this request already made the policy {name}, which has ended since; nothing was done")
         try:
             return PolicyView.read(self._cluster.create(_kind(cluster), self.namespace, {"name": name}, body))
         except WrongState:
             if earlier := self._cluster.get(_kind(cluster), self.namespace, name):
                 return PolicyView.read(earlier)
             raise
+
+    def _has_ended(self, cluster: bool, name: str) -> bool:
+        """A lifted policy is deleted, and then only the activity has its name. A pause must work without that."""
+        if raw := self._cluster.get(_kind(cluster), self.namespace, name):
+            return has_expired(PolicyView.read(raw).spec, datetime.now(UTC))
+        with suppress(AccessDenied, Unreachable):
+            made = self.activity(actions=("Pause", "ExcludeNode"), limit=_REMEMBERED_POLICIES, all_namespaces=cluster)
+            return any(each.name == name for each in made)
+        return False
 
     def _lift(self, policy: PolicyView, reason: str | None) -> None:
         """The operator deletes the policy once it has recorded who lifted it. A deletion would leave no name."""

@@ -14,6 +14,7 @@ from jobgate.core.executors.freeing_holds import SILENCE
 from jobgate.core.model import spans
 from jobgate.core.model.objects import JobWorker
 from jobgate.core.model.records import Run
+from jobgate.core.run import damage
 from jobgate.core.triggers.slices import pending
 from jobgate.protocol.base import TriggerName
 from jobgate.protocol.runs import ChainLink
@@ -169,6 +170,11 @@ def waits_for_worker(run: AnyRun) -> bool:
 def is_stuck(run: AnyRun) -> bool:
     """Whether the run shows NoEvidence because of its own hold, which a user can release."""
     return run.reason == Reason.NO_EVIDENCE and not waits_for_worker(run)
+
+
+def is_damaged_and_held(run: AnyRun) -> bool:
+    """Such a run can be released, but not aborted."""
+    return run.reason == Reason.NO_EVIDENCE and damage.KEEPS_HOLD in run.message
 
 
 def stuck_runs(runs: Iterable[Run], silent: Collection[ObjectKey]) -> list[Run]:

@@ -15,7 +15,16 @@ from jobgate.client.views import RunView
 from jobgate.protocol import messages as bodies
 from jobgate.protocol.errors import OverLimit
 from jobgate.protocol.messages import MAX_LISTED, Discard, FailedBatch, NewMessage, Publication, Published
-from jobgate.protocol.slices import BackfillCancel, BackfillMode, BackfillRequest, BackfillView, Coverage, CursorMove
+from jobgate.protocol.slices import (
+    BackfillCancel,
+    BackfillMode,
+    BackfillRequest,
+    BackfillView,
+    Coverage,
+    CursorMove,
+    CursorTarget,
+    MovePreview,
+)
 
 _RETRY_DELAYS = (0.5, 2)
 
@@ -72,9 +81,18 @@ class TriggerMethods(RunMethods):
         return list(islice(self._failed_batches(topic, min(limit, MAX_LISTED)), limit))
 
     def rerun_failed(
-        self, topic: str, runs: str | Iterable[str] = (), *, all: bool = False, reason: str | None = None
+        self,
+        topic: str,
+        runs: str | Iterable[str] = (),
+        *,
+        all: bool = False,
+        reason: str | None = None,
+        request_id: str | None = None,
     ) -> list[RunView]:
-        """Requests a rerun of the named batches, or of all. It skips batches that already have a rerun."""
+        """Requests a rerun of the named batches, or of all. It skips batches that already have a rerun.
+
+        Repeating a call with the same `request_id` runs no batch a second time, even if its rerun has failed too.
+        """
         wanted = set(valid(Discard, runs=listed(runs), all=all).runs)
         # List all batches first, since a rerun changes the list. Drop their messages, which may be many.
         found = [each.but(messages=[]) for each in self._failed_batches(topic, MAX_LISTED)]
@@ -84,7 +102,8 @@ class TriggerMethods(RunMethods):
         requested: list[RunView] = []
         for batch in chosen:
             try:
-                requested.append(self.rerun(batch.run_id, reason=reason))
+                of_batch = request_id and f"{request_id}/{batch.run_id}"
+                requested.append(self.rerun(batch.run_id, reason=reason, request_id=of_batch))
             except JobError as error:
                 error.args = (f"{batch.name}: {error}; {len(requested)} of {len(chosen)} reruns were requested",)
                 raise
@@ -130,13 +149,25 @@ class TriggerMethods(RunMethods):
         dry_run: bool = False,
         downstream: bool = True,
         reason: str | None = None,
+        plan: str | None = None,
+        request_id: str | None = None,
     ) -> BackfillView:
         """Requests the slices of a range. They start as slots become free. If there is nothing to do, `total` is 0.
 
         The slices of other jobs that depend on them run again too. Without `downstream`, those become gaps.
+        With the `plan` of a dry run, it is refused if it would now run other slices. Repeating a call with the same
+        `request_id` returns the first backfill.
         """
         request = valid(
-            BackfillRequest, start=start, end=end, mode=mode, dry_run=dry_run, downstream=downstream, reason=reason
+            BackfillRequest,
+            start=start,
+            end=end,
+            mode=mode,
+            dry_run=dry_run,
+            downstream=downstream,
+            reason=reason,
+            plan=plan,
+            request_id=request_id,
         )
         return self._act(BackfillView, _job_path(job, "backfills"), request)
 
@@ -165,9 +196,28 @@ class TriggerMethods(RunMethods):
         """Cancels one backfill, or all. Slices that already have a run are not stopped."""
         return self._act(Coverage, _job_path(job, "backfills/cancel"), valid(BackfillCancel, id=id_, reason=reason))
 
-    def move_cursor(self, job: str, to: datetime, *, restart: bool = False, reason: str | None = None) -> Coverage:
-        """Moving back runs slices again. Moving forward leaves a gap, unless `restart` restarts the watermark there."""
-        return self._act(Coverage, _job_path(job, "cursor"), valid(CursorMove, to=to, restart=restart, reason=reason))
+    def preview_move(self, job: str, to: datetime, *, restart: bool = False) -> MovePreview:
+        """Which slices `move_cursor` would run again or skip. It changes nothing."""
+        target = valid(CursorTarget, to=to, restart=restart)
+        return self._get(MovePreview, _job_path(job, "cursor/preview"), target.to_json())
+
+    def move_cursor(
+        self,
+        job: str,
+        to: datetime,
+        *,
+        restart: bool = False,
+        reason: str | None = None,
+        plan: str | None = None,
+        request_id: str | None = None,
+    ) -> Coverage:
+        """Moving back runs slices again. Moving forward leaves a gap, unless `restart` restarts the watermark there.
+
+        With the `plan` of a preview, it is refused if its effect would now be another. Repeating a call with the same
+        `request_id` moves nothing.
+        """
+        request = valid(CursorMove, to=to, restart=restart, reason=reason, plan=plan, request_id=request_id)
+        return self._act(Coverage, _job_path(job, "cursor"), request)
 
 
 def _topic_path(topic: str, part: str = "messages") -> str:

@@ -186,6 +186,11 @@ class PolicyView(Model):
         named = (job.name if self.namespace else job.key) in self.spec.jobs
         return self.covers(job) and (named or not (job.spec and job.spec.ignores_general_pauses))
 
+    def is_pause_of(self, job: str) -> bool:
+        """Whether `resume` removes this policy: it pauses only that job, and jobgate made it."""
+        alone = self.own and self.spec.suspend and self.spec.jobs == [job]
+        return self.namespace is not None and (alone or self.name == names.failure_pause_name(job))
+
     def is_of_another(self, user: str) -> bool:
         return self.made_by not in (None, user)
 

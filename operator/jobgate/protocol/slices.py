@@ -5,10 +5,12 @@ from typing import Annotated, Literal
 from pydantic import Field
 
 from jobgate.protocol.activity import ActionRequest
+from jobgate.protocol.base import Input
 from jobgate.resources.base import Instant, Model, Span
 from jobgate.resources.triggers import Second, SlicesStatus
 
 BackfillMode = Literal["Missing", "Gaps", "Rerun"]
+_Token = Annotated[str, Field(min_length=1, max_length=200)]
 
 
 class BackfillView(Model):
@@ -30,6 +32,8 @@ class BackfillView(Model):
     downstream: bool = True
     downstream_slices: dict[str, int] = {}
     """By job, how many dependent slices follow it, or become gaps. Only the answer to a new backfill has this."""
+    plan: str | None = None
+    """Identifies what a dry run has found. Only the answer to a dry run has this."""
 
 
 class MissingRange(Model):
@@ -65,6 +69,10 @@ class BackfillRequest(ActionRequest):
     dry_run: bool = False
     downstream: bool = True
     """Run the dependent slices of other jobs again too. If false, they become gaps."""
+    plan: _Token | None = None
+    """From a dry run. The request is refused if it would now run other slices."""
+    request_id: _Token | None = None
+    """Makes the request safe to repeat. A repeat is answered with the first backfill."""
 
 
 class BackfillCancel(ActionRequest):
@@ -72,7 +80,38 @@ class BackfillCancel(ActionRequest):
     """By default, all of the job's backfills."""
 
 
-class CursorMove(ActionRequest):
+class CursorTarget(Input):
     to: Second
     restart: bool = False
     """Start the watermark at the new position, and forget earlier gaps. If false, skipped slices become gaps."""
+
+
+class CursorMove(CursorTarget, ActionRequest):
+    plan: _Token | None = None
+    """From a preview. The request is refused if the move would now have another effect."""
+    request_id: _Token | None = None
+    """Makes the request safe to repeat. A repeat moves nothing."""
+
+
+class SliceSet(Model):
+    ranges: list[Span]
+    total: int
+    """How many slices the ranges have."""
+
+
+class MovePreview(Model):
+    cursor: Instant
+    """Where the cursor is now."""
+    to: Instant
+    restart: bool
+    in_future: bool
+    rerun: SliceSet
+    """The slices that are due, and that the cursor would pass a second time."""
+    skipped: SliceSet
+    """The slices that would not run. Without `restart`, they become gaps."""
+    forgotten: SliceSet
+    """The gaps that `restart` would forget."""
+    downstream_slices: dict[str, int] = {}
+    """By job, how many dependent slices would run again too."""
+    plan: str = ""
+    """Identifies this effect."""

@@ -8,7 +8,15 @@ from jobgate.controller.services import failed_batches
 from jobgate.core.model.bodies import body_of
 from jobgate.protocol import messages
 from jobgate.protocol.base import Input
-from jobgate.protocol.slices import BackfillCancel, BackfillRequest, BackfillView, Coverage, CursorMove
+from jobgate.protocol.slices import (
+    BackfillCancel,
+    BackfillRequest,
+    BackfillView,
+    Coverage,
+    CursorMove,
+    CursorTarget,
+    MovePreview,
+)
 from jobgate.resources.base import Name
 from jobgate.server.routing import IN_NAMESPACE, ApiError, Call, Routes
 from jobgate.server.runs import Limit
@@ -53,6 +61,12 @@ async def backfill(call: Call, request: BackfillRequest) -> BackfillView:
 async def cancel_backfills(call: Call, request: BackfillCancel) -> Coverage:
     """Cancels a backfill. Slices that already have a run are not stopped."""
     return await call.manager.trigger_service.cancel_backfills(call.job_key, request, await call.person(request))
+
+
+@routes.add("GET", f"{JOB}/cursor/preview", right=("get", "cursors"), leader=True)
+async def preview_move(call: Call, target: CursorTarget) -> MovePreview:
+    """Shows which slices a move of the cursor would run again or skip. It changes nothing."""
+    return await call.manager.trigger_service.preview_move(call.job_key, target)
 
 
 @routes.add("POST", f"{JOB}/cursor", right=("update", "cursors"), leader=True)

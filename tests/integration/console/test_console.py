@@ -65,6 +65,12 @@ def fill_in(page, button, fields=None):
     return dialog
 
 
+def preview(dialog, words):
+    dialog.get_by_role("button", name="Preview").click()
+    expect(dialog.get_by_role("alert")).to_contain_text(words)
+    return dialog
+
+
 def confirm(dialog, outcome):
     dialog.locator("button.primary, button.danger").click()
     expect(dialog.page.locator("#toast")).to_contain_text(outcome)
@@ -183,6 +189,7 @@ def test_resume_leaves_another_users_pause_until_told(ns, page, tmp_path):
     expect(page.locator("#rules")).to_contain_text(f"made by {his.made_by}")
     confirm(fill_in(page, "Pause", {"Reason": MARKUP}), "Paused backup")
     assert len(ns.policies()) == 2
+    expect(page.locator("#rules li")).to_have_count(2)
     dialog = fill_in(page, "Resume")
     refused(dialog, f"still suspended by policy {his.name} of {his.made_by} ({MARKUP})")
     assert [each["metadata"]["name"] for each in ns.policies()] == [his.name]
@@ -204,12 +211,12 @@ def test_slices_topics_and_workers(ns, operator, api, page):
     page.goto(f"/jobs/{ns.name}/load")
     expect(page.locator("#coverage .chart rect.bad")).to_have_count(1)
     dialog = fill_in(page, "Backfill", {"From": "2025-12-31T20:00"})
-    dialog.get_by_role("button", name="Preview").click()
-    expect(dialog).to_contain_text("This would run 5 slices")
+    preview(dialog, "This would run 5 slices")
     assert api.get("/jobs/load/coverage").json()["backfills"] == []
     confirm(dialog, "Backfilling 5 slices")
     confirm(fill_in(page, "Cancel"), "Cancelled the backfill")
-    confirm(fill_in(page, "Move the cursor", {"The next slice": "2026-01-02T00:00"}), "Moved the cursor")
+    dialog = fill_in(page, "Move the cursor", {"The next slice": "2026-01-02T00:00"})
+    confirm(preview(dialog, "23 slices would be skipped"), "Moved the cursor")
     coverage = api.get("/jobs/load/coverage").json()
     assert (coverage["status"]["cursor"], coverage["backfills"][0]["cancelled"]) == ("2026-01-02T00:00:00Z", True)
 
@@ -218,8 +225,7 @@ def test_slices_topics_and_workers(ns, operator, api, page):
     expect(page.locator("#pending")).to_contain_text(MARKUP)
     go(page, "ship")
     expect(page.locator("#figures")).to_contain_text("1 in orders")
-    refused(fill_in(page, "Resume"), "suspend: true in its definition")
-    page.keyboard.press("Escape")
+    expect(page.get_by_role("button", name="Resume")).to_have_count(0)
 
     go(page, "Workers")
     confirm(fill_in(page, "Disable"), "Disabled box")

@@ -3,7 +3,7 @@
 import pytest
 from playwright.sync_api import expect
 
-from tests.integration.console.test_console import MARKUP, browser, confirm, enter, fill_in, go, page  # noqa: F401
+from tests.integration.console.test_console import MARKUP, browser, confirm, enter, fill_in, go, page, preview  # noqa: F401
 from tests.integration.console.test_locks import expect_sound_page, fact
 from tests.support.kube import eventually
 
@@ -90,15 +90,14 @@ def test_a_blocked_rollup_and_a_backfill_with_no_downstream_work(ns, new_worker,
     expect(page.locator("#coverage .chart rect.blocked")).to_have_count(1)
     go(fact(page, "Waits for"), "load")
     expect(fact(page, "Gaps").last).to_contain_text("01:00:00")
-    confirm(fill_in(page, "Backfill"), "1 dependent slice will run too: 1 of rollup")
+    confirm(preview(fill_in(page, "Backfill"), "1 dependent slice would run too: 1 of rollup"), "Backfilling 1 slice")
     assert [work(worker)["job"] for _ in range(2)] == ["load", "rollup"]
     eventually(lambda: api.get("/jobs/rollup/coverage").json()["done"])
 
     dialog = fill_in(page, "Backfill", {"From": "2026-01-01T01:00"})
     dialog.get_by_label("Which slices").select_option("Rerun")
     dialog.get_by_label("No downstream work").check()
-    dialog.get_by_role("button", name="Preview").click()
-    expect(dialog).to_contain_text("1 dependent slice would be left as a gap: 1 of rollup")
+    preview(dialog, "1 dependent slice would be left as a gap: 1 of rollup")
     confirm(dialog, "Backfilling 1 slice")
     work(worker)
     go(fact(page, "Children"), "rollup")

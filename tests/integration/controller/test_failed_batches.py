@@ -85,6 +85,7 @@ def test_a_damaged_record_and_an_old_time_show_and_the_hold_is_released(ns, jobg
     assert "jobgate release" in jobgate(f"abort {running}", 10).stderr
     page.goto(f"/runs/{ns.name}/{running}")
     expect(page.get_by_role("button", name="Release")).to_be_visible()
+    expect(page.get_by_role("button", name="Abort")).to_have_count(0)
     jobgate(f"release {running} --reason off")
     eventually(lambda: [each["run"] for each in live(ns)] == [waiting])
     assert database.damaged.find_one({"document.name": running})["document"]["attempts"] == 5

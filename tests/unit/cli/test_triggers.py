@@ -9,6 +9,7 @@ from typer.testing import CliRunner
 from jobgate import InvalidRequest
 from jobgate.cli import app, arguments
 from jobgate.cli.timeline import Timeline
+from jobgate.client.times import local_time
 from jobgate.core.triggers import coverage
 from tests.unit.triggers import HOUR, T0, Walk, at
 
@@ -45,6 +46,19 @@ def test_times_that_would_need_a_guess(text, words):
         arguments.instant("--from", text, zone="Europe/Berlin")
 
 
+@pytest.mark.parametrize(
+    ("time", "text"),
+    [
+        ("2026-07-01T06:30", "2026-07-01 08:30:00"),
+        ("2026-10-25T00:30", "2026-10-25 02:30:00+02:00"),
+        ("2026-10-25T01:30", "2026-10-25 02:30:00+01:00"),
+    ],
+)
+def test_a_time_that_is_shown_can_be_typed(time, text):
+    assert local_time(at(time), "Europe/Berlin") == text
+    assert arguments.instant("--from", text, zone="Europe/Berlin") == at(time)
+
+
 def test_next_previews_an_expression():
     shown = json.loads(
         jobgate("next '30 2 * * *' --time-zone Europe/Berlin --after 2026-03-28 --count 2 -o json").stdout
@@ -61,6 +75,7 @@ def test_next_previews_an_expression():
         ("backfill load --rerun", None, "needs --from"),
         ("backfill load --cancel --from 2026-01-01", None, "--cancel takes no other"),
         ("cursor load --restart", None, "needs --set"),
+        ("cursor load --dry-run", None, "--dry-run needs --set"),
         ("publish orders a b --key k", None, "one message"),
         ("publish orders \udcff", None, "not valid Unicode"),
         ("publish orders", b"a\n\xff\n", "line 2 is not UTF-8"),

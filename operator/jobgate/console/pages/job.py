@@ -1,7 +1,11 @@
 """One job: its settings, rules, charts and history."""
 
+from datetime import datetime
+from functools import partial
+
 from jobgate.client.client import Client
 from jobgate.client.errors import JobNotFound, NotFound, WrongState
+from jobgate.client.times import local_time
 from jobgate.client.views import JobView, PolicyView, RecordPage
 from jobgate.console import drawing
 from jobgate.console.job_holds import after_failures
@@ -10,6 +14,7 @@ from jobgate.console.pages.dependencies import links_of
 from jobgate.console.records import job_runs
 from jobgate.core.model import spans
 from jobgate.core.model.records import Run
+from jobgate.core.scheduling.calendars import in_force
 from jobgate.core.status import speed
 from jobgate.resources import names
 from jobgate.resources.run import ACTIVE_PHASES, FAILURES, FINAL_PHASES, LAUNCHED_PHASES, Phase
@@ -50,9 +55,17 @@ def _active(request: PageRequest, job: str, phases: tuple[Phase, ...]) -> list[R
 
 def _policies(request: PageRequest, job: JobView) -> list[PolicyView]:
     """Those in force, and then those that start later."""
-    in_force = request.if_allowed(lambda: request.client.policies_of(job)) or []
+    present = request.if_allowed(lambda: request.client.policies_of(job)) or []
     scheduled = request.read_if_allowed(Client.scheduled_policies)
-    return in_force + [each for each in scheduled if each.covers(job) and each not in in_force]
+    return present + [each for each in scheduled if each.covers(job) and each not in present]
+
+
+def _resumable(job: JobView, policies: list[PolicyView], now: datetime) -> list[PolicyView]:
+    """The pauses that Resume lifts. None if it would leave the job suspended, or if the job is not suspended."""
+    suspending = [each for each in policies if each.spec.suspend and each.pauses(job) and in_force(each.spec, now)]
+    if not suspending or (job.spec and job.spec.suspend) or not all(each.is_pause_of(job.name) for each in suspending):
+        return []
+    return [each for each in policies if each.is_pause_of(job.name)]
 
 
 def show(request: PageRequest) -> str:
@@ -72,6 +85,9 @@ def show(request: PageRequest) -> str:
         coverage = request.from_operator(lambda: client.coverage(name)) if job.spec and job.spec.slices else None
     except (NotFound, WrongState):
         coverage = None  # The operator has not seen this spec yet.
+    policies = _policies(request, job)
+    resumable = _resumable(job, policies, request.now)
+    zone = job.spec.slices.time_zone if job.spec and job.spec.slices else "UTC"
     return request.render(
         "job.html",
         job=job,
@@ -85,6 +101,10 @@ def show(request: PageRequest) -> str:
         coverage_map=drawing.coverage_map(coverage) if coverage else [],
         to_run=spans.subtract(coverage.waiting, coverage.blocked, coverage.running) if coverage else [],
         constraints=[each for each in request.read_if_allowed(Client.constraints) if each.covers(job.key, job.labels)],
-        policies=_policies(request, job),
+        policies=policies,
+        resumable=resumable,
+        user=client.user() if resumable else None,
+        zone=zone,
+        local=partial(local_time, zone=zone),
         links=links_of(request, job),
     )

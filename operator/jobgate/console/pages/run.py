@@ -51,6 +51,17 @@ def _awaited_worker(request: PageRequest, run: Run) -> JobWorker | None:
     return next((each for each in listed if each.meta.name in words or f"({each.meta.name})" in words), None)
 
 
+def _can_abort(request: PageRequest, run: Run) -> bool:
+    if run.phase.final or run.phase == Phase.STOPPING or states.is_damaged_and_held(run):
+        return False
+    if run.phase == Phase.QUEUED:
+        return True
+    # A run keeps the definition that it was admitted with. Without its record, the job's present one must do.
+    jobs = () if run.definition else request.read_if_allowed(Client.jobs)
+    spec = run.definition or next((job.spec for job in jobs if job.key == run.job_key), None)
+    return spec is None or spec.abortable
+
+
 def _holds_left(request: PageRequest, run: Run) -> list[Run]:
     holds = failure_holds(request, run.job) if run.attempts and run.definition and run.spec.hold_after_failure else []
     return [each for each in holds if each.hold and each.hold.after_failure and each.hold.after_failure.run == run.name]
@@ -91,6 +102,7 @@ def show(request: PageRequest) -> str:
     return request.render(
         "run.html",
         **about,
+        can_abort=_can_abort(request, run),
         chain=chain,
         chain_rows=_chain_rows(chain, run) if chain else [],
         events=request.paginate(run.events, _EVENTS_PER_PAGE),

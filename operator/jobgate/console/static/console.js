@@ -1,20 +1,23 @@
+import { restoreForm } from "./forms.js";
+import { keepLogsInPlace } from "./logs.js";
 import { morph } from "./morph.js";
+import { SESSION_HEADERS } from "./send.js";
+import { showKeptToast } from "./toast.js";
 
 const PAUSE_MS = 2000;
 const byId = (id) => document.getElementById(id);
 let live = true;
 let latest = 0;
-let toastTimer;
 
 async function refresh() {
   const number = ++latest;
-  const reply = await fetch(location.href).catch(() => null);
+  const reply = await fetch(location.href, { headers: SESSION_HEADERS }).catch(() => null);
   const html = (await reply?.text().catch(() => "")) ?? "";
   if (number !== latest) return;
   const fresh = new DOMParser().parseFromString(html, "text/html").getElementById("main");
   byId("offline").hidden = Boolean(fresh);
   // An error page must not take the place of a form that is being filled in.
-  if (fresh && (reply.ok || !document.querySelector("dialog[open]"))) morph(byId("main"), fresh);
+  if (fresh && (reply.ok || !document.querySelector("dialog[open]"))) keepLogsInPlace(() => morph(byId("main"), fresh));
 }
 
 async function keepFresh(pause) {
@@ -28,59 +31,11 @@ async function keepFresh(pause) {
   }
 }
 
-function toast(message) {
-  byId("toast").textContent = message;
-  clearTimeout(toastTimer);
-  toastTimer = setTimeout(() => (byId("toast").textContent = ""), 8000);
-}
-
-async function send(form, submitter) {
-  const reply = await fetch(form.getAttribute("action"), {
-    method: "POST",
-    headers: { "X-CSRF-Token": document.querySelector("meta[name=csrf]").content },
-    body: new URLSearchParams(new FormData(form, submitter)),
-  }).catch(() => null);
-  const unknown = { message: "The console gave no answer. Check whether this took effect before you repeat it." };
-  return { ok: reply?.ok, ...((await reply?.json().catch(() => null)) ?? unknown) };
-}
-
-async function act(form, submitter) {
-  const output = form.querySelector("output");
-  form.ariaBusy = "true";
-  output.className = "notice";
-  output.textContent = "Working…";
-  const answer = await send(form, submitter);
-  form.ariaBusy = null;
-  if (!answer.ok || answer.preview) {
-    output.className = answer.ok ? "notice busy" : "notice bad";
-    output.textContent = answer.message;
-    if (!form.closest("dialog").open) toast(answer.message);
-  } else if (answer.location) {
-    sessionStorage.toast = answer.message;
-    location.assign(answer.location);
-  } else {
-    form.reset();
-    output.textContent = "";
-    form.closest("dialog").close();
-    toast(answer.message);
-    await refresh();
-  }
-}
-
-document.addEventListener("submit", (event) => {
-  if (event.target.getAttribute("method") !== "post") return;
-  event.preventDefault();
-  if (!event.target.ariaBusy) act(event.target, event.submitter);
-});
-
 document.addEventListener("click", ({ target }) => {
-  if (target.matches("[aria-haspopup=dialog]")) target.nextElementSibling.showModal();
-  if (target.matches("[data-close]")) target.closest("dialog").close();
-  if (target.id === "live") {
-    live = !live;
-    target.ariaPressed = String(live);
-    target.textContent = live ? "Live" : "Frozen";
-  }
+  if (target.id !== "live") return;
+  live = !live;
+  target.ariaPressed = String(live);
+  target.textContent = live ? "Live" : "Frozen";
 });
 
 document.addEventListener("keydown", (event) => {
@@ -91,8 +46,10 @@ document.addEventListener("keydown", (event) => {
 });
 
 document.addEventListener("visibilitychange", () => live && !document.hidden && refresh());
+document.addEventListener("acted", refresh);
+// A page from the browser's back/forward cache may be one of an earlier session.
+addEventListener("pageshow", ({ persisted }) => persisted && location.reload());
 
-for (const log of document.querySelectorAll(".log")) log.scrollTop = log.scrollHeight;
-if (sessionStorage.toast) toast(sessionStorage.toast);
-delete sessionStorage.toast;
+showKeptToast();
+restoreForm();
 keepFresh(PAUSE_MS);

@@ -9,10 +9,8 @@ export function morph(old, fresh) {
   if (old.nodeType !== Node.ELEMENT_NODE) {
     if (old.nodeValue !== fresh.nodeValue) old.nodeValue = fresh.nodeValue;
   } else if (!old.matches("dialog[open]") && !old.isEqualNode(fresh)) {
-    const following = old.matches(".log") && old.scrollTop + old.clientHeight >= old.scrollHeight - 2;
     morphAttributes(old, fresh);
     morphChildren(old, fresh);
-    if (following) old.scrollTop = old.scrollHeight;
   }
 }
 

@@ -24,7 +24,15 @@ from jobgate.core.triggers.registry import trigger_of
 from jobgate.protocol.activity import Person
 from jobgate.protocol.errors import Denied, Missing
 from jobgate.protocol.messages import Publication, Published
-from jobgate.protocol.slices import BackfillCancel, BackfillRequest, BackfillView, Coverage, CursorMove
+from jobgate.protocol.slices import (
+    BackfillCancel,
+    BackfillRequest,
+    BackfillView,
+    Coverage,
+    CursorMove,
+    CursorTarget,
+    MovePreview,
+)
 from jobgate.resources.keys import JobKey, ObjectKey
 from jobgate.resources.triggers import Slices
 
@@ -64,11 +72,18 @@ class TriggerService:
 
     async def backfill(self, job_key: JobKey, request: BackfillRequest, by: Person) -> BackfillView:
         planned: list[BackfillView] = []
+        id_ = coverage.backfill_id(request.request_id or new_version())
 
         def change(cursor: SliceCursor, spec: Slices) -> SliceCursor:
-            backfill = coverage.plan_backfill(cursor, spec, request, new_version()[:8], by.label, self.now())
+            if not request.dry_run and (first := cursor.backfill(id_)):
+                planned.append(coverage.view(cursor, first))
+                return cursor
+            backfill = coverage.plan_backfill(cursor, spec, request, id_, by.label, self.now())
             counts = slice_parents.downstream_slices(job_key, backfill.remaining, self._progress, self.now())
-            planned.append(coverage.view(cursor, backfill).but(downstream_slices=counts))
+            view = coverage.view(cursor, backfill).but(downstream_slices=counts)
+            plan = coverage.plan_of_backfill(view)
+            coverage.check_plan(request.plan, plan)
+            planned.append(view.but(plan=plan) if request.dry_run else view)
             return coverage.add_backfill(cursor, backfill) if backfill.remaining and not request.dry_run else cursor
 
         def entry(*_: SliceCursor) -> Activity:
@@ -81,9 +96,32 @@ class TriggerService:
         entry = partial(activity.of_cancelled_backfills, job_key, by, request.reason, self.now())
         return await self._change(job_key, lambda cursor, _: coverage.cancel_backfills(cursor, request.id), entry)
 
+    async def preview_move(self, job_key: JobKey, target: CursorTarget) -> MovePreview:
+        previews: list[MovePreview] = []
+
+        def look(cursor: SliceCursor, spec: Slices) -> SliceCursor:
+            previews.append(self._preview_move(job_key, cursor, spec, target))
+            return cursor
+
+        await self._change(job_key, look)
+        return previews[-1]
+
     async def move_cursor(self, job_key: JobKey, request: CursorMove, by: Person) -> Coverage:
         epoch, entry = new_version(), partial(activity.of_cursor_move, job_key, by, request, self.now())
-        return await self._change(job_key, lambda cursor, _: coverage.move(cursor, request, epoch), entry, moves=True)
+
+        def change(cursor: SliceCursor, spec: Slices) -> SliceCursor:
+            if request.request_id in cursor.moves:
+                return cursor
+            coverage.check_plan(request.plan, self._preview_move(job_key, cursor, spec, request).plan)
+            return coverage.move(cursor, request, epoch)
+
+        return await self._change(job_key, change, entry, moves=True)
+
+    def _preview_move(self, job_key: JobKey, cursor: SliceCursor, spec: Slices, target: CursorTarget) -> MovePreview:
+        preview = coverage.preview_move(cursor, spec, target, self.now())
+        counts = slice_parents.downstream_slices(job_key, preview.rerun.ranges, self._progress, self.now())
+        preview = preview.but(downstream_slices=counts)
+        return preview.but(plan=coverage.plan_of_move(preview))
 
     async def _change(
         self,

@@ -45,6 +45,8 @@ class Repair(Model):
 class SliceCursor(Model):
     epoch: str = ""
     """Changes when someone moves the cursor, so that the same slices get new records."""
+    moves: list[str] = []
+    """The request ids of the latest moves, so that a repeated request moves nothing."""
     origin: Instant
     """Where the watermark is counted from."""
     position: Instant

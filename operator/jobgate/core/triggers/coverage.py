@@ -1,5 +1,6 @@
 """Shows a slice cursor's coverage, and changes the cursor for backfills and moves."""
 
+import hashlib
 from datetime import datetime
 
 from jobgate.core.model import spans
@@ -7,11 +8,44 @@ from jobgate.core.model.cursors import Backfill, SliceCursor
 from jobgate.core.triggers import slices as slicing
 from jobgate.core.triggers.grid import Grid
 from jobgate.protocol.errors import Denied
-from jobgate.protocol.slices import BackfillRequest, BackfillView, Coverage, CursorMove
-from jobgate.resources.base import format_time
+from jobgate.protocol.slices import (
+    BackfillRequest,
+    BackfillView,
+    Coverage,
+    CursorMove,
+    CursorTarget,
+    MovePreview,
+    SliceSet,
+)
+from jobgate.resources.base import Span, format_time
 from jobgate.resources.triggers import Slices
 
 MAX_BACKFILLS = 20
+_REMEMBERED_MOVES = 20
+
+
+def _digest(text: str) -> str:
+    return hashlib.sha256(text.encode()).hexdigest()[:16]
+
+
+def backfill_id(request_id: str) -> str:
+    return _digest(request_id)[:8]
+
+
+def plan_of_backfill(backfill: BackfillView) -> str:
+    return _digest(backfill.model_dump_json(include={"remaining", "total", "downstream", "downstream_slices"}))
+
+
+def plan_of_move(preview: MovePreview) -> str:
+    return _digest(preview.model_dump_json(exclude={"plan"}))
+
+
+def check_plan(previewed: str | None, present: str) -> None:
+    if previewed not in (None, present):
+        raise Denied(
+            "the job's slices have changed since the preview, so nothing was done. "
+            "Preview it again. If they keep changing, pause the job first"
+        )
 
 
 def view(cursor: SliceCursor, backfill: Backfill) -> BackfillView:
@@ -83,12 +117,30 @@ def cancel_backfills(cursor: SliceCursor, id_: str | None) -> SliceCursor:
     return cursor
 
 
+def preview_move(cursor: SliceCursor, slices: Slices, target: CursorTarget, now: datetime) -> MovePreview:
+    def slice_set(ranges: list[Span]) -> SliceSet:
+        return SliceSet(ranges=ranges, total=Grid(slices).count(ranges))
+
+    to = target.to
+    passed_over = spans.clip([*cursor.waiting, (cursor.position, to)], end=to)
+    return MovePreview(
+        cursor=cursor.position,
+        to=to,
+        restart=target.restart,
+        in_future=to > now,
+        rerun=slice_set(spans.clip([(to, cursor.position)], end=slicing.due_through(slices, now))),
+        skipped=slice_set(spans.subtract(passed_over, cursor.done, cursor.running)),
+        forgotten=slice_set(spans.clip(cursor.gaps, end=to) if target.restart else []),
+    )
+
+
 def move(cursor: SliceCursor, request: CursorMove, epoch: str) -> SliceCursor:
     to = request.to
     issued = spans.clip(spans.union(cursor.issued, cursor.waiting, [(cursor.position, to)]), end=to)
     done = spans.clip(cursor.done, end=to)
     return cursor.but(
         epoch=epoch,
+        moves=[*cursor.moves, request.request_id][-_REMEMBERED_MOVES:] if request.request_id else cursor.moves,
         position=to,
         origin=to if request.restart else min(cursor.origin, to),
         issued=done if request.restart else issued,

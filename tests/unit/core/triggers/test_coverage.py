@@ -2,6 +2,7 @@ import random
 
 import pytest
 
+from jobgate.core.model import spans
 from jobgate.core.triggers import coverage, slices
 from jobgate.protocol.errors import Denied
 from jobgate.protocol.slices import BackfillRequest, CursorMove
@@ -115,6 +116,35 @@ def test_moving_the_cursor(to, restart, watermark, gaps):
     move(walk, to, restart)
     assert (walk.cursor.watermark, walk.cursor.gaps) == (T0 + watermark * HOUR, hours(*gaps))
     assert [walk.cut().slice] == hours((to, to + 1))
+
+
+@pytest.mark.parametrize(
+    ("to", "restart", "rerun", "skipped", "forgotten"),
+    [
+        (3, False, [], [], []),
+        (6, False, [], [(3, 6)], []),
+        (6, True, [], [(3, 6)], [(1, 2)]),
+        (1, True, [(1, 3)], [], []),
+        (-4, False, [(-4, 3)], [], []),
+        (500, False, [], [(3, 500)], []),
+    ],
+)
+def test_the_preview_of_a_move_says_what_the_move_does(to, restart, rerun, skipped, forgotten):
+    walk = Walk().play("sfs")
+    shown = coverage.preview_move(walk.cursor, walk.spec, CursorMove(to=T0 + to * HOUR, restart=restart), NOW)
+    for found, expected in ((shown.rerun, rerun), (shown.skipped, skipped), (shown.forgotten, forgotten)):
+        assert (found.ranges, found.total) == (hours(*expected), sum(end - start for start, end in expected))
+    assert shown.in_future == (to == 500)
+    gaps = spans.clip(walk.cursor.gaps, end=shown.to)
+    move(walk, to, restart)
+    assert walk.cursor.gaps == ([] if restart else spans.union(gaps, shown.skipped.ranges))
+
+
+def test_a_move_back_from_the_future_runs_only_the_slices_that_are_due():
+    walk = Walk()
+    move(walk, 500)
+    shown = coverage.preview_move(walk.cursor, walk.spec, CursorMove(to=T0 + 90 * HOUR), NOW)
+    assert shown.rerun.ranges == hours((90, 100))
 
 
 def test_slices_run_again_under_new_ids_and_only_once_after_a_move_back():
