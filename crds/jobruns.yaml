@@ -232,6 +232,23 @@ spec:
               duration:
                 type: string
                 description: The time from start to end. It is set when the run has ended.
+              longestWait:
+                properties:
+                  duration:
+                    description: How long the wait lasted.
+                    type: string
+                  reason:
+                    description: The reason that the run showed during the wait.
+                    type: string
+                  message:
+                    description: What the run waited for, such as another run and their constraint.
+                    type: string
+                required:
+                - duration
+                - reason
+                - message
+                type: object
+                description: The longest of the run's waits that are over. `jobgate why` lists them all.
               progress:
                 type: integer
                 description: Percent done, as the job reported it.

@@ -123,6 +123,7 @@ class Promises:
         self.require(run.reason and run.message, f"{run.name} is {run.phase} and does not say why")
         waits_for_itself = run.blocker == run.id or re.search(rf"(for|behind) {run.name} \(", run.message)
         self.require(not waits_for_itself, f"{run.name} is shown waiting for itself: {run.message}")
+        self._check_waits(run)
         if run.phase.final and not self.data_lost:
             self.require(not self.is_running(run.id), f"{run.name} ended {run.phase}/{run.reason} while its work runs")
         self._admitted_at.setdefault(run.id, now())
@@ -132,6 +133,13 @@ class Promises:
         if run.current:
             later = [(labels, self._labelled_at[run.id, str(labels)]) for labels in run.later_labels]
             self._bound_labels.setdefault((run.id, run.current.token), [(run.labels, ALWAYS), *later])
+
+    def _check_waits(self, run):
+        still_open = [each.reason for each in run.waits if each.until is None]
+        waiting = run.phase == Phase.QUEUED and run.reason != "Admitted"
+        self.require(still_open == [run.reason] * waiting, f"{run.name} is {run.reason}, and waits for {still_open}")
+        times = [time for each in run.waits for time in (each.from_, each.until) if time]
+        self.require(times == sorted(times), f"the waits of {run.name} overlap: {run.waits}")
 
     async def at_rest(self):
         """Once the faults have stopped and the work has had time to drain."""

@@ -132,7 +132,7 @@ def _selected_status(session: Session, selector: str) -> None:
 
 @commands.add()
 def why(session: Session, name: Annotated[str, argument("JOB|RUN", _SUBJECT, job_and_run_names)]) -> None:
-    """Explain why a job or run is not running. Shows the runs that block it, and what would unblock it."""
+    """Explain why a job or run is not running: what blocks it, what would unblock it, and what it waited for."""
     from jobgate.cli import tables
     from jobgate.client.states import worker_release_command
     from jobgate.client.views import RunView
@@ -154,6 +154,10 @@ def why(session: Session, name: Annotated[str, argument("JOB|RUN", _SUBJECT, job
     if len(answer.chain) > 1:
         output.say("")
         output.table(list(tables.chain_rows(answer, subject.namespace)))
+    if answer.waits:
+        omitted = f", without {answer.omitted_waits} from the middle of the list" if answer.omitted_waits else ""
+        output.say("", f"Earlier waits{omitted}:")
+        output.table(list(map(tables.wait_row, answer.waits)))
     if answer.commands:
         output.say("", "What you can do:", *(f"  {command}" for command in answer.commands))
         root = answer.chain[-1].namespace if answer.chain else None

@@ -11,6 +11,7 @@ from jobgate.client.words import some_of
 from jobgate.core.executors.freeing_holds import release_worker_command
 from jobgate.core.model.records import Run
 from jobgate.protocol.context import JobEvent
+from jobgate.protocol.records import WaitBody
 from jobgate.protocol.runs import Explanation
 from jobgate.protocol.workers import WorkerBody
 from jobgate.resources.run_batches import RUN_BATCH_LABEL
@@ -129,6 +130,7 @@ def run_details(run: RunView, record: Run | None = None) -> output.Row:
         "Started": run.started_at,
         "Finished": run.finished_at,
         "Took": run.duration,
+        "Longest wait": run.longest_wait and f"{run.longest_wait.duration}, {run.longest_wait.message}",
         "Attempt": run.attempt,
         "Pod": run.pod,
         "Node": run.node,
@@ -149,6 +151,15 @@ def chain_rows(answer: Explanation, namespace: str) -> Iterator[output.Row]:
         name = run.name if run.namespace in (None, namespace) else f"{run.namespace}/{run.name}"
         relation = "waits for" if number else ""
         yield {"": relation, "RUN": name, "PHASE": run.phase, "REASON": _reason(run), "MESSAGE": run.message}
+
+
+def wait_row(wait: WaitBody) -> output.Row:
+    return {
+        "FROM": output.when(wait.from_),
+        "WAITED": wait.until and output.briefly(wait.until - wait.from_),
+        "REASON": wait.reason,
+        "MESSAGE": wait.message,
+    }
 
 
 def _reason(run: states.AnyRun) -> str:

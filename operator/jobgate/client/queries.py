@@ -18,7 +18,7 @@ from jobgate.core.model.bodies import record_of
 from jobgate.core.model.records import Run
 from jobgate.protocol.activity import ActionRequest
 from jobgate.protocol.records import RunBody
-from jobgate.protocol.runs import AttemptLog, Explanation, HoldBody, Holds, Logs, RunPage
+from jobgate.protocol.runs import AttemptLog, Explanation, HoldBody, Holds, Logs, Queue, RunPage
 from jobgate.resources import kinds, names
 from jobgate.resources.base import Json
 from jobgate.resources.run import Phase
@@ -150,6 +150,13 @@ class QueryMethods(OwnHoldMethods):
         size = min(limit or _PAGE, _PAGE)
         query = {**_filters(job, phases, since, until), "key": key, "selector": selector, "limit": size}
         return islice(self._pages("/runs", query, all_namespaces), limit)
+
+    def queue(
+        self, job: str | None = None, *, key: str | None = None, limit: int = 50, all_namespaces: bool = False
+    ) -> list[Run]:
+        """The records of the runs that wait, by priority and then by age."""
+        found = self._get(Queue, "/queue", {"job": job, "key": key, "limit": limit}, all_namespaces)
+        return list(map(record_of, found.runs))
 
     def latest(self, job: str, *, successful: bool = False) -> Run | None:
         """The job's latest finished run, or its latest success."""

@@ -57,7 +57,7 @@ class Manager:
     def __init__(self, store: Store, cluster: Cluster, options: Options, now: Clock = wall_clock) -> None:
         self.store, self.now, self._resync_seconds = store, now, options.resync_seconds
         self.cache = cache = ClusterCache(cluster, options.names_checked_since, now)
-        self.records = records = RecordCache(store)
+        self.records = records = RecordCache(store, now)
         self.cursors = cursors = CursorCache(store)
         self.queues = queues = Queues(records, now)
         throttle, listener = WriteThrottle(), ReportListener(now)

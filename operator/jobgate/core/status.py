@@ -19,7 +19,7 @@ from jobgate.resources.definition import JobStatus
 from jobgate.resources.keys import ObjectKey
 from jobgate.resources.policy import PolicyStatus
 from jobgate.resources.reasons import Reason
-from jobgate.resources.run import JobRunStatus, Phase
+from jobgate.resources.run import JobRunStatus, Phase, WaitStatus
 
 _LISTED_MEMBERS = 200
 _SHORTEST_PAUSE, _LONGEST_PAUSE = timedelta(seconds=1), timedelta(minutes=1)
@@ -43,6 +43,15 @@ def speed(runs: Sequence[Run]) -> float | None:
     counted = [(run.items, run.seconds) for run in runs if run.items is not None and run.seconds is not None]
     seconds = sum(each for _, each in counted)
     return round(sum(items for items, _ in counted) / seconds, 2) if seconds > 0 else None
+
+
+def _longest_wait(run: Run) -> WaitStatus | None:
+    """A wait ends only when the run's message changes, so this causes no write of its own."""
+    ended = [(each.until - each.from_, each.reason, each.message) for each in run.waits if each.until]
+    if not ended:
+        return None
+    duration, reason, message = max(ended)
+    return WaitStatus(duration=format_duration(duration), reason=reason, message=message)
 
 
 def run_status(run: Run) -> JobRunStatus:
@@ -72,6 +81,7 @@ def run_status(run: Run) -> JobRunStatus:
         started_at=_second(started),
         finished_at=_second(finished),
         duration=format_duration(worked_until - started) if started and finished and worked_until else None,
+        longest_wait=_longest_wait(run),
         progress=report.progress,
         items=run.items,
         items_per_second=speed([run]),

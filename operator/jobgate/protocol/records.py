@@ -1,12 +1,15 @@
 """A run's record as the API returns it. A new field of the stored record appears only if you add it here too."""
 
-from typing import Literal
+from typing import Annotated, Literal
+
+from pydantic import Field
 
 from jobgate.protocol.base import StepName, TriggerName
 from jobgate.protocol.context import JobEvent, Message, ParentRun
 from jobgate.resources.base import Duration, Instant, Model, Span
 from jobgate.resources.definition import JobSpec
 from jobgate.resources.hold import JobHoldSpec
+from jobgate.resources.keys import ObjectKey
 from jobgate.resources.run import Phase, Priority
 
 
@@ -107,6 +110,20 @@ class OrdersBody(Model):
     refused_release: str | None = None
 
 
+class WaitBody(Model):
+    from_: Annotated[Instant, Field(alias="from")]
+    until: Instant | None = None
+    """Left out while the run still waits for this cause."""
+    reason: str
+    message: str
+    blocker: str | None = None
+    """The id of the run or JobHold that it waited for. A run in another namespace is never named."""
+    blocker_name: str | None = None
+    blocker_job: str | None = None
+    constraint: ObjectKey | None = None
+    """As namespace/name. The namespace is empty for a ClusterJobConstraint."""
+
+
 class ChildRunBody(Model):
     job: str
     run: str
@@ -177,6 +194,12 @@ class RunBody(Model):
     message: str
     blocker: str | None = None
     """The id of the run that this one waits for."""
+    constraint: ObjectKey | None = None
+    """The constraint under which it waits, as namespace/name."""
+    waits: list[WaitBody] = []
+    """What the run has waited for, oldest first."""
+    omitted_waits: int = 0
+    """How many waits are left out of the middle of a long list."""
     queued_at: Instant | None = None
     not_before: Instant | None = None
     setbacks: int = 0

@@ -5,7 +5,7 @@ from typing import Annotated
 from pydantic import Field
 
 from jobgate.protocol.activity import ActionRequest
-from jobgate.protocol.records import RunBody
+from jobgate.protocol.records import RunBody, WaitBody
 from jobgate.resources.base import Instant, Model
 from jobgate.resources.keys import JobKey
 from jobgate.resources.run import Phase
@@ -16,6 +16,11 @@ class RunPage(Model):
     """Definitions, message bodies and reported log lines are left out. To see them, get a run by its id."""
     next: str | None = None
     """Pass this as `page` to get the next page."""
+
+
+class Queue(Model):
+    runs: list[RunBody]
+    """The next in line comes first. They are shortened as in a list of records."""
 
 
 class Chain(Model):
@@ -83,3 +88,7 @@ class Explanation(Model):
     """How many waiting runs are left out of the chain, just before its last entry."""
     commands: list[str] = []
     """Commands that would unblock the run."""
+    waits: list[WaitBody] = []
+    """The run's waits that are over, oldest first."""
+    omitted_waits: int = 0
+    """How many waits are left out of the middle of a long list."""

@@ -98,6 +98,15 @@ class JobRunSpec(Model):
     """Frees the hold of a run that shows NoEvidence. Write how you know that the work has stopped. This is recorded."""
 
 
+class WaitStatus(Model):
+    duration: str
+    """How long the wait lasted."""
+    reason: str
+    """The reason that the run showed during the wait."""
+    message: str
+    """What the run waited for, such as another run and their constraint."""
+
+
 class JobRunStatus(Model):
     phase: Phase
     """Queued, Starting, Running or Stopping, then a final phase that never changes."""
@@ -145,6 +154,8 @@ class JobRunStatus(Model):
     """When the run ended."""
     duration: str | None = None
     """The time from start to end. It is set when the run has ended."""
+    longest_wait: WaitStatus | None = None
+    """The longest of the run's waits that are over. `jobgate why` lists them all."""
     progress: int | None = None
     """Percent done, as the job reported it."""
     items: int | None = None

@@ -1,6 +1,7 @@
 """Endpoints for records, reports and explanations."""
 
 import asyncio
+import heapq
 from functools import partial
 from typing import Annotated
 
@@ -9,12 +10,13 @@ from pydantic import Field
 from jobgate.controller.triggers.outbox import read_chain
 from jobgate.core.model.bodies import body_of
 from jobgate.core.model.records import Run, RunQuery
+from jobgate.core.scheduling.queue import place_in_line
 from jobgate.core.triggers import chains
 from jobgate.protocol.activity import ActionRequest
 from jobgate.protocol.base import Input
 from jobgate.protocol.records import RunBody
 from jobgate.protocol.reports import ReportReply, Update
-from jobgate.protocol.runs import AttemptLog, Chain, Explanation, Holds, Justification, Logs, RunPage
+from jobgate.protocol.runs import AttemptLog, Chain, Explanation, Holds, Justification, Logs, Queue, RunPage
 from jobgate.resources.base import NAME_PATTERN, Instant
 from jobgate.resources.keys import JobKey
 from jobgate.resources.names import HOLD_PREFIX
@@ -52,6 +54,12 @@ class Latest(Input):
     """Return the latest success instead of the latest result of any kind."""
     limit: Limit = 100
     page: Annotated[str, Field(max_length=127)] | None = None
+
+
+class InQueue(Input):
+    job: RecordJob | None = None
+    key: KeyValue | None = None
+    limit: Limit = 50
 
 
 def _selector(text: str | None) -> Selector | None:
@@ -104,6 +112,20 @@ async def latest_runs(call: Call, wanted: Latest) -> RunPage:
     found = await asyncio.gather(*map(call.store.find_runs, queries))
     more = keys[wanted.limit - 1] if len(keys) > wanted.limit else None
     return RunPage(runs=[chains.brief(run) for runs in found for run in runs], next=more)
+
+
+@routes.add("GET", f"{IN_NAMESPACE}/queue", "/v1/queue", right=("list", "records"), leader=True)
+async def list_queue(call: Call, wanted: InQueue) -> Queue:
+    """Lists the runs that wait, by priority and then by age."""
+    call.manager.semaphore.require_ready()
+    records = call.manager.records
+    found = (
+        run
+        for run in (*records.active.values(), *records.damaged.values())
+        if run.phase == Phase.QUEUED and call.namespace in ("", run.namespace)
+        if wanted.job in (None, run.job) and wanted.key in (None, run.key)
+    )
+    return Queue(runs=list(map(chains.brief, heapq.nsmallest(wanted.limit, found, key=place_in_line))))
 
 
 @routes.add("GET", RUN, right=("get", "records"))

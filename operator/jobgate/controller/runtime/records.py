@@ -6,12 +6,13 @@ from collections import OrderedDict
 from collections.abc import Awaitable, Callable, Collection
 from contextlib import suppress
 
+from jobgate.controller.runtime.clock import Clock
 from jobgate.controller.runtime.failures import Conflict
 from jobgate.controller.runtime.informer import unindex
 from jobgate.core.model import definitions
 from jobgate.core.model.records import Report, Run
 from jobgate.core.ports import Store
-from jobgate.core.run import damage
+from jobgate.core.run import damage, waits
 from jobgate.protocol.errors import Denied, Unstorable
 from jobgate.resources.keys import JobKey, ObjectKey
 from jobgate.resources.run import Phase
@@ -37,7 +38,7 @@ async def _unchanged(_: Run | None, run: Run) -> Run:
 
 
 class RecordCache:
-    def __init__(self, store: Store) -> None:
+    def __init__(self, store: Store, now: Clock) -> None:
         self.active: dict[str, Run] = {}
         self.damaged: dict[str, Run] = {}
         """Placeholders for the unfinished records that cannot be read or saved. They are not in `active`."""
@@ -46,7 +47,7 @@ class RecordCache:
         """Called with the id of a record that is found to be missing from the store."""
         self.before_save: Callable[[Run | None, Run], Awaitable[Run]] = _unchanged
         """Gets the stored record and the one that replaces it, and adds what must be stored in the same write."""
-        self._store = store
+        self._store, self._now = store, now
         self._by_job: dict[str, dict[str, Run]] = {}
         self._by_worker: dict[str, dict[str, Run]] = {}
         self._finished: OrderedDict[str, Run] = OrderedDict()
@@ -86,6 +87,7 @@ class RecordCache:
 
     async def _save(self, run: Run) -> Run:
         known = self.peek(run.id)
+        run = waits.noted(run, self.peek(run.blocker or ""), self._now())
         saved = _to_store(await self.before_save(known if known and known.revision == run.revision else None, run))
         if not await self._store.save_run(saved, run.revision):
             await self.reload([run.id])

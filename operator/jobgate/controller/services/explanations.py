@@ -49,7 +49,8 @@ class ExplanationService:
         job = await self.cache.jobs.fetch(job_key)
         if job and (run := self._run_above(job)):
             of_parent = await self.explain_run(run, may_read)
-            return of_parent.but(summary=f"{job_key.name} waits for {run.job}: {of_parent.summary}", position=None)
+            summary = f"{job_key.name} waits for {run.job}: {of_parent.summary}"
+            return of_parent.but(summary=summary, position=None, waits=[], omitted_waits=0)
         last = await self._last_result(job) if job and job.parents else None
         return explanation.with_skipped_run(self._explain_idle(job_key), last)
 

@@ -168,6 +168,21 @@ class UserRequests(Model):
     """A release that was ignored because the work was seen to be running. It must not take effect later."""
 
 
+class RunWait(Model):
+    """A time in which a run waited for one cause. It names nothing in another namespace."""
+
+    from_: Annotated[Instant, Field(alias="from")]
+    until: Instant | None = None
+    """None while the run still waits for this cause."""
+    reason: AnyReason
+    message: Annotated[str, CLEANED]
+    blocker: str | None = None
+    """The id of the run or JobHold that it waited for."""
+    blocker_name: str | None = None
+    blocker_job: str | None = None
+    constraint: ObjectKey | None = None
+
+
 class ChildRun(Model):
     job: str
     run: str
@@ -246,6 +261,12 @@ class Run(Model):
     message: str = "waiting for its turn"
     blocker: str | None = None
     """The id of the run that this one waits for."""
+    constraint: ObjectKey | None = None
+    """The constraint under which it waits."""
+    waits: list[RunWait] = []
+    """Oldest first. Only core/run/waits.py adds to it."""
+    omitted_waits: int = 0
+    """How many waits were dropped from the middle of a long list."""
     queued_at: Instant | None = None
     not_before: Instant | None = None
     launch_failures: int = Field(0, alias="setbacks")
@@ -386,8 +407,10 @@ class Run(Model):
     def with_attempt(self, **changes: object) -> "Run":
         return self.but(attempts=[*self.attempts[:-1], self.attempts[-1].but(**changes)])
 
-    def with_reason(self, reason: AnyReason, message: str, blocker: str | None = None) -> "Run":
-        return self.but(reason=reason, message=message[:2000], blocker=blocker)
+    def with_reason(
+        self, reason: AnyReason, message: str, blocker: str | None = None, constraint: ObjectKey | None = None
+    ) -> "Run":
+        return self.but(reason=reason, message=message[:2000], blocker=blocker, constraint=constraint)
 
 
 class RunQuery(Model):

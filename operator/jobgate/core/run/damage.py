@@ -40,7 +40,7 @@ def _bare_end(run: Run, outcome: Outcome, now: datetime) -> Run:
     """Ends the run and drops the fields that came from users, since the store may have refused any of them."""
     kept = {name: value for name, value in run.definition or () if name in ("history", "messages")}
     spec = run.definition and JobSpec.model_construct(**kept)
-    bare = run.but(parameters={}, labels={}, later_labels=[], user_requests=UserRequests(), report=Report())
+    bare = run.but(parameters={}, labels={}, later_labels=[], waits=[], user_requests=UserRequests(), report=Report())
     return lifecycle.finish(bare.but(definition=spec, damage=None, launch=max(run.launch, 1)), outcome, now)
 
 

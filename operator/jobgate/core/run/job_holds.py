@@ -7,7 +7,7 @@ from jobgate.core import status
 from jobgate.core.executors import freeing_holds
 from jobgate.core.model.job_holds import HoldTrace, JobHold
 from jobgate.core.model.records import Attempt, Outcome, Run
-from jobgate.core.run import lifecycle
+from jobgate.core.run import lifecycle, waits
 from jobgate.core.scheduling.rules import Rules
 from jobgate.core.scheduling.snapshot import Wait
 from jobgate.resources import names
@@ -56,7 +56,7 @@ def next_record(hold: JobHold, saved: Run | None, seen: ObservedHold, now: datet
         return lifecycle.finish(run if hold.given else run.but(attempts=[]), outcome, now)
     if run.current:
         return run.with_reason(*_describe(run, hold, seen))
-    return run.with_reason(seen.wait.reason, seen.wait.message, seen.wait.blocker) if seen.wait else run
+    return waits.showing(run, seen.wait) if seen.wait else run
 
 
 def _caught_up(hold: JobHold, saved: Run | None, now: datetime) -> Run:

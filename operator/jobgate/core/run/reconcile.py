@@ -7,7 +7,7 @@ from typing import Any
 from jobgate.core.executors.registry import executor_of
 from jobgate.core.model.objects import JobRun
 from jobgate.core.model.records import Run
-from jobgate.core.run import job_runs, lifecycle
+from jobgate.core.run import job_runs, lifecycle, waits
 from jobgate.core.run.deadlines import deadlines
 from jobgate.core.run.lifecycle import Deadline
 from jobgate.core.scheduling.snapshot import Wait
@@ -48,7 +48,7 @@ def next_record(run: Run, observed: Observed, now: datetime) -> Run:
         run = executor.evaluate(run, work, now)
     else:
         if observed.wait:
-            run = run.with_reason(observed.wait.reason, observed.wait.message, observed.wait.blocker)
+            run = waits.showing(run, observed.wait)
         run = executor.evaluate_waiting(run, work, now)
     if run.phase.final:
         return run

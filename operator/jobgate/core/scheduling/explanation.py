@@ -14,6 +14,7 @@ from jobgate.core.scheduling.policies import undo_command
 from jobgate.core.scheduling.rules import Rules
 from jobgate.core.scheduling.snapshot import Wait
 from jobgate.core.triggers.registry import trigger_of
+from jobgate.protocol.records import WaitBody
 from jobgate.protocol.runs import ChainLink, Explanation
 from jobgate.resources import names
 from jobgate.resources.hold import JobHoldSpec
@@ -58,6 +59,8 @@ def explain_run(
         chain=[_link(each, readable) for each in shown],
         omitted=len(chain) - len(shown),
         commands=commands,
+        waits=[body_of(WaitBody, each) for each in run.waits if each.until],
+        omitted_waits=run.omitted_waits,
     )
 
 

@@ -19,6 +19,8 @@ class Wait(NamedTuple):
     """The id of the run that it waits for."""
     worker: ObjectKey | None = None
     """The worker that it waits for."""
+    constraint: ObjectKey | None = None
+    """The constraint under which it waits."""
 
 
 class Limit(NamedTuple):

@@ -123,16 +123,21 @@ def _first_blocked(run: Candidate, limits: Sequence[Limit], snapshot: Snapshot) 
         if blocker := snapshot.blocker(run.job, limit):
             reason = Reason.NO_FREE_SLOT if limit is run.slots else Reason.CONSTRAINT
             cause = f"{limit.title}, {limit.parameter}={shortened(limit.value)}" if limit.value else limit.title
-            return Blocked(_blocked_by(blocker, run, reason, cause), limits[: position + 1])
+            wait = _blocked_by(blocker, run, reason, cause, None if limit is run.slots else limit.key)
+            return Blocked(wait, limits[: position + 1])
     return None
 
 
-def _blocked_by(blocker: Usage, run: Candidate, reason: Reason, cause: str) -> Wait:
+def _blocked_by(
+    blocker: Usage, run: Candidate, reason: Reason, cause: str, constraint: ObjectKey | None = None
+) -> Wait:
     if blocker.worker:
-        return wait_for_worker(run.job.namespace, blocker.job, blocker.worker, cause, answered=bool(blocker.run))
+        wait = wait_for_worker(run.job.namespace, blocker.job, blocker.worker, cause, answered=bool(blocker.run))
+        return wait._replace(constraint=constraint)
     name = blocker.name if blocker.job.namespace == run.job.namespace else "a run in another namespace"
     reason = Reason.HELD_AFTER_FAILURE if blocker.after_failure else reason
-    return Wait(reason, f"{'queued behind' if blocker.reservation else 'waiting for'} {name} ({cause})", blocker.run)
+    message = f"{'queued behind' if blocker.reservation else 'waiting for'} {name} ({cause})"
+    return Wait(reason, message, blocker.run, constraint=constraint)
 
 
 def wait_for_worker(viewer: str, job_key: JobKey, worker: OnWorker, cause: str, *, answered: bool) -> Wait:
