@@ -655,6 +655,26 @@ spec:
                 type: object
                 description: What is kept of finished runs.
                 default: {}
+              logSize:
+                maxLength: 6
+                type: string
+                description: How much of each attempt's log is saved, from 1Ki to 1Mi. The default is the chart's,
+                  which is 32Ki.
+                x-kubernetes-validations:
+                - rule: self.matches(r'^([1-9][0-9]{0,2}|10[01][0-9]|102[0-4])Ki$|^1Mi$')
+                  message: must be a size from 1Ki to 1Mi, such as 128Ki
+              logLink:
+                maxLength: 2000
+                type: string
+                x-kubernetes-validations:
+                - rule: self.matches(r'^$|^https?://[^/?#@\\{}\s]+([/?#]\S*)?$')
+                  message: must be an http or https URL with no spaces, no user, and no placeholder in its host
+                - message: 'has an unknown placeholder: use {namespace}, {job}, {run}, {runId}, {attempt}, {pod},
+                    {container}, {node}, {host}, {start}, {end}, {startMs}, {endMs}, and write any other brace as
+                    %7B or %7D'
+                  rule: self.matches(r'^([^{}]|\{(namespace|job|run|runId|attempt|pod|container|node|host|start|end|startMs|endMs)\})*$')
+                description: A URL in your log store, with placeholders such as {pod}. The default is the chart's.
+                  Empty means no link.
               schedule:
                 properties:
                   cron:

@@ -294,6 +294,9 @@ spec:
               node:
                 type: string
                 description: The latest attempt's node.
+              logLink:
+                type: string
+                description: Where your log store shows the latest attempt's log. It is made from the job's logLink.
               exitCode:
                 type: integer
                 description: The exit code of the step that decided the result.

@@ -45,6 +45,13 @@ networkPolicy:
   # Default: the same as `from`.
   metricsFrom: []
 
+# These apply to the jobs that do not set them.
+jobDefaults:
+  # How much of each attempt's log is saved in its record, from 1Ki to 1Mi.
+  logSize: 32Ki
+  # A URL that shows an attempt's log in your own log store, with placeholders such as {namespace} and {pod}.
+  logLink: ""
+
 logLevel: INFO
 # For how many days the list of who did what is kept.
 activityDays: 365

@@ -15,6 +15,7 @@ from jobgate.protocol.context import JobEvent, Message, ParentRun, RunContext
 from jobgate.protocol.messages import Publication, Published
 from jobgate.protocol.workers import NewJob
 from jobgate.resources.base import describe_errors
+from jobgate.resources.logs import DEFAULT_LOG_BYTES, size_in_bytes
 from jobgate.resources.run import Priority
 from jobgate.sdk.definition import definition_of
 from jobgate.sdk.job import Job, JobRef
@@ -91,6 +92,7 @@ def run_job(
         parents=followed,
         root="test-root" if followed else None,
         events=raised,
+        log_bytes=size_in_bytes(definition.spec.log_size) if definition.spec.log_size else None,
     )
     published: dict[str, list[str]] = {}
     keys: set[tuple[str, str | None]] = set()
@@ -104,7 +106,7 @@ def run_job(
     runner = Runner(job, context, publish)
     ending, report = runner.run(), Report(data=context.data)
     while update := runner.buffer.next_update():
-        report = reports.merge(report, update, 0, now)
+        report = reports.merge(report, update, 0, now, context.log_bytes or DEFAULT_LOG_BYTES)
         runner.buffer.confirm()
     return Trial(
         result=ending.result,

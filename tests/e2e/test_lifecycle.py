@@ -1,11 +1,11 @@
 """Steps, timeouts, stops and retries. Tests that act on a run come first, while the others' jobs run."""
 
 import json
+import re
 from datetime import datetime
 
 import pytest
 
-from jobgate.core.run.reports import CUT_NOTICE
 from tests.e2e.space import FOREVER, JOURNAL, pod, until
 
 REPORT = 'curl -fsS -H "Authorization: Bearer $(cat /jobgate/token)" $JOBGATE_URL/v1/report -d'
@@ -106,10 +106,25 @@ def test_the_record_names_the_failed_step(space, run):
     assert space.record(run)["attempts"][0]["outcome"]["step"] == "afterExecution"
 
 
-@pytest.mark.job(template=pod(f"seq 5000; {FOREVER}"), timeouts={"execution": "3s"})
-def test_an_execution_timeout_keeps_the_tail(space, run):
+@pytest.mark.job(
+    template=pod(f"seq 300000; {FOREVER}"),
+    prepare=sh("seq 5000"),
+    timeouts={"execution": "15s"},
+    logSize="2Ki",
+    logLink="https://logs.example/?q=%7Bpod=%22{pod}%22%7D&node={node}",
+)
+def test_an_execution_timeout_keeps_both_ends_of_each_step_and_links_to_the_rest(space, run):
     space.wait(run, phase="TimedOut", reason="ExecutionTimeout")
-    assert space.saved_logs(run)[0].splitlines() == [CUT_NOTICE, *map(str, range(4801, 5001))]
+    (log,) = space.saved_logs(run)
+    shortened = re.sub(r"(?m)^1\n(?:\d+\n)+(==> jobgate: .*)\n(?:\d+\n)+(\d+)$", r"1 \1 \2", log)
+    assert shortened.splitlines() == [
+        "==> jobgate-prepare <==",
+        "1 ==> jobgate: 22,873 bytes left out here <== 5000",
+        "==> main <==",
+        "1 ==> jobgate: more than 1,047,558 bytes left out here <== 300000",
+    ]
+    attempt = space.record(run)["attempts"][0]
+    space.wait(run, logLink=f"https://logs.example/?q=%7Bpod=%22{attempt['pod']}%22%7D&node={attempt['node']}")
 
 
 @pytest.mark.job(template=pod(f"echo last words; {FOREVER}"), timeouts={"idle": "3s"})

@@ -203,14 +203,19 @@ class ApiServer:
 
         return self._change_if_unchanged(kinds.POD, pod, edit)
 
-    async def log_tail(self, pod, container):
-        return self.logs.get(pod.uid, "output\n")
+    async def read_log(self, pod, container, most_bytes, last_lines=None):
+        text = self.logs.get(pod.uid, "output\n")
+        return None if text is None else part_of_log(text.encode(), most_bytes, last_lines)
 
     async def events(self, pod):
         return [each for each in self.all(kinds.EVENT) if each["involvedObject"]["uid"] == pod.uid]
 
     async def last_log_time(self, pod, container):
         return None
+
+
+def part_of_log(log, most_bytes, last_lines):
+    return (b"".join(log.splitlines(keepends=True)[-last_lines:]) if last_lines else log)[:most_bytes]
 
 
 def is_batch_pod(raw):

@@ -78,8 +78,8 @@ def test_an_interim_status_waits_but_not_for_ever_and_the_mark_against_reruns_no
 def test_the_result_and_the_log_are_saved_at_once_and_the_tidying_follows():
     async def story(rig):
         await begin_burst(rig)
-        reads, log_tail = [], rig.api.log_tail
-        rig.api.log_tail = lambda *what: reads.append(what) or log_tail(*what)
+        reads, read_log = [], rig.api.read_log
+        rig.api.read_log = lambda *what: reads.append(what) or read_log(*what)
         request = await start_backup(rig)
         rig.finish(own_pod(rig))
         await until(lambda: rig.reason("backup") == "Completed", seconds=1)

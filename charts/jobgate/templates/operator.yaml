@@ -104,6 +104,15 @@ spec:
               value: {{ (include "jobgate.image" . | fromYaml).image | quote }}
             - name: JOBGATE_LOG_LEVEL
               value: {{ .Values.logLevel }}
+            {{- with (.Values.jobDefaults).logSize }}
+            - name: JOBGATE_DEFAULT_LOG_SIZE
+              value: {{ quote . }}
+            {{- end }}
+            {{- with (.Values.jobDefaults).logLink }}
+            # Kubernetes would expand $(NAME), and turns $$ into $.
+            - name: JOBGATE_DEFAULT_LOG_LINK
+              value: {{ replace "$" "$$" . | quote }}
+            {{- end }}
             {{- with .Values.takeOverFrom }}
             - name: JOBGATE_TAKE_OVER_FROM
               value: {{ quote . }}

@@ -6,7 +6,15 @@ from typing import TYPE_CHECKING, Annotated
 from jobgate.cli import arguments, output
 from jobgate.cli.arguments import AllNamespaces, argument, job_and_run_names, job_names
 from jobgate.cli.session import Commands, Session, option
-from jobgate.client.errors import AccessDenied, InvalidRequest, JobNotFound, NotFound, RunNotFound, Unreachable
+from jobgate.client.errors import (
+    AccessDenied,
+    InvalidRequest,
+    JobError,
+    JobNotFound,
+    NotFound,
+    RunNotFound,
+    Unreachable,
+)
 
 if TYPE_CHECKING:
     from jobgate.client.client import Client
@@ -251,22 +259,30 @@ def logs(
     name: Annotated[str, argument("RUN|JOB", _RUN_OR_JOB, job_and_run_names)],
     key: arguments.Key = None,
     follow: Annotated[bool, option("--follow -f", "Continue until the run ends, including retries.")] = False,
-    saved: Annotated[bool, option("--saved", "Print each attempt's saved tail, and the reported lines.")] = False,
+    saved: Annotated[bool, option("--saved", "Print each attempt's saved log, and the reported lines.")] = False,
 ) -> None:
     """Print a run's log. The log comes from the pod, or from the record if the pod is gone."""
     if follow and (saved or session.wants_data):
         raise InvalidRequest("--follow cannot be used with --saved or -o")
     client = session.client
     view = _run_of(client, name, follow, key)
-    lines = client.recorded_logs(view) if saved else client.logs(view, follow=follow)
+    lines, link = client.recorded_logs(view) if saved else client.logs(view, follow=follow), view.log_link
     if session.wants_data:
-        session.print_result({"run": view.name, "log": "".join(lines)})
+        session.print_result({"run": view.name, "log": "".join(lines)} | ({"logLink": link} if link else {}))
         return
     if view.hold:
         output.note(f"{view.name} is a hold, which has no log")
     elif view.attempt is None:
         output.note(f"{view.name} has not started. It is {view.phase}: {view.message}")
-    output.log(lines)
+    try:
+        output.log(lines)
+        if follow:
+            with suppress(JobError):
+                link = client.status(view).log_link
+    finally:
+        # The link helps most when the log cannot be read.
+        if link:
+            output.note(f"the log in your log store: {link}")
 
 
 def _run_of(client: "Client", text: str, follow: bool, key: str | None) -> "RunView":

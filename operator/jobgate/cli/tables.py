@@ -134,6 +134,7 @@ def run_details(run: RunView, record: Run | None = None) -> output.Row:
         "Attempt": run.attempt,
         "Pod": run.pod,
         "Node": run.node,
+        "Log": run.log_link,
         "Step": run.step,
         "Exit code": run.exit_code,
         "Progress": None if run.progress is None else f"{run.progress}%",

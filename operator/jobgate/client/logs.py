@@ -60,7 +60,7 @@ class LogMethods(ObjectMethods, QueryMethods):
         return view
 
     def recorded_logs(self, run: RunRef) -> Iterator[str]:
-        """What the record keeps: the tail of every attempt, then the lines that the job reported."""
+        """What the record keeps: the log of every attempt, then the lines that the job reported."""
         record = self.record(run)
         tails = self.in_namespace(record.namespace).saved_logs(record.id)
         for tail in tails:

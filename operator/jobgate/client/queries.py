@@ -169,7 +169,7 @@ class QueryMethods(OwnHoldMethods):
         return list(self._pages("/latest", {"job": job, "successful": successful, "limit": _PAGE}, all_namespaces))
 
     def saved_logs(self, run: RunRef) -> list[AttemptLog]:
-        """The tail of each finished attempt's log."""
+        """What is saved of each finished attempt's log."""
         return self._call_run(Logs, run, "/logs").logs
 
     def why_run(self, run: RunRef) -> Explanation:

@@ -13,6 +13,7 @@ from jobgate.controller.executors.existing.notices import Notices
 from jobgate.controller.executors.existing.reconciler import WorkloadReconciler
 from jobgate.controller.executors.existing.workloads import Workloads
 from jobgate.controller.executors.pod import PodDriver
+from jobgate.controller.executors.pod_logs import LogSaver
 from jobgate.controller.executors.pod_reconciler import PodReconciler
 from jobgate.controller.executors.remote import AdapterService, RemoteDriver
 from jobgate.controller.executors.stopped_pods import StopEvidence
@@ -48,6 +49,7 @@ from jobgate.controller.workers.reconciler import WorkerReconciler
 from jobgate.controller.workers.registry import WorkerRegistry
 from jobgate.controller.workers.reports import ReportHandler
 from jobgate.core.executors.registry import EXISTING, POD, REMOTE, WORKER
+from jobgate.core.logs.links import with_log_settings
 from jobgate.core.ports import Cluster, Store
 
 
@@ -96,7 +98,8 @@ class Manager:
         topics, events = MessageDriver(*for_triggers, store), EventDriver(*for_triggers, store)
         triggers = [ScheduleDriver(*for_triggers, cursors), SliceDriver(*for_triggers, cursors), topics, events]
         outbox = OutboxReconciler(store, cache, records, semaphore, admitter, events, queues.outbox, now)
-        records.before_save = outbox.fill
+        # The link comes first, since the events in the outbox carry it.
+        records.before_save = lambda old, run: outbox.fill(old, with_log_settings(old, run, options.log_defaults))
 
         self.run_service = run_service = RunService(store, cache, records, semaphore, results, activity, listener, now)
         self.explanation_service = explanations = ExplanationService(
@@ -122,9 +125,10 @@ class Manager:
             store, cache, records, cursors, semaphore, explanations, events, queues.lateness, now
         )
         evidence, notices = StopEvidence(cache, now), Notices(cache, records, workloads, throttle, queues.notices, now)
-        pods = PodReconciler(store, cluster, cache, records, semaphore, throttle, evidence, queues.pods, now)
+        logs = LogSaver(store, cluster)
+        pods = PodReconciler(logs, cluster, cache, records, semaphore, throttle, evidence, queues.pods, now)
         workload_loop = WorkloadReconciler(
-            store, cluster, cache, records, semaphore, admitter, workloads, notices, evidence, queues, now
+            logs, cache, records, semaphore, admitter, workloads, notices, evidence, queues, now
         )
         run_statuses = RunStatusReconciler(cluster, cache, records, semaphore, workers, problems, throttle, queues, now)
         job_statuses = JobStatusReconciler(

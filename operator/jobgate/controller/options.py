@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 
 from jobgate.core.executors.pod.template import Installation
+from jobgate.core.logs.links import LogDefaults
 from jobgate.core.model.stored import EARLIEST
 from jobgate.core.ports import Webhook
 
@@ -12,6 +13,7 @@ from jobgate.core.ports import Webhook
 @dataclass(frozen=True)
 class Options:
     installation: Installation = field(default_factory=Installation)
+    log_defaults: LogDefaults = field(default_factory=LogDefaults)
     webhook: Webhook | None = None
     """None if it is switched off."""
     take_over_from: str | None = None

@@ -67,10 +67,11 @@ class Store(Protocol):
     async def save_report(self, run_id: str, report: Report) -> bool:
         """Only while the report's launch is open, and if its serial follows the stored one."""
 
-    async def save_log(self, run_id: str, launch: int, text: str) -> None: ...
+    async def save_log(self, run_id: str, launch: int, text: str) -> None:
+        """Empty text removes the log."""
 
     async def logs(self, run_id: str) -> dict[int, str]:
-        """The saved tails, by launch."""
+        """The saved logs, by launch."""
 
     async def runs(self, ids: Collection[str]) -> list[Run]: ...
 
@@ -211,8 +212,8 @@ class Cluster(Protocol):
     async def remove_finalizer(self, pod: Meta) -> Json | None:
         """None if the pod has changed since it was read. The caller must then check it again."""
 
-    async def log_tail(self, pod: Meta, container: str) -> str | None:
-        """The text begins with a notice if it was cut. None if the kubelet has removed the container."""
+    async def read_log(self, pod: Meta, container: str, most_bytes: int, last_lines: int | None = None) -> bytes | None:
+        """The first bytes of the log, or of its last lines. None if the kubelet has removed the container."""
 
     async def last_log_time(self, pod: Meta, container: str) -> datetime | None: ...
 

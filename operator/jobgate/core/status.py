@@ -76,6 +76,7 @@ def run_status(run: Run) -> JobRunStatus:
         workload=run.workload and f"{run.workload.kind}/{run.workload.name}",
         ignored_release=run.user_requests.refused_release,
         node=attempt and attempt.node,
+        log_link=run.log_link,
         exit_code=outcome and outcome.exit_code,
         step=outcome and outcome.step,
         started_at=_second(started),

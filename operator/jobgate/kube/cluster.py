@@ -8,15 +8,12 @@ from typing import TypeVar
 
 from jobgate.core.model.objects import Meta
 from jobgate.core.ports import Refused
-from jobgate.core.run.reports import LOG_TAIL_LINES, log_tail
 from jobgate.kube.api import JSON_PATCH, MERGE_PATCH, STRATEGIC_PATCH, KubeApi
 from jobgate.resources import kinds, names
 from jobgate.resources.base import Json
 from jobgate.resources.kinds import Kind
 
 T = TypeVar("T")
-
-_LOG_READ_BYTES = 1024 * 1024
 
 
 class KubeCluster:
@@ -112,16 +109,11 @@ class KubeCluster:
         change = {"resourceVersion": str(pod.version), "$deleteFromPrimitiveList/finalizers": [names.FINALIZER]}
         return await self._patch_pod(pod, metadata=change)
 
-    async def log_tail(self, pod: Meta, container: str) -> str | None:
-        # limitBytes cuts off the end, which is the part we want, so ask for fewer lines until they fit.
-        for lines in (LOG_TAIL_LINES, 20, 1):
-            # One extra line shows whether the log is longer than this tail.
-            content = await self._log(pod, container, {"tailLines": lines + 1, "limitBytes": _LOG_READ_BYTES})
-            if len(content) < _LOG_READ_BYTES:
-                break
-        text = content.decode(errors="replace")
+    async def read_log(self, pod: Meta, container: str, most_bytes: int, last_lines: int | None = None) -> bytes | None:
+        lines = {"tailLines": last_lines} if last_lines else {}
+        content = await self._log(pod, container, {"limitBytes": most_bytes, **lines})
         # The kubelet answers 200 with this text when a container's log is gone.
-        return None if text.startswith("unable to retrieve container logs for") else log_tail(text, lines)
+        return None if content.startswith(b"unable to retrieve container logs for") else content
 
     async def last_log_time(self, pod: Meta, container: str) -> datetime | None:
         content = await self._log(pod, container, {"tailLines": 1, "timestamps": "true", "limitBytes": 40})

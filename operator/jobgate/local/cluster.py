@@ -91,7 +91,7 @@ class LocalCluster:
     async def _do_nothing(self, *args: object, **kwargs: object) -> None:
         return None
 
-    open_gate = patch_if_unchanged = stop_pod = remove_finalizer = log_tail = last_log_time = _do_nothing
+    open_gate = patch_if_unchanged = stop_pod = remove_finalizer = read_log = last_log_time = _do_nothing
 
     async def events(self, pod: Meta) -> list[Json]:
         return []

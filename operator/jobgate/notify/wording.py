@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Literal
 
+from jobgate.notify import markup
 from jobgate.protocol.context import JobEvent, RunContext
 from jobgate.resources.base import format_time
 from jobgate.resources.triggers import EventType
@@ -47,16 +48,21 @@ def notifications(context: RunContext) -> Iterator[Notification]:
         return [f"And {count} more {'event' if count == 1 else 'events'}."] if count else []
 
     if len(events) <= _MOST_IN_FULL:
-        for length in (1000, 500, 200):
-            paragraphs = [_in_full(namespace, each, length) for each in events]
-            yield Notification(severity, title, "\n\n".join([*paragraphs, *rest(events)]))
+        # Links to logs are long. A service that has no room for them still gets the rest in full.
+        for linked in (True, False) if any(each.log_link for each in events) else (False,):
+            for length in (1000, 500, 200):
+                paragraphs = [_in_full(namespace, each, length) + _log_line(each) * linked for each in events]
+                yield Notification(severity, title, "\n\n".join([*paragraphs, *rest(events)]))
     overview = [f"jobgate status -n {namespace}"] if len({each.job for each in events}) > 1 else []
     commands = [*_commands(worst_first[0])[:1], *overview]
     for count in range(min(len(events), _MOST_LINES), 0, -1):
         # In the order of time, so that a recovery comes after the failure that it ends.
         shown = [each for each in events if each in worst_first[:count]]
         lines = [f"{_headline(each)}: {_cause(each, 120)}" for each in shown]
-        yield Notification(severity, title, "\n".join([*lines, *rest(shown), *commands]))
+        body = "\n".join([*lines, *rest(shown), *commands])
+        if log := _log_line(worst_first[0], of_several=True):
+            yield Notification(severity, title, body + log)
+        yield Notification(severity, title, body)
     yield Notification(severity, title, "\n".join([_cause(worst_first[0], 50), *commands[:1]]))
 
 
@@ -92,6 +98,11 @@ def _in_full(namespace: str, event: JobEvent, length: int) -> str:
 def _cause(event: JobEvent, length: int) -> str:
     reason = "" if event.reason == event.type and event.message else event.reason
     return _one_line(": ".join(filter(None, [reason, event.message])), length)
+
+
+def _log_line(event: JobEvent, *, of_several: bool = False) -> str:
+    title = f"Log of {_one_line(event.run or event.job, 100)}" if of_several else "Log"
+    return f"\n{title}: {markup.plain_url(event.log_link)}" if event.log_link else ""
 
 
 def _commands(event: JobEvent) -> list[str]:

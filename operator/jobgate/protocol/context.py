@@ -42,6 +42,8 @@ class JobEvent(Model):
     """Why it happened. It may quote the job's own text."""
     commands: list[str] = []
     """Commands to go on with."""
+    log_link: str | None = None
+    """Where the user's log store shows the log of the run's latest attempt."""
     from_event: bool = False
     """The run descends from an event itself. A run that gets such an event raises none, so there are no loops."""
     count: int = 1
@@ -76,6 +78,8 @@ class RunContext(Model):
     """How many events the run has. For `notify`, `events` is only a summary of them."""
     event_depth: Count | None = None
     """1 if the run descends from an event, and 2 if that event has `fromEvent`."""
+    log_bytes: Count | None = None
+    """How much of the reported lines the record keeps, if that is not 32 KiB."""
 
     def variables(self) -> dict[str, str]:
         times = {"SCHEDULED_TIME": self.scheduled_time, "SLICE_START": self.slice_start, "SLICE_END": self.slice_end}

@@ -64,6 +64,8 @@ class AttemptBody(Model):
     stop_at: Instant | None = None
     finished_at: Instant | None = None
     outcome: OutcomeBody | None = None
+    log_link: str | None = None
+    """Where the user's log store shows this attempt's log."""
 
 
 class WorkloadPodBody(Model):

@@ -41,7 +41,9 @@ class Update(Model):
     data: Annotated[dict[Annotated[str, _KEY], str | None], Field(max_length=MAX_DATA_KEYS)] = {}
     """Keys to set. A null value removes its key. The data is kept for later attempts."""
     log: Annotated[list[Annotated[str, Field(max_length=8000), CLEANED]], Field(max_length=1000)] = []
-    """Lines to add to the record's log. Only the latest lines are kept."""
+    """Lines to add to the record's log. It keeps the first and the latest lines, up to the job's logSize."""
+    skipped_lines: Annotated[int, Field(ge=0, lt=2**40)] = 0
+    """How many lines the job dropped just before those in `log`. The record counts them as left out."""
 
 
 class ReportReply(Model):

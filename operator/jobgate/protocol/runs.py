@@ -41,7 +41,7 @@ class AttemptLog(Model):
 
 class Logs(Model):
     logs: list[AttemptLog]
-    """The saved tail of each finished attempt's containers."""
+    """The saved log of each finished attempt's containers."""
 
 
 class HoldBody(Model):

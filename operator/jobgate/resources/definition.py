@@ -7,6 +7,7 @@ from pydantic import ConfigDict, Field, WithJsonSchema, model_validator
 
 from jobgate.resources.base import Conditions, Duration, Instant, Json, Model, Name, NodeNames, PositiveDuration
 from jobgate.resources.executors import ExistingSpec, NotifySpec, RemoteSpec, WorkerSpec
+from jobgate.resources.logs import LogLink, LogSize
 from jobgate.resources.run import KeyName, ParameterName, Parameters, Phase
 from jobgate.resources.schemas import cel
 from jobgate.resources.triggers import (
@@ -179,6 +180,10 @@ class JobSpec(Model):
     """Pause the job, with a JobPolicy, after this many failed runs in a row."""
     history: History = Field(default_factory=History)
     """What is kept of finished runs."""
+    log_size: LogSize | None = None
+    """How much of each attempt's log is saved, from 1Ki to 1Mi. The default is the chart's, which is 32Ki."""
+    log_link: LogLink | None = None
+    """A URL in your log store, with placeholders such as {pod}. The default is the chart's. Empty means no link."""
     schedule: Schedule | None = None
     """Run at scheduled times."""
     slices: Slices | None = None

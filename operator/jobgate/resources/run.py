@@ -144,6 +144,8 @@ class JobRunStatus(Model):
     """The host of the latest attempt's worker."""
     node: str | None = None
     """The latest attempt's node."""
+    log_link: str | None = None
+    """Where your log store shows the latest attempt's log. It is made from the job's logLink."""
     exit_code: int | None = None
     """The exit code of the step that decided the result."""
     step: str | None = None

@@ -34,8 +34,8 @@ _SYNONYMS = {
     "required_params": "required_parameters",
     "messages": "topic",
 }
-# Names such as query_parameters and delete_after are close to these settings only because of their endings.
-_BEGINNINGS = {"required_parameters": "requi", "late_after": "late"}
+# Names such as query_parameters, delete_after and log_lines are close to these settings only by chance.
+_BEGINNINGS = {"required_parameters": "requi", "late_after": "late", "log_size": "log_siz", "log_link": "log_link"}
 # Classes use these words for attributes of their own too, so the value decides.
 _COMMON_WORDS = ("after", "events")
 _LISTS = (list, tuple, set, frozenset)
@@ -98,7 +98,11 @@ def _can_only_be(setting: str, value: object) -> bool:
 
 
 def _may_mean(setting: str, name: str, value: object) -> bool:
-    return _can_only_be(setting, value) if setting in _COMMON_WORDS else name.startswith(_BEGINNINGS.get(setting, ""))
+    return (
+        _can_only_be(setting, value)
+        if setting in _COMMON_WORDS
+        else to_snake(name).startswith(_BEGINNINGS.get(setting, ""))
+    )
 
 
 def _check_spelling(kind: type[Job]) -> None:

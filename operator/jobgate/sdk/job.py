@@ -50,6 +50,8 @@ class Job:
     hold_after_failure: bool | None = None
     pause_after_failures: int | None = None
     history: Mapping[str, Any] | None = None
+    log_size: str | None = None
+    log_link: str | None = None
     release_after: str | timedelta | None = None
     """For workers only."""
 

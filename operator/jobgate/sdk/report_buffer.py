@@ -1,18 +1,19 @@
 """Keeps a run's log, progress and data until the operator has them. Every update that it makes is valid."""
 
 import threading
-from collections import deque
 from collections.abc import Iterator, MutableMapping
 from datetime import UTC, datetime
 
 from jobgate.core.model.records import Report
 from jobgate.core.run import reports
-from jobgate.core.run.reports import LOG_TAIL_BYTES, LOG_TAIL_LINES
 from jobgate.protocol.errors import OverLimit
 from jobgate.protocol.reports import MAX_DATA_KEYS, Update
+from jobgate.resources.logs import DEFAULT_LOG_BYTES
+from jobgate.sdk.unsent_lines import UnsentLines
 
 MESSAGE_LENGTH = 1000
 _LINE_LENGTH = 8000
+_LINES_AT_ONCE = 1000
 
 
 def sendable(text: str, length: int = MESSAGE_LENGTH) -> str:
@@ -68,24 +69,22 @@ class Data(MutableMapping[str, str]):
 class ReportBuffer:
     """The job's threads write to it. One sender asks for the next update, and confirms it once it is delivered."""
 
-    def __init__(self, data: dict[str, str]) -> None:
+    def __init__(self, data: dict[str, str], log_bytes: int | None = None) -> None:
         self.data = Data(data)
         self.result = ""
         self._lock = threading.Lock()
-        self._lines: deque[str] = deque()
-        self._size = 0
+        self._lines = UnsentLines(log_bytes or DEFAULT_LOG_BYTES)
         self._fields: dict[str, object] = {}
         self._sent_data: dict[str, str | None] = dict(data)
         self._unconfirmed: Update | None = None
 
     def log(self, text: str) -> None:
-        lines = [sendable(line, _LINE_LENGTH) for line in text.splitlines()[-LOG_TAIL_LINES - 1 :] or [""]]
-        with self._lock:
-            self._lines += lines
-            self._size += sum(len(line.encode()) for line in lines)
-            # The record keeps only this tail in any case. One extra line shows that the log was longer.
-            while len(self._lines) > LOG_TAIL_LINES + 1 or self._size - len(self._lines[0].encode()) > LOG_TAIL_BYTES:
-                self._size -= len(self._lines.popleft().encode())
+        lines = text.splitlines() or [""]
+        # A huge text must not keep the lock, and with it the worker's reports, for long.
+        for start in range(0, len(lines), _LINES_AT_ONCE):
+            with self._lock:
+                for line in lines[start : start + _LINES_AT_ONCE]:
+                    self._lines.add(sendable(line, _LINE_LENGTH))
 
     def note(self, **fields: object) -> None:
         with self._lock:
@@ -100,8 +99,10 @@ class ReportBuffer:
         """Returns the same update until it is confirmed."""
         if self._unconfirmed is None and self.has_more:
             with self._lock:
-                self._unconfirmed = Update(**self._fields, log=list(self._lines), data=self._take_data_changes())
-                self._fields, self._lines, self._size = {}, deque(), 0
+                skipped, lines = self._lines.take()
+                data = self._take_data_changes()
+                self._unconfirmed = Update(**self._fields, log=lines, skipped_lines=skipped, data=data)
+                self._fields = {}
         return self._unconfirmed
 
     def confirm(self) -> None:

@@ -27,7 +27,7 @@ _OWN_MODULES = (__package__, "concurrent.futures")
 
 class Runner:
     def __init__(self, job: Job, run: RunContext, publisher: Publisher) -> None:
-        self.buffer, self.stop = ReportBuffer(run.data), Stop()
+        self.buffer, self.stop = ReportBuffer(run.data, run.log_bytes), Stop()
         self.error: BaseException | None = None
         """The exception that failed the run."""
         self._job, self._run = job, run

@@ -144,7 +144,7 @@ async def get_chain(call: Call) -> Chain:
 
 @routes.add("GET", f"{RUN}/logs", right=("get", "records"))
 async def get_logs(call: Call) -> Logs:
-    """Returns the saved tail of each attempt's log."""
+    """Returns what is saved of each attempt's log."""
     run = await find_run(call)
     tails = await call.store.logs(run.id)
     saved = [each for each in run.attempts if each.launch in tails]

@@ -19,6 +19,7 @@ from jobgate.controller.manager import Manager
 from jobgate.controller.options import Options
 from jobgate.controller.runtime.cluster_cache import WATCHED
 from jobgate.core.executors.pod.template import Installation
+from jobgate.core.logs.links import LogDefaults
 from jobgate.core.ports import Refused, Store, Unavailable
 from jobgate.kube import watches
 from jobgate.kube.api import KubeApi
@@ -27,6 +28,7 @@ from jobgate.kube.lease import Election
 from jobgate.kube.name_policy import NamePolicy
 from jobgate.resources import kinds
 from jobgate.resources.base import Json
+from jobgate.resources.logs import size_in_bytes
 from jobgate.server.app import create_app
 from jobgate.server.auth import Auth
 from jobgate.server.health import add_probes
@@ -76,6 +78,7 @@ class OperatorProcess:
         settings = self._settings
         options = Options(
             installation=Installation(settings.url, settings.image, self.tls.authority if self.tls else None),
+            log_defaults=LogDefaults(size_in_bytes(settings.default_log_size), settings.default_log_link),
             webhook=self.webhook.check if self.webhook else None,
             take_over_from=settings.take_over_from,
             resync_seconds=settings.resync_seconds,

@@ -4,6 +4,8 @@ from typing import Annotated, Literal
 from pydantic import BeforeValidator, DirectoryPath, Field, SecretStr
 from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
+from jobgate.resources.logs import LogLink, LogSize
+
 
 def _default_host() -> str:
     """Outside a pod, listen only on loopback."""
@@ -47,6 +49,10 @@ class Settings(BaseSettings):
     """The URL at which pods reach the HTTP API. They get it as JOBGATE_URL."""
     image: str | None = None
     """jobgate's own image, which the adapter pods of remote jobs and the pods of notify jobs run."""
+    default_log_size: LogSize = "32Ki"
+    """The logSize of the jobs that set none."""
+    default_log_link: LogLink = ""
+    """The logLink of the jobs that set none."""
     take_over_from: str | None = None
     """To move the database from another cluster to this one, set this to the id of the other cluster."""
     resync_seconds: Annotated[float, Field(gt=0)] = 60

@@ -290,7 +290,7 @@ class MongoStore:
     async def save_log(self, run_id: str, launch: int, text: str) -> None:
         try:
             with refusals():
-                await self._runs.update_one({"_id": run_id}, {"$set": {f"logs.{launch}": text}})
+                await self._runs.update_one({"_id": run_id}, {"$set" if text else "$unset": {f"logs.{launch}": text}})
         except Unstorable as error:
             # A log that cannot be saved must not prevent the removal of its pod.
             log.warning("a log was not saved: %s", error, extra={"run_id": run_id})

@@ -216,7 +216,10 @@ class SqliteStore:
         return self._change(sql, report.serial, _text(report), *expected)
 
     async def save_log(self, run_id: str, launch: int, text: str) -> None:
-        self._change("INSERT OR REPLACE INTO logs SELECT id, ?, ? FROM runs WHERE id = ?", launch, text, run_id)
+        if text:
+            self._change("INSERT OR REPLACE INTO logs SELECT id, ?, ? FROM runs WHERE id = ?", launch, text, run_id)
+        else:
+            self._change("DELETE FROM logs WHERE run = ? AND launch = ?", run_id, launch)
 
     async def logs(self, run_id: str) -> dict[int, str]:
         return dict(self._rows("SELECT launch, text FROM logs WHERE run = ? AND typeof(text) = 'text'", run_id))

@@ -33,7 +33,8 @@ def chart():
 def customised():
     return render(
         f"--set=image.digest={DIGEST},mongodb.image.digest={DIGEST},{','.join(NO_IDS)}",
-        "--set=mongodb.extraArgs={--ipv6}",
+        "--set=mongodb.extraArgs={--ipv6},jobDefaults.logSize=1Mi",
+        "--set-literal=jobDefaults.logLink=https://logs.example/{pod}?q=$(HOME)",
         f"--set-literal=mongodb.password={AWKWARD}",
         '--set-json=mongodb.podAnnotations={"backup.velero.io/backup-volumes": "data"}',
         '--set-json=mongodb.extraEnv=[{"name": "TZ", "value": "UTC"}, {"name": "GLIBC_TUNABLES", "value": "own"}]',
@@ -204,7 +205,10 @@ def test_values_reach_every_pod(customised):
     pods = [pod_spec(each) for (kind, _), each in customised.items() if kind in ("Deployment", "StatefulSet", "Job")]
     images = {container["image"] for pod in pods for container in pod["containers"]}
     assert images == {f"jobgate:0.1.0@{DIGEST}", f"mongo:8.0@{DIGEST}"}
-    assert env_of(pod_spec(customised["Deployment", "jobgate"])["containers"][0])["JOBGATE_IMAGE"] in images
+    env = env_of(pod_spec(customised["Deployment", "jobgate"])["containers"][0])
+    assert env["JOBGATE_IMAGE"] in images
+    assert env["JOBGATE_DEFAULT_LOG_SIZE"] == "1Mi"
+    assert env["JOBGATE_DEFAULT_LOG_LINK"] == "https://logs.example/{pod}?q=$$(HOME)"
     assert [{"runAsUser", "runAsGroup", "fsGroup"} & pod["securityContext"].keys() for pod in pods] == [set()] * 4
 
     mongodb = customised["StatefulSet", SECRET]["spec"]["template"]

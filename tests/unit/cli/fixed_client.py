@@ -74,10 +74,12 @@ JOBS = [
 ]
 _WAITS = f"worker box (worker-1) is silent: {release_worker_command('ns', 'worker-1')}"
 _JOB = Workload(kind="Job", name="pg-backup-1", uid="u", cron_job="pg-backup")
+LOG_LINK = "https://logs.example/?pod=failed-1&q='x'"
+_LINKED = running("failed", slice=(T0, T0 + HOUR)).with_attempt(log_link=LOG_LINK)
 RUNS = [
     hold_or_release(running("stuck"), "node n1 is lost", NOW),
     builders.queued("waits", scheduled_time=NOW, trigger="Schedule").with_reason("NoEvidence", _WAITS),
-    lifecycle.end_attempt(running("failed", slice=(T0, T0 + HOUR)), lifecycle.failed("Error", "it broke"), at(5)),
+    lifecycle.end_attempt(_LINKED, lifecycle.failed("Error", "it broke"), at(5)),
     lifecycle.finish(running("governed").but(job="vendor", workload=_JOB), lifecycle.failed("Error", "no disk"), at(5)),
     reject(builders.draft("refused", job="vendor"), Reason.INVALID_REQUEST, "its owner starts it", NOW),
 ]
@@ -95,7 +97,7 @@ def use_fixed_answers(monkeypatch, *, operator_answers=True):
         return [run for run in RUNS if job in (None, run.job) and run.phase in (phases or [run.phase])]
 
     def record(_, name):
-        return next(run for run in RUNS if run.name == name)
+        return next(run for run in RUNS if run.name == getattr(name, "name", name))
 
     def unreachable(*_, **__):
         raise Unreachable("no operator answers")

@@ -13,7 +13,7 @@ from jobgate.console.guard import Guard
 from jobgate.console.server import make_app
 from jobgate.console.source import Source
 from sandbox.host import free_ports
-from tests.unit.cli.fixed_client import JOBS, RUNS, use_fixed_answers
+from tests.unit.cli.fixed_client import JOBS, LOG_LINK, RUNS, use_fixed_answers
 
 LISTS = ["/", "/timeline", "/workers", "/constraints", "/holds", "/policies", "/topics", "/topics/ns/orders", "/errors"]
 LISTS += ["/dependencies"]
@@ -62,6 +62,14 @@ async def test_the_command_and_the_console_agree(text_of, monkeypatch, command, 
     printed = CliRunner().invoke(app, [*command.split(), "-n", "ns"], catch_exceptions=False).stdout
     page = await text_of(path)
     assert [each for each in words if each not in printed or each not in page] == []
+
+
+async def test_a_run_links_to_the_log_store(text_of, monkeypatch):
+    use_fixed_answers(monkeypatch)
+    assert "Open in your log store: attempt 1" in await text_of("/runs/ns/failed")
+    assert "log store" not in await text_of("/runs/ns/stuck")
+    for command in ("status failed", "logs failed --saved"):
+        assert LOG_LINK in CliRunner().invoke(app, [*command.split(), "-n", "ns"], catch_exceptions=False).output
 
 
 @pytest.mark.parametrize("operator_answers", [True, False])

@@ -18,6 +18,14 @@ def test_one_event_says_which_job_what_happened_why_and_how_to_go_on():
     assert "slice 2026-03-01T02:00:00Z to 2026-03-02T02:00:00Z\n" in first(context(event(slice=DAY))).body
 
 
+def test_a_link_to_the_log_is_whole_or_left_out_and_no_chat_reads_it_as_markup():
+    linked = event(log_link="https://logs.example/?q=[a](b)&by=@here*")
+    line = "https://logs.example/?q=%5Ba%5D(b)&by=%40here%2A"
+    assert first(context(linked)).body.endswith(f"\nLog: {line}")
+    assert first(context(linked, *(event("Late", job) for job in "bcd"))).body.endswith(f"\nLog of export-x1: {line}")
+    assert {each.body.partition("https")[2] for each in notifications(context(linked))} == {line[5:], ""}
+
+
 def test_a_reason_that_only_repeats_the_type_is_left_out():
     late = event("Late", run=None, reason="Late", message="it is suspended", commands=[])
     assert first(context(late)).body == "shop/export is late at 2026-03-01T02:00:00Z\nit is suspended"

@@ -7,9 +7,9 @@ from jobgate.client.views import ChainView, RunView
 from jobgate.console.page_request import PageRequest
 from jobgate.console.pages.job import failure_holds
 from jobgate.console.records import as_record
+from jobgate.core.logs.text import LIVE_LINES, live_tail
 from jobgate.core.model.objects import JobWorker
 from jobgate.core.model.records import Attempt, Run
-from jobgate.core.run.reports import LOG_TAIL_LINES, log_tail
 from jobgate.resources.reasons import Reason
 from jobgate.resources.run import Phase
 
@@ -35,10 +35,10 @@ def _logs(request: PageRequest, run: Run, recorded: bool) -> tuple[dict[str, str
     if not last or not last.started_at or any(each.attempt == last.number for each in saved):
         return logs, None
     try:
-        tails = request.client.log_tails(RunView.of_record(run), LOG_TAIL_LINES + 1)
+        tails = request.client.log_tails(RunView.of_record(run), LIVE_LINES + 1)
     except JobError as error:
         return logs, f"The log of pod {last.pod} cannot be read: {error}"
-    live = {f"Attempt {last.number}, {step}": log_tail(text, LOG_TAIL_LINES) for step, text in tails.items()}
+    live = {f"Attempt {last.number}, {step}": live_tail(text) for step, text in tails.items()}
     return logs | live, None
 
 

@@ -136,7 +136,7 @@ class PodDriver(ExecutorDriver[ObservedPod]):
         if suspect:
             # The node may be gone permanently.
             with suppress(Refused, Unavailable):
-                log_gone = await self.cluster.log_tail(pod.meta, step.name) is None
+                log_gone = await self.cluster.read_log(pod.meta, step.name, most_bytes=1000, last_lines=1) is None
         return eviction.find(pod, step, events, log_gone, asked_at)
 
     async def act(self, run: Run, observed: Observed) -> None:

@@ -4,7 +4,8 @@ from dataclasses import dataclass, field
 from functools import partial
 
 from jobgate.controller.executors.pod import stop_pod
-from jobgate.controller.executors.stopped_pods import StopEvidence, save_log
+from jobgate.controller.executors.pod_logs import LogSaver
+from jobgate.controller.executors.stopped_pods import StopEvidence
 from jobgate.controller.runtime import Clock, ClusterCache, RecordCache, WorkQueue, WriteThrottle
 from jobgate.controller.semaphore import Semaphore
 from jobgate.core.executors import freeing_holds, remote
@@ -12,14 +13,14 @@ from jobgate.core.executors.pod import adoption
 from jobgate.core.executors.pod.template import pod_name
 from jobgate.core.model.pods import Pod
 from jobgate.core.model.records import Attempt, Run
-from jobgate.core.ports import Cluster, Store
+from jobgate.core.ports import Cluster
 from jobgate.resources import kinds
 from jobgate.resources.keys import ObjectKey
 
 
 @dataclass(eq=False)
 class PodReconciler:
-    store: Store
+    logs: LogSaver
     cluster: Cluster
     cache: ClusterCache
     records: RecordCache
@@ -119,4 +120,4 @@ class PodReconciler:
     async def _save_log(self, pod: Pod, run: Run, attempt: Attempt) -> None:
         steps = attempt.steps.values()
         work = [each.name for each in pod.containers.values() if each.ran and (each.init or each.name in steps)]
-        await save_log(self.store, self.cluster, pod, work, run.id, attempt.launch)
+        await self.logs.save(pod.meta, work, run, attempt.launch)

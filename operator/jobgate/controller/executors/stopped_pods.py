@@ -1,18 +1,13 @@
-"""What must be read of a pod before its finalizer is removed: its log, and the evidence that it has stopped."""
+"""The evidence that a pod has stopped, which is needed before its finalizer is removed."""
 
-import asyncio
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from datetime import datetime
 
 from jobgate.controller.runtime import Clock, ClusterCache
 from jobgate.core.executors import freeing_holds
 from jobgate.core.model.pods import Pod
-from jobgate.core.ports import Cluster, Refused, Store, Unavailable
-from jobgate.core.run.reports import log_tail
 from jobgate.resources.keys import ObjectKey
-
-_LOG_TRIES = 3
 
 
 @dataclass(eq=False)
@@ -40,21 +35,3 @@ class StopEvidence:
         lost = freeing_holds.node_loss(pod.node, node, grace_end, asked_at)
         ask_again_at(None if lost else grace_end)
         return lost is not None
-
-
-async def save_log(
-    store: Store, cluster: Cluster, pod: Pod, containers: Sequence[str], run_id: str, launch: int
-) -> None:
-    for tries_left in reversed(range(_LOG_TRIES)):
-        try:
-            tails = {name: await cluster.log_tail(pod.meta, name) for name in containers}
-            break
-        except (Refused, Unavailable):
-            # A log is not worth blocking the deletion of a pod, and perhaps of its namespace.
-            if not tries_left:
-                return
-            await asyncio.sleep(0.2)
-    sections = [f"==> {name} <==\n{text}" if len(containers) > 1 else text for name, text in tails.items() if text]
-    if sections:
-        text = "".join(each if each.endswith("\n") else f"{each}\n" for each in sections)
-        await store.save_log(run_id, launch, log_tail(text) if len(sections) > 1 else text)

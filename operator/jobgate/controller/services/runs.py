@@ -51,7 +51,7 @@ class RunService:
             run = await self.records.get(run_id)
             if run is None or run.is_closed(launch) or run.damage:
                 raise Denied("this attempt is over")
-            report = reports.merge(run.report, update, launch, self.now())
+            report = reports.merge(run.report, update, launch, self.now(), run.log_bytes)
             if not await self.store.save_report(run_id, report):
                 await self.records.reload([run_id])
                 raise Conflict

@@ -13,6 +13,7 @@ from jobgate.resources.base import CLEANED, Duration, Instant, Model, Span
 from jobgate.resources.definition import JobSpec
 from jobgate.resources.hold import JobHoldSpec
 from jobgate.resources.keys import JobKey, ObjectKey
+from jobgate.resources.logs import DEFAULT_LOG_BYTES, Placeholder
 from jobgate.resources.reasons import AnyReason, Reason
 from jobgate.resources.run import MAX_KEY_LENGTH, Phase, Priority
 from jobgate.resources.selector import Selector
@@ -89,6 +90,14 @@ class Attempt(Model):
     stop_at: Instant | None = None
     finished_at: Instant | None = None
     outcome: Outcome | None = None
+    log_link: str | None = None
+
+    @property
+    def log_source(self) -> dict[Placeholder, str | None]:
+        """Where the work writes its log."""
+        if self.worker:
+            return {"pod": self.worker.pod, "container": self.worker.container, "host": self.worker.host}
+        return {"pod": self.pod, "container": self.steps.get("main")}
 
 
 WorkloadKind = Literal["Job", "Pod"]
@@ -145,6 +154,12 @@ class LogLine(Model):
     text: str
 
 
+class LogGap(Model):
+    index: Count
+    """The position of the line that stands for the missing lines."""
+    lines: Count
+
+
 class Report(Model):
     """What the job itself has reported."""
 
@@ -157,6 +172,7 @@ class Report(Model):
     items: int | None = None
     data: dict[str, str] = {}
     lines: list[LogLine] = []
+    gap: LogGap | None = None
 
 
 class UserRequests(Model):
@@ -285,6 +301,8 @@ class Run(Model):
     attempts: list[Attempt] = []
     user_requests: UserRequests = Field(UserRequests(), alias="orders")
     report: Report = Report()
+    log_bytes: int = DEFAULT_LOG_BYTES
+    """Its job's logSize, or else the operator's default."""
     paused_job: bool = False
     """This failure paused the job, so the count of failures in a row starts again after it."""
     finished_at: Instant | None = None
@@ -376,6 +394,10 @@ class Run(Model):
     @property
     def started_at(self) -> datetime | None:
         return next((attempt.started_at for attempt in self.attempts if attempt.started_at), None)
+
+    @property
+    def log_link(self) -> str | None:
+        return self.attempts[-1].log_link if self.attempts else None
 
     @property
     def sorted_at(self) -> datetime:

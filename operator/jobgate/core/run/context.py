@@ -3,6 +3,7 @@
 from jobgate.core.model.records import Attempt, Run
 from jobgate.core.triggers.registry import trigger_of
 from jobgate.protocol.context import RunContext
+from jobgate.resources.logs import DEFAULT_LOG_BYTES
 
 
 def context_of(run: Run, attempt: Attempt) -> RunContext:
@@ -24,5 +25,6 @@ def context_of(run: Run, attempt: Attempt) -> RunContext:
         root=run.root,
         root_time=run.root_time,
         event_depth=run.event_depth or None,
+        log_bytes=None if run.log_bytes == DEFAULT_LOG_BYTES else run.log_bytes,
         **{"messages": run.messages or None, "events": run.events or None, **trigger_of(run.spec).context_fields(run)},
     )

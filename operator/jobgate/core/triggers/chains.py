@@ -179,7 +179,7 @@ def with_children(parent: Run, settled: Mapping[str, Run | None]) -> Run:
 def brief(run: Run) -> RunBody:
     """A record as it is shown in a list."""
     messages = [each.but(body="") for each in run.messages]
-    events = [each.but(message="", commands=[]) for each in run.events]
+    events = [each.but(message="", commands=[], log_link=None) for each in run.events]
     parents = {name: each.but(data={}) for name, each in run.parents.items()}
     short = run.but(definition=None, messages=messages, events=events, parents=parents, report=run.report.but(lines=[]))
     return body_of(RunBody, short)

@@ -76,6 +76,7 @@ def _events(run: Run, failure: Run | None, now: datetime) -> Iterator[JobEvent]:
             reason=run.reason,
             message=shortened(message),
             commands=[f"jobgate {verb} {run.name} -n {run.namespace}" for verb in verbs],
+            log_link=run.log_link,
             from_event=run.event_depth > 0,
         )
 

@@ -8,7 +8,8 @@ from functools import partial
 
 from jobgate.controller.executors.existing.notices import Notices
 from jobgate.controller.executors.existing.workloads import Workloads
-from jobgate.controller.executors.stopped_pods import StopEvidence, save_log
+from jobgate.controller.executors.pod_logs import LogSaver
+from jobgate.controller.executors.stopped_pods import StopEvidence
 from jobgate.controller.reconcilers.admission import Admitter
 from jobgate.controller.runtime import Clock, ClusterCache, Queues, RecordCache, together
 from jobgate.controller.semaphore import Semaphore
@@ -17,7 +18,7 @@ from jobgate.core.executors.existing.cleanup import TraceAction, is_log_due, tra
 from jobgate.core.model.pods import Pod
 from jobgate.core.model.records import Outcome, Run
 from jobgate.core.model.workloads import BatchJob, PodTrace
-from jobgate.core.ports import Cluster, Refused, Store, StoreUnavailable
+from jobgate.core.ports import Refused, StoreUnavailable
 from jobgate.core.run import job_runs, lifecycle
 from jobgate.core.scheduling import admission
 from jobgate.core.scheduling.snapshot import Wait
@@ -33,8 +34,7 @@ log = logging.getLogger(__name__)
 class WorkloadReconciler:
     """A key is the namespace and the run's id."""
 
-    store: Store
-    cluster: Cluster
+    logs: LogSaver
     cache: ClusterCache
     records: RecordCache
     semaphore: Semaphore
@@ -179,6 +179,6 @@ class WorkloadReconciler:
         is_kept = attempt and (attempt.number <= tracking.MAX_KEPT_ATTEMPTS or run.phase.final)
         if attempt and is_kept and is_log_due(pod, attempt) and pod.meta.uid not in self._logs_saved:
             containers = [each.name for each in pod.containers.values() if each.ran and not each.sidecar]
-            await save_log(self.store, self.cluster, pod, containers, run.id, attempt.launch)
+            await self.logs.save(pod.meta, containers, run, attempt.launch)
             if pod.terminal:
                 self._logs_saved.add(pod.meta.uid)

@@ -1,0 +1,1 @@
+"""What is kept of a log, and the link to the whole log."""
