@@ -15,6 +15,7 @@ from jobgate.console.records import active_records, job_runs
 from jobgate.console.rendering import render
 from jobgate.console.source import Source
 from jobgate.core.model.records import Run
+from jobgate.protocol.activity import ActivityPage
 from jobgate.resources.base import in_utc
 
 T = TypeVar("T")
@@ -130,6 +131,9 @@ class PageRequest:
 
     def active_runs(self) -> list[Run]:
         return self.runs(lambda: self.read(active_records), lambda run: not run.phase.final)
+
+    def latest_activity(self, job: str | None = None, run: str | None = None) -> ActivityPage | None:
+        return self.from_operator(lambda: self.client.activity_page(job, run=run, limit=10))
 
     def governs_existing(self, namespace: str, name: str) -> bool:
         """Such a job cannot be run on request."""

@@ -84,7 +84,6 @@ def _vanished_children(reading: Reading) -> Iterator[Fault]:
 
 
 def _early_children(reading: Reading) -> Iterator[Fault]:
-    """A person may rerun a skipped child, so reruns are left out."""
     for run in _originals(reading):
         if not run.parents or not run.attempts:
             continue

@@ -3,11 +3,10 @@
 from typing import get_args
 
 from jobgate.console.page_request import PageRequest
-from jobgate.protocol.activity import Action, ActivityPage
+from jobgate.protocol.activity import Action
 
 _ACTIONS = get_args(Action)
 _SHOWN = 50
-_SHOWN_ON_OTHER_PAGES = 10
 
 
 def show(request: PageRequest) -> str:
@@ -24,7 +23,3 @@ def show(request: PageRequest) -> str:
         )
     )
     return request.render("activity.html", page=page, actions=_ACTIONS)
-
-
-def latest(request: PageRequest, *, job: str | None = None, run: str | None = None) -> ActivityPage | None:
-    return request.from_operator(lambda: request.client.activity_page(job, run=run, limit=_SHOWN_ON_OTHER_PAGES))
