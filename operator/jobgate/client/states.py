@@ -8,13 +8,14 @@ from collections.abc import Collection, Iterable, Mapping
 from datetime import datetime, timedelta
 from typing import NamedTuple
 
-from jobgate.client.views import JobView, RunView
-from jobgate.client.words import counted
+from jobgate.client.views import JobView, PolicyView, RunView
+from jobgate.client.words import counted, some_of
 from jobgate.core.executors.freeing_holds import SILENCE
 from jobgate.core.model import spans
 from jobgate.core.model.objects import JobWorker
 from jobgate.core.model.records import Run
 from jobgate.core.run import damage
+from jobgate.core.scheduling.policies import has_effect
 from jobgate.core.triggers.slices import pending
 from jobgate.protocol.base import TriggerName
 from jobgate.protocol.runs import ChainLink
@@ -184,6 +185,16 @@ def stuck_runs(runs: Iterable[Run], silent: Collection[ObjectKey]) -> list[Run]:
 
 def silent_workers(workers: Iterable[JobWorker]) -> dict[ObjectKey, JobWorker]:
     return {each.meta.key: each for each in workers if each.status.get("state") == Reason.NO_EVIDENCE}
+
+
+def policy_warnings(policy: PolicyView) -> list[str]:
+    """Why a policy may do less than its author meant."""
+    warnings = [f"There is no job named {some_of(policy.unmatched)}."] if policy.unmatched else []
+    if policy.member_count == 0:
+        warnings.append("It applies to no job.")
+    if not has_effect(policy.spec):
+        warnings.append("It has no effect, since it sets no pause, quiet hours or excluded nodes.")
+    return warnings
 
 
 def worker_state(worker: WorkerBody, now: datetime) -> str:

@@ -167,6 +167,10 @@ class PolicyView(Model):
     """Whether jobgate created the policy. jobgate deletes only its own policies."""
     made_by: str | None = None
     """The Kubernetes user who made it with jobgate. None for a manifest and for a pause after failures."""
+    unmatched: list[str] = []
+    """The names in the spec that match no job."""
+    member_count: int | None = None
+    """How many jobs it applies to. None until the operator has seen this spec."""
 
     @classmethod
     def read(cls, raw: Json) -> Self:
@@ -175,7 +179,16 @@ class PolicyView(Model):
         own = names.CREATED_BY_LABEL in meta.labels
         by_client = meta.labels.get(names.CREATED_BY_LABEL) == names.BY_CLIENT
         user = policy.signatures.created.by.name if by_client and policy.signatures else None
-        return cls(namespace=meta.namespace or None, name=meta.name, spec=policy.spec, own=own, made_by=user)
+        status = policy.status if policy.status.get("observedGeneration") == meta.generation else {}
+        return cls(
+            namespace=meta.namespace or None,
+            name=meta.name,
+            spec=policy.spec,
+            own=own,
+            made_by=user,
+            unmatched=status.get("unmatched", []),
+            member_count=status.get("memberCount"),
+        )
 
     def covers(self, job: JobView) -> bool:
         meta = Meta(self.namespace or "", self.name, uid="", version=0, generation=0, created_at=datetime.now(UTC))

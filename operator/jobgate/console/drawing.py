@@ -3,16 +3,18 @@
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
+from typing import NamedTuple
 
 from jobgate.client import states
 from jobgate.console.job_holds import state_of
 from jobgate.core.model import spans
-from jobgate.core.model.records import Run
+from jobgate.core.model.records import Run, RunWait
 from jobgate.protocol.slices import Coverage
 
 # Narrower marks could not be seen or clicked.
 _NARROWEST = 0.25
 _MOST_TRACKS = 5
+_SHORTEST_GAP = timedelta(seconds=1)
 
 
 @dataclass(frozen=True)
@@ -22,6 +24,7 @@ class Bar:
     end: datetime
     x: float
     width: float
+    cause: RunWait | None = None
 
 
 @dataclass(frozen=True)
@@ -32,9 +35,9 @@ class Scale:
     def x(self, time: datetime) -> float:
         return round(100 * min(max((time - self.start) / (self.end - self.start), 0), 1), 3)
 
-    def bar(self, kind: str, start: datetime, end: datetime) -> Bar:
+    def bar(self, kind: str, start: datetime, end: datetime, cause: RunWait | None = None) -> Bar:
         width = round(max(self.x(end) - self.x(start), _NARROWEST), 3)
-        return Bar(kind, start, end, min(self.x(start), 100 - width), width)
+        return Bar(kind, start, end, min(self.x(start), 100 - width), width, cause)
 
     def ticks(self, step: timedelta) -> list[tuple[float, datetime]]:
         """Multiples of `step`, except near the edges, where their labels would not fit."""
@@ -50,20 +53,43 @@ class Trace:
     bars: list[Bar]
 
 
-def stretches(run: Run, now: datetime) -> Iterator[tuple[str, datetime, datetime]]:
+class Stretch(NamedTuple):
+    kind: str
+    start: datetime
+    end: datetime
+    cause: RunWait | None = None
+
+
+def _waiting(run: Run, start: datetime, end: datetime) -> Iterator[Stretch]:
+    """One stretch for each recorded wait in this time, and one for each gap that no wait explains."""
+    for wait in run.waits:
+        since, until = max(wait.from_, start), min(wait.until or end, end)
+        if since < until:
+            if since - start >= _SHORTEST_GAP:
+                yield Stretch("Waiting", start, since)
+            yield Stretch("Waiting", since, until, wait)
+            start = until
+    if end - start >= _SHORTEST_GAP:
+        yield Stretch("Waiting", start, end)
+
+
+def stretches(run: Run, now: datetime) -> Iterator[Stretch]:
     """Splits a run into waits and attempts. An attempt starts at its grant, when it begins to block other runs."""
     since = run.created_at
     for attempt in run.attempts:
-        if attempt.bound_at - since >= timedelta(seconds=1):
-            yield "Waiting", since, attempt.bound_at
-        since = attempt.finished_at or now
+        yield from _waiting(run, since, attempt.bound_at)
+        # A pod's end is known only to the second.
+        since = max(attempt.finished_at or now, attempt.bound_at)
         open_kind = state_of(run) if state_of(run) != run.phase else "Running"
-        yield attempt.outcome.phase if attempt.outcome else open_kind, attempt.bound_at, since
+        yield Stretch(attempt.outcome.phase if attempt.outcome else open_kind, attempt.bound_at, since)
+    # A record ends a little after its last pod did. That time is no wait.
+    last = run.attempts[-1].outcome if run.attempts else None
+    if run.current or (last and (last.phase, last.reason) == (run.phase, run.reason)):
+        return
     end = run.finished_at or now
-    if not run.attempts or end > since:
-        yield "Waiting", since, end
-    if run.phase.final and not run.attempts:
-        yield run.phase, end, end
+    yield from _waiting(run, since, end)
+    if run.phase.final:
+        yield Stretch(run.phase, end, end)
 
 
 def traces(runs: Iterable[Run], scale: Scale) -> list[Trace]:
@@ -74,7 +100,7 @@ def traces(runs: Iterable[Run], scale: Scale) -> list[Trace]:
         track = next((track for track, time in enumerate(free_from) if time <= run.created_at), len(free_from))
         track = min(track, _MOST_TRACKS - 1)
         free_from[track : track + 1] = [max([run.finished_at or scale.end, *free_from[track : track + 1]])]
-        bars = [scale.bar(*each) for each in stretches(run, scale.end) if each[2] >= scale.start]
+        bars = [scale.bar(*each) for each in stretches(run, scale.end) if each.end >= scale.start]
         placed.append(Trace(run, track, bars))
     return placed
 

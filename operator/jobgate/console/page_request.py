@@ -11,7 +11,7 @@ from yarl import URL
 
 from jobgate.client.client import Client
 from jobgate.client.errors import AccessDenied, InvalidRequest, Unreachable
-from jobgate.console.records import active_records, job_runs
+from jobgate.console.records import active_records, in_line, job_runs
 from jobgate.console.rendering import render
 from jobgate.console.source import Source
 from jobgate.core.model.records import Run
@@ -44,6 +44,8 @@ class PageRequest:
     """Why the operator did not answer."""
     denied: str | None = None
     """What the user may not read."""
+    age: float = 0
+    """If the page uses old lists because new ones are slow to arrive, the age of the oldest in seconds."""
 
     @property
     def namespace(self) -> str | None:
@@ -100,7 +102,9 @@ class PageRequest:
         return render(template, request=self, now=self.now, csrf=self.csrf, **values)
 
     def read(self, method: Callable[..., T]) -> T:
-        return self.source.read(method, self.namespace)
+        found = self.source.read(method, self.namespace)
+        self.age = max(self.age, found.age or 0)
+        return found.value
 
     def read_if_allowed(self, method: Callable[..., list[T]]) -> list[T]:
         return self.if_allowed(lambda: self.read(method)) or []
@@ -130,7 +134,8 @@ class PageRequest:
         return list(filter(fallback, self.read_if_allowed(job_runs))) if found is None else found
 
     def active_runs(self) -> list[Run]:
-        return self.runs(lambda: self.read(active_records), lambda run: not run.phase.final)
+        """Those that occupy a slot, and then those that wait, with the next in line first."""
+        return in_line(self.runs(lambda: self.read(active_records), lambda run: not run.phase.final))
 
     def latest_activity(self, job: str | None = None, run: str | None = None) -> ActivityPage | None:
         return self.from_operator(lambda: self.client.activity_page(job, run=run, limit=10))

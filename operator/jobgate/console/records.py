@@ -1,9 +1,12 @@
-"""The lists of records that several pages share. Each function can be given to `Source.read`."""
+"""The lists of records that several pages share. Those that take a Client can be given to `Source.read`."""
+
+from collections.abc import Iterable
 
 from jobgate.client.client import Client
 from jobgate.client.states import run_origin
 from jobgate.client.views import REQUEST_FIELDS, RunView
 from jobgate.core.model.records import Attempt, Outcome, Report, Run, Workload
+from jobgate.core.scheduling.queue import place_in_line
 from jobgate.resources.run import FAILURES, LAUNCHED_PHASES, Phase
 
 MOST_WAITING = 500
@@ -12,7 +15,15 @@ MOST_WAITING = 500
 def active_records(client: Client, all_namespaces: bool) -> list[Run]:
     """Two queries, so that a long queue cannot push the runs that block it out of the result."""
     launched = client.history(phases=LAUNCHED_PHASES, limit=5000, all_namespaces=all_namespaces)
-    return [*launched, *client.history(phases=[Phase.QUEUED], limit=MOST_WAITING, all_namespaces=all_namespaces)]
+    return [*launched, *client.queue(limit=MOST_WAITING, all_namespaces=all_namespaces)]
+
+
+def in_line(runs: Iterable[Run]) -> list[Run]:
+    return sorted(runs, key=lambda run: (run.phase == Phase.QUEUED, place_in_line(run)))
+
+
+def is_queue_cut(active: Iterable[Run]) -> bool:
+    return sum(run.phase == Phase.QUEUED for run in active) == MOST_WAITING
 
 
 def failed_records(client: Client, all_namespaces: bool) -> list[Run]:

@@ -13,6 +13,7 @@ from jobgate.client.views import RunView
 from jobgate.client.words import counted, uncoloured
 from jobgate.console.graph_layout import marks
 from jobgate.console.job_holds import state_of, subject_of
+from jobgate.console.records import MOST_WAITING
 from jobgate.resources.base import Model, format_duration
 from jobgate.resources.policy import QuietHours
 from jobgate.resources.reasons import Reason
@@ -76,6 +77,7 @@ _TEMPLATES.filters.update({each.__name__: each for each in _FILTERS}, as_view=Ru
 _TEMPLATES.globals.update(
     {each.__name__: each for each in (address, counted, marks, state_of, subject_of)},
     states=states,
+    MOST_WAITING=MOST_WAITING,
     NO_EVIDENCE=Reason.NO_EVIDENCE,
     PHASES=list(Phase),
     PRIORITIES=list(Priority),

@@ -6,7 +6,7 @@ from typing import Self, TypeVar
 
 from jobgate.client.client import Client
 from jobgate.client.errors import AccessDenied, Unreachable
-from jobgate.console.read_cache import ReadCache
+from jobgate.console.read_cache import Cached, ReadCache
 from jobgate.core.model.records import Run
 
 T = TypeVar("T")
@@ -34,7 +34,7 @@ class Source:
     def client(self, namespace: str | None) -> Client:
         return self._client.in_namespace(namespace) if namespace else self._client
 
-    def read(self, method: Callable[..., T], namespace: str | None, timeout: float | None = None) -> T:
+    def read(self, method: Callable[..., T], namespace: str | None, timeout: float | None = None) -> Cached[T]:
         """`method` takes a Client and `all_namespaces`, as `Client.jobs` does."""
         load = partial(method, self.client(namespace), all_namespaces=namespace is None)
         return self.cache.get((method, namespace), load, timeout)

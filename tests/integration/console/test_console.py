@@ -348,29 +348,60 @@ def test_a_viewer_is_told_what_they_may_not_do(ns, enter, tmp_path):
     assert ns.list("JobRun") == []
 
 
-def test_without_the_operator_kubernetes_tells_what_it_can(ns, kubelet, operator, enter, cluster):
+def test_each_page_without_the_operator_and_a_disabled_worker_after_its_restart(
+    ns, kubelet, operator, new_worker, enter, cluster
+):
     ns.job("backup")
+    ns.job("verify", after={"jobs": ["backup"]})
+    ns.job("ship", worker={}, messages={"topic": "orders"})
+    ns.job("load", suspend=True, slices={"start": "2026-01-01T00:00:00Z", "step": "1h"})
+    ns.constraint("db", jobs=["backup", "verify"])
+    ns.policy("freeze", jobs=["verify"], suspend=True, reason="an upgrade")
     ns.run("backup-1")
     kubelet.start("backup-1")
-    ns.wait("backup-1", phase="Running")
-    operator.stop()
+    ns.create("JobHold", "repair", {"constraint": "db", "reason": "an index"})
+    worker = new_worker("ship")
+    worker.report()
+    for kind, name, phase in (("JobRun", "backup-1", "Running"), ("JobHold", "repair", "Queued")):
+        ns.wait(name, kind, phase=phase)
     page = enter(cluster.kubeconfig)
     expect(page.locator(".scope")).to_have_text("All namespaces")
+    page.goto(f"/workers?namespace={ns.name}")
+    confirm(fill_in(page, "Disable"), "Disabled box")
+
+    operator.stop()
+    expect(page.locator("#workers")).to_contain_text("Only the operator knows")
     for path, shown in (
-        ("/", "backup"),
+        ("/", "an upgrade"),
         ("/timeline", "backup-1"),
-        ("/workers", "Only the operator knows"),
-        ("/constraints", "Constraints"),
-        ("/topics", "No topics"),
+        (f"/timeline?constraint={ns.name}/db", "repair"),
+        ("/constraints", "backup-1"),
+        ("/holds", "an index"),
+        ("/topics", "orders"),
+        (f"/topics/{ns.name}/orders", "The messages cannot be read"),
         ("/errors", "No failures"),
+        ("/activity", "The activity cannot be read"),
         (f"/jobs/{ns.name}/backup", "backup-1"),
+        (f"/jobs/{ns.name}/load", "slices of 1h"),
         (f"/runs/{ns.name}/backup-1", "node-1"),
+        (f"/runs/{ns.name}/repair", "an index"),
+        ("/dependencies", "verify"),
+        ("/policies", "an upgrade"),
+        ("/workers", "Only the operator knows"),
     ):
-        page.goto(f"{path}?namespace={ns.name}")
-        expect(page.locator("#unreachable")).to_contain_text("The operator does not answer")
+        page.goto(f"{path}{'&' if '?' in path else '?'}namespace={ns.name}")
         expect(page.locator("#page")).to_contain_text(shown)
+        # These two pages need only Kubernetes.
+        expect(page.locator("#unreachable")).to_have_count(int(path not in ("/dependencies", "/policies")))
+
     operator.start()
+    assert worker.report()["disabled"]
     expect(page.locator("#unreachable")).to_have_count(0)
+    expect(page.locator("#workers .badge")).to_contain_text("Disabled")
+    confirm(fill_in(page, "Enable"), "Enabled box")
+    assert not worker.report()["disabled"]
+    worker.leave()
+    expect(page.locator("#workers .badge")).to_contain_text("Stopped")
 
 
 @pytest.mark.parallel

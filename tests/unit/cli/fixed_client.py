@@ -84,7 +84,18 @@ RUNS = [
     reject(builders.draft("refused", job="vendor"), Reason.INVALID_REQUEST, "its owner starts it", NOW),
 ]
 MESSAGE = Message(id="m", body="hi", published_at=NOW)
-_FROM_OPERATOR = ("search", "history", "record", "workers", "holds", "topics", "peek", "failed_batches", "coverage")
+_FROM_OPERATOR = (
+    "search",
+    "history",
+    "queue",
+    "record",
+    "workers",
+    "holds",
+    "topics",
+    "peek",
+    "failed_batches",
+    "coverage",
+)
 
 
 def use_fixed_answers(monkeypatch, *, operator_answers=True):
@@ -130,6 +141,7 @@ def use_fixed_answers(monkeypatch, *, operator_answers=True):
     methods = {name: lambda *_, value=value, **__: value for name, value in values.items()} | {
         "job": job,
         "history": history,
+        "queue": lambda client, job=None, **_: history(client, job, ["Queued"]),
         "record": record,
         "search": lambda *args, **kwargs: RecordPage(runs=history(*args, **kwargs)),
         "status": lambda client, name: RunView.of_record(record(client, name)),

@@ -10,7 +10,7 @@ from jobgate.client.client import Client
 from jobgate.client.views import JobView
 from jobgate.console.job_holds import after_failures, subject_of
 from jobgate.console.page_request import Page, PageRequest
-from jobgate.console.records import MOST_WAITING
+from jobgate.console.records import is_queue_cut
 from jobgate.core.model.labels import Labels
 from jobgate.core.model.objects import Constraint, JobWorker
 from jobgate.core.model.records import Run
@@ -119,19 +119,18 @@ def show(request: PageRequest) -> str:
     rules = [each for each in request.read(Client.constraints) if only in ("", each.meta.key)]
     page = request.paginate(rules, _CONSTRAINTS_PER_PAGE)
     jobs = {job.key: job for job in request.read(Client.jobs)}
-    active = sorted(request.active_runs(), key=lambda run: (run.created_at, run.sequence))
+    active = request.active_runs()
     on_workers, rows = list(_worker_holds(request)), []
     for rule in page.rows:
         uses = uses_of(rule, active, on_workers, jobs)
         found = [each for each in uses if not each.value or search in each.value.casefold()]
         shown = request.paginate(found, _KEYS_PER_PAGE) if only else Page(found[:_KEYS_IN_LIST], 1, 1, len(found))
         rows.append((rule, uses, shown))
-    many_wait = sum(run.phase == Phase.QUEUED for run in active) == MOST_WAITING
     return request.render(
         "constraints.html",
         page=page,
         rows=rows,
         only=only,
         any_keys=any(each.spec.concurrency_key for each in rules),
-        most_waiting=MOST_WAITING if many_wait else None,
+        queue_is_cut=is_queue_cut(active),
     )

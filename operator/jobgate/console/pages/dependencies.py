@@ -22,7 +22,7 @@ class Links:
 def links_of(request: PageRequest, job: JobView) -> Links | None:
     """None if they are not known yet. A job's page does not wait for a long list of jobs, and gets them later."""
     try:
-        graph = request.if_allowed(lambda: request.source.read(Client.graph, job.namespace, _GRAPH_SECONDS))
+        graph = request.if_allowed(lambda: request.source.read(Client.graph, job.namespace, _GRAPH_SECONDS).value)
     except TimeoutError:
         return None
     if graph is None:

@@ -2,6 +2,7 @@
 
 from datetime import datetime
 from functools import partial
+from itertools import groupby
 
 from jobgate.client.client import Client
 from jobgate.client.errors import JobNotFound, NotFound, WrongState
@@ -11,7 +12,7 @@ from jobgate.console import drawing
 from jobgate.console.job_holds import after_failures
 from jobgate.console.page_request import PageRequest
 from jobgate.console.pages.dependencies import links_of
-from jobgate.console.records import job_runs
+from jobgate.console.records import in_line, job_runs
 from jobgate.core.model import spans
 from jobgate.core.model.records import Run
 from jobgate.core.scheduling.calendars import in_force
@@ -20,6 +21,7 @@ from jobgate.resources import names
 from jobgate.resources.run import ACTIVE_PHASES, FAILURES, FINAL_PHASES, LAUNCHED_PHASES, Phase
 
 _CHARTED = 60
+_ACTIVE_SHOWN = 25
 
 
 def history(request: PageRequest, job: str | None, phases: tuple[Phase, ...]) -> RecordPage:
@@ -46,11 +48,19 @@ def failure_holds(request: PageRequest, job: str) -> list[Run]:
     return after_failures(found)
 
 
-def _active(request: PageRequest, job: str, phases: tuple[Phase, ...]) -> list[Run]:
-    return request.runs(
-        lambda: request.client.search(job, phases=phases, key=request.key, limit=25).runs,
-        lambda run: run.job == job and run.phase in phases and request.key in (None, run.key),
-    )[:25]
+def _active(request: PageRequest, job: str) -> tuple[list[Run], bool]:
+    """Also returns whether some are left out. Two queries, so that a long queue cannot push the running runs out."""
+    client, key, limit = request.client, request.key, _ACTIVE_SHOWN + 1
+    runs = request.runs(
+        lambda: [
+            *client.search(job, phases=LAUNCHED_PHASES, key=key, limit=limit).runs,
+            *client.queue(job, key=key, limit=limit),
+        ],
+        lambda run: run.job == job and not run.phase.final and key in (None, run.key),
+    )
+    groups = [list(group) for _, group in groupby(in_line(runs), lambda run: run.phase == Phase.QUEUED)]
+    shown = [run for group in groups for run in group[:_ACTIVE_SHOWN]]
+    return shown, len(shown) < len(runs)
 
 
 def _policies(request: PageRequest, job: JobView) -> list[PolicyView]:
@@ -88,11 +98,12 @@ def show(request: PageRequest) -> str:
     policies = _policies(request, job)
     resumable = _resumable(job, policies, request.now)
     zone = job.spec.slices.time_zone if job.spec and job.spec.slices else "UTC"
+    active, more_active = _active(request, name)
     return request.render(
         "job.html",
         job=job,
-        # Two queries, so that a long queue cannot push the running runs out of the list.
-        active=_active(request, name, LAUNCHED_PHASES) + _active(request, name, (Phase.QUEUED,)),
+        active=active,
+        more_active=more_active,
         holds=failure_holds(request, name),
         history=history(request, name, FINAL_PHASES),
         durations=drawing.columns(charted, lambda run: run.seconds),

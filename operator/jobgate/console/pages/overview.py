@@ -1,5 +1,6 @@
 """The overview page: what needs attention, then every job."""
 
+import re
 from collections.abc import Callable
 from datetime import datetime
 from itertools import groupby
@@ -10,14 +11,23 @@ from jobgate.client.views import JobView
 from jobgate.console.job_holds import by_urgency
 from jobgate.console.page_request import PageRequest
 from jobgate.console.records import failed_records
+from jobgate.resources.base import EARLIEST
+from jobgate.resources.definition import JobStatus
 from jobgate.resources.run import FAILURES
 
 
 def matches(job: JobView, search: str) -> bool:
-    labels = (f"{key}={value}" for key, value in job.labels.items())
+    """A word such as env=prod must be a whole label. Any other word may be a part of a name or of a label."""
+    labels = [f"{key}={value}".casefold() for key, value in job.labels.items()]
     title = (job.spec and job.spec.display_name) or ""
     text = " ".join((job.key, title, *labels)).casefold()
-    return all(word in text for word in search.casefold().split())
+    words = re.sub(r" ?=+ ?", "=", " ".join(search.casefold().replace(",", " ").split())).split()
+    return all(word in labels if "=" in word else word in text for word in words)
+
+
+def _newest_first(jobs: list[JobView], time: Callable[[JobStatus], datetime | None]) -> list[JobView]:
+    """Only the first few are listed, and an old problem must not hide a new one."""
+    return sorted(jobs, key=lambda job: (job.status and time(job.status)) or EARLIEST, reverse=True)
 
 
 def _filters(now: datetime) -> dict[str, Callable[[JobView], object]]:
@@ -50,6 +60,8 @@ def show(request: PageRequest) -> str:
         total=len(jobs),
         any_jobs=bool(everything),
         groups=groups,
+        failing=_newest_first(groups["Failing"], lambda status: status.last_finished_at),
+        late=_newest_first(groups["Late"], lambda status: status.late.since if status.late else None),
         wanted=wanted,
         page=page,
         namespaces=[(name, list(rows)) for name, rows in groupby(page.rows, lambda job: job.namespace)],

@@ -96,7 +96,7 @@ def show(request: PageRequest) -> str:
     about = {"run": run, "why": why, "awaited": _awaited_worker(request, run)}
     if run.hold:
         waiting = [] if run.phase.final else [each for each in request.active_runs() if each.blocker == run.id]
-        return request.render("hold.html", **about, waiting=waiting[::-1])
+        return request.render("hold.html", **about, waiting=waiting)
     logs, log_problem = _logs(request, run, record is not None)
     chain = _chain(request, run) if record else None
     return request.render(
