@@ -8,6 +8,8 @@ from datetime import datetime, timedelta
 from itertools import pairwise
 
 from jobgate.controller.services import failed_batches
+from jobgate.core.model.activity import ActivityQuery
+from jobgate.core.model.objects import JobRun
 from jobgate.core.model.records import RunQuery
 from jobgate.core.triggers import ticks
 from jobgate.resources import kinds, names
@@ -167,11 +169,22 @@ class Promises:
         for raw in api.all(kinds.JOB_HOLD):
             ended = Phase(raw.get("status", {}).get("phase", "Queued")).final
             self.require(ended and not raw["metadata"].get("finalizers"), f"a JobHold is left over: {raw}")
+        if not self.data_lost:
+            await self._check_activity()
         if not self.data_lost and "tick" in self.sim.specs:
             self._check_ticks(records)
             for job in ("load", "crunch"):
                 self._check_slices(job, records, (await store.cursors(f"{self.sim.namespace}/{job}"))[0].slices)
             await self._check_messages(records)
+
+    async def _check_activity(self):
+        entries = await self.sim.store.activity(ActivityQuery(limit=100_000))
+        counted = Counter((each.run_id, each.action) for each in entries)
+        for raw in self.sim.api.all(kinds.JOB_RUN):
+            job_run = JobRun.read(raw)
+            requests, aborts = (counted[job_run.run_id, action] for action in ("Request", "Abort"))
+            self.require(requests == (job_run.run_id == job_run.meta.uid), f"{requests} requests are listed for {raw}")
+            self.require(aborts or not job_run.abort, f"the activity lacks the abort of {raw}")
 
     def _check_ticks(self, records):
         ticked = sorted((run for run in records if run.trigger == "Schedule"), key=lambda run: run.scheduled_time)
