@@ -8,7 +8,7 @@ from unittest.mock import patch
 from jobgate.controller.runtime.failures import Conflict
 from jobgate.core.ports import Unavailable
 from jobgate.protocol.errors import Denied, Missing
-from jobgate.protocol.slices import BackfillRequest, CursorMove
+from jobgate.protocol.slices import BackfillCancel, BackfillRequest, CursorMove
 from jobgate.resources import kinds
 from jobgate.resources.base import format_time
 from jobgate.resources.keys import JobKey
@@ -18,6 +18,7 @@ from tests.simulation.faults import Faults
 from tests.simulation.history import LONGEST_DRAIN, POD, STORM_SECONDS, WORKER, History
 from tests.simulation.nodes import Nodes
 from tests.simulation.pipeline import INSTALLATION
+from tests.unit.builders import ANN
 
 BRIEF = {"history": {"records": "1s", "succeeded": 0, "failed": 0}}
 START, END = EPOCH - timedelta(seconds=120), EPOCH + timedelta(seconds=STORM_SECONDS)
@@ -132,16 +133,16 @@ class DependencyHistory(History):
             run, self._asked = self.dice.choice(runs), self._asked + 1
             self.apply(kinds.JOB_RUN, f"{run.job}-{self._asked}", {"job": run.job, "rerunOf": run.id})
 
-    async def _call(self, method, job, *args):
+    async def _call(self, method, job, request):
         with suppress(Unavailable, Denied, Missing, Conflict):
-            await self.ask(lambda manager: getattr(manager.trigger_service, method)(self.key(job), *args))
+            await self.ask(lambda manager: getattr(manager.trigger_service, method)(self.key(job), request, ANN))
 
     async def backfill(self):
         job = self.dice.choice(["load", "load", "load", "prices", "rollup", "summary"])
         start, end = self.dice.choice([each for each in slices_of(job) if each[0] < now()])
         mode, downstream = self.dice.choice(["Rerun", "Rerun", "Gaps"]), self.dice.random() < 0.8
         bounds = {"start": start, "end": end + timedelta(seconds=self.dice.choice([0, 60]))} if mode == "Rerun" else {}
-        await self._call("backfill", job, BackfillRequest(mode=mode, downstream=downstream, **bounds), "me")
+        await self._call("backfill", job, BackfillRequest(mode=mode, downstream=downstream, **bounds))
 
     async def move_cursor(self):
         job = self.dice.choice(list(STEPS))
@@ -149,7 +150,7 @@ class DependencyHistory(History):
         await self._call("move_cursor", job, CursorMove(to=start))
 
     async def cancel_backfills(self):
-        await self._call("cancel_backfills", self.dice.choice(list(STEPS)), None)
+        await self._call("cancel_backfills", self.dice.choice(list(STEPS)), BackfillCancel())
 
     async def switch(self):
         until = format_time(now() + timedelta(seconds=self.dice.randint(2, 25)))
@@ -193,7 +194,7 @@ class DependencyHistory(History):
             if not left:
                 return
             for job in left:
-                await self._call("backfill", job, BackfillRequest(mode="Gaps"), "me")
+                await self._call("backfill", job, BackfillRequest(mode="Gaps"))
             await self._quiet()
         cursors = [await self.store.cursors(self.key(job)) for job in left]
         self.promises.require(False, f"slices were never done: {cursors}")
