@@ -10,6 +10,7 @@ from typing import Any
 import typer
 import yaml
 
+from editor_schemas import schema_files
 from jobgate.cli import app
 from jobgate.resources.crds import CRDS
 from jobgate.resources.kinds import USER_KINDS
@@ -175,6 +176,7 @@ def settings_reference() -> str:
 def generated_files() -> dict[str, str]:
     return {
         **{f"crds/{crd.kind.plural}.yaml": f"# {NOTICE}\n{to_yaml(crd.manifest())}" for crd in CRDS},
+        **schema_files(NOTICE),
         "charts/jobgate/templates/crds.yaml": chart_crds(),
         "docs/reference/resources.md": resource_reference(),
         "docs/reference/cli.md": command_reference(),

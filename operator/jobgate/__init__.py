@@ -23,6 +23,11 @@ from jobgate.client.errors import (
 if TYPE_CHECKING:
     from jobgate.client.client import Client as Client
     from jobgate.client.held import Held as Held
+    from jobgate.client.validation import (
+        Mistake as Mistake,
+        ValidationReport as ValidationReport,
+        validate as validate,
+    )
     from jobgate.client.views import (
         ChainView as ChainView,
         GraphJob as GraphJob,
@@ -41,6 +46,7 @@ _LAZY_EXPORTS = {
     "resources.run": ["Phase", "Priority"],
     "client.client": ["Client"],
     "client.held": ["Held"],
+    "client.validation": ["Mistake", "ValidationReport", "validate"],
     "sdk.context": ["Aborted", "Context"],
     "sdk.job": ["Job"],
     "local.scheduler": ["Scheduler"],

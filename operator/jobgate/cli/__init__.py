@@ -6,7 +6,21 @@ from functools import partial
 
 import typer
 
-from jobgate.cli import activity, admin, convert, graph, hold, policies, python, runs, schedules, slices, status, topics
+from jobgate.cli import (
+    activity,
+    admin,
+    convert,
+    graph,
+    hold,
+    policies,
+    python,
+    runs,
+    schedules,
+    slices,
+    status,
+    topics,
+    validate,
+)
 from jobgate.cli.session import Session, with_session
 
 app = typer.Typer(
@@ -23,7 +37,21 @@ def root(session: Session) -> None:
     """Decide when jobs may run on Kubernetes."""
 
 
-for module in (runs, hold, status, activity, graph, policies, schedules, slices, topics, python, convert, admin):
+for module in (
+    runs,
+    hold,
+    status,
+    activity,
+    graph,
+    policies,
+    schedules,
+    slices,
+    topics,
+    python,
+    validate,
+    convert,
+    admin,
+):
     app.add_typer(module.commands)
 
 

@@ -6,6 +6,7 @@ import json
 import math
 import re
 import secrets
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from typing import Any, NamedTuple, cast
 
@@ -34,6 +35,7 @@ _TYPES: dict[str, tuple[type, ...]] = {"bool": (bool,), "int": (int,), "float": 
 _SEPARATOR = re.compile(r"^---[ \t]*(#.*)?\r?\n\ufeff?", re.MULTILINE)
 # In double quotes, kubectl reads \' as ', but libyaml refuses it. This text replaces the backslash for libyaml.
 _BACKSLASH = secrets.token_hex(16)
+_ESCAPED_SURROGATE = re.compile(r"\\u[dD][89a-fA-F][0-9a-fA-F]{2}")
 _NOT_SPACE = re.compile(r"\S")
 
 
@@ -43,8 +45,26 @@ class BadDocument(ValueError):
         self.line = line
 
 
-class Document(NamedTuple):
+class Place(NamedTuple):
+    """Where a value is in its file. The line of a field is that of its key."""
+
     line: int
+    members: Mapping[str | int, "Place"] = {}
+    replaces: int | None = None
+    """The line of an earlier field with the same key, whose value is lost."""
+
+    def at(self, path: Iterable[str | int]) -> "Place":
+        """If the file does not have this field, the place of the nearest field around it."""
+        place = self
+        for step in path:
+            if step not in place.members:
+                return Place(place.line)
+            place = place.members[step]
+        return place
+
+
+class Document(NamedTuple):
+    place: Place
     value: object
 
 
@@ -95,20 +115,21 @@ class _Node(NamedTuple):
     size: int
     """The approximate length of the value as JSON."""
     height: int
+    place: Place
 
 
 class _Yaml:
     """Works from libyaml's events, so that it can stop at a limit before it has built anything large."""
 
-    def __init__(self, content: bytes) -> None:
+    def __init__(self, content: bytes, first_line: int) -> None:
         self._events = yaml.parse(content, yaml.CBaseLoader)
         self._anchors: dict[str, _Node] = {}
         self._aliased = 0
-        self.line = 1
+        self.line = self._first_line = first_line
 
     def _next(self) -> Any:
         event: Any = next(self._events)
-        self.line = event.start_mark.line + 1
+        self.line = event.start_mark.line + self._first_line
         return event
 
     def documents(self) -> list[Document]:
@@ -116,7 +137,8 @@ class _Yaml:
         while not isinstance(event := self._next(), yaml.StreamEndEvent):
             if isinstance(event, yaml.NodeEvent):
                 self._anchors.clear()
-                found.append(Document(self.line, self._node(event, 0).value))
+                node = self._node(event, 0)
+                found.append(Document(node.place, node.value))
         return found
 
     def _node(self, event: Any, depth: int) -> _Node:
@@ -125,7 +147,7 @@ class _Yaml:
         if isinstance(event, yaml.ScalarEvent):
             value = _scalar(event)
             is_number = isinstance(value, int | float) and not isinstance(value, bool)
-            node = _Node(_number(cast(float, value)) if is_number else value, len(event.value) + 3, 0)
+            node = _Node(_number(cast(float, value)) if is_number else value, len(event.value) + 3, 0, Place(self.line))
         elif depth == MAX_DEPTH:
             raise too_deep()
         elif isinstance(event, yaml.SequenceStartEvent):
@@ -148,38 +170,49 @@ class _Yaml:
         return node
 
     def _sequence(self, depth: int) -> _Node:
-        values, size, height = [], 3, 0
+        values: list[object] = []
+        places: dict[str | int, Place] = {}
+        size, height, line = 3, 0, self.line
         while not isinstance(event := self._next(), yaml.SequenceEndEvent):
             item = self._node(event, depth)
+            places[len(values)] = item.place
             values.append(item.value)
             size, height = size + item.size, max(height, item.height)
-        return _Node(values, size, height + 1)
+        return _Node(values, size, height + 1, Place(line, places))
 
     def _mapping(self, depth: int) -> _Node:
         """The later of two equal keys wins, even if it comes from a merge."""
         values: Json = {}
-        size, height = 3, 0
+        places: dict[str | int, Place] = {}
+        key_lines: dict[str, int] = {}
+        size, height, line = 3, 0, self.line
         while not isinstance(event := self._next(), yaml.MappingEndEvent):
             key = self._node(event, depth)
-            name = _key(key.value)
+            name, key_line = _key(key.value), self.line
             item = self._node(self._next(), depth)
-            is_merge = name == "<<" and isinstance(event, yaml.ScalarEvent) and _may_merge(event)
-            values |= _merged(item.value) if is_merge else {name: item.value}
+            if name == "<<" and isinstance(event, yaml.ScalarEvent) and _may_merge(event):
+                for merged, place in _to_merge(item):
+                    values |= merged
+                    places |= place.members
+            else:
+                values[name], places[name] = item.value, Place(key_line, item.place.members, key_lines.get(name))
+                key_lines[name] = key_line
             size, height = size + key.size + item.size, max(height, item.height)
-        return _Node(values, size, height + 1)
+        return _Node(values, size, height + 1, Place(line, places))
 
 
 def _may_merge(key: yaml.ScalarEvent) -> bool:
     return key.tag == f"{_TAG}merge" if key.tag else not key.style
 
 
-def _merged(value: object) -> Json:
-    merged: Json = {}
-    for each in reversed(value) if isinstance(value, list) else [value]:
-        if not isinstance(each, dict):
-            raise ValueError("<< takes a mapping, or a list of mappings")
-        merged |= each
-    return merged
+def _to_merge(node: _Node) -> list[tuple[Json, Place]]:
+    """The first mapping of a list wins, so it comes last."""
+    found: list[tuple[Any, Place]] = [(node.value, node.place)]
+    if isinstance(node.value, list):
+        found = list(zip(node.value, node.place.members.values(), strict=True))
+    if not all(isinstance(each, dict) for each, _ in found):
+        raise ValueError("<< takes a mapping, or a list of mappings")
+    return found[::-1]
 
 
 def _syntax_error(error: yaml.MarkedYAMLError, content: bytes) -> BadDocument:
@@ -196,7 +229,7 @@ def _yaml_documents(text: str) -> list[Document]:
     # kubectl adds a missing final newline, which changes the value of a block scalar.
     text = _SEPARATOR.sub("---\n", text if text.endswith("\n") else text + "\n")
     content = "\\\\".join(part.replace("\\'", f"{_BACKSLASH}'") for part in text.split("\\\\")).encode()
-    reader = _Yaml(content)
+    reader = _Yaml(content, first_line=1)
     try:
         return reader.documents()
     except yaml.MarkedYAMLError as error:
@@ -214,6 +247,14 @@ def _json_number(text: str) -> float:
 _JSON = json.JSONDecoder(parse_int=_json_number, parse_float=_json_number, parse_constant=_json_number)
 
 
+def _json_place(text: str, line: int) -> Place:
+    """Python's JSON reader gives no lines. The YAML reader refuses some JSON, which then has only its first line."""
+    try:
+        return _Yaml(_ESCAPED_SURROGATE.sub(r"\\ufffd", text).encode(), line).documents()[0].place
+    except (yaml.YAMLError, ValueError):
+        return Place(line)
+
+
 def _json_documents(text: str) -> list[Document]:
     """One value after another, as jq writes them."""
     found: list[Document] = []
@@ -222,7 +263,7 @@ def _json_documents(text: str) -> list[Document]:
         line, start = line + text.count("\n", start, first.start()), first.start()
         value, end = _JSON.raw_decode(text, start)
         members(value, MAX_DEPTH)
-        found.append(Document(line, value))
+        found.append(Document(_json_place(text[start:end], line), value))
     return found
 
 
@@ -239,4 +280,4 @@ def decode(content: bytes | str) -> list[Document]:
         # Almost all JSON is also YAML, so the YAML reader reports where a mistake in JSON is.
         documents = _yaml_documents(text)
     # Copy the values, so that aliases share no objects. Half of a surrogate pair becomes U+FFFD, as it does in Go.
-    return [Document(line, json.loads(valid_unicode(json.dumps(each, ensure_ascii=False)))) for line, each in documents]
+    return [Document(at, json.loads(valid_unicode(json.dumps(each, ensure_ascii=False)))) for at, each in documents]

@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 
 import yaml
 
-from jobgate.client.decoding import BadDocument, decode, plain_value
+from jobgate.client.decoding import BadDocument, Place, decode, plain_value
 from jobgate.client.errors import InvalidRequest
 from jobgate.resources import kinds, names
 from jobgate.resources.base import Json
@@ -45,19 +45,21 @@ def write_yaml(*documents: object, **options: Any) -> str:
     return str(yaml.dump_all(documents, Dumper=_Dumper, sort_keys=False, width=120, **options))
 
 
-def _objects(value: object) -> Iterator[Json]:
+def objects_in(value: object, place: Place) -> Iterator[tuple[Json, Place]]:
+    """The objects of one document. A List is replaced by its items."""
     if isinstance(value, dict) and str(value.get("kind")).endswith("List") and "items" in value:
         # In a list of one kind, as the API server sends it, the items need not repeat the kind.
         shared = {"apiVersion": value.get("apiVersion"), "kind": str(value["kind"]).removesuffix("List")}
         items = value["items"] if isinstance(value["items"], list) else [value["items"]]
         value = [shared | each if isinstance(each, dict) and not each.keys() & shared else each for each in items]
+        place = place.at(["items"])
     if isinstance(value, list):
-        for item in value:
-            yield from _objects(item)
+        for index, item in enumerate(value):
+            yield from objects_in(item, place.at([index]))
     elif isinstance(value, dict) and value.get("apiVersion") and value.get("kind") and isinstance(value["kind"], str):
-        yield value
+        yield value, place
     elif value is not None:
-        raise ValueError("each document must be an object with apiVersion and kind")
+        raise BadDocument(place.line, "each document must be an object with apiVersion and kind")
 
 
 def _manifest(body: Json) -> Manifest:
@@ -76,8 +78,9 @@ def _read(content: bytes | str, source: str, convert: Callable[[Json], T]) -> li
     where = source
     try:
         for document in decode(content):
-            where = f"{source}, line {document.line}"
-            found += map(convert, _objects(document.value))
+            for body, place in objects_in(document.value, document.place):
+                where = f"{source}, line {place.line}"
+                found.append(convert(body))
     except BadDocument as error:
         raise InvalidRequest(f"{source}, line {error.line}: {error}") from None
     except ValueError as error:

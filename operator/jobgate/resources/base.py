@@ -9,7 +9,7 @@ from pydantic import AfterValidator, AwareDatetime, BaseModel, BeforeValidator, 
 from pydantic.alias_generators import to_camel
 from pydantic.annotated_handlers import GetCoreSchemaHandler
 from pydantic.json_schema import WithJsonSchema
-from pydantic_core import CoreSchema, ValidationError
+from pydantic_core import CoreSchema, ErrorDetails, ValidationError
 
 from jobgate.resources.limits import quoted, shortened
 from jobgate.resources.schemas import AT_LEAST_1S, NO_NUL, NOT_ZERO_RULE, Matches, cel, storable
@@ -53,12 +53,15 @@ class Model(BaseModel):
         return self.model_copy(update=changes)
 
 
+def cause_of_error(error: ErrorDetails) -> str:
+    return "is not valid Unicode" if error["type"] == "string_unicode" else error["msg"].removeprefix("Value error, ")
+
+
 def describe_errors(error: ValidationError, *root: str) -> str:
     causes = []
     for each in error.errors(include_url=False, include_context=False, include_input=False)[:5]:
         field = ".".join(shortened(str(part)) for part in (*root, *each["loc"])) or "input"
-        cause = "is not valid Unicode" if each["type"] == "string_unicode" else each["msg"]
-        causes.append(f"{field}: {cause.removeprefix('Value error, ')}")
+        causes.append(f"{field}: {cause_of_error(each)}")
     return "; ".join(causes)
 
 

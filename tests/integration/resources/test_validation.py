@@ -7,84 +7,12 @@ import pytest
 from jobgate.resources.crds import CRDS
 from sandbox.versions import CHOSEN
 from tests.contracts.files import FILES
-from tests.support.kube import ApiRefusal, template
-
-TWO = {"spec": {"containers": [{"name": "a", "image": "x"}, {"name": "b", "image": "x"}]}}
-JOB = {"template": template()}
-EXISTING = {"existing": {"cronJob": "backup"}}
-AFTER, EVENTS, NOTIFY = {"after": {"jobs": ["a"]}}, {"events": {"selector": {}}}, {"notify": {"secret": "slack"}}
-SLICES = {"start": "2027-01-01T00:00:00Z", "step": "1d"}
+from tests.support.kube import ApiRefusal
+from tests.support.manifests import EVENTS, JOB, NOTIFY, REFUSED, SLICES
 
 
 @pytest.mark.parallel
-@pytest.mark.parametrize(
-    ("kind", "spec", "words"),
-    [
-        ("JobDefinition", {}, "template"),
-        ("JobDefinition", {"template": {"spec": {"containers": []}}}, "at least 1 items"),
-        ("JobDefinition", {"template": TWO}, "mainContainer must name the one"),
-        ("JobDefinition", {"template": TWO, "mainContainer": "c"}, "must name one of the template's containers"),
-        ("JobDefinition", JOB | {"maxConcurrent": 0}, "maxConcurrent"),
-        ("JobDefinition", JOB | {"whenBusy": "Forbid"}, '"Reject", "Queue", "Replace"'),
-        ("JobDefinition", JOB | {"whenBusy": "Replace", "abortable": False}, "needs abortable"),
-        ("JobDefinition", JOB | {"timeouts": {"execution": "5 minutes"}}, "such as 90s, 1h30m or 7d"),
-        ("JobDefinition", JOB | {"timeouts": {"execution": "0s"}}, "at least 1s"),
-        ("JobDefinition", JOB | {"parameters": {"two words": ""}}, "starts with a letter"),
-        ("JobDefinition", JOB | {"logSize": "2Mi"}, "from 1Ki to 1Mi"),
-        ("JobDefinition", JOB | {"logLink": "javascript:alert(1)"}, "http or https"),
-        ("JobDefinition", JOB | {"logLink": "https://logs.example/{podName}"}, "unknown placeholder"),
-        ("JobDefinition", JOB | {"concurrencyKey": "tenant"}, "concurrencyKey must name one of"),
-        ("JobDefinition", JOB | {"parameters": {"a": ""}, "requiredParameters": ["b"]}, "requiredParameters must be"),
-        ("JobDefinition", JOB | EXISTING, "exactly one of template, worker, remote, notify and existing"),
-        ("JobDefinition", {"existing": {}}, "exactly one of cronJob and selector"),
-        ("JobDefinition", {"existing": {"cronJob": "a", "selector": {}}}, "exactly one of cronJob and selector"),
-        ("JobDefinition", {"existing": {"cronJob": "shop/backup"}}, "spec.existing.cronJob"),
-        ("JobDefinition", EXISTING | {"schedule": {"every": "1h"}}, "started by its owner"),
-        ("JobDefinition", EXISTING | {"parameters": {"tenant": ""}}, "concurrencyKey names a pod label"),
-        ("JobDefinition", EXISTING | {"retry": {"limit": 1}}, "A Job has backoffLimit"),
-        ("JobDefinition", EXISTING | {"timeouts": {"idle": "1m"}}, "Use timeouts.execution"),
-        ("JobDefinition", EXISTING | {"whenBusy": "Replace"}, "always queues"),
-        ("JobDefinition", EXISTING | AFTER, "started by its owner"),
-        ("JobDefinition", EXISTING | EVENTS, "started by its owner"),
-        ("JobDefinition", JOB | AFTER | {"schedule": {"every": "1h"}}, "at most one of schedule, slices, messages"),
-        ("JobDefinition", JOB | AFTER | EVENTS, "at most one of schedule, slices, messages"),
-        ("JobDefinition", JOB | {"after": {"jobs": []}}, "at least 1 items"),
-        ("JobDefinition", JOB | {"after": {"jobs": ["other/job"]}}, "spec.after.jobs[0]"),
-        ("JobDefinition", JOB | {"after": {"jobs": [f"j{n}" for n in range(21)]}}, "at most 20 items"),
-        ("JobDefinition", JOB | {"slices": SLICES | {"after": [f"j{n}" for n in range(21)]}}, "at most 20 items"),
-        ("JobDefinition", JOB | {"events": {}}, "For all jobs, write selector: {}"),
-        ("JobDefinition", JOB | {"events": {"jobs": ["a"], "types": ["Failure"]}}, '"Failed", "Recovered"'),
-        ("JobDefinition", JOB | {"events": {"jobs": ["a"], "types": []}}, "at least 1 items"),
-        ("JobDefinition", JOB | {"events": {"jobs": ["a"], "interval": "often"}}, "such as 90s"),
-        ("JobDefinition", NOTIFY, "it needs events"),
-        ("JobDefinition", JOB | EVENTS | NOTIFY, "exactly one of template"),
-        ("JobDefinition", EVENTS | {"notify": {"secret": "https://hooks.example/x"}}, "spec.notify.secret"),
-        ("JobDefinition", JOB | {"lateAfter": "1h"}, "lateAfter needs schedule, slices or after"),
-        ("JobDefinition", JOB | AFTER | {"lateAfter": "0s"}, "at least 1s"),
-        ("JobDefinition", JOB | AFTER | {"lateAfter": "06:00"}, "such as 90s"),
-        ("JobConstraint", {"jobs": ["a"], "concurrencyKey": "{{tenant}}"}, "must be a parameter's name"),
-        ("JobConstraint", {"jobs": ["a"], "shared": {}}, "name the shared members"),
-        ("JobHold", {"key": "a"}, "exactly one of constraint and clusterConstraint"),
-        ("JobHold", {"constraint": "db", "key": ""}, "spec.key"),
-        ("JobRun", {"job": "a", "parameters": {"x": "nul\0"}}, "spec.parameters[x]"),
-        ("JobRun", {"job": "a", "priority": "High"}, "ForceExecution"),
-        ("JobRun", {"job": "a", "startBy": "tomorrow"}, "startBy"),
-        ("JobConstraint", {}, "name the members"),
-        ("JobConstraint", {"jobs": ["other/job"]}, "jobs"),
-        ("JobConstraint", {"selector": {"matchExpressions": [{"key": "a", "operator": "In"}]}}, "need values"),
-        ("ClusterJobConstraint", {"jobs": ["unqualified"]}, "jobs"),
-        ("JobPolicy", {"quietHours": {"windows": ["25:00-02:00"]}}, "such as 8:00-18:00"),
-        ("JobPolicy", {"quietHours": {"windows": ["8am to 6pm daily"]}}, "such as 8:00-18:00"),
-        ("JobPolicy", {"quietHours": {"windows": ["8:00-08:00"]}}, "another time than it starts"),
-        ("JobPolicy", {"quietHours": {"windows": ["8:00-9:00"], "timeZone": "+01:00"}}, "such as Europe/Berlin"),
-        ("JobPolicy", {"excludedNodes": ["Node_1"]}, "lower-case letters"),
-        ("JobPolicy", {"selector": {"matchLabels": {"db": "two words"}}}, "must be a label value"),
-        ("JobDefinition", JOB | {"slices": {"start": "2027-01-01T00:00:00Z", "step": "1w"}}, "1d or 1mo"),
-        ("JobDefinition", {"remote": {"url": "https://me:secret@host/"}}, "URL with no user"),
-        ("JobPolicy", {"quietHours": {"windows": ["02:00-02:00"]}}, "another time than it starts"),
-        ("JobPolicy", {"excludedNodeSelector": {}}, "would exclude every node"),
-    ],
-)
+@pytest.mark.parametrize(("kind", "spec", "words"), REFUSED)
 def test_refused_on_apply(ns, kind, spec, words):
     with pytest.raises(ApiRefusal) as refusal:
         ns.create(kind, "bad", spec)

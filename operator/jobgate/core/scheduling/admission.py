@@ -70,7 +70,7 @@ def admit(
     run = draft.with_parameters(parameters, job.spec)
     if refusal := trigger_of(job.spec).refusal(job, run, siblings):
         return Admission(reject(run, refusal.reason, refusal.message, now))
-    if problem := _parameter_problem(run.parameters, job.spec):
+    if problem := parameter_problem(run.parameters, job.spec):
         return Admission(reject(draft.but(key=run.key), Reason.INVALID_PARAMETERS, problem, now))
     suspension = why_waiting.suspension(rules, draft.job_key, now)
     if suspension and not trigger_that_made(draft).waits_while_suspended:
@@ -109,7 +109,7 @@ def with_same_key(spec: JobSpec, parameters: Mapping[str, str], runs: Collection
     return [run for run in runs if spec.key_of(run.parameters) == key] if spec.concurrency_key else runs
 
 
-def _parameter_problem(parameters: dict[str, str], spec: JobSpec) -> str | None:
+def parameter_problem(parameters: dict[str, str], spec: JobSpec) -> str | None:
     if unknown := sorted(name for name in parameters if not spec.can_have(name)):
         declared = ", ".join(sorted(spec.parameters)) or "none"
         return f"unknown parameter {', '.join(unknown)}; the job declares {declared}"

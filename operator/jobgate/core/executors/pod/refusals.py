@@ -9,12 +9,12 @@ from jobgate.core.ports import Refused
 from jobgate.core.run import lifecycle
 from jobgate.resources.base import format_duration
 from jobgate.resources.definition import JobSpec
+from jobgate.resources.quantities import not_a_quantity, quantity
 from jobgate.resources.reasons import Reason
 
 # A 403 has the same form whether it is about the pod or about the cluster's state. So it counts as temporary, unless
 # it is known to come from Pod Security, a webhook, an admission policy, a quota's rules or a LimitRange.
 _PERMANENT = re.compile(r"violates PodSecurity|denied (the )?request|: must specify |(usage|ratio) per (Container|Pod)")
-_QUANTITY = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?\d+)?")
 _QUANTITY_FIELD = re.compile(r".*\.(resources\.(limits|requests)\..+|overhead\..+|emptyDir\.sizeLimit|divisor)")
 
 
@@ -38,11 +38,8 @@ def _leaves(value: object, path: str) -> Iterator[tuple[str, object]]:
 
 def _bad_quantity(spec: JobSpec) -> str | None:
     for path, value in _leaves((spec.template or {}).get("spec"), "spec.template.spec"):
-        if _QUANTITY_FIELD.fullmatch(path) and not _QUANTITY.fullmatch(str(value).strip()):
-            return (
-                f'{path[:300]}: "{str(value)[:50]}" is not a quantity. Write a number with no unit, or with one of '
-                "m, k, M, G, T, Ki, Mi, Gi and Ti, such as 500m or 1Gi"
-            )
+        if _QUANTITY_FIELD.fullmatch(path) and quantity(value) is None:
+            return f"{path[:300]}: {not_a_quantity(value)}"
     return None
 
 

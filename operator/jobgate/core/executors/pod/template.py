@@ -23,7 +23,7 @@ _INHERITED = (
     "securityContext", "terminationMessagePolicy",
 )  # fmt: skip
 _NOT_FOR_INIT_CONTAINERS = ("livenessProbe", "readinessProbe", "startupProbe", "lifecycle")
-_MOUNTS = [
+MOUNTS: list[Json] = [
     {"name": "jobgate", "mountPath": ROOT, "readOnly": True},
     {"name": "jobgate-work", "mountPath": f"{ROOT}/work"},
 ]
@@ -151,7 +151,7 @@ def _build(run: Run, attempt: Attempt, exclusions: Exclusions, installation: Ins
     for container in [*spec.get("initContainers", []), *spec["containers"]]:
         # jobgate's variables come first, so that the template's own variables can refer to them.
         container["env"] = environment + [each for each in container.get("env", []) if each.get("name") not in ours]
-        container["volumeMounts"] = container.get("volumeMounts", []) + _MOUNTS
+        container["volumeMounts"] = container.get("volumeMounts", []) + MOUNTS
     files = {names.CONTEXT_ANNOTATION: context.model_dump_json(exclude_none=True)}
     files |= {names.AUTHORITY_ANNOTATION: installation.authority} if installation.authority else {}
     # A notify job's pod never calls the operator. Its result is its termination message.
