@@ -33,6 +33,9 @@ webhook:
   enabled: true
   # The port on the operator's pods. The default firewall of a private GKE cluster lets the API server reach 10250.
   port: 10250
+  # Also refuse a definition, constraint or policy with a mistake when it is applied, in every served namespace.
+  # If no operator answers, the object is accepted.
+  validate: true
 
 networkPolicy:
   # Create NetworkPolicies. Only the operator can then reach the chart's MongoDB, and the operator's pods accept

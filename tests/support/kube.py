@@ -35,6 +35,7 @@ KINDS = {
         Kind("ClusterRoleBinding", "clusterrolebindings", _RBAC, namespaced=False),
         Kind("EndpointSlice", "endpointslices", "discovery.k8s.io/v1"),
         Kind("MutatingWebhookConfiguration", "mutatingwebhookconfigurations", _ADMISSION, namespaced=False),
+        Kind("ValidatingWebhookConfiguration", "validatingwebhookconfigurations", _ADMISSION, namespaced=False),
         Kind("ValidatingAdmissionPolicy", "validatingadmissionpolicies", _ADMISSION, namespaced=False),
         Kind("ValidatingAdmissionPolicyBinding", "validatingadmissionpolicybindings", _ADMISSION, namespaced=False),
         Kind("CustomResourceDefinition", "customresourcedefinitions", "apiextensions.k8s.io/v1", namespaced=False),

@@ -17,6 +17,7 @@ from tests.support.operator import SYSTEM
 
 NAME = "jobgate-webhook"
 CONFIGURATION = "MutatingWebhookConfiguration"
+VALIDATING = "ValidatingWebhookConfiguration"
 
 
 @cache
@@ -25,13 +26,19 @@ def _rendered():
 
 
 class Webhook:
-    """Only one may be installed at a time. It affects only the namespaces that have the label."""
+    """Only one may be installed at a time. It gates pods only in labelled namespaces, but validates in all."""
 
     def __init__(self, kube):
         (self.port,) = free_ports(1)
         self.kube, self.objects = kube, deepcopy(_rendered())
-        self.objects[CONFIGURATION]["webhooks"][0]["clientConfig"] = {"url": f"https://127.0.0.1:{self.port}/pods"}
-        self.settings = {"JOBGATE_WEBHOOK_NAME": NAME, "JOBGATE_WEBHOOK_PORT": str(self.port)}
+        for kind in (CONFIGURATION, VALIDATING):
+            client = self.objects[kind]["webhooks"][0]["clientConfig"]
+            client["url"] = f"https://127.0.0.1:{self.port}{client.pop('service')['path']}"
+        self.settings = {
+            "JOBGATE_WEBHOOK_NAME": NAME,
+            "JOBGATE_WEBHOOK_PORT": str(self.port),
+            "JOBGATE_WEBHOOK_VALIDATES": "true",
+        }
 
     def __enter__(self):
         self.apply()

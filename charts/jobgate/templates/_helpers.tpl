@@ -72,6 +72,13 @@ clusterjobconstraints, clusterjobpolicies
 {{- end -}}
 {{- end }}
 
+{{/* "true" if the webhook also refuses mistakes, or nothing. */}}
+{{- define "jobgate.webhookValidates" -}}
+{{- if and (include "jobgate.webhookPort" .) (ne (toString (.Values.webhook | default dict).validate) "false") -}}
+true
+{{- end -}}
+{{- end }}
+
 {{/* Restarts the pods when mongodb.password changes. */}}
 {{- define "jobgate.passwordChecksum" -}}
 checksum/password: {{ print .Values.mongodb.rootPassword .Values.mongodb.password | sha256sum | trunc 8 | quote }}

@@ -92,6 +92,10 @@ spec:
             - name: JOBGATE_WEBHOOK_PORT
               value: {{ quote . }}
             {{- end }}
+            {{- with include "jobgate.webhookValidates" . }}
+            - name: JOBGATE_WEBHOOK_VALIDATES
+              value: {{ quote . }}
+            {{- end }}
             {{- with include "jobgate.namePolicy" . }}
             - name: JOBGATE_NAME_POLICY
               value: {{ . }}

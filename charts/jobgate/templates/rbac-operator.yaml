@@ -53,7 +53,7 @@ rules:
   {{- if include "jobgate.webhookPort" . }}
   # The admission policy of the same name limits this to the caBundle.
   - apiGroups: [admissionregistration.k8s.io]
-    resources: [mutatingwebhookconfigurations]
+    resources: [mutatingwebhookconfigurations, validatingwebhookconfigurations]
     resourceNames: [{{ $name }}-webhook]
     verbs: [get, patch]
   {{- end }}

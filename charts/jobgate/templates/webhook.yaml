@@ -64,6 +64,37 @@ webhooks:
         expression: has(object.spec.restartPolicy) && object.spec.restartPolicy != 'Always'
       - name: not-a-mirror-pod
         expression: "!has(object.metadata.annotations) || !('kubernetes.io/config.mirror' in object.metadata.annotations)"
+{{- if include "jobgate.webhookValidates" . }}
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingWebhookConfiguration
+metadata:
+  name: {{ $name }}
+  labels:
+    {{- include "jobgate.labels" . | nindent 4 }}
+    app.kubernetes.io/component: webhook
+webhooks:
+  - name: validate.jobgate.io
+    admissionReviewVersions: [v1]
+    clientConfig:
+      service: {namespace: {{ quote .Release.Namespace }}, name: {{ $name }}, port: 443, path: /validate}
+    # Nothing depends on this check. The operator marks an object that gets past it as Invalid.
+    failurePolicy: Ignore
+    sideEffects: None
+    timeoutSeconds: 3
+    # JobRuns and JobHolds are left out, so that no run ever waits for this call. Their CRDs check them.
+    rules:
+      - apiGroups: [jobgate.io]
+        apiVersions: [v1alpha1]
+        resources: [jobdefinitions, jobconstraints, jobpolicies, clusterjobconstraints, clusterjobpolicies]
+        operations: [CREATE, UPDATE]
+        scope: "*"
+    {{- with .Values.namespaces }}
+    namespaceSelector:
+      matchExpressions:
+        - {key: kubernetes.io/metadata.name, operator: In, values: {{ toJson . }}}
+    {{- end }}
+{{- end }}
 ---
 # Whoever can change a webhook's rules and address can read and change every new object, including Secrets.
 apiVersion: admissionregistration.k8s.io/v1
@@ -79,7 +110,7 @@ spec:
     resourceRules:
       - apiGroups: [admissionregistration.k8s.io]
         apiVersions: ["*"]
-        resources: [mutatingwebhookconfigurations]
+        resources: [mutatingwebhookconfigurations, validatingwebhookconfigurations]
         resourceNames: [{{ $name }}]
         operations: [UPDATE]
   matchConditions:

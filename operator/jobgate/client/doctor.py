@@ -22,6 +22,7 @@ from jobgate.resources.kinds import POLICY_BINDING, Kind
 from jobgate.resources.run import LAUNCHED_PHASES
 from jobgate.tools import doctor
 from jobgate.tools.doctor import Finding, ok, problem, warning
+from jobgate.tools.validate import review
 
 _CRD = Kind("CustomResourceDefinition", "customresourcedefinitions", "apiextensions.k8s.io/v1", namespaced=False)
 _REVIEW = Kind("SubjectAccessReview", "subjectaccessreviews", "authorization.k8s.io/v1", namespaced=False)
@@ -47,6 +48,7 @@ class DoctorMethods(ObjectMethods, QueryMethods):
         findings += _run_check("Rights", self._check_rights)
         findings += _run_check("Names", self._check_name_policy)
         findings += _run_check("Webhook", partial(self._check_webhook, all_namespaces))
+        findings += _run_check("Validation", self._check_validation)
         findings += _run_check("Lease", self._check_lease)
         findings += _run_check("Leaders", self._check_leaders)
         findings += (readiness := _run_check("Readiness", self._check_readiness))
@@ -133,8 +135,20 @@ class DoctorMethods(ObjectMethods, QueryMethods):
                 message = f"{POLICY_BINDING.name} {name} is missing, so the operator may change more than the caBundle"
                 yield warning(message, "upgrade or sync the chart")
             governed = [each for each in self._governed_namespaces(all_namespaces) if not served or each in served]
-            gaps = {each: probe.probe_gap(name, each, self._refusal_of_probe(name, each)) for each in governed}
+            refusals = {each: self._refusal_of_dry_run(kinds.POD, each, probe.probe_pod(name)) for each in governed}
+            gaps = {each: probe.probe_gap(name, each, refusal) for each, refusal in refusals.items()}
             yield from doctor.of_webhook(name, bool(configuration and configuration.ca_bundle), gaps)
+
+    def _check_validation(self) -> Iterator[Finding]:
+        validating = (pod for pod in self._operator_pods() if _setting(pod, "WEBHOOK_VALIDATES") == "true")
+        installed = {_setting(pod, "WEBHOOK_NAME"): _account_and_namespaces(pod)[1] for pod in validating}
+        for name, served in installed.items():
+            configuration = probe.WebhookConfiguration.read(
+                self._cluster.get(review.VALIDATING_CONFIGURATION, None, name)
+            )
+            namespace = served[0] if served and self.namespace not in served else self.namespace
+            refusal = self._refusal_of_dry_run(kinds.JOB_DEFINITION, namespace, review.PROBE)
+            yield doctor.of_validation(name, configuration, refusal)
 
     def _governed_namespaces(self, all_namespaces: bool) -> list[str]:
         labels = names.GOVERN_LABEL + ("" if all_namespaces else f",kubernetes.io/metadata.name={self.namespace}")
@@ -142,12 +156,12 @@ class DoctorMethods(ObjectMethods, QueryMethods):
         live = (each for each in found if "deletionTimestamp" not in each["metadata"])
         return [each["metadata"]["name"] for each in live if not probe.namespace_gap(each, self._api.namespace)]
 
-    def _refusal_of_probe(self, name: str, namespace: str) -> str | None:
-        reply = self._cluster.send("POST", kinds.POD.path(namespace), probe.probe_pod(name), query={"dryRun": "All"})
+    def _refusal_of_dry_run(self, kind: Kind, namespace: str, body: Json) -> str | None:
+        reply = self._cluster.send("POST", kind.path(namespace), body, query={"dryRun": "All"})
         if reply.is_success:
             return None
         error = transport.error_of(reply)
-        if isinstance(error, AccessDenied) and 'cannot create resource "pods"' in str(error):
+        if isinstance(error, AccessDenied) and f'cannot create resource "{kind.plural}"' in str(error):
             raise error
         return str(error)
 

@@ -62,7 +62,9 @@ class OperatorProcess:
         self._cluster = KubeCluster(api, self.namespaces)
         self.webhook: WebhookServer | None = None
         if settings.webhook_name:
-            self.webhook = WebhookServer(api, self._cluster, namespace, settings.webhook_name, self.metrics.registry)
+            self.webhook = WebhookServer(
+                api, self._cluster, namespace, settings.webhook_name, self.metrics.registry, settings.webhook_validates
+            )
 
     @property
     def leader_address(self) -> str | None:

@@ -41,6 +41,8 @@ class Settings(BaseSettings):
     """The name of the webhook's MutatingWebhookConfiguration and of its Secret. If not set, the webhook is off."""
     webhook_port: Annotated[int, Field(ge=1, le=65535)] = 10250
     """The port of the admission webhook, which always uses TLS."""
+    webhook_validates: bool = False
+    """Whether the webhook also refuses mistakes. It then needs a ValidatingWebhookConfiguration of the same name."""
     name_policy: str | None = None
     """The ValidatingAdmissionPolicyBinding that refuses false names. If not set, names are recorded as unverified."""
     activity_days: Annotated[int, Field(ge=1, le=36500)] = 365

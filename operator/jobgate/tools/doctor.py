@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Literal
 
+from jobgate.core.executors.existing.probe import WebhookConfiguration
 from jobgate.core.model.job_holds import JobHold
 from jobgate.core.model.objects import Constraint, JobDefinition, Meta, Policy
 from jobgate.core.scheduling.policies import has_effect
@@ -15,6 +16,7 @@ from jobgate.resources.crds import Crd
 from jobgate.resources.kinds import Kind
 from jobgate.resources.reasons import Reason
 from jobgate.resources.selector import Selector, selector_text
+from jobgate.tools.validate.review import PROBE_REFUSAL, VALIDATING_CONFIGURATION
 
 _OLDEST_KUBERNETES = (1, 30)
 _CHART_OR_CRDS = "the chart, or run: kubectl apply -f crds/"
@@ -105,6 +107,20 @@ def of_webhook(name: str, has_ca_bundle: bool, gaps: Mapping[str, str | None]) -
         return [ok(f"{name} is installed; no checked namespace has the label {names.GOVERN_LABEL}=true")]
     problems = [problem(f"namespace {namespace}: {gap}", WEBHOOK_FAILS) for namespace, gap in gaps.items() if gap]
     return problems or [ok(f"{name} answers for the pods of {', '.join(gaps)}")]
+
+
+def of_validation(name: str, configuration: WebhookConfiguration | None, refusal: str | None) -> Finding:
+    """`refusal` is the answer to the dry run of an invalid definition. No job waits for this webhook, so it warns."""
+    effect, fix = "so mistakes are not refused on apply", 'see "When it fails" in docs/validation.md'
+    if configuration is None:
+        return warning(f"the {VALIDATING_CONFIGURATION.name} {name} is missing, {effect}", "upgrade or sync the chart")
+    if not configuration.ca_bundle:
+        return warning(f"{name} has no caBundle, {effect}", fix)
+    if refusal is None:
+        return warning(f"the API server gets no answer from {name}, {effect}", fix)
+    if PROBE_REFUSAL not in refusal:
+        return Finding(level="Unchecked", message=f"a test definition did not get to the webhook: {refusal[:500]}")
+    return ok(f"{name} refuses an invalid definition")
 
 
 def _title(kind: Kind, meta: Meta) -> str:

@@ -12,6 +12,7 @@ from jobgate.core.executors.existing.probe import CONFIGURATION, WebhookConfigur
 from jobgate.core.ports import Refused, Unavailable
 from jobgate.kube.api import JSON_PATCH, KubeApi
 from jobgate.resources.kinds import Kind
+from jobgate.tools.validate.review import VALIDATING_CONFIGURATION
 from jobgate.webhook import certificates
 from jobgate.webhook.certificates import KeyPair
 
@@ -24,11 +25,12 @@ _CALL_SECONDS = 10
 
 
 class CertificateKeeper:
-    def __init__(self, api: KubeApi, namespace: str, name: str, now: Clock) -> None:
-        """`name` is that of both the Secret and the configuration."""
+    def __init__(self, api: KubeApi, namespace: str, name: str, now: Clock, validates: bool = False) -> None:
+        """`name` is that of the Secret and the configurations. With `validates`, there is a validating one too."""
         self.tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
         self.problem: str | None = None
         self._api, self._namespace, self._name, self._now = api, namespace, name, now
+        self._validates = validates
         self._serving: KeyPair | None = None
         self._trusted_since: dict[KeyPair, datetime] = {}
 
@@ -54,8 +56,7 @@ class CertificateKeeper:
     async def sync(self) -> str | None:
         """Returns what is missing, if anything. Each write is conditional on the version that was read."""
         # The configuration is read before the Secret. So a caBundle is never replaced by one from an older Secret.
-        path = CONFIGURATION.path(name=self._name)
-        configuration = WebhookConfiguration.read(await self._api.get_or_none(path, seconds=_CALL_SECONDS))
+        configuration = await self._read(CONFIGURATION)
         if configuration is None:
             self._trusted_since = {}
             return configuration_gap(self._name, None)
@@ -69,16 +70,28 @@ class CertificateKeeper:
         self._serve(certificates.to_serve(kept, self._trusted_since, now))
 
         # Without the Secret, the replicas could disagree. Then each would remove the others' certificates.
-        bundle = certificates.ca_bundle(kept)
-        if bundle != configuration.ca_bundle and not (problem and configuration.ca_bundle):
+        bundle = configuration.ca_bundle if problem and configuration.ca_bundle else certificates.ca_bundle(kept)
+        await self._write_bundle(CONFIGURATION, configuration, bundle)
+        self._note_trust(kept, bundle)
+        if self._validates:
+            # This comes last, so that a fault here never keeps the pods' webhook from its certificate.
+            if not (validating := await self._read(VALIDATING_CONFIGURATION)):
+                return f"the {VALIDATING_CONFIGURATION.name} {self._name} is missing. Upgrade or sync the chart"
+            await self._write_bundle(VALIDATING_CONFIGURATION, validating, bundle)
+        return problem
+
+    async def _read(self, kind: Kind) -> WebhookConfiguration | None:
+        return WebhookConfiguration.read(await self._api.get_or_none(kind.path(name=self._name), seconds=_CALL_SECONDS))
+
+    async def _write_bundle(self, kind: Kind, configuration: WebhookConfiguration, bundle: bytes) -> None:
+        if bundle != configuration.ca_bundle:
             patch = [
                 {"op": "replace", "path": "/metadata/resourceVersion", "value": configuration.version},
                 {"op": "add", "path": "/webhooks/0/clientConfig/caBundle", "value": b64encode(bundle).decode()},
             ]
+            path = kind.path(name=self._name)
             await self._api.send("PATCH", path, patch, content_type=JSON_PATCH, seconds=_CALL_SECONDS)
-            log.info("wrote the caBundle of MutatingWebhookConfiguration %s", self._name)
-            self._note_trust(kept, bundle)
-        return problem
+            log.info("wrote the caBundle of %s %s", kind.name, self._name)
 
     async def _sync_secret(self, host: str, now: datetime) -> tuple[list[KeyPair], str | None]:
         path, own = _SECRET.path(self._namespace, self._name), [self._serving] if self._serving else []

@@ -62,8 +62,7 @@ class WebhookHandlers:
         except (ValueError, LookupError, TypeError, AttributeError):
             raise web.HTTPBadRequest(text="the body is not an AdmissionReview of a pod\n") from None
         self._count(result)
-        review = {"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "response": response | {"uid": uid}}
-        return web.json_response(review)
+        return review_reply(uid, response)
 
     async def _answer(self, request: Json) -> tuple[str, Json]:
         if (request["operation"], request["kind"]["kind"]) != ("CREATE", "Pod"):
@@ -122,6 +121,11 @@ class WebhookHandlers:
             except (Refused, Unavailable):
                 raise web.HTTPServiceUnavailable(text="this replica cannot read the JobDefinition\n") from None
         return web.json_response(self._selections.knows(key, asked.uid, asked.generation))
+
+
+def review_reply(uid: str, response: Json) -> web.Response:
+    review = {"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "response": response | {"uid": uid}}
+    return web.json_response(review)
 
 
 def _cron_job_name(job: Json) -> str:

@@ -5,24 +5,14 @@ from copy import copy
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
-from jobgate import Client
 from jobgate.core.executors.existing.probe import probe_pod
 from jobgate.core.model.workloads import REQUIRED_AFFINITY
-from sandbox.host import CHECKOUT, free_ports
-from tests.support.chart import render
+from sandbox.host import CHECKOUT
 from tests.support.kube import ApiRefusal, Namespace, eventually, template
-from tests.support.operator import SYSTEM, Operator
+from tests.support.operator import SYSTEM
 from tests.support.webhook import CONFIGURATION, NAME, admit, is_gated
 
 ETL = {"app": "etl"}
-
-
-@pytest.fixture(scope="module")
-def process(kube, webhook, tmp_path_factory):
-    nowhere = f"mongodb://127.0.0.1:{free_ports(1)[0]}"
-    process = Operator(kube, tmp_path_factory.mktemp("replica"), "unused", nowhere, **webhook.settings)
-    yield process
-    process.stop()
 
 
 @pytest.fixture
@@ -68,7 +58,7 @@ def test_only_selected_batch_pods_are_changed(ns, replica):
     assert all(counted["jobgate_webhook_requests_total", each] for each in ("gated", "unchanged", "probe"))
     manual = (CHECKOUT / "docs/webhook.md").read_text()
     served = {name for name, *_ in counted if name.startswith("jobgate_webhook") and not name.endswith("_created")}
-    assert [f"| `{name}` |" in manual for name in served] == [True, True]
+    assert [f"| `{name}` |" in manual for name in served] == [True] * 3
 
 
 def test_a_pod_is_selected_by_the_cron_job_of_its_job(ns, replica):
@@ -111,20 +101,8 @@ def test_a_replacement_of_the_charts_objects_is_repaired_and_never_lets_a_pod_th
     assert metrics_of(replica)[("jobgate_webhook_certificate_expiry_timestamp_seconds",)] > 0
 
 
-@pytest.fixture
-def doctor(ns, kube, cluster):
-    """Its findings on the webhook. The command learns the webhook's name from the operator's pod."""
-    home = Namespace(kube, f"{ns.name}-home")
-    pod = render("--show-only=templates/operator.yaml")["Deployment", "jobgate"]["spec"]["template"]
-    home.account("jobgate")
-    home.create("Pod", "operator", pod["spec"], labels=pod["metadata"]["labels"])
-    with Client(ns.name, kubeconfig=cluster.kubeconfig, operator=f"{home.name}/jobgate") as client:
-        yield lambda: [(each.level, each.message) for each in client._check_webhook(all_namespaces=False)]
-    home.delete("Pod", "operator")
-
-
 def test_with_the_operator_down_only_governed_namespaces_refuse_batch_pods(ns, kube, webhook, replica, doctor):
-    assert doctor() == [("OK", f"{NAME} answers for the pods of {ns.name}")]
+    assert doctor("_check_webhook", all_namespaces=False) == [("OK", f"{NAME} answers for the pods of {ns.name}")]
     home = copy(ns)
     home.name = SYSTEM
     unlabelled = Namespace(kube, f"{ns.name}-free")
@@ -143,7 +121,7 @@ def test_with_the_operator_down_only_governed_namespaces_refuse_batch_pods(ns, k
             admit(home, ETL, serviceAccountName="jobgate"),
         ]
         assert not any(map(is_gated, carry_on))
-        ((level, message),) = doctor()
+        ((level, message),) = doctor("_check_webhook", all_namespaces=False)
         assert level == "Problem" and "no firewall" in message and "connection refused" in message
     finally:
         webhook.label(home, None)

@@ -13,7 +13,7 @@ from jobgate.webhook.certificate_keeper import CertificateKeeper
 from jobgate.webhook.certificates import LIFETIME, RENEW_BEFORE, SPREAD
 from tests.support.kube import KINDS, eventually
 from tests.support.operator import SYSTEM
-from tests.support.webhook import NAME
+from tests.support.webhook import CONFIGURATION, NAME, VALIDATING
 
 
 class Replicas:
@@ -95,7 +95,8 @@ async def test_without_the_secret_a_running_replica_stays_trusted(kube, replicas
     assert await replicas.served_by(new) == serial
 
 
-def test_the_operator_may_change_only_the_ca_bundle_and_its_own_secret(kube, webhook):
+@pytest.mark.parametrize("kind", [CONFIGURATION, VALIDATING])
+def test_the_operator_may_change_only_the_ca_bundle_and_its_own_secret(kube, webhook, kind):
     token = kube.token(SYSTEM, "jobgate", audience=None)
 
     def call(method, path, body=None, content_type="application/json"):
@@ -104,19 +105,19 @@ def test_the_operator_may_change_only_the_ca_bundle_and_its_own_secret(kube, web
 
     def refusal(path, value=None):
         change = {"op": "remove"} if value is None else {"op": "add", "value": value}
-        reply = call("PATCH", webhook.path(), [change | {"path": path}], "application/json-patch+json")
+        reply = call("PATCH", webhook.path(kind), [change | {"path": path}], "application/json-patch+json")
         return "" if reply.is_success else reply.json()["message"]
 
     webhook.apply()
-    eventually(lambda: refusal("/webhooks/0/timeoutSeconds", 3), "the policy to count")
+    eventually(lambda: refusal("/webhooks/0/timeoutSeconds", 1), "the policy to count")
     assert refusal("/webhooks/0/clientConfig/caBundle", "YWJj") == ""
     changes = [
         ("/webhooks/0/clientConfig/url", "https://127.0.0.1:1/pods"),
         ("/webhooks/0/rules/0/resources", ["secrets"]),
-        ("/webhooks/0/failurePolicy", "Ignore"),
-        ("/webhooks/0/namespaceSelector", None),
-        ("/webhooks/0/matchConditions", None),
-        ("/webhooks/-", webhook.get()["webhooks"][0] | {"name": "second.jobgate.io"}),
+        ("/webhooks/0/failurePolicy", "Ignore" if kind == CONFIGURATION else "Fail"),
+        ("/webhooks/0/namespaceSelector", None if kind == CONFIGURATION else {"matchLabels": {"a": "b"}}),
+        ("/webhooks/0/matchConditions", None if kind == CONFIGURATION else [{"name": "a", "expression": "true"}]),
+        ("/webhooks/-", webhook.get(kind)["webhooks"][0] | {"name": "second.jobgate.io"}),
         ("/webhooks/0", None),
         ("/metadata/labels", None),
         ("/metadata/annotations", {"cert-manager.io/inject-ca-from": "a/b"}),
@@ -126,7 +127,7 @@ def test_the_operator_may_change_only_the_ca_bundle_and_its_own_secret(kube, web
 
     secrets = KINDS["Secret"]
     forbidden = [
-        call("DELETE", webhook.path()),
+        call("DELETE", webhook.path(kind)),
         call("GET", secrets.path(SYSTEM)),
         call("GET", secrets.path(SYSTEM, "jobgate-mongodb")),
         call("POST", secrets.path(SYSTEM), {"metadata": {"name": NAME}}),

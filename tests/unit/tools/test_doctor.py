@@ -1,10 +1,12 @@
 import pytest
 
+from jobgate.core.executors.existing.probe import WebhookConfiguration
 from jobgate.core.model.job_holds import JobHold
 from jobgate.core.model.objects import Constraint
 from jobgate.resources import kinds
 from jobgate.resources.crds import CRDS
 from jobgate.tools import doctor
+from jobgate.tools.validate.review import PROBE_REFUSAL
 from tests.unit.builders import constraint, job, meta, stamp
 
 RUN_CRD = next(crd for crd in CRDS if crd.kind == kinds.JOB_RUN)
@@ -100,6 +102,22 @@ def test_a_selector_of_shared_members_must_match_a_job():
 )
 def test_the_webhook(has_ca_bundle, gaps, level, words):
     (finding,) = doctor.of_webhook("jobgate-webhook", has_ca_bundle, gaps)
+    assert finding.level == level and words in finding.message
+
+
+@pytest.mark.parametrize(
+    ("ca_bundle", "refusal", "level", "words"),
+    [
+        (None, None, "Warning", "is missing"),
+        (b"", None, "Warning", "has no caBundle"),
+        (b"ca", None, "Warning", "gets no answer"),
+        (b"ca", 'namespaces "shop" not found', "Unchecked", '"shop" not found'),
+        (b"ca", f"{PROBE_REFUSAL}: spec.schedule.cron", "OK", "refuses an invalid definition"),
+    ],
+)
+def test_the_validating_webhook(ca_bundle, refusal, level, words):
+    configuration = None if ca_bundle is None else WebhookConfiguration("1", "host", 443, None, ca_bundle, False)
+    finding = doctor.of_validation("jobgate-webhook", configuration, refusal)
     assert finding.level == level and words in finding.message
 
 
