@@ -92,7 +92,7 @@ def summary(session: Session, selector: str, runs: Sequence[RunView], *, with_fa
             output.note(f"and {more} more. To see all: {session.command('status', '-l', selector)}")
     if existing := sorted({run.job for run in failures if run.workload}):
         output.note(f"Only its owner can start the existing work of {', '.join(existing)} again")
-    if (count := sum(not run.workload for run in failures)) and not session.all_namespaces:
+    if (count := sum(not run.workload for run in failures)) and not (session.all_namespaces or session.local_file):
         output.note(f"To rerun the {count} that did not succeed: {session.command('rerun', '-l', selector)}")
 
 

@@ -5,6 +5,7 @@ import shlex
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, fields
 from functools import cached_property, wraps
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal, Self, TypeVar
 
 import typer
@@ -20,6 +21,8 @@ T = TypeVar("T")
 Command = Callable[..., None]
 _Format = Literal["table", "json", "yaml", "mermaid"]
 _CONNECTION_OPTIONS = ("context", "kubeconfig", "service_account", "operator", "url")
+_FILE_COMMANDS = ("status", "history", "logs", "activity", "graph")
+_FILE_HELP = f"Read this file of local mode, and no cluster. Only for {', '.join(_FILE_COMMANDS)}."
 _ACCOUNT_HELP = "Read records as this account."
 _OPERATOR_HELP = "The operator's Service. Default: found by labels."
 
@@ -44,6 +47,7 @@ class Session:
     service_account: Annotated[str | None, option("--service-account [NS/]NAME", _ACCOUNT_HELP)] = None
     operator: Annotated[str | None, option("--operator NS/NAME", _OPERATOR_HELP)] = None
     url: Annotated[str | None, option("--url URL", "Call the operator here, and not through the API server.")] = None
+    local_file: Annotated[str | None, option("--file FILE", _FILE_HELP)] = None
     # Not a field, because only some commands take -A.
     all_namespaces = False
 
@@ -59,6 +63,10 @@ class Session:
     def client(self) -> "Client":
         from jobgate.client.client import Client
 
+        if self.local_file is not None:
+            from jobgate.local.file_client import FileClient
+
+            return FileClient(Path(self.local_file))
         return Client(
             self.namespace,
             kubeconfig=self.kubeconfig,
@@ -68,6 +76,20 @@ class Session:
             service_account=self.service_account,
         )
 
+    def check_file(self, command: str) -> None:
+        """Refuses what cannot be done with --file. Otherwise it would be done to a cluster, or be ignored."""
+        if self.local_file is None:
+            return
+        if command not in _FILE_COMMANDS:
+            raise InvalidRequest(
+                f"{command} cannot be used with --file, which only reads the records of local mode. "
+                f"The commands for that are {', '.join(_FILE_COMMANDS)}. To give a manifest, use -f"
+            )
+        if given := [name for name in _CONNECTION_OPTIONS if getattr(self, name)]:
+            raise InvalidRequest(f"--{given[0].replace('_', '-')} is for a cluster, so it cannot be used with --file")
+        if self.namespace not in (None, self.client.namespace):
+            raise InvalidRequest(f"a file has only the namespace {self.client.namespace}; leave out -n")
+
     @property
     def wants_data(self) -> bool:
         return self.output in ("json", "yaml")
@@ -75,6 +97,8 @@ class Session:
     @property
     def scope(self) -> str:
         """The end of a sentence that says what was not found."""
+        if self.local_file:
+            return f" in {self.local_file}"
         return "" if self.all_namespaces else f" in namespace {self.client.namespace}"
 
     def command(self, *arguments: str) -> str:
@@ -150,6 +174,7 @@ def with_session(command: Command, *, mermaid: bool = False) -> Command:
         try:
             if session.output == "mermaid" and not mermaid:
                 raise InvalidRequest("only graph has -o mermaid; use table, json or yaml")
+            session.check_file(ctx.invoked_subcommand or ctx.command.name or "")
             command(session, **{each.name: arguments[each.name] for each in own})
         except JobError as error:
             if isinstance(error, JobRejected):

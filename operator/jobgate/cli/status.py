@@ -41,6 +41,8 @@ def status(
     client = session.client
     if name and all_namespaces:
         raise InvalidRequest("a name belongs to one namespace: use -n, not -A")
+    if session.local_file:
+        _say_if_stopped(session)
     if selector is not None:
         if name is not None:
             raise InvalidRequest("give either a name, or a selector with -l")
@@ -75,6 +77,13 @@ def status(
         session.print_table([tables.hold_row(hold) for hold in holds], tables.OPTIONAL_COLUMNS)
     if any(job.status is None for job in jobs):
         output.note("no operator has looked at the jobs that show Unseen; check that the operator is running")
+
+
+def _say_if_stopped(session: Session) -> None:
+    from jobgate.local.file_client import FileClient
+
+    if isinstance(session.client, FileClient) and session.client.scheduler_has_stopped():
+        output.note(f"no Scheduler runs the jobs in {session.local_file}, so this is how the last one left them")
 
 
 def _graph_around(client: "Client", job: str) -> list["GraphJob"]:

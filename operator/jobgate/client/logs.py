@@ -51,9 +51,9 @@ class LogMethods(ObjectMethods, QueryMethods):
         records = self._pages("/runs", {"job": name_of("job", job), "key": key, "limit": 100}, all_namespaces=False)
         with_key = "" if key is None else f" with the key {quoted(key)}"
         try:
-            view, why_none = _choose_run(map(RunView.of_record, records), follow), f"has no run{with_key} yet"
+            view, why_none = choose_run(map(RunView.of_record, records), follow), f"has no run{with_key} yet"
         except (AccessDenied, Unreachable) as error:
-            view = _choose_run((each for each in self.runs(job) if key in (None, each.key)), follow)
+            view = choose_run((each for each in self.runs(job) if key in (None, each.key)), follow)
             why_none = f"has no JobRun{with_key}, and records cannot be read: {error}"
         if view is None:
             raise RunNotFound(f"job {self.job(job).name} {why_none}")
@@ -142,7 +142,7 @@ class LogMethods(ObjectMethods, QueryMethods):
                 time.sleep(_POLL_SECONDS)
 
 
-def _choose_run(newest_first: Iterable[RunView], follow: bool) -> RunView | None:
+def choose_run(newest_first: Iterable[RunView], follow: bool) -> RunView | None:
     """A run that was rejected, skipped or is still queued has no log, so it is chosen only as a last resort."""
     newest, queued = None, None
     for view in newest_first:

@@ -4,12 +4,14 @@ import os
 import struct
 import sys
 import threading
+from contextlib import suppress
 from pathlib import Path
 
 import filelock
 
 # SQLite locks the 512 bytes from 2**30, and no others.
 _OUR_BYTE = 2**30 + 512
+_FLOCK = struct.Struct("hhqqi0q")
 # Every descriptor that a RecordsLock has open, and whether it is still needed.
 _descriptors: dict[int, bool] = {}
 _changing_descriptors = threading.Lock()
@@ -72,11 +74,22 @@ class RecordsLock:
                     os.close(fd)
 
 
+def is_locked(path: Path) -> bool | None:
+    """Whether a Scheduler runs the jobs in the file. None if that cannot be known without taking the lock."""
+    if sys.platform == "linux":
+        import fcntl
+
+        with suppress(OSError), path.open("rb") as file:
+            answer = fcntl.fcntl(file, fcntl.F_OFD_GETLK, _FLOCK.pack(fcntl.F_RDLCK, os.SEEK_SET, _OUR_BYTE, 1, 0))
+            return bool(_FLOCK.unpack(answer)[0] != fcntl.F_UNLCK)
+    return None
+
+
 def _set_lock(fd: int, start: int, length: int, *, locked: bool = True) -> bool:
     """A length of 0 means up to the end of the file."""
     import fcntl  # Windows does not have this module.
 
-    request = struct.pack("hhqqi0q", fcntl.F_WRLCK if locked else fcntl.F_UNLCK, os.SEEK_SET, start, length, 0)
+    request = _FLOCK.pack(fcntl.F_WRLCK if locked else fcntl.F_UNLCK, os.SEEK_SET, start, length, 0)
     try:
         fcntl.fcntl(fd, fcntl.F_OFD_SETLK, request)
     except BlockingIOError:

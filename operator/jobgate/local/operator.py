@@ -143,6 +143,7 @@ async def controlling(
         await cluster.create(kinds.CONSTRAINT, {"metadata": {"name": name}, "spec": constraint.to_json()})
 
     async with _opened(path) as store:
+        await store.save_jobs((await cluster.list_all(kinds.JOB_DEFINITION, dict))[0])
         manager = Manager(store, cluster, _OPTIONS)
         # An attempt that is closed now has its children and events only if their jobs are known.
         await manager.cache.jobs.relist()

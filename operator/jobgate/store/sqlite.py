@@ -42,7 +42,7 @@ _ROOT, _HAS_OUTBOX = _field("root"), f"{_field('outbox')} IS NOT NULL"
 _UNSUCCESSFUL = f"phase IN {tuple(map(str, UNSUCCESSFUL))}"
 _TO_REVIEW = f"{_FIRST_MESSAGE} IS NOT NULL AND ({_UNSUCCESSFUL} OR phase = 'Succeeded' AND {_TRIGGER} = 'Request')"
 # The topic of a reviewed batch is NULL if its record need not be kept.
-_SCHEMA = f"""
+SCHEMA = f"""
 CREATE TABLE IF NOT EXISTS documents (kind TEXT, id TEXT, revision TEXT, body TEXT, PRIMARY KEY (kind, id));
 CREATE TABLE IF NOT EXISTS runs (
     id TEXT PRIMARY KEY, revision TEXT, namespace TEXT, job TEXT, name TEXT, phase TEXT, at REAL, launch INTEGER,
@@ -118,12 +118,14 @@ class SqliteStore:
     def __init__(self, path: Path | str) -> None:
         self._path = path
         with self._errors():
-            self._db = sqlite3.connect(path, timeout=30)
-            self._db.text_factory = lambda data: data.decode(errors="replace")
-            documents.check_format({"format": self._db.execute("PRAGMA user_version").fetchone()[0]})
-            self._db.executescript(
-                "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA foreign_keys = ON;" + _SCHEMA
-            )
+            self._connect()
+        self._db.text_factory = lambda data: data.decode(errors="replace")
+
+    def _connect(self) -> None:
+        self._db = sqlite3.connect(self._path, timeout=30)
+        documents.check_format({"format": self._db.execute("PRAGMA user_version").fetchone()[0]})
+        pragmas = "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA foreign_keys = ON;"
+        self._db.executescript(pragmas + SCHEMA)
 
     async def close(self) -> None:
         self._db.close()
@@ -148,10 +150,13 @@ class SqliteStore:
         found: list[Damaged] = []
         results = [read(each, found) for each in stored]
         for each in found:
-            copy = json.dumps(each.document, default=repr)
-            if self._change("INSERT OR IGNORE INTO damaged VALUES (?, ?, ?)", each.collection, copy, each.problem):
-                each.log()
+            self._keep_copy(each)
         return results
+
+    def _keep_copy(self, damaged: Damaged) -> None:
+        copy = json.dumps(damaged.document, default=repr)
+        if self._change("INSERT OR IGNORE INTO damaged VALUES (?, ?, ?)", damaged.collection, copy, damaged.problem):
+            damaged.log()
 
     def _documents(self, kind: str, id_: str | None = None) -> list[Json]:
         select = f"SELECT id, {_REVISION}, body FROM documents WHERE kind = ?1 AND (?2 IS NULL OR id = ?2)"
@@ -166,7 +171,7 @@ class SqliteStore:
 
     async def prepare(self) -> None:
         with self._errors():
-            self._db.executescript(_SCHEMA)
+            self._db.executescript(SCHEMA)
 
     async def read_ledger(self) -> Ledger:
         return self._read(documents.read_ledger, self._documents("ledger") or [None])[0]
@@ -383,6 +388,13 @@ class SqliteStore:
 
     async def delete_worker(self, key: str) -> None:
         self._change("DELETE FROM documents WHERE kind = 'worker' AND id = ?", key)
+
+    async def save_jobs(self, jobs: list[Json]) -> None:
+        """Only `jobgate --file` reads these JobDefinitions. A Scheduler gets its jobs from its program."""
+        self._change("INSERT OR REPLACE INTO documents VALUES ('jobs', '', NULL, ?)", _text({"items": jobs}))
+
+    async def jobs(self) -> list[Json]:
+        return [job for each in self._documents("jobs") for job in each.get("items", [])]
 
     async def add_activity(self, entries: list[Activity]) -> None:
         rows = [

@@ -46,8 +46,26 @@ def with_lines(report: Report, update: Update, size: int, now: datetime) -> Repo
         missing += 1
     if not missing:
         return report.but(lines=[*first, *last])
-    said = LogLine(at=last[0].at if last else now, text=notice(f"{missing:,} line{'s' * (missing > 1)} left out here"))
+    said = LogLine(at=last[0].at if last else now, text=_left_out(missing))
     return report.but(lines=[*first, said, *last], gap=LogGap(index=len(first), lines=missing))
+
+
+def line_count(report: Report) -> int:
+    """How many lines the job has reported, with those that were left out."""
+    return len(report.lines) + (report.gap.lines - 1 if report.gap else 0)
+
+
+def lines_after(report: Report, count: int) -> list[str]:
+    """What a reader still needs who has been told of the first `count` lines."""
+    texts, gap = [line.text for line in report.lines], report.gap
+    if gap is None or count <= gap.index:
+        return texts[count:]
+    missed, last = gap.index + gap.lines - count, texts[gap.index + 1 :]
+    return [_left_out(missed), *last] if missed > 0 else last[-missed:]
+
+
+def _left_out(lines: int) -> str:
+    return notice(f"{lines:,} line{'s' * (lines > 1)} left out here")
 
 
 def _split(lines: list[LogLine], size: int) -> tuple[list[LogLine], list[LogLine]]:

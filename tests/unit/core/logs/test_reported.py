@@ -2,6 +2,7 @@ import bson
 import pytest
 from hypothesis import given, settings, strategies as st
 
+from jobgate.core.logs.reported import line_count, lines_after
 from jobgate.core.logs.text import LIVE_LINES, live_tail
 from jobgate.core.model.records import Report
 from jobgate.core.run import reports
@@ -55,6 +56,21 @@ def test_the_record_is_the_same_whenever_the_job_reports(widths):
     assert len(kept) + (report.gap.lines if report.gap else 0) == len(lines)
     assert (kept[0][:5], kept[-1][:5]) == (lines[0][:5], lines[-1][:5])
     assert len("".join(kept).encode()) <= 2048
+
+
+@pytest.mark.parametrize(
+    ("seen", "expected"),
+    [
+        (1, ["2", "==> jobgate: 12 lines left out here <==", *numbers(15, 20)]),
+        (13, ["==> jobgate: 1 line left out here <==", *numbers(15, 20)]),
+        (14, numbers(15, 20)),
+        (19, ["20"]),
+        (20, []),
+    ],
+)
+def test_a_follower_gets_each_line_once_or_is_told_that_it_is_missing(seen, expected):
+    assert line_count(recorded([numbers(1, seen)], 1024)) == seen
+    assert lines_after(recorded([numbers(1, 20)], 1024), seen) == expected
 
 
 def test_a_later_attempt_continues_the_log():
