@@ -108,6 +108,8 @@ class StoreContract:
         assert await store.save_report("r", report)
         assert not await store.save_report("r", report)
         await store.save_log("r", 1, "tail")
+        await store.save_log("r", 2, "removed again")
+        await store.save_log("r", 2, "")
         await store.save_log("missing", 1, "tail")
         await store.save_run(ended("r", 1).but(revision="2"), "1")
         assert not await store.save_report("r", report.but(serial=2))
