@@ -1006,6 +1006,9 @@ spec:
               message:
                 type: string
                 description: Why the job is suspended, invalid or late, or what its trigger waits for.
+              url:
+                type: string
+                description: The job's page in the hosted console.
               running:
                 description: How many runs are starting, running or stopping.
                 type: integer

@@ -166,6 +166,9 @@ spec:
               runId:
                 description: The id of the run's record.
                 type: string
+              url:
+                type: string
+                description: The run's page in the hosted console.
               key:
                 type: string
                 description: The run's value of the job's concurrencyKey.

@@ -3,15 +3,19 @@
 import re
 import sys
 from collections.abc import Iterator
+from datetime import timedelta
 from itertools import takewhile
 from pathlib import Path
 from typing import Any
 
 import typer
 import yaml
+from pydantic_settings import BaseSettings
 
 from editor_schemas import schema_files
 from jobgate.cli import app
+from jobgate.console.hosted.settings import ConsoleSettings
+from jobgate.resources.base import format_duration
 from jobgate.resources.crds import CRDS
 from jobgate.resources.kinds import USER_KINDS
 from jobgate.server.app import ROUTES
@@ -160,17 +164,26 @@ def settings_reference() -> str:
     ]
     lines += value_rows((ROOT / "charts/jobgate/values.yaml").read_text())
     lines += ["", "## The operator's environment", "", "The chart sets these. Use `extraEnv` for the others.", ""]
-    lines += ["| Variable | Default | Meaning |", "|---|---|---|"]
-    for name, field in Settings.model_fields.items():
-        default = (
-            "required"
-            if field.is_required()
-            else f"`{field.default}`"
-            if field.default and not field.default_factory
-            else ""
-        )
-        lines.append(f"| `JOBGATE_{name.upper()}` | {default} | {field.description} |")
-    return "\n".join(lines) + "\n"
+    lines += variable_rows(Settings)
+    lines += [
+        "",
+        "## The hosted console's environment",
+        "",
+        "The chart sets these from the values under `console`.",
+        "",
+    ]
+    return "\n".join([*lines, *variable_rows(ConsoleSettings)]) + "\n"
+
+
+def variable_rows(settings: type[BaseSettings]) -> list[str]:
+    rows = ["| Variable | Default | Meaning |", "|---|---|---|"]
+    for name, field in settings.model_fields.items():
+        value = None if field.default_factory else field.default
+        value = format_duration(value) if isinstance(value, timedelta) else value
+        value = ",".join(value) if isinstance(value, list) else value
+        default = "required" if field.is_required() else f"`{value}`" if value else ""
+        rows.append(f"| `JOBGATE_{name.upper()}` | {default} | {field.description} |")
+    return rows
 
 
 def generated_files() -> dict[str, str]:

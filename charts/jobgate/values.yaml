@@ -37,6 +37,48 @@ webhook:
   # If no operator answers, the object is accepted.
   validate: true
 
+console:
+  # Run the web console in the cluster, with sign-in by OIDC. It needs url, oidc.issuerUrl and oidc.clientId.
+  enabled: false
+  # The URL at which people reach the console, such as https://jobs.example.com. It cannot have a path.
+  # Statuses and notifications link to it.
+  url: ""
+  # With two or more replicas, the chart adds a PodDisruptionBudget.
+  replicas: 1
+  # How long after the sign-in a session ends. A change of a person's groups counts from their next sign-in.
+  sessionLifetime: 8h
+  # Give the claims and prefixes the same values as the API server's --oidc flags, so that the same bindings apply.
+  oidc:
+    issuerUrl: ""  # Exactly as in the provider's tokens.
+    clientId: ""
+    # The name of a Secret that has the client secret. Default: a public client, which has none.
+    existingSecret: ""
+    existingSecretKey: client-secret
+    # The name of a ConfigMap whose ca.crt verifies the provider. Default: the public certificate authorities.
+    caConfigMap: ""
+    # The scopes to ask for in addition to openid. Many providers send groups only for the scope groups.
+    scopes: [email, profile]
+    usernameClaim: email
+    # "-" means no prefix. "" means the issuer and #, or no prefix for the claim email.
+    usernamePrefix: "oidc:"
+    groupsClaim: groups  # "" means no groups.
+    groupsPrefix: "oidc:"
+    # Claims that must have these values.
+    requiredClaims: {}
+    # Accept an email address as the user's name even if the token has no claim email_verified.
+    assumeEmailVerified: false
+  ingress:
+    # Create an Ingress for the host of console.url.
+    enabled: false
+    className: ""
+    annotations: {}
+    # The Secret with the host's certificate. Leave it empty if TLS ends at a load balancer.
+    tlsSecretName: ""
+  # More environment variables, such as HTTPS_PROXY for the calls to the provider.
+  extraEnv: []
+  resources:
+    requests: {cpu: 100m, memory: 192Mi}
+
 networkPolicy:
   # Create NetworkPolicies. Only the operator can then reach the chart's MongoDB, and the operator's pods accept
   # connections only on the operator's own ports.
@@ -47,6 +89,8 @@ networkPolicy:
   # The peers that may reach the metrics, which contain the names of all jobs. Only Prometheus needs access.
   # Default: the same as `from`.
   metricsFrom: []
+  # The peers that may reach the hosted console, such as your ingress controller. Default: anyone.
+  consoleFrom: []
 
 # These apply to the jobs that do not set them.
 jobDefaults:

@@ -1010,6 +1010,9 @@ spec:
               message:
                 type: string
                 description: Why the job is suspended, invalid or late, or what its trigger waits for.
+              url:
+                type: string
+                description: The job's page in the hosted console.
               running:
                 description: How many runs are starting, running or stopping.
                 type: integer
@@ -1370,6 +1373,9 @@ spec:
               runId:
                 description: The id of the run's record.
                 type: string
+              url:
+                type: string
+                description: The run's page in the hosted console.
               key:
                 type: string
                 description: The run's value of the job's concurrencyKey.
@@ -3080,6 +3086,9 @@ spec:
               runId:
                 description: The id of the run's record.
                 type: string
+              url:
+                type: string
+                description: The run's page in the hosted console.
               key:
                 type: string
                 description: The run's value of the job's concurrencyKey.

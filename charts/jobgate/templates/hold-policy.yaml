@@ -36,12 +36,16 @@ spec:
       expression: >-
         authorizer.group('jobgate.io').resource('jobholds').subresource('status')
         .namespace(request.namespace).check('patch').allowed()
+    # The hosted console applies this same rule to the person who has signed in, before it changes a hold.
+    - name: isConsole
+      expression: >-
+        request.operation == 'UPDATE' && authorizer.group('jobgate.io').resource('people').check('represent').allowed()
     - name: mayUpdateTarget
       expression: >-
         authorizer.group('jobgate.io').resource(variables.target['resource'])
         .namespace(variables.target['namespace']).name(variables.target['name']).check('update').allowed()
   validations:
-    - expression: variables.isOperator || variables.mayUpdateTarget
+    - expression: variables.isOperator || variables.mayUpdateTarget || variables.isConsole
       reason: Forbidden
       message: to take, change or release a JobHold, you need the right to update the constraint or job that it names
       messageExpression: >-

@@ -19,6 +19,12 @@ spec:
       from:
         # A standby forwards requests to the leader, and the leader checks each replica's webhook.
         - podSelector: *operator
+        {{- if ($.Values.console).enabled }}
+        - podSelector:
+            matchLabels:
+              {{- include "jobgate.selector" $ | nindent 14 }}
+              app.kubernetes.io/component: console
+        {{- end }}
         {{- toYaml . | nindent 8 }}
       {{- end }}
     - ports: [{port: 9090}]

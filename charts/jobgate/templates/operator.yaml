@@ -104,6 +104,10 @@ spec:
             - name: JOBGATE_ACTIVITY_DAYS
               value: {{ quote . }}
             {{- end }}
+            {{- with (.Values.console).url }}
+            - name: JOBGATE_CONSOLE_URL
+              value: {{ quote . }}
+            {{- end }}
             - name: JOBGATE_IMAGE
               value: {{ (include "jobgate.image" . | fromYaml).image | quote }}
             - name: JOBGATE_LOG_LEVEL

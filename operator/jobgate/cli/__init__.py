@@ -63,6 +63,14 @@ def operator() -> None:
     process.main()
 
 
+@app.command()
+def hosted_console() -> None:
+    """Run the console for a team, with sign-in. JOBGATE_* environment variables configure it."""
+    from jobgate.console.hosted import process
+
+    process.main()
+
+
 def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")

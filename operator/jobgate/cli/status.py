@@ -50,6 +50,7 @@ def status(
         return
     subject = None if name is None else _subject(client, name)
     if isinstance(subject, RunView):
+        subject = _with_url(client, subject)
         if not session.printed_as_data(subject):
             _print_run(client, subject)
         return
@@ -84,6 +85,17 @@ def _say_if_stopped(session: Session) -> None:
 
     if isinstance(session.client, FileClient) and session.client.scheduler_has_stopped():
         output.note(f"no Scheduler runs the jobs in {session.local_file}, so this is how the last one left them")
+
+
+def _with_url(client: "Client", run: "RunView") -> "RunView":
+    """A run that has only a record has no status with a URL, but its job's status shows where the console is."""
+    from jobgate.resources import links
+
+    if run.job_run is None:
+        with suppress(JobError):
+            if status := client.job(_job_of(run)).status:
+                return run.but(url=links.run_url(links.console_of(status.url), run.namespace, run.run_id))
+    return run
 
 
 def _graph_around(client: "Client", job: str) -> list["GraphJob"]:

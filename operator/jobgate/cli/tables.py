@@ -49,6 +49,7 @@ def job_details(job: JobView, graph: Sequence[GraphJob]) -> output.Row:
         "Late after": job.spec and job.spec.late_after and output.briefly(job.spec.late_after),
         "Late since": late and late.since,
         "Late because": late and late.message,
+        "Console": job.status and job.status.url,
     }
 
 
@@ -110,6 +111,7 @@ def run_details(run: RunView, record: Run | None = None) -> output.Row:
     return {
         "Run": run.name,
         "Id": run.run_id,
+        "Console": run.url,
         "Job": f"{run.namespace}/{run.job}",
         "Key": run.key,
         "Batch": run.request_labels.get(RUN_BATCH_LABEL),

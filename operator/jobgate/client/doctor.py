@@ -35,6 +35,7 @@ _READERS: dict[Kind, Callable[[Json], JobDefinition | Constraint | Policy]] = {
     kinds.CLUSTER_CONSTRAINT: Constraint.read,
     kinds.CLUSTER_POLICY: Policy.read,
 }
+_CONSOLE_LABELS = "app.kubernetes.io/name=jobgate,app.kubernetes.io/component=console"
 _ELSEWHERE = "If it runs elsewhere, name it with --operator or --url"
 
 
@@ -45,6 +46,7 @@ class DoctorMethods(ObjectMethods, QueryMethods):
         crds = _run_check("CRDs", self._check_crds)
         findings = [version.but(check="Kubernetes"), *crds]
         findings += _run_check("Operator", self._check_pods)
+        findings += _run_check("Console", self._check_console)
         findings += _run_check("Rights", self._check_rights)
         findings += _run_check("Names", self._check_name_policy)
         findings += _run_check("Webhook", partial(self._check_webhook, all_namespaces))
@@ -76,17 +78,25 @@ class DoctorMethods(ObjectMethods, QueryMethods):
         return [finding for each in installed for finding in doctor.of_crd(*each)] or [ok("up to date")]
 
     def _operator_pods(self) -> list[Json]:
-        pods = self._cluster.find(kinds.POD, self._api.namespace, OPERATOR_LABELS)
+        return self._live_pods(OPERATOR_LABELS)
+
+    def _live_pods(self, labels: str) -> list[Json]:
+        pods = self._cluster.find(kinds.POD, self._api.namespace, labels)
         live = (pod for pod in pods if pod["status"].get("phase") not in ("Succeeded", "Failed"))
         return [pod for pod in live if "deletionTimestamp" not in pod["metadata"]]
 
     def _check_pods(self) -> list[Finding]:
         if pods := self._operator_pods():
-            return list(map(doctor.of_operator_pod, pods))
+            return list(map(doctor.of_own_pod, pods))
         none = f"no pod in namespace {self._api.namespace}"
         if self._api.url:
             return [ok(f"{none}; using {self._api.url}")]
         return [problem(none, f"install the chart, or see kubectl -n {self._api.namespace} get events. {_ELSEWHERE}")]
+
+    def _check_console(self) -> Iterator[Finding]:
+        """Most releases have no hosted console, so there is no finding if the caller may not look for one."""
+        with suppress(AccessDenied):
+            yield from map(doctor.of_own_pod, self._live_pods(_CONSOLE_LABELS))
 
     def _check_rights(self) -> Iterator[Finding]:
         """Only the operator's pods show which ServiceAccount it uses, and which namespaces it serves."""

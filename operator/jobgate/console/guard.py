@@ -1,11 +1,13 @@
 """Blocks requests from other sites and other local users, because every request acts with the user's rights."""
 
 import secrets
+from dataclasses import dataclass
 
 from aiohttp import web
 from aiohttp.typedefs import Handler
 
 from jobgate.console.rendering import render
+from jobgate.console.source import Source
 
 LOOPBACK = "127.0.0.1"
 ENTRY = "/enter"
@@ -22,12 +24,28 @@ _HEADERS = {
 }
 
 
-def _same(given: str, secret: str) -> bool:
+@dataclass(frozen=True)
+class Visit:
+    """What a request gets once it is let in. A page or an action has no other way to the cluster."""
+
+    source: Source
+    csrf: str
+
+
+VISIT = web.RequestKey("visit", Visit)
+
+
+def is_static(request: web.Request) -> bool:
+    """Checks the route and not the path, because a path such as /static/../a leads to a page."""
+    return isinstance(request.match_info.route.resource, web.StaticResource)
+
+
+def is_same_secret(given: str, secret: str) -> bool:
     return given.isascii() and secrets.compare_digest(given, secret)
 
 
 def _sign_in_page(status: int, text: str, *, signed_in: bool = False) -> web.Response:
-    html = render("sign_in.html", text=text, signed_in=signed_in)
+    html = render("sign_in.html", text=text, signed_in=signed_in, link=None)
     return web.Response(status=status, text=html, content_type="text/html")
 
 
@@ -46,23 +64,22 @@ class Guard:
         host = request.headers.get("Host")
         if host not in self._hosts:
             raise web.HTTPForbidden(text=f"this console answers only at {self._hosts[0]}")
-        # Check the route and not the path, because a path such as /static/../a leads to a page.
-        if isinstance(request.match_info.route.resource, web.StaticResource):
+        if is_static(request):
             return await handler(request)
-        has_session = _same(request.cookies.get(self._cookie, ""), self._session)
+        has_session = is_same_secret(request.cookies.get(self._cookie, ""), self._session)
         if (request.method, request.path) == ("GET", ENTRY):
             return self._sign_in(request.query.get("token", ""), has_session)
         if not has_session:
             return _sign_in_page(403, "Open the link that jobgate console printed. For a new link, start it again.")
         if request.method not in ("GET", "HEAD") and not (
             request.headers.get("Origin") == f"http://{host}"
-            and _same(request.headers.get("X-CSRF-Token", ""), self.csrf)
+            and is_same_secret(request.headers.get("X-CSRF-Token", ""), self.csrf)
         ):
             raise web.HTTPForbidden(text="this request did not come from one of the console's pages")
         return await handler(request)
 
     def _sign_in(self, token: str, has_session: bool) -> web.Response:
-        if self._token and _same(token, self._token):
+        if self._token and is_same_secret(token, self._token):
             self._token = None
         elif not has_session:
             return _sign_in_page(403, "This link is wrong or has been used. For a new one, restart jobgate console.")

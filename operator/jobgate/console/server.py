@@ -10,12 +10,12 @@ from pathlib import Path
 from urllib.parse import parse_qsl
 
 from aiohttp import web
-from aiohttp.typedefs import Handler
+from aiohttp.typedefs import Handler, Middleware
 
 from jobgate.client.client import Client
 from jobgate.client.errors import AccessDenied, InvalidRequest, JobError, NotFound, Unreachable
 from jobgate.console import actions
-from jobgate.console.guard import LOOPBACK, Guard, add_headers
+from jobgate.console.guard import LOOPBACK, VISIT, Guard, Visit, add_headers
 from jobgate.console.page_request import PageRequest
 from jobgate.console.pages import activity, constraints, dependencies, job, lists, overview, run, timeline
 from jobgate.console.source import Source
@@ -66,11 +66,23 @@ async def _form(request: web.Request) -> dict[str, str]:
 
 
 def make_app(source: Source, guard: Guard) -> web.Application:
-    threads = ThreadPoolExecutor(16)
+    """The local console, where all requests are those of one user."""
+
+    @web.middleware
+    async def let_in(request: web.Request, handler: Handler) -> web.StreamResponse:
+        request[VISIT] = Visit(source, guard.csrf)
+        return await guard.check(request, handler)
+
+    return pages_app(let_in, 16)
+
+
+def pages_app(let_in: Middleware, thread_count: int) -> web.Application:
+    """`let_in` refuses a request, or gives it a Visit."""
+    threads = ThreadPoolExecutor(thread_count)
 
     def page(show: Callable[[PageRequest], str]) -> Handler:
         async def handle(http: web.Request) -> web.Response:
-            request = PageRequest(source, http.rel_url, http.match_info, http.query, guard.csrf)
+            request = PageRequest(http[VISIT].source, http.rel_url, http.match_info, http.query, http[VISIT].csrf)
             try:
                 status, html = 200, await asyncio.get_running_loop().run_in_executor(threads, show, request)
             except JobError as error:
@@ -82,6 +94,7 @@ def make_app(source: Source, guard: Guard) -> web.Application:
 
     def action(act: Callable[[PageRequest], actions.Done]) -> Handler:
         async def handle(http: web.Request) -> web.Response:
+            source = http[VISIT].source
             try:
                 request = PageRequest(source, http.rel_url, http.match_info, {**http.query, **await _form(http)})
                 done = await asyncio.get_running_loop().run_in_executor(threads, act, request)
@@ -94,7 +107,7 @@ def make_app(source: Source, guard: Guard) -> web.Application:
 
         return handle
 
-    app = web.Application(middlewares=[guard.check], client_max_size=MAX_BODY_BYTES)
+    app = web.Application(middlewares=[let_in], client_max_size=MAX_BODY_BYTES)
     app.on_response_prepare.append(add_headers)
     app.router.add_static("/static", Path(__file__).with_name("static"))
     app.add_routes(web.post(path, action(act)) for path, act in actions.ALL.items())

@@ -15,8 +15,10 @@ _OPERATOR_SECONDS = 10
 
 
 class Source:
-    def __init__(self, client: Client, namespace: str | None) -> None:
+    def __init__(self, client: Client, namespace: str | None, person: str | None = None) -> None:
         self._client, self.namespace = client, namespace
+        self.person = person
+        """Who has signed in. None in the local console."""
         self.cache = ReadCache()
 
     @classmethod

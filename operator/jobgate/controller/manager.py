@@ -115,7 +115,10 @@ class Manager:
             store, cache.pods, records, semaphore, workers, queues, run_service, activity, new_writer, new_handler, now
         )
 
-        job_holds = JobHoldReconciler(cluster, cache, records, semaphore, scheduler, listener, queues.runs, now)
+        console_url = options.installation.console_url
+        job_holds = JobHoldReconciler(
+            cluster, cache, records, semaphore, scheduler, listener, queues.runs, now, console_url
+        )
         runs = RunReconciler(
             cache, records, semaphore, scheduler, executors, job_holds, results, listener, throttle, queues.runs, now
         )
@@ -130,9 +133,23 @@ class Manager:
         workload_loop = WorkloadReconciler(
             logs, cache, records, semaphore, admitter, workloads, notices, evidence, queues, now
         )
-        run_statuses = RunStatusReconciler(cluster, cache, records, semaphore, workers, problems, throttle, queues, now)
+        run_statuses = RunStatusReconciler(
+            cluster, cache, records, semaphore, workers, problems, throttle, queues, now, console_url
+        )
         job_statuses = JobStatusReconciler(
-            store, cache, records, cursors, semaphore, scheduler, problems, executors, triggers, throttle, queues, now
+            store,
+            cache,
+            records,
+            cursors,
+            semaphore,
+            scheduler,
+            problems,
+            executors,
+            triggers,
+            throttle,
+            queues,
+            now,
+            console_url,
         )
         rule_statuses = RuleStatusReconciler(cache, semaphore, queues.rule_statuses, now)
         self.pruner = Pruner(

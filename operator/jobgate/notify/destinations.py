@@ -19,8 +19,9 @@ from apprise.plugins.pagerduty import NotifyPagerDuty, PagerDutyAction
 from jobgate.notify import markup
 from jobgate.notify.causes import http_status, noting_causes
 from jobgate.notify.incidents import incident_changes
-from jobgate.notify.wording import Notification, notifications
-from jobgate.protocol.context import RunContext
+from jobgate.notify.wording import Notification, notifications, page_of
+from jobgate.protocol.context import JobEvent, RunContext
+from jobgate.resources.base import Json
 
 _LONGEST_MESSAGE = 4000
 # Apprise waits 4 s. A service that is slower than that would get the message again at every try.
@@ -87,6 +88,11 @@ def _fitted(context: RunContext, escape: Callable[[str], str], size: Callable[[s
     return next((each for each in forms if size(f"# {each.title}\r\n{each.body}") <= room), forms[-1])
 
 
+def _event_body(namespace: str, event: JobEvent) -> Json:
+    url = page_of(namespace, event)
+    return event.to_json() | ({"url": url} if url else {})
+
+
 class _Webhook(Destination):
     """An http(s) URL that Apprise does not know. Apprise's json:// would take the query for its own options."""
 
@@ -110,7 +116,7 @@ class _Webhook(Destination):
             "namespace": context.namespace,
             "runId": context.run_id,
             "eventCount": context.event_count or 0,
-            "events": [each.model_dump(mode="json", exclude_none=True) for each in context.events or []],
+            "events": [_event_body(context.namespace, each) for each in context.events or []],
         }
 
     def send(self) -> str | None:

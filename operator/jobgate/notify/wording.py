@@ -1,5 +1,6 @@
 """What a notification says, as plain text."""
 
+import os
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -7,6 +8,7 @@ from typing import Literal
 
 from jobgate.notify import markup
 from jobgate.protocol.context import JobEvent, RunContext
+from jobgate.resources import links
 from jobgate.resources.base import format_time
 from jobgate.resources.triggers import EventType
 
@@ -37,6 +39,7 @@ def notifications(context: RunContext) -> Iterator[Notification]:
     namespace, events = context.namespace, context.events
     if not events:
         body = f"The job {context.job} can send its events here. This is only a test, from the run {context.run}."
+        body = "\n".join([body, *_link(links.run_url(_console(), namespace, context.run_id))])
         yield Notification("info", f"{namespace}/{context.job}: test message from jobgate", body)
         return
     worst_first = sorted(events, key=lambda each: list(_TYPES).index(each.type))
@@ -54,16 +57,33 @@ def notifications(context: RunContext) -> Iterator[Notification]:
                 paragraphs = [_in_full(namespace, each, length) + _log_line(each) * linked for each in events]
                 yield Notification(severity, title, "\n\n".join([*paragraphs, *rest(events)]))
     overview = [f"jobgate status -n {namespace}"] if len({each.job for each in events}) > 1 else []
+    link = _link(page_of(namespace, worst_first[0]))
     commands = [*_commands(worst_first[0])[:1], *overview]
     for count in range(min(len(events), _MOST_LINES), 0, -1):
         # In the order of time, so that a recovery comes after the failure that it ends.
         shown = [each for each in events if each in worst_first[:count]]
         lines = [f"{_headline(each)}: {_cause(each, 120)}" for each in shown]
-        body = "\n".join([*lines, *rest(shown), *commands])
+        body = "\n".join([*lines, *rest(shown), *link, *commands])
         if log := _log_line(worst_first[0], of_several=True):
             yield Notification(severity, title, body + log)
         yield Notification(severity, title, body)
-    yield Notification(severity, title, "\n".join([_cause(worst_first[0], 50), *commands[:1]]))
+    for ending in [link, commands[:1]] if link else [commands[:1]]:
+        yield Notification(severity, title, "\n".join([_cause(worst_first[0], 50), *ending]))
+
+
+def page_of(namespace: str, event: JobEvent) -> str | None:
+    """In the hosted console: the page of the event's run, or else of its job."""
+    if event.run_id:
+        return links.run_url(_console(), namespace, event.run_id)
+    return links.job_url(_console(), namespace, event.job)
+
+
+def _console() -> str | None:
+    return os.environ.get(links.CONSOLE_URL_VARIABLE) or None
+
+
+def _link(url: str | None) -> list[str]:
+    return [url] if url else []
 
 
 def _title(namespace: str, worst_first: list[JobEvent], total: int) -> str:
@@ -92,7 +112,7 @@ def _in_full(namespace: str, event: JobEvent, length: int) -> str:
     about = ", ".join(f"{name} {_one_line(value, 100)}" for name, value in facts.items() if value)
     when = f"{', last' * (event.count > 1)} at {format_time(event.at.replace(microsecond=0))}"
     first = f"{namespace}/{_headline(event)}{when}" + (f": {about}" if about else "")
-    return "\n".join([first, _cause(event, length), *_commands(event)])
+    return "\n".join([first, _cause(event, length), *_link(page_of(namespace, event)), *_commands(event)])
 
 
 def _cause(event: JobEvent, length: int) -> str:

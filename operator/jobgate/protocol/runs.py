@@ -44,6 +44,11 @@ class Logs(Model):
     """The saved log of each finished attempt's containers."""
 
 
+class LiveLogs(Model):
+    steps: dict[str, str]
+    """The last lines of each step that has started. Empty if the run has no pod."""
+
+
 class HoldBody(Model):
     run: str
     """The run's id. It is empty for a worker that has not reported its runs yet."""

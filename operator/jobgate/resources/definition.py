@@ -252,6 +252,8 @@ class JobStatus(Model):
     """Idle, Running, Queued, Suspended or Invalid."""
     message: str | None = None
     """Why the job is suspended, invalid or late, or what its trigger waits for."""
+    url: str | None = None
+    """The job's page in the hosted console."""
     running: int
     """How many runs are starting, running or stopping."""
     queued: int

@@ -116,6 +116,8 @@ class JobRunStatus(Model):
     """The reason, as a sentence."""
     run_id: str
     """The id of the run's record."""
+    url: str | None = None
+    """The run's page in the hosted console."""
     key: str | None = None
     """The run's value of the job's concurrencyKey."""
     scheduled_time: Instant | None = None

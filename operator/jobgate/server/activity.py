@@ -8,10 +8,10 @@ from pydantic import Field
 from jobgate.core.model.activity import ActivityQuery
 from jobgate.core.model.bodies import body_of
 from jobgate.core.ports import Unavailable
+from jobgate.protocol import paging
 from jobgate.protocol.activity import MAX_NAME_LENGTH, Action, ActivityEntry, ActivityPage
 from jobgate.protocol.base import Input
 from jobgate.resources.base import Instant, Name
-from jobgate.server import paging
 from jobgate.server.routing import IN_NAMESPACE, Call, Routes
 from jobgate.server.runs import Limit
 

@@ -18,10 +18,10 @@ from jobgate.protocol.workers import Claim
 from jobgate.resources import names
 from jobgate.resources.base import Model, describe_errors
 from jobgate.resources.limits import read_json
-from jobgate.server import activity, openapi, runs, triggers, workers
+from jobgate.server import activity, openapi, pod_logs, runs, triggers, workers
 from jobgate.server.routing import ApiError, Backend, Call, Route
 
-ROUTES = [*runs.routes, *triggers.routes, *workers.routes, *activity.routes]
+ROUTES = [*runs.routes, *pod_logs.routes, *triggers.routes, *workers.routes, *activity.routes]
 # The router checks this, so that no handler gets a name that contains a slash or a NUL.
 _NAME_IN_PATH = "[a-zA-Z0-9][a-zA-Z0-9._-]{0,252}"
 _FORWARDED = "X-Jobgate-Forwarded"

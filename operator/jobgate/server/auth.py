@@ -8,6 +8,7 @@ from cachetools import TTLCache
 from jobgate.kube.api import KubeApi
 from jobgate.kube.name_policy import NamePolicy
 from jobgate.protocol.activity import Person
+from jobgate.protocol.people import REPRESENT, split_credential
 from jobgate.resources import names
 from jobgate.resources.base import Json
 
@@ -21,6 +22,8 @@ class Caller:
     digest: str
     user: Json
     token: str = field(repr=False)
+    through: "Caller | None" = None
+    """If the caller is a person, the account of the hosted console. Both must then have a right."""
 
     @property
     def name(self) -> str:
@@ -41,25 +44,40 @@ class Auth:
         self._callers: TTLCache[str, Caller] = TTLCache(10_000, _CACHE_SECONDS)
         self._granted: TTLCache[tuple[str, str, str, str], bool] = TTLCache(10_000, _CACHE_SECONDS)
 
-    async def identify(self, token: str) -> Caller | None:
-        digest = hashlib.sha256(token.encode(errors="replace")).hexdigest()
+    async def identify(self, credential: str) -> Caller | None:
+        digest = hashlib.sha256(credential.encode(errors="replace")).hexdigest()
         if caller := self._callers.get(digest):
             return caller
-        if (user := await self._review(token, names.TOKEN_AUDIENCE)) is None:
+        try:
+            token, person = split_credential(credential)
+        except ValueError:
+            return None
+        if person:
+            account = await self.identify(token)
+            if account is None or not await self.allows(account, *REPRESENT, ""):
+                return None
+            caller = self._callers[digest] = Caller(digest, person.user_info, token, account)
+            return caller
+        if (user := await self._review_token(token, names.TOKEN_AUDIENCE)) is None:
             return None
         caller = self._callers[digest] = Caller(digest, user, token)
         return caller
 
     async def person(self, caller: Caller, name: str | None, namespace: str) -> Person:
         """`name` is who the caller says that it acts for. Many people may share the caller's account."""
+        if caller.through:
+            verified = await self.allows(caller.through, "attest", "activity", namespace)
+            return Person(name=caller.name, verified=verified, via=caller.through.name)
         if name is None or name == caller.name:
             return Person(name=caller.name, verified=True)
         # The name policy lets nobody else ask for a token with this audience.
-        in_token = self._name_policy.since() and await self._review(caller.token, names.USER_AUDIENCE_PREFIX + name)
+        in_token = self._name_policy.since() and await self._review_token(
+            caller.token, names.USER_AUDIENCE_PREFIX + name
+        )
         verified = bool(in_token) or await self.allows(caller, "attest", "activity", namespace)
         return Person(name=name, verified=verified, via=caller.name)
 
-    async def _review(self, token: str, audience: str) -> Json | None:
+    async def _review_token(self, token: str, audience: str) -> Json | None:
         """The token's user, if the token is valid for the audience."""
         review = {"spec": {"token": token, "audiences": [audience]}}
         status = (await self._api.call("POST", "/apis/authentication.k8s.io/v1/tokenreviews", review))["status"]
@@ -70,12 +88,25 @@ class Auth:
         key = (caller.digest, verb, resource, namespace)
         if key in self._granted:
             return True
+        if caller.through and not await self.allows(caller.through, verb, resource, namespace):
+            return False
+        if allowed := await self._review_access(
+            caller, group=names.GROUP, resource=resource, verb=verb, namespace=namespace
+        ):
+            self._granted[key] = True
+        return allowed
+
+    async def allows_pod_log(self, caller: Caller, namespace: str, pod: str) -> bool:
+        """For a person, this asks only about the person, since the hosted console has no rights on pods."""
+        return await self._review_access(
+            caller, resource="pods", subresource="log", verb="get", namespace=namespace, name=pod
+        )
+
+    async def _review_access(self, caller: Caller, **attributes: str) -> bool:
         spec: Json = {
             "user": caller.name,
             **{key: value for key, value in caller.user.items() if key != "username"},
-            "resourceAttributes": {"group": names.GROUP, "resource": resource, "verb": verb, "namespace": namespace},
+            "resourceAttributes": attributes,
         }
         review = await self._api.call("POST", "/apis/authorization.k8s.io/v1/subjectaccessreviews", {"spec": spec})
-        if review["status"]["allowed"]:
-            self._granted[key] = True
         return bool(review["status"]["allowed"])

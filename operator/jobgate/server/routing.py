@@ -6,6 +6,7 @@ from typing import Any, Protocol, TypeVar, get_type_hints
 
 from jobgate.controller.manager import Manager
 from jobgate.core.ports import Store
+from jobgate.kube.api import KubeApi
 from jobgate.protocol.activity import ActionRequest, Person
 from jobgate.resources.base import Model
 from jobgate.resources.keys import JobKey, ObjectKey
@@ -23,6 +24,7 @@ class ApiError(Exception):
 
 class Backend(Protocol):
     store: Store
+    api: KubeApi
     auth: Auth
     namespaces: list[str]
     """The namespaces that the operator serves. An empty list means all."""

@@ -12,6 +12,7 @@ from jobgate.core.model.bodies import body_of
 from jobgate.core.model.records import Run, RunQuery
 from jobgate.core.scheduling.queue import place_in_line
 from jobgate.core.triggers import chains
+from jobgate.protocol import paging
 from jobgate.protocol.activity import ActionRequest
 from jobgate.protocol.base import Input
 from jobgate.protocol.records import RunBody
@@ -23,7 +24,6 @@ from jobgate.resources.names import HOLD_PREFIX
 from jobgate.resources.run import RESULTS, KeyValue, Phase
 from jobgate.resources.schemas import Matches
 from jobgate.resources.selector import Selector, parse_selector
-from jobgate.server import paging
 from jobgate.server.routing import IN_NAMESPACE, ApiError, Call, Routes
 
 routes = Routes()

@@ -9,7 +9,6 @@ from datetime import timedelta
 
 import pymongo
 from aiohttp import web
-from pydantic import ValidationError
 from pymongo.errors import PyMongoError
 from yarl import URL
 
@@ -26,6 +25,7 @@ from jobgate.kube.api import KubeApi
 from jobgate.kube.cluster import KubeCluster
 from jobgate.kube.lease import Election
 from jobgate.kube.name_policy import NamePolicy
+from jobgate.protocol.people import MAX_CREDENTIAL_BYTES
 from jobgate.resources import kinds
 from jobgate.resources.base import Json
 from jobgate.resources.logs import size_in_bytes
@@ -35,7 +35,7 @@ from jobgate.server.health import add_probes
 from jobgate.server.metrics import Metrics
 from jobgate.server.tls import Tls
 from jobgate.service.logs import configure_logging
-from jobgate.service.settings import Settings
+from jobgate.service.settings import Settings, read_settings
 from jobgate.store.mongo import MongoStore
 from jobgate.webhook.server import WebhookServer
 
@@ -53,7 +53,7 @@ class OperatorProcess:
         self.namespaces, self.tls = settings.namespaces, tls
         self.manager: Manager | None = None
         self.metrics = Metrics()
-        self._settings, self._api = settings, api
+        self._settings, self.api = settings, api
         # This stays the same when the container restarts, so that the new process gets the Lease back at once.
         identity = f"{socket.gethostname()}:{settings.port}"
         namespace = settings.namespace or api.login.namespace
@@ -79,7 +79,9 @@ class OperatorProcess:
     async def _lead(self) -> None:
         settings = self._settings
         options = Options(
-            installation=Installation(settings.url, settings.image, self.tls.authority if self.tls else None),
+            installation=Installation(
+                settings.url, settings.image, self.tls.authority if self.tls else None, settings.console_url
+            ),
             log_defaults=LogDefaults(size_in_bytes(settings.default_log_size), settings.default_log_link),
             webhook=self.webhook.check if self.webhook else None,
             take_over_from=settings.take_over_from,
@@ -103,7 +105,7 @@ class OperatorProcess:
         checking = asyncio.create_task(self._name_policy.follow(self._settings.resync_seconds))
         electing = asyncio.create_task(self._election.run(self._lead))
         watching = asyncio.create_task(
-            watches.watch(self._api.login, WATCHED, self.namespaces, self._observe, started, stop_watching)
+            watches.watch(self.api.login, WATCHED, self.namespaces, self._observe, started, stop_watching)
         )
         tasks = (electing, watching, checking, *(self.webhook.tasks if self.webhook else ()))
         for task in tasks:
@@ -150,7 +152,9 @@ async def _close(store: MongoStore) -> None:
 
 
 async def _runner(app: web.Application, cleanup: AsyncExitStack) -> web.AppRunner:
-    runner = web.AppRunner(app, access_log=None, shutdown_timeout=1, handler_cancellation=True)
+    runner = web.AppRunner(
+        app, access_log=None, shutdown_timeout=1, handler_cancellation=True, max_field_size=MAX_CREDENTIAL_BYTES
+    )
     await runner.setup()
     cleanup.push_async_callback(runner.cleanup)
     return runner
@@ -199,11 +203,7 @@ async def _run(settings: Settings) -> None:
 
 
 def main() -> None:
-    try:
-        settings = Settings()
-    except ValidationError as error:
-        problems = (f"JOBGATE_{str(each['loc'][0]).upper()}: {each['msg']}" for each in error.errors())
-        raise SystemExit(f"jobgate: {'; '.join(problems)}") from None
+    settings = read_settings(Settings)
     configure_logging(settings.log_level)
     try:
         asyncio.run(_run(settings))

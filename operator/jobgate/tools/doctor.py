@@ -77,7 +77,7 @@ def of_crd(crd: Crd, installed: Json | None) -> Iterator[Finding]:
         yield problem(message, f"upgrade {_CHART_OR_CRDS}")
 
 
-def of_operator_pod(pod: Json) -> Finding:
+def of_own_pod(pod: Json) -> Finding:
     meta, status = pod["metadata"], pod.get("status", {})
     conditions = {each["type"]: each for each in status.get("conditions", [])}
     if conditions.get("Ready", {}).get("status") == "True":

@@ -55,6 +55,12 @@ def sent(receiver, url, given):
     return body
 
 
+def test_a_webhook_gets_each_events_link(receiver, monkeypatch):
+    monkeypatch.setenv("JOBGATE_CONSOLE_URL", "https://jobs.test")
+    body = sent(receiver, f"http://{receiver.address}/hook", context(event(run_id="id-7")))
+    assert body["events"][0]["url"] == "https://jobs.test/runs/shop/id-7" in body["text"]
+
+
 @pytest.mark.parametrize(
     ("url", "service"),
     [

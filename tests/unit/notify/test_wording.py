@@ -26,6 +26,13 @@ def test_a_link_to_the_log_is_whole_or_left_out_and_no_chat_reads_it_as_markup()
     assert {each.body.partition("https")[2] for each in notifications(context(linked))} == {line[5:], ""}
 
 
+def test_a_message_links_to_the_hosted_console(monkeypatch):
+    monkeypatch.setenv("JOBGATE_CONSOLE_URL", "https://jobs.test")
+    assert "https://jobs.test/runs/shop/id-7" in first(context(event(run_id="id-7"))).body.splitlines()
+    assert "https://jobs.test/runs/shop/id-1" in first(context()).body.splitlines()
+    assert all("https://jobs.test/jobs/shop/job-0" in each.body for each in list(notifications(storm()))[:-1])
+
+
 def test_a_reason_that_only_repeats_the_type_is_left_out():
     late = event("Late", run=None, reason="Late", message="it is suspended", commands=[])
     assert first(context(late)).body == "shop/export is late at 2026-03-01T02:00:00Z\nit is suspended"

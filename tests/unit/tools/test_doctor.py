@@ -50,7 +50,7 @@ UNSCHEDULED = {"type": "PodScheduled", "status": "False", "reason": "Unschedulab
 )
 def test_operator_pod(status, words):
     pod = {"metadata": {"name": "p", "namespace": "n"}, "status": status}
-    assert doctor.of_operator_pod(pod).message == f"p {words}"
+    assert doctor.of_own_pod(pod).message == f"p {words}"
 
 
 MANUAL, PROCESS = {"constraint": "db"}, {"constraint": "db", "process": {"host": "laptop", "pid": 1}}

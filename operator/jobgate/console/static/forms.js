@@ -7,6 +7,7 @@ import { toast, toastOnNextPage } from "./toast.js";
 const DRAFT = `draft ${location.pathname}`;
 // A change to any other field makes it another action, with a new id and a new preview.
 const SIDE_FIELDS = ["reason", "priority"];
+const SESSION_ENDED = 401;
 const REFUSED_FOR_STATE = 409;
 
 // The open form, with its action's id and the plan of its preview.
@@ -100,6 +101,7 @@ function show(form, answer) {
     if (answer.status === REFUSED_FOR_STATE) begin(form);
     if (answer.preview) setPlan(answer.plan);
     say(form, answer.ok ? "busy" : "bad", answer.message, ...(answer.details ?? []));
+    if (answer.status === SESSION_ENDED) form.dispatchEvent(new Event("session-ended", { bubbles: true }));
   }
 }
 

@@ -16,6 +16,7 @@ from jobgate.core.scheduling import why_waiting
 from jobgate.core.scheduling.ledger import Grant
 from jobgate.resources import kinds, names
 from jobgate.resources.keys import ObjectKey
+from jobgate.resources.links import run_url
 
 
 @dataclass(eq=False)
@@ -30,6 +31,7 @@ class JobHoldReconciler:
     listener: ReportListener
     queue: WorkQueue[str]
     now: Clock
+    console_url: str | None
 
     def __post_init__(self) -> None:
         self._keys: dict[str, ObjectKey] = {}
@@ -117,7 +119,8 @@ class JobHoldReconciler:
             return hold
         process = hold.spec.process if run.current else None
         blocks = self.semaphore.blocked_by({run.id, *process.inside}, run, self.scheduler.waits) if process else []
-        written = await self.cache.job_holds.write_status(hold.meta, hold.status, job_holds.status_of(run, blocks))
+        view = job_holds.status_of(run, blocks).but(url=run_url(self.console_url, run.namespace, run.id))
+        written = await self.cache.job_holds.write_status(hold.meta, hold.status, view)
         return JobHold.read(written) if written else hold
 
     async def _write_trace(self, hold: JobHold, trace: HoldTrace | None) -> JobHold:

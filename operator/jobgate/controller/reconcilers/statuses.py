@@ -22,7 +22,7 @@ from jobgate.core.ports import Cluster, Refused, Store, Unavailable
 from jobgate.core.run import damage
 from jobgate.core.scheduling.snapshot import Wait
 from jobgate.core.scheduling.why_waiting import wait_for_worker
-from jobgate.resources import kinds
+from jobgate.resources import kinds, links
 from jobgate.resources.definition import JobStatus
 from jobgate.resources.keys import JobKey, ObjectKey
 from jobgate.resources.policy import PolicyStatus
@@ -46,6 +46,7 @@ class RunStatusReconciler:
     throttle: WriteThrottle
     queues: Queues
     now: Clock
+    console_url: str | None
 
     async def reconcile(self, key: ObjectKey) -> None:
         job_run = self.cache.job_runs.items.get(key)
@@ -73,7 +74,7 @@ class RunStatusReconciler:
 
     async def _show(self, job_run: JobRun, run: Run) -> None:
         self.throttle.defer(self.queues.run_statuses, job_run.meta.key, status.max_delay(job_run, run.phase))
-        view = status.run_status(run)
+        view = status.run_status(run).but(url=links.run_url(self.console_url, run.namespace, run.id))
         view = view.but(ignored_release=job_run.ignored_release or view.ignored_release)
         if stuck := self.problems.of_run(run):
             view = view.but(reason=stuck.reason, message=stuck.message)
@@ -143,6 +144,7 @@ class JobStatusReconciler:
     throttle: WriteThrottle
     queues: Queues
     now: Clock
+    console_url: str | None
     new_results: dict[JobKey, str] = field(default_factory=dict)
     """The id of a run that has ended, and may not be in its job's status yet."""
 
@@ -160,7 +162,8 @@ class JobStatusReconciler:
             self.queues.job_statuses.add_at(key, status.next_check(job, self.now()))
         now, active = self.now(), self.records.of_job(key)
         view = status.job_status(job, refusal, active, self.cache.rules, now, self.scheduler.unrecorded_work[key])
-        view = view.but(message=view.message or executor.note(job))
+        url = links.job_url(self.console_url, key.namespace, key.name)
+        view = view.but(message=view.message or executor.note(job), url=url)
         newest = self.new_results.get(key)
         if newest or not job.status:
             view = await self._with_results(view, job)

@@ -5,6 +5,7 @@ from jobgate.protocol import notify as notify_protocol
 from jobgate.protocol.remote import SCRIPTS_FOLDER, SECRET_FOLDER, SETTINGS_VARIABLE, AdapterSettings
 from jobgate.resources.base import Json
 from jobgate.resources.executors import AdapterPod, NotifySpec, RemoteSpec
+from jobgate.resources.links import CONSOLE_URL_VARIABLE
 
 NOTIFY = "notify"
 _Volume = tuple[str, str, Json]
@@ -22,10 +23,11 @@ def adapter_template(remote: RemoteSpec, uri: str | None, image: str) -> Json:
     return _template(ADAPTER, image, {SETTINGS_VARIABLE: settings}, volumes, own)
 
 
-def notify_template(notify: NotifySpec, image: str) -> Json:
+def notify_template(notify: NotifySpec, image: str, console_url: str | None) -> Json:
     # The kubelet would wait for a missing Secret until the start timeout. The program says at once what is missing.
     secret = {"secret": {"secretName": notify.secret, "optional": True}}
     variables = {notify_protocol.SETTINGS_VARIABLE: notify.model_dump_json(exclude_none=True)}
+    variables |= {CONSOLE_URL_VARIABLE: console_url} if console_url else {}
     volumes = [("secret", notify_protocol.SECRET_FOLDER, secret)]
     return _template(NOTIFY, image, variables, volumes, notify.pod or AdapterPod())
 

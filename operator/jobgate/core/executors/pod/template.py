@@ -40,6 +40,8 @@ class Installation:
     """jobgate's own image, for the adapters of remote jobs and the pods of notify jobs."""
     authority: str | None = None
     """The CA certificate with which pods verify the API, if it is a private one."""
+    console_url: str | None = None
+    """Where people reach the hosted console."""
 
 
 def pod_name(run: Run) -> str:
@@ -104,7 +106,7 @@ def _template(spec: JobSpec, attempt: Attempt, installation: Installation) -> Js
     if spec.notify:
         if not installation.image:
             raise UnbuildablePod("a notify job needs the operator's JOBGATE_IMAGE, which the chart sets")
-        return notify_template(spec.notify, installation.image)
+        return notify_template(spec.notify, installation.image, installation.console_url)
     if spec.remote is None:
         return spec.template
     if not installation.image or not installation.api_url:

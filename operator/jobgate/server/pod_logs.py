@@ -1,0 +1,34 @@
+"""The log of a running pod, for the hosted console, which has no rights on pods."""
+
+from contextlib import suppress
+
+from jobgate.core.logs.text import LIVE_LINES
+from jobgate.core.ports import Refused
+from jobgate.protocol.runs import LiveLogs
+from jobgate.resources import kinds
+from jobgate.server.routing import ApiError, Call, Routes
+from jobgate.server.runs import RUN, find_run
+
+routes = Routes()
+
+_MAX_BYTES = 1024 * 1024
+
+
+@routes.add("GET", f"{RUN}/logs/live", right=("get", "records"))
+async def get_live_logs(call: Call) -> LiveLogs:
+    """Returns the end of each step's log in the latest attempt's pod. The caller also needs `get` on `pods/log`."""
+    run, api = await find_run(call), call.backend.api
+    if not run.attempts or not (attempt := run.attempts[-1]).pod:
+        return LiveLogs(steps={})
+    if not await call.backend.auth.allows_pod_log(call.caller, run.namespace, attempt.pod):
+        raise ApiError(403, f"{call.caller.name} may not get pods/log in namespace {run.namespace}")
+    path, steps = kinds.POD.path(run.namespace, attempt.pod), {}
+    pod = await api.get_or_none(path)
+    # Another pod may have the same name by now.
+    for step, container in attempt.steps.items() if pod and pod["metadata"]["uid"] == attempt.pod_uid else ():
+        # One extra line shows whether the log is longer than this tail.
+        query = {"container": container, "tailLines": LIVE_LINES + 1, "limitBytes": _MAX_BYTES}
+        # The kubelet refuses for a container that has not started.
+        with suppress(Refused):
+            steps[step] = (await api.send("GET", f"{path}/log", query=query, seconds=5)).decode(errors="replace")
+    return LiveLogs(steps=steps)
