@@ -233,6 +233,7 @@ def check_sessions(hosted, ann, bob):
         ann.goto("/")
         ann.get_by_role("button", name="Sign out").click()
         expect(ann.locator("main")).to_contain_text("You have signed out")
+        assert ann.evaluate("sessionStorage.length") == 0
         assert [copy.get(url).status_code for url in hosted.urls] == [401, 401]
 
     with httpx.Client(trust_env=False, headers={"Accept": "text/html"}) as other:
@@ -251,14 +252,21 @@ def check_sessions(hosted, ann, bob):
         assert ann.request.get("/").status == 401
 
     bob.goto(f"/jobs/{hosted.bank.name}/payroll")
-    dialog, secret = fill_in(bob, "Run"), f"{hosted.name}-sessions"
+    dialog, secret = fill_in(bob, "Run", {"Reason": "for my eyes"}), f"{hosted.name}-sessions"
     table = sessions.decode(hosted.home.get("Secret", secret)["data"]["sessions"])
     aged = {key: each.but(since=each.since - timedelta(hours=8)) for key, each in table.items()}
     hosted.home.patch("Secret", secret, {"data": {"sessions": sessions.encode(aged)}})
     refused(dialog, "Your session has ended. Nothing was changed.")
     dialog.get_by_role("link", name="Sign in again").click()
     log_in(bob, "bob")
-    expect(bob).to_have_title("payroll · jobgate")
+    expect(dialog.get_by_label("Reason")).to_have_value("for my eyes")
+
+    bob.context.clear_cookies()
+    bob.goto("/")
+    log_in(bob, "ann")
+    expect(bob.locator("#account")).to_contain_text(ANN)
+    bob.wait_for_load_state()
+    assert "for my eyes" not in bob.evaluate("JSON.stringify(sessionStorage)")
 
 
 @pytest.mark.parallel

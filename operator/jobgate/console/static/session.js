@@ -1,8 +1,10 @@
 // Only the hosted console loads this.
 
+import { forgetAll } from "./storage.js";
 import { toast } from "./toast.js";
 
 async function signOut() {
+  forgetAll();
   const reply = await fetch("/auth/sign-out", { method: "POST" }).catch(() => null);
   if (reply?.ok) location.assign("/auth/signed-out");
   else toast("The sign-out failed, so you are still signed in. Try again.");

@@ -1,6 +1,6 @@
-// What a tab keeps from one page to the next. It belongs to one session, and is dropped when another begins.
+// What a tab keeps from one page to the next. It belongs to the person who signed in, or to one run of the local console.
 
-const owner = document.querySelector("meta[name=csrf]").content;
+const owner = document.querySelector("meta[name=owner]").content;
 
 export const kept = (key) => JSON.parse(sessionStorage.getItem(key));
 
@@ -14,5 +14,7 @@ export function keep(key, value) {
   }
 }
 
-if (kept("owner") !== owner) sessionStorage.clear();
+export const forgetAll = () => sessionStorage.clear();
+
+if (kept("owner") !== owner) forgetAll();
 keep("owner", owner);
