@@ -14,7 +14,8 @@ from jobgate.protocol.slices import Coverage
 # Narrower marks could not be seen or clicked.
 _NARROWEST = 0.25
 _MOST_TRACKS = 5
-_SHORTEST_GAP = timedelta(seconds=1)
+# A JobRun's creation is known only to the second, so a shorter gap before its start may be no wait at all.
+_SHORTEST_GAP = timedelta(seconds=2)
 
 
 @dataclass(frozen=True)

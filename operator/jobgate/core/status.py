@@ -7,6 +7,7 @@ from jobgate.core.executors.registry import EXECUTORS
 from jobgate.core.model.cursors import Cursors
 from jobgate.core.model.objects import Constraint, JobDefinition, JobRun, Policy
 from jobgate.core.model.records import Run
+from jobgate.core.run.waits import is_notable
 from jobgate.core.scheduling import calendars, why_waiting
 from jobgate.core.scheduling.rules import Rules
 from jobgate.core.scheduling.snapshot import Wait
@@ -47,7 +48,7 @@ def speed(runs: Sequence[Run]) -> float | None:
 
 def _longest_wait(run: Run) -> WaitStatus | None:
     """A wait ends only when the run's message changes, so this causes no write of its own."""
-    ended = [(each.until - each.from_, each.reason, each.message) for each in run.waits if each.until]
+    ended = [(it.until - it.from_, it.reason, it.message) for it in run.waits if it.until and is_notable(it)]
     if not ended:
         return None
     duration, reason, message = max(ended)

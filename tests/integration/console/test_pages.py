@@ -87,10 +87,12 @@ def test_a_long_queue_is_shown_from_its_front_and_says_that_it_is_cut(tab, port,
 
 
 def test_a_page_says_when_its_list_is_old(tab, port, monkeypatch):
-    skipped, answered, before = [], threading.Event(), Client.policies
-    monkeypatch.setattr(
-        Client, "policies", lambda client, **_: (answered.wait(60) and []) if skipped else before(client)
-    )
+    skipped, answered, before = [], threading.Event(), Client("ns").policies()
+
+    def policies(*_, **__):
+        return [] if skipped and answered.wait(60) else before
+
+    monkeypatch.setattr(Client, "policies", policies)
     monkeypatch.setattr(source, "ReadCache", partial(ReadCache, lambda: time.monotonic() + sum(skipped)))
     with serving(port) as link:
         sign_in(tab, link, "/policies")

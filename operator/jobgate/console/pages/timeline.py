@@ -11,6 +11,7 @@ from jobgate.console.page_request import PageRequest
 from jobgate.console.pages.overview import matches
 from jobgate.console.records import is_queue_cut, job_runs
 from jobgate.core.model.records import Run, RunWait
+from jobgate.core.run.waits import is_notable
 from jobgate.resources import names
 from jobgate.resources.base import parse_duration
 from jobgate.resources.run import FINAL_PHASES, Phase
@@ -105,7 +106,7 @@ def show(request: PageRequest) -> str:
     for run in runs:
         lanes[subject_of(run)].append(run)
     page = request.paginate(sorted(lanes), 50)
-    earlier = [(run, wait) for run, wait in _waits_since(runs, scale.start) if wait.until]
+    earlier = [(run, wait) for run, wait in _waits_since(runs, scale.start) if is_notable(wait)]
     expanded = request.choice("all", ("waiting", "waits"))
     return request.render(
         "timeline.html",

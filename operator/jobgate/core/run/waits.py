@@ -21,6 +21,11 @@ def showing(run: Run, wait: Wait) -> Run:
     return run.with_reason(wait.reason, wait.message, wait.blocker, wait.constraint)
 
 
+def is_notable(wait: RunWait) -> bool:
+    """Whether it is over and belongs in a summary. Many runs wait for a moment, such as for a worker's next claim."""
+    return wait.until is not None and wait.until - wait.from_ >= timedelta(seconds=1)
+
+
 def noted(run: Run, blocker: Run | None, now: datetime) -> Run:
     """The record as it is to be saved. `blocker` is the record that `run.blocker` names, if there is one."""
     present, waits = _present_wait(run, blocker, now), run.waits

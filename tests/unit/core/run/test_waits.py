@@ -2,6 +2,7 @@ import pytest
 
 from jobgate.core.run import lifecycle, waits
 from jobgate.core.scheduling.snapshot import Wait
+from jobgate.core.status import run_status
 from jobgate.resources.reasons import Reason
 from tests.unit.builders import at, bind, queued, retrying, running
 
@@ -61,6 +62,13 @@ def test_a_retry_waits_from_the_end_of_its_attempt():
 def test_whom_a_wait_names(blocker, named):
     (wait,) = saved(queued(), 1, HELD, blocker).waits
     assert (wait.blocker, wait.blocker_name, wait.blocker_job, wait.constraint) == (*named, "ns/c")
+
+
+@pytest.mark.parametrize(("seconds", "shown"), [(0.5, None), (1, "1s"), (90, "1m30s")])
+def test_the_status_has_the_longest_wait_that_is_over(seconds, shown):
+    run = saved(saved(queued(), 0, HELD), seconds, PAUSED)
+    longest = run_status(run).longest_wait
+    assert (longest and (longest.duration, longest.message)) == (shown and (shown, HELD.message))
 
 
 def test_a_long_list_keeps_both_ends_and_counts_the_rest():
