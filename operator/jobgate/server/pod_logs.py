@@ -1,9 +1,7 @@
 """The log of a running pod, for the hosted console, which has no rights on pods."""
 
-from contextlib import suppress
-
 from jobgate.core.logs.text import LIVE_LINES
-from jobgate.core.ports import Refused
+from jobgate.core.ports import Refused, Unavailable
 from jobgate.protocol.runs import LiveLogs
 from jobgate.resources import kinds
 from jobgate.server.routing import ApiError, Call, Routes
@@ -28,7 +26,11 @@ async def get_live_logs(call: Call) -> LiveLogs:
     for step, container in attempt.steps.items() if pod and pod["metadata"]["uid"] == attempt.pod_uid else ():
         # One extra line shows whether the log is longer than this tail.
         query = {"container": container, "tailLines": LIVE_LINES + 1, "limitBytes": _MAX_BYTES}
-        # The kubelet refuses for a container that has not started.
-        with suppress(Refused):
+        try:
             steps[step] = (await api.send("GET", f"{path}/log", query=query, seconds=5)).decode(errors="replace")
+        except (Refused, Unavailable) as error:
+            # 400 means that the container has not started, and 404 that it is gone.
+            if not isinstance(error, Refused) or error.status not in (400, 404):
+                # The caller would repeat the request after a 503, and its page would wait for a silent node each time.
+                raise ApiError(502, str(error)) from None
     return LiveLogs(steps=steps)

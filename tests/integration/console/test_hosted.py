@@ -21,12 +21,15 @@ from jobgate.console.hosted.rights import Right
 from jobgate.protocol.people import ConsoleUser, join_credential
 from sandbox.host import free_ports
 from tests.integration.console.test_console import browser, confirm, fill_in, go, refused  # noqa: F401
+from tests.support.certificates import issue_certificate
 from tests.support.chart import env_of, pod_spec, render
 from tests.support.console import PATIENCE_MS
 from tests.support.kube import KINDS, Namespace, eventually
-from tests.support.kubelet import Kubelet
+from tests.support.kubelet import Kubelet, set_node
+from tests.support.loopback import server_tls
 from tests.support.oidc import CLIENT_ID, CLIENT_SECRET, identity_provider
 from tests.support.operator import JOBGATE
+from tests.support.receivers import http_receiver
 
 # The fixture `browser` is imported, so an argument of that name hides it.
 # ruff: noqa: F811
@@ -129,6 +132,20 @@ def sign_in(browser, hosted):
     assert faults == []
 
 
+@pytest.fixture
+def node(kube, tmp_path):
+    """A Node whose kubelet is on loopback, and answers "ok" when it is asked for a log."""
+    issue_certificate(tmp_path)
+    with http_receiver(tls=server_tls(tmp_path)) as node:
+        node.name = f"logs-{secrets.token_hex(4)}"
+        set_node(kube, node.name)
+        path, addresses = KINDS["Node"].path(name=node.name), [{"type": "InternalIP", "address": "127.0.0.1"}]
+        status = {"addresses": addresses, "daemonEndpoints": {"kubeletEndpoint": {"Port": node.port}}}
+        kube.call("PATCH", f"{path}/status", {"status": status}, "application/merge-patch+json")
+        yield node
+        kube.call("DELETE", path)
+
+
 def log_in(page, login):
     page.get_by_label("Login").fill(login)
     page.get_by_role("button", name="Log in").click()
@@ -143,7 +160,7 @@ def post(page, path, form=None, **headers):
 
 
 @pytest.mark.parallel
-def test_two_people_see_and_do_what_rbac_lets_them(hosted, sign_in, cluster, operator, jobgate):
+def test_two_people_see_and_do_what_rbac_lets_them(hosted, sign_in, node, cluster, operator, jobgate):
     shop, bank, label = hosted.shop, hosted.bank, {"db": hosted.name}
     hosted.provider.add("ann")
     hosted.provider.add("bob", groups=["bankers", "system:masters"])
@@ -155,11 +172,17 @@ def test_two_people_see_and_do_what_rbac_lets_them(hosted, sign_in, cluster, ope
     bank.job("payroll", labels=label, schedule={"cron": "0 0 29 2 *"})
     shop.create("ClusterJobConstraint", hosted.name, {"selector": {"matchLabels": label}})
     bank.run("payroll-1")
-    Kubelet(bank).start("payroll-1")
+    Kubelet(bank).start("payroll-1", node.name)
 
     bob = sign_in("bob", f"/runs/{bank.name}/payroll-1")
     expect(bob).to_have_title("payroll-1 · jobgate")
     expect(bob.locator("main")).to_contain_text(f"{BOB} may not get pods/log")
+    assert node.requests == []
+    bind(bank, "logs", BOB, rules=[rule("get", "pods/log", group="")])
+    expect(bob.locator("pre.log")).to_have_text("ok")
+    node.status = 500
+    assert "cannot be read" in bob.request.get(bob.url).text()
+    node.status = 200
     ann = sign_in("ann")
     expect(ann.locator("#account")).to_contain_text(ANN)
     go(ann, "restock")
