@@ -23,10 +23,12 @@ def new_key():
 
 
 class IdentityProvider(ThreadingHTTPServer):
-    def __init__(self, callback):
+    def __init__(self, callback, tls):
         super().__init__(("127.0.0.1", 0), _Endpoints)
+        if tls:
+            self.socket = tls.wrap_socket(self.socket, server_side=True)
         # To a browser, this is another site than the console at 127.0.0.1.
-        self.issuer = f"http://localhost:{self.server_port}"
+        self.issuer = f"{'https' if tls else 'http'}://localhost:{self.server_port}"
         self.claims = {}
         endpoints = {"authorization_endpoint": "authorize", "token_endpoint": "token", "jwks_uri": "keys"}
         configuration = {name: f"{self.issuer}/{path}" for name, path in endpoints.items()}
@@ -80,8 +82,8 @@ class _Endpoints(BaseHTTPRequestHandler):
 
 
 @contextmanager
-def identity_provider(console_url):
-    with IdentityProvider(f"{console_url}/auth/callback") as provider:
+def identity_provider(console_url, tls=None):
+    with IdentityProvider(f"{console_url}/auth/callback", tls) as provider:
         threading.Thread(target=provider.serve_forever, args=(0.05,), daemon=True).start()
         yield provider
         provider.shutdown()

@@ -3,6 +3,7 @@
 import threading
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from typing import Any
 
 from authlib.common.errors import AuthlibBaseError
 from authlib.integrations.base_client import FrameworkIntegration, OAuth2Mixin, OpenIDMixin
@@ -33,8 +34,15 @@ class PendingSignIn(Model):
     return_to: str
 
 
+class _ProviderSession(OAuth2Session):
+    def request(self, *arguments: Any, **options: Any) -> Any:
+        # requests prefers REQUESTS_CA_BUNDLE to a session's CA file, but not to a request's.
+        options.setdefault("verify", self.verify)
+        return super().request(*arguments, **options)
+
+
 class _Application(OAuth2Mixin, OpenIDMixin):
-    client_cls = OAuth2Session
+    client_cls = _ProviderSession
 
 
 @contextmanager

@@ -1,9 +1,12 @@
 """The code flow against a real provider. Each case changes one thing that the console must check."""
 
+import certifi
 import pytest
 from yarl import URL
 
 from jobgate.console.hosted.provider import OidcProvider, ProviderError
+from tests.support.certificates import issue_certificate
+from tests.support.loopback import server_tls
 from tests.support.oidc import CLIENT_ID, CLIENT_SECRET, identity_provider, new_key
 from tests.unit.console.hosted.builders import CONSOLE, settings
 
@@ -15,8 +18,10 @@ def provider():
         yield provider
 
 
-def sign_in(provider, secret=CLIENT_SECRET, times=1, **changes):
-    rules = settings(oidc_issuer_url=provider.issuer, oidc_client_id=CLIENT_ID, oidc_client_secret=secret)
+def sign_in(provider, secret=CLIENT_SECRET, times=1, ca_file=None, **changes):
+    rules = settings(
+        oidc_issuer_url=provider.issuer, oidc_client_id=CLIENT_ID, oidc_client_secret=secret, oidc_ca_file=ca_file
+    )
     url, pending = OidcProvider(rules).begin("/")
     code = URL(provider.log_in(url, "ann")).query["code"]
     return [OidcProvider(rules).finish(pending.but(**changes), code) for _ in range(times)][-1]
@@ -67,3 +72,19 @@ def test_another_issuer_is_refused(provider, monkeypatch):
     monkeypatch.setitem(provider.op.configuration_information, "issuer", f"{provider.issuer}/other")
     with pytest.raises(ProviderError, match="iss"):
         sign_in(provider)
+
+
+def test_a_public_client_sends_no_secret(provider, monkeypatch):
+    public = {name: value for name, value in provider.op.clients[CLIENT_ID].items() if name != "client_secret"}
+    monkeypatch.setitem(provider.op.clients, CLIENT_ID, public | {"token_endpoint_auth_method": "none"})
+    assert sign_in(provider, secret="")["email"] == "ann@example.com"
+
+
+def test_a_private_authority_is_trusted_only_if_it_is_named(tmp_path, monkeypatch):
+    monkeypatch.setenv("REQUESTS_CA_BUNDLE", certifi.where())
+    issue_certificate(tmp_path)
+    with identity_provider(CONSOLE, server_tls(tmp_path)) as provider:
+        provider.add("ann")
+        assert sign_in(provider, ca_file=tmp_path / "ca.crt")["email"] == "ann@example.com"
+        with pytest.raises(ProviderError, match="certificate verify failed"):
+            sign_in(provider)
