@@ -1,5 +1,6 @@
 """The HTTP API and the console on loopback, in the test's own process, for tests of what they do with bad input."""
 
+import os
 import secrets
 from contextlib import asynccontextmanager
 from types import SimpleNamespace
@@ -7,6 +8,7 @@ from types import SimpleNamespace
 import aiohttp
 from aiohttp.test_utils import TestClient, TestServer
 
+from jobgate import Client
 from jobgate.console.guard import Guard
 from jobgate.console.server import make_app
 from jobgate.console.source import Source
@@ -59,7 +61,7 @@ async def served_console():
     """With no cluster behind it. Yields a client that has opened the link."""
     (port,) = free_ports(1)
     guard = Guard(port)
-    server = TestServer(make_app(Source(None, "shop"), guard), port=port)
+    server = TestServer(make_app(Source(Client("shop", kubeconfig=os.devnull), "shop"), guard), port=port)
     headers = {"Origin": f"http://127.0.0.1:{port}", "X-CSRF-Token": guard.csrf}
     async with TestClient(server, headers=headers, cookie_jar=aiohttp.CookieJar(unsafe=True)) as client:
         await client.session.get(guard.link)

@@ -118,8 +118,8 @@ async def test_any_form_gets_an_answer_from_the_console():
     types = [form, f"{form}; charset=none", "multipart/form-data", "multipart/form-data; boundary=a", "text/plain"]
     async with served_console() as client:
         for _ in range(200 * SCALE):
-            # No change makes this a valid time, so no request gets as far as the cluster.
-            body = mutated("restart=on&reason=caf%C3%A9&to=", [*"%&=+;", "%ff", "&" * 2000, "--a\r\n"], rng) + "never"
+            # No change makes this a valid plan, so no request gets as far as the cluster.
+            body = mutated("id=1&reason=caf%C3%A9&plan=", [*"%&=+;", "%ff", "&" * 2000, "--a\r\n"], rng) + "never"
             headers = {"Content-Type": rng.choice(types)}
-            reply = await client.post("/jobs/shop/a/cursor", data=body.encode(errors="surrogatepass"), headers=headers)
+            reply = await client.post("/runs/shop/a/rerun", data=body.encode(errors="surrogatepass"), headers=headers)
             assert reply.status == 400 and len((await reply.json())["message"]) < 200
