@@ -350,6 +350,10 @@ spec:
                 description: Scheduled before `from`, then Active, and Expired after `until`. Invalid if the policy
                   has an error.
                 type: string
+              madeBy:
+                type: string
+                description: The name in the annotation jobgate.io/requested-by. If nothing has checked it, it ends
+                  in (unverified).
             required:
             - observedGeneration
             - memberCount

@@ -166,6 +166,9 @@ spec:
               runId:
                 description: The id of the run's record.
                 type: string
+              requestedBy:
+                type: string
+                description: Who or what asked for the run. A name that nothing has checked ends in (unverified).
               url:
                 type: string
                 description: The run's page in the hosted console.

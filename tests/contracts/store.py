@@ -6,7 +6,7 @@ from datetime import timedelta
 from jobgate.controller.services import failed_batches
 from jobgate.core.model.activity import Activity, ActivityQuery
 from jobgate.core.model.cursors import Cursors, SliceCursor
-from jobgate.core.model.records import Outbox, PendingMessage, Report, RunQuery, UnsentEvent
+from jobgate.core.model.records import LogLine, Outbox, PendingMessage, Report, RunQuery, UnsentEvent
 from jobgate.core.model.workers import Worker
 from jobgate.core.scheduling.ledger import Grant, Ledger
 from jobgate.core.triggers import events
@@ -325,3 +325,10 @@ class StoreContract:
         assert await store.lasting_activity() == []
         await store.delete_activity(at(5))
         assert ids(await store.activity(ActivityQuery())) == ["new"]
+
+    async def test_a_search_leaves_out_the_reported_lines_unless_it_asks_for_them(self, store):
+        report = Report(serial=1, items=5, lines=[LogLine(at=NOW, text="a line")])
+        await store.save_run(run(), None)
+        await store.save_report("r", report)
+        found = [(await store.find_runs(RunQuery(with_lines=each)))[0].report for each in (True, False)]
+        assert found == [report, report.but(lines=[])]

@@ -8,6 +8,7 @@ import pytest
 
 from jobgate.core.model.activity import ActivityQuery
 from jobgate.core.ports import StoreUnavailable
+from jobgate.protocol.errors import Denied, Unstorable
 from jobgate.protocol.slices import BackfillCancel, BackfillRequest, CursorMove
 from jobgate.resources import kinds, names
 from jobgate.resources.base import format_time
@@ -16,6 +17,7 @@ from tests.simulation.api_server import merge
 from tests.simulation.clock import now
 from tests.simulation.history import POD
 from tests.simulation.rig import OPTIONS, play, until
+from tests.simulation.test_job_holds import end_pod
 from tests.unit.builders import ANN
 
 
@@ -151,5 +153,58 @@ def test_old_entries_are_pruned_and_do_not_come_back_but_a_pause_in_force_stays(
             await asyncio.sleep(seconds)
             await rig.start(options)
             assert await listed(rig) == [("Pause", "ann", None)]
+
+    play(story)
+
+
+def test_an_entry_that_the_store_refuses_holds_nothing_up():
+    async def story(rig):
+        await rig.start()
+
+        async def refuse(entries):
+            raise Unstorable("a validator refused it")
+
+        rig.store.add_activity = refuse
+        create(rig, kinds.POLICY, "p", suspend=True, lifted=True)
+        await until(lambda: not rig.api.all(kinds.POLICY))
+
+    play(story)
+
+
+def test_a_job_is_paused_again_after_a_resume_even_if_the_lifted_policy_had_a_finalizer():
+    async def story(rig):
+        async def fail(number):
+            rig.add(kinds.JOB_RUN, f"flaky-{number}", job="flaky")
+            await until(rig.live_pods)
+            await end_pod(rig, f"flaky-{number}", 1)
+            await until(lambda: not rig.manager.records.active)
+            return [each["spec"].get("lifted", False) for each in rig.api.all(kinds.POLICY)]
+
+        def set_finalizers(*finalizers):
+            rig.api.change(kinds.POLICY, policy, lambda raw: raw["metadata"].update(finalizers=list(finalizers)))
+
+        rig.add(kinds.JOB_DEFINITION, "flaky", **POD, pauseAfterFailures=2)
+        await rig.start()
+        assert (await fail(1), await fail(2)) == ([], [False])
+        (policy,) = rig.api.all(kinds.POLICY)
+        set_finalizers("example.com/keep")
+        change(rig, kinds.POLICY, policy, lifted=True)
+        assert (await fail(3), await fail(4)) == ([True], [True])
+        set_finalizers()
+        assert await fail(5) == [False]
+
+    play(story)
+
+
+def test_the_api_does_not_end_a_job_hold_behind_its_object():
+    async def story(rig):
+        rig.define_rivals()
+        await rig.start()
+        uid = create(rig, kinds.JOB_HOLD, "dba", constraint="db")["metadata"]["uid"]
+        await listed(rig)
+        for act in (rig.manager.run_service.abort, rig.manager.run_service.release):
+            with pytest.raises(Denied, match="by changing that object"):
+                await act(uid, ANN, "mine now")
+        assert await listed(rig) == [("Hold", "ann", None)]
 
     play(story)

@@ -1373,6 +1373,9 @@ spec:
               runId:
                 description: The id of the run's record.
                 type: string
+              requestedBy:
+                type: string
+                description: Who or what asked for the run. A name that nothing has checked ends in (unverified).
               url:
                 type: string
                 description: The run's page in the hosted console.
@@ -2465,6 +2468,10 @@ spec:
                 description: Scheduled before `from`, then Active, and Expired after `until`. Invalid if the policy
                   has an error.
                 type: string
+              madeBy:
+                type: string
+                description: The name in the annotation jobgate.io/requested-by. If nothing has checked it, it ends
+                  in (unverified).
             required:
             - observedGeneration
             - memberCount
@@ -2828,6 +2835,10 @@ spec:
                 description: Scheduled before `from`, then Active, and Expired after `until`. Invalid if the policy
                   has an error.
                 type: string
+              madeBy:
+                type: string
+                description: The name in the annotation jobgate.io/requested-by. If nothing has checked it, it ends
+                  in (unverified).
             required:
             - observedGeneration
             - memberCount
@@ -3086,6 +3097,9 @@ spec:
               runId:
                 description: The id of the run's record.
                 type: string
+              requestedBy:
+                type: string
+                description: Who or what asked for the run. A name that nothing has checked ends in (unverified).
               url:
                 type: string
                 description: The run's page in the hosted console.

@@ -44,10 +44,10 @@ rules:
     resources: [subjectaccessreviews]
     verbs: [create]
   {{- with include "jobgate.namePolicy" . }}
-  # A name counts as verified only if it was written while this binding existed.
+  # A name counts as verified only if it was written while all of these existed.
   - apiGroups: [admissionregistration.k8s.io]
-    resources: [validatingadmissionpolicybindings]
-    resourceNames: [{{ . }}]
+    resources: [validatingadmissionpolicies, validatingadmissionpolicybindings]
+    resourceNames: [{{ . }}, {{ . }}-in-tokens]
     verbs: [get]
   {{- end }}
   {{- if include "jobgate.webhookPort" . }}

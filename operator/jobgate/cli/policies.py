@@ -164,7 +164,7 @@ def _describe(policy: "PolicyView") -> str:
     spec = policy.spec
     title = f"JobPolicy {policy.namespace}/{policy.name}" if policy.namespace else f"ClusterJobPolicy {policy.name}"
     reason = f" ({spec.reason})" if spec.reason else ""
-    user = f", made by {policy.made_by}" if policy.made_by else ""
+    user = f", made by {policy.maker}" if policy.made_by else ""
     return f"{title} {effect_in_words(spec, output.when)}{reason}{user}"
 
 

@@ -201,7 +201,7 @@ def _name_other_users(client: "Client", commands: list[str]) -> None:
         for policy in client.policies():
             command = undo_command(policy.namespace, policy.spec)
             if command in commands and policy.is_of_another(client.user()):
-                output.say(f"{policy.name} was made by {policy.made_by}. To lift it too: {command} --all-users")
+                output.say(f"{policy.name} was made by {policy.maker}. To lift it too: {command} --all-users")
 
 
 def _subject(client: "Client", text: str) -> "JobView | RunView":

@@ -125,11 +125,14 @@ class DoctorMethods(ObjectMethods, QueryMethods):
 
     def _check_name_policy(self) -> Iterator[Finding]:
         for name in sorted({_setting(pod, "NAME_POLICY") for pod in self._operator_pods()} - {""}):
-            if self._cluster.get(POLICY_BINDING, None, name):
-                yield ok(f"{name} refuses false names")
+            needed = kinds.name_policy_objects(name)
+            missing = [f"{kind.name} {each}" for kind, each in needed if not self._cluster.get(kind, None, each)]
+            if missing:
+                yield warning(
+                    f"{missing[0]} is missing, so names are recorded as unverified", "upgrade or sync the chart"
+                )
             else:
-                message = f"{POLICY_BINDING.name} {name} is missing, so names in the activity are unverified"
-                yield warning(message, "upgrade or sync the chart")
+                yield ok(f"{name} refuses false names")
 
     def _check_webhook(self, all_namespaces: bool) -> Iterator[Finding]:
         """Only the operator's pods show whether the webhook is on."""

@@ -302,14 +302,14 @@ class PolicyMethods(ObjectMethods, ActivityMethods):
         for policy in map(PolicyView.read, self._cluster.find(_kind(cluster), self.namespace)):
             if policy.own and policy.made_by == user and policy.spec.to_json() == spec.to_json():
                 return policy
-        with suppress(AccessDenied):
-            self._remove(cluster, lambda _: False, all_users=False)  # This removes only expired policies.
+        self._remove(cluster, lambda _: False, all_users=False)  # This removes only expired policies.
         body = spec.model_dump(mode="json", exclude_defaults=True)
         name = new_name(prefix, request_id)
         if request_id and self._has_ended(cluster, name):
             raise WrongState(f"this request already made the policy {name}, which has ended since; nothing was done")
         try:
-            return PolicyView.read(self._cluster.create(_kind(cluster), self.namespace, {"name": name}, body))
+            created = self._cluster.create(_kind(cluster), self.namespace, {"name": name}, body)
+            return PolicyView.read(created).but(maker=user)
         except WrongState:
             if earlier := self._cluster.get(_kind(cluster), self.namespace, name):
                 return PolicyView.read(earlier)
@@ -336,10 +336,11 @@ class PolicyMethods(ObjectMethods, ActivityMethods):
             view = PolicyView.read(raw)
             if view.spec.lifted:
                 continue
-            with suppress(NotFound):
-                if view.own and has_expired(view.spec, long_ago):
+            if view.own and has_expired(view.spec, long_ago):
+                with suppress(NotFound, AccessDenied):
                     self._cluster.call("DELETE", _kind(cluster).path(view.namespace, view.name))
-                elif wanted(view) and (all_users or not view.is_of_another(user)):
+            elif wanted(view) and (all_users or not view.is_of_another(user)):
+                with suppress(NotFound):
                     self._lift(view, reason)
                     removed.append(view)
         return removed

@@ -130,7 +130,9 @@ class RunView(JobRunStatus):
     @classmethod
     def _of(cls, run: Run, status: JobRunStatus, token: int | None, job_run: Json | None) -> Self:
         request = {name: getattr(run, name) for name in REQUEST_FIELDS}
-        return cls(**dict(status), **request, token=token, job_run=job_run)
+        # Only the operator knows whether a name on an object was checked.
+        request["requested_by"] = status.requested_by or run.requested_by
+        return cls(**dict(status) | request, token=token, job_run=job_run)
 
 
 class RecordPage(Model):
@@ -167,6 +169,8 @@ class PolicyView(Model):
     """Whether jobgate created the policy. jobgate deletes only its own policies."""
     made_by: str | None = None
     """The Kubernetes user who made it with jobgate. None for a manifest and for a pause after failures."""
+    maker: str | None = None
+    """`made_by` as it is shown. It ends in (unverified), unless the operator says that the name was checked."""
     unmatched: list[str] = []
     """The names in the spec that match no job."""
     member_count: int | None = None
@@ -178,7 +182,7 @@ class PolicyView(Model):
         meta = policy.meta
         own = names.CREATED_BY_LABEL in meta.labels
         by_client = meta.labels.get(names.CREATED_BY_LABEL) == names.BY_CLIENT
-        user = policy.signatures.created.by.name if by_client and policy.signatures else None
+        user = policy.maker.name if by_client else None
         status = policy.status if policy.status.get("observedGeneration") == meta.generation else {}
         return cls(
             namespace=meta.namespace or None,
@@ -186,6 +190,7 @@ class PolicyView(Model):
             spec=policy.spec,
             own=own,
             made_by=user,
+            maker=user and (policy.status.get("madeBy") or policy.maker.label),
             unmatched=status.get("unmatched", []),
             member_count=status.get("memberCount"),
         )

@@ -66,7 +66,7 @@ def of_run(run: Run, action: Action, by: Person, reason: str | None, now: dateti
     """For an action that is not written in the run's JobRun or JobHold."""
     kind, jobs = (kinds.JOB_HOLD, []) if run.hold else (kinds.JOB_RUN, [run.job])
     fields = {"jobs": jobs, "run_id": run.id, "reason": reason}
-    id_ = f"{run.id}/{action}/{by.name}/{reason}"
+    id_ = f"{run.id}/{run.launch}/{action}/{by.name}/{reason}"
     return entry(_digest(id_), action, kind.name, run.job_run_key, by, now, detail, **fields)
 
 
@@ -100,7 +100,8 @@ def _of_request(request: JobRun | JobHold, is_new: bool, now: datetime) -> Itera
         action: Action = "Hold" if kind == kinds.JOB_HOLD else "Request"
         yield made("1", action, signatures.created.by, meta.created_at, spec.reason if spec else None, detail)
     if spec and (abort := signatures.fields.get("abort")):
-        yield made("2", "Abort", abort.by, abort.at or now, spec.abort_reason)
+        words = _digest(f"{abort.by.name}/{spec.abort_reason}")
+        yield made(f"2/{words}", "Abort", abort.by, abort.at or now, spec.abort_reason)
     if spec and spec.release and (release := signatures.fields.get("release")):
         yield made(f"3/{_digest(spec.release)}", "Release", release.by, release.at or now, spec.release)
 
@@ -123,8 +124,7 @@ def _of_policy(policy: Policy, now: datetime) -> Iterator[Activity]:
     by = by.but(verified=False) if edited else by
     fields = {"jobs": spec.jobs, "reason": spec.reason}
     begun = entry(f"{meta.uid}/1", action, policy.kind.name, meta.key, by, meta.created_at, effect_in_words(spec))
-    begun = begun.but(**fields)
-    yield begun.but(lasts_with=meta.uid, until=spec.until)
+    yield (begun := begun.but(**fields, lasts_with=meta.uid, until=spec.until))
     if lift := signatures.fields.get("lifted"):
         yield _end_of(begun, lift.by, lift.at or now).but(reason=spec.lift_reason)
     elif edited:
@@ -133,7 +133,12 @@ def _of_policy(policy: Policy, now: datetime) -> Iterator[Activity]:
 
 
 def _end_of(begun: Activity, by: Person, at: datetime) -> Activity:
-    end = {"id": f"{begun.id}/end", "action": _ENDS.get(begun.action, "Resume"), "detail": f"no longer {begun.detail}"}
+    """A pause and its edits have the same end."""
+    end = {
+        "id": "/".join([*begun.id.split("/")[:2], "end"]),
+        "action": _ENDS.get(begun.action, "Resume"),
+        "detail": f"no longer {begun.detail}",
+    }
     return begun.but(**end, by=by, at=at, reason=None, lasts_with=None, until=None)
 
 
@@ -150,6 +155,8 @@ def changes(
     by_uid = {each.meta.uid: each for each in policies}
     definitions = {job.meta.uid: job for job in jobs}
     entries, ended, recorded = [], [], set()
+    lasting = sorted(lasting, key=lambda each: (each.action == "Edit", each.at, len(each.id), each.id))
+    latest_until = {each.lasts_with: each.until for each in lasting}
     for begun in lasting:
         policy, job = by_uid.get(begun.lasts_with or ""), definitions.get(begun.lasts_with or "")
         if (policy and not has_expired(policy.spec, now)) or (job and (job.spec is None or job.spec.suspend)):
@@ -157,7 +164,8 @@ def changes(
             continue
         ended.append(begun.id)
         was_deleted = begun.kind != kinds.JOB_DEFINITION.name and not policy
-        if job or (was_deleted and not (begun.until and begun.until <= now)):
+        until = latest_until[begun.lasts_with]
+        if job or (was_deleted and not (until and until <= now)):
             entries.append(_end_of(begun, _UNKNOWN, now))
     for uid, job in definitions.items():
         if job.spec and job.spec.suspend and uid not in recorded:

@@ -65,6 +65,7 @@ def run_status(run: Run) -> JobRunStatus:
         reason=run.reason,
         message=run.message,
         run_id=run.id,
+        requested_by=run.requested_by or None,
         key=run.key,
         scheduled_time=run.scheduled_time,
         slice_start=run.slice[0] if run.slice else None,
@@ -203,7 +204,9 @@ def rule_status(rule: Constraint | Policy, rules: Rules, now: datetime, pending:
     if isinstance(rule, Constraint):
         return _constraint_status(status, rule, {name: rules.jobs[ObjectKey(prefix + name)] for name in members})
     state = "Active" if rule.in_force(now) else "Scheduled" if calendars.is_scheduled(rule.spec, now) else "Expired"
-    return PolicyStatus(**dict(status), state="Invalid" if rule.problem else state)
+    return PolicyStatus(
+        **dict(status), state="Invalid" if rule.problem else state, made_by=rule.maker.name and rule.maker.label
+    )
 
 
 def _constraint_status(status: RuleStatus, rule: Constraint, members: Mapping[str, JobDefinition]) -> ConstraintStatus:

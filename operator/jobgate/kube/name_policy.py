@@ -6,11 +6,11 @@ from datetime import datetime
 
 from jobgate.core.ports import Refused, Unavailable
 from jobgate.kube.api import KubeApi
-from jobgate.resources.kinds import POLICY_BINDING
+from jobgate.resources.kinds import name_policy_objects
 
 log = logging.getLogger(__name__)
 
-# Helm creates the binding after the operator's Deployment.
+# Helm creates the policy after the operator's Deployment.
 _SECONDS_WHILE_MISSING = 5
 
 
@@ -27,16 +27,19 @@ class NamePolicy:
         if self._name is None:
             return
         try:
-            binding = await self._api.call("GET", POLICY_BINDING.path(None, self._name))
+            found = [
+                await self._api.call("GET", kind.path(None, name)) for kind, name in name_policy_objects(self._name)
+            ]
         except Refused as refusal:
             if self._since or refusal.status != 404:
                 log.warning("names are recorded as unverified: %s", refusal)
             self._since = None
         except Unavailable as error:
-            log.warning("cannot read %s %s: %s", POLICY_BINDING.name, self._name, error)
+            log.warning("cannot read the admission policy %s: %s", self._name, error)
         else:
-            denies = "Deny" in binding["spec"]["validationActions"]
-            self._since = datetime.fromisoformat(binding["metadata"]["creationTimestamp"]) if denies else None
+            denies = all("Deny" in each["spec"].get("validationActions", ["Deny"]) for each in found)
+            created = max(datetime.fromisoformat(each["metadata"]["creationTimestamp"]) for each in found)
+            self._since = created if denies else None
 
     async def follow(self, seconds: float) -> None:
         while True:

@@ -91,7 +91,7 @@ class FileClient(Client):
         wanted = run if isinstance(run, str) else run.run_id
 
         async def find(store: SqliteReader) -> list[Run]:
-            return await store.runs([wanted]) or await store.find_runs(RunQuery(name=wanted))
+            return await store.runs([wanted]) or await store.find_runs(RunQuery(name=wanted, with_lines=True))
 
         if not wanted or not (found := self._read(find)):
             raise RunNotFound(f"there is no run {wanted} in {self._path}")

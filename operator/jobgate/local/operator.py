@@ -126,7 +126,7 @@ async def _opened(path: Path) -> AsyncIterator[SqliteStore]:
 async def read_history(path: Path, query: RunQuery) -> list[Run]:
     """Reading needs no lock, so any process may call this."""
     async with _opened(path) as store:
-        return await store.find_runs(query)
+        return await store.find_runs(query.but(with_lines=True))
 
 
 @asynccontextmanager

@@ -51,3 +51,11 @@ LEASE = Kind("Lease", "leases", "coordination.k8s.io/v1")
 POLICY_BINDING = Kind(
     "ValidatingAdmissionPolicyBinding", "validatingadmissionpolicybindings", "admissionregistration.k8s.io/v1", False
 )
+ADMISSION_POLICY = Kind(
+    "ValidatingAdmissionPolicy", "validatingadmissionpolicies", "admissionregistration.k8s.io/v1", False
+)
+
+
+def name_policy_objects(name: str) -> list[tuple[Kind, str]]:
+    """False names are refused only while all of these exist."""
+    return [(kind, each) for each in (name, f"{name}-in-tokens") for kind in (ADMISSION_POLICY, POLICY_BINDING)]

@@ -95,3 +95,5 @@ class ClusterPolicySpec(PolicySpec):
 class PolicyStatus(RuleStatus):
     state: str
     """Scheduled before `from`, then Active, and Expired after `until`. Invalid if the policy has an error."""
+    made_by: str | None = None
+    """The name in the annotation jobgate.io/requested-by. If nothing has checked it, it ends in (unverified)."""

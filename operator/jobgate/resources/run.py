@@ -116,6 +116,8 @@ class JobRunStatus(Model):
     """The reason, as a sentence."""
     run_id: str
     """The id of the run's record."""
+    requested_by: str | None = None
+    """Who or what asked for the run. A name that nothing has checked ends in (unverified)."""
     url: str | None = None
     """The run's page in the hosted console."""
     key: str | None = None

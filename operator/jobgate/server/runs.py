@@ -73,7 +73,7 @@ async def find_run(call: Call) -> Run:
     wanted = call.path["run"]
     # A run in another namespace must get the same answer as a run that does not exist.
     found = [run for run in await call.store.runs([wanted]) if run.namespace == call.namespace]
-    found = found or await call.store.find_runs(RunQuery(namespace=call.namespace, name=wanted))
+    found = found or await call.store.find_runs(RunQuery(namespace=call.namespace, name=wanted, with_lines=True))
     if not found:
         raise ApiError(404, f"there is no run {wanted} in namespace {call.namespace}")
     return max(found, key=lambda run: (run.created_at, run.sequence))

@@ -99,6 +99,7 @@ _ACTIVITY_INDEXES = [
     IndexModel("lastsWith", name="lasting", sparse=True),
 ]
 _WITHOUT_LOGS = {"logs": False}
+_WITHOUT_LINES = {**_WITHOUT_LOGS, "report.lines": False}
 # Below the server's 16 MiB, to leave room for the report and the logs.
 _MAX_RECORD_BYTES = 8 * 1024 * 1024
 
@@ -312,7 +313,8 @@ class MongoStore:
 
     def search(self, query: RunQuery) -> AsyncCursor[Json]:
         match, index = filter_and_index(query)
-        return self._runs.find(match, _WITHOUT_LOGS).sort(_NEWEST_FIRST).hint(index).limit(query.limit)
+        fields = _WITHOUT_LOGS if query.with_lines else _WITHOUT_LINES
+        return self._runs.find(match, fields).sort(_NEWEST_FIRST).hint(index).limit(query.limit)
 
     async def find_runs(self, query: RunQuery) -> list[Run]:
         return await self._read_runs(self.search(query))

@@ -67,6 +67,7 @@ CREATE INDEX IF NOT EXISTS activity_by_time ON activity (at, id);
 CREATE INDEX IF NOT EXISTS activity_lasting ON activity (id) WHERE lasts_with IS NOT NULL;
 PRAGMA user_version = {FORMAT};
 """
+_NO_LINES = "CASE WHEN json_valid(report) THEN json_remove(report, '$.lines') ELSE report END"
 # This reads one index entry for each phase. DISTINCT would read the whole index.
 _PHASES = """WITH RECURSIVE found(value) AS (
     SELECT min(phase) FROM runs UNION SELECT (SELECT min(phase) FROM runs WHERE phase > value) FROM found
@@ -229,8 +230,8 @@ class SqliteStore:
     async def logs(self, run_id: str) -> dict[int, str]:
         return dict(self._rows("SELECT launch, text FROM logs WHERE run = ? AND typeof(text) = 'text'", run_id))
 
-    def _runs(self, condition: str, *values: object, index: str = "") -> list[Run]:
-        columns = f"id, {_REVISION}, namespace, job, name, phase, at, report, body"
+    def _runs(self, condition: str, *values: object, index: str = "", with_lines: bool = True) -> list[Run]:
+        columns = f"id, {_REVISION}, namespace, job, name, phase, at, {'report' if with_lines else _NO_LINES}, body"
         rows = self._rows(f"SELECT {columns} FROM runs {index and f'INDEXED BY {index}'} WHERE {condition}", *values)
         stored = [
             # If the body is damaged, the columns still identify the run.
@@ -268,7 +269,8 @@ class SqliteStore:
         }
         used = {condition: values for condition, values in conditions.items() if values}
         values = [value for group in used.values() for value in group]
-        return self._runs(f"{' AND '.join(used)} ORDER BY at DESC, id DESC LIMIT ?", *values, query.limit)
+        ordered = f"{' AND '.join(used)} ORDER BY at DESC, id DESC LIMIT ?"
+        return self._runs(ordered, *values, query.limit, with_lines=query.with_lines)
 
     async def chain(self, key: ObjectKey) -> list[Run]:
         return self._runs(f"(id = ?1 OR {_ROOT} = ?1) AND +namespace = ?2", key.name, key.namespace)

@@ -1,6 +1,6 @@
 import pytest
 
-from jobgate.client.logs import _choose_run, _has_started, _may_write_more, _work_containers
+from jobgate.client.logs import _has_started, _may_write_more, _work_containers, choose_run
 from jobgate.client.views import RunView
 from jobgate.resources.run import Phase
 from tests.unit.builders import draft, running
@@ -22,7 +22,7 @@ REJECTED, ENDED = QUEUED.but(phase=Phase.REJECTED), RUNNING.but(phase=Phase.FAIL
 )
 def test_which_run_of_a_job_is_read(newest_first, read, followed):
     views = [each.but(name=str(number)) for number, each in enumerate(newest_first)]
-    chosen = [_choose_run(views, follow) for follow in (False, True)]
+    chosen = [choose_run(views, follow) for follow in (False, True)]
     assert [each and int(each.name) for each in chosen] == [read, followed]
 
 

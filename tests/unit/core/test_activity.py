@@ -2,11 +2,13 @@ from datetime import timedelta
 
 import pytest
 
-from jobgate.core import activity
+from jobgate.client.views import PolicyView, RunView
+from jobgate.core import activity, status
 from jobgate.core.model.job_holds import JobHold
 from jobgate.core.model.objects import JobRun, Policy
+from jobgate.protocol.activity import Person
 from jobgate.resources import names
-from tests.unit.builders import NOW, at, job, meta, stamp
+from tests.unit.builders import NOW, at, job, meta, queued, rules, stamp
 
 ANN = {names.REQUESTED_BY_ANNOTATION: "ann"}
 BOB_ABORTS = {names.ABORTED_BY_ANNOTATION: "bob"}
@@ -83,6 +85,33 @@ def test_only_a_policy_that_was_deleted_in_its_time_counts_as_resumed(until, exi
     changes = activity.changes([begun], [policy] if exists else [], [], NOW + timedelta(minutes=1))
     assert [(each.action, each.by.label) for each in changes.entries] == [(each, "unknown") for each in entries]
     assert changes.ended == [begun.id] * ends
+
+
+@pytest.mark.parametrize(("first", "second", "resumed"), [(10, 500, True), (500, 10, False)])
+def test_the_latest_until_decides_whether_a_deletion_is_a_resume(first, second, resumed):
+    (begun,) = activity.of_object(read(Policy, {"suspend": True, "until": stamp(first)}), NOW)
+    _, edit = activity.of_object(read(Policy, {"suspend": True, "until": stamp(second)}, generation=2), NOW)
+    entries, ended = activity.changes([edit, begun], [], [], at(60))
+    assert ({(each.id, each.action) for each in entries}, ended) == (
+        {("x/1/end", "Resume")} if resumed else set(),
+        [begun.id, edit.id],
+    )
+
+
+def test_a_later_abort_or_release_is_an_entry_of_its_own():
+    aborts = [read(JobRun, {"job": "a", "abort": True}, {names.ABORTED_BY_ANNOTATION: name}) for name in ("ann", "bob")]
+    assert len({activity.of_object(each, NOW)[1].id for each in aborts}) == 2
+    assert len({activity.of_run(queued(launch=each), "Release", Person(), "off", NOW).id for each in (1, 2)}) == 2
+
+
+@pytest.mark.parametrize(("checked_since", "shown"), [(NOW, "ann"), (None, "ann (unverified)")])
+def test_the_client_shows_a_name_as_verified_only_if_the_operator_says_so(checked_since, shown):
+    own = meta("x", annotations=ANN, labels={names.CREATED_BY_LABEL: names.BY_CLIENT})
+    run, policy = {"metadata": own, "spec": {"job": "a"}}, {"metadata": own, "spec": {"suspend": True}}
+    assert (RunView.read(run).requested_by, PolicyView.read(policy).maker) == ("ann (unverified)",) * 2
+    run["status"] = status.run_status(JobRun.read(run, checked_since).draft()).to_json()
+    policy["status"] = status.rule_status(Policy.read(policy, checked_since), rules(), NOW).to_json()
+    assert (RunView.read(run).requested_by, PolicyView.read(policy).maker) == (shown, shown)
 
 
 def test_suspend_in_a_definition_is_a_pause_and_a_resume_by_nobody():

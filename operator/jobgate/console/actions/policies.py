@@ -20,7 +20,7 @@ def pause(request: PageRequest) -> Done:
 
 
 def _pause_in_words(policy: PolicyView) -> str:
-    user = f" of {policy.made_by}" if policy.made_by else ""
+    user = f" of {policy.maker}" if policy.made_by else ""
     return f"policy {policy.name}{user}" + (f" ({policy.spec.reason})" if policy.spec.reason else "")
 
 

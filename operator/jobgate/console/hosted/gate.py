@@ -146,13 +146,22 @@ class SignInGate:
             log.warning("refused a sign-in: %s", error)
             response = _notice(403, f"You are not signed in: {error}.", pending.return_to, "Try again")
         else:
-            session_id = await _run(self._for_sessions, self._sessions.start, person)
             log.info("%s signed in, with %d groups", person.name, len(person.groups))
             response = _redirect(local_url(pending.return_to))
-            lifetime = int(self._settings.session_lifetime.total_seconds())
-            self._set_cookie(response, self._session_cookie, session_id, lifetime)
+            await self._start_session(request.cookies.get(self._session_cookie, ""), person, response)
         self._set_cookie(response, cookie, "", 0)
         return response
+
+    async def _start_session(self, earlier_id: str, person: ConsoleUser, response: web.Response) -> None:
+        """Another tab may have signed in meanwhile. A browser has one cookie, so it must have only one session."""
+        earlier = await _run(self._for_sessions, self._sessions.find, earlier_id) if earlier_id else None
+        if earlier == person:
+            return
+        if earlier:
+            await _run(self._for_sessions, self._sessions.end, earlier_id)
+        session_id = await _run(self._for_sessions, self._sessions.start, person)
+        lifetime = int(self._settings.session_lifetime.total_seconds())
+        self._set_cookie(response, self._session_cookie, session_id, lifetime)
 
     async def _identify(self, request: web.Request, pending: PendingSignIn) -> ConsoleUser:
         if not (code := request.query.get("code")):

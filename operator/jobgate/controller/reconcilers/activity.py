@@ -1,6 +1,7 @@
 """Records who did what."""
 
 import asyncio
+import logging
 from dataclasses import dataclass, field
 from functools import partial
 from itertools import islice
@@ -13,9 +14,12 @@ from jobgate.core.model.activity import Activity
 from jobgate.core.model.objects import JobDefinition, Policy
 from jobgate.core.model.records import Run
 from jobgate.core.ports import Cluster, Store
+from jobgate.protocol.errors import Unstorable
 from jobgate.resources import kinds
 from jobgate.resources.keys import ObjectKey
 from jobgate.resources.reasons import Reason
+
+log = logging.getLogger(__name__)
 
 # One write then has all the entries of a burst, and does not compete with the launch of a run.
 _DELAY = 0.5
@@ -59,7 +63,11 @@ class ActivityRecorder:
         self.semaphore.require_ready()
         async with self._saving:
             while batch := list(islice(self._unsaved.values(), _BATCH)):
-                await self.store.add_activity(batch)
+                try:
+                    await self.store.add_activity(batch)
+                except Unstorable as error:
+                    # The other entries are stored. Another try would fail too, and would hold up results and pruning.
+                    log.error("an entry of the activity cannot be stored: %s", error)
                 for entry in batch:
                     del self._unsaved[entry.id]
 

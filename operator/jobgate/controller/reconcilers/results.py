@@ -42,8 +42,7 @@ class ResultWriter:
         if limit and run.phase in FAILURES:
             query = RunQuery(namespace=run.namespace, job=run.job, phases=(Phase.SUCCEEDED, *FAILURES), limit=limit)
             if lifecycle.completes_failure_streak(run, await self.store.find_runs(query)):
-                await self._pause_job(run, limit)
-                run = run.but(paused_job=True)
+                run = run.but(paused_job=await self._pause_job(run, limit))
         return await self.records.save(run)
 
     async def note_unrecorded_failures(self, namespace: str, ended: dict[RunKey, WorkerRun]) -> None:
@@ -82,7 +81,8 @@ class ResultWriter:
     async def _end(self, hold: JobHold, reason: Reason, by: str) -> None:
         await self.cache.job_holds.mark(hold.meta, annotations=failure_holds.ended_by(reason, by))
 
-    async def _pause_job(self, run: Run, failures: int) -> None:
+    async def _pause_job(self, run: Run, failures: int) -> bool:
+        """If this returns false, the next failure tries again."""
         reason = f"{run.name} was failure {failures} in a row; undo with: jobgate resume {run.job}"
         key = ObjectKey.of(run.namespace, names.failure_pause_name(run.job))
         spec = {"jobs": [run.job], "suspend": True, "reason": reason}
@@ -94,7 +94,11 @@ class ResultWriter:
         try:
             if (earlier := await policies.fetch(key)) and earlier.spec.lifted:
                 await self.activity.delete_lifted(earlier)
+                if await policies.fetch(key):
+                    raise Refused(409, f"the lifted JobPolicy {key.name} still has a finalizer")
             await unless_exists(policies.create(manifest))
         except Refused as refusal:
             # The run has ended anyway, and its hold must be freed.
             log.warning("cannot pause %s: %s", run.job_key, refusal, extra={"run_id": run.id})
+            return False
+        return True

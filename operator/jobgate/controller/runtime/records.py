@@ -2,9 +2,10 @@
 
 import logging
 import secrets
-from collections import OrderedDict
 from collections.abc import Awaitable, Callable, Collection
 from contextlib import suppress
+
+from cachetools import FIFOCache
 
 from jobgate.controller.runtime.clock import Clock
 from jobgate.controller.runtime.failures import Conflict
@@ -20,10 +21,18 @@ from jobgate.resources.run import Phase
 log = logging.getLogger(__name__)
 
 _RECENT = 1000
+_BYTES_OF_USUAL_LOG = 32 * 1024
+_BYTES_BESIDE_LINE = 128
 
 
 def new_version() -> str:
     return secrets.token_hex(8)
+
+
+def _weight(run: Run) -> int:
+    """A record with a long log takes the room of several."""
+    size = sum(len(line.text) + _BYTES_BESIDE_LINE for line in run.report.lines)
+    return min(max(1, size // _BYTES_OF_USUAL_LOG), _RECENT)
 
 
 def _to_store(run: Run) -> Run:
@@ -50,7 +59,7 @@ class RecordCache:
         self._store, self._now = store, now
         self._by_job: dict[str, dict[str, Run]] = {}
         self._by_worker: dict[str, dict[str, Run]] = {}
-        self._finished: OrderedDict[str, Run] = OrderedDict()
+        self._finished: FIFOCache[str, Run] = FIFOCache(_RECENT, _weight)
         self._refused: set[str] = set()
         """The ids of the records that could not be saved. They are tried again after the next full reload."""
 
@@ -180,8 +189,6 @@ class RecordCache:
         if run.phase.final:
             self._forget(run.id)
             self._finished[run.id] = run
-            if len(self._finished) > _RECENT:
-                self._finished.popitem(last=False)
         elif run.damage:
             self._forget(run.id)
             self.damaged[run.id] = run

@@ -108,6 +108,9 @@ class RunService:
             run = await self.records.get(run_id)
             if run is None or run.phase.final:
                 raise Denied(f"{run.name} has already ended {run.phase}" if run else "its record is gone")
+            if run.hold and not run.damage and await self.cache.job_holds.find(run.job_run_key, run.id):
+                # Only then does Kubernetes check the right to update the hold's constraint.
+                raise Denied(f"{run.name} is a JobHold, so abort or release it by changing that object")
             changed = change(run)
             await self.activity.record(activity.of_run(run, action, by, reason, self.now()))
             return await self.results.save(changed)

@@ -41,7 +41,7 @@ class JobHold(WithRunStatus):
     trace: HoldTrace | None
 
     @classmethod
-    def read(cls, raw: Json, names_checked_since: datetime | None = stored.EARLIEST) -> "JobHold":
+    def read(cls, raw: Json, names_checked_since: datetime | None = None) -> "JobHold":
         meta, spec = Meta.read(raw), stored.read(JobHoldSpec, raw["spec"])
         annotations, status, trace = raw["metadata"].get("annotations") or {}, raw.get("status", {}), None
         with suppress(KeyError, ValidationError):

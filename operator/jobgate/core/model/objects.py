@@ -11,7 +11,7 @@ from pydantic import ValidationError
 from jobgate.core.model.labels import Labels, ever_matched
 from jobgate.core.model.records import Run
 from jobgate.core.model.signatures import Signatures, abort_message
-from jobgate.core.model.stored import EARLIEST
+from jobgate.protocol.activity import Person
 from jobgate.resources import kinds, names
 from jobgate.resources.base import Json, Model, describe_errors
 from jobgate.resources.constraint import ClusterConstraintSpec, ConstraintSpec, SharedMembers
@@ -133,7 +133,7 @@ class JobRun(_Resource[JobRunSpec | None], WithRunStatus):
     signatures: Signatures
 
     @classmethod
-    def read(cls, raw: Json, names_checked_since: datetime | None = EARLIEST) -> "JobRun":
+    def read(cls, raw: Json, names_checked_since: datetime | None = None) -> "JobRun":
         meta, signatures = Meta.read(raw), Signatures.read(raw, names_checked_since)
         annotations = raw["metadata"].get("annotations") or {}
         # A copy under another name is a new request. Under the same name it is a restore, and must not run again.
@@ -258,7 +258,7 @@ class Policy(_Resource[PolicySpec]):
     signatures: Signatures | None = None
 
     @classmethod
-    def read(cls, raw: Json, names_checked_since: datetime | None = EARLIEST) -> "Policy":
+    def read(cls, raw: Json, names_checked_since: datetime | None = None) -> "Policy":
         meta = Meta.read(raw)
         model = PolicySpec if meta.namespace else ClusterPolicySpec
         spec, problem = _read_spec(model, raw["spec"])
@@ -268,6 +268,10 @@ class Policy(_Resource[PolicySpec]):
             lifted = raw["spec"].get("lifted") is True
             spec = (scope or model()).but(suspend=True, reason=f"the policy is invalid: {problem}", lifted=lifted)
         return cls(meta, spec, problem, raw.get("status", {}), Signatures.read(raw, names_checked_since))
+
+    @property
+    def maker(self) -> Person:
+        return self.signatures.created.by if self.signatures else Person()
 
     @property
     def kind(self) -> kinds.Kind:

@@ -450,6 +450,8 @@ class RunQuery(Model):
     before: tuple[Instant, str] | None = None
     """The time and id of the previous page's last record."""
     limit: int = 50
+    with_lines: bool = False
+    """Whether to read the lines that the jobs reported. They may take a megabyte for each record."""
 
 
 class PendingMessage(Message):
