@@ -16,7 +16,7 @@ SAMPLES = sorted(Path(__file__).parent.glob("format_*"))
 
 
 async def read_everything(store):
-    runs = await store.find_runs(RunQuery(limit=1000))
+    runs = await store.find_runs(RunQuery(limit=1000, with_lines=True))
     topics = [await store.pending_messages(*topic, 1000) for topic in await store.topics()]
     return {
         "ledger": (await store.read_ledger()).to_json(),

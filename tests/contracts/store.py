@@ -327,7 +327,7 @@ class StoreContract:
         assert ids(await store.activity(ActivityQuery())) == ["new"]
 
     async def test_a_search_leaves_out_the_reported_lines_unless_it_asks_for_them(self, store):
-        report = Report(serial=1, items=5, lines=[LogLine(at=NOW, text="a line")])
+        report = Report(serial=1, launch=run().launch, items=5, lines=[LogLine(at=NOW, text="a line")])
         await store.save_run(run(), None)
         await store.save_report("r", report)
         found = [(await store.find_runs(RunQuery(with_lines=each)))[0].report for each in (True, False)]

@@ -20,6 +20,7 @@ FAILED = {"job": "migrate", "run": "migrate-1", "lastToken": 3}
 def view(phase="Running", shows="Held", metadata=None, **spec):
     meta = builders.meta("h") | {"annotations": {names.REQUESTED_BY_ANNOTATION: "ann"}} | (metadata or {})
     status = {"phase": phase, "reason": shows, "message": "text", "runId": meta["uid"], "token": 7}
+    status["requestedBy"] = "ann"
     subject = {} if "afterFailure" in spec else {"constraint": "db"}
     return RunView.read({"kind": "JobHold", "metadata": meta, "spec": subject | spec, "status": status})
 
