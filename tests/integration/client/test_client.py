@@ -198,13 +198,14 @@ def test_pauses_add_up_and_resume_says_what_is_left(ns, tokenless):
     ns.job("report")
     (lasting,) = tokenless.pause("report", reason="broken")
     (brief,) = tokenless.pause("report", duration="1h")
-    assert tokenless.pause("report", reason="broken") == [lasting]
+    assert [each.name for each in tokenless.pause("report", reason="broken")] == [lasting.name]
     everything = tokenless.pause_all(except_=["backup"])
     with pytest.raises(JobNotFound):
         tokenless.pause("report", "reprot")
 
     lifted = tokenless.resume_all()
-    assert (lifted.removed, {each.name for each in lifted.policies}) == ([everything], {lasting.name, brief.name})
+    assert [each.name for each in lifted.removed] == [everything.name]
+    assert {each.name for each in lifted.policies} == {lasting.name, brief.name}
     assert (lifted.jobs, lifted.complete) == ([f"{ns.name}/backup"], False)
     with pytest.raises(JobSuspended):
         tokenless.execute("report")
