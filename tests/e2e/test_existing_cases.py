@@ -100,7 +100,9 @@ def on_failure_restarts_in_one_attempt(case, space):
 
 def on_failure_gives_up_with_the_cause(case, space):
     case.define()
-    run = case.job(pod("echo no connection; sleep 2; exit 3", restartPolicy="OnFailure"), backoffLimit=1)
+    # The Job deletes the pod at the restart, and the log goes when the container ends. A busy operator needs time.
+    script = f"echo no connection; if {case.first_time}; then sleep 2; else sleep 15; fi; exit 3"
+    run = case.job(pod(script, restartPolicy="OnFailure", terminationGracePeriodSeconds=60), backoffLimit=1)
     assert ending(space, case.name) == "BackoffLimitExceeded"
     space.wait(run, phase="Failed", exitCode=3, message="BackoffLimitExceeded")
     assert space.saved_logs(run) == ["no connection\n"]
