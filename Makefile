@@ -25,8 +25,9 @@ test: venv ## Run the tests of every level
 	$(MAKE) -j2 $(if $(filter output-sync,$(.FEATURES)),--output-sync) test-unit test-integration images
 	$(MAKE) test-e2e
 
+# nice, so that the integration tests, which take longer, do not wait for a core.
 test-unit: venv ## Test without any server
-	$(BIN)/pytest --durations=15 tests/unit tests/simulation
+	nice $(BIN)/pytest --durations=15 tests/unit tests/simulation
 
 test-integration: venv ## Test against a real API server and mongod
 	PYTHONPATH=hack $(BIN)/python -m tests.suites integration

@@ -106,9 +106,8 @@ def test_the_record_names_the_failed_step(space, run):
     assert space.record(run)["attempts"][0]["outcome"]["step"] == "afterExecution"
 
 
-# This is more than the 1 MiB that the operator reads at once, and less than makes the kubelet rotate the log.
 @pytest.mark.job(
-    template=pod(f"seq 170000; {FOREVER}"),
+    template=pod(f"seq 20000; {FOREVER}"),
     prepare=sh("seq 5000"),
     timeouts={"execution": "15s"},
     logSize="2Ki",
@@ -122,7 +121,7 @@ def test_an_execution_timeout_keeps_both_ends_of_each_step_and_links_to_the_rest
         "==> jobgate-prepare <==",
         "1 ==> jobgate: 22,873 bytes left out here <== 5000",
         "==> main <==",
-        "1 ==> jobgate: more than 1,047,558 bytes left out here <== 170000",
+        "1 ==> jobgate: more than 64,518 bytes left out here <== 20000",
     ]
     attempt = space.record(run)["attempts"][0]
     space.wait(run, logLink=f"https://logs.example/?q=%7Bpod=%22{attempt['pod']}%22%7D&node={attempt['node']}")

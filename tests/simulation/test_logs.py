@@ -11,6 +11,7 @@ from jobgate.core.logs.containers import MAX_BYTES_OF_RUN, REMOVED
 from jobgate.core.logs.links import LogDefaults
 from jobgate.core.model.objects import Meta
 from jobgate.core.model.records import RunQuery
+from jobgate.core.ports import Unavailable
 from jobgate.resources import kinds
 from jobgate.resources.limits import MIB
 from jobgate.store.sqlite import SqliteStore
@@ -65,7 +66,7 @@ async def test_a_long_log_keeps_whole_lines_of_both_ends_and_says_what_is_missin
     assert log.endswith(b"\n" + last.encode()) and size * 0.7 < len(first + last) <= size
     missing, said = len(log) - len(first + last), int(amount.replace(",", ""))
     assert missing > said if is_longer else missing == said
-    assert kubelet.sent <= 3 * (max(MIB, 2 * size) + 1)
+    assert kubelet.sent <= 3 * (max(64 * 1024, 2 * size) + 1)
 
 
 @pytest.mark.parametrize("shift", range(4))
@@ -78,7 +79,22 @@ async def test_no_character_is_split(shift):
 
 async def test_a_last_line_that_cannot_be_read_to_its_end_is_not_shown_as_the_end():
     text = (await saved(Kubelet(main=b"x" * 3 * MIB), 1024))[1]
-    assert text == f"{'x' * 1024}\n==> jobgate: more than 1,047,552 bytes left out here <==\n"
+    assert text == f"{'x' * 1024}\n==> jobgate: more than 64,512 bytes left out here <==\n"
+
+
+async def test_a_long_last_line_keeps_its_end():
+    assert (await saved(Kubelet(main=b"x" * 500_000 + b"end"), 1024))[1].endswith("xend\n")
+
+
+async def test_a_node_that_is_too_slow_for_the_size_still_gives_both_ends():
+    class Slow(Kubelet):
+        async def read_log(self, *args):
+            if len(part := await super().read_log(*args)) > 20_000:
+                raise Unavailable("no answer in time")
+            return part
+
+    text = (await saved(Slow(main=lines(500_000)), MIB))[1]
+    assert text.startswith("0\n") and NOTICE.search(text) and text.endswith("499999\n")
 
 
 async def test_steps_share_the_size_and_a_short_one_stays_whole():

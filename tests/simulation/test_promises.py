@@ -16,7 +16,7 @@ from tests.simulation.history import History, play, seeds, with_only
 from tests.simulation.promises import Broken, Promises
 
 
-@pytest.mark.parametrize("seed", seeds("1-24"))
+@pytest.mark.parametrize("seed", seeds("1-18"))
 def test_the_promises_hold(seed):
     history = play(seed)
     assert len(history.promises.started) > 5

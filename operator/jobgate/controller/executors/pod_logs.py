@@ -13,6 +13,9 @@ from jobgate.resources.limits import MIB
 
 _TRIES = 3
 _SHORT_LINE_BYTES = 4
+# A kubelet sends a log line by line, so many short lines take seconds.
+_ALWAYS_READ_BYTES = 64 * 1024
+_SIZE_OF_LAST_TRY = 4 * 1024
 
 
 @dataclass(eq=False)
@@ -22,8 +25,7 @@ class LogSaver:
     _locks: weakref.WeakValueDictionary[str, asyncio.Lock] = field(default_factory=weakref.WeakValueDictionary)
 
     async def save(self, pod: Meta, containers: Sequence[str], run: Run, launch: int) -> None:
-        excerpts = await self._excerpts(pod, containers, run.log_bytes)
-        if not (text := saved_text(excerpts, run.log_bytes, titled=len(containers) > 1)):
+        if not (text := await self._read(pod, containers, run.log_bytes)):
             return
         # Two pods of one run must not both take the room that is left.
         async with self._locks.setdefault(run.id, asyncio.Lock()):
@@ -31,18 +33,19 @@ class LogSaver:
             for each, new in writes(stored, launch, text, [attempt.launch for attempt in run.attempts]).items():
                 await self.store.save_log(run.id, each, new)
 
-    async def _excerpts(self, pod: Meta, containers: Sequence[str], size: int) -> dict[str, Excerpt]:
-        for tries_left in reversed(range(_TRIES)):
+    async def _read(self, pod: Meta, containers: Sequence[str], wanted: int) -> str:
+        """The last try asks for little, in case the node is too slow to send more."""
+        usual, little = (wanted, max(_ALWAYS_READ_BYTES, 2 * wanted)), min(wanted, _SIZE_OF_LAST_TRY)
+        for size, most in (usual, usual, (little, 2 * little)):
             try:
-                return {name: await self._excerpt(pod, name, size) for name in containers}
+                excerpts = {name: await self._excerpt(pod, name, size, most) for name in containers}
+                return saved_text(excerpts, size, titled=len(containers) > 1)
             except (Refused, Unavailable):
-                if tries_left:
-                    await asyncio.sleep(0.2)
+                await asyncio.sleep(0.2)
         # A log is not worth blocking the deletion of a pod, and perhaps of its namespace.
-        return {}
+        return ""
 
-    async def _excerpt(self, pod: Meta, container: str, size: int) -> Excerpt:
-        most = max(MIB, 2 * size)
+    async def _excerpt(self, pod: Meta, container: str, size: int, most: int) -> Excerpt:
         data = await self.cluster.read_log(pod, container, most + 1) or b""
         # One more byte at each end shows whether a cut would split a character or a line.
         if len(data) <= most:
@@ -53,7 +56,9 @@ class LogSaver:
     async def _end(self, pod: Meta, container: str, lines: int, most: int) -> bytes:
         """Kubernetes counts a log's end only in lines, and a limit on bytes cuts off the last of those."""
         for tries_left in reversed(range(_TRIES + 1)):
-            data = await self.cluster.read_log(pod, container, most + 1, lines if tries_left else 1) or b""
+            if not tries_left:
+                lines, most = 1, max(most, MIB)  # One line comes quickly, however long it is.
+            data = await self.cluster.read_log(pod, container, most + 1, lines) or b""
             if len(data) <= most:
                 return data
             lines = max(1, min(lines, data.count(b"\n")) // 2)
