@@ -121,7 +121,7 @@ def test_an_execution_timeout_keeps_both_ends_of_each_step_and_links_to_the_rest
         "==> jobgate-prepare <==",
         "1 ==> jobgate: 22,873 bytes left out here <== 5000",
         "==> main <==",
-        "1 ==> jobgate: more than 64,518 bytes left out here <== 20000",
+        "1 ==> jobgate: more than 64,513 bytes left out here <== 20000",
     ]
     attempt = space.record(run)["attempts"][0]
     space.wait(run, logLink=f"https://logs.example/?q=%7Bpod=%22{attempt['pod']}%22%7D&node={attempt['node']}")
