@@ -11,6 +11,7 @@ from jobgate.core.triggers import slices
 from jobgate.protocol.errors import Denied
 from jobgate.protocol.slices import BackfillCancel, CursorTarget
 from jobgate.resources.base import format_time
+from jobgate.resources.run import Phase
 from tests.simulation.pipeline import at, story
 from tests.unit.builders import ANN
 
@@ -418,3 +419,19 @@ async def test_a_parent_forgets_no_stretch_of_success_that_a_child_still_needs(s
     await sim.backfill("load", start, start + DAY, mode="Gaps")
     await sim.settle()
     assert sim.ran()[1:] == ["load"] * 12 + ["rollup"]
+
+
+@story
+async def test_an_old_success_that_an_operator_still_takes_for_unfinished_does_not_hide_a_later_failure(sim):
+    for job, parents in (("load", []), ("rollup", ["load"])):
+        sim.sliced(job, "1d", "2026-10-01T00:00:00Z", "2026-10-02T00:00:00Z", *parents)
+    await sim.settle()
+    (success,) = sim.records("load")
+    sim.fail("load")
+    await sim.rerun(success)
+    await sim.settle()
+    stale = success.but(phase=Phase.QUEUED, attempts=[], finished_at=None, revision="earlier")
+    sim.manager.records.active[stale.id] = sim.manager.records._by_job.setdefault(stale.job_key, {})[stale.id] = stale
+    sim.manager.queues.triggers.add(stale.job_key)
+    await sim.settle()
+    assert (await sim.coverage("load")).done == []

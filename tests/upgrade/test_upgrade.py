@@ -156,7 +156,8 @@ def test_an_upgrade_in_the_middle_of_work_overlaps_nothing_and_loses_nothing(clu
     shop.wait("canary-1", phase="Succeeded")
     until(lambda: REFUSAL in shop.kubectl("logs", old_worker).stdout, "the old worker to say why it gets no runs")
     assert database.ledger.find_one()["format"] == FORMAT
-    assert stored_triggers(database) == (cursors, messages)
+    (cursor,), later_messages = stored_triggers(database)
+    assert ([without_new_fields(cursor, cursors[0])], later_messages) == (cursors, messages)
     for id_, before in finished.items():
         assert without_new_fields(shop.record(id_), before) == before
     assert [shop.status(run)["reason"] for run in ("migrate-1", "count-1")] == ["Constraint"] * 2

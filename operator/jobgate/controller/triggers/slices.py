@@ -33,9 +33,8 @@ class SliceDriver(TriggerDriver):
         if cursor is None or cursors.damage:
             return
         # A rerun of a slice is requested by a JobRun, so the cursor learns of it only here.
-        for run, _ in sorted(self._progress.sliced_runs(job_key), key=lambda each: each[1]):
-            if run.definition and run.id not in cursor.open:
-                cursor = slices.noting(cursor, run, has_parents=bool(self.cache.graph.parents(job_key)))
+        for run in await self._not_in_cursor(job_key, cursor):
+            cursor = slices.noting(cursor, run, has_parents=bool(self.cache.graph.parents(job_key)))
         if job and spec:
             cursor = await self._cut_slices(cursor, job, spec)
             due = slices.next_due(spec, self.now())
@@ -50,6 +49,16 @@ class SliceDriver(TriggerDriver):
                 cursor = slices.settle(cursor, run_id, records.get(run_id), needed)
         cursor = slice_parents.updated(cursor.but(slices=spec or cursor.slices), job_key, self._progress, new_version())
         await self.cursors.save(cursors.but(slices=cursor))
+
+    async def _not_in_cursor(self, job_key: JobKey, cursor: SliceCursor) -> list[Run]:
+        by_span, graph = sorted(self._progress.sliced_runs(job_key), key=lambda each: each[1]), self.cache.graph
+        runs = [run for run, _ in by_span if run.definition and run.id not in cursor.open]
+        if not (runs and (graph.parents(job_key) or graph.children(job_key))):
+            return runs
+        # Such a slice starts only once the cursor has it. So if it has started, another operator has settled it, and
+        # its result must not count again after later ones.
+        stored = await self.records.reload([run.id for run in runs])
+        return [run for run in runs if (now := stored.get(run.id)) and not (now.phase.final and now.attempts)]
 
     def needs_resync(self, job: JobDefinition) -> bool:
         return job.sliced and bool(job.parents)
