@@ -62,7 +62,7 @@ def test_a_pause_of_the_cluster_outlasts_another_users_resume(ns, jobgate, user)
 
     ann("pause backup")
     ns.wait("backup", "JobDefinition", message="by policy backup-paused")
-    assert "was made by bob. To lift it too: jobgate resume --all -A --all-users" in jobgate("why backup").stdout
+    assert "by bob (unverified). To lift it too: jobgate resume --all -A --all-users" in jobgate("why backup").stdout
     for line in ("resume backup", "resume --all"):
         ann(line, 12)
     jobgate(lifting_command(said))
