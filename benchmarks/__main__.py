@@ -12,7 +12,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 import jobgate
-from benchmarks import dependencies, existing, keys, kubelets, neighbours, pods, scale, workers
+from benchmarks import definitions, dependencies, existing, keys, kubelets, neighbours, pods, scale, workers
 from benchmarks.results import Row, median
 from benchmarks.rig import Rig
 from sandbox import programs
@@ -34,7 +34,7 @@ ON_CONTROL_PLANE = [
     scale.queues,
     scale.holders,
     scale.records,
-    scale.definitions,
+    definitions.definitions,
 ]
 ON_KUBELETS = [kubelets.kubelets, existing.existing]
 

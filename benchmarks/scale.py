@@ -1,6 +1,5 @@
 """What grows when there is more of everything."""
 
-import asyncio
 import secrets
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
@@ -14,7 +13,7 @@ from bson.raw_bson import RawBSONDocument
 
 from benchmarks.pods import handovers, has_status, queue
 from benchmarks.results import Row, median
-from benchmarks.rig import POD, Rig, each, job_of
+from benchmarks.rig import Rig, each
 from benchmarks.workers import worker
 from jobgate.core.model.definitions import stored_form
 from jobgate.core.model.records import Run, RunQuery
@@ -27,14 +26,11 @@ from jobgate.resources.run import Phase
 from jobgate.store import documents
 from jobgate.store.mongo import MongoStore
 
-DEFINITIONS = 10_000
 RECORDS = 1_000_000
 _SAMPLES = 12
-# Long enough to take in a repair listing, however far it is stretched.
-_IDLE_SECONDS = 400
 
 
-def _memory(rig: Rig) -> float:
+def peak_memory(rig: Rig) -> float:
     status = Path(f"/proc/{rig.operator.process.pid}/status").read_text()
     return int(status.partition("VmHWM:")[2].split()[0]) / 1024
 
@@ -45,7 +41,7 @@ async def _handover(rig: Rig, namespace: str, job: str) -> float:
     return median(await handovers(rig, namespace, _SAMPLES, job))
 
 
-async def _growth(
+async def growth(
     rig: Rig, namespace: str, what: str, sizes: list[int], add: Callable[[int, int], Awaitable[None]]
 ) -> Row:
     times, memory = [], []
@@ -54,7 +50,7 @@ async def _growth(
         await add(start, end)
         with rig.profile(f"{_SAMPLES} handovers beside {end:,} {what}"):
             times.append(await _handover(rig, namespace, f"probe-{end}"))
-        memory.append(_memory(rig))
+        memory.append(peak_memory(rig))
     worst = max(many / few for few, many in pairwise(times))
     seen = f"handover {_listed(each * 1000 for each in times)} ms: {worst:.1f}x; {_listed(memory)} MiB"
     met = worst <= 2 and all(large / small <= 10 for small, large in pairwise(memory))
@@ -87,7 +83,7 @@ async def queues(rig: Rig) -> AsyncIterator[Row]:
         await rig.until_recorded({"job": "ballast", "reason": "NoFreeSlot"}, end - 1)
 
     async with worker(rig, namespace, "ballast", slots=1, seconds=3600):
-        yield await _growth(rig, namespace, "queued runs of one job", [100, 1000, MAX_QUEUE], add)
+        yield await growth(rig, namespace, "queued runs of one job", [100, 1000, MAX_QUEUE], add)
 
 
 async def holders(rig: Rig) -> AsyncIterator[Row]:
@@ -105,44 +101,7 @@ async def holders(rig: Rig) -> AsyncIterator[Row]:
         await rig.until_recorded({"phase": "Running"}, end)
 
     async with AsyncExitStack() as running:
-        yield await _growth(rig, namespace, "holders", [49, 490, 4900], add)
-
-
-async def definitions(rig: Rig) -> AsyncIterator[Row]:
-    namespace = await rig.fresh_namespace()
-    spec = {"template": POD, "schedule": {"cron": f"0 3 1 {(datetime.now(UTC) + timedelta(days=180)).month} *"}}
-
-    async def add(start: int, end: int) -> None:
-        await each(range(start, end), lambda number: rig.create(namespace, "JobDefinition", f"job-{number}", spec))
-        await rig.until(namespace, "JobDefinition", end, lambda raw: "schedule" in raw.get("status", {}))
-
-    yield await _growth(rig, namespace, "definitions", [DEFINITIONS // 10, DEFINITIONS], add)
-    async for row in _restart_and_idle(rig, namespace):
-        yield row
-
-
-async def _restart_and_idle(rig: Rig, namespace: str) -> AsyncIterator[Row]:
-    rig.operator.stop()
-    start = time.perf_counter()
-    rig.operator.start(ready=False)
-    with rig.profile("starting"):
-        await rig.create(namespace, "JobRun", f"first-{secrets.token_hex(4)}", {"job": "job-0"})
-        async for pod in rig.schedulable(namespace):
-            if job_of(pod) == "job-0" and pod["status"]["phase"] == "Pending":
-                break
-    ready = time.perf_counter() - start
-    yield Row(f"{DEFINITIONS:,} definitions, from start to the first pod", f"{ready:.0f} s", "30 s", ready <= 30)
-
-    await rig.finish(pod)
-    await asyncio.sleep(30)
-    cpu, before = rig.cpu_seconds()["operator"], await rig.writes()
-    await asyncio.sleep(_IDLE_SECONDS)
-    share, memory = (rig.cpu_seconds()["operator"] - cpu) / _IDLE_SECONDS, _memory(rig)
-    writes = sum(count for name, count in (await rig.writes() - before).items() if "leases" not in name)
-    seen = f"{memory:.0f} MiB at peak, {share:.1%} of a core, {writes} writes but the Lease"
-    yield Row(
-        f"{DEFINITIONS:,} definitions, idle", seen, "300 MiB, 3%, 0", memory < 300 and share < 0.03 and not writes
-    )
+        yield await growth(rig, namespace, "holders", [49, 490, 4900], add)
 
 
 async def records(rig: Rig) -> AsyncIterator[Row]:
@@ -178,7 +137,7 @@ async def records(rig: Rig) -> AsyncIterator[Row]:
         pages[end] = median(times)
 
     await add(0, 10_000)
-    yield await _growth(rig, namespace, "records", [RECORDS // 10, RECORDS], add)
+    yield await growth(rig, namespace, "records", [RECORDS // 10, RECORDS], add)
     explained = await store.search(query).explain()
     await store.close()
     examined, few, many = explained["executionStats"]["totalDocsExamined"], pages[10_000], pages[RECORDS]
