@@ -66,7 +66,7 @@ async def _rate(rig: Rig, namespace: str, count: int) -> float:
     return float(count / (last["finishedAt"] - first["attempts"][0]["boundAt"]).total_seconds())
 
 
-async def _on_pods(rig: Rig) -> float:
+async def _pod_rate(rig: Rig) -> float:
     namespace = await rig.fresh_namespace()
     rig.operator.lead()
 
@@ -84,7 +84,7 @@ async def _on_pods(rig: Rig) -> float:
         playing.cancel()
 
 
-async def _on_worker(rig: Rig) -> float:
+async def worker_rate(rig: Rig) -> float:
     namespace = await rig.fresh_namespace()
     rig.operator.lead()
     await rig.create(namespace, "JobDefinition", "empty", {"worker": {}, **_slices(TASKS)})
@@ -93,7 +93,7 @@ async def _on_worker(rig: Rig) -> float:
             return await _rate(rig, namespace, TASKS)
 
 
-async def _bare(rig: Rig) -> float:
+async def bare_rate(rig: Rig) -> float:
     client: AsyncMongoClient[Json] = AsyncMongoClient(rig.cluster.mongodb_uri)
     tasks = client[rig.database.name].get_collection("bare", write_concern=WriteConcern(w="majority", j=True))
     await tasks.create_index([("slot", 1), ("state", 1)])
@@ -114,7 +114,7 @@ async def _bare(rig: Rig) -> float:
 
 
 async def workers(rig: Rig) -> AsyncIterator[Row]:
-    ours, pods, bare = await _on_worker(rig), await _on_pods(rig), await _bare(rig)
+    ours, pods, bare = await worker_rate(rig), await _pod_rate(rig), await bare_rate(rig)
     yield Row(
         f"Empty tasks on a worker, {SLOTS} at once",
         f"{ours:.0f}/s; pods {pods:.1f}/s: {ours / pods:.0f}x",
