@@ -32,15 +32,19 @@ Scheduler([Task()], slots={slots}).run()
 """
 
 
-@asynccontextmanager
-async def worker(rig: Rig, namespace: str, job: str, slots: int, seconds: float = 0) -> AsyncIterator[None]:
+async def worker_environment(rig: Rig, namespace: str, job: str) -> dict[str, str]:
     account = {"kind": "ServiceAccount", "name": "default", "namespace": namespace}
     role = {"apiGroup": "rbac.authorization.k8s.io", "kind": "ClusterRole", "name": "jobgate-worker"}
     binding = {"metadata": {"generateName": "worker-"}, "roleRef": role, "subjects": [account]}
     await rig.call("POST", KINDS["RoleBinding"].path(namespace), binding)
     token = rig.operator.log.with_name(f"token-{job}")
     token.write_text(rig.kube.token(namespace, "default"))
-    settings = {"JOBGATE_URL": rig.operator.url, "JOBGATE_TOKEN_FILE": str(token), "JOBGATE_NAMESPACE": namespace}
+    return {"JOBGATE_URL": rig.operator.url, "JOBGATE_TOKEN_FILE": str(token), "JOBGATE_NAMESPACE": namespace}
+
+
+@asynccontextmanager
+async def worker(rig: Rig, namespace: str, job: str, slots: int, seconds: float = 0) -> AsyncIterator[None]:
+    settings = await worker_environment(rig, namespace, job)
     script, quiet = _WORKER.format(job=job, slots=slots, seconds=seconds), subprocess.DEVNULL
     process = await asyncio.create_subprocess_exec(
         sys.executable, "-c", script, env=os.environ | settings, stdout=quiet, stderr=quiet
@@ -52,7 +56,7 @@ async def worker(rig: Rig, namespace: str, job: str, slots: int, seconds: float 
         await process.wait()
 
 
-def _slices(count: int) -> Json:
+def in_slices(count: int) -> Json:
     start = datetime(2020, 1, 1, tzinfo=UTC)
     slices = {"start": format_time(start), "end": format_time(start + timedelta(seconds=count)), "step": "1s"}
     return {"maxConcurrent": SLOTS, "slices": slices}
@@ -76,7 +80,7 @@ async def _pod_rate(rig: Rig) -> float:
 
     playing = asyncio.create_task(kubelet())
     await rig.create(
-        namespace, "JobDefinition", "empty", {"template": POD, "history": {"succeeded": 1000}, **_slices(POD_TASKS)}
+        namespace, "JobDefinition", "empty", {"template": POD, "history": {"succeeded": 1000}, **in_slices(POD_TASKS)}
     )
     try:
         return await _rate(rig, namespace, POD_TASKS)
@@ -87,17 +91,17 @@ async def _pod_rate(rig: Rig) -> float:
 async def worker_rate(rig: Rig) -> float:
     namespace = await rig.fresh_namespace()
     rig.operator.lead()
-    await rig.create(namespace, "JobDefinition", "empty", {"worker": {}, **_slices(TASKS)})
+    await rig.create(namespace, "JobDefinition", "empty", {"worker": {}, **in_slices(TASKS)})
     async with worker(rig, namespace, "empty", SLOTS):
         with rig.profile(f"{TASKS} tasks"):
             return await _rate(rig, namespace, TASKS)
 
 
-async def bare_rate(rig: Rig) -> float:
+async def bare_rate(rig: Rig, count: int = TASKS, slots: int = SLOTS) -> float:
     client: AsyncMongoClient[Json] = AsyncMongoClient(rig.cluster.mongodb_uri)
     tasks = client[rig.database.name].get_collection("bare", write_concern=WriteConcern(w="majority", j=True))
     await tasks.create_index([("slot", 1), ("state", 1)])
-    await tasks.insert_many({"_id": number, "slot": number % SLOTS, "state": "queued"} for number in range(TASKS))
+    await tasks.insert_many({"_id": number, "slot": number % slots, "state": "queued"} for number in range(count))
 
     async def loop(slot: int) -> None:
         # Each has its own share. On one queue they would all go for its head, and the loop be far easier to beat.
@@ -107,10 +111,10 @@ async def bare_rate(rig: Rig) -> float:
             await tasks.update_one({"_id": task["_id"], "state": "running"}, {"$set": {"state": "done"}})
 
     start = time.perf_counter()
-    await each(range(SLOTS), loop, at_once=SLOTS)
+    await each(range(slots), loop, at_once=slots)
     seconds = time.perf_counter() - start
     await client.close()
-    return TASKS / seconds
+    return count / seconds
 
 
 async def workers(rig: Rig) -> AsyncIterator[Row]:
