@@ -84,7 +84,30 @@ class Kube:
 
     def apply(self, body, namespace=None, **query):
         path = KINDS[body["kind"]].path(body["metadata"].get("namespace", namespace), body["metadata"]["name"])
-        return self.call("PATCH", path, body, "application/apply-patch+yaml", fieldManager="tests", force=True, **query)
+        made = self.call("PATCH", path, body, "application/apply-patch+yaml", fieldManager="tests", force=True, **query)
+        if "roleRef" in made and not query:
+            self._wait_until_in_force(made)
+        return made
+
+    def _wait_until_in_force(self, binding):
+        """The API server authorizes from a cache, which gets a new binding only some time after the write."""
+        namespace, reference = binding["metadata"].get("namespace", "default"), binding["roleRef"]
+        role = self.call("GET", KINDS[reference["kind"]].path(namespace, reference["name"])) or {}
+        subject = binding["subjects"][0]
+        acting_as = {
+            "User": {"Impersonate-User": subject["name"].encode()},
+            "Group": {"Impersonate-User": "someone", "Impersonate-Group": subject["name"].encode()},
+            "ServiceAccount": {
+                "Impersonate-User": f"system:serviceaccount:{subject.get('namespace', namespace)}:{subject['name']}"
+            },
+        }[subject["kind"]]
+
+        def has_all_rules():
+            path, review = "/apis/authorization.k8s.io/v1/selfsubjectrulesreviews", {"spec": {"namespace": namespace}}
+            granted = self.http.post(path, json=review, headers=acting_as).raise_for_status().json()["status"]
+            return all(rule in granted["resourceRules"] for rule in role.get("rules") or () if "resources" in rule)
+
+        eventually(has_all_rules, f"{binding['metadata']['name']} to be in force")
 
     def token(self, namespace, account, audience=names.TOKEN_AUDIENCE, pod=None):
         spec = {"audiences": [audience] if audience else [], "expirationSeconds": 86400}
