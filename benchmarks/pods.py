@@ -47,9 +47,8 @@ def has_status(raw: Json) -> bool:
 
 async def handover(rig: Rig) -> AsyncIterator[Row]:
     namespace = await rig.fresh_namespace()
-    with rig.built_in():
-        await rig.create(namespace, "Job", "chain", {"template": POD, "parallelism": 1, "completions": HANDOVERS + 1})
-        theirs = await handovers(rig, namespace, HANDOVERS)
+    await rig.create(namespace, "Job", "chain", {"template": POD, "parallelism": 1, "completions": HANDOVERS + 1})
+    theirs = await handovers(rig, namespace, HANDOVERS)
     namespace = await rig.fresh_namespace()
     rig.operator.lead()
     await queue(rig, namespace, "chain", HANDOVERS + 1)
@@ -57,7 +56,7 @@ async def handover(rig: Rig) -> AsyncIterator[Row]:
     with rig.profile(f"{HANDOVERS} handovers"):
         ours = await handovers(rig, namespace, HANDOVERS, "chain")
     ratio = median(theirs) / median(ours)
-    yield Row("Handover, p50 / p99", f"{spread(ours)}; Job {spread(theirs)}: {ratio:.1f}x", "10x", ratio >= 10)
+    yield Row("Handover, p50 / p99", f"{spread(ours)}; Job {spread(theirs)}: {ratio:.1f}x", "12x", ratio >= 12)
 
 
 def _complete(raw: Json) -> bool:
@@ -94,9 +93,9 @@ async def _settled(rig: Rig, namespace: str, count: int) -> None:
 async def burst(rig: Rig) -> AsyncIterator[Row]:
     theirs = []
     for qps in (None, 1000):
-        namespace = await rig.fresh_namespace()
-        with rig.built_in(qps):
-            await _burst(rig, Namespace(rig.kube, f"{namespace}-warm").name, "Job", WARM_UP)
+        namespace = await rig.fresh_namespace(qps)
+        await _burst(rig, Namespace(rig.kube, f"{namespace}-warm").name, "Job", WARM_UP)
+        with rig.profile(f"the burst of Jobs at {qps or 'the default'} QPS"):
             theirs.append(await _burst(rig, namespace, "Job", BURST))
     namespace = await rig.fresh_namespace()
     rig.operator.lead()
@@ -113,12 +112,12 @@ async def burst(rig: Rig) -> AsyncIterator[Row]:
     writes = await rig.writes() - before
 
     seen = f"{ours:.1f} s; Job {theirs[0]:.1f} s: {theirs[0] / ours:.1f}x"
-    yield Row(f"{BURST} runs of {BURST} jobs", seen, "2x", theirs[0] / ours >= 2)
+    yield Row(f"{BURST} runs of {BURST} jobs", seen, "2.5x", theirs[0] / ours >= 2.5)
     yield Row(
         "The same, Job controller at 1000 QPS",
         f"Job {theirs[1]:.1f} s: {theirs[1] / ours:.2f}x",
-        "1x",
-        ours <= theirs[1],
+        "1.1x",
+        theirs[1] / ours >= 1.1,
     )
     own = (
         "POST pods",
@@ -153,8 +152,7 @@ async def _stampede(rig: Rig, namespace: str, kind: str) -> float:
 
 async def schedules(rig: Rig) -> AsyncIterator[Row]:
     namespace = await rig.fresh_namespace()
-    with rig.built_in():
-        theirs = await _stampede(rig, namespace, "CronJob")
+    theirs = await _stampede(rig, namespace, "CronJob")
     namespace = await rig.fresh_namespace()
     rig.operator.lead()
     ours = await _stampede(rig, namespace, "JobDefinition")

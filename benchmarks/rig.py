@@ -51,13 +51,12 @@ class Rig:
 
     async def close(self) -> None:
         self.operator.stop()
+        self.cluster.processes.stop("controllers")
         self.mongo.drop_database(self.database)
         await self.http.close()
 
-    @contextmanager
-    def built_in(self, qps: int | None = None) -> Iterator[None]:
-        """The real Job and CronJob controllers, with jobgate stopped."""
-        self.operator.stop()
+    async def _start_controller_manager(self, namespace: str, qps: int | None) -> None:
+        """The real Job and CronJob controllers. They also run while jobgate is measured, as on a real cluster."""
         limits = [f"--kube-api-qps={qps}", f"--kube-api-burst={qps}"] if qps else []
         flags = [
             f"--kubeconfig={self.cluster.kubeconfig}",
@@ -66,10 +65,10 @@ class Rig:
             "--controllers=job,cronjob",
         ]
         self.cluster.processes.start("controllers", [programs.path("kube-controller-manager"), *flags, *limits])
-        try:
-            yield
-        finally:
-            self.cluster.processes.stop("controllers")
+        # Its start takes processor time, so it must be over before anything is timed.
+        await self.create(namespace, "Job", "first", {"template": POD, "suspend": True})
+        await self.until(namespace, "Job", 1, lambda raw: raw.get("status"))
+        await self._delete_all(namespace, "Job")
 
     async def call(self, method: str, path: str, body: object = None, content_type: str = "application/json") -> Json:
         data = None if body is None else json.dumps(body)
@@ -131,7 +130,7 @@ class Rig:
 
     def cpu_seconds(self) -> Counter[str]:
         """Used so far, by program."""
-        pids = {name: self.cluster.processes.pid(name) for name in ("kube-apiserver", "etcd", "mongod")}
+        pids = {name: self.cluster.processes.pid(name) for name in ("kube-apiserver", "etcd", "mongod", "controllers")}
         pids |= {"operator": self.operator.process.pid} if self.operator.process else {}
         used: Counter[str] = Counter()
         for name, pid in pids.items():
@@ -161,15 +160,21 @@ class Rig:
                     )
         return counts
 
-    async def fresh_namespace(self) -> str:
-        """Stops the operator and empties the last one, with the store, so that no measure pays for an earlier one."""
+    async def fresh_namespace(self, qps: int | None = None) -> str:
+        """Stops the operator and empties the last one, with the store, so that no measure pays for an earlier one.
+
+        `qps` replaces the controller manager's default rate limit.
+        """
         self.operator.stop()
+        self.cluster.processes.stop("controllers")
         self.mongo.drop_database(self.database)
         for raw in (await self.call("GET", KINDS["Namespace"].path(None)))["items"]:
             if raw["metadata"]["name"].startswith("bench-"):
                 for kind in ("CronJob", "Job", "JobRun", "JobDefinition", "JobConstraint", "JobWorker", "Pod"):
                     await self._delete_all(raw["metadata"]["name"], kind)
-        return Namespace(self.kube, f"bench-{secrets.token_hex(4)}").name
+        namespace = Namespace(self.kube, f"bench-{secrets.token_hex(4)}").name
+        await self._start_controller_manager(namespace, qps)
+        return namespace
 
     async def _delete_all(self, namespace: str, kind: str) -> None:
         def let_go(raw: Json) -> Awaitable[Json]:
