@@ -6,7 +6,6 @@ import sys
 import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from itertools import pairwise
 
 from benchmarks.results import Row, median, spread
 from jobgate.resources.base import Json
@@ -57,16 +56,16 @@ def _gaps(cluster: Cluster, ns: Namespace, name: str, begin: Callable[[Json], ob
         begin(_chain(cluster, file.name))
         shown = watching.result()
     noted = list(map(float, file.read_text().split()))
+    exits = noted[1:-1:2]
     steps = {
-        "exit": noted[1:-1:2],
         "shown as exited": shown["exited"][:-1],
         "final phase": shown["final"][:-1],
         "next pod schedulable": shown["schedulable"][1:],
         "started": noted[2::2],
     }
-    legs = (f"{step} {median(_between(steps[last], steps[step])) * 1000:.0f}" for last, step in pairwise(steps))
-    print(f"Median ms until each step, {name}: {', '.join(legs)}", file=sys.stderr, flush=True)
-    return _between(steps["exit"], steps["started"])
+    legs = (f"{step} {median(_between(exits, times)) * 1000:.0f}" for step, times in steps.items())
+    print(f"Median ms from the exit to each step, {name}: {', '.join(legs)}", file=sys.stderr, flush=True)
+    return _between(exits, steps["started"])
 
 
 def _between(starts: list[float], ends: list[float]) -> list[float]:
@@ -90,6 +89,6 @@ def kubelets(cluster: Cluster) -> Iterator[Row]:
     yield Row(
         "Exit to next start on real kubelets, p50 / p99",
         f"{spread(ours)}; Job {spread(theirs)}: {ratio:.2f}x",
-        "1.5x",
-        ratio >= 1.5,
+        "2x",
+        ratio >= 2,
     )

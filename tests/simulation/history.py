@@ -24,7 +24,7 @@ from tests.simulation import workers
 from tests.simulation.api_server import ApiServer, has_ended
 from tests.simulation.clock import EPOCH, VirtualLoop, now
 from tests.simulation.faults import Faults
-from tests.simulation.nodes import GRACE, Nodes
+from tests.simulation.nodes import GRACE, RESTARTS_ALL, SIDECAR, Nodes
 from tests.simulation.operators import Operator
 from tests.simulation.promises import CheckedStore, Promises
 from tests.unit.builders import ANN
@@ -41,6 +41,10 @@ CONSTRAINTS = {
 }
 STORM_SECONDS = 240
 LONGEST_DRAIN = 1800
+
+
+def with_sidecar(**fields):
+    return {"template": {"spec": POD["template"]["spec"] | {"initContainers": [SIDECAR | fields]}}}
 
 
 def seeds(default):
@@ -129,10 +133,10 @@ class History(Seeded):
             "backup": POD | {"whenBusy": "Queue", "excludedNodes": ["n1"], "timeouts": {"execution": "12s"}},
             "migrate": POD | {"retry": retry, "timeouts": {"queue": "60s", "start": "30s"}},
             "sync": POD | {"whenBusy": "Replace", "maxConcurrent": 2, "history": {"succeeded": 0, "failed": 0}},
-            "tick": POD | {"schedule": self._schedule()},
+            "tick": with_sidecar(**RESTARTS_ALL) | {"schedule": self._schedule()},
             "load": POD | {"maxConcurrent": 2, "slices": self._slices()},
             "ship": WORKER | {"maxConcurrent": 2, "retry": retry, "messages": {"topic": "orders", "batchSize": 3}},
-            "pack": POD | {"messages": {"topic": "orders", "batchSize": 2}},
+            "pack": with_sidecar() | {"messages": {"topic": "orders", "batchSize": 2}},
             "resize": WORKER | {"whenBusy": "Queue", "abortable": dice.random() < 0.7, "timeouts": {"queue": "90s"}},
             "crunch": WORKER | {"maxConcurrent": 3, "slices": {"start": format_time(EPOCH), "step": step, "end": end}},
         }

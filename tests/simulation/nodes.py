@@ -9,6 +9,17 @@ from tests.simulation.api_server import has_ended, node_terms
 from tests.simulation.clock import now
 
 GRACE = 8
+SIDECAR = {"name": "proxy", "restartPolicy": "Always"}
+RESTARTS_ALL = {"restartPolicyRules": [{"action": "RestartAllContainers"}]}
+_LINGER_SECONDS = 4
+_LOST = {"exitCode": 137, "reason": "ContainerStatusUnknown"}
+_DISRUPTED = {"type": "DisruptionTarget", "status": "True", "reason": "TerminationByKubelet"}
+_EVICTED = {"phase": "Failed", "reason": "Evicted", "conditions": [_DISRUPTED]}
+
+
+def _sidecars(pod):
+    inits = pod["spec"].get("initContainers", [])
+    return {each["name"]: each for each in inits if each.get("restartPolicy") == "Always"}
 
 
 def fits(pod, node):
@@ -28,6 +39,8 @@ class Nodes:
     def __init__(self, sim):
         self.sim, self.api, self.dice = sim, sim.api, sim.dice
         self.frozen = set()
+        self.evicted = set()
+        """The UIDs of the pods whose container exited because its kubelet evicted it."""
         self._tasks = {}
         self.api.watchers.append(self._on_event)
 
@@ -107,11 +120,15 @@ class Nodes:
             current is None or "deletionTimestamp" in current["metadata"] or "activeDeadlineSeconds" in current["spec"]
         )
 
-    def _report(self, pod, phase, state, **status):
+    def _report(self, pod, phase, state, sidecar=None, **status):
         def edit(raw):
             name = raw["spec"]["containers"][0]["name"]
             raw["status"] = {"phase": phase, "containerStatuses": [{"name": name, "state": state, **status}]}
-            if phase != "Running" and "activeDeadlineSeconds" in raw["spec"]:
+            if sidecars := _sidecars(raw):
+                raw["status"]["initContainerStatuses"] = [{"name": it, "state": sidecar or state} for it in sidecars]
+            if phase != "Running" and raw["metadata"]["uid"] in self.evicted:
+                raw["status"] |= _EVICTED
+            elif phase != "Running" and "activeDeadlineSeconds" in raw["spec"]:
                 raw["status"] |= {"phase": "Failed", "reason": "DeadlineExceeded"}
 
         self.api.change(kinds.POD, pod, edit)
@@ -119,14 +136,22 @@ class Nodes:
     async def _run(self, pod, node):
         await asyncio.sleep(self.dice.uniform(0.1, 1.5))
         await self._awake(node)
-        ending = {"exitCode": 137, "reason": "ContainerStatusUnknown"}
-        if not self._told_to_stop(pod):
-            ending = await self._execute(pod, node)
+        ending = _LOST if self._told_to_stop(pod) else await self._execute(pod, node)
         await asyncio.sleep(self.dice.uniform(0.1, 1))
         await self._awake(node)
+        if self.sim.fault_rate and not self._told_to_stop(pod):
+            await self._delay_final_phase(pod, node, ending)
         self._report(pod, "Failed" if ending["exitCode"] else "Succeeded", {"terminated": ending})
         if (current := self._current(pod)) and "deletionTimestamp" in current["metadata"]:
             self.api.remove(kinds.POD, pod, force=True)
+
+    async def _delay_final_phase(self, pod, node, ending):
+        """A kubelet reports the exit first, and the phase once it has torn the pod down."""
+        self._report(pod, "Running", {"terminated": ending})
+        await asyncio.sleep(self.dice.choice([0.1, 1.1, 1.1, 1.1, 7]))
+        # If the node were lost now, nobody could ever know of the eviction.
+        if pod["metadata"]["uid"] not in self.evicted:
+            await self._awake(node)
 
     def _any_course(self):
         """How many seconds a container runs, and its exit code."""
@@ -139,7 +164,29 @@ class Nodes:
     async def _execute(self, pod, node):
         context = json.loads(pod["metadata"]["annotations"][names.CONTEXT_ANNOTATION])
         with self.sim.promises.running(context, node) as work:
-            return await self._run_container(pod, node, work, self._any_course(), self._any_reaction)
+            ending = await self._run_container(pod, node, work, self._any_course(), self._any_reaction)
+            return await self._seem_to_end(pod, node, work, ending) if self.sim.fault_rate else ending
+
+    async def _seem_to_end(self, pod, node, work, ending):
+        """The ways in which a pod shows an exit although its work goes on, or has not succeeded."""
+        sidecars, chance = _sidecars(pod).values(), self.dice.random()
+        if node in self.frozen or self._told_to_stop(pod):
+            return ending
+        if chance < 0.5 and any("restartPolicyRules" in each for each in sidecars):
+            self._report(pod, "Running", {"terminated": ending})
+            await asyncio.sleep(_LINGER_SECONDS)
+            return await self._run_container(pod, node, work, self._any_course(), self._any_reaction, restartCount=1)
+        if sidecars:
+            state = self.dice.choice([{"running": {"startedAt": ending["startedAt"]}}, {"terminated": ending | _LOST}])
+            self._report(pod, "Running", {"terminated": ending}, sidecar=state)
+            await asyncio.sleep(_LINGER_SECONDS)
+        elif chance < 0.05:
+            self._report(pod, "Running", {"terminated": _LOST})
+            await asyncio.sleep(_LINGER_SECONDS)
+        elif chance < 0.1:
+            self.evicted.add(pod["metadata"]["uid"])
+            work.result = "Failed"
+        return ending
 
     async def _run_container(self, pod, node, work, course, react, **status):
         started, (left, code), signalled = format_time(now()), course, False

@@ -126,6 +126,8 @@ class Promises:
         waits_for_itself = run.blocker == run.id or re.search(rf"(for|behind) {run.name} \(", run.message)
         self.require(not waits_for_itself, f"{run.name} is shown waiting for itself: {run.message}")
         self._check_waits(run)
+        if run.phase == Phase.SUCCEEDED and run.attempts and not (last := run.attempts[-1]).stop:
+            self.require(last.pod_uid not in self.sim.nodes.evicted, f"{run.name} succeeded, but it was evicted")
         if run.phase.final and not self.data_lost:
             self.require(not self.is_running(run.id), f"{run.name} ended {run.phase}/{run.reason} while its work runs")
         self._admitted_at.setdefault(run.id, now())

@@ -1014,7 +1014,8 @@ spec:
                 type: string
                 description: The job's page in the hosted console.
               running:
-                description: How many runs are starting, running or stopping.
+                description: How many runs are starting, running or stopping. A run that only awaits its result
+                  does not count.
                 type: integer
               queued:
                 description: How many runs are waiting.

@@ -29,6 +29,7 @@ _RUN_STATUS_DELAY = 0.3
 # While other runs wait, a finished run's status and log are delayed, so that the next launch is served first.
 _HANDOVER_DELAY = 0.2
 _SUMMARY_DELAY = 1.0
+_stage = attrgetter("phase", "launch", "awaits_result")
 _health = attrgetter("since", "ready", "silent", "out_of_service")
 
 
@@ -126,7 +127,7 @@ class EventHandlers:
             queues.runs.add(run.id)
         elif old is None and run.attempts:
             return  # An old record was read from the store, and nothing has changed.
-        if old is None or (old.phase, old.launch) != (run.phase, run.launch):
+        if old is None or _stage(old) != _stage(run):
             queues.job_statuses.add(run.job_key, after=_SUMMARY_DELAY)
             queues.triggers.add(run.job_key)
             self._wake_lateness(run.job_key)
@@ -140,6 +141,8 @@ class EventHandlers:
         elif old.pod_key and run.current and not run.pod_key:
             # A remote job no longer uses this adapter pod.
             queues.pods.add(old.pod_key)
+        elif old.awaits_result != run.awaits_result:
+            queues.wake_scheduler()
         if run.phase.final:
             self.job_statuses.new_results[run.job_key] = run.id
             queues.pruning.add(run.job_key, after=SETTLE.total_seconds())

@@ -162,13 +162,14 @@ def job_status(
     """Keeps the results from the previous status. `unrecorded` may count the same work as `active`."""
     shown = JobStatus.model_validate(job.status).model_dump(include=_RESULT_FIELDS) if job.status else {}
     queued = sum(run.phase == Phase.QUEUED for run in active)
-    running = max(len(active) - queued, unrecorded)
+    ending = sum(run.awaits_result for run in active)
+    running = max(len(active) - queued - ending, unrecorded)
     of_spec = job.problem or rules.graph.problem(job.key)
     problem = of_spec or (refusal.message if refusal else None)
     reason = refusal.reason if refusal and not of_spec else Reason.INVALID_SPEC
     suspension = why_waiting.suspension(rules, job.key, now)
     invalid = problem and reason is not Reason.NOT_ENFORCED
-    states = {"Invalid": invalid, "Suspended": suspension, "Running": running, "Queued": queued}
+    states = {"Invalid": invalid, "Suspended": suspension, "Running": running + ending, "Queued": queued}
     return JobStatus(
         observed_generation=job.meta.generation,
         state=next((name for name, applies in states.items() if applies), "Idle"),

@@ -255,7 +255,7 @@ class JobStatus(Model):
     url: str | None = None
     """The job's page in the hosted console."""
     running: int
-    """How many runs are starting, running or stopping."""
+    """How many runs are starting, running or stopping. A run that only awaits its result does not count."""
     queued: int
     """How many runs are waiting."""
     last_result: Phase | None = None

@@ -46,6 +46,7 @@ class Reason(StrEnum):
     POD_NOT_STARTING = "PodNotStarting"
     SIDECAR_NOT_READY = "SidecarNotReady"
     RUNNING = "Running"
+    AWAITING_RESULT = "AwaitingResult"
     HELD = "Held"
     # A request is rejected.
     ALREADY_QUEUED = "AlreadyQueued"

@@ -102,6 +102,8 @@ def _may_have(run: Run, hold: HoldBody) -> bool:
     if run.workload and not run.phase.final:
         # A pod's trace has launch 0. A Job's attempts can follow each other faster than a reading takes.
         return hold.launch == 0 or run.keeps_hold or run.current is not None or not run.is_closed(hold.launch)
+    if run.awaits_result:
+        return False
     return not run.is_closed(hold.launch) or (run.keeps_hold and run.current is None)
 
 
@@ -122,6 +124,8 @@ def _missing_holds(reading: Reading) -> Iterator[Violation]:
     held = {(hold.run, hold.launch) for hold in reading.holds}
     holders = {hold.run for hold in reading.holds}
     for run in reading.runs.values():
+        if run.awaits_result:
+            continue
         # An existing Job has one hold for all its attempts.
         if run.current and not (run.id in holders if run.workload else (run.id, run.current.launch) in held):
             yield _violation("NoHold", run, f"is {run.phase} with no hold")

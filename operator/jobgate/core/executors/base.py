@@ -50,6 +50,10 @@ class Executor(ABC, Generic[Work]):
         """Whether the work has ended, but its result is not certain yet."""
         return False
 
+    def evaluate_undecided(self, run: Run, work: Work, now: datetime) -> Run:
+        """The next record while `is_undecided`. The attempt stays open."""
+        return run
+
     def shows_result(self, run: Run, work: Work) -> bool:
         """Whether `work` will show how the attempt ends. If not, a restored record trusts its JobRun's status."""
         return False

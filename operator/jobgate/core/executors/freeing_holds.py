@@ -9,9 +9,11 @@ The rules of this file follow in the order of these cases:
 4. The job has `releaseAfter`, and its worker was silent for that long: `released_by_timer`.
 5. The remote executor has reported the result. Until then even a dead adapter's pod counts: `shows_remote_job`.
 6. A person releases a hold that shows NoEvidence: `hold_or_release`. A worker and a damaged record can be released too.
+7. The kubelet has seen every container exit, and no result could make the run keep its hold: `may_free_before_result`.
+   Only the hold ends. The attempt stays open until case 1, 2 or 6 gives its result.
 
-A pod that no record shows counts as a hold until one of these cases applies, or the pod is gone: `is_unaccounted`.
-These cases apply to each pod of existing work. Its trace counts until the record shows one of them: `is_accounted_for`.
+A pod that no record shows counts as a hold until one of cases 1 to 6 applies, or the pod is gone: `is_unaccounted`.
+Those cases apply to each pod of existing work. Its trace counts until the record shows one of them: `is_accounted_for`.
 The run itself keeps its hold until its Job can make no more pods, or is suspended (existing/executor.py).
 
 The remaining cases need no rule here:
@@ -175,6 +177,9 @@ def hold_or_release(run: Run, doubt: str | None, now: datetime) -> Run:
     asked = run.user_requests
     if doubt and asked.release is not None and asked.release != asked.refused_release:
         return release(run, asked.release, now)
+    if doubt and run.awaits_result:
+        advice = f"To end it with no result: {release_run_command(run.namespace, run.name)}"
+        return run.with_reason(Reason.NO_EVIDENCE, f"{doubt}, so the result is unknown. Its hold is free. {advice}")
     if doubt:
         advice = f"Once you know that it has stopped: {release_run_command(run.namespace, run.name)}"
         return run.with_reason(Reason.NO_EVIDENCE, f"{doubt}, so the run keeps its hold. {advice}")
@@ -214,10 +219,33 @@ def overdue_stop(attempt: Attempt, what: str, now: datetime) -> str | None:
     return None
 
 
+def overdue_result(attempt: Attempt, now: datetime) -> str | None:
+    if attempt.finished_at and now >= attempt.finished_at + _STOP_TIMEOUT:
+        return f"pod {attempt.pod} ended at {format_time(attempt.finished_at)}, but its kubelet has not said how"
+    return None
+
+
 def attempt_review_at(attempt: Attempt) -> list[datetime | None]:
-    """When `node_loss` and `overdue_stop` may change only because time has passed."""
-    stop_due = after_grace(attempt, attempt.stop_at)
-    return [after_grace(attempt, attempt.node_lost_at), stop_due and stop_due + _STOP_TIMEOUT]
+    """When `node_loss`, `overdue_stop` and `overdue_result` may change only because time has passed."""
+    ends_due = (after_grace(attempt, attempt.stop_at), attempt.finished_at)
+    return [after_grace(attempt, attempt.node_lost_at), *(due and due + _STOP_TIMEOUT for due in ends_due)]
+
+
+def may_free_before_result(run: Run, pod: Pod) -> bool:
+    """7. A kubelet that reports this has already given the pod a final phase, and publishes that a second later."""
+    exited = all(each.finished_at and each.ended and not each.was_lost for each in pod.containers.values())
+    # A pod that is told to stop reports its containers' end together with its final phase, so it would gain nothing.
+    told_to_stop = run.attempts[-1].stop or pod.meta.deleting or pod.disruption or pod.reason
+    return exited and pod.ends_with_containers and not told_to_stop and not _may_need_hold(run, pod)
+
+
+def _may_need_hold(run: Run, pod: Pod) -> bool:
+    """Exit code 0 does not rule out a failure, since an eviction or a deadline shows only with the final phase."""
+    spec = run.spec
+    # A retry with no delay goes before younger runs, even without keepHold.
+    failed = any(each.exit_code for each in pod.containers.values() if not each.sidecar)
+    for_retry = spec.retry.limit and (spec.retry.keep_hold or failed)
+    return bool(for_retry or spec.hold_after_failure or spec.pause_after_failures or spec.remote)
 
 
 def is_unaccounted(pod: Pod, run: Run | None, node: Node | None, now: datetime) -> bool:

@@ -24,6 +24,8 @@ _NEVER = datetime(9000, 1, 1, tzinfo=UTC)
 _MOST_ADAPTERS = 2**31
 _LONGEST_GRACE = 365 * 86400
 _ORDINARY_WAITS = ("PodInitializing", "ContainerCreating")
+# The kubelet, or containerd, gives these reasons for a container whose exit it has not seen.
+_GUESSED_ENDS = ("ContainerStatusUnknown", "Unknown")
 
 
 def _time(text: str | None) -> datetime | None:
@@ -56,6 +58,14 @@ def _restarts(spec: Json) -> bool:
         each.get("restartPolicy", "Never") != "Never" or "restartPolicyRules" in each for each in spec["containers"]
     )
     return own or spec.get("restartPolicy") == "OnFailure"
+
+
+def _ends_with_containers(spec: Json) -> bool:
+    inits = spec.get("initContainers", [])
+    init_restarts = any(each.get("restartPolicy") == "OnFailure" or "restartPolicyRules" in each for each in inits)
+    # In a shared PID namespace, a container's other processes may last until the kubelet stops the whole pod.
+    lasts_longer = any(spec.get(field) for field in ("ephemeralContainers", "shareProcessNamespace", "hostPID"))
+    return spec.get("restartPolicy") == "Never" and not (_restarts(spec) or init_restarts or lasts_longer)
 
 
 def adapter_settings(pod_spec: Json) -> str | None:
@@ -119,6 +129,8 @@ class Container:
     """Why it last ended, even if it has been restarted since."""
     has_last_state: bool
     """The kubelet writes a last state without times for a running container that it can no longer find."""
+    was_lost: bool
+    """Its end, or the end of its previous start, is only a guess."""
     has_status: bool
     can_fail_probe: bool
     """It has a probe whose failure makes the kubelet stop it."""
@@ -164,6 +176,7 @@ class Container:
             last_finished_at=_time(earlier.get("finishedAt")),
             last_reason=f"{latest.get('reason', 'Error')}, exit code {latest.get('exitCode')}" if latest else "",
             has_last_state=bool(earlier),
+            was_lost=any(each.get("reason") in _GUESSED_ENDS for each in (detail, earlier)),
             has_status=bool(status),
             can_fail_probe="livenessProbe" in spec or "startupProbe" in spec,
             has_readiness_probe="readinessProbe" in spec,
@@ -203,6 +216,8 @@ class Pod:
     owner_uid: str | None
     restarts: bool = False
     """The kubelet may start a container again that has failed."""
+    ends_with_containers: bool = False
+    """Once its containers have all ended, it has no process left, and the kubelet starts none of them again."""
     governed: Governed | None = None
     """Set for a pod of existing work."""
     rejection_seen_at: datetime = _NEVER
@@ -259,6 +274,7 @@ class Pod:
             parameters=_parameters(metadata["annotations"]) if note else {},
             owner_uid=next((each["uid"] for each in metadata.get("ownerReferences", [])), None),
             restarts=_restarts(spec),
+            ends_with_containers=_ends_with_containers(spec),
             governed=governed,
         )
 
@@ -287,6 +303,15 @@ class Pod:
     @property
     def started_at(self) -> datetime | None:
         return min((each.started_at for each in self.containers.values() if each.started_at), default=None)
+
+    @property
+    def finished_at(self) -> datetime | None:
+        return max((each.finished_at for each in self.containers.values() if each.finished_at), default=None)
+
+    @property
+    def stopped_by_kubelet(self) -> bool:
+        """For an eviction or a deadline. The kubelet shows this only with the final phase."""
+        return bool(self.reason) or self.disruption.get("reason") == "TerminationByKubelet"
 
     @property
     def disrupted_at(self) -> datetime | None:

@@ -89,6 +89,7 @@ class Attempt(Model):
     """Saved before the work is told to stop, so that the cause survives a crash."""
     stop_at: Instant | None = None
     finished_at: Instant | None = None
+    """When its work and its hold ended. A pod's outcome may come later."""
     outcome: Outcome | None = None
     log_link: str | None = None
 
@@ -339,6 +340,12 @@ class Run(Model):
     def current(self) -> Attempt | None:
         """The attempt that the open launch is bound to."""
         return self.attempts[-1] if self.attempts and self.attempts[-1].outcome is None else None
+
+    @property
+    def awaits_result(self) -> bool:
+        """Its attempt is open, but the work has ended and the hold is free."""
+        attempt = self.current
+        return attempt is not None and attempt.finished_at is not None
 
     @property
     def worker_key(self) -> ObjectKey | None:

@@ -46,11 +46,18 @@ def outcome_of(result: JobResult, run: Run) -> Outcome:
     return Outcome(phase=phase, reason=reason, message=text, step=result.step, items=result.items, delay=result.delay)
 
 
+def _close_attempt(run: Run, outcome: Outcome, now: datetime) -> Run:
+    return run.with_attempt(outcome=outcome, finished_at=run.attempts[-1].finished_at or now)
+
+
 def finish(run: Run, outcome: Outcome, now: datetime) -> Run:
     """Ends the run. With a bound launch, call this only on evidence that the work has stopped."""
-    if run.current:
-        run = run.with_attempt(outcome=outcome, finished_at=now)
-    run = run.but(phase=outcome.phase, finished_at=now, keeps_hold=False, not_before=None)
+    ended = now
+    if attempt := run.current:
+        # A run whose result came after its hold must not seem to overlap the run that followed it.
+        ended = max(attempt.finished_at, attempt.bound_at) if attempt.finished_at else now
+        run = _close_attempt(run, outcome, now)
+    run = run.but(phase=outcome.phase, finished_at=ended, keeps_hold=False, not_before=None)
     return run.with_reason(outcome.reason, outcome.message)
 
 
@@ -109,7 +116,7 @@ def end_attempt(run: Run, outcome: Outcome, now: datetime) -> Run:
     ended = f"attempt {number} of {retry.limit + 1} ended {outcome.phase} ({outcome.message})"
     message = f"{ended}; retrying after {format_duration(delay)}, at {format_time(until)}"
     closed = run.but(keeps_hold=retry.keep_hold, queued_at=until, unschedulable_at=None)
-    return _close_launch(closed.with_attempt(outcome=outcome, finished_at=now), until, Reason.RETRY_DELAY, message)
+    return _close_launch(_close_attempt(closed, outcome, now), until, Reason.RETRY_DELAY, message)
 
 
 def await_next_attempt(run: Run, now: datetime) -> Run:

@@ -40,7 +40,7 @@ def next_record(run: Run, observed: Observed, now: datetime) -> Run:
     run = _note_user_requests(run, observed.job_run)
     if run.current:
         if executor.is_undecided(work):
-            return run
+            return executor.evaluate_undecided(run, work, now)
         if _is_deleted(run, observed) and executor.was_deleted(run, work):
             # The work was deleted together with its JobRun, so this is not a failure.
             run = lifecycle.stop(run, _DELETED, now)

@@ -92,6 +92,8 @@ def admit(
 
     running, queued = [], []
     for other in sorted((each for each in siblings if each.definition), key=attrgetter("created_at", "sequence")):
+        if other.awaits_result:
+            continue
         if other.current or other.keeps_hold or granted(other):
             running.append(other)
         elif not other.has_run or job.spec.when_busy == WhenBusy.REPLACE:
@@ -171,4 +173,5 @@ def free_slots(spec: JobSpec, siblings: Collection[Run]) -> int:
         run for run in with_same_key(spec, spec.parameters, siblings) if run.reason != Reason.WAITING_FOR_PARENT
     ]
     retrying = sum(run.waiting and run.has_run and not run.keeps_hold for run in siblings)
-    return 0 if retrying >= MAX_AWAITING_RETRY else max(0, spec.max_concurrent - (len(siblings) - retrying))
+    with_slot = len(siblings) - retrying - sum(run.awaits_result for run in siblings)
+    return 0 if retrying >= MAX_AWAITING_RETRY else max(0, spec.max_concurrent - with_slot)

@@ -58,6 +58,8 @@ class Hold:
 def of_records(runs: Iterable[Run], grants: Mapping[str, Grant]) -> Iterator[Hold]:
     """`grants` are the unbound ones, by run id."""
     for run in runs:
+        if run.awaits_result:
+            continue
         if attempt := run.current:
             yield _of_run(run, attempt.launch, attempt.token, attempt.bound_at)
         elif (grant := grants.get(run.id)) and not run.is_closed(grant.launch):

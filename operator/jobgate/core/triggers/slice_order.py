@@ -1,6 +1,6 @@
 """Keeps a slice from running beside an overlapping slice of its parent, or on data that the parent is replacing.
 
-The parent goes first, unless the child's slice already has a hold.
+The parent goes first, unless the child's slice already has a hold, or awaits its result.
 """
 
 from collections import defaultdict
@@ -26,6 +26,7 @@ def waits(waiting: Iterable[Run], holding: Collection[str], progress: SliceProgr
             by_job[run.job_key].append((run, run.slice))
     found: dict[str, Wait] = {}
     for job_key, runs in by_job.items():
+        found.update(_for_own_results(runs, progress.sliced_runs(job_key)))
         parents, children = graph.parents(job_key), graph.children(job_key)
         if not (parents or children) or not graph.is_sliced(job_key):
             continue
@@ -41,6 +42,13 @@ def waits(waiting: Iterable[Run], holding: Collection[str], progress: SliceProgr
 
 def _overlapping(runs: _Slices, span: Span) -> Run:
     return next(run for run, other in runs if spans.overlap(other, span))
+
+
+def _for_own_results(runs: _Slices, others: _Slices) -> Iterator[tuple[str, Wait]]:
+    """Otherwise an earlier success could be recorded after a rerun of its range has failed."""
+    for other, ended in (each for each in others if each[0].awaits_result):
+        wait = Wait(Reason.NO_FREE_SLOT, f"waiting for the result of {other.name}, which has run its range", other.id)
+        yield from ((run.id, wait) for run, span in runs if spans.overlap(span, ended))
 
 
 def _for_parent(runs: _Slices, parent: JobKey, progress: SliceProgress) -> Iterator[tuple[str, Wait]]:
@@ -60,7 +68,8 @@ def _for_child(
     runs: _Slices, child: JobKey, holding: Collection[str], progress: SliceProgress
 ) -> Iterator[tuple[str, Wait]]:
     others = progress.sliced_runs(child)
-    started = [(run, span) for run, span in others if run.id in holding]
+    # A slice that awaits its result would otherwise count as done with data that the parent has replaced since.
+    started = [(run, span) for run, span in others if run.id in holding or run.awaits_result]
     busy, unfinished = spans.union(span for _, span in started), {run.id for run, _ in others}
     done: list[Span] = []
     ended: list[Span] = []

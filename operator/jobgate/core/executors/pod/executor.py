@@ -75,6 +75,10 @@ class PodExecutor(Executor[ObservedPod]):
     def is_undecided(self, work: ObservedPod) -> bool:
         return work.exit_check.pending
 
+    def evaluate_undecided(self, run: Run, work: ObservedPod, now: datetime) -> Run:
+        noted = _note_exits(_note_facts(run, work.pod, work.node, now), work.pod, now)
+        return describe(noted, work.pod) if noted.awaits_result or run.awaits_result else run
+
     def shows_result(self, run: Run, work: ObservedPod) -> bool:
         return work.pod is not None
 
@@ -88,6 +92,9 @@ class PodExecutor(Executor[ObservedPod]):
             return None
         ends = [each.finished_at for each in pod.containers.values() if each.init and each.finished_at]
         return max([attempt.bound_at, *ends])
+
+    def has_time_limits(self, run: Run) -> bool:
+        return not run.awaits_result
 
     def outcome_at_deadline(self, run: Run, work: ObservedPod, timeout: Outcome) -> Outcome | None:
         if timeout.reason == Reason.IDLE_TIMEOUT and work.pod and not work.logs_read:
@@ -130,6 +137,7 @@ def _evaluate(run: Run, pod: Pod | None, node: Node | None, now: datetime) -> Ru
         # It counts as an attempt even if nothing was seen to start, since a silent node may have started it.
         return lifecycle.end_attempt(run, attempt.stop or lost, now)
 
+    run = _note_exits(run, pod, now)
     if pod and not attempt.stop and (outcome := results.early_outcome(run, pod)):
         run = lifecycle.stop(run, outcome, now)
     return freeing_holds.hold_or_release(describe(run, pod), doubt_about(run.attempts[-1], pod, node, now), now)
@@ -145,6 +153,16 @@ def _note_facts(run: Run, pod: Pod | None, node: Node | None, now: datetime) -> 
         run = lifecycle.started(run, min(pod.started_at or now, now))
     lost = run.attempts[-1].node is not None and freeing_holds.node_is_off(node)
     return run if lost == bool(attempt.node_lost_at) else run.with_attempt(node_lost_at=now if lost else None)
+
+
+def _note_exits(run: Run, pod: Pod | None, now: datetime) -> Run:
+    """Frees the hold before the result. It stays free if a restarted kubelet then erases the containers' states."""
+    if pod and not run.awaits_result and freeing_holds.may_free_before_result(run, pod):
+        return run.with_attempt(finished_at=_end_of(run.attempts[-1], pod, now))
+    if pod and run.awaits_result and any(each.running for each in pod.containers.values()):
+        # No kubelet should do this, but work that is seen to run must count.
+        return run.with_attempt(finished_at=None)
+    return run
 
 
 def _awaited_step(attempt: Attempt, pod: Pod) -> StepName | None:
@@ -183,11 +201,13 @@ def _close(run: Run, pod: Pod, now: datetime) -> Run:
 
 
 def _dated(run: Run, closed: Attempt, pod: Pod, now: datetime) -> Run:
+    is_kept = run.attempts and run.attempts[-1].launch == closed.launch
+    return run.with_attempt(finished_at=closed.finished_at or _end_of(closed, pod, now)) if is_kept else run
+
+
+def _end_of(attempt: Attempt, pod: Pod, now: datetime) -> datetime:
     """Takes the end time from the kubelet, like the start time. The operator may have been down at the end."""
-    ended = max((each.finished_at for each in pod.containers.values() if each.finished_at), default=None)
-    if ended is None or not closed.started_at or not run.attempts or run.attempts[-1].launch != closed.launch:
-        return run
-    return run.with_attempt(finished_at=min(max(ended, closed.started_at), now))
+    return min(max(pod.finished_at, attempt.started_at), now) if pod.finished_at and attempt.started_at else now
 
 
 def describe(run: Run, pod: Pod | None) -> Run:
@@ -195,6 +215,9 @@ def describe(run: Run, pod: Pod | None) -> Run:
     if attempt.stop:
         return run.with_reason(attempt.stop.reason, f"{attempt.stop.message}; waiting for the pod to stop")
     run = run.but(phase=Phase.RUNNING if attempt.started_at else Phase.STARTING)
+    if run.awaits_result:
+        message = "its containers have ended, and its hold is free; waiting for the kubelet to confirm the result"
+        return run.with_reason(Reason.AWAITING_RESULT, message)
     if pod is None:
         return run
     if pod.rejected:
@@ -224,10 +247,13 @@ def doubt_about(attempt: Attempt, pod: Pod | None, node: Node | None, now: datet
     if end := freeing_holds.after_grace(attempt, attempt.node_lost_at):
         return f"node {attempt.node} is gone, but the pod's grace period lasts until {format_time(end)}"
     if pod is None:
-        return f"pod {attempt.pod} vanished before it was seen to stop"
+        awaited = "it had a final phase" if attempt.finished_at else "it was seen to stop"
+        return f"pod {attempt.pod} vanished before {awaited}"
     if node and node.silent:
         return f"node {attempt.node} has been silent since {format_time(node.since)}"
     if overdue := freeing_holds.overdue_stop(attempt, f"pod {attempt.pod}", now):
+        return overdue
+    if overdue := freeing_holds.overdue_result(attempt, now):
         return overdue
     # A kubelet that ends a pod may write the phase a moment before the containers' states.
     if pod.terminal and not pod.rejected and not (attempt.stop and pod.ended_by_kubelet):

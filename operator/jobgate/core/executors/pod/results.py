@@ -80,10 +80,16 @@ def exit_counts(pod: Pod, container: Container) -> bool:
     return bool(ended and disrupted and ended + _DISRUPTION_MARGIN < disrupted)
 
 
+def _decides(run: Run, pod: Pod, container: Container) -> bool:
+    """Once the hold is free, the next run's pod may preempt this one. Such a deletion cannot have caused the exit."""
+    exited_first = run.awaits_result and pod.phase == "Succeeded" and not pod.stopped_by_kubelet
+    return exited_first or exit_counts(pod, container)
+
+
 def deciding_container(run: Run, pod: Pod) -> Container | None:
     """The container whose exit is the result, as far as the pod's status shows."""
     own = outcome_by_exit_codes(run, pod)
-    return own[1] if own and exit_counts(pod, own[1]) else None
+    return own[1] if own and _decides(run, pod, own[1]) else None
 
 
 def result(run: Run, pod: Pod) -> Outcome | None:
@@ -91,7 +97,7 @@ def result(run: Run, pod: Pod) -> Outcome | None:
     if own is None:
         return interruption
     outcome, container = own
-    if interruption is None or exit_counts(pod, container):
+    if interruption is None or _decides(run, pod, container):
         return outcome
     return interruption.but(step=outcome.step, exit_code=outcome.exit_code if container.ran else None)
 
@@ -101,7 +107,7 @@ def early_outcome(run: Run, pod: Pod) -> Outcome | None:
     if pod.terminal:
         # The kubelet's next status may no longer have the reason. A pod that never started must not use an attempt.
         return result(run, pod) if pod.ended_by_kubelet and (run.attempts[-1].started_at or not pod.rejected) else None
-    if pod.meta.deleting and pod.ran:
+    if pod.meta.deleting and pod.ran and not run.awaits_result:
         return result(run, pod)
     steps = run.attempts[-1].steps.values()
     others = [each for each in pod.containers.values() if not each.init and not each.sidecar and each.name not in steps]

@@ -47,7 +47,7 @@ def test_the_event_outranks_exit_0(run, unready):
 @pytest.mark.parametrize(("run", "unready"), [(LIMITED, 6), (WITH_SIDECAR, 6), (WITH_SIDECAR, 0), (READINESS, 5)])
 def test_a_status_that_fits_an_eviction_waits_a_moment_for_other_signs(run, unready):
     seen = ended(run, unready)
-    assert judge(run, seen) == run
+    assert state(judge(run, seen)) == "Running/AwaitingResult"
     assert state(judge(run, seen, seconds=10)) == "Succeeded/Completed"
     assert state(judge(run, seen, seconds=-3600)) == "Succeeded/Completed"
     assert state(judge(run, seen, log_gone=True, seconds=7200)) == "Failed/Evicted"
@@ -74,7 +74,7 @@ def test_a_failed_probe_outranks_exit_0():
     judged = judge(LIVENESS, seen, [unhealthy, killing])
     assert (state(judged), judged.message) == ("Failed/ProbeFailed", "the kubelet stopped it: Liveness probe failed")
     for events in ([], [unhealthy], [unready, killing]):
-        assert judge(LIVENESS, seen, events) == LIVENESS, "the Events may be late"
+        assert state(judge(LIVENESS, seen, events)) == "Running/AwaitingResult", "the Events may be late"
         assert state(judge(LIVENESS, seen, events, seconds=10)) == "Succeeded/Completed"
 
 
