@@ -42,7 +42,7 @@ async def _handover(rig: Rig, namespace: str, job: str) -> float:
 
 
 async def growth(
-    rig: Rig, namespace: str, what: str, sizes: list[int], add: Callable[[int, int], Awaitable[None]]
+    rig: Rig, namespace: str, what: str, sizes: list[int], add: Callable[[int, int], Awaitable[None]], most: float = 2
 ) -> Row:
     times, memory = [], []
     rig.operator.lead()
@@ -53,8 +53,8 @@ async def growth(
         memory.append(peak_memory(rig))
     worst = max(many / few for few, many in pairwise(times))
     seen = f"handover {_listed(each * 1000 for each in times)} ms: {worst:.1f}x; {_listed(memory)} MiB"
-    met = worst <= 2 and all(large / small <= 10 for small, large in pairwise(memory))
-    return Row(f"{_listed(sizes)} {what}", seen, "2x; linear", met)
+    met = worst <= most and all(large / small <= 10 for small, large in pairwise(memory))
+    return Row(f"{_listed(sizes)} {what}", seen, f"{most}x; linear", met)
 
 
 def _listed(numbers: Iterable[float]) -> str:
@@ -101,7 +101,7 @@ async def holders(rig: Rig) -> AsyncIterator[Row]:
         await rig.until_recorded({"phase": "Running"}, end)
 
     async with AsyncExitStack() as running:
-        yield await growth(rig, namespace, "holders", [49, 490, 4900], add)
+        yield await growth(rig, namespace, "holders", [49, 490, 4900], add, most=1.5)
 
 
 async def records(rig: Rig) -> AsyncIterator[Row]:

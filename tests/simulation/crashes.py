@@ -63,6 +63,7 @@ class Crashing(Pipeline):
             # Only a resync tells an idle operator that the other has taken over.
             self.options["resync_seconds"] = _RESYNC_SECONDS
             await self.restart()
+            await self.settle(1)
             await self.start()
         self.counts_writes = True
 

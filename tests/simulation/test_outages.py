@@ -40,6 +40,7 @@ def test_a_job_is_not_idle_for_the_time_in_which_the_store_refused_its_reports()
         define(rig, timeouts={"idle": "30s"})
         await rig.start(replace(OPTIONS, resync_seconds=60))
         worker, held = await start_busy_worker(rig)
+        await asyncio.sleep(1)  # After that, only the reports use the store, so the semaphore stays ready.
         with store_away(rig):
             for _ in range(3):
                 await asyncio.sleep(9)

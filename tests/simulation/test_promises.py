@@ -68,7 +68,7 @@ def without_job_workers(monkeypatch):
 
 
 def without_epoch_check(monkeypatch):
-    async def always(epoch, value):
+    async def always(*_):
         return True
 
     monkeypatch.setattr(Epoch, "is_stored", always)

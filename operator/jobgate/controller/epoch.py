@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Collection
+from contextlib import AbstractAsyncContextManager, nullcontext
 
 from jobgate.controller.runtime import Conflict, new_version, unless_exists
 from jobgate.core.model.objects import Meta
@@ -19,7 +20,7 @@ class Epoch:
         self._cluster, self._operator = cluster, operator
         self._namespaces, self._name = sorted(set(namespaces)), epoch_name(namespaces)
         self._tried: set[str] = set()
-        self._last_read: asyncio.Task[Json | None] | None = None
+        self._last_sent: asyncio.Task[Json | None] | None = None
         self._next_read: asyncio.Task[Json | None] | None = None
 
     async def begin(self) -> None:
@@ -42,8 +43,12 @@ class Epoch:
         if not written:
             raise Conflict
 
-    async def is_stored(self, epoch: str) -> bool:
-        stored = await self._read()
+    async def is_stored(self, epoch: str, turn: AbstractAsyncContextManager[None] | None = None) -> bool:
+        """A caller that must wait for its `turn` needs no read of its own if another was sent during that wait."""
+        sent_before = self._last_sent
+        async with turn or nullcontext():
+            sent = self._last_sent
+            stored = await (asyncio.shield(sent) if sent and sent is not sent_before else self._read())
         return stored is not None and stored["spec"]["epoch"] == epoch
 
     async def successor(self) -> JobEpochSpec | None:
@@ -55,7 +60,7 @@ class Epoch:
     async def _read(self) -> Json | None:
         """Callers share a read, but never one that was sent before they called."""
         if self._next_read is None:
-            self._last_read = self._next_read = asyncio.create_task(self._read_after(self._last_read))
+            self._next_read = asyncio.create_task(self._read_after(self._last_sent))
             # The callers get any error. Without this, asyncio would log it if all of them were cancelled.
             self._next_read.add_done_callback(lambda read: read.cancelled() or read.exception())
         return await asyncio.shield(self._next_read)
@@ -63,5 +68,5 @@ class Epoch:
     async def _read_after(self, previous: asyncio.Task[Json | None] | None) -> Json | None:
         if previous:
             await asyncio.wait([previous])
-        self._next_read = None
+        self._last_sent, self._next_read = self._next_read, None
         return await self._cluster.get(kinds.JOB_EPOCH, "", self._name)

@@ -1,9 +1,11 @@
 """Owns the ledger and the epoch, and computes what is occupied. Nothing else decides whether work may start."""
 
 import logging
-from collections.abc import Callable, Collection, Iterator, Mapping
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from contextlib import AbstractAsyncContextManager
+from dataclasses import dataclass
 from enum import Enum, auto
+from itertools import chain
 
 from jobgate.controller.epoch import Epoch
 from jobgate.controller.runtime import (
@@ -25,6 +27,7 @@ from jobgate.core.ports import Store, StoreUnavailable
 from jobgate.core.scheduling import holds, planning
 from jobgate.core.scheduling.holds import Hold
 from jobgate.core.scheduling.ledger import Grant, Ledger
+from jobgate.core.scheduling.occupancy import Occupancy, OccupancyCounter, all_holds, blocking_holds
 from jobgate.core.scheduling.partitions import PlanInputs, Planner, within_limits
 from jobgate.core.scheduling.scheduler import Plan
 from jobgate.core.scheduling.snapshot import Candidate, Wait
@@ -63,12 +66,13 @@ class Semaphore:
         self.counted_pods: set[str] = set()
         """The keys of the pods that last counted as holders although no record showed them."""
         self._ledger = Ledger()
+        self._counter = OccupancyCounter()
         self._planner = Planner()
         self._own_versions: set[str | None] = set()
         """The last ledger version that this operator wrote, and any that it has tried to write since."""
         self._grants: dict[str, Grant] = {}
         """By run id, the grants of this epoch that are not bound yet."""
-        self._later_labels: dict[tuple[str, str], list[dict[str, str]]] = {}
+        self._later_labels: dict[tuple[JobKey, str], list[dict[str, str]]] = {}
         """By job and run id, the labels of a relabelled job. They count even before the record and pod have them."""
         self.records.listeners.append(self._record_changed)
         self.records.loss_listeners.append(self._record_lost)
@@ -155,6 +159,7 @@ class Semaphore:
         committed = self._ledger.but(version=new_version())
         self._own_versions.add(committed.version)
         if not await self.store.commit_ledger(committed, self._ledger.version):
+            await self.check_ledger()
             raise Conflict
         self._ledger, self._own_versions = committed, {committed.version}
 
@@ -166,9 +171,9 @@ class Semaphore:
         if self._grants.get(grant.run) == grant:
             del self._grants[grant.run]
 
-    async def confirm(self, epoch: str) -> None:
+    async def confirm(self, epoch: str, turn: AbstractAsyncContextManager[None] | None = None) -> None:
         """Call this once the work's trace is in Kubernetes. Either it fails, or every later operator sees the trace."""
-        if await self.epoch.is_stored(epoch):
+        if await self.epoch.is_stored(epoch, turn):
             return
         if epoch == self.epoch.value and self.state is not SemaphoreState.SUPERSEDED:
             self.state = SemaphoreState.RECOVERING
@@ -186,20 +191,30 @@ class Semaphore:
 
     # What is occupied.
 
-    def holds(self, runs: Collection[Run] | None = None) -> list[Hold]:
-        """If `runs` is given, it is used in place of the unfinished records."""
+    def occupancy(self, unsaved: Iterable[Run] = ()) -> Occupancy:
+        """The runs in `unsaved` count in place of their records."""
         pods = list(self._unrecorded_pods())
         self.counted_pods = {pod.meta.key for pod in pods}
-        on_record = holds.of_records(self.records.active.values() if runs is None else runs, self._grants)
-        damaged = holds.of_damaged(self.records.damaged.values())
-        job_holds = holds.of_job_holds(self.cache.job_holds.items.values())
-        of_pods = [*map(holds.of_pod, pods), *self._holds_of_traces()]
-        found = holds.occupied(on_record, damaged, job_holds, of_pods, self.workers.holds())
-        return [self._relabelled(hold) for hold in found]
+        runs = dict(self.records.by_job)
+        for run in unsaved:
+            runs[run.job_key] = {**runs.get(run.job_key, {}), run.id: run}
+        others = chain(
+            holds.of_damaged(self.records.damaged.values()),
+            holds.of_job_holds(self.cache.job_holds.items.values()),
+            map(holds.of_pod, pods),
+            self._holds_of_traces(),
+            self.workers.holds(),
+        )
+        return self._counter.count(runs, self._grants.values(), others, self._later_labels)
 
-    def plan(self, runs: Collection[Run], held: list[Hold]) -> Plan:
-        waiting, progress = self._waiting(runs), slice_progress(self.cache, self.records, self.cursors)
-        slice_waits = slice_order.waits(waiting, {hold.run for hold in held}, progress)
+    def holds(self) -> list[Hold]:
+        return all_holds(self.occupancy())
+
+    def plan(self, occupancy: Occupancy) -> Plan:
+        waiting = [self.with_later_labels(run) for job in occupancy.values() for run in job.waiting]
+        holding = {hold.run for job in occupancy.values() for hold in job.holds}
+        slice_waits = slice_order.waits(waiting, holding, slice_progress(self.cache, self.records, self.cursors))
+        held = blocking_holds(occupancy, waiting, self.cache.rules)
         inputs = PlanInputs(self.cache.rules, waiting, held, [*self.workers.capacities()], slice_waits)
         return self._planner.plan(inputs, self.now())
 
@@ -212,7 +227,8 @@ class Semaphore:
         active = (self.records.active.get(run_id) for run_id, wait in waits.items() if wait.reason != Reason.NO_WORKER)
         runs = [run for run in active if run and (everywhere or run.namespace == holder.namespace)]
         held = holds.of_job_holds(self.cache.job_holds.items.values())
-        return planning.blocked_by(own, self._waiting(runs), held, self.cache.rules, self.now(), self._planner.turns)
+        waiting = [self.with_later_labels(run) for run in runs if run.waiting and not self.grant_of(run)]
+        return planning.blocked_by(own, waiting, held, self.cache.rules, self.now(), self._planner.turns)
 
     @property
     def store_problem(self) -> Wait | None:
@@ -220,9 +236,6 @@ class Semaphore:
         if self.ready or not self.problem or self.state is SemaphoreState.SUPERSEDED:
             return None
         return Wait(Reason.STORE_UNAVAILABLE, f"nothing starts until jobgate can use its store. {self.problem}")
-
-    def _waiting(self, runs: Collection[Run]) -> list[Run]:
-        return [self.with_later_labels(run) for run in runs if run.waiting and not self.grant_of(run)]
 
     def within_limits(self, plan: Plan) -> Plan:
         return within_limits(plan, [grant.job for grant in self._grants.values()], self.now())
@@ -257,10 +270,6 @@ class Semaphore:
         if run.definition is None or labels.includes(run.label_history, seen):
             return run
         return run.with_labels(filter(labels_fit, seen))
-
-    def _relabelled(self, hold: Hold) -> Hold:
-        later = self._later_labels.get((hold.job, hold.run))
-        return replace(hold, labels=labels.merged(hold.labels, later)) if later else hold
 
     def _job_changed(self, old: JobDefinition | None, new: JobDefinition | None) -> None:
         job = new or old

@@ -80,7 +80,7 @@ class PodDriver(ExecutorDriver[ObservedPod]):
             message = "its pod was removed before it started; launching another"
             return lifecycle.requeue(run, Reason.POD_REMOVED, message, self.now())
         # The pod exists now, so it counts as a hold for this operator and for every later one.
-        await self.semaphore.confirm(epoch)
+        await self.semaphore.confirm(epoch, self.throttle.urgent(run.namespace))
         if self.semaphore.grant_of(run) != grant:
             raise Conflict
         # A create can be slow, and whoever paused the job meanwhile has been shown that nothing runs.

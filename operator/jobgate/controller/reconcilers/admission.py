@@ -16,6 +16,7 @@ from jobgate.core.model.objects import JobRun
 from jobgate.core.model.records import Run
 from jobgate.core.run import lifecycle
 from jobgate.core.scheduling import admission, admission_order
+from jobgate.core.scheduling.occupancy import all_holds
 from jobgate.resources.keys import JobKey, ObjectKey
 from jobgate.resources.reasons import Reason
 
@@ -47,9 +48,9 @@ class Admitter:
 
         @functools.cache
         def granted() -> set[str]:
-            runs = (self.records.active | unsaved).values()
-            holds = self.semaphore.holds(runs)
-            return {each.id for each in self.semaphore.plan(runs, holds).grants} | {hold.run for hold in holds}
+            occupancy = self.semaphore.occupancy(unsaved.values())
+            planned = self.semaphore.plan(occupancy).grants
+            return {each.id for each in planned} | {hold.run for hold in all_holds(occupancy)}
 
         return lambda run: run.id in granted()
 

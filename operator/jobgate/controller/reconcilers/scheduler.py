@@ -1,5 +1,6 @@
 """The loop that recovers, admits JobRuns and grants holds. Nothing else makes the semaphore write its ledger."""
 
+import asyncio
 from collections import Counter, defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -13,13 +14,14 @@ from jobgate.controller.workers.registry import WorkerRegistry
 from jobgate.core.model.records import Run
 from jobgate.core.ports import StoreUnavailable, UnusableStore
 from jobgate.core.scheduling.admission_order import is_outranked
-from jobgate.core.scheduling.holds import Hold
 from jobgate.core.scheduling.ledger import Grant
+from jobgate.core.scheduling.occupancy import Occupancy
 from jobgate.core.scheduling.snapshot import Candidate, Wait
 from jobgate.resources.keys import JobKey, ObjectKey
 
 _NOT_READY_SECONDS = 1
 _RETRY_SECONDS = 0.05
+_CHECK_DELAY_SECONDS = 0.25
 _BLOCK_LISTS_A_SECOND = 4
 
 
@@ -41,6 +43,7 @@ class SchedulerLoop:
         self.unrecorded_work: Counter[JobKey] = Counter()
         """How many holds each job has for work that no record shows."""
         self.has_recovered = self._resync_wanted = False
+        self._check_at: float | None = None
 
     def request_resync(self) -> None:
         self._resync_wanted = True
@@ -71,7 +74,7 @@ class SchedulerLoop:
             raise
 
     async def _get_ready(self) -> None:
-        await self.semaphore.check_ledger()
+        await self._check_ledger()
         if not self.semaphore.ready:
             await self.recovery.run()
             if self.semaphore.ready:
@@ -82,6 +85,16 @@ class SchedulerLoop:
             self._resync_wanted = False
             self.after_recovery(False)
 
+    async def _check_ledger(self) -> None:
+        """A grant checks the ledger too, so the read waits a moment. It then delays no launch, and is often saved."""
+        now = asyncio.get_running_loop().time()
+        self._check_at = self._check_at or now + _CHECK_DELAY_SECONDS
+        if now < self._check_at and self.semaphore.ready and not self._resync_wanted:
+            self.queues.wake_scheduler(after=self._check_at - now + 0.001)
+        else:
+            await self.semaphore.check_ledger()
+            self._check_at = None
+
     async def _admit(self, fresh: set[str]) -> None:
         try:
             await self.admission.admit(fresh)
@@ -91,9 +104,9 @@ class SchedulerLoop:
 
     async def _grant(self, fresh: set[str]) -> None:
         await self.semaphore.look_up_pods()
-        holds = self.semaphore.holds()
-        self._note_unrecorded_work(holds)
-        plan = self.semaphore.within_limits(self.semaphore.plan(self.records.active.values(), holds))
+        occupancy = self.semaphore.occupancy()
+        self._note_unrecorded_work(occupancy)
+        plan = self.semaphore.within_limits(self.semaphore.plan(occupancy))
         # The plan has counted all these runs, so a run keeps its place while its rules are read.
         due = [each for each in plan.grants if not is_outranked(each, self.admission.pending, self.cache.rules)]
         for each in due:
@@ -101,11 +114,13 @@ class SchedulerLoop:
                 self.refresher.ask(each.job.namespace, each.id)
         if runs := [each for each in due if each.id in fresh]:
             await self._commit(runs, plan.workers)
+            self._check_at = None
         previous, self.waits = self.waits, plan.waits
         for run_id, wait in plan.waits.items():
             if previous.get(run_id) != wait and (run := self.records.active.get(run_id)):
                 # Most waits are over in a moment, and never need to be written.
                 self.queues.runs.add(run_id, after=0.1 if run.job_run_uid or run.hold else 2)
+        holds = (hold for job in occupancy.values() if job.has_job_holds for hold in job.holds)
         if (with_process := {each.run for each in holds if each.spec and each.spec.process}) and previous != plan.waits:
             self._wake_blocking(with_process, [*previous.values(), *plan.waits.values()])
         self.queues.scheduler.add_at("", plan.review_at)
@@ -116,14 +131,9 @@ class SchedulerLoop:
         for run_id in sorted(blocking):
             self.queues.runs.add(run_id, after=max(1, len(blocking) / _BLOCK_LISTS_A_SECOND))
 
-    def _note_unrecorded_work(self, holds: list[Hold]) -> None:
+    def _note_unrecorded_work(self, occupancy: Occupancy) -> None:
         """For the jobs' statuses, since people start maintenance once a paused job shows no runs."""
-
-        def is_on_record(hold: Hold) -> bool:
-            run = self.records.active.get(hold.run)
-            return run is not None and bool(run.current or hold.kept or self.semaphore.grant_of(run))
-
-        counts = Counter(each.job for each in holds if not is_on_record(each))
+        counts = Counter({key: job.unrecorded for key, job in occupancy.items() if job.unrecorded})
         for job_key, _ in counts.items() ^ self.unrecorded_work.items():
             self.queues.job_statuses.add(job_key, after=1)
         self.unrecorded_work = counts

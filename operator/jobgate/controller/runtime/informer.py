@@ -47,7 +47,7 @@ def _version(item: Object | None) -> int | None:
     return item.meta.version if item else None
 
 
-def unindex(index: dict[str, dict[str, Any]], group: str | None, key: str) -> None:
+def unindex(index: dict[Any, dict[str, Any]], group: str | None, key: str) -> None:
     """Removes the key from its group, and removes the group if it is then empty."""
     if group is not None and group in index:
         index[group].pop(key, None)

@@ -2,7 +2,7 @@
 
 import logging
 import secrets
-from collections.abc import Awaitable, Callable, Collection
+from collections.abc import Awaitable, Callable, Collection, Mapping
 from contextlib import suppress
 
 from cachetools import FIFOCache
@@ -57,11 +57,15 @@ class RecordCache:
         self.before_save: Callable[[Run | None, Run], Awaitable[Run]] = _unchanged
         """Gets the stored record and the one that replaces it, and adds what must be stored in the same write."""
         self._store, self._now = store, now
-        self._by_job: dict[str, dict[str, Run]] = {}
+        self._by_job: dict[JobKey, dict[str, Run]] = {}
         self._by_worker: dict[str, dict[str, Run]] = {}
         self._finished: FIFOCache[str, Run] = FIFOCache(_RECENT, _weight)
         self._refused: set[str] = set()
         """The ids of the records that could not be saved. They are tried again after the next full reload."""
+
+    @property
+    def by_job(self) -> Mapping[JobKey, Mapping[str, Run]]:
+        return self._by_job
 
     def of_job(self, job_key: JobKey) -> Collection[Run]:
         return self._by_job.get(job_key, {}).values()

@@ -82,6 +82,7 @@ class WorkerHolds:
         """The JobWorker's revision, if this epoch's last write to it is known to have succeeded."""
         self._recent: dict[str, tuple[ListedJob, datetime]] = {}
         self._believed: dict[str, set[RunKey]] = defaultdict(set)
+        self._counted: tuple[object, list[Hold]] = (None, [])
 
     def __bool__(self) -> bool:
         return bool(self.unanswered or self.runs)
@@ -182,7 +183,14 @@ class WorkerHolds:
                 counted.add(key)
         return counted
 
-    def holds(self, namespace: str, worker: OnWorker) -> Iterator[Hold]:
+    def holds(self, namespace: str, worker: OnWorker) -> list[Hold]:
+        """The same objects while nothing has changed, since the semaphore compares them in every pass."""
+        sources = (namespace, worker, list(self.unanswered.values()), list(self.runs), list(self.runs.values()))
+        if sources != self._counted[0]:
+            self._counted = (sources, list(self._holds(namespace, worker)))
+        return self._counted[1]
+
+    def _holds(self, namespace: str, worker: OnWorker) -> Iterator[Hold]:
         name = f"worker {worker.id}"
         for job in self.unanswered.values():
             job_key = JobKey.of(namespace, job.name)
