@@ -25,11 +25,6 @@ _DOWNTIME = timedelta(hours=2)
 _RESYNC_SECONDS = 15
 
 
-def _is_tested(method, args):
-    launches = method == "save_run" and args[1] and not args[0].phase.final
-    return _EXHAUSTIVE or not (launches or method in ("commit_ledger", "save_log"))
-
-
 class FaultyLine(QuickLine):
     async def call(self, method, *args, **kwargs):
         sim = self.operator.sim
@@ -41,7 +36,7 @@ class FaultyLine(QuickLine):
             await sim.may_insert.wait()
         if self.target is not sim.store or not method.startswith(_WRITES):
             return await send()
-        if sim.counts_writes and _is_tested(method, args) and next(sim.writes) == sim.faulty_write:
+        if sim.counts_writes and sim.is_tested(method, args) and next(sim.writes) == sim.faulty_write:
             sim.hit = method
             return await getattr(sim, sim.fault)(self.operator, lambda: getattr(self.target, method)(*args, **kwargs))
         return await send()
@@ -57,6 +52,10 @@ class Crashing(Pipeline):
         self.fault, self.faulty_write, self.writes = fault, faulty_write, count()
         self.counts_writes, self.hit, self.aftermath, self.may_insert = False, None, None, asyncio.Event()
         self.may_insert.set()
+
+    def is_tested(self, method, args):
+        launches = method == "save_run" and args[1] and not args[0].phase.final
+        return _EXHAUSTIVE or not (launches or method in ("commit_ledger", "save_log"))
 
     async def begin_faults(self):
         if self.fault == "killed_beside_another":

@@ -11,6 +11,7 @@ from jobgate.controller.workers.job_workers import JobWorkerWriter
 from jobgate.core.executors import freeing_holds
 from jobgate.sdk.active_runs import ActiveRuns
 from jobgate.store.sqlite import SqliteStore
+from tests.simulation.crashes import Crashing
 from tests.simulation.existing import ExistingHistory
 from tests.simulation.history import History, play, seeds, with_only
 from tests.simulation.promises import Broken, Promises
@@ -44,13 +45,38 @@ def without_ledger_version(monkeypatch):
     monkeypatch.setattr(Semaphore, "check_ledger", never)
 
 
+def is_bind(run):
+    return run.phase == "Starting" and run.reason == "Launched" and not run.current.node
+
+
+class LateBind(Crashing):
+    """An operator's bind arrives only after another operator has taken the run to its end."""
+
+    def __init__(self, seed):
+        super().__init__(LateBind.one_run, "overtaken", 0)
+
+    def is_tested(self, method, args):
+        return method == "save_run" and is_bind(args[0])
+
+    async def one_run(self):
+        self.job("backup")
+        await self.settle(1)
+        await self.begin_faults()
+        self.ask_for("backup")
+        await self.outlast_faults()
+
+
+def test_a_late_bind_changes_nothing():
+    sim = play(0, LateBind)
+    assert (sim.hit, sim.ran()) == ("save_run", ["backup"])
+
+
 def without_bind_condition(monkeypatch):
     save = SqliteStore.save_run
 
     async def always(store, run, expected):
-        binding = run.phase == "Starting" and run.reason == "Launched" and not run.current.node
         stored = await store.runs([run.id])
-        return await save(store, run, stored[0].revision if binding and stored else expected)
+        return await save(store, run, stored[0].revision if is_bind(run) and stored else expected)
 
     monkeypatch.setattr(SqliteStore, "save_run", always)
 
@@ -108,8 +134,7 @@ UNSAFE = "overlap|with no hold|changed after it ended|while its work runs|twice"
     ("weaken", "kind", "histories", "sign"),
     [
         (without_ledger_version, History, APART, UNSAFE),
-        # A pod counts by itself, so a second bind loses track of a run before it can cause an overlap.
-        (without_bind_condition, History, [9, *APART], f"{UNSAFE}|never ended"),
+        (without_bind_condition, LateBind, [0], UNSAFE),
         (without_evidence_rule, History, APART, UNSAFE),
         (without_job_workers, History, LOSING_DATA, "overlap"),
         (without_epoch_check, with_only(fail_over_and_back=60), [5, 8, *LOSING_DATA], "overlap"),
