@@ -23,7 +23,7 @@ KINDS = {
         kinds.LEASE,
         Kind("ServiceAccount", "serviceaccounts", "v1"),
         Kind("ConfigMap", "configmaps", "v1"),
-        Kind("Secret", "secrets", "v1"),
+        kinds.SECRET,
         Kind("Service", "services", "v1"),
         Kind("ResourceQuota", "resourcequotas", "v1"),
         Kind("Deployment", "deployments", "apps/v1"),
@@ -36,8 +36,8 @@ KINDS = {
         Kind("EndpointSlice", "endpointslices", "discovery.k8s.io/v1"),
         Kind("MutatingWebhookConfiguration", "mutatingwebhookconfigurations", _ADMISSION, namespaced=False),
         Kind("ValidatingWebhookConfiguration", "validatingwebhookconfigurations", _ADMISSION, namespaced=False),
-        Kind("ValidatingAdmissionPolicy", "validatingadmissionpolicies", _ADMISSION, namespaced=False),
-        Kind("ValidatingAdmissionPolicyBinding", "validatingadmissionpolicybindings", _ADMISSION, namespaced=False),
+        kinds.ADMISSION_POLICY,
+        kinds.POLICY_BINDING,
         Kind("CustomResourceDefinition", "customresourcedefinitions", "apiextensions.k8s.io/v1", namespaced=False),
     )
 }

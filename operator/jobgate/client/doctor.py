@@ -18,7 +18,7 @@ from jobgate.core.model.objects import Constraint, JobDefinition, Meta, Policy
 from jobgate.resources import kinds, names
 from jobgate.resources.base import Json
 from jobgate.resources.crds import CRDS
-from jobgate.resources.kinds import POLICY_BINDING, Kind
+from jobgate.resources.kinds import POLICY_BINDING, SECRET, Kind
 from jobgate.resources.run import LAUNCHED_PHASES
 from jobgate.tools import doctor
 from jobgate.tools.doctor import Finding, ok, problem, warning
@@ -26,7 +26,6 @@ from jobgate.tools.validate import review
 
 _CRD = Kind("CustomResourceDefinition", "customresourcedefinitions", "apiextensions.k8s.io/v1", namespaced=False)
 _REVIEW = Kind("SubjectAccessReview", "subjectaccessreviews", "authorization.k8s.io/v1", namespaced=False)
-_SECRET = Kind("Secret", "secrets", "v1")
 _METADATA_ONLY = "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1"
 _READERS: dict[Kind, Callable[[Json], JobDefinition | Constraint | Policy]] = {
     kinds.JOB_DEFINITION: JobDefinition.read,
@@ -246,7 +245,7 @@ class DoctorMethods(ObjectMethods, QueryMethods):
         """Asks only for a Secret's metadata. If the caller may not read it, there is no finding."""
         for job in jobs:
             if job.spec and (notify := job.spec.notify):
-                path = _SECRET.path(job.meta.namespace, notify.secret)
+                path = SECRET.path(job.meta.namespace, notify.secret)
                 if self._cluster.send("GET", path, headers={"Accept": _METADATA_ONLY}).status_code == 404:
                     yield doctor.missing_secret(job.meta, notify.secret)
 

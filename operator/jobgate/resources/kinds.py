@@ -47,6 +47,7 @@ CRON_JOB = Kind("CronJob", "cronjobs", "batch/v1")
 NODE = Kind("Node", "nodes", "v1", namespaced=False)
 NAMESPACE = Kind("Namespace", "namespaces", "v1", namespaced=False)
 EVENT = Kind("Event", "events", "v1")
+SECRET = Kind("Secret", "secrets", "v1")
 LEASE = Kind("Lease", "leases", "coordination.k8s.io/v1")
 POLICY_BINDING = Kind(
     "ValidatingAdmissionPolicyBinding", "validatingadmissionpolicybindings", "admissionregistration.k8s.io/v1", False

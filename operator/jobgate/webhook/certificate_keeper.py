@@ -11,14 +11,13 @@ from jobgate.controller.runtime import Clock
 from jobgate.core.executors.existing.probe import CONFIGURATION, WebhookConfiguration, configuration_gap
 from jobgate.core.ports import Refused, Unavailable
 from jobgate.kube.api import JSON_PATCH, KubeApi
-from jobgate.resources.kinds import Kind
+from jobgate.resources.kinds import SECRET, Kind
 from jobgate.tools.validate.review import VALIDATING_CONFIGURATION
 from jobgate.webhook import certificates
 from jobgate.webhook.certificates import KeyPair
 
 log = logging.getLogger(__name__)
 
-_SECRET = Kind("Secret", "secrets", "v1")
 _EVERY_SECONDS = 3
 _AFTER_CONFLICT_SECONDS = 0.1
 _CALL_SECONDS = 10
@@ -94,7 +93,7 @@ class CertificateKeeper:
             log.info("wrote the caBundle of %s %s", kind.name, self._name)
 
     async def _sync_secret(self, host: str, now: datetime) -> tuple[list[KeyPair], str | None]:
-        path, own = _SECRET.path(self._namespace, self._name), [self._serving] if self._serving else []
+        path, own = SECRET.path(self._namespace, self._name), [self._serving] if self._serving else []
         secret = await self._api.get_or_none(path, seconds=_CALL_SECONDS)
         if secret is None:
             # The right to create a Secret would let the operator get the token of any ServiceAccount beside it.

@@ -22,14 +22,13 @@ from jobgate.client.errors import Unreachable, WrongState
 from jobgate.console.hosted.settings import ConsoleSettings
 from jobgate.protocol.people import ConsoleUser
 from jobgate.resources.base import Instant, Json, Model
-from jobgate.resources.kinds import Kind
+from jobgate.resources.kinds import SECRET
 
 log = logging.getLogger(__name__)
 
 MOST_PER_PERSON = 20
 # A Secret holds 1 MiB.
 _MAX_BYTES = 900 * 1024
-_SECRET = Kind("Secret", "secrets", "v1")
 _KEY = "sessions"
 _METADATA_ONLY = {"Accept": "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1"}
 _WRITE_TRIES = 20
@@ -96,7 +95,7 @@ class Sessions:
 
     def read(self) -> tuple[str, Table]:
         """The Secret's version, and its sessions."""
-        known, path = self._known, _SECRET.path(self._namespace, self._name)
+        known, path = self._known, SECRET.path(self._namespace, self._name)
         if self._cluster.call("GET", path, headers=_METADATA_ONLY)["metadata"]["resourceVersion"] != known[0]:
             secret = self._cluster.call("GET", path)
             known = self._known = secret["metadata"]["resourceVersion"], decode(secret.get("data", {}).get(_KEY))
@@ -115,7 +114,7 @@ class Sessions:
                 data = {_KEY: encode(change({key: each for key, each in table.items() if self._is_current(each)}))}
                 patch: Json = {"metadata": {"resourceVersion": version}, "data": data}
                 try:
-                    self._cluster.patch(_SECRET, self._namespace, self._name, patch)
+                    self._cluster.patch(SECRET, self._namespace, self._name, patch)
                 except WrongState:
                     time.sleep(random.uniform(0, 0.2))
                 else:

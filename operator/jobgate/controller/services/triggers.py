@@ -112,7 +112,8 @@ class TriggerService:
         def change(cursor: SliceCursor, spec: Slices) -> SliceCursor:
             if request.request_id in cursor.moves:
                 return cursor
-            coverage.check_plan(request.plan, self._preview_move(job_key, cursor, spec, request).plan)
+            if request.plan is not None:
+                coverage.check_plan(request.plan, self._preview_move(job_key, cursor, spec, request).plan)
             return coverage.move(cursor, request, epoch)
 
         return await self._change(job_key, change, entry, moves=True)
