@@ -53,8 +53,9 @@ compat: venv ## Test and install on the oldest and newest versions (Linux, root)
 bench: venv ## Measure jobgate beside the built-in controllers; ONLY="handover burst" picks measures
 	PYTHONPATH=hack $(BIN)/python -m benchmarks $(ONLY)
 
-chaos: venv ## Check the promises under real faults (Linux, root); SEED=n repeats an order of faults
-	PYTHONPATH=hack $(BIN)/python -m tests.chaos $(if $(SEED),--seed=$(SEED))
+chaos: venv ## Check the promises under real faults (Linux, root); RUNS=n FAULTS=n set its size, SEED=n its order
+	PYTHONPATH=hack $(BIN)/python -m tests.chaos $(if $(SEED),--seed=$(SEED)) \
+	  $(if $(RUNS),--runs=$(RUNS)) $(if $(FAULTS),--faults=$(FAULTS))
 
 lint: venv ## Check style, types, import layers, the chart and generated files
 	$(BIN)/ruff check

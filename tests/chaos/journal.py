@@ -3,10 +3,27 @@
 from dataclasses import dataclass
 from typing import NamedTuple
 
+# With INSTANCE, all containers of a pod and all their restarts are one piece of work, which spans the pauses between.
+_WHO = """
+me="${INSTANCE:-$(cat /proc/sys/kernel/random/uuid)} $JOBGATE_JOB $JOBGATE_RUN_ID $JOBGATE_ATTEMPT"
+me="$me $JOBGATE_FENCING_TOKEN $NODE $JOBGATE_PARAM_SHARD$JOBGATE_SLICE_START"
+"""
+STEP_SCRIPT = f"""{_WHO}
+echo "alive $me" >>/shared/journal
+sleep 0.5
+echo "alive $me" >>/shared/journal
+"""
+# It ends after BEATS beats, if that is positive, and is then restarted. After SIGTERM it works on for a second.
+SIDECAR_SCRIPT = f"""{_WHO}
+trap 'BEATS=5' TERM
+while [ $BEATS -ne 0 ]; do
+  echo "alive $me" >>/shared/journal
+  BEATS=$((BEATS - 1))
+  sleep 0.25
+done
+"""
 # As PID 1 the shell ignores SIGTERM, so it works on through its grace period. It also stays while it is pinned.
-POD_SCRIPT = """
-me="$(cat /proc/sys/kernel/random/uuid) $JOBGATE_JOB $JOBGATE_RUN_ID $JOBGATE_ATTEMPT $JOBGATE_FENCING_TOKEN $NODE"
-me="$me $JOBGATE_PARAM_SHARD"
+POD_SCRIPT = f"""{_WHO}
 beats=0
 while [ $beats -lt 10 ] || [ -e "/shared/pin-$NODE" ] || [ -e /shared/pin-all ]; do
   echo "alive $me" >>/shared/journal
@@ -16,7 +33,7 @@ done
 case "$JOBGATE_ATTEMPT$JOBGATE_RUN_ID" in $FAILING) echo "fail $me" >>/shared/journal; exit 1;; esac
 echo "end $me" >>/shared/journal
 """
-WORKER, HOLD = "worker", "hold"
+WORKER, HOLD, REMOTE = "worker", "hold", "remote"
 BEGUN = "the command has begun"
 HOLD_SCRIPT = f"""
 me="$(cat /proc/sys/kernel/random/uuid) $JOB $JOBGATE_HOLDS 1 $JOBGATE_FENCING_TOKEN {HOLD} $SHARD"
@@ -47,7 +64,7 @@ def existing_script(job, retries):
     return f"""
 JOBGATE_JOB={job} JOBGATE_RUN_ID=${{OWNER:-$POD}} JOBGATE_ATTEMPT=$POD JOBGATE_FENCING_TOKEN=none
 JOBGATE_PARAM_SHARD=$JOB_COMPLETION_INDEX FAILING=never
-{"mkdir /shared/tried-$OWNER 2>/dev/null && FAILING='*'" * retries}
+{"mkdir /shared/tried-$JOBGATE_RUN_ID 2>/dev/null && FAILING='*'" * retries}
 {POD_SCRIPT}"""
 
 
@@ -68,7 +85,7 @@ class Work:
 
     @property
     def in_pod(self):
-        return self.place not in (WORKER, HOLD)
+        return self.place not in (WORKER, HOLD, REMOTE)
 
 
 class Release(NamedTuple):

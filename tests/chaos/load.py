@@ -10,7 +10,7 @@ import httpx
 from jobgate.resources import names
 from jobgate.resources.run import FINAL_PHASES
 from tests.chaos import chain
-from tests.chaos.journal import CAREFUL_JOBS, EXISTING_JOBS, POD_SCRIPT, failing
+from tests.chaos.journal import CAREFUL_JOBS, EXISTING_JOBS, POD_SCRIPT, SIDECAR_SCRIPT, failing
 from tests.chaos.judge import Accounts, Rule
 from tests.chaos.workloads import Workloads, selection
 from tests.support.kube import KINDS, Namespace, template
@@ -18,6 +18,8 @@ from tests.support.kube import KINDS, Namespace, template
 GRACE_SECONDS = 10
 # Each job's maxConcurrent.
 POD_JOBS = {"migrate": 1, "export": 2, "render": 2, "backup": 1, "upgrade": 1}
+# Its sidecar works on after the main container has exited, and `vacuum` would start at once if the hold were free.
+_WITH_SIDECAR = "export"
 REQUESTED_WORKER_JOBS = {"reindex": 2, "compact": 2, "patch": 1, "report": 2, "vacuum": 1}
 MESSAGE_JOBS = {"resize": 2, "send": 10, "bounce": 6, "ship": 24}
 WORKER_JOBS = REQUESTED_WORKER_JOBS | MESSAGE_JOBS
@@ -63,7 +65,7 @@ def _constraint_spec(rule):
 
 
 class Load:
-    def __init__(self, ns, shared, api, database):
+    def __init__(self, ns, shared, api, database, restarts):
         self.accounts = Accounts()
         self.publishing, self.requesting = threading.Lock(), threading.Lock()
         self.tenant = None
@@ -81,16 +83,16 @@ class Load:
         for job in limits:
             self.define(job)
         self.new_tenant()
-        self.workloads = Workloads(ns, self._template, self.accounts)
+        self.workloads = Workloads(ns, self._template, self.accounts, restarts)
 
     def define(self, job, ns=None):
         history = {"succeeded": 1, "failed": 1}
         if job in EXISTING_JOBS:
             self._ns.create("JobDefinition", job, {"existing": selection(job), "history": history})
             return
-        script = f"FAILING='{failing(job)}'{POD_SCRIPT}"
+        pod = self.template(job, sidecar_beats=-1 if job == _WITH_SIDECAR else None)
         spec = {"maxConcurrent": JOBS.get(job, 1), "whenBusy": "Queue", "retry": {"limit": 1, "delay": "1s"}}
-        spec |= {"worker": {}} if job in WORKER_JOBS | CHAIN_JOBS | RIVALS else {"template": self._template(script)}
+        spec |= {"worker": {}} if job in WORKER_JOBS | CHAIN_JOBS | RIVALS else {"template": pod}
         spec |= {"parameters": {"shard": "a" if job in ("archive", RIVALS["archive"]) else ""}}
         spec |= {"concurrencyKey": "shard", "holdAfterFailure": job in CAREFUL_JOBS} if job in KEYED_JOBS else {}
         spec |= {"messages": {"topic": job, "batchSize": 1}} if job in MESSAGE_JOBS else {}
@@ -160,6 +162,16 @@ class Load:
         spec = {"job": job} | ({"parameters": {"shard": next(self._keys[job])}} if job in KEYED_JOBS else {})
         request = ns.create("JobRun", f"{job}-{next(self._numbers)}", spec, labels=labels)
         self.accounts.asked.add(request["metadata"]["uid"])
+
+    def template(self, job, sidecar_beats=None):
+        """With `sidecar_beats` it has a native sidecar, which restarts after that many beats, or never with -1."""
+        script = f"FAILING='{failing(job)}'{POD_SCRIPT}"
+        if sidecar_beats is None:
+            return self._template(script)
+        spec = self._template(script, INSTANCE="metadata.uid")["spec"]
+        command = ["sh", "-c", f"BEATS={sidecar_beats}{SIDECAR_SCRIPT}"]
+        sidecar = spec["containers"][0] | {"name": "sidecar", "command": command, "restartPolicy": "Always"}
+        return {"spec": spec | {"initContainers": [sidecar]}}
 
     def _template(self, script, **fields):
         fields["NODE"] = "spec.nodeName"

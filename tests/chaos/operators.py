@@ -11,6 +11,7 @@ import yaml
 
 from jobgate.resources import kinds
 from sandbox.relay import relay
+from tests.chaos import gateway
 from tests.chaos.replica_set import DATABASE
 from tests.support.operator import JOBGATE, SYSTEM, Operator
 
@@ -18,7 +19,7 @@ NAMES = ("operator-1", "operator-2")
 
 
 class Operators:
-    def __init__(self, kube, processes, proxy, mongodb_uri, home):
+    def __init__(self, kube, processes, proxy, mongodb_uri, home, pods_listener):
         self.lock = threading.Lock()
         """Held by a fault that stops or freezes any."""
         self.home = home
@@ -28,11 +29,12 @@ class Operators:
         self._starting = threading.Lock()
         self._kubeconfig, self._token = processes.folder / "kubeconfig", None
         self.rotate_token()
-        settings = {"KUBECONFIG": str(self._kubeconfig)}
+        settings = {"KUBECONFIG": str(self._kubeconfig), "JOBGATE_URL": f"http://{gateway.address(pods_listener)}"}
         self._each = {name: Operator(kube, processes.folder, DATABASE, mongodb_uri, **settings) for name in NAMES}
-        self.listener = socket.create_server(("127.0.0.1", 0))
-        self.url = f"http://127.0.0.1:{self.listener.getsockname()[1]}"
-        threading.Thread(target=self._balance, daemon=True).start()
+        self.listeners = (socket.create_server(("127.0.0.1", 0)), pods_listener)
+        self.url = f"http://{gateway.address(self.listeners[0])}"
+        for listener in self.listeners:
+            threading.Thread(target=self._balance, args=[listener], daemon=True).start()
 
     def rotate_token(self):
         draft = self._kube.write_kubeconfig(self._processes.folder / "draft", SYSTEM, "jobgate", self._proxy.url)
@@ -100,10 +102,10 @@ class Operators:
             with suppress(ProcessLookupError):
                 os.kill(self._processes.pid(name), number)
 
-    def _balance(self):
+    def _balance(self, listener):
         turn = 0
         with suppress(OSError):
-            while client := self.listener.accept()[0]:
+            while client := listener.accept()[0]:
                 turn += 1
                 choice = [name for name in NAMES if name not in self._down] or NAMES
                 target = ("127.0.0.1", self._each[choice[turn % len(choice)]].port)

@@ -16,7 +16,7 @@ from pymongo.errors import PyMongoError
 
 from jobgate.cli.exits import FOUND_PROBLEMS
 from jobgate.resources.run import ACTIVE_PHASES
-from tests.chaos import chain, judge
+from tests.chaos import chain, judge, timetable
 from tests.chaos.faults import LANES, ONCE, within
 from tests.chaos.journal import CAREFUL_JOBS, EXISTING_JOBS, HOLD, WORKER
 from tests.chaos.load import GRACE_SECONDS, KEYED_JOBS, is_open
@@ -26,8 +26,11 @@ from tests.support.operator import JOBGATE
 
 _SETTLE_SECONDS = 300
 # After a fault its lane rests until this many more runs have started, so that a slow machine still gets work done.
-_REST = {"operator": 80, "api": 25, "objects": 20}
+_REST = {"operator": 80, "api": 10, "objects": 5}
 _USUAL_REST = 120
+# It also rests while it is ahead of its share of the plan's faults, so that the runs and the faults end together.
+_SHARES = {"operator": 0.09, "mongodb": 0.06, "api": 0.32, "objects": 0.43}
+_USUAL_SHARE = 0.035
 _LONGEST_REST = 90
 _LAST_FAULTS = 6
 _ACTIVE = {"phase": {"$in": list(ACTIVE_PHASES)}}
@@ -46,6 +49,8 @@ class Plan:
     kinds: tuple = tuple(name for lane in LANES.values() for name in lane)
     repeat: bool = True
     """Whether a kind of fault may hit more than once."""
+    every_kind_of_job: bool = True
+    """Whether it has the jobs of timetable.py too, and bare pods that restart."""
 
 
 @dataclass
@@ -58,7 +63,7 @@ class Result:
         rows = [*self.counts.items(), ("faults", self.faults.total())]
         rows += [(f"  {name}", self.faults[name]) for lane in LANES.values() for name in lane if name in self.faults]
         return "\n".join(
-            [*(f"{name:<48}{count:>6}" for name, count in rows), *(self.problems or ["no promise broken"])]
+            [*(f"{name:<50}{count:>6}" for name, count in rows), *(self.problems or ["no promise broken"])]
         )
 
 
@@ -95,6 +100,8 @@ class Chaos:
             lanes = [self._spawn(self._drive, lane) for lane in LANES]
             within(self._plan.limit_seconds, lambda: self._result.problems or not self._shortfalls())
             self._calm.set()
+            if stage.timetable:
+                stage.timetable.stop()
             for thread in (*lanes, *supply):
                 thread.join()
             self._say("the faults are over")
@@ -164,9 +171,17 @@ class Chaos:
                 hit = LANES[lane][name](self._stage, random.Random(order.random()))
                 faults[name] += bool(hit)
                 self._say(f"{name}: {'done' if hit else 'it hit nothing'}")
-                goal = self._started() + (_REST.get(lane, _USUAL_REST) if self._plan.repeat else 1)
+                goal = self._runs_before_next_fault(lane)
                 time.sleep(1)
                 within(_LONGEST_REST, partial(self._has_rested, goal))
+
+    def _runs_before_next_fault(self, lane):
+        plan = self._plan
+        if not plan.repeat:
+            return self._started() + 1
+        hit = sum(self._result.faults[name] for name in LANES[lane])
+        on_pace = plan.runs * hit / (plan.faults * _SHARES.get(lane, _USUAL_SHARE))
+        return max(self._started() + _REST.get(lane, _USUAL_REST), min(on_pace, plan.runs))
 
     def _has_rested(self, goal):
         return self._calm.is_set() or self._started() >= goal
@@ -175,7 +190,7 @@ class Chaos:
         plan, faults = self._plan, self._result.faults
         missing = [f"no fault of the kind: {name}" for name in plan.kinds if not faults[name]]
         missing += [f"fewer than {plan.faults} faults"] * (faults.total() < plan.faults)
-        counts = self._lock_counts() | self._workload_counts() | self._chain_counts()
+        counts = self._lock_counts() | self._workload_counts() | self._chain_counts() | self._timetable_counts()
         missing += [f"no {what}" for what, count in counts.items() if not count]
         return missing + [f"fewer than {plan.runs} runs"] * (self._started() < plan.runs)
 
@@ -196,6 +211,10 @@ class Chaos:
     def _chain_counts(self):
         attempts = Counter(each.job for each in self._stage.journal.work)
         return {"attempts of a join": attempts[chain.JOIN], "attempts with events": attempts[chain.SUBSCRIBER]}
+
+    def _timetable_counts(self):
+        stage = self._stage
+        return timetable.counts(stage.journal.work, stage.outside.notifications) if stage.timetable else {}
 
     def _workload_counts(self):
         found = judge.pods_by_workload(self._stage.journal.work)
@@ -224,7 +243,9 @@ class Chaos:
             destroyed = pods & stage.stripped or (stage.last_loss and attempt["boundAt"] < stage.last_loss[0])
             line = max((each.last for each in stage.journal.work if each.run == _name_in_journal(run)), default=0)
             silent_since = self._last_lines.setdefault((run["_id"], line), now)
-            if destroyed and "vanished" in run["message"] and now - silent_since > GRACE_SECONDS / 2:
+            # Only the adapter knew the remote job's address.
+            unanswered = attempt.get("remote") and not attempt["remote"].get("uri")
+            if (unanswered or (destroyed and "vanished" in run["message"])) and now - silent_since > GRACE_SECONDS / 2:
                 with suppress(httpx.TransportError):
                     path = f"{run['namespace']}/runs/{run['_id']}/release"
                     if stage.api.post(path, json={"reason": "its work has ended"}).is_success:
@@ -256,8 +277,11 @@ class Chaos:
         with suppress(PyMongoError):
             # Work moves from a record to a message and back, so one look at each could miss it.
             busy = any(database.messages.find_one() or database.runs.find_one(_UNSETTLED) for _ in range(2))
-            return not (busy or self._holds() or self._left_in_the_cluster())
+            return not (busy or self._holds() or self._left_in_the_cluster() or self._missing_slices())
         return False
+
+    def _missing_slices(self):
+        return self._stage.timetable.fill_gaps() if self._stage.timetable else []
 
     def _left_in_the_cluster(self):
         stage = self._stage
@@ -279,7 +303,8 @@ class Chaos:
         def contents(record):
             return {record["_id"], _name_in_journal(record), *(each["body"] for each in record.get("messages", []))}
 
-        kept = list(stage.mongodb.database.runs.find({}, {"phase": 1, "message": 1, "parents": 1} | CONTENTS))
+        fields = dict.fromkeys(("phase", "message", "parents", "scheduledTime", "skippedThrough"), 1)
+        kept = list(stage.mongodb.database.runs.find({}, fields | CONTENTS))
         for record in kept:
             active = record["phase"] in ACTIVE_PHASES
             (accounts.unfinished if active else accounts.finished).update(contents(record))
@@ -291,7 +316,11 @@ class Chaos:
         work = stage.journal.work
         result.problems += judge.broken_promises(stage.journal, stage.load.rules, stage.losses, accounts, self._holds())
         result.problems += chain.broken_promises(kept, records, work)
-        result.problems += self._left_in_the_cluster() + self._shortfalls()
+        if table := stage.timetable:
+            result.problems += timetable.wrong_ticks(kept, stage.last_loss[0] if stage.last_loss else table.began)
+            result.problems += timetable.wrong_slices(work, table.start, table.end)
+            result.problems += timetable.unsent_notifications(kept, stage.outside.notifications)
+        result.problems += self._left_in_the_cluster() + self._missing_slices() + self._shortfalls()
         result.problems += [f"an operator logged: {line[:2000]}" for line in stage.operators.errors()[:10]]
         recorded = accounts.finished | accounts.unfinished
         result.counts = {
@@ -305,6 +334,7 @@ class Chaos:
             **self._lock_counts(),
             **self._workload_counts(),
             **self._chain_counts(),
+            **self._timetable_counts(),
             "skipped joins with a record": sum(
                 (each["job"], each["phase"]) == (chain.JOIN, "Skipped") for each in kept
             ),
@@ -336,12 +366,21 @@ class Chaos:
         if violation["check"] == "Overlap":
             # A record that a restore reopened ends when a person speaks, which can be after its successor began.
             named = violation["message"].partition(" overlapped with ")[2].replace(",", " ").split()
-            return any(losses and name in named for name, losses in self._released)
+            released = any(losses and name in named for name, losses in self._released)
+            return released or any(map(self._is_reopened_remote_run, named))
+        if violation["check"] in ("Gap", "Repeat"):
+            # The judge checks the slices by the journal, and the ticks since the last loss.
+            return bool(self._stage.losses)
         return violation["check"] == "NoRecord" and violation["runId"] in self._stage.load.accounts.removed
+
+    def _is_reopened_remote_run(self, name):
+        """It ends when a new adapter has asked the executor again."""
+        loss, runs = self._stage.last_loss, self._stage.mongodb.database.runs
+        return loss and runs.find_one({"name": name, "job": timetable.REMOTE_JOB, "createdAt": {"$lt": loss[0]}})
 
 
 def run(cluster, plan, logs):
-    with Stage(cluster, logs, plan.members) as stage:
+    with Stage(cluster, logs, plan.members, plan.every_kind_of_job) as stage:
         result = Chaos(stage, plan).run()
         print(result, flush=True)
         return result

@@ -13,10 +13,12 @@ import yaml
 from sandbox.cluster import RELEASE
 from sandbox.host import CHECKOUT, wait_until
 from sandbox.processes import Processes
+from tests.chaos import gateway, timetable
 from tests.chaos.holds import Holds
 from tests.chaos.journal import Journal
 from tests.chaos.load import Load
 from tests.chaos.operators import Operators
+from tests.chaos.outside import Outside
 from tests.chaos.proxy import Proxy
 from tests.chaos.replica_set import ReplicaSet
 from tests.chaos.workers import Workers
@@ -44,7 +46,7 @@ class PatientKube(Kube):
 
 
 class Stage:
-    def __init__(self, cluster, logs, members):
+    def __init__(self, cluster, logs, members, every_kind_of_job):
         self.cluster, self.kube = cluster, PatientKube(cluster)
         self.name = f"chaos-{secrets.token_hex(3)}"
         self.shared = cluster.shared_dir / self.name
@@ -55,7 +57,8 @@ class Stage:
         """The UIDs of pods whose finalizer was removed."""
         self.booting = threading.Lock()
         """Servers start one at a time, or a small machine would starve them all."""
-        self._logs, self._members = logs, members
+        self.timetable = self.outside = None
+        self._logs, self._members, self._every_kind_of_job = logs, members, every_kind_of_job
         self._journal, self._reading = Journal(), threading.Lock()
 
     def __enter__(self):
@@ -97,9 +100,11 @@ class Stage:
         self._allow_leases()
         self.mongodb.initiate()
         self.proxy = stack.enter_context(Proxy(self.cluster))
-        self.operators = Operators(self.kube, processes, self.proxy, self.mongodb.uri, self.name)
-        stack.enter_context(self.operators.listener)
-        stack.callback(self.operators.listener.shutdown, socket.SHUT_RDWR)
+        for_pods = gateway.listen(self.cluster)
+        self.operators = Operators(self.kube, processes, self.proxy, self.mongodb.uri, self.name, for_pods)
+        for listener in self.operators.listeners:
+            stack.enter_context(listener)
+            stack.callback(listener.shutdown, socket.SHUT_RDWR)
         self.operators.keep_running()
 
         token = self.kube.token(self.name, self.ns.account("person", "jobgate-view", "jobgate-edit"))
@@ -112,8 +117,13 @@ class Stage:
             timeout=10,
         )
         stack.enter_context(self.api)
-        self.load = Load(self.ns, self.shared, self.api, self.mongodb.database)
-        self.workers = Workers(self.ns, processes, self.operators.url, self.shared / "journal")
+        self.load = Load(self.ns, self.shared, self.api, self.mongodb.database, restarts=self._every_kind_of_job)
+        if self._every_kind_of_job:
+            self.outside = stack.enter_context(Outside(gateway.listen(self.cluster), self.shared / "journal"))
+            self.timetable = timetable.Timetable(self.ns, self.api, self.outside, self.load.template)
+            self.load.rules += timetable.RULES
+        more_jobs = timetable.ON_WORKERS if self.timetable else ()
+        self.workers = Workers(self.ns, processes, self.operators.url, self.shared / "journal", more_jobs)
         self.holds = Holds(self.ns, processes, self.shared)
 
     @contextmanager

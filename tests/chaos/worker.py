@@ -15,7 +15,8 @@ class Witness(Job):
         self.journal, self.name = journal, name
 
     def execute(self, ctx):
-        me = (uuid.uuid4(), ctx.job, ctx.run_id, ctx.attempt, ctx.fencing_token, WORKER, ctx.parameters["shard"])
+        key = ctx.slice.start.strftime("%Y-%m-%dT%H:%M:%SZ") if ctx.slice else ctx.parameters["shard"]
+        me = (uuid.uuid4(), ctx.job, ctx.run_id, ctx.attempt, ctx.fencing_token, WORKER, key)
         append(self.journal, "alive", *me)
         # It ignores aborts, and a few runs last long enough to span a fault.
         time.sleep(4 if ctx.run_id.endswith("0") else 0.3)

@@ -8,11 +8,9 @@ from contextlib import contextmanager
 from sandbox.host import CHECKOUT
 from tests.chaos.load import CHAIN_JOBS, RIVALS, WORKER_JOBS
 
-_JOBS = dict.fromkeys(("worker-1", "worker-2"), WORKER_JOBS | CHAIN_JOBS) | {f"worker-{job}": [job] for job in RIVALS}
-
 
 class Workers:
-    def __init__(self, ns, processes, url, journal):
+    def __init__(self, ns, processes, url, journal, more_jobs):
         self.dead = set()
         """The ids of those whose process is known to have ended."""
         self._ns, self._processes = ns, processes
@@ -21,11 +19,13 @@ class Workers:
         env = [f"JOBGATE_URL={url}", f"JOBGATE_TOKEN_FILE={token_file}"]
         env += [f"JOBGATE_NAMESPACE={ns.name}", f"PYTHONPATH={CHECKOUT}"]
         self._command = ["env", "-i", *env, sys.executable, "-m", "tests.chaos.worker", journal]
-        for name in _JOBS:
+        self._jobs = dict.fromkeys(("worker-1", "worker-2"), (*WORKER_JOBS, *CHAIN_JOBS, *more_jobs))
+        self._jobs |= {f"worker-{job}": (job,) for job in RIVALS}
+        for name in self._jobs:
             self._start(name)
 
     def _start(self, name):
-        self._processes.start(name, [*self._command, *_JOBS[name]])
+        self._processes.start(name, [*self._command, *self._jobs[name]])
 
     @contextmanager
     def frozen(self, name):

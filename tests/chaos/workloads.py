@@ -29,8 +29,9 @@ def _has_ended(job):
 
 
 class Workloads:
-    def __init__(self, ns, template, accounts):
-        self._ns, self._template, self._accounts = ns, template, accounts
+    def __init__(self, ns, template, accounts, restarts):
+        """With `restarts`, a bare pod's container fails once, and its kubelet starts it again."""
+        self._ns, self._template, self._accounts, self._restarts = ns, template, accounts, restarts
         self._numbers = itertools.count()
         spec = {"schedule": "@daily", "suspend": True, "jobTemplate": {"spec": self._job_spec("nightly")}}
         uid = ns.create("CronJob", "nightly", spec)["metadata"]["uid"]
@@ -70,8 +71,11 @@ class Workloads:
     def _pod(self, job):
         """It has the label and the gate by hand, since the API server cannot reach these operators' webhook."""
         fields = {"POD": "metadata.name", "OWNER": f"metadata.labels['{_JOB_NAME}']"}
-        spec = self._template(existing_script(job, retries=job == "nightly"), **fields)["spec"]
+        restarts = self._restarts and job == "task"
+        fields |= {"INSTANCE": "metadata.uid"} if restarts else {}
+        spec = self._template(existing_script(job, retries=job == "nightly" or restarts), **fields)["spec"]
+        spec["restartPolicy"] = "OnFailure" if restarts else "Never"
         return {
             "metadata": {"labels": {"app": job, names.ROLE_LABEL: names.EXISTING_ROLE}},
-            "spec": spec | {"restartPolicy": "Never", "schedulingGates": [{"name": names.SCHEDULING_GATE}]},
+            "spec": spec | {"schedulingGates": [{"name": names.SCHEDULING_GATE}]},
         }

@@ -20,5 +20,6 @@ SLOW = COSTLY | {
 
 def test_the_promises_hold_under_real_faults(cluster, tmp_path):
     kinds = tuple(name for lane in LANES.values() for name in lane if name not in SLOW)
-    plan = Plan(seed=1, runs=100, faults=len(kinds), limit_seconds=360, members=1, kinds=kinds, repeat=False)
+    short = {"members": 1, "kinds": kinds, "repeat": False, "every_kind_of_job": False}
+    plan = Plan(seed=1, runs=100, faults=len(kinds), limit_seconds=360, **short)
     assert run(cluster, plan, tmp_path).problems == []
