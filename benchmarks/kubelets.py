@@ -12,7 +12,8 @@ from jobgate.resources.base import Json
 from sandbox.cluster import Cluster
 from tests.support.kube import Kube, Namespace, template
 
-HANDOVERS = 15
+# A kubelet looks for exits once a second, so each handover includes a random wait of up to that long.
+HANDOVERS = 30
 
 
 def _chain(cluster: Cluster, name: str) -> Json:
