@@ -127,8 +127,7 @@ def _of_policy(policy: Policy, now: datetime) -> Iterator[Activity]:
     yield (begun := begun.but(**fields, lasts_with=meta.uid, until=spec.until))
     if lift := signatures.fields.get("lifted"):
         yield _end_of(begun, lift.by, lift.at or now).but(reason=spec.lift_reason)
-    elif edited:
-        edit = signatures.edited
+    elif edited and (edit := policy.edited):
         yield begun.but(id=f"{begun.id}/{meta.generation}", action="Edit", by=edit.by, at=edit.at or now)
 
 

@@ -7,6 +7,7 @@ from weakref import WeakValueDictionary
 from jobgate.controller.runtime.cluster_cache import ClusterCache
 from jobgate.controller.runtime.failures import Conflict
 from jobgate.controller.runtime.records import RecordCache, new_version
+from jobgate.core.model.compaction import compacted
 from jobgate.core.model.cursors import Cursors
 from jobgate.core.ports import Store, Unavailable
 from jobgate.core.triggers.slice_parents import SliceProgress
@@ -75,7 +76,7 @@ class CursorCache:
         return saved
 
     def _note(self, cursors: Cursors) -> None:
-        self._known[cursors.job] = cursors
+        self._known[cursors.job] = compacted(cursors)
         for listener in self.listeners:
             listener(cursors.job)
 

@@ -8,9 +8,10 @@ from typing import Generic, TypeVar
 
 from pydantic import ValidationError
 
+from jobgate.core.model.compaction import compacted
 from jobgate.core.model.labels import Labels, ever_matched
 from jobgate.core.model.records import Run
-from jobgate.core.model.signatures import Signatures, abort_message
+from jobgate.core.model.signatures import Signature, Signatures, abort_message, last_edit
 from jobgate.protocol.activity import Person
 from jobgate.resources import kinds, names
 from jobgate.resources.base import Json, Model, describe_errors
@@ -96,6 +97,7 @@ class JobDefinition(_Resource[JobSpec | None]):
     @classmethod
     def read(cls, raw: Json) -> "JobDefinition":
         meta, (spec, problem) = Meta.read(raw), _read_spec(JobSpec, raw["spec"])
+        spec = spec and compacted(spec)
         if not labels_fit(meta.labels):
             spec, problem = None, f"metadata.labels: the labels take more than {MAX_LABEL_BYTES} bytes together"
         selection = raw["spec"].get("existing")
@@ -256,6 +258,7 @@ class Constraint(_Resource[ConstraintSpec]):
 @dataclass(frozen=True, slots=True)
 class Policy(_Resource[PolicySpec]):
     signatures: Signatures | None = None
+    edited: Signature | None = None
 
     @classmethod
     def read(cls, raw: Json, names_checked_since: datetime | None = None) -> "Policy":
@@ -267,7 +270,9 @@ class Policy(_Resource[PolicySpec]):
             scope, _ = _read_spec(model, {k: v for k, v in raw["spec"].items() if k in ("jobs", "selector", "except")})
             lifted = raw["spec"].get("lifted") is True
             spec = (scope or model()).but(suspend=True, reason=f"the policy is invalid: {problem}", lifted=lifted)
-        return cls(meta, spec, problem, raw.get("status", {}), Signatures.read(raw, names_checked_since))
+        return cls(
+            meta, spec, problem, raw.get("status", {}), Signatures.read(raw, names_checked_since), last_edit(raw)
+        )
 
     @property
     def maker(self) -> Person:
