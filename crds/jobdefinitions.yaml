@@ -1157,6 +1157,10 @@ spec:
                 - message
                 type: object
                 description: Set while the job has not succeeded within lateAfter.
+              watchProbe:
+                type: string
+                description: Ignore it. A new leader briefly sets it on one job, to check that it has seen all earlier
+                  changes.
               conditions:
                 description: If the job cannot run with this spec, Ready is False and gives the cause.
                 items:

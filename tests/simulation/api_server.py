@@ -1,12 +1,22 @@
 """An API server in memory: versions, preconditions, finalizers and graceful deletion."""
 
+import asyncio
 import itertools
 import json
 from datetime import timedelta
+from typing import NamedTuple
 
 from jobgate.core.ports import Refused
 from jobgate.resources import kinds, names
 from jobgate.resources.base import format_time
+from jobgate.resources.keys import ObjectKey
+
+
+class Change(NamedTuple):
+    key: ObjectKey
+    version: int
+    raw: dict
+    gone: bool
 
 
 def clone(raw):
@@ -67,6 +77,9 @@ class ApiServer:
         self.logs = {}
         self._versions = itertools.count(1)
         self.version = 0
+        self.definition_changes, self._definition_changed = [], asyncio.Event()
+        self.cache_lag = lambda: 0
+        """How many changes of definitions a listing from the cache lacks."""
 
     def all(self, kind):
         return list(self.objects.get(kind, {}).values())
@@ -84,9 +97,18 @@ class ApiServer:
         self.objects.setdefault(kind, {})[key] = raw
         if gone:
             del self.objects[kind][key]
+        if kind == kinds.JOB_DEFINITION:
+            self.definition_changes.append(Change(ObjectKey.of(*key), self.version, raw, gone))
+            self._definition_changed.set()
         for watcher in list(self.watchers):
             watcher(kind, raw, gone)
         return raw
+
+    async def definition_change(self, position):
+        while position >= len(self.definition_changes):
+            self._definition_changed.clear()
+            await self._definition_changed.wait()
+        return self.definition_changes[position]
 
     def change(self, kind, raw, edit):
         meta = raw["metadata"]
@@ -132,6 +154,12 @@ class ApiServer:
     async def list_all(self, kind, keep, namespace=""):
         found = [raw for raw in self.all(kind) if namespace in ("", raw["metadata"].get("namespace"))]
         return [keep(raw) for raw in found if is_watched(kind, raw)], self.version
+
+    async def list_cached(self, kind, keep, namespace):
+        assert kind == kinds.JOB_DEFINITION
+        known = self.definition_changes[: max(0, len(self.definition_changes) - self.cache_lag())]
+        latest = {each.key: each for each in known if namespace in ("", each.key.namespace)}
+        return [keep(each.raw) for each in latest.values() if not each.gone], known[-1].version if known else 0
 
     async def get(self, kind, namespace, name):
         return self.find(kind, namespace, name)

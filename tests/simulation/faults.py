@@ -5,6 +5,7 @@ import asyncio
 from jobgate.resources import kinds
 from tests.simulation import workers
 from tests.simulation.operators import Operator
+from tests.simulation.standbys import Standby
 
 
 class Faults:
@@ -24,17 +25,27 @@ class Faults:
     def _seconds(self):
         return self.dice.choice([2, 10, 45]) * self.dice.uniform(0.5, 1.5)
 
+    def _new_leader(self):
+        """Either a process that has just started, or the standby. A new standby then takes its place."""
+        sim = self.sim
+        standby = sim.standby if self.dice.random() < 0.7 else None
+        if standby:
+            standby.end_stall(after=self.dice.choice([0, 2, 12]))
+        if standby is sim.standby:
+            sim.standby = Standby(sim, stalled=self.dice.random() < 0.5)
+        return Operator(sim, standby=standby)
+
     async def crash(self):
         operators = self.sim.operators
         if operators:
             operators.pop(self.dice.randrange(len(operators))).crash()
             await asyncio.sleep(self.dice.choice([0, 1, 8]))
-            operators.append(Operator(self.sim))
+            operators.append(self._new_leader())
 
     async def second_operator(self):
         operators = self.sim.operators
         if len(operators) == 1:
-            operators.append(Operator(self.sim))
+            operators.append(self._new_leader())
             await asyncio.sleep(self.dice.uniform(10, 40))
             if len(operators) > 1:
                 operators.pop(self.dice.randrange(2)).crash()
@@ -50,7 +61,7 @@ class Faults:
             return
         frozen = operators.pop()
         frozen.sleep(loses_events=self.dice.random() < 0.7)
-        operators.append(second := Operator(self.sim))
+        operators.append(second := self._new_leader())
         await asyncio.sleep(self.dice.uniform(3, 25))
         if second in operators:
             operators.remove(second)

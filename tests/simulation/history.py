@@ -57,6 +57,7 @@ class Seeded:
     """A `storm` and then a `drain`, cut short by the first task that fails."""
 
     namespace, store_is_away = "shop", False
+    standby = None
     clock_error = timedelta(0)
     """What all operators add to the true time."""
 
@@ -119,6 +120,7 @@ class History(Seeded):
         # The ledger and the records must keep operators apart by themselves for as long as no data is lost.
         self.shares_epoch = self.loses_data or seed % 2 == 0
         self.api = ApiServer(now)
+        self.api.cache_lag = lambda: dice.choice([0, 0, 0, 1, 30]) if self.fault_rate else 0
         self.promises, self.store = self.checks(self), CheckedStore(self)
         self._schedules, self._asked = [], 0
         self.nodes = self.kubelets(self)

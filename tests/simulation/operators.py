@@ -51,9 +51,10 @@ class Line:
 
 
 class Operator:
-    def __init__(self, sim, line=Line):
+    def __init__(self, sim, line=Line, standby=None):
+        """With `standby`, it is that replica, which now takes over."""
         self.sim = sim
-        self.thawed = asyncio.Event()
+        self.thawed = standby.thawed if standby else asyncio.Event()
         self.thawed.set()
         skew = timedelta(milliseconds=sim.dice.randint(-500, 500))
         store, cluster = line(self, sim.store, StoreUnavailable), line(self, sim.api, Unavailable)
@@ -63,11 +64,13 @@ class Operator:
             namespaces=sim.dice.choice(served) if sim.shares_epoch else (f"own-{sim.dice.getrandbits(32)}",),
             takeover_delay=timedelta(seconds=sim.dice.choice([0, 2, 15])),
         )
-        controller = Manager(store, cluster, replace(options, **sim.options), lambda: now() + skew + sim.clock_error)
+        options, jobs = replace(options, **sim.options), standby and standby.jobs
+        controller = Manager(store, cluster, options, lambda: now() + skew + sim.clock_error, jobs)
         self._loses_events = False
         self.manager = controller
-        self._events = {kind: asyncio.Queue() for kind in WATCHED}
-        self.tasks = [sim.spawn(controller.run()), *(sim.spawn(self._watch(kind)) for kind in WATCHED)]
+        self._events = {kind: asyncio.Queue() for kind in WATCHED if not (jobs and kind == jobs.kind)}
+        self.tasks = [sim.spawn(controller.run()), *(sim.spawn(self._watch(kind)) for kind in self._events)]
+        self.tasks += standby.tasks if standby else []
         sim.api.watchers.append(self._on_event)
 
     def _on_event(self, kind, raw, gone):

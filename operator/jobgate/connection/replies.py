@@ -16,7 +16,7 @@ MAX_DEPTH = 210
 
 _STEPS = bytes.maketrans(b"[{]}", b"\x01\x01\xff\xff")
 _NOT_STRUCTURE = bytes(set(range(256)) - set(b'"[]{}'))
-_UP_TO_BRACKET = re.compile(rb'(?:[^"\[\]{}]++|"(?:[^"\\]++|\\.)*+")*+(.?)', re.DOTALL)
+UP_TO_BRACKET = re.compile(rb'(?:[^"\[\]{}]++|"(?:[^"\\]++|\\.)*+")*+(.?)', re.DOTALL)
 
 
 def decode(content: bytes) -> Any:
@@ -28,7 +28,7 @@ def limit_depth(content: bytes) -> bytes:
     if _depth(content) <= MAX_DEPTH:
         return content
     kept, start, depth = [], 0, 0
-    for match in _UP_TO_BRACKET.finditer(content):
+    for match in UP_TO_BRACKET.finditer(content):
         if match[1] in (b"[", b"{"):
             depth += 1
             if depth == MAX_DEPTH + 1:

@@ -9,7 +9,7 @@ from jobgate.controller.reconcilers.admission import JobRunAdmission
 from jobgate.controller.reconcilers.pruning import SETTLE
 from jobgate.controller.reconcilers.scheduler import SchedulerLoop
 from jobgate.controller.reconcilers.statuses import JobStatusReconciler
-from jobgate.controller.runtime import ClusterCache, CursorCache, Queues, RecordCache
+from jobgate.controller.runtime import Clock, ClusterCache, CursorCache, Queues, RecordCache
 from jobgate.controller.runtime.informer import Object
 from jobgate.controller.semaphore import Semaphore
 from jobgate.controller.triggers.base import TriggerDriver
@@ -20,6 +20,7 @@ from jobgate.core.model.job_holds import JobHold
 from jobgate.core.model.objects import Constraint, JobDefinition, JobRun, JobWorker, Policy
 from jobgate.core.model.pods import Node, Pod
 from jobgate.core.model.records import Run
+from jobgate.core.triggers.registry import trigger_of
 from jobgate.resources import names
 from jobgate.resources.keys import JobKey, ObjectKey
 from jobgate.resources.kinds import Kind
@@ -52,6 +53,7 @@ class EventHandlers:
     job_statuses: JobStatusReconciler
     triggers: Sequence[TriggerDriver]
     queues: Queues
+    now: Clock
 
     def __post_init__(self) -> None:
         self.scheduler.after_recovery = self.after_recovery
@@ -93,17 +95,37 @@ class EventHandlers:
             if not job_run.phase.final:
                 self.admission.keys.add(key)
                 queues.run_statuses.add(key, after=_RUN_STATUS_DELAY)
-        for job in cache.jobs.items.values():
-            if was_interrupted or any(driver.needs_resync(job) for driver in self.triggers):
-                queues.triggers.add(job.key)
+        if was_interrupted:
+            self._wake_all_jobs()
+            self._wake_rule_statuses(None)
+        else:
+            for job in cache.jobs.items.values():
+                if any(driver.needs_resync(job) for driver in self.triggers):
+                    queues.triggers.add(job.key)
         for driver in self.triggers:
             driver.after_resync()
         queues.outbox.add(EVERYTHING)
-        if was_interrupted:
-            for job in cache.jobs.items.values():
-                self._wake_lateness(job.key)
-                queues.job_statuses.add(job.key, after=_SUMMARY_DELAY)
-            self._wake_rule_statuses(None)
+
+    def _wake_all_jobs(self) -> None:
+        """There can be thousands of idle jobs, and those that have something to do must not wait behind them."""
+        queues, now = self.queues, self.now()
+        due, not_due, idle = [], [], []
+        for job in self.cache.jobs.items.values():
+            key, time = job.key, trigger_of(job.spec).may_be_due_at(job, now)
+            if time and time <= now:
+                due.append((time, key))
+            else:
+                not_due.append(key)
+                queues.triggers.add_at(key, time)
+            if self.records.of_job(key) or key in self.job_statuses.new_results:
+                queues.job_statuses.add(key, after=_SUMMARY_DELAY)
+            else:
+                idle.append(key)
+            self._wake_lateness(key)
+        for _, key in sorted(due):
+            queues.triggers.add(key)
+        queues.triggers.add_to_backlog(not_due)
+        queues.job_statuses.add_to_backlog(idle, after=_SUMMARY_DELAY)
 
     def clock_stepped(self) -> None:
         self.queues.wake_scheduler()
@@ -196,8 +218,8 @@ class EventHandlers:
         job = new or old
         if job is None or _only_status_changed(old, new):
             return
-        self._wake_job(job.key)
-        if self.semaphore.ready:
+        if self.semaphore.ready:  # Otherwise recovery wakes all jobs.
+            self._wake_job(job.key)
             self._wake_relatives(old, job)
         self._wake_rule_statuses(job.meta.namespace)
         if any(each and each.existing for each in (old, new)):
@@ -302,7 +324,7 @@ class EventHandlers:
             for hold in self.cache.job_holds.items.values():
                 if hold.job_key.name == names.hold_job(rule.meta.name):
                     self.queues.runs.add(hold.meta.uid)
-        if isinstance(rule, Policy):
+        if isinstance(rule, Policy) and self.semaphore.ready:
             for job in self.cache.jobs.items.values():
                 if any(each and each.covers(job.key, job.meta.labels) for each in (old, new)):
                     self._wake_job(job.key)

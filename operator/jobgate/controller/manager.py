@@ -33,6 +33,7 @@ from jobgate.controller.reconcilers.triggers import TriggerReconciler
 from jobgate.controller.recovery import Recovery
 from jobgate.controller.runtime import ClusterCache, CursorCache, Queues, RecordCache, ReportListener, WriteThrottle
 from jobgate.controller.runtime.clock import Clock, wall_clock, watch_for_steps
+from jobgate.controller.runtime.warm_informer import WarmInformer
 from jobgate.controller.semaphore import Semaphore
 from jobgate.controller.services.explanations import ExplanationService
 from jobgate.controller.services.runs import RunService
@@ -56,9 +57,18 @@ from jobgate.core.ports import Cluster, Store
 class Manager:
     """Its public attributes are for the HTTP server and local mode. No part of the controller is given the Manager."""
 
-    def __init__(self, store: Store, cluster: Cluster, options: Options, now: Clock = wall_clock) -> None:
+    def __init__(
+        self,
+        store: Store,
+        cluster: Cluster,
+        options: Options,
+        now: Clock = wall_clock,
+        jobs: WarmInformer | None = None,
+    ) -> None:
+        """`jobs` has the definitions, if the caller keeps them from before this Manager until after it."""
         self.store, self.now, self._resync_seconds = store, now, options.resync_seconds
-        self.cache = cache = ClusterCache(cluster, options.names_checked_since, now)
+        self.cache = cache = ClusterCache(cluster, options.names_checked_since, now, jobs)
+        self._own_informers = [each for each in cache.informers.values() if each is not jobs]
         self.records = records = RecordCache(store, now)
         self.cursors = cursors = CursorCache(store)
         self.queues = queues = Queues(records, now)
@@ -159,7 +169,7 @@ class Manager:
         recovery.after_reload += [job_statuses.recover, discovery.recover, *(driver.recover for driver in triggers)]
         recovery.after_reload.append(activity.recover)
         self._handlers = EventHandlers(
-            cache, records, cursors, semaphore, workers, scheduler, admission, job_statuses, triggers, queues
+            cache, records, cursors, semaphore, workers, scheduler, admission, job_statuses, triggers, queues, now
         )
         # Each queue, its reconciler, and how many keys of one namespace it works on at once.
         self._loops = [
@@ -189,7 +199,7 @@ class Manager:
                 tasks.create_task(loop())
             tasks.create_task(self.pruner.prune_regularly())
             tasks.create_task(watch_for_steps(self.now, self._handlers.clock_stepped))
-            for informer in self.cache.informers.values():
+            for informer in self._own_informers:
                 tasks.create_task(informer.resync(self._resync_seconds))
             while True:
                 self.scheduler.request_resync()

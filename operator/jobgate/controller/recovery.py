@@ -6,6 +6,7 @@ granting holds, and it refuses a database of another cluster. If only a call to 
 
 1. Begin a new epoch in Kubernetes, so that no earlier operator can start any more work.
 2. List the pods and the JobWorkers. They show all work that may be running, whatever MongoDB has lost.
+   Bring the other caches up to date too, since an earlier operator may have seen later rules and labels.
 3. Count each worker as running every job that its JobWorker lists, until it reports what it runs.
 4. Read the records again. Rebuild the missing ones from their pods, and bind outdated ones to their newest pod.
 5. Close the launches that the stored ledger had granted, and write a new ledger.
@@ -31,7 +32,7 @@ from jobgate.core.executors.worker import executor as worker_executor
 from jobgate.core.model.pods import Pod
 from jobgate.core.model.records import Run
 from jobgate.core.model.workers import Worker
-from jobgate.core.ports import Cluster, Store, UnusableStore
+from jobgate.core.ports import Cluster, Refused, Store, StoreUnavailable, Unavailable, UnusableStore
 from jobgate.core.run import damage, lifecycle
 from jobgate.core.scheduling.ledger import Ledger
 from jobgate.core.triggers.messages import owned_message_ids
@@ -64,6 +65,15 @@ class Recovery:
     """The other operator's epoch and ledger version, and since when they have not changed."""
 
     async def run(self) -> None:
+        try:
+            await self._recover()
+        except (StoreUnavailable, UnusableStore):
+            # The work that waits must show this cause, even if it was requested before this operator began to lead.
+            with suppress(Refused, Unavailable):
+                await self.cache.list_work_once()
+            raise
+
+    async def _recover(self) -> None:
         if self.semaphore.state is SemaphoreState.INTERRUPTED:
             await self._reload_store()
             self.semaphore.resume()
@@ -74,7 +84,7 @@ class Recovery:
             return
         await self.semaphore.begin_epoch()
         await self.store.prepare()
-        await self.cache.relist()
+        await self.cache.catch_up()
         await self.workers.begin_epoch()
         await self._reload_store()
         await self._void_grants(stored)

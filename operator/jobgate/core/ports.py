@@ -177,6 +177,9 @@ class Cluster(Protocol):
     async def list_all(self, kind: Kind, keep: Callable[[Json], T], namespace: str = "") -> tuple[list[T], int]:
         """Returns `keep(object)` for each object, and the version of the listing. Of pods, it lists only jobgate's."""
 
+    async def list_cached(self, kind: Kind, keep: Callable[[Json], T], namespace: str) -> tuple[list[T], int]:
+        """Like `list_all`, but it is cheap for the API server, and may be out of date. An empty namespace means all."""
+
     async def get(self, kind: Kind, namespace: str, name: str) -> Json | None: ...
 
     async def create(self, kind: Kind, body: Json, *, dry_run: bool = False) -> Json: ...

@@ -17,6 +17,7 @@ from jobgate.resources.base import Json
 MERGE_PATCH = "application/merge-patch+json"
 STRATEGIC_PATCH = "application/strategic-merge-patch+json"
 JSON_PATCH = "application/json-patch+json"
+_CHUNK_BYTES = 2**17
 _SOCKS_ERRORS = (aiohttp_socks.ProxyError, aiohttp_socks.ProxyConnectionError, aiohttp_socks.ProxyTimeoutError)
 
 
@@ -89,8 +90,12 @@ class KubeApi:
         query: Json | None = None,
         content_type: str = "application/json",
         seconds: float = 35,  # A little longer than an admission webhook may take.
+        on_chunk: Callable[[bytes], None] | None = None,
     ) -> bytes:
-        """`seconds` limits the whole call, including any wait that the API server asks for."""
+        """`seconds` limits the whole call, including any wait that the API server asks for.
+
+        With `on_chunk`, a successful reply is passed on in parts, and is not returned.
+        """
         options: Json = {
             "params": {key: str(value) for key, value in (query or {}).items()},
             "headers": {"Content-Type": content_type},
@@ -101,6 +106,8 @@ class KubeApi:
             async with asyncio.timeout(seconds):
                 while True:
                     async with await self._session.request(method, self.login.server + path, **options) as reply:
+                        if on_chunk and reply.status < 300:
+                            await _pass_on(reply, on_chunk)
                         content = await reply.read()
                     if reply.status < 300:
                         return content
@@ -135,6 +142,12 @@ class KubeApi:
             if refusal.status == 404:
                 return None
             raise
+
+
+async def _pass_on(reply: aiohttp.ClientResponse, on_chunk: Callable[[bytes], None]) -> None:
+    async for chunk in reply.content.iter_chunked(_CHUNK_BYTES):
+        on_chunk(chunk)
+        await asyncio.sleep(0)  # Reading does not wait while there is more in the buffer.
 
 
 def _error_message(content: bytes) -> str:

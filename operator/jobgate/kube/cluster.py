@@ -7,8 +7,9 @@ from datetime import datetime
 from typing import TypeVar
 
 from jobgate.core.model.objects import Meta
-from jobgate.core.ports import Refused
+from jobgate.core.ports import Refused, Unavailable
 from jobgate.kube.api import JSON_PATCH, MERGE_PATCH, STRATEGIC_PATCH, KubeApi
+from jobgate.kube.list_stream import ListStream
 from jobgate.resources import kinds, names
 from jobgate.resources.base import Json
 from jobgate.resources.kinds import Kind
@@ -32,6 +33,16 @@ class KubeCluster:
         for more, _ in await asyncio.gather(*(self._list(kind, each, exact, keep) for each in others)):
             items += more
         return items, version
+
+    async def list_cached(self, kind: Kind, keep: Callable[[Json], T], namespace: str) -> tuple[list[T], int]:
+        items: list[T] = []
+        stream, path = ListStream(lambda raw: items.append(keep(raw))), kind.path(namespace or None)
+        # With any other version, the API server may read from etcd. It ends every request after 60 s.
+        await self._api.send("GET", path, query={"resourceVersion": 0}, seconds=90, on_chunk=stream.feed)
+        try:
+            return items, stream.version()
+        except ValueError:
+            raise Unavailable(f"the API server broke off its answer to GET {path}") from None
 
     async def _list(
         self, kind: Kind, namespace: str | None, first_page: Json, keep: Callable[[Json], T], **selectors: str

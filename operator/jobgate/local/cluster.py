@@ -39,6 +39,8 @@ class LocalCluster:
     async def list_all(self, kind: Kind, keep: Callable[[Json], T], namespace: str = "") -> tuple[list[T], int]:
         return list(map(keep, self._objects[kind].values())), self._version
 
+    list_cached = list_all
+
     async def get(self, kind: Kind, namespace: str, name: str) -> Json | None:
         return self._objects[kind].get(name)
 

@@ -282,5 +282,7 @@ class JobStatus(Model):
     """The state of the job's events."""
     late: LateStatus | None = None
     """Set while the job has not succeeded within lateAfter."""
+    watch_probe: str | None = None
+    """Ignore it. A new leader briefly sets it on one job, to check that it has seen all earlier changes."""
     conditions: Conditions
     """If the job cannot run with this spec, Ready is False and gives the cause."""

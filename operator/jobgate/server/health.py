@@ -33,6 +33,8 @@ def add_probes(app: web.Application, backend: Backend) -> None:
                 await backend.store.ledger_version()
         except (Unavailable, UnusableStore, TimeoutError) as error:
             return web.Response(status=503, text=f"{str(error) or 'MongoDB does not answer'}\n")
+        if not backend.can_lead:
+            return web.Response(status=503, text="reading the JobDefinitions\n")
         if backend.manager and backend.manager.semaphore.problem:
             return web.Response(status=503, text=f"{backend.manager.semaphore.problem}\n")
         if backend.manager and not backend.manager.scheduler.has_recovered:

@@ -37,6 +37,10 @@ class Backend(Protocol):
     @property
     def leader_address(self) -> str | None: ...
 
+    @property
+    def can_lead(self) -> bool:
+        """False while this replica first reads the JobDefinitions."""
+
 
 @dataclass(frozen=True)
 class Call:

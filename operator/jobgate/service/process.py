@@ -4,7 +4,8 @@ import asyncio
 import logging
 import signal
 import socket
-from contextlib import AsyncExitStack
+from collections.abc import Sequence
+from contextlib import AsyncExitStack, suppress
 from datetime import timedelta
 
 import pymongo
@@ -16,15 +17,17 @@ from jobgate.connection.errors import ConfigError
 from jobgate.connection.login import Login
 from jobgate.controller.manager import Manager
 from jobgate.controller.options import Options
-from jobgate.controller.runtime.cluster_cache import WATCHED
+from jobgate.controller.runtime.cluster_cache import WATCHED, definitions_informer
 from jobgate.core.executors.pod.template import Installation
 from jobgate.core.logs.links import LogDefaults
-from jobgate.core.ports import Refused, Store, Unavailable
+from jobgate.core.model.cursors import Cursors
+from jobgate.core.ports import Refused, Store, Unavailable, UnusableStore
 from jobgate.kube import watches
 from jobgate.kube.api import KubeApi
 from jobgate.kube.cluster import KubeCluster
 from jobgate.kube.lease import Election
 from jobgate.kube.name_policy import NamePolicy
+from jobgate.protocol.errors import Unstorable
 from jobgate.protocol.people import MAX_CREDENTIAL_BYTES
 from jobgate.resources import kinds
 from jobgate.resources.base import Json
@@ -47,9 +50,10 @@ class CannotRun(Exception):
 
 
 class OperatorProcess:
-    def __init__(self, settings: Settings, api: KubeApi, store: Store, tls: Tls | None) -> None:
+    def __init__(self, settings: Settings, api: KubeApi, store: MongoStore, tls: Tls | None) -> None:
         self._name_policy = NamePolicy(api, settings.name_policy)
-        self.store, self.auth = store, Auth(api, self._name_policy)
+        self.store: Store = store
+        self.auth, self._preload_cursors = Auth(api, self._name_policy), store.preload_cursors
         self.namespaces, self.tls = settings.namespaces, tls
         self.manager: Manager | None = None
         self.metrics = Metrics()
@@ -60,6 +64,8 @@ class OperatorProcess:
         self._name = f"{identity} with its Lease in namespace {namespace}"
         self._election = Election(api, namespace, identity, _own_address(settings))
         self._cluster = KubeCluster(api, self.namespaces)
+        self._jobs = definitions_informer(self._cluster, self.namespaces)
+        self._preloaded: Sequence[Cursors] = ()
         self.webhook: WebhookServer | None = None
         if settings.webhook_name:
             self.webhook = WebhookServer(
@@ -70,11 +76,31 @@ class OperatorProcess:
     def leader_address(self) -> str | None:
         return self._election.leader_address
 
+    @property
+    def can_lead(self) -> bool:
+        return self._jobs.started.is_set()
+
     def _observe(self, kind: kinds.Kind, raw: Json, deleted: bool) -> None:
-        if self.webhook and kind == kinds.JOB_DEFINITION:
-            self.webhook.selections.observe(raw, deleted)
-        if self.manager:
+        if kind == self._jobs.kind:
+            if self.webhook:
+                self.webhook.selections.observe(raw, deleted)
+        elif self.manager:
             self.manager.cache.observe(kind, raw, deleted)
+
+    async def _elect(self) -> None:
+        # Until then, the Lease is left to a replica that could start work sooner.
+        await self._jobs.started.wait()
+        await self._election.run(self._lead)
+
+    async def _keep_cursors_parsed(self) -> None:
+        while True:
+            if self.manager is None:
+                # The readiness probe shows these errors.
+                with suppress(Unavailable, UnusableStore, Unstorable):
+                    self._preloaded = await self._preload_cursors()
+            elif self.manager.scheduler.has_recovered:
+                self._preloaded = ()
+            await asyncio.sleep(self._settings.resync_seconds)
 
     async def _lead(self) -> None:
         settings = self._settings
@@ -91,23 +117,26 @@ class OperatorProcess:
             names_checked_since=self._name_policy.since,
             keep_activity=timedelta(days=settings.activity_days),
         )
-        self.manager = Manager(self.store, self._cluster, options)
+        self.manager = Manager(self.store, self._cluster, options, jobs=self._jobs)
         self.metrics.follow(self.manager)
         try:
             await self.manager.run()
         finally:
             self.manager = None
+            self._jobs.listeners.clear()
             self.metrics.follow(None)
 
     async def run(self, cleanup: AsyncExitStack) -> None:
         started, stop_watching, stop = asyncio.Event(), asyncio.Event(), asyncio.Event()
         await self._name_policy.refresh()
-        checking = asyncio.create_task(self._name_policy.follow(self._settings.resync_seconds))
-        electing = asyncio.create_task(self._election.run(self._lead))
+        every = self._settings.resync_seconds
+        reads = (self._name_policy.follow(every), self._jobs.resync(every), self._keep_cursors_parsed())
+        reading = [asyncio.create_task(each) for each in reads]
+        electing = asyncio.create_task(self._elect())
         watching = asyncio.create_task(
-            watches.watch(self.api.login, WATCHED, self.namespaces, self._observe, started, stop_watching)
+            watches.watch(self.api.login, WATCHED, self.namespaces, self._observe, started, stop_watching, self._jobs)
         )
-        tasks = (electing, watching, checking, *(self.webhook.tasks if self.webhook else ()))
+        tasks = (electing, watching, *reading, *(self.webhook.tasks if self.webhook else ()))
         for task in tasks:
             task.add_done_callback(lambda _: started.set())
             task.add_done_callback(lambda _: stop.set())
@@ -118,8 +147,8 @@ class OperatorProcess:
 
         await stop.wait()
         ended_early = [task for task in tasks if task.done()]
-        electing.cancel()
-        checking.cancel()
+        for task in (electing, *reading):
+            task.cancel()
         await asyncio.wait([electing])
         await cleanup.aclose()
         stop_watching.set()

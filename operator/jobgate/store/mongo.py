@@ -34,6 +34,7 @@ from jobgate.resources.run import ACTIVE_PHASES, FINAL_PHASES, Phase
 from jobgate.store import documents
 from jobgate.store.batching import Batcher
 from jobgate.store.documents import Damaged
+from jobgate.store.mongo_cursors import CursorReader
 from jobgate.store.mongo_definitions import Definitions
 from jobgate.store.mongo_errors import refusals, translate_errors, translated, write_errors
 from jobgate.store.mongo_search import activity_filter, filter_and_index
@@ -180,6 +181,7 @@ class MongoStore:
         self._workers, self._activity = self.database["workers"], self.database["activity"]
         self._definitions = Definitions(self.database["definitions"], self._runs)
         self._run_writes = Batcher[tuple[Run, str | None, RawBSONDocument], bool](self._save_runs)
+        self._cursor_reader = CursorReader(self._cursors)
         self._copied: set[str] = set()
 
     async def close(self) -> None:
@@ -383,8 +385,13 @@ class MongoStore:
         return {(str(each["_id"]["namespace"]), str(each["_id"]["topic"])): each["count"] async for each in groups}
 
     async def cursors(self, job_key: JobKey | None = None) -> list[Cursors]:
-        found = self._cursors.find({"_id": job_key} if job_key else {})
-        return await self._read(documents.read_cursors, await found.to_list())
+        stored = await self._cursor_reader.find({"_id": job_key} if job_key else {})
+        return await self._read(self._cursor_reader.parse, stored)
+
+    @translated
+    async def preload_cursors(self) -> list[Cursors]:
+        """Writes nothing. While the caller keeps the result, `cursors` parses only the documents that have changed."""
+        return await self._cursor_reader.preload()
 
     async def save_cursors(self, cursors: Cursors, expected: str | None) -> bool:
         return await _write_if(self._cursors, cursors.job, documents.cursors_document(cursors), "revision", expected)

@@ -47,6 +47,7 @@ def test_doctor_and_the_metrics_show_that_mongodb_is_away(operator, jobgate):
     operator.stop()
     operator.start(ready=False, JOBGATE_MONGODB_URI=f"mongodb://me:hunter2@127.0.0.1:{free_ports(1)[0]}")
     try:
+        eventually(lambda: "\njobgate_leader 1" in operator.probe("/metrics")[1], "the operator to lead")
         found = {each["check"]: each for each in json.loads(jobgate("doctor -o json", 11).stdout)}
         assert (found["Readiness"]["level"], found["API and holds"]["level"]) == ("Problem", "Unchecked")
         assert "MongoDB" in found["Readiness"]["message"]

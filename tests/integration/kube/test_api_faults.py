@@ -4,10 +4,11 @@ import asyncio
 
 import pytest
 
+from jobgate.controller.runtime.warm_informer import WarmInformer
 from tests.chaos.proxy import Proxy, refusal
 from tests.support.kube import eventually
 from tests.support.kubelet import is_live
-from tests.support.operator import SYSTEM
+from tests.support.operator import SYSTEM, Operator
 
 pytestmark = pytest.mark.own_operator
 
@@ -50,6 +51,50 @@ def test_with_watches_stalled_for_good_holds_are_freed_and_liveness_fails(ns, ku
         return status == 500 and "watch" in text
 
     eventually(liveness_fails, "liveness to fail")
+
+
+def test_a_standby_writes_nothing_and_catches_up_without_listing_the_definitions(
+    ns, kubelet, running_proxy, operator, database, tmp_path
+):
+    proxy, calls = running_proxy, []
+
+    async def note(request, send):
+        calls.append((request.method, request.path, dict(request.query)))
+        return await send()
+
+    def writes():
+        return [path for method, path, _ in calls if method != "GET"]
+
+    for number in range(WarmInformer.few):
+        ns.job(f"idle-{number}", worker={})
+    ns.job("backup", whenBusy="Queue")
+    ns.job("report")
+    for name in ("backup-1", "backup-2"):
+        ns.run(name)
+    proxy.stalled, proxy.meddle = False, note
+    kubeconfig = ns.kube.write_kubeconfig(tmp_path / "kubeconfig", SYSTEM, "jobgate", proxy.url)
+    standby = Operator(ns.kube, tmp_path, database.name, **operator.scope, KUBECONFIG=str(kubeconfig))
+    try:
+        standby.start()
+        kubelet.start("backup-1")
+        proxy.stalled = True
+        ns.patch("JobDefinition", "backup", {"spec": {"suspend": True}})
+        ns.wait("backup-2", reason="Suspended")
+        kubelet.finish("backup-1")
+        ns.wait("backup-1", phase="Succeeded")
+        assert writes() == []
+
+        operator.stop()
+        ns.run("report-1")
+        eventually(lambda: any("/jobdefinitions/" in path for path in writes()), "the probe")
+        proxy.stalled = False
+        proxy.end_watches()
+        kubelet.pod("report-1")
+        assert ns.pods("backup-2") == []
+        listings = [query for _, path, query in calls if path.endswith("/jobdefinitions") and "watch" not in query]
+        assert listings == [{"limit": "1"}, {"resourceVersion": "0"}]
+    finally:
+        standby.stop()
 
 
 @pytest.mark.parametrize("stored", ["never", "at once", "after the run has ended"])

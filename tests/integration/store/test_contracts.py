@@ -12,6 +12,7 @@ from pymongo.read_concern import ReadConcern
 
 from jobgate.connection.login import Login
 from jobgate.controller.services import failed_batches
+from jobgate.core.model.cursors import Cursors
 from jobgate.core.model.records import Report, RunQuery
 from jobgate.kube.api import KubeApi
 from jobgate.kube.cluster import KubeCluster
@@ -92,6 +93,17 @@ class TestMongo(StoreContract, DamageContract):
         assert (found["reference"].damage, found["reference"].report) == (None, report)
         assert "dueAt" in (await store.pending_messages("n", "t", 1, due_by=at(0)))[0].damage
         assert await store.next_message_time("n", "t", at(0)) is None
+
+    async def test_preloading_writes_nothing_and_hides_no_later_change(self, store, by_hand):
+        for job in ("n/same", "n/edited", "n/damaged"):
+            await store.save_cursors(Cursors(job=job, revision="1"), None)
+        await by_hand.edit("cursors", "n/damaged", ticks=5)
+        preloaded = {each.job: each for each in await store.preload_cursors()}
+        assert await by_hand.count("damaged") == 0
+        await by_hand.edit("cursors", "n/edited", slices=5)
+        read = {each.job: each for each in await store.cursors()}
+        assert read["n/same"] is preloaded["n/same"] and read["n/edited"].damage
+        assert await by_hand.count("damaged") == 2
 
     async def test_a_record_that_mongodb_refuses_fails_alone_and_is_no_outage(self, store, by_hand):
         store.on_error = lambda: pytest.fail("it counted as an outage")

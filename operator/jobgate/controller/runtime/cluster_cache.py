@@ -1,12 +1,13 @@
 """The controller's cached view of the cluster."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from datetime import datetime
 from typing import Any
 
 from jobgate.controller.runtime.clock import Clock
 from jobgate.controller.runtime.informer import Informer, T
+from jobgate.controller.runtime.warm_informer import WarmInformer
 from jobgate.controller.runtime.workqueue import together
 from jobgate.core.executors import freeing_holds
 from jobgate.core.model.graph import JobGraph
@@ -37,6 +38,11 @@ def _group_of(job: JobDefinition) -> str:
     return job.meta.namespace if job.existing else topic_of(job)
 
 
+def definitions_informer(cluster: Cluster, namespaces: Sequence[str]) -> WarmInformer:
+    """For a process that watches these namespaces, or all if there are none."""
+    return WarmInformer(cluster, _group_of, list(dict.fromkeys(namespaces)) or [""])
+
+
 def _declared(job: JobDefinition) -> object:
     return job.meta.uid, job.meta.labels, job.spec, job.problem, job.parents, job.sliced, job.events
 
@@ -51,7 +57,13 @@ def _items_of(informers: list[Informer[T]]) -> list[T]:
 
 
 class ClusterCache:
-    def __init__(self, cluster: Cluster, names_checked_since: Callable[[], datetime | None], now: Clock) -> None:
+    def __init__(
+        self,
+        cluster: Cluster,
+        names_checked_since: Callable[[], datetime | None],
+        now: Clock,
+        jobs: Informer[JobDefinition] | None = None,
+    ) -> None:
         def with_names(read: Callable[[Json, datetime | None], T]) -> Callable[[Json], T]:
             return lambda raw: read(raw, names_checked_since())
 
@@ -65,7 +77,7 @@ class ClusterCache:
                     return replace(pod, rejection_seen_at=known.rejection_seen_at)
             return replace(pod, rejection_seen_at=now()) if pod.rejected else pod
 
-        self.jobs = Informer(cluster, kinds.JOB_DEFINITION, JobDefinition.read, _group_of)
+        self.jobs = jobs or Informer(cluster, kinds.JOB_DEFINITION, JobDefinition.read, _group_of)
         self.job_runs = Informer(cluster, kinds.JOB_RUN, with_names(JobRun.read), lambda job_run: job_run.job_key)
         self.pods: Informer[Pod] = Informer(
             cluster, kinds.POD, read_pod, _run_of, lambda raw: read_pod(_without_status(raw))
@@ -165,5 +177,9 @@ class ClusterCache:
         informers = self.rule_informers
         await together(*(each.relist_in(namespace) if each.kind.namespaced else each.relist() for each in informers))
 
-    async def relist(self) -> None:
-        await together(*(informer.relist() for informer in self.informers.values()))
+    async def list_work_once(self) -> None:
+        work: list[Informer[Any]] = [self.job_runs, self.job_holds, self.pods]
+        await together(*(informer.relist() for informer in work if not informer.was_listed))
+
+    async def catch_up(self) -> None:
+        await together(*(informer.catch_up() for informer in self.informers.values()))

@@ -32,7 +32,7 @@ class UnreadableObject(Exception):
     """The object exists, so it must not be treated as deleted."""
 
 
-class _Entry(NamedTuple, Generic[T]):
+class Entry(NamedTuple, Generic[T]):
     key: ObjectKey
     version: int
     item: T | None
@@ -85,6 +85,10 @@ class Informer(Generic[T]):
         self._listing_seconds = 0.0
         self.unannounced = 0
         """Listings in a row that found changes, with no watch event in between."""
+
+    @property
+    def was_listed(self) -> bool:
+        return self._last_listing_done > 0
 
     def group(self, name: str) -> list[T]:
         return list(self._groups.get(name, {}).values())
@@ -141,6 +145,10 @@ class Informer(Generic[T]):
         self.observe(written)
         return written
 
+    async def catch_up(self) -> None:
+        """Afterwards, the cache has every change that was made before the call."""
+        await self.relist()
+
     async def relist(self) -> None:
         """Callers share a listing, but never one that was begun before they called."""
         wanted = self._listings_begun + 1
@@ -167,12 +175,16 @@ class Informer(Generic[T]):
             # Either a newer listing of all namespaces has finished meanwhile, or etcd was restored.
             await self.relist()
             return
-        known = [key for key in self._versions if key.namespace == namespace]
+        self._apply_in(namespace, listed, version)
+
+    def _apply_in(self, namespace: str, listed: list[Entry[T]], version: int) -> bool:
+        """An empty namespace means all."""
+        known = [key for key in self._versions if not namespace or key.namespace == namespace]
         newer = {key: self._versions[key] for key in known if self._versions[key] > version}
         self._versions |= dict.fromkeys(known, version) | {each.key: each.version for each in listed} | newer
-        self._apply(listed, known, newer)
+        return self._apply(listed, known, newer)
 
-    def _apply(self, listed: list[_Entry[T]], known: list[ObjectKey], newer: Container[str]) -> bool:
+    def _apply(self, listed: list[Entry[T]], known: list[ObjectKey], newer: Container[str]) -> bool:
         """Updates the cache from a listing, except for the `newer` keys. Returns whether anything changed."""
         current = dict.fromkeys(each.key for each in listed)
         before = {key: _version(self.items.get(key)) for key in (*known, *current) if key not in newer}
@@ -184,13 +196,13 @@ class Informer(Generic[T]):
                 self._put(key, item, problem)
         return any(version != _version(self.items.get(key)) for key, version in before.items())
 
-    def _entry(self, raw: Json) -> _Entry[T]:
+    def _entry(self, raw: Json) -> Entry[T]:
         """Converts each object as it arrives, or reuses the known one. A long raw listing would not fit in memory."""
         key, version = _key(raw), int(raw["metadata"]["resourceVersion"])
         known = self.items.get(key)
         if known and known.meta.version == version:
-            return _Entry(key, version, known, self.unreadable.get(key))
-        return _Entry(key, version, *self._try_read(raw))
+            return Entry(key, version, known, self.unreadable.get(key))
+        return Entry(key, version, *self._try_read(raw))
 
     async def resync(self, every: float) -> None:
         """Lists regularly, in case the watch missed events."""
@@ -199,11 +211,14 @@ class Informer(Generic[T]):
             await asyncio.sleep(min(self._listing_seconds / _LISTING_SHARE, every * _LONGEST_STRETCH) - every)
             try:
                 if not self._listing.locked():
-                    await self.relist()
+                    await self._repair()
             except (Refused, Unavailable) as error:
                 log.warning("cannot list %s: %s", self.kind.plural, error)
             except Exception:
                 log.exception("cannot list %s", self.kind.plural)
+
+    async def _repair(self) -> None:
+        await self.relist()
 
     def _try_read(self, raw: Json) -> tuple[T | None, str | None]:
         """One strange object must not stop the work on all the others."""

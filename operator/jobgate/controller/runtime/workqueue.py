@@ -3,7 +3,7 @@
 import asyncio
 import logging
 from collections import Counter, deque
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterable
 from contextlib import suppress
 from datetime import datetime
 from operator import attrgetter
@@ -76,6 +76,8 @@ class WorkQueue(Generic[K]):
         self._now = now
         self._ready = _Turns[K]()
         self._wanted: set[str] = set()
+        self._backlog = _Turns[K]()
+        self._in_backlog: set[str] = set()
         self._working: dict[str, float] = {}
         self._timers: dict[str, asyncio.TimerHandle] = {}
         self._deferred_since: dict[str, float] = {}
@@ -95,6 +97,16 @@ class WorkQueue(Generic[K]):
         self._wanted.add(key)
         if key not in self._working:
             self._ready.put(self.namespace_of(key), key)
+
+    def add_to_backlog(self, keys: Iterable[K], after: float = 0) -> None:
+        """For passes that will probably find nothing to do. No key from `add` waits behind them."""
+        if after > 0:
+            asyncio.get_running_loop().call_later(after, self.add_to_backlog, keys)
+            return
+        for key in keys:
+            if key not in self._in_backlog:
+                self._in_backlog.add(key)
+                self._backlog.put(self.namespace_of(key), key)
 
     def add_at(self, key: K, time: datetime | None) -> None:
         if time:
@@ -120,33 +132,49 @@ class WorkQueue(Generic[K]):
             async with asyncio.TaskGroup() as tasks:
                 for _ in range(per_namespace * _NAMESPACES_AT_ONCE):
                     tasks.create_task(self._work(handle, running))
+                for _ in range(_NAMESPACES_AT_ONCE):
+                    tasks.create_task(self._work_off_backlog(handle, running))
                 await running
         finally:
             for timer in self._timers.values():
                 timer.cancel()
 
     async def _work(self, handle: Callable[[K], Awaitable[None]], running: asyncio.Future[None]) -> None:
-        loop = asyncio.get_running_loop()
         while not running.done():
             namespace, key = await self._ready.take()
             self._wanted.discard(key)
-            self._working[key] = loop.time()
-            failure = None
-            try:
-                await handle(key)
-                self.failures.clear(key)
-                self._deferred_since.pop(key, None)
-            except _Deferred:
-                self.add(key, after=1)
-            except Exception as error:
-                failure = error
-                self._retry(namespace, key, error)
-            self.on_done(loop.time() - self._working.pop(key), failure)
-            if key in self._wanted:
-                self._ready.put(namespace, key)
+            await self._make_pass(handle, namespace, key)
             # A handler that never had to wait must not starve the others.
             await asyncio.sleep(0)
             self._ready.done(namespace)
+
+    async def _work_off_backlog(self, handle: Callable[[K], Awaitable[None]], running: asyncio.Future[None]) -> None:
+        while not running.done():
+            namespace, key = await self._backlog.take()
+            if key in self._in_backlog and (key in self._working or key in self._wanted):
+                self.add(key)
+            elif key in self._in_backlog:
+                await self._make_pass(handle, namespace, key)
+            await asyncio.sleep(0)
+            self._backlog.done(namespace)
+
+    async def _make_pass(self, handle: Callable[[K], Awaitable[None]], namespace: str, key: K) -> None:
+        loop = asyncio.get_running_loop()
+        self._in_backlog.discard(key)
+        self._working[key] = loop.time()
+        failure = None
+        try:
+            await handle(key)
+            self.failures.clear(key)
+            self._deferred_since.pop(key, None)
+        except _Deferred:
+            self.add(key, after=1)
+        except Exception as error:
+            failure = error
+            self._retry(namespace, key, error)
+        self.on_done(loop.time() - self._working.pop(key), failure)
+        if key in self._wanted:
+            self._ready.put(namespace, key)
 
     def _retry(self, namespace: str, key: K, error: Exception) -> None:
         if isinstance(error, Refused | Unavailable | UnusableStore):

@@ -50,6 +50,10 @@ class Trigger:
         """What an idle job waits for, as shown by `jobgate why`."""
         return "nothing has asked for a run"
 
+    def may_be_due_at(self, job: JobDefinition, now: datetime) -> datetime | None:
+        """A quick guess at when the job next has a run to make. It only decides which jobs a new leader takes first."""
+        return now if job.spec and self.is_set(job.spec) else None
+
     def start_command(self, job: JobDefinition) -> str | None:
         return f"jobgate run {job.meta.name} -n {job.meta.namespace}"
 

@@ -1,6 +1,7 @@
 """The trigger of a job that has `schedule`. ticks.py has the arithmetic."""
 
 from collections.abc import Collection, Iterable, Iterator, Mapping
+from contextlib import suppress
 from datetime import datetime, timedelta
 from itertools import pairwise
 
@@ -39,6 +40,16 @@ class ScheduleTrigger(Trigger):
     def next_run(self, job: JobDefinition, now: datetime) -> str:
         due = ticks.next_due(_schedule(job), job.key, now)
         return f"its next tick is at {format_time(due)}" if due else "its schedule has no more ticks"
+
+    def may_be_due_at(self, job: JobDefinition, now: datetime) -> datetime | None:
+        is_current = job.status.get("observedGeneration") == job.meta.generation
+        shown = job.status.get("schedule", {}) if is_current else {}
+        # Someone else may have written the status, and one job must not keep the others from being woken.
+        with suppress(ValueError, ArithmeticError):
+            if time := shown.get("owedSince") or shown.get("nextTime"):
+                return datetime.fromisoformat(time)
+            return ticks.next_due(_schedule(job), job.key, job.meta.created_at)
+        return now
 
     def cursor_ahead(self, job: JobDefinition, cursors: Cursors, now: datetime) -> CursorAhead | None:
         if not (cursors.ticks and (tick := ticks.passed_over(cursors.ticks, now))):

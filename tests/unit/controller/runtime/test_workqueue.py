@@ -150,3 +150,20 @@ async def test_a_namespace_whose_calls_hang_takes_only_its_share_of_the_workers(
         assert await following(1) == ["b0"]
         go_on.set()
         assert await following(98) == [f"a{number}" for number in range(2, 100)]
+
+
+async def test_no_key_waits_behind_the_backlog_and_none_is_handled_twice_at_once(queue):
+    go_on = asyncio.Event()
+
+    async def handle(key):
+        if key == "slow":
+            await go_on.wait()
+
+    queue.add_to_backlog(["slow", "idle", "woken", "idle", "last"])
+    async with working(queue, handle) as following:
+        assert await following(1) == ["slow"]
+        queue.add("slow")
+        queue.add("woken")
+        assert await following(1) == ["woken"]
+        go_on.set()
+        assert sorted(await following(3)) == ["idle", "last", "slow"]
