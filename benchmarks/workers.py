@@ -126,5 +126,5 @@ async def workers(rig: Rig) -> AsyncIterator[Row]:
         ours / pods >= 30,
     )
     yield Row(
-        "The same, beside a bare pymongo loop", f"bare {bare:.0f}/s: {ours / bare:.2f}x", "0.5x", ours / bare >= 0.5
+        "The same, beside a bare pymongo loop", f"bare {bare:.0f}/s: {ours / bare:.2f}x", "1.5x", ours / bare >= 1.5
     )

@@ -96,7 +96,8 @@ def kill_primary(stage, dice):
 def _remembered(copy):
     """A worker forgets a run once it has reported its end, so one that is open in the copy seems not to have come."""
     attempts = ((run["_id"], each) for run in copy.get("runs", []) for each in run["attempts"])
-    return frozenset((run, str(each["number"])) for run, each in attempts if each["outcome"] or not each["worker"])
+    known = ((run, each) for run, each in attempts if each.get("outcome") or not each.get("worker"))
+    return frozenset((run, str(each["number"])) for run, each in known)
 
 
 def _lose_data(stage, copy):

@@ -239,7 +239,7 @@ class Chaos:
         doubted = {"reason": "NoEvidence", "attempts": {"$elemMatch": {"outcome": None}}}
         for run in list(stage.mongodb.database.runs.find(_ACTIVE | doubted)):
             attempt = run["attempts"][-1]
-            pods = {attempt["podUid"], *(pod["uid"] for pod in (run.get("workload") or {}).get("pods", []))}
+            pods = {attempt.get("podUid"), *(pod["uid"] for pod in (run.get("workload") or {}).get("pods", []))}
             destroyed = pods & stage.stripped or (stage.last_loss and attempt["boundAt"] < stage.last_loss[0])
             line = max((each.last for each in stage.journal.work if each.run == _name_in_journal(run)), default=0)
             silent_since = self._last_lines.setdefault((run["_id"], line), now)

@@ -84,7 +84,8 @@ class DamageContract:
         assert stored.read(Run, found.to_json()) == found, "the Client must read it too"
 
     async def test_any_damaged_field_of_a_running_record_keeps_its_hold_and_the_others_readable(self, store, by_hand):
-        keys = {*documents.run_document(running("r")), "report"} - {"at", "format", "revision", "namespace", "job"}
+        keys = {*documents.run_document(running("r")), *running("r").model_dump(exclude={"id", "damage"})}
+        keys -= {"at", "format", "revision", "namespace", "job"}
         cases = [(key, [[5]]) for key in sorted(keys - {"phase"})]
         cases += [("attempts", []), ("phase", 5), ("phase", "Odd"), ("definition", "{")]
         cases += [(key, GONE) for key in ("phase", "attempts", "launch", "keepsHold", "createdAt")]

@@ -1,5 +1,6 @@
 """Whatever a stored model accepts comes back from a store as it went in."""
 
+import asyncio
 import random
 
 import pytest
@@ -52,6 +53,12 @@ class RoundTripContract:
             assert await store.save_run(run, "first")
             assert await store.save_report(key, report)
             assert await store.runs([key]) == [run.but(report=report)]
+
+    async def test_runs_that_are_replaced_together(self, store, draws):
+        await store.insert_runs([drawn_run(rng, key) for rng, key in draws])
+        runs = {key: drawn_run(rng, key).but(revision="second") for rng, key in draws}
+        assert all(await asyncio.gather(*(store.save_run(run, "first") for run in runs.values())))
+        assert {run.id: run for run in await store.runs(runs)} == runs
 
     async def test_the_ledger(self, store, draws):
         version = None

@@ -95,6 +95,19 @@ class StoreContract:
         writes += [(run("old").but(revision="4"), "1"), (run("old").but(revision="5"), "1")]
         assert await asyncio.gather(*(store.save_run(*each) for each in writes)) == [True, False, False, True, False]
 
+    async def test_each_of_many_records_is_written_only_over_its_own_revision(self, store):
+        before = [run(name, blocker="x", parameters={"a": "b"}).but(revision=name) for name in "abcd"]
+        await store.insert_runs(before)
+        await store.save_report("a", report := Report(serial=1, launch=1, data={"$ref": "a", "a.b": "$c"}))
+        await store.save_log("a", 1, "tail")
+        after = [run(name, message="$phase", labels={"a.b": name, "$id": "c"}) for name in "abcde"]
+        # The writers of b and c each expect the revision that the other record has. The record e does not exist.
+        answers = await asyncio.gather(*map(store.save_run, after, "acbde"))
+        assert answers == [True, False, False, True, False]
+        stored = sorted(await store.active_runs(), key=lambda each: each.id)
+        assert stored == [after[0].but(report=report), *before[1:3], after[3]]
+        assert await store.logs("a") == {1: "tail"}
+
     async def test_a_chain_is_stored_only_up_to_a_taken_id(self, store):
         assert await store.insert_runs([run("b")]) == 1
         assert await store.insert_runs([run("a"), run("b"), run("c")]) == 1

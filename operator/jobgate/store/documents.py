@@ -44,6 +44,9 @@ _HIGHEST_TOKEN = 2**53
 _LONG_AGO = datetime(1970, 1, 1, tzinfo=UTC)
 # These must be present. With the model's defaults for them, a running run would look as if it had not started.
 _RUN_KEYS = ("phase", "attempts", "launch", "keepsHold", "definition")
+_EMPTY_DEFAULTS = {
+    field.alias: field.default for field in Run.model_fields.values() if not (field.default or field.alias in _RUN_KEYS)
+}
 
 
 class Damaged(NamedTuple):
@@ -73,10 +76,12 @@ def _require(document: Document, *keys: str) -> None:
 
 
 def run_document(run: Run) -> Json:
+    """Leaves out what is empty, since the time that MongoDB needs for a write grows with the number of fields."""
+    fields = run.model_dump(exclude={"id", "definition", "report", "damage"}, exclude_none=True)
     return {
         **({"messageIds": ids} if (ids := owned_message_ids(run)) else {}),
         **({RUN_BATCH: name} if (name := (run.labels | run.request_labels).get(RUN_BATCH_LABEL)) else {}),
-        **run.model_dump(exclude={"id", "definition", "report", "damage"}),
+        **{key: value for key, value in fields.items() if value != _EMPTY_DEFAULTS.get(key)},
         "format": FORMAT,
         "at": run.sorted_at,
         # Format 1 has the definition's text here.

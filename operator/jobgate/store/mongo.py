@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 import bson
 from bson.codec_options import TypeDecoder, TypeRegistry
 from bson.raw_bson import RawBSONDocument
-from pymongo import AsyncMongoClient, IndexModel, InsertOne, ReadPreference, UpdateOne
+from pymongo import AsyncMongoClient, IndexModel, ReadPreference
 from pymongo.asynchronous.collection import AsyncCollection
 from pymongo.asynchronous.cursor import AsyncCursor
 from pymongo.errors import BulkWriteError, DuplicateKeyError, PyMongoError
@@ -37,6 +37,7 @@ from jobgate.store.documents import Damaged
 from jobgate.store.mongo_cursors import CursorReader
 from jobgate.store.mongo_definitions import Definitions
 from jobgate.store.mongo_errors import refusals, translate_errors, translated, write_errors
+from jobgate.store.mongo_run_writes import RunWrite, at_revision, write_runs
 from jobgate.store.mongo_search import activity_filter, filter_and_index
 from jobgate.store.mongo_waits import make_cancellation_safe
 
@@ -114,13 +115,9 @@ class _PlainMaps(TypeDecoder):
         return dict(value.as_doc())
 
 
-def _at_revision(id_: str, field: str, expected: str) -> Json:
-    return {"_id": id_, field: {"$not": _TEXT} if expected == documents.NO_REVISION else expected}
-
-
 async def _write_if(collection: _Collection, id_: str, fields: Json, field: str, expected: str | None) -> bool:
     if expected is not None:
-        return (await collection.update_one(_at_revision(id_, field, expected), {"$set": fields})).matched_count == 1
+        return (await collection.replace_one(at_revision(id_, field, expected), fields)).matched_count == 1
     try:
         await collection.insert_one({"_id": id_, **fields})
     except DuplicateKeyError:
@@ -180,7 +177,7 @@ class MongoStore:
         self._cursors, self._messages = self.database["cursors"], self.database["messages"]
         self._workers, self._activity = self.database["workers"], self.database["activity"]
         self._definitions = Definitions(self.database["definitions"], self._runs)
-        self._run_writes = Batcher[tuple[Run, str | None, RawBSONDocument], bool](self._save_runs)
+        self._run_writes = Batcher[RunWrite, bool](self._save_runs)
         self._cursor_reader = CursorReader(self._cursors)
         self._copied: set[str] = set()
 
@@ -229,7 +226,7 @@ class MongoStore:
         document = await self._ledger.find_one({"_id": _LEDGER}, {"version": True})
         return documents.revision_of(document.get("version")) if document else None
 
-    async def _prepared(self, run: Run, *, new: bool) -> RawBSONDocument:
+    async def _prepared(self, run: Run) -> RawBSONDocument:
         """Encodes a record and saves its definition. This comes before batching, so that a bad record fails alone."""
         try:
             form = run.definition and definitions.stored_form(run.definition)
@@ -237,7 +234,7 @@ class MongoStore:
             raise Unstorable(f"its definition cannot be encoded: {str(error)[:200]}") from None
         # Raise Unstorable already here, because `insert_runs` catches it to save the earlier records.
         with refusals():
-            data = bson.encode({**({"_id": run.id} if new else {}), **documents.run_document(run)})
+            data = bson.encode({"_id": run.id, **documents.run_document(run)})
         if len(data) > _MAX_RECORD_BYTES:
             raise Unstorable(f"it takes {len(data)} bytes, over the limit of {_MAX_RECORD_BYTES}")
         if run.definition and form and not self._definitions.is_written(form):
@@ -245,34 +242,17 @@ class MongoStore:
         return RawBSONDocument(data)
 
     async def save_run(self, run: Run, expected: str | None) -> bool:
-        return await self._run_writes.add((run, expected, await self._prepared(run, new=expected is None)))
+        return await self._run_writes.add(RunWrite(run.id, expected, run.revision, await self._prepared(run)))
 
     @translated
-    async def _save_runs(self, writes: list[tuple[Run, str | None, RawBSONDocument]]) -> list[bool | Exception]:
-        operations: list[Any] = [
-            InsertOne(document)
-            if expected is None
-            else UpdateOne(_at_revision(run.id, "revision", expected), {"$set": document})
-            for run, expected, document in writes
-        ]
-        try:
-            result, refused = (await self._runs.bulk_write(operations, ordered=False)).bulk_api_result, {}
-        except BulkWriteError as error:
-            result, refused = dict(error.details), write_errors(error)
-        if result["nInserted"] + result["nMatched"] == len(writes):
-            return [True] * len(writes)
-        # The reply does not say which writes matched. It is safe that an already overwritten write counts as failed.
-        found = self._runs.find({"_id": {"$in": [run.id for run, *_ in writes]}}, {"revision": True})
-        stored = {document["_id"]: document.get("revision") async for document in found}
-        return [
-            refused.get(position) or stored.get(run.id) == run.revision for position, (run, *_) in enumerate(writes)
-        ]
+    async def _save_runs(self, writes: list[RunWrite]) -> list[bool | Exception]:
+        return await write_runs(self._runs, writes)
 
     async def insert_runs(self, runs: list[Run]) -> int:
         chain: list[Any] = []
         try:
             for run in runs:
-                chain.append(await self._prepared(run, new=True))
+                chain.append(await self._prepared(run))
         except Unstorable:
             if not chain:
                 raise

@@ -73,7 +73,7 @@ def test_a_vanished_pod_keeps_its_hold_even_when_its_jobrun_goes(ns, node, holds
     ns.delete("Pod", name, gracePeriodSeconds=0)
     ns.wait("migrate-1", reason="NoEvidence", message="vanished")
     ns.delete("JobRun", "migrate-1")
-    eventually(lambda: (record("migrate-1")["attempts"][0]["stop"] or {}).get("reason") == "Deleted")
+    eventually(lambda: record("migrate-1")["attempts"][0].get("stop", {}).get("reason") == "Deleted")
     assert holds(ns) == ["migrate-1"]
 
     api = operator.api(ns.kube.token(ns.name, ns.account("admin", "jobgate-view", "jobgate-edit")))

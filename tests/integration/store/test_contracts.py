@@ -1,9 +1,11 @@
 import asyncio
 import secrets
+from collections import Counter
 from datetime import UTC, datetime
 from functools import partial
 
 import bson
+import pymongo
 import pytest
 from bson import DatetimeMS, json_util
 from pymongo import AsyncMongoClient, monitoring
@@ -14,6 +16,7 @@ from jobgate.connection.login import Login
 from jobgate.controller.services import failed_batches
 from jobgate.core.model.cursors import Cursors
 from jobgate.core.model.records import Report, RunQuery
+from jobgate.core.ports import StoreUnavailable
 from jobgate.kube.api import KubeApi
 from jobgate.kube.cluster import KubeCluster
 from jobgate.protocol.errors import Unstorable
@@ -53,10 +56,11 @@ class MongoByHand:
 
 class Commands(monitoring.CommandListener):
     def __init__(self):
-        self.names = []
+        self.names, self.updates = [], []
 
     def started(self, event):
         self.names.append(event.command_name)
+        self.updates += event.command.get("updates", [])
 
     succeeded = failed = lambda self, event: None
 
@@ -126,6 +130,37 @@ class TestMongo(StoreContract, DamageContract):
         await store.save_log("full", 1, "tail")
         assert await store.logs("full") == {}
 
+    @pytest.mark.parametrize("cause", ["validator", "size"])
+    async def test_a_record_that_stops_a_shared_statement_fails_alone(self, store, by_hand, cause):
+        store.on_error = lambda: pytest.fail("it counted as an outage")
+        await store.insert_runs([run(name) for name in "abcde"])
+        if cause == "validator":
+            await store.database.command("collMod", "runs", validator={"parameters.c": {"$exists": False}})
+        else:
+            await by_hand.edit("runs", "c", logs="x" * (2**24 - 5000))
+        later = [run(name, parameters={name: "x" * 50_000}).but(revision="2") for name in "abcde"]
+        answers = await asyncio.gather(*map(store.save_run, later, "11110"), return_exceptions=True)
+        assert isinstance(answers.pop(2), Unstorable) and answers == [True, True, True, False]
+        assert {each.id for each in await store.active_runs() if each.revision == "2"} == set("abd")
+
+    async def test_writes_that_timed_out_can_be_repeated_and_undo_no_later_write(self, store):
+        await store.insert_runs(first := [run(f"r{number:03}") for number in range(150)])
+        second = [each.but(revision="2") for each in first]
+        # A fast server may finish in time. On a slow one, the time ends in the middle of a statement.
+        with pymongo.timeout(0.1):
+            answers = await asyncio.gather(*(store.save_run(each, "1") for each in second), return_exceptions=True)
+        assert all(each is True or isinstance(each, StoreUnavailable) for each in answers)
+        assert await store.save_run(second[0], "1") and await store.save_run(second[0].but(revision="3"), "2")
+        assert await asyncio.gather(*(store.save_run(each, "1") for each in second)) == [False] + [True] * 149
+        assert Counter(each.revision for each in await store.active_runs()) == {"3": 1, "2": 149}
+
+    async def test_a_save_keeps_a_batch_failed_and_its_messages_taken(self, store):
+        await store.save_run(failed := batch("b", "m").but(phase=Phase.FAILED), None)
+        await store.mark_failed(["b"], "t")
+        assert await store.save_run(failed.but(revision="2", messages=[]), "1")
+        assert len(await store.failed_batches(failed.namespace, "t", 5)) == 1
+        assert await store.taken_messages(["m"]) == ["m"]
+
     async def test_a_definition_that_a_wipe_took_unnoticed_is_put_back(self, store, by_hand):
         await store.save_run(first := run("a", definition=large_definition()), None)
         await by_hand.lose_definitions()
@@ -158,6 +193,9 @@ class TestMongo(StoreContract, DamageContract):
         await watched.save_run(run("d"), None)
         await watched.save_run(run("d").but(revision="2"), "1")
         assert commands.names == ["update", "insert", "insert", "update"]
+        commands.updates.clear()
+        assert all(await asyncio.gather(*(watched.save_run(run(name).but(revision="2"), "1") for name in "abc")))
+        assert (len(commands.names), len(commands.updates)) == (5, 1)
         await watched.close()
 
     async def test_reviewing_batches_reads_no_other_record(self, store):
