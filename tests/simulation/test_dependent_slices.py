@@ -421,10 +421,12 @@ async def test_a_parent_forgets_no_stretch_of_success_that_a_child_still_needs(s
     assert sim.ran()[1:] == ["load"] * 12 + ["rollup"]
 
 
+@pytest.mark.parametrize("children", [[], ["rollup"]], ids=["alone", "with a child"])
 @story
-async def test_an_old_success_that_an_operator_still_takes_for_unfinished_does_not_hide_a_later_failure(sim):
-    for job, parents in (("load", []), ("rollup", ["load"])):
-        sim.sliced(job, "1d", "2026-10-01T00:00:00Z", "2026-10-02T00:00:00Z", *parents)
+async def test_an_old_success_that_an_operator_takes_for_unfinished_does_not_hide_a_later_failure(sim, children):
+    sim.sliced("load", "1d", "2026-10-01T00:00:00Z", "2026-10-02T00:00:00Z")
+    for child in children:
+        sim.sliced(child, "1d", "2026-10-01T00:00:00Z", "2026-10-02T00:00:00Z", "load")
     await sim.settle()
     (success,) = sim.records("load")
     sim.fail("load")
@@ -435,3 +437,17 @@ async def test_an_old_success_that_an_operator_still_takes_for_unfinished_does_n
     sim.manager.queues.triggers.add(stale.job_key)
     await sim.settle()
     assert (await sim.coverage("load")).done == []
+
+
+@story
+async def test_a_rerun_of_a_job_with_no_dependencies_waits_for_the_cursor_so_that_its_failure_counts(sim):
+    sim.sliced("load", "1d", "2026-10-01T00:00:00Z", "2026-10-02T00:00:00Z")
+    await sim.settle()
+    (success,) = sim.records("load")
+    sim.fail("load")
+    async with sim.manager.cursors.lock(success.job_key):
+        await sim.rerun(success)
+        await sim.settle()
+        assert sim.ran() == ["load"]
+    await sim.settle()
+    assert (sim.ran(), (await sim.coverage("load")).done) == (["load", "load"], [])

@@ -183,8 +183,7 @@ class EventHandlers:
         self.queues.triggers.add(job_key)
         self.queues.job_statuses.add(job_key, after=_SUMMARY_DELAY)
         self._wake_lateness(job_key)
-        graph = self.cache.graph
-        if graph.is_sliced(job_key) and (graph.parents(job_key) or graph.children(job_key)):
+        if self.cache.graph.is_sliced(job_key):
             self.queues.wake_scheduler()
             self._wake_dependent_jobs(job_key)
 

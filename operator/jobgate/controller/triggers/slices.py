@@ -51,13 +51,11 @@ class SliceDriver(TriggerDriver):
         await self.cursors.save(cursors.but(slices=cursor))
 
     async def _not_in_cursor(self, job_key: JobKey, cursor: SliceCursor) -> list[Run]:
-        by_span, graph = sorted(self._progress.sliced_runs(job_key), key=lambda each: each[1]), self.cache.graph
+        by_span = sorted(self._progress.sliced_runs(job_key), key=lambda each: each[1])
         runs = [run for run, _ in by_span if run.definition and run.id not in cursor.open]
-        if not (runs and (graph.parents(job_key) or graph.children(job_key))):
-            return runs
-        # Such a slice starts only once the cursor has it. So if it has started, another operator has settled it, and
-        # its result must not count again after later ones.
-        stored = await self.records.reload([run.id for run in runs])
+        # A slice starts only once the cursor has it. So if it has run, another operator has settled it, and its result
+        # must not count again after later ones.
+        stored = await self.records.reload([run.id for run in runs]) if runs else {}
         return [run for run in runs if (now := stored.get(run.id)) and not (now.phase.final and now.attempts)]
 
     def needs_resync(self, job: JobDefinition) -> bool:

@@ -1,4 +1,5 @@
-"""Keeps a slice from running beside an overlapping slice of its parent, or on data that the parent is replacing.
+"""Keeps a slice from starting before its job's cursor has it, and from running beside an overlapping slice of its
+parent, or on data that the parent is replacing.
 
 The parent goes first, unless the child's slice already has a hold, or awaits its result.
 """
@@ -27,15 +28,14 @@ def waits(waiting: Iterable[Run], holding: Collection[str], progress: SliceProgr
     found: dict[str, Wait] = {}
     for job_key, runs in by_job.items():
         found.update(_for_own_results(runs, progress.sliced_runs(job_key)))
-        parents, children = graph.parents(job_key), graph.children(job_key)
-        if not (parents or children) or not graph.is_sliced(job_key):
+        if not graph.is_sliced(job_key):
             continue
-        # Otherwise it could end before the cursor knows of it, and the others would not learn what it has changed.
+        # Otherwise it could end before the cursor knows of it, and its result would never count.
         if (cursor := progress.cursor(job_key)) or not progress.cursors(job_key).damage:
             found |= {run.id: _NOT_IN_CURSOR for run, _ in runs if not (cursor and run.id in cursor.open)}
-        for child in children:
+        for child in graph.children(job_key):
             found.update(_for_child(runs, child, holding, progress))
-        for parent in parents:
+        for parent in graph.parents(job_key):
             found.update(_for_parent(runs, parent, progress))
     return found
 
