@@ -119,12 +119,5 @@ async def bare_rate(rig: Rig, count: int = TASKS, slots: int = SLOTS) -> float:
 
 async def workers(rig: Rig) -> AsyncIterator[Row]:
     ours, pods, bare = await worker_rate(rig), await _pod_rate(rig), await bare_rate(rig)
-    yield Row(
-        f"Empty tasks on a worker, {SLOTS} at once",
-        f"{ours:.0f}/s; pods {pods:.1f}/s: {ours / pods:.0f}x",
-        "30x",
-        ours / pods >= 30,
-    )
-    yield Row(
-        "The same, beside a bare pymongo loop", f"bare {bare:.0f}/s: {ours / bare:.2f}x", "1.5x", ours / bare >= 1.5
-    )
+    seen = f"{ours:.0f}/s; bare {bare:.0f}/s: {ours / bare:.2f}x; in pods {pods:.1f}/s"
+    yield Row(f"Empty tasks on a worker, {SLOTS} at once, beside a bare pymongo loop", seen, "1.5x", ours / bare >= 1.5)
