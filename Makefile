@@ -1,6 +1,6 @@
 PYTHON ?= python3
 BIN := .venv/bin
-COMPILE := $(BIN)/uv pip compile --quiet --universal --python-version 3.11 --no-header --no-annotate pyproject.toml
+COMPILE := $(BIN)/uv pip compile --quiet --universal --python-version 3.11 --no-header --no-annotate
 VERSIONS ?= oldest newest
 
 .PHONY: help venv demo test test-unit test-integration test-e2e images upgrade-test compat chaos bench lint generate lock
@@ -15,6 +15,10 @@ venv: .venv/.installed ## Create .venv from locks/dev.txt
 	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
 	$(BIN)/pip install --quiet --no-deps -r locks/dev.txt
 	$(BIN)/pip install --quiet --no-deps --editable .
+	touch $@
+
+.venv/.peers-installed: locks/peers.txt .venv/.installed
+	$(BIN)/pip install --quiet --no-deps -r locks/peers.txt
 	touch $@
 
 demo: venv ## Install jobgate in a throwaway cluster and run the quickstart
@@ -50,7 +54,7 @@ compat: venv ## Test and install on the oldest and newest versions (Linux, root)
 	done; done; \
 	test -z "$$failed" || { echo "Failed:$$failed" >&2; exit 1; }
 
-bench: venv ## Measure jobgate beside the built-in controllers; ONLY="handover burst" picks measures
+bench: .venv/.peers-installed ## Measure jobgate beside the built-in controllers and two task queues; ONLY="handover burst" picks measures
 	PYTHONPATH=hack $(BIN)/python -m benchmarks $(ONLY)
 
 chaos: venv ## Check the promises under real faults (Linux, root); RUNS=n FAULTS=n set its size, SEED=n its order
@@ -69,6 +73,7 @@ generate: venv ## Rewrite the generated files
 	$(BIN)/python hack/generate.py
 
 lock: venv ## Bring locks/ in line with pyproject.toml
-	$(COMPILE) --output-file locks/runtime.txt
-	$(COMPILE) --group dev --constraint locks/runtime.txt --output-file locks/dev.txt
+	$(COMPILE) pyproject.toml --output-file locks/runtime.txt
+	$(COMPILE) pyproject.toml --group dev --constraint locks/runtime.txt --output-file locks/dev.txt
+	$(COMPILE) --group peers --constraint locks/dev.txt --output-file locks/peers.txt
 	! grep -n '://' locks/*.txt

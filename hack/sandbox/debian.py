@@ -1,5 +1,6 @@
 """Programs from the machine's own apt sources."""
 
+import re
 import shutil
 import tempfile
 from functools import cache
@@ -34,6 +35,17 @@ def program(package: str, name: str) -> Path:
     raise SandboxError(f"the package {package} has no program {name}")
 
 
+def dependencies(package: str) -> list[str]:
+    """The packages that a package names as its dependencies."""
+    return re.findall(r"Depends: (\S+)", _ask("apt-cache", "depends", package))
+
+
+def lacking(package: str) -> list[str]:
+    """The packages that an installation of this one would add to the machine."""
+    plan = _ask("apt-get", "install", "--simulate", "--no-install-recommends", package)
+    return re.findall(r"^Inst (\S+) \(", plan, re.MULTILINE)  # An upgrade has its old version before the bracket.
+
+
 def install(packages: dict[str, str]) -> None:
     """Install, as root, the packages whose commands are missing. Keys are commands, values packages."""
     with cache_lock("debian"):
@@ -42,6 +54,11 @@ def install(packages: dict[str, str]) -> None:
             apt = ("env", "DEBIAN_FRONTEND=noninteractive", "apt-get")
             run(*apt, "update")
             run(*apt, "install", "--yes", "--no-install-recommends", "--no-remove", *missing)
+
+
+def _ask(command: str, *args: str) -> str:
+    with cache_lock("debian"):
+        return run("env", "LC_ALL=C", command, *_private_index(), *args).stdout
 
 
 @cache
