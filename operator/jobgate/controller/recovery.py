@@ -1,8 +1,9 @@
 """What happens at start, and after MongoDB was wiped or restored, or another operator has taken over?
 
-The operator checks the ledger's version in every pass, and its epoch in every launch. If either is not the one that
-it wrote, no run gets a hold until the following steps are done. It first waits while another operator is still
-granting holds, and it refuses a database of another cluster. If only a call to MongoDB has failed, step 4 is enough.
+The operator checks the ledger's version with each grant or soon after each pass, and its epoch in every launch. If
+either is not the one that it wrote, no run gets a hold until the following steps are done. It first waits while
+another operator is still granting holds, and it refuses a database of another cluster. If only a call to MongoDB has
+failed, step 4 is enough.
 
 1. Begin a new epoch in Kubernetes, so that no earlier operator can start any more work.
 2. List the pods and the JobWorkers. They show all work that may be running, whatever MongoDB has lost.

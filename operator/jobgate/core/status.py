@@ -156,6 +156,11 @@ def with_results(status: JobStatus, recent: Sequence[Run], last_success: Run | N
     )
 
 
+def shows_runs(job: JobDefinition) -> bool:
+    """A run that awaits its result shows only in the state."""
+    return bool(job.status.get("running") or job.status.get("queued") or job.status.get("state") == "Running")
+
+
 def job_status(
     job: JobDefinition, refusal: Wait | None, active: Collection[Run], rules: Rules, now: datetime, unrecorded: int = 0
 ) -> JobStatus:

@@ -17,7 +17,7 @@ Severity = Literal["failure", "warning", "success", "info"]
 # Worst first, with the words for one event and for a count of them.
 _TYPES: dict[EventType, tuple[Severity, str, str]] = {
     EventType.FAILED: ("failure", "failed", "failed"),
-    EventType.NO_EVIDENCE: ("warning", "keeps its hold with no evidence", "with no evidence"),
+    EventType.NO_EVIDENCE: ("warning", "is stuck with no evidence", "with no evidence"),
     EventType.LATE: ("warning", "is late", "late"),
     EventType.RECOVERED: ("success", "recovered", "recovered"),
     EventType.SUCCEEDED: ("success", "succeeded", "succeeded"),

@@ -63,6 +63,8 @@ class AttemptBody(Model):
     stop: OutcomeBody | None = None
     stop_at: Instant | None = None
     finished_at: Instant | None = None
+    freed_at: Instant | None = None
+    """When its hold was freed, if that was before its outcome was known."""
     outcome: OutcomeBody | None = None
     log_link: str | None = None
     """Where the user's log store shows this attempt's log."""
@@ -214,5 +216,7 @@ class RunBody(Model):
     report: ReportBody = ReportBody()
     paused_job: bool = False
     finished_at: Instant | None = None
+    result_at: Instant | None = None
+    """When its result was recorded, if that was after it had finished. Records are sorted by this time then."""
     damage: str | None = None
     """Why the stored record cannot be read or saved. Other fields may then be missing."""

@@ -189,7 +189,8 @@ class JobMetrics:
     def _of_holds(self) -> Iterator[Metric]:
         """A person's JobHold has the job name hold:CONSTRAINT here, so that it raises the same alerts as a run."""
         taken = [run for run in self._job_holds if run.hold and not run.hold.after_failure]
-        doubted = Counter(run.job_key for run in self._runs + taken if run.current and run.reason == Reason.NO_EVIDENCE)
+        holding = (run for run in self._runs + taken if run.current and not run.awaits_result)
+        doubted = Counter(run.job_key for run in holding if run.reason == Reason.NO_EVIDENCE)
         doubted.update(hold.job for hold in self._holds if hold.worker and hold.worker.doubt)
         yield _job_gauge("holds_without_evidence", "Holds whose work may or may not have stopped.", doubted.items())
         starts = [(hold.job, hold.since) for hold in self._holds]

@@ -168,7 +168,7 @@ def test_policies_release_and_updates_that_keep_the_place(ns, kubelet, page, rec
     set_node(ns.kube, ns.name, ready="Unknown")
     go(page, "Overview")
     expect(page.locator("#attention")).to_contain_text("upgrade")
-    go(page.locator("#attention li", has_text="Stuck hold"), "migrate-1")
+    go(page.locator("#attention li", has_text="No evidence"), "migrate-1")
     dialog = fill_in(page, "Release", {"How do you know": "the rack is off"})
     expect(dialog).to_contain_text("may still be running")
     dialog.get_by_role("checkbox").check()

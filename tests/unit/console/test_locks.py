@@ -91,7 +91,7 @@ SILENT = hold_or_release(held("h", process=PROCESS, reason="an index"), "process
         (held("h", process=PROCESS), ["Abort"], None),
         (lifecycle.stop(held("h", process=PROCESS), lifecycle.aborted("AbortRequested", "stop"), NOW), [], None),
         (lifecycle.finish(held("h", process=PROCESS), lifecycle.failed("Error", "exit 1"), NOW), [], None),
-        (SILENT, ["Release"], "Stuck hold"),
+        (SILENT, ["Release"], "No evidence"),
         (after_failure("h", "x"), ["Rerun", "Release"], "Held after failure"),
     ],
 )
@@ -100,7 +100,7 @@ async def test_a_hold_has_the_fitting_actions(text_of, show, hold, buttons, conc
     page = await text_of("/runs/ns/h")
     assert [each for each in ("Rerun", "Abort", "Release") if f"{each} Close" in page] == buttons
     overview = await text_of("/")
-    assert [each for each in ("Stuck hold", "Held after failure") if each in overview] == [concern] * bool(concern)
+    assert [each for each in ("No evidence", "Held after failure") if each in overview] == [concern] * bool(concern)
     assert [each for each in ("Rerun", "Abort", "Release") if f"{each} Close" in overview] == buttons * bool(concern)
     for path in (*LISTS, "/jobs/ns/a", "/runs/ns/h"):
         assert "hold:c" not in await text_of(path)

@@ -44,7 +44,7 @@ def test_a_reason_that_only_repeats_the_type_is_left_out():
         (context(), "info", "shop/tell: test message from jobgate"),
         (context(event(count=7)), "failure", "shop/export failed (7 times)"),
         (context(event("Late")), "warning", "shop/export is late"),
-        (context(event("NoEvidence", "hold:db")), "warning", "shop/hold:db keeps its hold with no evidence"),
+        (context(event("NoEvidence", "hold:db")), "warning", "shop/hold:db is stuck with no evidence"),
         (context(event("Recovered")), "success", "shop/export recovered"),
         (context(event("Succeeded")), "success", "shop/export succeeded"),
         (context(event(), event("Recovered")), "failure", "shop/export: 2 events (1 failed, 1 recovered)"),

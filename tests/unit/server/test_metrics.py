@@ -139,6 +139,7 @@ async def test_job_holds_are_counted_by_type_and_are_no_runs_of_a_job(leader):
     await leader.save(given_hold("manual", -30, clusterConstraint="all"))
     await leader.save(given_hold("left", -40, **failure))
     await leader.save(waiting_hold("waiting", constraint="other"))
+    await leader.save(builders.running().with_attempt(freed_at=NOW).with_reason("NoEvidence", "its result is missing"))
     ended = await leader.save(given_hold("ended", -60, **failure))
     await leader.save(lifecycle.finish(ended, Outcome(phase="Succeeded", reason="Repaired", message=""), NOW))
 
@@ -156,6 +157,7 @@ async def test_job_holds_are_counted_by_type_and_are_no_runs_of_a_job(leader):
         ("oldest_job_hold_age_seconds", "Process", "db"): 50,
         ("oldest_job_hold_age_seconds", "Manual", "all"): 30,
         ("oldest_job_hold_age_seconds", "AfterFailure", "a"): 40,
+        ("runs_running", "a"): 1,
         ("holds_without_evidence", "hold:db"): 1,
         ("oldest_hold_age_seconds", "hold:db"): 50,
         ("oldest_hold_age_seconds", "hold:all"): 30,

@@ -50,7 +50,7 @@ def _next_in_line(parts: Sequence[Queue], query: Json) -> Json:
 
 
 LISTS = {
-    "/v1/runs": Listing("records", _newest("runs", lambda run: run.finished_at or run.created_at)),
+    "/v1/runs": Listing("records", _newest("runs", lambda run: run.result_at or run.finished_at or run.created_at)),
     "/v1/activity": Listing("records", _newest("entries", lambda entry: entry.at)),
     "/v1/latest": Listing("records", _by_job),
     "/v1/queue": Listing("records", _next_in_line),

@@ -188,7 +188,7 @@ class JobStatusReconciler:
     async def recover(self) -> None:
         """The last operator may have died before it wrote the latest results into their jobs' statuses."""
         latest, jobs = await self.store.find_runs(RunQuery(phases=RESULTS, limit=500)), self.cache.jobs.items.values()
-        busy = [job.key for job in jobs if job.status.get("running") or job.status.get("queued")]
+        busy = [job.key for job in jobs if status.shows_runs(job)]
         self.new_results |= {run.job_key: run.id for run in latest} | dict.fromkeys(busy, "unknown")
 
 

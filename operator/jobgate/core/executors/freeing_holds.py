@@ -220,14 +220,14 @@ def overdue_stop(attempt: Attempt, what: str, now: datetime) -> str | None:
 
 
 def overdue_result(attempt: Attempt, now: datetime) -> str | None:
-    if attempt.finished_at and now >= attempt.finished_at + _STOP_TIMEOUT:
-        return f"pod {attempt.pod} ended at {format_time(attempt.finished_at)}, but its kubelet has not said how"
+    if attempt.freed_at and now >= attempt.freed_at + _STOP_TIMEOUT:
+        return f"pod {attempt.pod} had ended by {format_time(attempt.freed_at)}, but its kubelet has not said how"
     return None
 
 
 def attempt_review_at(attempt: Attempt) -> list[datetime | None]:
     """When `node_loss`, `overdue_stop` and `overdue_result` may change only because time has passed."""
-    ends_due = (after_grace(attempt, attempt.stop_at), attempt.finished_at)
+    ends_due = (after_grace(attempt, attempt.stop_at), attempt.freed_at)
     return [after_grace(attempt, attempt.node_lost_at), *(due and due + _STOP_TIMEOUT for due in ends_due)]
 
 

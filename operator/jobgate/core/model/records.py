@@ -89,7 +89,9 @@ class Attempt(Model):
     """Saved before the work is told to stop, so that the cause survives a crash."""
     stop_at: Instant | None = None
     finished_at: Instant | None = None
-    """When its work and its hold ended. A pod's outcome may come later."""
+    """When its work ended. For a pod, this is the kubelet's time."""
+    freed_at: Instant | None = None
+    """When the operator freed its hold, if that was before its outcome was known."""
     outcome: Outcome | None = None
     log_link: str | None = None
 
@@ -307,6 +309,8 @@ class Run(Model):
     paused_job: bool = False
     """This failure paused the job, so the count of failures in a row starts again after it."""
     finished_at: Instant | None = None
+    result_at: Instant | None = None
+    """When its result was recorded, if that was after `finished_at`."""
     damage: str | None = None
     """Why the real record cannot be read or saved, if this is only a placeholder for it. It is never stored."""
 
@@ -345,7 +349,7 @@ class Run(Model):
     def awaits_result(self) -> bool:
         """Its attempt is open, but the work has ended and the hold is free."""
         attempt = self.current
-        return attempt is not None and attempt.finished_at is not None
+        return attempt is not None and attempt.freed_at is not None
 
     @property
     def worker_key(self) -> ObjectKey | None:
@@ -408,7 +412,7 @@ class Run(Model):
 
     @property
     def sorted_at(self) -> datetime:
-        return self.finished_at or self.created_at
+        return self.result_at or self.finished_at or self.created_at
 
     @property
     def latest_report(self) -> Report:
@@ -443,7 +447,7 @@ class Run(Model):
 
 
 class RunQuery(Model):
-    """Selects records, newest first by when they finished (unfinished ones: by when they were created)."""
+    """Selects records, newest first by when they got their result (unfinished ones: by when they were created)."""
 
     namespace: str | None = None
     job: str | None = None

@@ -52,12 +52,12 @@ def _close_attempt(run: Run, outcome: Outcome, now: datetime) -> Run:
 
 def finish(run: Run, outcome: Outcome, now: datetime) -> Run:
     """Ends the run. With a bound launch, call this only on evidence that the work has stopped."""
-    ended = now
+    ended, result_at = now, now if run.awaits_result else None
     if attempt := run.current:
         # A run whose result came after its hold must not seem to overlap the run that followed it.
         ended = max(attempt.finished_at, attempt.bound_at) if attempt.finished_at else now
         run = _close_attempt(run, outcome, now)
-    run = run.but(phase=outcome.phase, finished_at=ended, keeps_hold=False, not_before=None)
+    run = run.but(phase=outcome.phase, finished_at=ended, result_at=result_at, keeps_hold=False, not_before=None)
     return run.with_reason(outcome.reason, outcome.message)
 
 

@@ -130,14 +130,34 @@ def test_the_result_follows_and_the_hold_stays_free(case):
     assert (state(after), after.attempts[-1].finished_at, holding(after)) == (expected, at(5), [])
 
 
+@pytest.mark.parametrize(
+    ("run", "states", "expected"),
+    [
+        (RUN, {"main": exits(1)}, "Failed/Error"),
+        (beside(), {"main": exits(0), "side": exits(1)}, "Succeeded/Completed"),
+    ],
+)
+def test_a_preemption_after_a_failed_exit_does_not_change_the_result(run, states, expected):
+    freed = next_record(run, observed(pod=pod(run, **states), node=READY), at(6))
+    after = next_record(freed, observed(pod=pod(run, "Failed", **states, **PREEMPTED), node=READY), at(7))
+    assert state(after) == expected
+
+
+def test_the_wait_for_the_result_and_the_records_place_in_history_follow_the_operators_clock():
+    freed = next_record(RUN, observed(pod=EXITED, node=READY), at(100))
+    assert freed.reason == "AwaitingResult"
+    ended = next_record(freed, observed(pod=pod(RUN, "Succeeded", main=exits(0)), node=READY), at(130))
+    assert (ended.finished_at, ended.sorted_at) == (at(5), at(130))
+
+
 def test_a_container_that_is_seen_to_run_again_counts_again():
     after = next_record(FREED, observed(pod=pod(RUN, main=RUNS), node=READY), at(7))
     assert (state(after), len(holding(after))) == ("Running/Running", 1)
 
 
-@pytest.mark.parametrize(("node", "when"), [(SILENT, 7), (READY, 65)])
+@pytest.mark.parametrize(("node", "when"), [(SILENT, 7), (READY, 66)])
 def test_a_result_that_does_not_come_is_left_to_a_person(node, when):
-    assert review_at(FREED, observed(pod=EXITED, node=READY), at(6)) == at(65)
+    assert review_at(FREED, observed(pod=EXITED, node=READY), at(6)) == at(66)
     after = next_record(FREED, observed(pod=EXITED, node=node), at(when))
     assert (after.reason, holding(after)) == ("NoEvidence", [])
     assert "the result is unknown. Its hold is free. To end it with no result: jobgate release r" in after.message

@@ -158,10 +158,10 @@ def _note_facts(run: Run, pod: Pod | None, node: Node | None, now: datetime) -> 
 def _note_exits(run: Run, pod: Pod | None, now: datetime) -> Run:
     """Frees the hold before the result. It stays free if a restarted kubelet then erases the containers' states."""
     if pod and not run.awaits_result and freeing_holds.may_free_before_result(run, pod):
-        return run.with_attempt(finished_at=_end_of(run.attempts[-1], pod, now))
+        return run.with_attempt(finished_at=_end_of(run.attempts[-1], pod, now), freed_at=now)
     if pod and run.awaits_result and any(each.running for each in pod.containers.values()):
         # No kubelet should do this, but work that is seen to run must count.
-        return run.with_attempt(finished_at=None)
+        return run.with_attempt(finished_at=None, freed_at=None)
     return run
 
 
