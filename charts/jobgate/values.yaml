@@ -110,7 +110,7 @@ extraVolumes: []
 extraVolumeMounts: []
 
 resources:
-  # For each replica. Above 10,000 small definitions, add 10Mi of memory for each further 1,000.
+  # For each replica. Above 10,000 small definitions, add 12Mi of memory for each further 1,000.
   requests: {cpu: 100m, memory: 192Mi}
 podAnnotations: {}
 podLabels: {}

@@ -30,6 +30,7 @@ K = TypeVar("K")
 _BUCKETS = (1, 10, 60, 300, 900, 3600, 4 * 3600, math.inf)
 # Longer than a write can take.
 _RECENT = timedelta(minutes=1)
+_JOBS_AT_ONCE = 500
 _LABELS = ["namespace", "job_name"]
 # A key is never a label, because users choose its values and there is no limit to their number.
 _JOB_HOLD_LABELS = ["namespace", "type", "job_name", "constraint"]
@@ -168,12 +169,15 @@ class JobMetrics:
         yield gauge("failed_messages", meaning, ["namespace", "topic"], self._failed_messages.items())
 
     def _of_tallies(self) -> Iterator[Metric]:
-        finished = CounterMetricFamily("jobgate_runs_finished", "Runs that ended.", labels=[*_LABELS, "result"])
-        for key, job in self._jobs.items():
-            tally = self._tallies.get(key)
-            for result, count in (_FROM_ZERO | dict(tally.finished) if tally else _FROM_ZERO).items():
-                finished.add_metric([job.meta.namespace, job.meta.name, str(result)], count)
-        yield finished
+        # Every job has these samples, so they come in parts.
+        keys = list(self._jobs)
+        for first in range(0, max(len(keys), 1), _JOBS_AT_ONCE):
+            finished = CounterMetricFamily("jobgate_runs_finished", "Runs that ended.", labels=[*_LABELS, "result"])
+            for key in keys[first : first + _JOBS_AT_ONCE]:
+                tally = self._tallies.get(key)
+                for result, count in (_FROM_ZERO | dict(tally.finished) if tally else _FROM_ZERO).items():
+                    finished.add_metric([key.namespace, key.name, str(result)], count)
+            yield finished
         waits = {key: tally.waits for key, tally in self._tallies.items()}
         yield _histogram("queue_wait_seconds", "How long attempts waited to be launched.", waits)
         durations = {key: tally.durations for key, tally in self._tallies.items()}

@@ -1,7 +1,9 @@
 """Serves /metrics, and defines the metrics of the operator itself."""
 
 import asyncio
+import io
 from collections.abc import Iterator
+from dataclasses import dataclass
 from functools import partial
 
 from aiohttp import web
@@ -45,7 +47,7 @@ class Metrics:
     async def _render(self) -> bytes:
         own = generate_latest(self.registry) + generate_latest(self)
         # Use a thread, because the metrics of thousands of jobs would block the event loop for too long.
-        return own + (await asyncio.to_thread(generate_latest, JobMetrics(*self._leading)) if self._leading else b"")
+        return await asyncio.to_thread(_with_jobs, own, JobMetrics(*self._leading)) if self._leading else own
 
     def collect(self) -> Iterator[Metric]:
         yield GaugeMetricFamily("jobgate_leader", "1 on the replica that leads.", self._leading is not None)
@@ -59,6 +61,25 @@ class Metrics:
             yield gauge("loop_failing_seconds", "For how long every pass of a loop has failed.", ["loop"], failing)
             stuck = (([namespace], count) for namespace, count in sorted(manager.problems.by_namespace().items()))
             yield gauge("stuck_objects", "Objects and records that cannot be read or processed.", ["namespace"], stuck)
+
+
+@dataclass(frozen=True)
+class _Part:
+    family: Metric
+
+    def collect(self) -> Iterator[Metric]:
+        yield self.family
+
+
+def _with_jobs(own: bytes, jobs: JobMetrics) -> bytes:
+    """Renders part by part, since samples need much more memory than their text. A family's header appears once."""
+    text, last_name = io.BytesIO(), None
+    text.write(own)
+    for family in jobs.collect():
+        part = generate_latest(_Part(family))
+        text.write(part.split(b"\n", 2)[2] if family.name == last_name else part)
+        last_name = family.name
+    return text.getvalue()
 
 
 def _pass_done(passes: Histogram, failures: Counter, seconds: float, error: Exception | None) -> None:

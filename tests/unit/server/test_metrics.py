@@ -68,6 +68,14 @@ async def test_an_idle_job_has_only_its_counters_at_zero(leader):
     assert await leader.scrape() == {f"runs_finished_total{each}": 0 for each in ("Succeeded", "Failed", "TimedOut")}
 
 
+async def test_the_counters_of_many_jobs_have_one_header(leader):
+    for number in range(600):
+        raw = {"metadata": builders.meta(f"job-{number}", resourceVersion=1), "spec": {"worker": {}}}
+        leader.manager.cache.jobs.observe(raw)
+    text = (await leader.metrics.serve(None)).body.decode()
+    assert (text.count(" jobgate_runs_finished_total "), text.count("\njobgate_runs_finished_total{")) == (2, 601 * 3)
+
+
 async def test_a_finish_counts_once_however_often_it_is_read_back(leader):
     queued = await leader.save(builders.queued())
     running = await leader.save(lifecycle.started(builders.bind(queued, 30), at(32)))
