@@ -56,7 +56,8 @@ class ReportHandler:
         bound = {_reported_as(run): run for run in self._bound_runs()}
         listed = {(each.run_id, each.token): each for each in reports.runs}
         self._unbound = [each for key, each in listed.items() if key not in bound]
-        await together(*(self._apply_isolated(bound[key], each) for key, each in listed.items() if key in bound))
+        known = [(bound[key], each) for key, each in listed.items() if key in bound]
+        await together(*(self._apply_isolated(run, each) for run, each in known if _needs_action(run, each)))
         await self._requeue_absent(reports, listed)
         while self._unbound:
             await self._apply_all_unbound()
@@ -206,6 +207,11 @@ def _left_out(report: RunReport) -> str:
 def _lacks_verdict(report: RunReport) -> bool:
     """A `verdict` field with no valid result is no evidence that the work has ended."""
     return "verdict" in report.left_out and report.verdict is None
+
+
+def _needs_action(run: Run, report: RunReport) -> bool:
+    """Most entries only say that a run goes on, and a task for each of those would hold up every other loop."""
+    return bool(report.verdict or _update_of(report) or run.attempts[-1].stop or run.reason == Reason.NO_EVIDENCE)
 
 
 def _update_of(report: RunReport) -> Update | None:
