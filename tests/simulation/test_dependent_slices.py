@@ -451,3 +451,18 @@ async def test_a_rerun_of_a_job_with_no_dependencies_waits_for_the_cursor_so_tha
         assert sim.ran() == ["load"]
     await sim.settle()
     assert (sim.ran(), (await sim.coverage("load")).done) == (["load", "load"], [])
+
+
+@story
+async def test_a_slice_keeps_its_place_under_a_constraint_while_its_cursor_is_saved(sim):
+    sim.sliced("load", "1d", "2026-10-01T00:00:00Z", "2026-10-02T00:00:00Z")
+    sim.job("backup")
+    sim.limit("db", jobs=["load", "backup"])
+    await sim.settle()
+    (success,) = sim.records("load")
+    async with sim.manager.cursors.lock(success.job_key):
+        await sim.rerun(success)
+        sim.ask_for("backup")
+        await sim.settle()
+    await sim.settle()
+    assert sim.ran() == ["load", "load", "backup"]

@@ -218,6 +218,10 @@ class Semaphore:
         inputs = PlanInputs(self.cache.rules, waiting, held, [*self.workers.capacities()], slice_waits)
         return self._planner.plan(inputs, self.now())
 
+    def awaits_cursor(self, planned: Candidate) -> bool:
+        progress = slice_progress(self.cache, self.records, self.cursors)
+        return slice_order.awaits_cursor(self.records.active[planned.id], progress)
+
     def blocked_by(self, own: Collection[str], holder: Run, waits: Mapping[str, Wait]) -> list[str]:
         """The ids of the runs that cannot start while the JobHolds in `own` last. `holder` is one of those."""
         if not any(wait.blocker in own for wait in waits.values()):

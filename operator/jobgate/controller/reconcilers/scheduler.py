@@ -107,8 +107,9 @@ class SchedulerLoop:
         occupancy = self.semaphore.occupancy()
         self._note_unrecorded_work(occupancy)
         plan = self.semaphore.within_limits(self.semaphore.plan(occupancy))
-        # The plan has counted all these runs, so a run keeps its place while its rules are read.
+        # The plan has counted all these runs, so a run keeps its place while its rules are read or its cursor is saved.
         due = [each for each in plan.grants if not is_outranked(each, self.admission.pending, self.cache.rules)]
+        due = [each for each in due if not self.semaphore.awaits_cursor(each)]
         for each in due:
             if each.id not in fresh:
                 self.refresher.ask(each.job.namespace, each.id)

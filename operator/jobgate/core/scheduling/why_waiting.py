@@ -2,8 +2,9 @@
 
 A run is not checked before its `not_before` time. Its record then has the reason: a retry delay, a delay that the job
 asked for, or a launch that has just failed. A run whose JobDefinition is missing waits before it is admitted.
-A run that passes all checks waits a moment longer, until its rules are read again and JobRuns of a higher priority are
-admitted. If jobgate itself cannot go on, the reason is Stuck or StoreUnavailable (controller/reconcilers/problems.py).
+A run that passes all checks waits a moment longer, until its rules are read again, its job's cursor has its slice, and
+JobRuns of a higher priority are admitted.
+If jobgate itself cannot go on, the reason is Stuck or StoreUnavailable (controller/reconcilers/problems.py).
 A slice that is not paused may first have to wait for a parent or a child (core/triggers/slice_order.py).
 """
 

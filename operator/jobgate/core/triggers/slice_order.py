@@ -16,7 +16,14 @@ from jobgate.resources.keys import JobKey
 from jobgate.resources.reasons import Reason
 
 _Slices = list[tuple[Run, Span]]
-_NOT_IN_CURSOR = Wait(Reason.ADMITTED, "waiting for its turn")
+
+
+def awaits_cursor(run: Run, progress: SliceProgress) -> bool:
+    """If it started now, it could end before the cursor knows of it, and its result would never count."""
+    if not run.slice or run.keeps_hold or not progress.rules.graph.is_sliced(run.job_key):
+        return False
+    cursor = progress.cursor(run.job_key)
+    return run.id not in cursor.open if cursor else not progress.cursors(run.job_key).damage
 
 
 def waits(waiting: Iterable[Run], holding: Collection[str], progress: SliceProgress) -> dict[str, Wait]:
@@ -30,9 +37,6 @@ def waits(waiting: Iterable[Run], holding: Collection[str], progress: SliceProgr
         found.update(_for_own_results(runs, progress.sliced_runs(job_key)))
         if not graph.is_sliced(job_key):
             continue
-        # Otherwise it could end before the cursor knows of it, and its result would never count.
-        if (cursor := progress.cursor(job_key)) or not progress.cursors(job_key).damage:
-            found |= {run.id: _NOT_IN_CURSOR for run, _ in runs if not (cursor and run.id in cursor.open)}
         for child in graph.children(job_key):
             found.update(_for_child(runs, child, holding, progress))
         for parent in graph.parents(job_key):
