@@ -3,6 +3,7 @@
 import asyncio
 import contextvars
 import logging
+import math
 import random
 import threading
 import time
@@ -27,6 +28,14 @@ _IDLE_SECONDS = 10
 _STOPPED = "the worker was stopped"
 # How long a drained worker tries to send its last report. It tries longer if the report has results.
 _LAST_REPORT_SECONDS, _RESULT_SECONDS = 2, 60
+# For this long after a claim's runs have begun, a report waits for the rest of them, so that they are saved together.
+_GATHER_SECONDS = 0.02
+_SMALLEST_CLAIM_LIMIT = 16
+
+
+def _claim_limit(slots: int) -> int:
+    """With half of the slots in each claim, the operator grants one half while MongoDB saves the other."""
+    return max(_SMALLEST_CLAIM_LIMIT, math.ceil(slots / 2))
 
 
 async def _wait(event: asyncio.Event, seconds: float | None = None) -> bool:
@@ -54,6 +63,9 @@ class WorkerLoop:
         self.loop = asyncio.get_running_loop()
         self._active = ActiveRuns()
         self._running: set[ActiveRun] = set()
+        self._newest: set[ActiveRun] = set()
+        """The runs that have not ended, of the last claim that got any."""
+        self._gather_until = 0.0
         self._queue: SimpleQueue[ActiveRun | None] = SimpleQueue()
         self._report_now, self._slot_freed, self._reported = asyncio.Event(), asyncio.Event(), asyncio.Event()
         self._totals = Totals()
@@ -119,7 +131,8 @@ class WorkerLoop:
     async def _keep_claiming(self) -> None:
         while not self._draining:
             await self._reported.wait()
-            free = min(self._identity.slots - len(self._running), MAX_SLOTS - len(self._active))
+            slots = self._identity.slots
+            free = min(slots - len(self._running), MAX_SLOTS - len(self._active), _claim_limit(slots))
             if free > 0 and not self._draining:
                 await self._claim(free)
             else:
@@ -144,11 +157,11 @@ class WorkerLoop:
                 await self._reported.wait()
             finally:
                 call.cancel()
-        for assignment in self._active.settle(claim, answer):
-            self._start(assignment)
+        if started := {self._start(assignment) for assignment in self._active.settle(claim, answer)}:
+            self._newest, self._gather_until = started, time.monotonic() + _GATHER_SECONDS
         self._claiming = False
 
-    def _start(self, assignment: Assignment) -> None:
+    def _start(self, assignment: Assignment) -> ActiveRun:
         run = ActiveRun(assignment, Runner(self._jobs[assignment.context.job], assignment.context, self._publisher))
         self._active.add(run)
         self._running.add(run)
@@ -156,6 +169,7 @@ class WorkerLoop:
             run.runner.stop.request(_STOPPED)
         self._queue.put(run)
         self._watch_contact(run, time.monotonic())
+        return run
 
     def _watch_contact(self, run: ActiveRun, received: float) -> None:
         limit = run.assignment.release_after
@@ -177,6 +191,7 @@ class WorkerLoop:
     def _end(self, run: ActiveRun, result: JobResult, seconds: float) -> None:
         run.result = result
         self._running.remove(run)
+        self._newest.discard(run)
         totals, name = self._totals, run.assignment.context.run
         self._totals = Totals(
             runs=totals.runs + 1,
@@ -210,6 +225,12 @@ class WorkerLoop:
                     log.warning("exiting without the operator's answer; %d result(s) undelivered", len(self._active))
                     return
             await (self._wait_until_report_is_due() if answered else _back_off())
+            await self._gather_results()
+
+    async def _gather_results(self) -> None:
+        until = self._gather_until
+        while self._newest and (left := until - time.monotonic()) > 0:
+            await _wait(self._report_now, left)
 
     async def _wait_until_report_is_due(self) -> None:
         while not await _wait(self._report_now, HEARTBEAT):
