@@ -9,8 +9,6 @@ from jobgate.resources import names
 from tests.support.kube import KINDS, ApiRefusal, eventually
 from tests.support.operator import SYSTEM
 
-pytestmark = pytest.mark.parallel
-
 FALSE_NAME = "names another person"
 
 
@@ -19,6 +17,7 @@ def entries(jobgate, options=""):
     return [(each["action"], each["by"].get("name"), each["by"]["verified"], each.get("reason")) for each in found]
 
 
+@pytest.mark.parallel
 def test_each_action_has_its_person_and_reason_and_outlives_its_object(ns, jobgate, cluster, operator, tmp_path):
     ns.job("backup")
     ns.job("load", slices={"step": "1d", "start": "2020-01-01T00:00:00Z"}, suspend=True)
@@ -60,6 +59,7 @@ def test_each_action_has_its_person_and_reason_and_outlives_its_object(ns, jobga
     assert "is not one of" in jobgate("activity --action steal", code=2).stderr
 
 
+@pytest.mark.parallel
 def test_the_api_takes_a_name_as_verified_only_from_a_token_that_vouches_for_it(ns, api, jobgate):
     ns.job("load", slices={"step": "1d", "start": "2020-01-01T00:00:00Z"}, suspend=True)
     assert api.post("/jobs/load/cursor", json={"to": "2020-01-03T00:00:00Z", "by": "the boss"}).is_success
@@ -99,6 +99,7 @@ def test_kubernetes_refuses_a_false_name_even_from_an_admin(ns, kind, spec, acti
     ns.patch(kind, f"{name}-copy", {"metadata": {"annotations": {annotation: None}}, "spec": action})
 
 
+@pytest.mark.parallel
 def test_anyone_can_restore_other_peoples_objects_from_a_backup(ns, jobgate, operator, tmp_path):
     ns.job("backup")
     ns.job("report")

@@ -162,7 +162,6 @@ def test_with_no_command_it_lasts_until_released(ns, hold, jobgate, kubelet):
     kubelet.pod("migrate-1")
 
 
-@pytest.mark.parallel
 def test_a_wrong_constraint_or_key_or_a_missing_right_creates_nothing(ns, jobgate, tmp_path):
     ns.constraint("plain", jobs=["a"])
     ns.create("ClusterJobConstraint", ns.name, {"jobs": [f"{ns.name}/a"]})

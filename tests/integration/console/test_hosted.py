@@ -159,7 +159,6 @@ def post(page, path, form=None, **headers):
     return page.request.post(path, form=form or {}, headers=headers)
 
 
-@pytest.mark.parallel
 def test_two_people_see_and_do_what_rbac_lets_them(hosted, sign_in, node, cluster, operator, jobgate):
     shop, bank, label = hosted.shop, hosted.bank, {"db": hosted.name}
     hosted.provider.add("ann")

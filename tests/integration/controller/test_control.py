@@ -46,7 +46,6 @@ def test_spec_suspend_acts_at_once(ns):
     ns.wait("backup-2", phase="Starting")
 
 
-@pytest.mark.parallel
 def test_quiet_hours_queue_a_run_until_the_policy_expires(ns):
     ns.job("backup")
     always = {"windows": ["00:00-24:00"], "timeZone": "Europe/Berlin"}

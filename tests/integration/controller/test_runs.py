@@ -120,7 +120,6 @@ def test_a_constraint_added_later_sees_the_run_under_way(ns, kubelet):
     ns.wait("migrate-1", phase="Starting")
 
 
-@pytest.mark.parallel
 def test_a_cluster_constraint_spans_namespaces_and_names_nothing_across_them(ns, new_namespace, kubelet):
     other = new_namespace()
     ns.job("secret-backup")

@@ -24,7 +24,6 @@ def test_only_tokens_for_jobgate_are_taken(ns, operator, cluster):
     assert operator.api(ns.kube.token(SYSTEM, "jobgate-client")).get("/v1/runs").status_code == 200
 
 
-@pytest.mark.parallel
 def test_a_tenant_reads_nothing_of_another_namespace(ns, new_namespace, api, operator):
     other = new_namespace()
     other.job("secret")

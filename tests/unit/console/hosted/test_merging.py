@@ -22,7 +22,7 @@ def test_every_list_of_all_namespaces_can_be_merged():
 def test_the_pages_have_each_entry_once_and_the_newest_first(path, field, limit):
     def entry(id_):
         time = START + timedelta(seconds=int(id_[0]))
-        return SimpleNamespace(id=id_, at=time, created_at=time, finished_at=None)
+        return SimpleNamespace(id=id_, at=time, created_at=time, finished_at=None, result_at=None)
 
     def answer(ids, page):
         rest = [each for each in map(entry, ids) if not page or (each.at, each.id) < position(page)]
