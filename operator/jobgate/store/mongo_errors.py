@@ -13,6 +13,7 @@ from pymongo.errors import BulkWriteError, PyMongoError, WriteError
 
 from jobgate.core.ports import Store, StoreUnavailable
 from jobgate.protocol.errors import Unstorable
+from jobgate.store.mongo_waits import keeping_cancellation
 
 T = TypeVar("T")
 
@@ -50,7 +51,7 @@ def translated(method: Callable[..., Awaitable[T]]) -> Callable[..., Awaitable[T
     @functools.wraps(method)
     async def call(store: Any, /, *args: Any, **kwargs: Any) -> T:
         try:
-            with refusals():
+            with keeping_cancellation(), refusals():
                 return await method(store, *args, **kwargs)
         except PyMongoError as error:
             store.on_error()

@@ -1,3 +1,4 @@
+import asyncio
 import inspect
 
 import pytest
@@ -32,3 +33,20 @@ async def test_only_an_error_that_no_document_caused_is_an_outage(error, raised,
     with pytest.raises(raised):
         await Failing().prepare()
     assert errors == counted
+
+
+async def test_a_call_that_is_cancelled_just_as_the_drivers_wait_ends_is_cancelled():
+    sent, waiting = asyncio.Future(), asyncio.Event()
+
+    @translate_errors
+    class Sending(Store):
+        async def job_keys(self):
+            waiting.set()
+            return await asyncio.wait_for(sent, 60)
+
+    call = asyncio.create_task(Sending().job_keys())
+    await waiting.wait()
+    sent.set_result([])
+    call.cancel()
+    await asyncio.wait([call])
+    assert call.cancelled()
