@@ -190,8 +190,9 @@ class Chaos:
         plan, faults = self._plan, self._result.faults
         missing = [f"no fault of the kind: {name}" for name in plan.kinds if not faults[name]]
         missing += [f"fewer than {plan.faults} faults"] * (faults.total() < plan.faults)
-        counts = self._lock_counts() | self._workload_counts() | self._chain_counts() | self._timetable_counts()
+        counts = self._lock_counts() | self._chain_counts() | self._timetable_counts()
         missing += [f"no {what}" for what, count in counts.items() if not count]
+        missing += [f"no {what}" for what in self._missing_workloads()]
         return missing + [f"fewer than {plan.runs} runs"] * (self._started() < plan.runs)
 
     def _lock_counts(self):
