@@ -242,10 +242,11 @@ class MongoStore:
         return RawBSONDocument(data)
 
     async def save_run(self, run: Run, expected: str | None) -> bool:
-        return await self._run_writes.add(RunWrite(run.id, expected, run.revision, await self._prepared(run)))
+        return await self._run_writes.add(RunWrite(run, expected, await self._prepared(run)))
 
     @translated
     async def _save_runs(self, writes: list[RunWrite]) -> list[bool | Exception]:
+        await self._definitions.restore_missing(each.run for each in writes if each.expected is None)
         return await write_runs(self._runs, writes)
 
     async def insert_runs(self, runs: list[Run]) -> int:
@@ -256,6 +257,7 @@ class MongoStore:
         except Unstorable:
             if not chain:
                 raise
+        await self._definitions.restore_missing(runs[: len(chain)])
         try:
             await self._runs.insert_many(chain, ordered=True)
         except BulkWriteError as error:
@@ -289,8 +291,7 @@ class MongoStore:
     async def active_runs(self) -> list[Run]:
         # Select every phase that is not final, because a record with a damaged phase may be active too.
         runs = await self._read_runs(self._runs.find({"phase": {"$nin": FINAL_PHASES}}, _WITHOUT_LOGS))
-        specs = (run.definition for run in runs if run.definition and not run.damage)
-        await self._definitions.restore_missing({definitions.stored_form(spec).digest for spec in specs})
+        await self._definitions.restore_missing(runs)
         return runs
 
     def search(self, query: RunQuery) -> AsyncCursor[Json]:

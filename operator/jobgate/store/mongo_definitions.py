@@ -1,12 +1,13 @@
 """Stores each job definition once. Records refer to it by digest.
 
 A definition is written, with the server's time, before a record that uses it, unless it was written in the last hour.
-It is deleted only if no record uses it and its time is a day old. So it is never deleted while a write needs it.
+A wipe or a restore may have undone that write, so before a new record is stored, its definition is looked up too.
+A definition is deleted only if no record uses it and its time is a day old. So no write that needs it can lose it.
 """
 
 import asyncio
 import math
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from contextlib import suppress
 from datetime import timedelta
 
@@ -15,6 +16,7 @@ from pymongo.asynchronous.collection import AsyncCollection
 
 from jobgate.core.model import definitions
 from jobgate.core.model.definitions import StoredDefinition
+from jobgate.core.model.records import Run
 from jobgate.protocol.errors import Unstorable
 from jobgate.resources.base import Json
 from jobgate.resources.definition import JobSpec
@@ -59,13 +61,14 @@ class Definitions:
                 specs[each["_id"]] = documents.read_definition(each["_id"], each.get("text"))
         return specs
 
-    async def restore_missing(self, digests: Collection[str]) -> None:
-        """Writes the definitions that are in memory but not stored, as after a wipe or restore that nobody noticed."""
-        wanted = {digest: spec for digest in digests if (spec := definitions.in_memory(digest))}
+    async def restore_missing(self, runs: Iterable[Run]) -> None:
+        """Writes the definitions of these runs that are not stored, as after a wipe or restore that nobody noticed."""
+        forms = (definitions.stored_form(run.definition) for run in runs if run.definition and not run.damage)
+        wanted = {form.digest: form for form in forms}
         present = await self._collection.distinct("_id", {"_id": {"$in": list(wanted)}}) if wanted else []
         for digest in wanted.keys() - set(present):
             with suppress(Unstorable), refusals():
-                await self.write(definitions.stored_form(wanted[digest]))
+                await self.write(wanted[digest])
 
     async def prune(self) -> None:
         server = await self._collection.database.command("hello")

@@ -12,6 +12,7 @@ from pymongo import InsertOne, UpdateMany, UpdateOne
 from pymongo.asynchronous.collection import AsyncCollection
 from pymongo.errors import BulkWriteError
 
+from jobgate.core.model.records import Run
 from jobgate.protocol.errors import Unstorable
 from jobgate.resources.base import Json
 from jobgate.store.documents import NO_REVISION
@@ -27,10 +28,9 @@ _Refusals = dict[tuple[str, str | None], Unstorable]
 
 
 class RunWrite(NamedTuple):
-    id: str
+    run: Run
     expected: str | None
     """None if the record is new."""
-    revision: str | None
     document: RawBSONDocument
 
 
@@ -44,19 +44,19 @@ async def write_runs(runs: AsyncCollection[Json], writes: list[RunWrite]) -> lis
     if applied == len(writes):
         return [True] * len(writes)
     # The reply does not say which writes matched. It is safe that an already overwritten write counts as failed.
-    found = runs.find({"_id": {"$in": [each.id for each in writes]}}, {"revision": True})
+    found = runs.find({"_id": {"$in": [each.run.id for each in writes]}}, {"revision": True})
     stored = {document["_id"]: document.get("revision") async for document in found}
-    return [refused.get((each.id, each.revision)) or stored.get(each.id) == each.revision for each in writes]
+    return [refused.get((run.id, run.revision)) or stored.get(run.id) == run.revision for run, _, _ in writes]
 
 
 def _groups(writes: list[RunWrite]) -> list[list[RunWrite]]:
     """The writes of one group share a statement."""
-    writers = Counter(each.id for each in writes)
+    writers = Counter(each.run.id for each in writes)
     shared: list[RunWrite] = []
     alone: list[list[RunWrite]] = []
     for each in writes:
         is_small = len(each.document.raw) <= _LARGEST_SHARED_BYTES
-        if each.expected not in (None, NO_REVISION) and writers[each.id] == 1 and is_small:
+        if each.expected not in (None, NO_REVISION) and writers[each.run.id] == 1 and is_small:
             shared.append(each)
         else:
             alone.append([each])
@@ -76,7 +76,7 @@ async def _send(runs: AsyncCollection[Json], groups: list[list[RunWrite]]) -> tu
             # The statement has stopped at a record that it does not name. Those before it no longer match.
             refused |= (await _send(runs, [[each] for each in group]))[1]
         elif refusal:
-            refused[first.id, first.revision] = refusal
+            refused[first.run.id, first.run.revision] = refusal
     return result["nInserted"] + result["nMatched"], refused
 
 
@@ -85,8 +85,9 @@ def _statement(group: list[RunWrite]) -> InsertOne[Json] | UpdateOne | UpdateMan
     if first.expected is None:
         return InsertOne(first.document)  # type: ignore[arg-type]
     if not others:
-        return UpdateOne(at_revision(first.id, "revision", first.expected), _replacing({"$literal": first.document}))
-    ids = [each.id for each in group]
+        unchanged = at_revision(first.run.id, "revision", first.expected)
+        return UpdateOne(unchanged, _replacing({"$literal": first.document}))
+    ids = [each.run.id for each in group]
 
     def own(values: list[object]) -> Json:
         return {"$arrayElemAt": [{"$literal": values}, {"$indexOfArray": [{"$literal": ids}, "$_id"]}]}

@@ -167,6 +167,14 @@ class TestMongo(StoreContract, DamageContract):
         assert await store.active_runs() == [first]
         assert await by_hand.count("definitions") == 1
 
+    @pytest.mark.parametrize("together", [False, True])
+    async def test_a_new_record_has_its_definition_after_a_wipe_that_nobody_noticed(self, store, by_hand, together):
+        await store.save_run(run("a", definition=(spec := large_definition())), None)
+        await store.client.drop_database(store.database)
+        new = run("b", definition=spec)
+        assert await (store.insert_runs([new]) if together else store.save_run(new, None))
+        assert await by_hand.count("definitions") == 1
+
     async def test_a_definition_is_not_pruned_while_its_record_is_on_its_way(self, store, by_hand, monkeypatch):
         await store.save_definition(spec := large_definition())
         await store.prune_definitions()
@@ -185,17 +193,17 @@ class TestMongo(StoreContract, DamageContract):
         await store.prune_definitions()
         assert (await by_hand.count("runs"), await by_hand.count("definitions")) == (1, 1)
 
-    async def test_saves_take_one_round_trip_once_their_definition_is_stored(self, cluster, store, monkeypatch):
+    async def test_saves_share_their_round_trips_and_write_a_definition_once(self, cluster, store, monkeypatch):
         commands = Commands()
         monkeypatch.setattr(mongo, "AsyncMongoClient", partial(AsyncMongoClient, event_listeners=[commands]))
         watched = MongoStore(cluster.mongodb_uri, store.database.name)
         await asyncio.gather(*(watched.save_run(run(name), None) for name in "abc"))
         await watched.save_run(run("d"), None)
         await watched.save_run(run("d").but(revision="2"), "1")
-        assert commands.names == ["update", "insert", "insert", "update"]
+        assert commands.names == ["update", "distinct", "insert", "distinct", "insert", "update"]
         commands.updates.clear()
         assert all(await asyncio.gather(*(watched.save_run(run(name).but(revision="2"), "1") for name in "abc")))
-        assert (len(commands.names), len(commands.updates)) == (5, 1)
+        assert (len(commands.names), len(commands.updates)) == (7, 1)
         await watched.close()
 
     async def test_reviewing_batches_reads_no_other_record(self, store):
