@@ -243,8 +243,7 @@ def _may_need_hold(run: Run, pod: Pod) -> bool:
     """Exit code 0 does not rule out a failure, since an eviction or a deadline shows only with the final phase."""
     spec = run.spec
     # A retry with no delay goes before younger runs, even without keepHold.
-    failed = any(each.exit_code for each in pod.containers.values() if not each.sidecar)
-    for_retry = spec.retry.limit and (spec.retry.keep_hold or failed)
+    for_retry = spec.retry.limit and (spec.retry.keep_hold or pod.has_failed_container)
     return bool(for_retry or spec.hold_after_failure or spec.pause_after_failures or spec.remote)
 
 

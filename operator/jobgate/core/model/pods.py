@@ -309,6 +309,11 @@ class Pod:
         return max((each.finished_at for each in self.containers.values() if each.finished_at), default=None)
 
     @property
+    def has_failed_container(self) -> bool:
+        """Sidecars do not count, as in the pod's phase."""
+        return any(each.exit_code for each in self.containers.values() if not each.sidecar)
+
+    @property
     def stopped_by_kubelet(self) -> bool:
         """For an eviction or a deadline. The kubelet shows this only with the final phase."""
         return bool(self.reason) or self.disruption.get("reason") == "TerminationByKubelet"

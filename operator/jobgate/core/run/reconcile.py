@@ -90,6 +90,9 @@ def _is_deleted(run: Run, observed: Observed) -> bool:
 
 
 def _interrupt(run: Run, observed: Observed, now: datetime) -> Run:
+    if run.awaits_result:
+        # Its work has ended and keeps its result. An abort still cancels a retry, once the attempt has closed.
+        return run
     if _is_deleted(run, observed):
         return lifecycle.stop(run, _DELETED, now)
     if run.user_requests.abort and (not run.current or run.spec.abortable):

@@ -19,6 +19,7 @@ from tests.unit.builders import (
     observed,
     pod,
     raw_pod,
+    request,
     running,
     stamp,
     starting,
@@ -128,6 +129,19 @@ def test_the_result_follows_and_the_hold_stays_free(case):
     seen, expected = LATER[case]
     after = next_record(FREED, observed(pod=seen, node=READY), at(7))
     assert (state(after), after.attempts[-1].finished_at, holding(after)) == (expected, at(5), [])
+
+
+@pytest.mark.parametrize(
+    ("final", "status", "expected"),
+    [("Succeeded", {}, "Succeeded/Completed"), ("Failed", {"reason": "Evicted"}, "Aborted/AbortRequested")],
+)
+def test_an_abort_after_the_exit_only_cancels_a_retry(final, status, expected):
+    run, aborted = running(of=job(retry=RETRY)), request(abort=True)
+    for job_run in (request(), aborted):
+        run = next_record(run, observed(job_run, pod(run, main=exits(0)), READY), at(6))
+    assert state(run) == "Running/AwaitingResult"
+    ended = pod(run, final, main=exits(0), status=status)
+    assert state(next_record(run, observed(aborted, ended, READY), at(7))) == expected
 
 
 @pytest.mark.parametrize(

@@ -82,8 +82,7 @@ def exit_counts(pod: Pod, container: Container) -> bool:
 
 def _decides(run: Run, pod: Pod, container: Container) -> bool:
     """Once the hold is free, the next run's pod may preempt this one. Such a deletion cannot have caused the exit."""
-    has_failed = any(each.exit_code for each in pod.containers.values() if not each.sidecar)
-    phase_follows_exits = pod.phase == ("Failed" if has_failed else "Succeeded")
+    phase_follows_exits = pod.phase == ("Failed" if pod.has_failed_container else "Succeeded")
     exited_first = run.awaits_result and phase_follows_exits and not pod.stopped_by_kubelet
     return exited_first or exit_counts(pod, container)
 
