@@ -300,6 +300,29 @@ def test_a_job_whose_cursor_is_refused_says_so_until_it_is_saved():
     play(story)
 
 
+def test_a_slice_whose_cursor_is_refused_says_so_and_keeps_no_other_job_out():
+    async def story(rig):
+        async def refuse_cursors(*_):
+            raise Unstorable("it is refused")
+
+        rig.store.save_cursors = refuse_cursors
+        one_slice = {"start": format_time(EPOCH - timedelta(days=1)), "step": "1d"}
+        rig.add(kinds.JOB_DEFINITION, "load", **POD, slices=one_slice)
+        rig.add(kinds.JOB_DEFINITION, "backup", **POD)
+        rig.add(kinds.CONSTRAINT, "db", jobs=["load", "backup"])
+        await rig.start()
+        await asyncio.sleep(5)
+        rig.request("backup")
+        await until(lambda: rig.live_jobs() == ["backup"])
+        (waiting,) = rig.manager.records.of_job("shop/load")
+        assert waiting.reason == "Stuck" and "it is refused" in waiting.message
+        del rig.store.save_cursors
+        rig.finish(rig.live_pods()[0])
+        await until(lambda: rig.live_jobs() == ["load"])
+
+    play(story)
+
+
 def test_a_record_that_no_job_worker_can_list_does_not_stop_recovery():
     async def story(rig):
         define(rig)

@@ -439,3 +439,23 @@ def test_a_last_report_is_answered_only_once_the_job_worker_is_gone():
         assert worker.job_worker() is None
 
     play(story)
+
+
+@pytest.mark.parametrize(("slots", "admitted"), [(4, 4), (2, 3)])
+@pytest.mark.parametrize("claimed", [0, 1])
+def test_no_request_is_rejected_as_busy_while_a_worker_has_a_slot_that_it_has_not_claimed_yet(slots, admitted, claimed):
+    async def story(rig):
+        define(rig, maxConcurrent=4)
+        await rig.start()
+        worker = Process(rig, slots)
+        await worker.beat(2)
+        claim = asyncio.create_task(worker.claim(claimed) if claimed else worker.report())
+        await asyncio.sleep(0.1)
+        for number in range(6):
+            rig.add(kinds.JOB_RUN, f"ship-{number}", job="ship")
+        await claim
+        await worker.beat(2)
+        phases = [each["status"]["phase"] for each in rig.api.all(kinds.JOB_RUN)]
+        assert (len(phases), phases.count("Rejected")) == (6, 6 - admitted)
+
+    play(story)

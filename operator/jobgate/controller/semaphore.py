@@ -17,7 +17,7 @@ from jobgate.controller.runtime import (
     new_version,
     slice_progress,
 )
-from jobgate.controller.workers.registry import WorkerRegistry
+from jobgate.controller.workers.registry import WorkerRegistry, WorkerSession
 from jobgate.core.executors import freeing_holds
 from jobgate.core.model import labels
 from jobgate.core.model.objects import JobDefinition, labels_fit
@@ -211,11 +211,22 @@ class Semaphore:
         return all_holds(self.occupancy())
 
     def plan(self, occupancy: Occupancy) -> Plan:
+        return self._plan(occupancy, WorkerSession.claimed_slots)
+
+    def forecast(self, unsaved: Iterable[Run]) -> set[str]:
+        """The ids of the runs that have a hold, or would get one without waiting for another run."""
+        occupancy = self.occupancy(unsaved)
+        planned = self._plan(occupancy, WorkerSession.unused_slots).grants
+        return {each.id for each in planned} | {hold.run for hold in all_holds(occupancy)}
+
+    def _plan(self, occupancy: Occupancy, free_slots: Callable[[WorkerSession], int]) -> Plan:
         waiting = [self.with_later_labels(run) for job in occupancy.values() for run in job.waiting]
         holding = {hold.run for job in occupancy.values() for hold in job.holds}
-        slice_waits = slice_order.waits(waiting, holding, slice_progress(self.cache, self.records, self.cursors))
+        progress = slice_progress(self.cache, self.records, self.cursors)
+        slice_waits = slice_order.waits(waiting, holding, progress)
+        slice_waits |= slice_order.waits_for_refused_cursors(waiting, self.cursors.refused, progress)
         held = blocking_holds(occupancy, waiting, self.cache.rules)
-        inputs = PlanInputs(self.cache.rules, waiting, held, [*self.workers.capacities()], slice_waits)
+        inputs = PlanInputs(self.cache.rules, waiting, held, [*self.workers.capacities(free_slots)], slice_waits)
         return self._planner.plan(inputs, self.now())
 
     def awaits_cursor(self, planned: Candidate) -> bool:

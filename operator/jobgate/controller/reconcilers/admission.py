@@ -16,7 +16,6 @@ from jobgate.core.model.objects import JobRun
 from jobgate.core.model.records import Run
 from jobgate.core.run import lifecycle
 from jobgate.core.scheduling import admission, admission_order
-from jobgate.core.scheduling.occupancy import all_holds
 from jobgate.resources.keys import JobKey, ObjectKey
 from jobgate.resources.reasons import Reason
 
@@ -45,13 +44,7 @@ class Admitter:
 
     def _grant_forecast(self, unsaved: dict[str, Run]) -> Callable[[Run], bool]:
         """Plans only on demand, since most new runs find no waiting run of their own job."""
-
-        @functools.cache
-        def granted() -> set[str]:
-            occupancy = self.semaphore.occupancy(unsaved.values())
-            planned = self.semaphore.plan(occupancy).grants
-            return {each.id for each in planned} | {hold.run for hold in all_holds(occupancy)}
-
+        granted = functools.cache(lambda: self.semaphore.forecast(unsaved.values()))
         return lambda run: run.id in granted()
 
     async def save(self, decision: admission.Admission) -> Run:

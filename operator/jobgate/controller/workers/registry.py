@@ -1,7 +1,7 @@
 """The workers that the operator knows, each with its open claim and what it may be running."""
 
 import asyncio
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 
@@ -47,6 +47,13 @@ class WorkerSession:
     """Why the worker cannot be given runs."""
     writing: asyncio.Lock = field(default_factory=asyncio.Lock)
     """Held for each write to its JobWorker."""
+
+    def claimed_slots(self) -> int:
+        return self.claim.claim.free if self.claim and not self.claim.grants else 0
+
+    def unused_slots(self) -> int:
+        """A worker may claim only some of these at a time, and has no open claim for a moment after each answer."""
+        return max(self.claimed_slots(), self.worker.identity.slots - len(self.holds.runs))
 
     def give(self, claim: OpenClaim | None, grants: list[tuple[Run, Grant]]) -> bool:
         """False if that claim has been answered meanwhile."""
@@ -186,10 +193,10 @@ class WorkerRegistry:
         on_record = [listing_for(run, run.spec.most_at_once(len(runs)), run.attempts[-1].token) for run in runs]
         return combined([*session.holds.listing(), *on_record])
 
-    def capacities(self) -> Iterator[WorkerCapacity]:
+    def capacities(self, free: Callable[[WorkerSession], int]) -> Iterator[WorkerCapacity]:
         now = self.now()
         for key, session in self.sessions.items():
-            worker, claim = session.worker, session.claim
+            worker = session.worker
             if worker.disabled or worker.draining or session.end or now >= worker.last_seen + SILENCE:
                 continue
             node = self.cache.node(worker.node)
@@ -197,7 +204,7 @@ class WorkerRegistry:
                 worker=key,
                 jobs=worker.job_keys,
                 node=worker.node,
-                free=claim.claim.free if claim and not claim.grants else 0,
+                free=free(session),
                 node_labels=node.meta.labels if node else {},
                 problem=session.problem,
             )

@@ -5,7 +5,7 @@ The parent goes first, unless the child's slice already has a hold, or awaits it
 """
 
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Mapping
 
 from jobgate.core.model import spans
 from jobgate.core.model.records import Run
@@ -24,6 +24,17 @@ def awaits_cursor(run: Run, progress: SliceProgress) -> bool:
         return False
     cursor = progress.cursor(run.job_key)
     return run.id not in cursor.open if cursor else not progress.cursors(run.job_key).damage
+
+
+def waits_for_refused_cursors(
+    waiting: Iterable[Run], refusals: Mapping[JobKey, str], progress: SliceProgress
+) -> dict[str, Wait]:
+    """A slice keeps its place while its cursor is saved. If that cannot be done, it must not keep other jobs out."""
+    return {
+        run.id: Wait(Reason.STUCK, f"jobgate cannot save its job's cursor, and keeps trying: {refusals[run.job_key]}")
+        for run in waiting
+        if run.job_key in refusals and awaits_cursor(run, progress)
+    }
 
 
 def waits(waiting: Iterable[Run], holding: Collection[str], progress: SliceProgress) -> dict[str, Wait]:
