@@ -105,7 +105,7 @@ class Chaos:
             for thread in (*lanes, *supply):
                 thread.join()
             self._say("the faults are over")
-            within(_SETTLE_SECONDS, self._is_settled, interval=2)
+            self._settle()
             self._judge()
             self._audit()
         finally:
@@ -272,6 +272,14 @@ class Chaos:
         except httpx.HTTPError as error:
             return [f"unknown, since {error!r}"]
         return [each for each in reply.json()["holds"] if stage.load.owns(each["job"])]
+
+    def _settle(self):
+        """After a wipe, slices run again from their first gap. That can take long, so it waits while work starts."""
+        deadline = time.monotonic() + self._plan.limit_seconds
+        while time.monotonic() < deadline:
+            attempts = len(self._stage.journal.work)
+            if within(_SETTLE_SECONDS, self._is_settled, interval=2) or len(self._stage.journal.work) == attempts:
+                return
 
     def _is_settled(self):
         database = self._stage.mongodb.database
