@@ -35,8 +35,6 @@ class Execution:
     started_at: datetime
     result: str | None = None
     running: bool = True
-    twins: tuple = ()
-    """The runs of the same slice that were running when it started. Of two reruns at once, either may count."""
 
     @property
     def job(self):
@@ -163,15 +161,14 @@ class DependencyPromises(Promises):
         return execution.result == "Succeeded" or not self.is_safe(execution.started_at)
 
     def _too_early_for_slice(self, new):
-        new.twins = tuple(each for each in self._overlapping(new.job, new.span) if each.running)
         children = [job for job in self.sim.specs if new.job in self.slices_after(job)]
-        for job in (*self.slices_after(new.job), *children):
+        for job in (new.job, *self.slices_after(new.job), *children):
             beside = [each for each in self._overlapping(job, new.span) if each.running]
             if any(self.is_safe(each.started_at) for each in beside):
                 return f"{new} runs beside {beside}"
         for parent in self.slices_after(new.job):
             last = self._last_of_each_slice(parent, new.span)
-            counted = [each for each in last if any(map(self._may_count, (each, *each.twins)))]
+            counted = filter(self._may_count, last)
             if not covers([*(each.span for each in counted), *self.sim.done_before.get(parent, [])], new.span):
                 return f"{new} started although {parent} has not succeeded for its range: {last}"
         return None

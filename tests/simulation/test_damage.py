@@ -284,11 +284,16 @@ def test_a_running_record_that_is_refused_keeps_its_hold_and_is_tried_again():
     play(story)
 
 
+async def refuse_cursors(*_):
+    raise Unstorable("it is refused")
+
+
+async def fail_unexpectedly(*_):
+    raise ValueError("it is refused")
+
+
 def test_a_job_whose_cursor_is_refused_says_so_until_it_is_saved():
     async def story(rig):
-        async def refuse_cursors(*_):
-            raise Unstorable("it is refused")
-
         rig.store.save_cursors = refuse_cursors
         rig.add(kinds.JOB_DEFINITION, "tick", **POD, schedule={"every": "1m"})
         await rig.start()
@@ -300,12 +305,10 @@ def test_a_job_whose_cursor_is_refused_says_so_until_it_is_saved():
     play(story)
 
 
-def test_a_slice_whose_cursor_is_refused_says_so_and_keeps_no_other_job_out():
+@pytest.mark.parametrize("save_cursors", [refuse_cursors, fail_unexpectedly])
+def test_a_slice_whose_cursor_cannot_be_saved_says_so_and_keeps_no_other_job_out(save_cursors):
     async def story(rig):
-        async def refuse_cursors(*_):
-            raise Unstorable("it is refused")
-
-        rig.store.save_cursors = refuse_cursors
+        rig.store.save_cursors = save_cursors
         one_slice = {"start": format_time(EPOCH - timedelta(days=1)), "step": "1d"}
         rig.add(kinds.JOB_DEFINITION, "load", **POD, slices=one_slice)
         rig.add(kinds.JOB_DEFINITION, "backup", **POD)

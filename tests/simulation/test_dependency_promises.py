@@ -10,8 +10,8 @@ from tests.simulation.pipeline import Pipeline
 from tests.simulation.promises import Broken
 
 
-# The first seed loses data, and the second does not.
-@pytest.mark.parametrize("seed", seeds("2-3"))
+# These include a history that loses no data, and one with several reruns of one slice.
+@pytest.mark.parametrize("seed", seeds("2-5"))
 def test_the_promises_hold(seed):
     triggers = {each.context["trigger"] for each in play(seed, DependencyHistory).promises.executions.all}
     assert triggers >= {"After", "Events", "Slice"}

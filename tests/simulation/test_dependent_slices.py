@@ -454,6 +454,41 @@ async def test_a_rerun_of_a_job_with_no_dependencies_waits_for_the_cursor_so_tha
 
 
 @story
+async def test_reruns_of_one_slice_take_turns_while_other_slices_run_beside_them(sim):
+    sim.sliced("load", "1d", "2026-10-01T00:00:00Z", "2026-10-03T00:00:00Z", maxConcurrent=2)
+    await sim.settle()
+    first, second = sorted(sim.records("load"), key=lambda run: run.slice)
+    sim.kept_running.add("load")
+    running, waiting, beside = (sim.ask_for("load", rerunOf=each.id) for each in (first, first, second))
+    await sim.settle()
+    records = sim.promises.records
+    assert [records[each].phase for each in (running, waiting, beside)] == ["Running", "Queued", "Running"]
+    assert records[waiting].message == f"waiting for {records[running].name}, which holds its range"
+    sim.fail("load")
+    sim.kept_running.clear()
+    await sim.settle()
+    assert (await sim.coverage("load")).done == days(2)
+
+
+@story
+async def test_of_reruns_whose_results_are_noted_together_the_one_that_ran_last_counts(sim):
+    sim.sliced("load", "1d", "2026-10-01T00:00:00Z", "2026-10-02T00:00:00Z")
+    await sim.settle()
+    (success,) = sim.records("load")
+    sim.kept_running.add("load")
+    await sim.rerun(success)
+    await sim.rerun(success)
+    urgent = await sim.run("load", rerunOf=success.id, priority="IgnorePreconditions")
+    sim.fail("load", runId=urgent.id)
+    async with sim.manager.cursors.lock(success.job_key):
+        sim.kept_running.clear()
+        await sim.settle()
+        assert sim.contexts("load")[2]["runId"] == urgent.id and sim.states("load")[-1] == "Failed/Error"
+    await sim.settle()
+    assert (await sim.coverage("load")).done == days(1)
+
+
+@story
 async def test_a_slice_keeps_its_place_under_a_constraint_while_its_cursor_is_saved(sim):
     sim.sliced("load", "1d", "2026-10-01T00:00:00Z", "2026-10-02T00:00:00Z")
     sim.job("backup")

@@ -68,7 +68,7 @@ class EventHandlers:
         self.cache.job_workers.listeners.append(self._job_worker_changed)
         self.queues.runs.failures.on_change = self._wake_run_status
         self.queues.refresh.failures.on_change = self._stuck_namespace_changed
-        self.queues.triggers.failures.on_change = self.queues.job_statuses.add
+        self.queues.triggers.failures.on_change = self._stuck_job_changed
         for informer in self.cache.rule_informers:
             informer.listeners.append(partial(self._rule_changed, informer.kind))
 
@@ -178,6 +178,10 @@ class EventHandlers:
         for key, job_run in self.cache.job_runs.items.items():
             if job_run.meta.namespace == namespace and not job_run.phase.final:
                 self.queues.run_statuses.add(key)
+
+    def _stuck_job_changed(self, job_key: JobKey) -> None:
+        self.queues.wake_scheduler()
+        self.queues.job_statuses.add(job_key)
 
     def _cursors_changed(self, job_key: JobKey) -> None:
         self.queues.triggers.add(job_key)

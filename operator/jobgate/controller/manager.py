@@ -76,7 +76,7 @@ class Manager:
         self.workers = workers = WorkerRegistry(store, cache, records, listener, queues, now)
         epoch = Epoch(cluster, options.namespaces, options.operator_name)
         self.semaphore = semaphore = Semaphore(
-            store, epoch, records, cursors, cache, workers, now, queues.wake_scheduler
+            store, epoch, records, cursors, cache, workers, now, queues.wake_scheduler, queues.triggers.failures.problem
         )
         self.admitter = admitter = Admitter(cache, records, semaphore, now)
         self.activity = activity = ActivityRecorder(

@@ -58,6 +58,8 @@ class Semaphore:
     workers: WorkerRegistry
     now: Clock
     on_lost_epoch: Callable[[], None]
+    trigger_problem: Callable[[JobKey], str | None]
+    """Why the loop that saves a job's cursor keeps failing."""
 
     def __post_init__(self) -> None:
         self.state = SemaphoreState.RECOVERING
@@ -224,10 +226,10 @@ class Semaphore:
         holding = {hold.run for job in occupancy.values() for hold in job.holds}
         progress = slice_progress(self.cache, self.records, self.cursors)
         slice_waits = slice_order.waits(waiting, holding, progress)
-        slice_waits |= slice_order.waits_for_refused_cursors(waiting, self.cursors.refused, progress)
+        slice_waits |= slice_order.waits_for_stuck_cursors(waiting, self.trigger_problem, progress)
         held = blocking_holds(occupancy, waiting, self.cache.rules)
         inputs = PlanInputs(self.cache.rules, waiting, held, [*self.workers.capacities(free_slots)], slice_waits)
-        return self._planner.plan(inputs, self.now())
+        return slice_order.without_overlapping_grants(self._planner.plan(inputs, self.now()), waiting, self.now())
 
     def awaits_cursor(self, planned: Candidate) -> bool:
         progress = slice_progress(self.cache, self.records, self.cursors)

@@ -44,9 +44,8 @@ class SliceDriver(TriggerDriver):
             self.queues.job_statuses.add(job_key, after=1)
         records = await self.records.get_many(list(cursor.open))
         needed = self._progress.needed(job_key)
-        for run_id in list(cursor.open):
-            if run_id not in records or records[run_id].phase.final:
-                cursor = slices.settle(cursor, run_id, records.get(run_id), needed)
+        for run_id in slices.ended(cursor, records):
+            cursor = slices.settle(cursor, run_id, records.get(run_id), needed)
         cursor = slice_parents.updated(cursor.but(slices=spec or cursor.slices), job_key, self._progress, new_version())
         await self.cursors.save(cursors.but(slices=cursor))
 

@@ -5,7 +5,8 @@ asked for, or a launch that has just failed. A run whose JobDefinition is missin
 A run that passes all checks waits a moment longer, until its rules are read again, its job's cursor has its slice, and
 JobRuns of a higher priority are admitted.
 If jobgate itself cannot go on, the reason is Stuck or StoreUnavailable (controller/reconcilers/problems.py).
-A slice that is not paused may first have to wait for a parent or a child (core/triggers/slice_order.py).
+A slice that is not paused may first have to wait for another run of its range, a parent or a child
+(core/triggers/slice_order.py).
 """
 
 from collections.abc import Mapping, Sequence

@@ -1,14 +1,17 @@
 """Keeps a slice from starting before its job's cursor has it, and from running beside an overlapping slice of its
-parent, or on data that the parent is replacing.
+own job or its parent, or on data that the parent is replacing.
 
 The parent goes first, unless the child's slice already has a hold, or awaits its result.
 """
 
+from bisect import insort
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator
+from datetime import datetime, timedelta
 
 from jobgate.core.model import spans
 from jobgate.core.model.records import Run
+from jobgate.core.scheduling.scheduler import Plan
 from jobgate.core.scheduling.snapshot import Wait
 from jobgate.core.triggers.slice_parents import SliceProgress, describe
 from jobgate.resources.base import Span
@@ -16,6 +19,7 @@ from jobgate.resources.keys import JobKey
 from jobgate.resources.reasons import Reason
 
 _Slices = list[tuple[Run, Span]]
+_LOOK_AGAIN = timedelta(seconds=1)
 
 
 def awaits_cursor(run: Run, progress: SliceProgress) -> bool:
@@ -26,15 +30,34 @@ def awaits_cursor(run: Run, progress: SliceProgress) -> bool:
     return run.id not in cursor.open if cursor else not progress.cursors(run.job_key).damage
 
 
-def waits_for_refused_cursors(
-    waiting: Iterable[Run], refusals: Mapping[JobKey, str], progress: SliceProgress
+def waits_for_stuck_cursors(
+    waiting: Iterable[Run], problem_of: Callable[[JobKey], str | None], progress: SliceProgress
 ) -> dict[str, Wait]:
     """A slice keeps its place while its cursor is saved. If that cannot be done, it must not keep other jobs out."""
     return {
-        run.id: Wait(Reason.STUCK, f"jobgate cannot save its job's cursor, and keeps trying: {refusals[run.job_key]}")
+        run.id: Wait(Reason.STUCK, f"jobgate cannot save its job's cursor, and keeps trying: {problem}")
         for run in waiting
-        if run.job_key in refusals and awaits_cursor(run, progress)
+        if run.slice and (problem := problem_of(run.job_key)) and awaits_cursor(run, progress)
     }
+
+
+def without_overlapping_grants(planned: Plan, waiting: Iterable[Run], now: datetime) -> Plan:
+    """Of a job's slices that overlap and could all start, only the first does.
+
+    This is decided after planning, so that a slice which cannot start keeps no other from starting.
+    """
+    span_of = {run.id: run.slice for run in waiting if run.slice}
+    result = Plan([], planned.workers, dict(planned.waits), planned.review_at)
+    granted = defaultdict[JobKey, list[Span]](list)
+    for run in planned.grants:
+        if span := span_of.get(run.id):
+            if spans.touches(granted[run.job], span):
+                result.waits[run.id] = Wait(Reason.NO_FREE_SLOT, "waiting for another run of its range")
+                result.review_by(now + _LOOK_AGAIN)
+                continue
+            insort(granted[run.job], span)
+        result.grants.append(run)
+    return result
 
 
 def waits(waiting: Iterable[Run], holding: Collection[str], progress: SliceProgress) -> dict[str, Wait]:
@@ -45,7 +68,7 @@ def waits(waiting: Iterable[Run], holding: Collection[str], progress: SliceProgr
             by_job[run.job_key].append((run, run.slice))
     found: dict[str, Wait] = {}
     for job_key, runs in by_job.items():
-        found.update(_for_own_results(runs, progress.sliced_runs(job_key)))
+        found.update(_for_own_job(runs, progress.sliced_runs(job_key), holding))
         if not graph.is_sliced(job_key):
             continue
         for child in graph.children(job_key):
@@ -59,11 +82,21 @@ def _overlapping(runs: _Slices, span: Span) -> Run:
     return next(run for run, other in runs if spans.overlap(other, span))
 
 
-def _for_own_results(runs: _Slices, others: _Slices) -> Iterator[tuple[str, Wait]]:
-    """Otherwise an earlier success could be recorded after a rerun of its range has failed."""
-    for other, ended in (each for each in others if each[0].awaits_result):
-        wait = Wait(Reason.NO_FREE_SLOT, f"waiting for the result of {other.name}, which has run its range", other.id)
-        yield from ((run.id, wait) for run, span in runs if spans.overlap(span, ended))
+def _started(runs: _Slices, holding: Collection[str]) -> _Slices:
+    """A slice that awaits its result counts too. Its success could otherwise be recorded after its data was changed."""
+    return [(run, span) for run, span in runs if run.id in holding or run.awaits_result]
+
+
+def _for_own_job(runs: _Slices, others: _Slices, holding: Collection[str]) -> Iterator[tuple[str, Wait]]:
+    """If two runs wrote one range at once, the success of one would say nothing about the data."""
+    started = _started(others, holding)
+    busy = spans.union(span for _, span in started)
+    for run, span in runs:
+        # If the run has a hold itself, the scheduler lets it wait for that earlier start, and says how to end it.
+        if spans.touches(busy, span) and run.id not in holding:
+            other = _overlapping(started, span)
+            what = f"the result of {other.name}, which has run" if other.awaits_result else f"{other.name}, which holds"
+            yield run.id, Wait(Reason.NO_FREE_SLOT, f"waiting for {what} its range", other.id)
 
 
 def _for_parent(runs: _Slices, parent: JobKey, progress: SliceProgress) -> Iterator[tuple[str, Wait]]:
@@ -83,8 +116,7 @@ def _for_child(
     runs: _Slices, child: JobKey, holding: Collection[str], progress: SliceProgress
 ) -> Iterator[tuple[str, Wait]]:
     others = progress.sliced_runs(child)
-    # A slice that awaits its result would otherwise count as done with data that the parent has replaced since.
-    started = [(run, span) for run, span in others if run.id in holding or run.awaits_result]
+    started = _started(others, holding)
     busy, unfinished = spans.union(span for _, span in started), {run.id for run, _ in others}
     done: list[Span] = []
     ended: list[Span] = []

@@ -4,7 +4,7 @@ A slice's id comes from its start, and the cursor moves to the end of the record
 slice begins where the last one ended, even if the job is edited in between.
 """
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from datetime import datetime
 
 from jobgate.core.model import spans
@@ -230,6 +230,16 @@ def noting(cursor: SliceCursor, run: Run, has_parents: bool) -> SliceCursor:
         if run.id == _backfill_id(backfill, run.job_key, start):
             return moved_past(cursor, run.but(backfill=backfill.id))
     return moved_past(cursor, run) if run.id == _live_id(cursor, run.job_key, start) else watching(cursor, run)
+
+
+def ended(cursor: SliceCursor, records: Mapping[str, Run]) -> list[str]:
+    """The ids of the open slices that have ended, in the order of their last attempts, since the last result counts.
+
+    Those that have lost their records come last, because their ranges must not count as done.
+    """
+    final = [run for id_ in cursor.open if (run := records.get(id_)) and run.phase.final]
+    final.sort(key=lambda run: run.attempts[-1].token if run.attempts else 0)
+    return [*(run.id for run in final), *(id_ for id_ in cursor.open if id_ not in records)]
 
 
 def settle(cursor: SliceCursor, run_id: str, run: Run | None, needed: Sequence[Span] = ()) -> SliceCursor:
