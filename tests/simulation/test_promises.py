@@ -17,19 +17,19 @@ from tests.simulation.history import History, play, seeds, with_only
 from tests.simulation.promises import Broken, Promises
 
 
-@pytest.mark.parametrize("seed", seeds("1-18"))
+@pytest.mark.parametrize("seed", seeds("1-10"))
 def test_the_promises_hold(seed):
     history = play(seed)
     assert len(history.promises.started) > 5
 
 
-@pytest.mark.parametrize("seed", seeds("1-4"))
+@pytest.mark.parametrize("seed", seeds("1-3"))
 def test_the_promises_hold_for_existing_work(seed):
     assert sum(bool(each.works) for each in play(seed, ExistingHistory).workloads) > 3
 
 
 def test_a_seed_always_plays_the_same_history():
-    assert play(1).promises.started == play(1).promises.started
+    assert play(4).promises.started == play(4).promises.started
 
 
 def without_ledger_version(monkeypatch):

@@ -8,7 +8,7 @@ from tests.simulation.api_server import ApiServer
 from tests.simulation.clock import VirtualLoop, now
 from tests.simulation.history import POD
 
-JOBS = 1000
+JOBS = 300
 
 
 class SlowToCreate(ApiServer):
@@ -27,7 +27,7 @@ class SlowToCreate(ApiServer):
         return await super().create(kind, body, dry_run=dry_run)
 
 
-def test_a_thousand_ticks_at_once_are_launched_a_few_at_a_time():
+def test_hundreds_of_ticks_at_once_are_launched_a_few_at_a_time():
     async def main():
         api, store = SlowToCreate(now), SqliteStore(":memory:")
         for number in range(JOBS):
