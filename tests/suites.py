@@ -25,7 +25,7 @@ _VARIABLE = "JOBGATE_TEST_HANDED_OVER"
 _ALONE = ("-m", "not parallel and not own_operator")
 _OWN_OPERATORS = ("-m", "own_operator", "--maxschedchunk=1", "--numprocesses=4")
 # The tests of one file stay in one process, since they may share a browser or a namespace.
-_PARALLEL = ("-m", "parallel", "--dist=loadfile", "--numprocesses=3")
+_PARALLEL = ("-m", "parallel", "--dist=loadfile")
 
 
 def handed_over():
@@ -55,7 +55,7 @@ def integration(*options):
         try:
             operator.lead()
             shared = {"database": database, "operator": {"url": operator.url, "log": operator.log}}
-            yield _pytest("tests/integration", *_PARALLEL, *options, sandbox=cluster.folder, **shared)
+            yield _pytest("tests/integration", *_PARALLEL, "-n5", *options, sandbox=cluster.folder, **shared)
         finally:
             operator.stop()
             with MongoClient(cluster.mongodb_uri) as client:
@@ -68,7 +68,7 @@ def e2e(*options):
         return
     with Cluster.for_tests() as cluster:
         cluster.deploy()
-        yield _pytest("tests/e2e", *_PARALLEL, *options, sandbox=cluster.folder)
+        yield _pytest("tests/e2e", *_PARALLEL, "-n3", *options, sandbox=cluster.folder)
         # These come last because they take the release and the nodes apart.
         yield _pytest("tests/e2e", *_ALONE, *options, sandbox=cluster.folder)
 

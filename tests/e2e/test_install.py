@@ -1,4 +1,4 @@
-"""A release's life. Each test leaves the default installation running."""
+"""A release's life. Each test but the last leaves the default installation running."""
 
 import json
 import threading
@@ -166,6 +166,7 @@ def test_work_outlives_upgrade_uninstall_and_reinstall(cluster, ns):
     until(lambda: all("finishedAt" in ns.status(run) for run in runs), "the runs of the failed work to end")
 
 
+@pytest.mark.last
 def test_the_production_values_work_together(cluster, ns, tmp_path):
     issue_certificate(tmp_path, f"{RELEASE}.{NAMESPACE}.svc")
     files = {name: (tmp_path / name).read_text() for name in ("tls.crt", "tls.key", "ca.crt")}
@@ -174,23 +175,18 @@ def test_the_production_values_work_together(cluster, ns, tmp_path):
     own = "--set=mongodb.existingSecret=own-mongodb,mongodb.database=elsewhere"
     values = f"--set=replicas=2,tls.secretName=tls,networkPolicy.enabled=true,namespaces={{{ns.name}}}"
     govern_vendor(ns)
-    try:
-        # This upgrade replaces the pods that serve the webhook.
-        with webhook_never_open(ns):
-            cluster.install(own, values)
-        assert cluster.get(f"/apis/apps/v1/namespaces/{NAMESPACE}/statefulsets/jobgate-mongodb") is None
-        assert cluster.get(f"/apis/policy/v1/namespaces/{NAMESPACE}/poddisruptionbudgets/jobgate")
+    # This upgrade replaces the pods that serve the webhook.
+    with webhook_never_open(ns):
+        cluster.install(own, values)
+    assert cluster.get(f"/apis/apps/v1/namespaces/{NAMESPACE}/statefulsets/jobgate-mongodb") is None
+    assert cluster.get(f"/apis/policy/v1/namespaces/{NAMESPACE}/poddisruptionbudgets/jobgate")
 
-        credentials = '--cacert $JOBGATE_CA_FILE -H "Authorization: Bearer $(cat /jobgate/token)"'
-        report = f"""curl -fsS --retry 5 {credentials} $JOBGATE_URL/v1/report -d '{{"result": "over TLS"}}'"""
-        ns.job("secure", template=pod(report, image="jobgate:dev"))
-        ns.run("secure-1")
-        ns.wait("secure-1", phase="Succeeded", message="over TLS")
-        history = run(JOBGATE, "history", "-n", ns.name, "--kubeconfig", cluster.kubeconfig, "-o", "json").stdout
-        assert [each["name"] for each in json.loads(history)] == ["secure-1"]
-        with MongoClient("127.0.0.1", cluster.forward(NAMESPACE, "own-mongodb", 27017)) as client:
-            assert client.elsewhere.runs.distinct("name") == ["secure-1"]
-    finally:
-        cluster.install(NO_SCHEMAS)
-        cluster.kubectl("delete", "-n", NAMESPACE, "--wait=false", "-f", "-", stdin=OWN_MONGODB)
-    wait_for_operator(cluster)
+    credentials = '--cacert $JOBGATE_CA_FILE -H "Authorization: Bearer $(cat /jobgate/token)"'
+    report = f"""curl -fsS --retry 5 {credentials} $JOBGATE_URL/v1/report -d '{{"result": "over TLS"}}'"""
+    ns.job("secure", template=pod(report, image="jobgate:dev"))
+    ns.run("secure-1")
+    ns.wait("secure-1", phase="Succeeded", message="over TLS")
+    history = run(JOBGATE, "history", "-n", ns.name, "--kubeconfig", cluster.kubeconfig, "-o", "json").stdout
+    assert [each["name"] for each in json.loads(history)] == ["secure-1"]
+    with MongoClient("127.0.0.1", cluster.forward(NAMESPACE, "own-mongodb", 27017)) as client:
+        assert client.elsewhere.runs.distinct("name") == ["secure-1"]
