@@ -71,7 +71,10 @@ def test_why_pause_and_resume(space, cluster, job, run, background):
     assert not pausing.done()
     space.file(job).touch()
     pausing.result()
-    assert space.status(run)["phase"] == "Succeeded"
+    (ended,) = space.pods(run)
+    assert "terminated" in ended["status"]["containerStatuses"][0]["state"]
+    # The command waits for the work to stop, and not for its result.
+    space.wait(run, phase="Succeeded")
     assert space.pods("migrate-1") == []
 
     jobgate(f"-n {space.name} resume --all")

@@ -47,10 +47,16 @@ def test_a_schedule_fires_and_its_pods_are_pruned(space, job):
     space.patch("JobDefinition", job, {"spec": {"suspend": True}})
     space.wait(job, "JobDefinition", state="Suspended", running=0)
 
-    ticks = space.journal(job)
-    assert ticks == sorted(set(ticks))
+    def recorded():
+        """A run stops counting as running when its container exits, and its result comes later."""
+        succeeded = space.api("/runs", job=job, phase="Succeeded")["runs"]
+        ticks = sorted(each["scheduledTime"] for each in succeeded)
+        assert space.journal(job) == ticks
+        return ticks
+
+    ticks = until(recorded, "every tick's result")
+    assert len(ticks) == len(set(ticks))
     assert {datetime.fromisoformat(tick).second % 15 for tick in ticks} == {0}
-    assert sorted(each["scheduledTime"] for each in space.api("/runs", job=job, phase="Succeeded")["runs"]) == ticks
     until(lambda: len(space.list("Pod", labelSelector=f"jobgate.io/job={job}")) == 1, "older pods to be pruned")
 
 
