@@ -77,7 +77,6 @@ def run(job):
 def pytest_configure(config):
     config.addinivalue_line("markers", "job(request={}, **spec): a JobDefinition, and its first JobRun unless None")
     config.addinivalue_line("markers", "sandbox: it needs the sandbox's nodes, or stops or reinstalls part of jobgate")
-    config.addinivalue_line("markers", "last: it leaves the release changed, since the next session installs it again")
 
 
 @pytest.hookimpl(wrapper=True)
@@ -95,5 +94,5 @@ def pytest_collection_modifyitems(config, items):
         config.hook.pytest_deselected(items=[item for item in items if item.get_closest_marker("sandbox")])
         items[:] = [item for item in items if not item.get_closest_marker("sandbox")]
     # These take the release and the nodes apart, so a failure in one of them must not fail all that follow.
-    last = {"test_install.py": 1, "test_chaos.py": 2, "test_nodes.py": 3}
-    items.sort(key=lambda item: (bool(item.get_closest_marker("last")), last.get(item.path.name, 0)))
+    last = {"test_install.py": 1, "test_chaos.py": 2, "test_nodes.py": 3, "test_production.py": 4}
+    items.sort(key=lambda item: last.get(item.path.name, 0))

@@ -1,4 +1,4 @@
-"""A release's life. Each test but the last leaves the default installation running."""
+"""A release's life. Each test leaves the default installation running."""
 
 import json
 import threading
@@ -11,40 +11,16 @@ from pymongo import MongoClient
 from pymongo.errors import OperationFailure
 
 from sandbox.cluster import NAMESPACE, RELEASE
-from sandbox.host import run, wait_until
+from sandbox.host import wait_until
 from tests.e2e.space import JOURNAL, NO_SCHEMAS, pod, until, wait_for_operator
 from tests.e2e.workloads import create_job, create_pod, ending, govern, is_gated, pods_of, run_of, wait_until_ready
-from tests.support.certificates import issue_certificate
 from tests.support.kube import ApiRefusal
-from tests.support.operator import JOBGATE
 
 pytestmark = pytest.mark.sandbox
 
 RUN_CRD = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions/jobruns.jobgate.io"
 WEBHOOKS = "/apis/admissionregistration.k8s.io/v1/mutatingwebhookconfigurations"
 JOB_CONTROLLER = "batch.kubernetes.io/job-tracking"
-OWN_MONGODB = """
-apiVersion: v1
-kind: Pod
-metadata: {name: own-mongodb, labels: {app: own-mongodb}}
-spec:
-  terminationGracePeriodSeconds: 1
-  containers:
-    - name: mongod
-      image: mongo:8.0
-      command: [mongod, --bind_ip_all, --dbpath=/tmp]
-      readinessProbe: {tcpSocket: {port: 27017}, periodSeconds: 1}
----
-apiVersion: v1
-kind: Service
-metadata: {name: own-mongodb}
-spec: {selector: {app: own-mongodb}, ports: [{port: 27017}]}
----
-apiVersion: v1
-kind: Secret
-metadata: {name: own-mongodb}
-stringData: {uri: "mongodb://own-mongodb:27017"}
-"""
 
 
 def passwords(cluster):
@@ -164,29 +140,3 @@ def test_work_outlives_upgrade_uninstall_and_reinstall(cluster, ns):
         ns.wait(name, phase="Succeeded")
     assert ns.journal("long") == ns.journal("vendor") == ["start", "start"]
     until(lambda: all("finishedAt" in ns.status(run) for run in runs), "the runs of the failed work to end")
-
-
-@pytest.mark.last
-def test_the_production_values_work_together(cluster, ns, tmp_path):
-    issue_certificate(tmp_path, f"{RELEASE}.{NAMESPACE}.svc")
-    files = {name: (tmp_path / name).read_text() for name in ("tls.crt", "tls.key", "ca.crt")}
-    ns.kube.apply({"apiVersion": "v1", "kind": "Secret", "metadata": {"name": "tls"}, "stringData": files}, NAMESPACE)
-    cluster.kubectl("apply", "-n", NAMESPACE, "-f", "-", stdin=OWN_MONGODB)
-    own = "--set=mongodb.existingSecret=own-mongodb,mongodb.database=elsewhere"
-    values = f"--set=replicas=2,tls.secretName=tls,networkPolicy.enabled=true,namespaces={{{ns.name}}}"
-    govern_vendor(ns)
-    # This upgrade replaces the pods that serve the webhook.
-    with webhook_never_open(ns):
-        cluster.install(own, values)
-    assert cluster.get(f"/apis/apps/v1/namespaces/{NAMESPACE}/statefulsets/jobgate-mongodb") is None
-    assert cluster.get(f"/apis/policy/v1/namespaces/{NAMESPACE}/poddisruptionbudgets/jobgate")
-
-    credentials = '--cacert $JOBGATE_CA_FILE -H "Authorization: Bearer $(cat /jobgate/token)"'
-    report = f"""curl -fsS --retry 5 {credentials} $JOBGATE_URL/v1/report -d '{{"result": "over TLS"}}'"""
-    ns.job("secure", template=pod(report, image="jobgate:dev"))
-    ns.run("secure-1")
-    ns.wait("secure-1", phase="Succeeded", message="over TLS")
-    history = run(JOBGATE, "history", "-n", ns.name, "--kubeconfig", cluster.kubeconfig, "-o", "json").stdout
-    assert [each["name"] for each in json.loads(history)] == ["secure-1"]
-    with MongoClient("127.0.0.1", cluster.forward(NAMESPACE, "own-mongodb", 27017)) as client:
-        assert client.elsewhere.runs.distinct("name") == ["secure-1"]
