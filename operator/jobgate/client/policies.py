@@ -239,7 +239,7 @@ class PolicyMethods(ObjectMethods, ActivityMethods):
             # A job's number of running runs is reliable only after the operator has seen the pause.
             seen = all(each.status for each in policies)
             idle = seen and not running and all(job.status and job.status.state in _BLOCKED_STATES for job in jobs)
-            # Check twice, since a run that was granted just before the pause appears a moment later.
+            # Check twice, since a job may still show the status of an earlier pause that has just ended.
             if idle and was_idle:
                 return
             was_idle = idle

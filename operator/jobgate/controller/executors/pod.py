@@ -83,7 +83,7 @@ class PodDriver(ExecutorDriver[ObservedPod]):
         await self.semaphore.confirm(epoch, self.throttle.urgent(run.namespace))
         if self.semaphore.grant_of(run) != grant:
             raise Conflict
-        # A create can be slow, and whoever paused the job meanwhile has been shown that nothing runs.
+        # A create can be slow, and the job may have been paused meanwhile.
         return self._requeue_if_paused(run) or lifecycle.bind(run, pod.bound_attempt().but(bound_at=self.now()))
 
     def _requeue_if_paused(self, run: Run) -> Run | None:

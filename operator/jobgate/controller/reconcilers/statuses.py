@@ -32,6 +32,7 @@ from jobgate.resources.run import FAILURES, RESULTS, JobRunStatus, Phase
 log = logging.getLogger(__name__)
 
 _LOST_WORK_SECONDS = 2
+_GRANT_SECONDS = 1
 _TROUBLES = (Reason.NO_EVIDENCE, Reason.STUCK, Reason.RETRY_DELAY, Reason.RELEASED)
 
 
@@ -161,7 +162,12 @@ class JobStatusReconciler:
         if refusal and refusal.reason is Reason.POD_REFUSED:
             self.queues.job_statuses.add_at(key, status.next_check(job, self.now()))
         now, active = self.now(), self.records.of_job(key)
-        view = status.job_status(job, refusal, active, self.cache.rules, now, self.scheduler.unrecorded_work[key])
+        granted = sum(run.phase == Phase.QUEUED and self.semaphore.grant_of(run) is not None for run in active)
+        if granted:
+            # A grant can be withdrawn with no change to the record.
+            self.queues.job_statuses.add(key, after=_GRANT_SECONDS)
+        unrecorded = self.scheduler.unrecorded_work[key]
+        view = status.job_status(job, refusal, active, self.cache.rules, now, unrecorded, granted)
         url = links.job_url(self.console_url, key.namespace, key.name)
         view = view.but(message=view.message or executor.note(job), url=url)
         newest = self.new_results.get(key)

@@ -66,7 +66,7 @@ class ExistingDriver(ExecutorDriver[ObservedWorkload]):
         await self.semaphore.confirm(epoch)
         if self.semaphore.grant_of(run) != grant:
             raise Conflict
-        # Whoever paused the job since the grant has been shown that nothing runs.
+        # The job may have been paused since the grant.
         if pause := why_waiting.pause(self.cache.rules, run.job_key, self.now()):
             return lifecycle.requeue(run, pause.reason, pause.message, self.now())
         return tracking.bind(run, pod, trace)
