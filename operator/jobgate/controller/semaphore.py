@@ -223,9 +223,8 @@ class Semaphore:
 
     def _plan(self, occupancy: Occupancy, free_slots: Callable[[WorkerSession], int]) -> Plan:
         waiting = [self.with_later_labels(run) for job in occupancy.values() for run in job.waiting]
-        holding = {hold.run for job in occupancy.values() for hold in job.holds}
         progress = slice_progress(self.cache, self.records, self.cursors)
-        slice_waits = slice_order.waits(waiting, holding, progress)
+        slice_waits = slice_order.waits(waiting, all_holds(occupancy), progress)
         slice_waits |= slice_order.waits_for_stuck_cursors(waiting, self.trigger_problem, progress)
         held = blocking_holds(occupancy, waiting, self.cache.rules)
         inputs = PlanInputs(self.cache.rules, waiting, held, [*self.workers.capacities(free_slots)], slice_waits)

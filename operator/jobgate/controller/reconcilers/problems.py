@@ -8,13 +8,9 @@ from jobgate.controller.runtime import ClusterCache, CursorCache, Queues, Record
 from jobgate.controller.workers.registry import WorkerRegistry
 from jobgate.core.model.records import Run
 from jobgate.core.scheduling.snapshot import Wait
+from jobgate.core.scheduling.why_waiting import stuck
 from jobgate.core.triggers.registry import trigger_of
 from jobgate.resources.keys import JobKey, ObjectKey
-from jobgate.resources.reasons import Reason
-
-
-def _stuck(cause: str | None, what: str) -> Wait | None:
-    return Wait(Reason.STUCK, f"jobgate cannot {what}, and keeps trying: {cause}") if cause else None
 
 
 @dataclass(eq=False)
@@ -28,20 +24,20 @@ class Problems:
 
     def of_job_run(self, key: ObjectKey) -> Wait | None:
         """For a JobRun that has no record yet."""
-        of_rules = _stuck(self.queues.refresh.failures.problem(key.namespace), "read the constraints and policies")
-        return _stuck(self.admission.failed.get(key), "admit this run") or of_rules
+        of_rules = stuck(self.queues.refresh.failures.problem(key.namespace), "read the constraints and policies")
+        return stuck(self.admission.failed.get(key), "admit this run") or of_rules
 
     def of_run(self, run: Run) -> Wait | None:
         if run.phase.final:
             return None
         return (
-            _stuck(self.queues.runs.failures.problem(run.id), "continue this run")
-            or _stuck(run.pod_key and self.cache.pods.unreadable.get(run.pod_key), "read the status of its pod")
+            stuck(self.queues.runs.failures.problem(run.id), "continue this run")
+            or stuck(run.pod_key and self.cache.pods.unreadable.get(run.pod_key), "read the status of its pod")
             or (self.of_job_run(run.job_run_key) if run.waiting or not run.definition else None)
         )
 
     def of_job(self, key: JobKey) -> Wait | None:
-        return _stuck(self.queues.triggers.failures.problem(key), "create this job's runs")
+        return stuck(self.queues.triggers.failures.problem(key), "create this job's runs")
 
     def of_cursor(self, key: JobKey) -> str | None:
         if (job := self.cache.jobs.items.get(key)) is None:

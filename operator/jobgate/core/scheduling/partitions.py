@@ -2,8 +2,8 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Collection
-from dataclasses import dataclass, field
-from datetime import datetime, timedelta
+from dataclasses import dataclass, field, replace
+from datetime import datetime
 
 from jobgate.core.model.records import Run
 from jobgate.core.scheduling import why_waiting
@@ -19,7 +19,6 @@ from jobgate.resources.keys import JobKey
 # The ledger is one document, and has every grant until it is bound.
 MAX_UNBOUND_GRANTS = 5000
 MAX_UNBOUND_IN_NAMESPACE = 250
-_LOOK_AGAIN = timedelta(seconds=1)
 # The namespaces that have a waiting run under a cluster constraint are planned together, under this name.
 _SHARED = ""
 
@@ -91,16 +90,15 @@ def _partition(everything: PlanInputs) -> dict[str, PlanInputs]:
 
 def within_limits(planned: Plan, unbound: Collection[JobKey], now: datetime) -> Plan:
     """`unbound` has the job of each unbound grant. A run over a limit waits, but keeps its place in the plan."""
-    result = Plan([], planned.workers, dict(planned.waits), planned.review_at)
     counts, ranked = Counter(job.namespace for job in unbound), []
     for run in planned.grants:
         counts[run.job.namespace] += 1
         ranked.append((counts[run.job.namespace], run))
     # The namespace with the fewest unbound grants goes first.
-    for count, run in sorted(ranked, key=lambda each: (each[0], each[1].queue_order())):
-        if count > MAX_UNBOUND_IN_NAMESPACE or len(unbound) + len(result.grants) >= MAX_UNBOUND_GRANTS:
-            result.waits[run.id] = why_waiting.LEDGER_FULL
-            result.review_by(now + _LOOK_AGAIN)
-        else:
-            result.grants.append(run)
-    return result
+    ranked.sort(key=lambda each: (each[0], each[1].queue_order()))
+    over = {
+        run.id: why_waiting.LEDGER_FULL
+        for total, (count, run) in enumerate(ranked, start=len(unbound) + 1)
+        if count > MAX_UNBOUND_IN_NAMESPACE or total > MAX_UNBOUND_GRANTS
+    }
+    return replace(planned, grants=[run for _, run in ranked]).deferring(over, now)

@@ -1,13 +1,15 @@
 """Goes through the waiting runs in order, and decides which of them get a hold now."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from datetime import datetime
+from datetime import datetime, timedelta
 
 from jobgate.core.scheduling import why_waiting
 from jobgate.core.scheduling.snapshot import Candidate, Snapshot, Usage, Wait
 from jobgate.core.scheduling.worker_pool import WorkerPool
 from jobgate.resources.keys import ObjectKey
+
+_LOOK_AGAIN = timedelta(seconds=1)
 
 
 @dataclass
@@ -22,6 +24,15 @@ class Plan:
     def review_by(self, time: datetime | None) -> None:
         if time and (self.review_at is None or time < self.review_at):
             self.review_at = time
+
+    def deferring(self, waits: Mapping[str, Wait], now: datetime) -> "Plan":
+        """These granted runs wait a moment longer. Later runs were planned around them, so they keep their places."""
+        if not waits:
+            return self
+        grants = [run for run in self.grants if run.id not in waits]
+        deferred = Plan(grants, self.workers, {**self.waits, **waits}, self.review_at)
+        deferred.review_by(now + _LOOK_AGAIN)
+        return deferred
 
 
 def schedule(

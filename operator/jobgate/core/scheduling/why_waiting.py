@@ -32,6 +32,10 @@ class Blocked(NamedTuple):
     """The run's limits from the narrowest up to the one that blocks it."""
 
 
+def stuck(cause: str | None, what: str) -> Wait | None:
+    return Wait(Reason.STUCK, f"jobgate cannot {what}, and keeps trying: {cause}") if cause else None
+
+
 def suspension(rules: Rules, job_key: JobKey, now: datetime) -> Wait | None:
     """The kind of pause that also rejects new requests."""
     job = rules.jobs.get(job_key)

@@ -7,19 +7,21 @@ The parent goes first, unless the child's slice already has a hold, or awaits it
 from bisect import insort
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator
-from datetime import datetime, timedelta
+from datetime import datetime
 
 from jobgate.core.model import spans
 from jobgate.core.model.records import Run
+from jobgate.core.scheduling.holds import Hold
 from jobgate.core.scheduling.scheduler import Plan
 from jobgate.core.scheduling.snapshot import Wait
+from jobgate.core.scheduling.why_waiting import stuck
 from jobgate.core.triggers.slice_parents import SliceProgress, describe
 from jobgate.resources.base import Span
 from jobgate.resources.keys import JobKey
 from jobgate.resources.reasons import Reason
 
 _Slices = list[tuple[Run, Span]]
-_LOOK_AGAIN = timedelta(seconds=1)
+_RANGE_IS_TAKEN = Wait(Reason.NO_FREE_SLOT, "waiting for another run of its range")
 
 
 def awaits_cursor(run: Run, progress: SliceProgress) -> bool:
@@ -35,9 +37,11 @@ def waits_for_stuck_cursors(
 ) -> dict[str, Wait]:
     """A slice keeps its place while its cursor is saved. If that cannot be done, it must not keep other jobs out."""
     return {
-        run.id: Wait(Reason.STUCK, f"jobgate cannot save its job's cursor, and keeps trying: {problem}")
+        run.id: wait
         for run in waiting
-        if run.slice and (problem := problem_of(run.job_key)) and awaits_cursor(run, progress)
+        if run.slice
+        and (wait := stuck(problem_of(run.job_key), "save its job's cursor"))
+        and awaits_cursor(run, progress)
     }
 
 
@@ -46,28 +50,32 @@ def without_overlapping_grants(planned: Plan, waiting: Iterable[Run], now: datet
 
     This is decided after planning, so that a slice which cannot start keeps no other from starting.
     """
-    span_of = {run.id: run.slice for run in waiting if run.slice}
-    result = Plan([], planned.workers, dict(planned.waits), planned.review_at)
-    granted = defaultdict[JobKey, list[Span]](list)
+    if len(planned.grants) < 2:
+        return planned
+    span_of = {run.id: run.slice for run in waiting}
+    granted, deferred = defaultdict[JobKey, list[Span]](list), {}
     for run in planned.grants:
-        if span := span_of.get(run.id):
+        if span := span_of[run.id]:
             if spans.touches(granted[run.job], span):
-                result.waits[run.id] = Wait(Reason.NO_FREE_SLOT, "waiting for another run of its range")
-                result.review_by(now + _LOOK_AGAIN)
-                continue
-            insort(granted[run.job], span)
-        result.grants.append(run)
-    return result
+                deferred[run.id] = _RANGE_IS_TAKEN
+            else:
+                insort(granted[run.job], span)
+    return planned.deferring(deferred, now)
 
 
-def waits(waiting: Iterable[Run], holding: Collection[str], progress: SliceProgress) -> dict[str, Wait]:
-    """By run id. `holding` has the ids of the runs that have a hold."""
-    graph, by_job = progress.rules.graph, defaultdict[JobKey, _Slices](list)
+def waits(waiting: Iterable[Run], holds: Collection[Hold], progress: SliceProgress) -> dict[str, Wait]:
+    """By run id."""
+    graph, new, retries = progress.rules.graph, defaultdict[JobKey, _Slices](list), defaultdict[JobKey, _Slices](list)
     for run in waiting:
-        if run.slice and not run.keeps_hold:
-            by_job[run.job_key].append((run, run.slice))
+        if run.slice:
+            (retries if run.keeps_hold else new)[run.job_key].append((run, run.slice))
     found: dict[str, Wait] = {}
-    for job_key, runs in by_job.items():
+    # A run that has kept its hold waits only for running work, or two such runs would wait for each other forever.
+    working = {hold.run for hold in holds if not hold.kept}
+    for job_key, runs in retries.items():
+        found.update(_for_own_job(runs, progress.sliced_runs(job_key), working))
+    holding = {hold.run for hold in holds}
+    for job_key, runs in new.items():
         found.update(_for_own_job(runs, progress.sliced_runs(job_key), holding))
         if not graph.is_sliced(job_key):
             continue
@@ -78,8 +86,12 @@ def waits(waiting: Iterable[Run], holding: Collection[str], progress: SliceProgr
     return found
 
 
-def _overlapping(runs: _Slices, span: Span) -> Run:
-    return next(run for run, other in runs if spans.overlap(other, span))
+def _with_overlap(runs: _Slices, others: _Slices) -> Iterator[tuple[Run, Span, Run | None]]:
+    """Each run and its range, with the first of `others` that overlaps it."""
+    busy = spans.union(span for _, span in others)
+    for run, span in runs:
+        overlapping = (other for other, its in others if spans.overlap(its, span))
+        yield run, span, next(overlapping) if spans.touches(busy, span) else None
 
 
 def _started(runs: _Slices, holding: Collection[str]) -> _Slices:
@@ -89,23 +101,17 @@ def _started(runs: _Slices, holding: Collection[str]) -> _Slices:
 
 def _for_own_job(runs: _Slices, others: _Slices, holding: Collection[str]) -> Iterator[tuple[str, Wait]]:
     """If two runs wrote one range at once, the success of one would say nothing about the data."""
-    started = _started(others, holding)
-    busy = spans.union(span for _, span in started)
-    for run, span in runs:
+    for run, _, other in _with_overlap(runs, _started(others, holding)):
         # If the run has a hold itself, the scheduler lets it wait for that earlier start, and says how to end it.
-        if spans.touches(busy, span) and run.id not in holding:
-            other = _overlapping(started, span)
+        if other and run.id not in holding:
             what = f"the result of {other.name}, which has run" if other.awaits_result else f"{other.name}, which holds"
             yield run.id, Wait(Reason.NO_FREE_SLOT, f"waiting for {what} its range", other.id)
 
 
 def _for_parent(runs: _Slices, parent: JobKey, progress: SliceProgress) -> Iterator[tuple[str, Wait]]:
-    others = progress.sliced_runs(parent)
-    busy = spans.union(span for _, span in others)
     lacking = spans.subtract((span for _, span in runs), progress.finished(parent))
-    for run, span in runs:
-        if spans.touches(busy, span):
-            other = _overlapping(others, span)
+    for run, span, other in _with_overlap(runs, progress.sliced_runs(parent)):
+        if other:
             yield run.id, Wait(Reason.WAITING_FOR_PARENT, f"waiting for {other.name}, a slice of its parent", other.id)
         elif spans.touches(lacking, span):
             first = describe(spans.clip(lacking, *span)[0])
@@ -116,16 +122,14 @@ def _for_child(
     runs: _Slices, child: JobKey, holding: Collection[str], progress: SliceProgress
 ) -> Iterator[tuple[str, Wait]]:
     others = progress.sliced_runs(child)
-    started = _started(others, holding)
-    busy, unfinished = spans.union(span for _, span in started), {run.id for run, _ in others}
+    unfinished = {run.id for run, _ in others}
     done: list[Span] = []
     ended: list[Span] = []
     if (cursor := progress.cursor(child)) and cursor.slices:
         done = spans.union(cursor.done, (each.span for id_, each in cursor.open.items() if id_ not in unfinished))
         ended = spans.union(done, cursor.gaps)
-    for run, span in runs:
-        if spans.touches(busy, span):
-            other = _overlapping(started, span)
+    for run, span, other in _with_overlap(runs, _started(others, holding)):
+        if other:
             yield run.id, Wait(Reason.WAITING_FOR_CHILD, f"waiting for {other.name}, which reads its range", other.id)
         elif spans.touches(ended if run.downstream else done, span):
             message = f"waiting until the slices of its child {child.name} are marked as out of date"
