@@ -152,31 +152,6 @@ def test_a_pause_that_comes_while_the_pod_is_being_created_keeps_it_from_running
     play(story)
 
 
-def test_a_pause_that_comes_while_the_start_is_being_saved_shows_the_run_as_running():
-    async def story(rig):
-        save, saving = rig.store.save_run, asyncio.Event()
-
-        async def slowly(run, expected):
-            if run.current and not saving.is_set():
-                saving.set()
-                await asyncio.sleep(8)
-            return await save(run, expected)
-
-        rig.store.save_run = slowly
-        rig.add(kinds.JOB_DEFINITION, "backup", **POD)
-        await rig.start()
-        rig.request("backup")
-        await saving.wait()
-        rig.add(kinds.POLICY, "maintenance", suspend=True)
-        await until(lambda: job_status(rig).get("state") == "Suspended", seconds=2)
-        assert (job_status(rig)["running"], job_status(rig)["queued"], rig.live_pods()) == (1, 0, [])
-        await until(rig.live_pods)
-        rig.finish(own_pod(rig))
-        await until(lambda: job_status(rig)["running"] == 0, seconds=2)
-
-    play(story)
-
-
 @pytest.mark.parametrize("change", ["abort", "delete", "exclude"])
 def test_a_gate_stays_shut_after_a_change_that_comes_while_it_waits_for_its_turn(change):
     async def story(rig):

@@ -1010,6 +1010,12 @@ spec:
               message:
                 type: string
                 description: Why the job is suspended, invalid or late, or what its trigger waits for.
+              suspendedBy:
+                items:
+                  type: string
+                type: array
+                description: The newest 200 policies that suspend the job, as Kind/name. For each, `running` counts
+                  all that can still run.
               url:
                 type: string
                 description: The job's page in the hosted console.

@@ -29,13 +29,12 @@ from jobgate.core.scheduling.policies import is_for_all_jobs, is_for_selector, n
 from jobgate.protocol.activity import ActionRequest
 from jobgate.resources import kinds, names
 from jobgate.resources.base import format_time, parse_duration
-from jobgate.resources.policy import ClusterPolicySpec, PolicySpec
+from jobgate.resources.policy import ClusterPolicySpec, PolicySpec, policy_reference
 from jobgate.resources.selector import Selector, parse_selector, selector_text
 
 Length = timedelta | str | None
 _Filter = Callable[[PolicyView], bool]
 _Period = dict[str, datetime | None]
-_BLOCKED_STATES = ("Suspended", "Invalid")
 # How long to wait for a job's status to show that a pause has been removed.
 _STATUS_SECONDS = 5
 # A start that is further in the past is taken for a mistake, such as the wrong time zone.
@@ -229,23 +228,20 @@ class PolicyMethods(ObjectMethods, ActivityMethods):
             if not deadline.left:
                 raise WaitTimeout("stopped waiting before the pause started; it remains scheduled")
             time.sleep(1)
-        answer, was_idle = WaitLimit(ANSWER_SECONDS), False
+        answer = WaitLimit(ANSWER_SECONDS)
         while True:
             policies = [self._not_ended(each) for each in pauses]
             views = [pause.but(spec=policy.spec) for pause, policy in zip(pauses, policies, strict=True)]
             jobs = self.jobs(all_namespaces=any(each.namespace != self.namespace for each in pauses))
             jobs = [job for job in jobs if any(each.pauses(job) for each in views)]
             running = [job for job in jobs if job.status and job.status.running]
-            # A job's number of running runs is reliable only after the operator has seen the pause.
             seen = all(each.status for each in policies)
-            idle = seen and not running and all(job.status and job.status.state in _BLOCKED_STATES for job in jobs)
-            # Check twice, since a job may still show the status of an earlier pause that has just ended.
-            if idle and was_idle:
+            # A job's number of running runs is reliable only in a status that names the pause.
+            if seen and not running and all(_shows(job, each) for job in jobs for each in views if each.pauses(job)):
                 return
-            was_idle = idle
             if not seen and not answer.left:
                 raise Unreachable("the pause is saved, but no operator has seen it")
-            if not idle and not deadline.left:
+            if not deadline.left:
                 keys = ", ".join(job.key for job in running)
                 state = f"still running: {keys}" if running else "no operator has confirmed it"
                 raise WaitTimeout(f"stopped waiting, but the pause remains in force; {state}")
@@ -382,6 +378,10 @@ class PolicyMethods(ObjectMethods, ActivityMethods):
 
 def _kind(cluster: bool) -> kinds.Kind:
     return kinds.CLUSTER_POLICY if cluster else kinds.POLICY
+
+
+def _shows(job: JobView, pause: PolicyView) -> bool:
+    return policy_reference(pause.namespace, pause.name) in ((job.status and job.status.suspended_by) or ())
 
 
 def _suspension(job: JobView) -> str:

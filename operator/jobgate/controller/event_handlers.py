@@ -319,7 +319,7 @@ class EventHandlers:
         rule = new or old
         # The start and the end of a policy are noticed when its status changes.
         before, after = (each and each.status.get("state") for each in (old, new))
-        if rule is None or (_only_status_changed(old, new) and before in (None, after)):
+        if rule is None or (_only_status_changed(old, new) and before == after):
             return
         self.queues.rule_statuses.add(f"{kind.plural}:{rule.meta.key}")
         self.queues.wake_scheduler()

@@ -18,11 +18,11 @@ from jobgate.resources.base import Condition, Json, format_duration
 from jobgate.resources.constraint import ConstraintStatus, RuleStatus
 from jobgate.resources.definition import JobStatus
 from jobgate.resources.keys import ObjectKey
-from jobgate.resources.policy import PolicyStatus
+from jobgate.resources.policy import PolicyStatus, policy_reference
 from jobgate.resources.reasons import Reason
 from jobgate.resources.run import JobRunStatus, Phase, WaitStatus
 
-_LISTED_MEMBERS = 200
+_LISTED_MEMBERS = _LISTED_PAUSES = 200
 _SHORTEST_PAUSE, _LONGEST_PAUSE = timedelta(seconds=1), timedelta(minutes=1)
 
 ROUTINE_DELAY = 60
@@ -161,6 +161,12 @@ def shows_runs(job: JobDefinition) -> bool:
     return bool(job.status.get("running") or job.status.get("queued") or job.status.get("state") == "Running")
 
 
+def _pauses(job: JobDefinition, rules: Rules, now: datetime) -> list[str]:
+    pauses = (each.meta for each in rules.policies(job.key, now) if each.spec.suspend)
+    newest_first = sorted(pauses, key=lambda meta: (meta.created_at, meta.key), reverse=True)
+    return [policy_reference(meta.namespace, meta.name) for meta in newest_first[:_LISTED_PAUSES]]
+
+
 def job_status(
     job: JobDefinition,
     refusal: Wait | None,
@@ -189,6 +195,7 @@ def job_status(
         observed_generation=job.meta.generation,
         state=next((name for name, applies in states.items() if applies), "Idle"),
         message=suspension.message if suspension and not invalid else problem or missing_parents(job, rules.graph),
+        suspended_by=_pauses(job, rules, now) or None,
         running=running,
         queued=queued,
         **shown,

@@ -252,6 +252,8 @@ class JobStatus(Model):
     """Idle, Running, Queued, Suspended or Invalid."""
     message: str | None = None
     """Why the job is suspended, invalid or late, or what its trigger waits for."""
+    suspended_by: list[str] | None = None
+    """The newest 200 policies that suspend the job, as Kind/name. For each, `running` counts all that can still run."""
     url: str | None = None
     """The job's page in the hosted console."""
     running: int

@@ -97,3 +97,8 @@ class PolicyStatus(RuleStatus):
     """Scheduled before `from`, then Active, and Expired after `until`. Invalid if the policy has an error."""
     made_by: str | None = None
     """The name in the annotation jobgate.io/requested-by. If nothing has checked it, it ends in (unverified)."""
+
+
+def policy_reference(namespace: str | None, name: str) -> str:
+    """As kubectl takes it."""
+    return f"JobPolicy/{name}" if namespace else f"ClusterJobPolicy/{name}"

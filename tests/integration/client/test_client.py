@@ -111,6 +111,23 @@ def test_a_request_that_no_operator_answers_does_not_run_later(ns, operator, tok
     assert (tokenless.wait(run).phase, ns.pods()) == ("Aborted", [])
 
 
+def test_the_status_of_an_earlier_pause_does_not_confirm_a_new_one(ns, operator, tokenless):
+    ns.job("backup")
+    earlier = tokenless.pause("backup")
+    tokenless.wait_until_idle(earlier)
+    seen = ns.status(earlier[0].name, "JobPolicy")
+    operator.stop()
+    tokenless.resume("backup")
+    (pause,) = tokenless.pause("backup")
+    # As when the operator has written the policy's status, and is behind with those of the jobs.
+    ns.patch("JobPolicy", pause.name, {"status": seen}, "/status")
+    with pytest.raises(WaitTimeout, match="no operator has confirmed it"):
+        tokenless.wait_until_idle([pause], timeout=2)
+    operator.start()
+    tokenless.wait_until_idle([pause])
+    assert ns.status("backup", "JobDefinition")["suspendedBy"] == [f"JobPolicy/{pause.name}"]
+
+
 @pytest.mark.parallel
 def test_a_pruned_run_is_read_from_its_record(ns, kubelet, client, tokenless):
     ns.job("backup", history={"failed": 0})

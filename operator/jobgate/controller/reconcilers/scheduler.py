@@ -79,6 +79,7 @@ class SchedulerLoop:
             await self.recovery.run()
             if self.semaphore.ready:
                 self.has_recovered, self._resync_wanted = True, False
+                self._note_unrecorded_work(self.semaphore.occupancy())
                 self.after_recovery(True)
         elif self._resync_wanted:
             await self.recovery.resync()

@@ -159,6 +159,8 @@ class JobStatusReconciler:
             self.throttle.defer(self.queues.job_statuses, key)
         executor = self.drivers[executor_of(job.spec)]
         refusal = await executor.check(job) if job.spec else None
+        if not self.semaphore.ready:
+            return  # A recovery has begun during the check, so the runs are not known.
         if refusal and refusal.reason is Reason.POD_REFUSED:
             self.queues.job_statuses.add_at(key, status.next_check(job, self.now()))
         now, active = self.now(), self.records.of_job(key)

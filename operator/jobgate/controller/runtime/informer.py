@@ -80,6 +80,8 @@ class Informer(Generic[T]):
         # Deleted objects stay here until a listing covers their deletion.
         self._versions: dict[ObjectKey, int] = {}
         self._listed_version = 0
+        # A status write that got no answer may have succeeded, so the cached status of these is in doubt.
+        self._unanswered: set[ObjectKey] = set()
         self._listing = asyncio.Lock()
         self._listings_begun = self._last_listing_done = 0
         self._listing_seconds = 0.0
@@ -137,9 +139,12 @@ class Informer(Generic[T]):
 
     async def write_status(self, meta: Meta, old: Json, new: Model) -> Json | None:
         """The one place that writes a status. Returns the object if its status has changed."""
-        if (body := new.to_json()) == old:
+        if (body := new.to_json()) == old and meta.key not in self._unanswered:
             return None
-        if (written := await self._cluster.write_status(self.kind, meta, body)) is None:
+        self._unanswered.add(meta.key)
+        written = await self._cluster.write_status(self.kind, meta, body)
+        self._unanswered.discard(meta.key)
+        if written is None:
             await self.fetch(meta.key)
             raise Conflict
         self.observe(written)
@@ -234,6 +239,7 @@ class Informer(Generic[T]):
 
     def _put(self, key: ObjectKey, new: T | None, problem: str | None = None) -> None:
         self.unreadable.pop(key, None)
+        self._unanswered.discard(key)
         if problem:
             self.unreadable[key] = problem
         old = self.items.pop(key, None)
