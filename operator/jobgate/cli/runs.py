@@ -145,11 +145,14 @@ def _await_result(
 ) -> int:
     """Returns the exit code."""
     deadline = WaitLimit(limit)
+    if downstream and view.reason == Reason.UNSEEN:
+        # Only its status says whether the run is a slice.
+        view = next(each for each in session.client.watch(view, deadline.left) if each.reason != Reason.UNSEEN)
     if downstream and not view.slice_start:
         from jobgate.cli.downstream import wait_for_chain
 
         return wait_for_chain(session, view, deadline, exit_code)
-    view = _wait(session.client, view, limit, follow)
+    view = _wait(session.client, view, deadline.left, follow)
     session.print_result(view)
     if downstream and view.ok and view.slice_start and view.slice_end:
         from jobgate.cli.downstream import wait_for_slices
@@ -311,7 +314,7 @@ def _progress(view: "RunView") -> str:
     return f"{view.name} {view.phase}{percent}: {view.message}"
 
 
-def _wait(client: "Client", first: "RunView", limit: timedelta | None, follow: bool) -> "RunView":
+def _wait(client: "Client", first: "RunView", seconds: float, follow: bool) -> "RunView":
     def print_log() -> None:
         try:
             output.log(client.logs(first, follow=True))
@@ -323,7 +326,7 @@ def _wait(client: "Client", first: "RunView", limit: timedelta | None, follow: b
         printer.start()
     view, printed = first, ""
     try:
-        for view in client.watch(first, limit):
+        for view in client.watch(first, seconds):
             if follow and view.phase.final and view.reason not in _WITHOUT_LAST_LINES:
                 printer.join()
             if _progress(view) != printed:

@@ -47,7 +47,8 @@ def test_a_chain_is_followed_drawn_and_repaired(ns, jobgate, finish):
     said = jobgate(f"wait {root} --downstream --exit-code", 7).stderr
     assert f"4 runs: 2 Succeeded, 1 Failed, 1 Skipped\n- {failed} Failed" in said
     assert re.search(f"Children: +{clean}, {failed}", jobgate(f"status {root}").stdout)
-    assert re.search(f"Failed +enrich +{failed}", jobgate(f"status {finish('tell')}").stdout)
+    ns.wait(told := finish("tell"), phase="Succeeded")
+    assert re.search(f"Failed +enrich +{failed}", jobgate(f"status {told}").stdout)
     assert re.search(r"After: +export\nChildren: +report\nEvents go to: +tell", jobgate("status enrich").stdout)
     eventually(lambda: re.search("└─ report +Idle +Skipped +also after clean", jobgate("graph").stdout))
     assert "j0 --> j2" in jobgate("graph report -o mermaid").stdout
@@ -82,7 +83,15 @@ def test_a_blocked_slice_names_its_repair_which_flows_down(ns, jobgate, finish):
     again = "backfill load --from 2025-01-01T01:00 --rerun"
     assert jobgate(f"{again} --dry-run").stdout.endswith("and then 1 dependent slice:\n  rollup: 1\n")
     assert "leaves a gap for 1 dependent slice" in jobgate(f"{again} --no-downstream").stdout
-    assert "rollup: 0 of 1 dependent slice succeeded, 1 gap" in jobgate(f"wait {finish('load')} --downstream", 1).stderr
+    last = finish("load")
+    assert "rollup: 0 of 1 dependent slice succeeded, 1 gap" in jobgate(f"wait {last} --downstream", 1).stderr
+
+    # This JobRun has no status yet when the command first reads it.
+    with ThreadPoolExecutor() as pool:
+        pool.submit(lambda: [finish("load"), finish("rollup")])
+        ns.run("load-again", rerunOf=ns.status(last)["runId"])
+        said = jobgate("wait load-again --downstream --timeout 1m").stderr
+    assert said.endswith("rollup: 1 of 1 dependent slice succeeded\n")
 
 
 @pytest.mark.parallel
