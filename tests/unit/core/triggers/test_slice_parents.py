@@ -12,7 +12,7 @@ from jobgate.core.triggers.grid import Grid
 from jobgate.protocol.slices import BackfillRequest, CursorMove
 from jobgate.resources.keys import JobKey
 from jobgate.resources.run import Phase
-from tests.unit.builders import job, rules
+from tests.unit.builders import holding, job, rules
 from tests.unit.triggers import CLOCK_CHANGES, DAY, HOUR, T0, at, hours
 
 STARTED = [Attempt(number=1, launch=1, token=1, bound_at=T0, started_at=T0)]
@@ -43,7 +43,8 @@ class Line:
 
     def start(self):
         waiting = [run for run in self.active.values() if run.id not in self.holding]
-        waits = slice_order.waits(waiting, self.holding, self.progress)
+        admitted = [run.but(definition=self.jobs[run.job].spec) for run in map(self.active.get, self.holding)]
+        waits = slice_order.waits(waiting, holding(*admitted), self.progress)
         started = [run for run in waiting if run.id not in waits]
         self.holding |= {run.id for run in started}
         self.ran += started
