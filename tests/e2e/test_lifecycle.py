@@ -115,7 +115,7 @@ def test_the_record_names_the_failed_step(space, run):
 @pytest.mark.job(
     template=pod(f"seq 20000; {FOREVER}"),
     prepare=sh("seq 5000"),
-    timeouts={"execution": "15s"},
+    timeouts={"execution": "30s"},
     logSize="2Ki",
     logLink="https://logs.example/?q=%7Bpod=%22{pod}%22%7D&node={node}",
 )

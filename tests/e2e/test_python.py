@@ -16,11 +16,12 @@ from tests.support.kube import eventually
 from tests.support.operator import JOBGATE
 
 EXAMPLE = CHECKOUT / "examples/python"
-# Every process appends to one file, whose order is then the order of events. A file named after the pod kills it.
+# Every process appends to one file, whose order is then the order of events. The first to begin one slice is killed.
 KILLABLE = """
 python rollup.py 2>>/shared/events &
 trap 'kill $!; wait $!; exit' TERM
-until rm /shared/kill-$(cat /etc/hostname) 2>/dev/null; do sleep 0.05; done
+doomed="begin 2025-12-31T06:00 on $(cat /etc/hostname)"
+until grep -q "$doomed" /shared/events && mkdir /shared/killed 2>/dev/null; do sleep 0.1; done
 kill -9 $!; wait $!
 echo "killed $(cat /etc/hostname)" >>/shared/events
 exit 137
@@ -97,8 +98,6 @@ def test_a_worker_killed_in_mid_backfill_loses_no_slice_and_doubles_none(ns, clu
 
     first = datetime(2025, 12, 31, tzinfo=UTC)
     assert api.post("/jobs/rollup/backfills", json={"start": first.isoformat()}).json()["total"] == 24
-    victim = eventually(lambda: re.search(r"begin 2025-12-31T06:00 on (\S+)", events.read_text()))[1]
-    (shared / f"kill-{victim}").touch()
     runs = ended(api, 27)
 
     running, hosts, cut_short, done = {}, set(), [], []

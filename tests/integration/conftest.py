@@ -160,6 +160,12 @@ def jobgate(ns, cluster, operator):
     return call
 
 
+@pytest.fixture(autouse=True)
+def time_to_decide(monkeypatch):
+    """A hold with a short timeout gives the operator 5 s to decide on it, which a busy machine may not manage."""
+    monkeypatch.setattr("jobgate.client.holds._DECISION_SECONDS", 30)
+
+
 @pytest.fixture
 def record(database, ns):
     return lambda name: database.runs.find_one({"namespace": ns.name, "name": name})

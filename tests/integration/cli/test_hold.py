@@ -90,13 +90,13 @@ def test_holds_take_turns_and_those_who_give_up_leave_nothing(ns, hold, jobgate,
     first = hold("first", script=f"{WORK}; exit 42").says("token")
     assert f"token {first.shows(phase='Running', reason='Held')['token']}\n" in first.output
     interrupted, terminated, second = hold("interrupted"), hold("terminated", script=None), hold("second")
-    impatient = hold("impatient", "--timeout", "0s")
     for each, number in ((interrupted, signal.SIGINT), (terminated, signal.SIGTERM)):
         each.says("Queued: ").process.send_signal(number)
-    for each, code in ((interrupted, 130), (terminated, 143), (impatient, 9)):
+    for each, code in ((interrupted, 130), (terminated, 143)):
         assert (each.process.wait(30), "was withdrawn" in each.output) == (code, True), each.output
         each.shows(phase="Aborted")
     second.says(first.name)
+    assert "was withdrawn" in jobgate("hold db --timeout 0s", 9).stderr
     ns.run("migrate-1")
     ns.wait("migrate-1", reason="Constraint")
     assert f"system:serviceaccount:{ns.name}:dba: first" in jobgate(f"status {first.name}").stdout

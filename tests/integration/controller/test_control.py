@@ -104,6 +104,7 @@ def test_abort_stops_the_pod_and_does_not_retry(ns, kubelet, holds):
     ns.job("backup", retry={"limit": 3, "delay": "0s"})
     ns.run("backup-1")
     kubelet.start("backup-1")
+    ns.wait("backup-1", phase="Running")
     ns.patch("JobRun", "backup-1", {"spec": {"abort": True}})
     ns.wait("backup-1", phase="Stopping")
     assert holds(ns) == ["backup-1"]
@@ -128,6 +129,7 @@ def test_replace_waits_until_the_old_run_has_stopped(ns, kubelet):
     ns.job("sync", whenBusy="Replace")
     ns.run("sync-1")
     kubelet.start("sync-1")
+    ns.wait("sync-1", phase="Running")
     ns.run("sync-2")
     ns.wait("sync-1", phase="Stopping", reason="Replaced")
     ns.run("sync-3")

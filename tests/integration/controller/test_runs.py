@@ -180,6 +180,7 @@ def test_a_deleted_jobrun_keeps_its_hold_until_its_pod_has_stopped(ns, kubelet, 
     ns.job("backup", whenBusy="Queue", abortable=False)
     ns.run("backup-1")
     kubelet.start("backup-1")
+    ns.wait("backup-1", phase="Running")
     ns.run("backup-2")
 
     ns.delete("JobRun", "backup-1")

@@ -119,6 +119,7 @@ def test_a_long_backfill_makes_objects_only_as_slots_come_free(ns, api):
     backfill = api.post("/jobs/load/backfills", json={"start": "2024-01-02T00:00:00Z", "end": DAY(0)}).json()
     assert backfill["total"] == 17_520
     trigger_status(ns, "load", "slices", backfilling=17_519)
+    live(ns, 2)
     assert len(ns.list("JobRun")) == 2
 
     assert api.post("/jobs/load/backfills/cancel").json()["backfills"][0]["cancelled"]
