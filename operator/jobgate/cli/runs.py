@@ -147,6 +147,7 @@ def _await_result(
     deadline = WaitLimit(limit)
     if downstream and view.reason == Reason.UNSEEN:
         # Only its status says whether the run is a slice.
+        output.note(_progress(view))
         view = next(each for each in session.client.watch(view, deadline.left) if each.reason != Reason.UNSEEN)
     if downstream and not view.slice_start:
         from jobgate.cli.downstream import wait_for_chain

@@ -10,7 +10,7 @@ from datetime import UTC, datetime, timedelta
 
 from jobgate.client.activity import ActivityMethods
 from jobgate.client.checks import listed, name_of, qualified, valid
-from jobgate.client.deadline import ANSWER_SECONDS, Timeout, WaitLimit
+from jobgate.client.deadline import ANSWER_SECONDS, OUTAGE_SECONDS, Timeout, WaitLimit
 from jobgate.client.errors import (
     AccessDenied,
     InvalidRequest,
@@ -228,7 +228,7 @@ class PolicyMethods(ObjectMethods, ActivityMethods):
             if not deadline.left:
                 raise WaitTimeout("stopped waiting before the pause started; it remains scheduled")
             time.sleep(1)
-        answer = WaitLimit(ANSWER_SECONDS)
+        answer, progress, behind = WaitLimit(ANSWER_SECONDS), WaitLimit(OUTAGE_SECONDS), list[JobView]()
         while True:
             policies = [self._not_ended(each) for each in pauses]
             views = [pause.but(spec=policy.spec) for pause, policy in zip(pauses, policies, strict=True)]
@@ -237,8 +237,16 @@ class PolicyMethods(ObjectMethods, ActivityMethods):
             running = [job for job in jobs if job.status and job.status.running]
             seen = all(each.status for each in policies)
             # A job's number of running runs is reliable only in a status that names the pause.
-            if seen and not running and all(_shows(job, each) for job in jobs for each in views if each.pauses(job)):
+            before, behind = behind, [job for job in jobs if not _shows(job, views)]
+            if seen and not running and not behind:
                 return
+            if len(behind) != len(before):
+                progress = WaitLimit(OUTAGE_SECONDS)
+            if behind and not progress.left:
+                raise Unreachable(
+                    f"the pause is saved, but the status of job {behind[0].key} does not show it. "
+                    "Check that the operator serves that namespace, and is not older than this program"
+                )
             if not seen and not answer.left:
                 raise Unreachable("the pause is saved, but no operator has seen it")
             if not deadline.left:
@@ -380,8 +388,9 @@ def _kind(cluster: bool) -> kinds.Kind:
     return kinds.CLUSTER_POLICY if cluster else kinds.POLICY
 
 
-def _shows(job: JobView, pause: PolicyView) -> bool:
-    return policy_reference(pause.namespace, pause.name) in ((job.status and job.status.suspended_by) or ())
+def _shows(job: JobView, pauses: Iterable[PolicyView]) -> bool:
+    named = (job.status and job.status.suspended_by) or ()
+    return all(policy_reference(each.namespace, each.name) in named for each in pauses if each.pauses(job))
 
 
 def _suspension(job: JobView) -> str:

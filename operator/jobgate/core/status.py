@@ -178,17 +178,16 @@ def job_status(
 ) -> JobStatus:
     """Keeps the results from the previous status. `unrecorded` may count the same work as `active`.
 
-    `granted` is how many of the queued runs have a grant. A paused job shows those as running, since one whose start
-    is just being saved will still start, and people begin maintenance once the job shows no runs.
+    `granted` is how many of the queued runs are to count as running.
     """
     shown = JobStatus.model_validate(job.status).model_dump(include=_RESULT_FIELDS) if job.status else {}
-    suspension = why_waiting.suspension(rules, job.key, now)
-    queued = sum(run.phase == Phase.QUEUED for run in active) - (granted if suspension else 0)
+    queued = sum(run.phase == Phase.QUEUED for run in active) - granted
     ending = sum(run.awaits_result for run in active)
     running = max(len(active) - queued - ending, unrecorded)
     of_spec = job.problem or rules.graph.problem(job.key)
     problem = of_spec or (refusal.message if refusal else None)
     reason = refusal.reason if refusal and not of_spec else Reason.INVALID_SPEC
+    suspension = why_waiting.suspension(rules, job.key, now)
     invalid = problem and reason is not Reason.NOT_ENFORCED
     states = {"Invalid": invalid, "Suspended": suspension, "Running": running + ending, "Queued": queued}
     return JobStatus(

@@ -111,7 +111,7 @@ def test_a_request_that_no_operator_answers_does_not_run_later(ns, operator, tok
     assert (tokenless.wait(run).phase, ns.pods()) == ("Aborted", [])
 
 
-def test_the_status_of_an_earlier_pause_does_not_confirm_a_new_one(ns, operator, tokenless):
+def test_the_status_of_an_earlier_pause_does_not_confirm_a_new_one(ns, operator, tokenless, monkeypatch):
     ns.job("backup")
     earlier = tokenless.pause("backup")
     tokenless.wait_until_idle(earlier)
@@ -121,8 +121,9 @@ def test_the_status_of_an_earlier_pause_does_not_confirm_a_new_one(ns, operator,
     (pause,) = tokenless.pause("backup")
     # As when the operator has written the policy's status, and is behind with those of the jobs.
     ns.patch("JobPolicy", pause.name, {"status": seen}, "/status")
-    with pytest.raises(WaitTimeout, match="no operator has confirmed it"):
-        tokenless.wait_until_idle([pause], timeout=2)
+    with monkeypatch.context() as patched, pytest.raises(Unreachable, match=f"job {ns.name}/backup does not show it"):
+        patched.setattr("jobgate.client.policies.OUTAGE_SECONDS", 2)
+        tokenless.wait_until_idle([pause])
     operator.start()
     tokenless.wait_until_idle([pause])
     assert ns.status("backup", "JobDefinition")["suspendedBy"] == [f"JobPolicy/{pause.name}"]

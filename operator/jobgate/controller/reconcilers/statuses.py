@@ -1,7 +1,7 @@
 """Writes the statuses that core/status.py computes. No launch waits for these writes."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass, field
 
@@ -21,7 +21,7 @@ from jobgate.core.model.records import Run, RunQuery
 from jobgate.core.ports import Cluster, Refused, Store, Unavailable
 from jobgate.core.run import damage
 from jobgate.core.scheduling.snapshot import Wait
-from jobgate.core.scheduling.why_waiting import wait_for_worker
+from jobgate.core.scheduling.why_waiting import suspension, wait_for_worker
 from jobgate.resources import kinds, links
 from jobgate.resources.definition import JobStatus
 from jobgate.resources.keys import JobKey, ObjectKey
@@ -164,7 +164,7 @@ class JobStatusReconciler:
         if refusal and refusal.reason is Reason.POD_REFUSED:
             self.queues.job_statuses.add_at(key, status.next_check(job, self.now()))
         now, active = self.now(), self.records.of_job(key)
-        granted = sum(run.phase == Phase.QUEUED and self.semaphore.grant_of(run) is not None for run in active)
+        granted = self._may_start_despite_pause(key, active)
         if granted:
             # A grant can be withdrawn with no change to the record.
             self.queues.job_statuses.add(key, after=_GRANT_SECONDS)
@@ -184,6 +184,12 @@ class JobStatusReconciler:
         await self.cache.jobs.write_status(job.meta, job.status, view)
         if self.new_results.get(key) == newest:
             self.new_results.pop(key, None)
+
+    def _may_start_despite_pause(self, key: JobKey, active: Iterable[Run]) -> int:
+        """A run whose start is just being saved will still start, and maintenance begins once the job shows no runs."""
+        if suspension(self.cache.rules, key, self.now()) is None:
+            return 0
+        return sum(run.phase == Phase.QUEUED and self.semaphore.grant_of(run) is not None for run in active)
 
     async def _with_results(self, view: JobStatus, job: JobDefinition) -> JobStatus:
         query = RunQuery(namespace=job.meta.namespace, job=job.meta.name)

@@ -138,11 +138,14 @@ class Informer(Generic[T]):
         return marked
 
     async def write_status(self, meta: Meta, old: Json, new: Model) -> Json | None:
-        """The one place that writes a status. Returns the object if its status has changed."""
+        """The one place that writes a status. Returns the object, or None if no write was needed."""
         if (body := new.to_json()) == old and meta.key not in self._unanswered:
             return None
-        self._unanswered.add(meta.key)
-        written = await self._cluster.write_status(self.kind, meta, body)
+        try:
+            written = await self._cluster.write_status(self.kind, meta, body)
+        except Unavailable:
+            self._unanswered.add(meta.key)
+            raise
         self._unanswered.discard(meta.key)
         if written is None:
             await self.fetch(meta.key)
