@@ -13,6 +13,7 @@ from jobgate.client.errors import AccessDenied, InvalidRequest, JobError, NotFou
 from jobgate.client.objects import ObjectMethods
 from jobgate.client.queries import QueryMethods, RunRef
 from jobgate.client.views import RunView
+from jobgate.core.logs.kubelet import says_log_is_gone
 from jobgate.core.model.workloads import is_governed
 from jobgate.resources import kinds, names
 from jobgate.resources.base import Json
@@ -22,8 +23,6 @@ from jobgate.resources.run import Phase
 _POLL_SECONDS = 0.5
 _MAX_TAIL_BYTES = 1024 * 1024
 _DEFAULT_CONTAINER = "kubectl.kubernetes.io/default-container"
-# The kubelet answers 200 with this text once a container's log is gone.
-_LOG_GONE = "unable to retrieve container logs for"
 
 
 class LogMethods(ObjectMethods, QueryMethods):
@@ -117,7 +116,7 @@ class LogMethods(ObjectMethods, QueryMethods):
             query = {"container": container, "timestamps": True, "follow": follow}
             try:
                 for line in self._cluster.lines(path, query | ({"sinceTime": since} if since else {})):
-                    if line.startswith(_LOG_GONE):
+                    if says_log_is_gone(line.encode()):
                         raise NotFound("its node no longer has it")
                     stamp, _, text = line.partition(" ")
                     outage = None

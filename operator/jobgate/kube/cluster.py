@@ -6,6 +6,7 @@ from contextlib import suppress
 from datetime import datetime
 from typing import TypeVar
 
+from jobgate.core.logs.kubelet import says_log_is_gone
 from jobgate.core.model.objects import Meta
 from jobgate.core.ports import Refused, Unavailable
 from jobgate.kube.api import JSON_PATCH, MERGE_PATCH, STRATEGIC_PATCH, KubeApi
@@ -123,8 +124,7 @@ class KubeCluster:
     async def read_log(self, pod: Meta, container: str, most_bytes: int, last_lines: int | None = None) -> bytes | None:
         lines = {"tailLines": last_lines} if last_lines else {}
         content = await self._log(pod, container, {"limitBytes": most_bytes, **lines})
-        # The kubelet answers 200 with this text when a container's log is gone.
-        return None if content.startswith(b"unable to retrieve container logs for") else content
+        return None if says_log_is_gone(content) else content
 
     async def last_log_time(self, pod: Meta, container: str) -> datetime | None:
         content = await self._log(pod, container, {"tailLines": 1, "timestamps": "true", "limitBytes": 40})
