@@ -2,9 +2,8 @@ PYTHON ?= python3
 BIN := .venv/bin
 COMPILE := $(BIN)/uv pip compile --quiet --universal --python-version 3.11 --no-header --no-annotate
 VERSIONS ?= oldest newest
-TOGETHER := -j2 $(if $(filter output-sync,$(.FEATURES)),--output-sync)
 
-.PHONY: help venv demo test test-unit test-simulation test-integration test-e2e images upgrade-test compat chaos bench lint generate lock
+.PHONY: help venv demo test test-in-real-time test-unit test-simulation test-integration test-e2e images upgrade-test compat chaos bench lint generate lock
 
 help: ## List the targets
 	@sed -n 's/^\([a-z0-9-]*\):.*## /\1|/p' Makefile | awk -F'|' '{printf "%-18s%s\n", $$1, $$2}'
@@ -26,17 +25,20 @@ demo: venv ## Install jobgate in a throwaway cluster and run the quickstart
 	@hack/sandbox.sh demo
 
 # One cluster at a time. The other targets need none, and use the time in which the tests on a cluster wait.
-# The simulation has its own clock, so it is the only one that can be held up for minutes.
+# The simulation has its own clock, so it is the only one that may be held up for minutes.
 test: venv ## Run the tests of every level
-	$(MAKE) $(TOGETHER) test-unit test-integration images
-	$(MAKE) $(TOGETHER) test-simulation test-e2e LAUNCHER=hack/when-idle.sh
+	$(MAKE) -j3 $(if $(filter output-sync,$(.FEATURES)),--output-sync) test-simulation test-in-real-time LAUNCHER=hack/when-idle.sh
+
+test-in-real-time: venv
+	$(MAKE) test-unit test-integration images
+	$(MAKE) test-e2e
 
 # nice, so that the integration tests, which take longer, do not wait for a core.
 test-unit: venv ## Test without any server
 	nice $(BIN)/pytest --durations=15 tests/unit
 
 test-simulation: venv ## Test the controller in virtual time, with faults and without any server
-	$(LAUNCHER) $(BIN)/pytest --durations=15 tests/simulation
+	$(LAUNCHER) $(BIN)/pytest --durations=15 --timeout=1800 tests/simulation
 
 test-integration: venv ## Test against a real API server and mongod
 	PYTHONPATH=hack $(BIN)/python -m tests.suites integration

@@ -90,7 +90,7 @@ class Chaos:
         ]
         supply = [
             self._spawn(self._repeat, self._request_runs, 5, self._calm),
-            self._spawn(self._repeat, load.publish_messages, 2, self._calm),
+            self._spawn(self._repeat, self._publish_messages, 2, self._calm),
             self._spawn(self._repeat, load.begin_chain, 3, self._calm),
             self._spawn(self._repeat, self._take_holds, 8, self._calm),
             self._spawn(self._repeat, self._create_workloads, 5, self._calm),
@@ -147,6 +147,11 @@ class Chaos:
         enough_failures = not self._plan.repeat and judge.failures(self._stage.journal.work)
         stopped = KEYED_JOBS if self._has_seen_enough_locks() else CAREFUL_JOBS if enough_failures else ()
         self._stage.load.request_runs(without=stopped)
+
+    def _publish_messages(self):
+        """A short run stops them once it has enough runs, or their backlog would delay the end."""
+        if self._plan.repeat or self._started() < 2 * self._plan.runs:
+            self._stage.load.publish_messages()
 
     def _take_holds(self):
         if not self._has_seen_enough_locks():

@@ -72,12 +72,8 @@ class TestMongo(StoreContract, DamageContract):
         return MongoByHand(store)
 
     @pytest.fixture
-    async def store(self, cluster):
-        store = MongoStore(cluster.mongodb_uri, f"contract-{secrets.token_hex(4)}", timeout_seconds=60)
-        await store.prepare()
-        yield store
-        await store.client.drop_database(store.database)
-        await store.close()
+    def store(self, mongo_store):
+        return mongo_store
 
     @pytest.mark.parametrize("sample", SAMPLES, ids=lambda path: path.name)
     async def test_a_database_of_a_released_format_opens_whole(self, store, sample):
