@@ -240,6 +240,8 @@ def an_abort_fails_the_job_and_keeps_the_log(case, space):
     case.define()
     run = case.job(pod(f"echo begun; while :; do echo working >> {case.file}; sleep 0.3; done"))
     case.hear("working")
+    # A log can be read only once the kubelet has reported its container.
+    space.wait(run, phase="Running")
     rival = case.waiting_rival()
     space.patch("JobRun", run, {"spec": {"abort": True}})
 

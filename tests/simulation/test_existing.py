@@ -651,3 +651,19 @@ async def test_two_definitions_of_the_same_work_are_not_ready(sim):
         await ready(sim, job, "False", "SelectedTwice", "hook and twin")
     sim.api.remove(kinds.JOB_DEFINITION, twin)
     await ready(sim, "hook", "True", "Valid")
+
+
+@story
+async def test_an_aborted_job_keeps_a_log_that_is_slow_to_read(sim):
+    work = sim.job("hook", (600, 0))
+    run, read_log = await sim.runs(work), sim.api.read_log
+
+    async def slowly(*args):
+        await asyncio.sleep(4)
+        return await read_log(*args)
+
+    sim.api.read_log = slowly
+    sim.order(run, abort=True)
+    await sim.shows(work, "Aborted/AbortRequested")
+    await until(lambda: not sim.api.all(kinds.POD))
+    assert await sim.logs(run) == {1: f"start 1 of {work.name}\n"}

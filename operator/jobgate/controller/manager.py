@@ -97,12 +97,13 @@ class Manager:
         self.problems = problems = Problems(cache, records, cursors, workers, admission, queues)
 
         for_pods = (cluster, cache, records, semaphore, listener, throttle, queues.runs, options.installation, now)
+        logs = LogSaver(store, cluster)
         enforcement = Enforcement(cluster, cache, options.webhook, discovery, queues.job_statuses, now)
         executors: ExecutorDrivers = {
             POD: PodDriver(POD, *for_pods),
             REMOTE: RemoteDriver(REMOTE, *for_pods),
             WORKER: WorkerDriver(semaphore, workers),
-            EXISTING: ExistingDriver(cache, records, semaphore, workloads, enforcement, listener, throttle, now),
+            EXISTING: ExistingDriver(cache, records, semaphore, workloads, enforcement, logs, listener, throttle, now),
         }
         for_triggers = (cache, records, admitter, queues, now)
         topics, events = MessageDriver(*for_triggers, store), EventDriver(*for_triggers, store)
@@ -138,7 +139,6 @@ class Manager:
             store, cache, records, cursors, semaphore, explanations, events, queues.lateness, now
         )
         evidence, notices = StopEvidence(cache, now), Notices(cache, records, workloads, throttle, queues.notices, now)
-        logs = LogSaver(store, cluster)
         pods = PodReconciler(logs, cluster, cache, records, semaphore, throttle, evidence, queues.pods, now)
         workload_loop = WorkloadReconciler(
             logs, cache, records, semaphore, admitter, workloads, notices, evidence, queues, now

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from jobgate.controller.executors.base import ExecutorDriver
 from jobgate.controller.executors.existing.enforcement import Enforcement
 from jobgate.controller.executors.existing.workloads import Workloads
+from jobgate.controller.executors.pod_logs import LogSaver
 from jobgate.controller.runtime import (
     Clock,
     ClusterCache,
@@ -17,17 +18,19 @@ from jobgate.controller.runtime import (
 )
 from jobgate.controller.semaphore import Semaphore
 from jobgate.core.executors.existing import patches, selection, tracking
+from jobgate.core.executors.existing.cleanup import logged_containers
 from jobgate.core.executors.existing.tracking import ObservedWorkload
 from jobgate.core.model import labels
 from jobgate.core.model.objects import JobDefinition
 from jobgate.core.model.pods import Node, Pod
 from jobgate.core.model.records import Run
-from jobgate.core.ports import Refused
+from jobgate.core.ports import Refused, Unavailable
 from jobgate.core.run import lifecycle
 from jobgate.core.run.reconcile import Observed
 from jobgate.core.scheduling import why_waiting
 from jobgate.core.scheduling.ledger import Grant
 from jobgate.core.scheduling.snapshot import Wait
+from jobgate.protocol.errors import Unstorable
 from jobgate.resources.keys import ObjectKey
 from jobgate.resources.reasons import Reason
 
@@ -39,6 +42,7 @@ class ExistingDriver(ExecutorDriver[ObservedWorkload]):
     semaphore: Semaphore
     workloads: Workloads
     enforcement: Enforcement
+    logs: LogSaver
     listener: ReportListener
     throttle: WriteThrottle
     now: Clock
@@ -93,6 +97,7 @@ class ExistingDriver(ExecutorDriver[ObservedWorkload]):
         work: ObservedWorkload = observed.work
         attempt, listed = run.attempts[-1], {each.uid for each in tracking.open_entries(run)}
         if attempt.stop and attempt.stop_at:
+            await self._save_log_before_stop(run, work)
             await self.workloads.end(work.job, work.pods, attempt.stop, attempt.stop_at)
             return
         cleared = tracking.cleared_pods(run, work.pods, work.epoch, self.now())
@@ -112,6 +117,15 @@ class ExistingDriver(ExecutorDriver[ObservedWorkload]):
         trace = selection.trace_for(run, pod, run.attempts[-1].token, epoch, self.now())
         async with self.throttle.urgent(run.namespace):
             await self.workloads.write_trace(pod, trace)
+
+    async def _save_log_before_stop(self, run: Run, work: ObservedWorkload) -> None:
+        """A Job that fails deletes its pods, and their logs are gone a moment later."""
+        attempt = run.attempts[-1]
+        pod = next((each for each in work.pods if each.meta.uid == attempt.pod_uid), None)
+        if pod and work.job and not work.job.verdict and work.job.deadline_seconds != 1:
+            # Stopping the work matters more than keeping its log.
+            with suppress(Unavailable, Unstorable):
+                await self.logs.save(pod.meta, logged_containers(pod), run, attempt.launch)
 
     async def _open_gate(self, run: Run, pod: Pod) -> None:
         async with self.throttle.urgent(run.namespace):

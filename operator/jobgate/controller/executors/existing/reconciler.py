@@ -14,7 +14,7 @@ from jobgate.controller.reconcilers.admission import Admitter
 from jobgate.controller.runtime import Clock, ClusterCache, Queues, RecordCache, together
 from jobgate.controller.semaphore import Semaphore
 from jobgate.core.executors.existing import selection, tracking
-from jobgate.core.executors.existing.cleanup import TraceAction, is_log_due, trace_action
+from jobgate.core.executors.existing.cleanup import TraceAction, is_log_due, logged_containers, trace_action
 from jobgate.core.model.pods import Pod
 from jobgate.core.model.records import Outcome, Run
 from jobgate.core.model.workloads import BatchJob, PodTrace
@@ -178,7 +178,6 @@ class WorkloadReconciler:
         attempt = next((each for each in reversed(run.attempts) if each.pod_uid == pod.meta.uid), None)
         is_kept = attempt and (attempt.number <= tracking.MAX_KEPT_ATTEMPTS or run.phase.final)
         if attempt and is_kept and is_log_due(pod, attempt) and pod.meta.uid not in self._logs_saved:
-            containers = [each.name for each in pod.containers.values() if each.ran and not each.sidecar]
-            await self.logs.save(pod.meta, containers, run, attempt.launch)
+            await self.logs.save(pod.meta, logged_containers(pod), run, attempt.launch)
             if pod.terminal:
                 self._logs_saved.add(pod.meta.uid)

@@ -39,3 +39,7 @@ def is_log_due(pod: Pod, attempt: Attempt) -> bool:
     """A deleted pod loses its log as soon as it has stopped, so the log is saved at each sign that this may follow."""
     exited = all(each.ran and not each.running for each in main_containers(pod))
     return pod.terminal or pod.meta.deleting or exited or attempt.stop is not None
+
+
+def logged_containers(pod: Pod) -> list[str]:
+    return [each.name for each in pod.containers.values() if each.ran and not each.sidecar]
